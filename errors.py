@@ -1,0 +1,76 @@
+"""Errors that the command line shows as a message, with no traceback."""
+
+import difflib
+import os
+from pathlib import Path
+from typing import Iterable, Optional
+
+
+class Error(Exception):
+    """A failure whose text names the cause and the fix."""
+
+    exit_status = 1
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        # gin appends its own call stack to `str(error)`, but leaves attributes alone.
+        self.text = text
+
+
+class InputError(Error):
+    """Bad data, flags or configuration."""
+
+    exit_status = 2
+
+
+class RunError(Error):
+    """A run with valid input that could not go on."""
+
+
+class Interrupted(Error):
+    """The user or the system asked the run to stop."""
+
+    def __init__(self, text: str = "Interrupted.") -> None:
+        super().__init__(text)
+
+
+def nearest(name: str, known: Iterable[str]) -> Optional[str]:
+    """Returns the known name that `name` is most likely a misspelling of."""
+    names = list(known)
+    exact_case = difflib.get_close_matches(name, names, n=1, cutoff=0.8)
+    if exact_case:
+        return exact_case[0]
+    by_lower = {candidate.lower(): candidate for candidate in names}
+    any_case = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.55)
+    return by_lower[any_case[0]] if any_case else None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Returns a sentence with the nearest right name, or else with the choices."""
+    names = sorted(set(known))
+    match = nearest(name, names)
+    if match is not None:
+        return f"Did you mean '{match}'?"
+    return f"The choices are: {some(names, 12)}." if names else "There are none to choose from."
+
+
+def some(names: Iterable[str], limit: int = 5) -> str:
+    """Lists the first few names and counts the rest."""
+    listed = list(names)
+    rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest
+
+
+def existing(path: Path, what: str) -> Path:
+    """Returns `path` if it exists, and otherwise raises with the nearest path that does."""
+    if os.path.exists(path):
+        return path
+    guess = Path()
+    for part in path.parts:
+        if not os.path.exists(guess / part):
+            match = nearest(part, os.listdir(guess)) if os.path.isdir(guess) else None
+            if match is None or not os.path.exists(guess / match):
+                raise InputError(f"{what}: {path} does not exist. Check the path.")
+            part = match
+        guess = guess / part
+    raise InputError(f"{what}: {path} does not exist. Did you mean '{guess}'?")

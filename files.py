@@ -1,0 +1,121 @@
+"""Writes that a kill cannot tear, content digests, and the shared cache's place."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any, Dict, Iterable, Iterator
+
+from naive_student import errors
+
+PARTIAL = ".partial"
+_LARGE_FILE_BYTES = 32 << 20
+
+
+def cache_dir() -> Path:
+    """Returns the folder that runs share for converted weights and prepared data."""
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("NAIVE_STUDENT_CACHE") or Path(base) / "naive-student").absolute()
+
+
+def cache_path(kind: str, key: str, suffix: str) -> Path:
+    """Returns where the cache keeps the entry of one `kind` with a hexadecimal `key`."""
+    return cache_dir() / "v1" / kind / key[:2] / f"{key[:32]}{suffix}"
+
+
+def sync(path: Path) -> None:
+    """Forces a file, or a folder's list of names, to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    """Deletes a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        with contextlib.suppress(FileNotFoundError):
+            path.unlink()
+
+
+@contextlib.contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yields a temporary name, whose file or folder becomes `path` in one step on success.
+
+    Args:
+      path: The final name.
+      durable: Whether the content must survive a power cut. Off for what can be made again.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL}")
+    try:
+        yield temporary
+        if durable:
+            for written in [*temporary.rglob("*"), temporary] if temporary.is_dir() else [temporary]:
+                sync(written)
+        if temporary.is_dir():
+            remove(path)
+        os.replace(temporary, path)
+        if durable:
+            sync(path.parent)
+    finally:
+        remove(temporary)
+
+
+def write_text(path: Path, text: str, durable: bool = True) -> None:
+    with replacing(path, durable) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, content: Any, durable: bool = True) -> None:
+    write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n", durable)
+
+
+def read_stored(path: Path, format_version: int) -> Dict[str, Any]:
+    """Reads one of our own JSON files, refusing a format newer than `format_version`."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        newer = content["format_version"] > format_version
+    except (ValueError, KeyError, TypeError) as error:
+        raise errors.InputError(
+            f"{path} is damaged ({error}). Restore it from a copy, or start a new run."
+        ) from error
+    if newer:
+        raise errors.InputError(
+            f"{path} has format version {content['format_version']}, and this release reads up to "
+            f"{format_version}. Upgrade naive-student."
+        )
+    return content
+
+
+def digest_of(*values: Any) -> str:
+    """Returns a digest of plain values, by their `repr`."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    """Returns the SHA-256 of the files' bytes, one after another."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with open(path, "rb") as stream:
+            for block in iter(lambda: stream.read(1 << 20), b""):  # noqa: B023
+                digest.update(block)
+    return digest.hexdigest()
+
+
+def digest_input(path: Path) -> str:
+    """Returns an input's digest. That of a large, untouched file is remembered."""
+    status = path.stat()
+    if status.st_size < _LARGE_FILE_BYTES:
+        return digest_files([path])
+    key = digest_of(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    memo = cache_path("digests", key, ".txt")
+    if not memo.exists():
+        write_text(memo, digest_files([path]))
+    return memo.read_text()

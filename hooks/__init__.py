@@ -1,0 +1,1 @@
+"""Small hooks, each usable with any Estimator."""

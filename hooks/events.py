@@ -1,0 +1,20 @@
+"""Appends to the event file that the Estimator itself uses in a folder."""
+
+import time
+from pathlib import Path
+
+from naive_student.compat import tf
+
+
+class EventFile:
+    """TensorBoard follows only a folder's newest file, so all writers must share one."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def write(self, event: tf.Event) -> None:
+        """Writes and flushes, as a killed process flushes nothing."""
+        event.wall_time = time.time()
+        writer = tf.summary.FileWriterCache.get(str(self._folder))
+        writer.add_event(event)
+        writer.flush()

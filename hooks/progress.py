@@ -1,0 +1,98 @@
+"""Hooks that tell how a run is going: a callback, training curves, and creeping step times."""
+
+import collections
+import statistics
+import time
+from pathlib import Path
+from typing import Callable, Dict, List, Mapping, Optional
+
+from naive_student.compat import tf
+from naive_student.hooks import events
+
+
+class CallbackHook(tf.train.SessionRunHook):
+    """Calls a function after each step or evaluated batch, with the number so far."""
+
+    def __init__(self, callback: Callable[[int], None]) -> None:
+        self._callback = callback
+        self._count = 0
+
+    def begin(self) -> None:
+        self._count = 0
+
+    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+        self._count += 1
+        self._callback(self._count)
+
+
+class ScalarsHook(tf.train.SessionRunHook):
+    """Writes the means of scalar tensors for TensorBoard every few steps.
+
+    It fetches them on every step. Summary ops would make some steps run a differently optimized
+    graph, and which steps those are would depend on where the run was resumed.
+    """
+
+    def __init__(self, scalars: Mapping[str, tf.Tensor], output_dir: Path, every: int) -> None:
+        self._scalars = dict(scalars)
+        self._events = events.EventFile(output_dir)
+        self._every = every
+        self._values: Dict[str, List[float]] = collections.defaultdict(list)
+
+    def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
+        self._step = int(session.run(tf.train.get_global_step(session.graph)))
+        # Tells TensorBoard to forget later steps, which a kill or a rollback has undone.
+        self._events.write(tf.Event(step=self._step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START)))
+
+    def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
+        return tf.train.SessionRunArgs(self._scalars)
+
+    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+        self._step += 1
+        for name, value in run_values.results.items():
+            self._values[name].append(float(value))
+        if self._step % self._every == 0:
+            self._write_means()
+
+    def end(self, session: tf.Session) -> None:
+        if self._values:
+            self._write_means()
+
+    def _write_means(self) -> None:
+        means = [
+            tf.Summary.Value(tag=name, simple_value=statistics.mean(values))
+            for name, values in self._values.items()
+        ]
+        self._values.clear()
+        self._events.write(tf.Event(step=self._step, summary=tf.Summary(value=means)))
+
+
+class StepTimeHook(tf.train.SessionRunHook):
+    """Warns when steps become much slower than they were at first.
+
+    Put it before the saver, so that saving and evaluating do not count.
+    """
+
+    def __init__(self, warn: Callable[[str], None], window: int = 50, factor: float = 2.0) -> None:
+        """Compares the median of each `window` steps with that of the first."""
+        self._warn = warn
+        self._window = window
+        self._factor = factor
+        self._times: List[float] = []
+        self._usual: Optional[float] = None
+
+    def before_run(self, run_context: tf.train.SessionRunContext) -> None:
+        self._started = time.monotonic()
+
+    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+        self._times.append(time.monotonic() - self._started)
+        if len(self._times) < self._window:
+            return
+        median = statistics.median(self._times)
+        self._times.clear()
+        if self._usual is not None and median > self._factor * self._usual:
+            self._warn(
+                f"Steps have slowed from {1000 * self._usual:.0f} ms to {1000 * median:.0f} ms. "
+                "Look for another program on these cores, swapping, or a slow disk."
+            )
+            self._usual = median
+        self._usual = self._usual or median

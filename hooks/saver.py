@@ -1,0 +1,102 @@
+"""A checkpoint saver that never harms a good checkpoint and never writes a bad one."""
+
+from pathlib import Path
+from typing import Callable, Optional
+
+import numpy as np
+
+from naive_student import errors, files
+from naive_student.compat import tf
+from naive_student.hooks import nan_guard
+
+BASENAME = "model.ckpt"
+
+
+def point_to(model_dir: Path, name: Optional[str]) -> None:
+    """Writes the `checkpoint` file, with a relative path so that the folder can be moved."""
+    if name is None:
+        files.remove(model_dir / "checkpoint")
+    else:
+        lines = f'model_checkpoint_path: "{name}"\nall_model_checkpoint_paths: "{name}"\n'
+        files.write_text(model_dir / "checkpoint", lines)
+
+
+class SafeSaverHook(tf.train.CheckpointSaverHook):
+    """Saves on multiples of a period, and has `train_and_evaluate` evaluate on multiples of another.
+
+    It differs from the stock hook in that it does not rewrite the checkpoint that it resumed from,
+    refuses variables that are not finite, syncs to disk, writes no graph, and deletes nothing.
+    It subclasses that hook only so that the Estimator attaches its evaluator here.
+    """
+
+    def __init__(
+        self,
+        model_dir: Path,
+        save_every: int,
+        evaluate_every: int,
+        last_step: int,
+        after_save: Callable[[int], bool] = lambda step: False,
+        is_interrupted: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Sets the periods, in steps.
+
+        Args:
+          model_dir: The Estimator's.
+          save_every: The period of saves.
+          evaluate_every: The period of evaluations, each of which needs a save too.
+          last_step: Is saved and evaluated whatever the periods are.
+          after_save: Called with the step after a save and its evaluation. True stops training.
+          is_interrupted: Polled after each step. True saves, then raises Interrupted.
+        """
+        super().__init__(str(model_dir), save_steps=save_every)
+        self._model_dir = model_dir
+        self._save_every = save_every
+        self._evaluate_every = evaluate_every
+        self._last_step = last_step
+        self._after_save = after_save
+        self._is_interrupted = is_interrupted
+
+    def begin(self) -> None:
+        self._step_variable = tf.train.get_global_step()
+        self._floats = [variable for variable in tf.global_variables() if variable.dtype.is_floating]
+        self._finite = nan_guard.finite_flags(self._floats)
+        for listener in self._listeners:
+            listener.begin()
+
+    def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
+        step = int(session.run(self._step_variable))
+        if not (self._model_dir / f"{BASENAME}-{step}.index").exists():
+            self._write(session, step)
+        # The Estimator's evaluator ignores the first call that it gets.
+        for listener in self._listeners:
+            listener.after_save(session, step)
+
+    def before_run(self, run_context: tf.train.SessionRunContext) -> None:
+        return None
+
+    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+        session = run_context.session
+        step = int(session.run(self._step_variable))
+        evaluates = step % self._evaluate_every == 0 or step == self._last_step
+        interrupted = self._is_interrupted()
+        if not (evaluates or interrupted or step % self._save_every == 0):
+            return
+        self._write(session, step)
+        if interrupted:
+            raise errors.Interrupted(f"Interrupted, and saved at step {step}.")
+        stops = [listener.after_save(session, step) for listener in self._listeners if evaluates]
+        if self._after_save(step) or any(stops):
+            run_context.request_stop()
+
+    def end(self, session: tf.Session) -> None:
+        """Saves nothing: every step on which training may end has been saved already."""
+
+    def _write(self, session: tf.Session, step: int) -> None:
+        finite = session.run(self._finite)
+        if not finite.all():
+            raise nan_guard.Diverged(step, f"variable {self._floats[int(np.argmin(finite))].op.name}")
+        name = f"{BASENAME}-{step}"
+        self._get_saver().save(session, str(self._model_dir / name), write_meta_graph=False, write_state=False)
+        for path in self._model_dir.glob(f"{name}.*"):
+            files.sync(path)
+        point_to(self._model_dir, name)

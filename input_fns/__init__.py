@@ -1,0 +1,1 @@
+"""Files to tensors: readers, checks, the cache, augmentation and pipelines."""

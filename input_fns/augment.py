@@ -1,0 +1,107 @@
+"""Augmentations: functions from an example to an example, with all chance in `random`.
+
+An example is a dict with 'image' (uint8 [H, W, 3]) and 'labels' (uint8 [H, W]).
+"""
+
+import dataclasses
+from typing import Dict, Optional, Sequence, Tuple
+
+import gin
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+
+from naive_student import settings
+from naive_student.input_fns import images, spec
+
+Example = Dict[str, np.ndarray]
+Random = np.random.Generator
+
+_PADDING_GREY = 115
+
+
+@gin.configurable("augment")
+@dataclasses.dataclass(frozen=True)
+class Augment(settings.Settings):
+    """How training crops are made.
+
+    Attributes:
+      crop_size: The side of the square crop. None takes 0.45 of the working size, from 64 to 256.
+      scales: The least and the greatest zoom.
+      flip: Whether to mirror half of the crops.
+      balanced_share: The share of crops that are placed on a class drawn uniformly.
+      color: The strength of brightness, contrast and saturation changes on human labels.
+      pseudo_color: The same on pseudo-labelled images, which also get hue shifts and blur.
+      cutmix: The share of pseudo-labelled crops that get a box pasted in from another.
+    """
+
+    GIN_NAME = "augment"
+
+    crop_size: Optional[int] = None
+    scales: Sequence[float] = (0.75, 1.5)
+    flip: bool = True
+    balanced_share: float = 0.6
+    color: float = 0.25
+    pseudo_color: float = 0.4
+    cutmix: float = 0.5
+
+    def check(self) -> None:
+        self.at_least(16, "crop_size")
+        in_order = len(self.scales) == 2 and 0 < self.scales[0] <= self.scales[1]
+        self.require("scales", in_order, "(least, greatest), both above 0")
+        self.fraction("balanced_share", "color", "pseudo_color", "cutmix")
+
+    def crop_side(self, shorter_side: int) -> int:
+        return self.crop_size or min(max(round(0.45 * shorter_side / 32) * 32, 64), 256)
+
+
+def crop(
+    example: Example, random: Random, side: int, scales: Sequence[float], anchor: Optional[Tuple[int, int]] = None
+) -> Example:
+    """Zooms and cuts a square that holds the pixel `anchor`. What lies past the image is void."""
+    zoom = np.exp(random.uniform(*np.log(scales)))
+    reach = max(1, round(float(side / zoom)))
+    window, size = [], []
+    for axis, length in enumerate(example["labels"].shape):
+        span = min(reach, length)
+        first, last = 0, length - span
+        if anchor is not None:
+            first, last = max(first, anchor[axis] - span + 1), min(last, anchor[axis])
+        start = int(random.integers(first, last + 1))
+        window.append(slice(start, start + span))
+        size.append(max(1, side * span // reach))
+    top, left = (int(random.integers(side - length + 1)) for length in size)
+    place = np.s_[top : top + size[0], left : left + size[1]]
+    image = np.full((side, side, 3), _PADDING_GREY, np.uint8)
+    labels = np.full((side, side), spec.VOID, np.uint8)
+    image[place] = images.resize(np.ascontiguousarray(example["image"][tuple(window)]), (size[0], size[1]))
+    labels[place] = images.resize_labels(example["labels"][tuple(window)], (size[0], size[1]))
+    return {"image": image, "labels": labels}
+
+
+def flip(example: Example, random: Random) -> Example:
+    return example if random.random() < 0.5 else {key: value[:, ::-1] for key, value in example.items()}
+
+
+def jitter_color(example: Example, random: Random, strength: float, strong: bool) -> Example:
+    if not strength:
+        return example
+    image = Image.fromarray(example["image"])
+    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = enhancer(image).enhance(random.uniform(1 - strength, 1 + strength))
+    if strong:
+        gains = random.uniform(1 - strength / 4, 1 + strength / 4, (3, 1))
+        image = image.point((gains * np.arange(256)).clip(0, 255).astype(int).ravel().tolist())
+        if random.random() < strength / 2:
+            image = image.filter(ImageFilter.GaussianBlur(random.uniform(0.3, 1.2)))
+    return {**example, "image": np.asarray(image)}
+
+
+def cutmix(example: Example, other: Example, random: Random) -> Example:
+    """Pastes a box of `other`, with its labels, over the same place in `example`."""
+    side = len(example["labels"])
+    height, width = (side * random.uniform(0.3, 0.7, 2)).astype(int)
+    top, left = random.integers(side - height + 1), random.integers(side - width + 1)
+    mixed = {key: value.copy() for key, value in example.items()}
+    for key, value in mixed.items():
+        value[top : top + height, left : left + width] = other[key][top : top + height, left : left + width]
+    return mixed

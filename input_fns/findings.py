@@ -1,0 +1,49 @@
+"""Collects what is wrong with a data set, so that the user hears all of it at once."""
+
+import contextlib
+from typing import Iterator, List
+
+from naive_student import errors
+
+_MOST_SHOWN = 200
+
+
+class Findings:
+    """Messages about a data set.
+
+    Attributes:
+      problems: Files that cannot be read as they are.
+      obstacles: Reasons why data that reads well cannot be trained on.
+      warnings: What a user should know, but may accept.
+      notes: Choices that were made by rule.
+    """
+
+    def __init__(self) -> None:
+        self.problems: List[str] = []
+        self.obstacles: List[str] = []
+        self.warnings: List[str] = []
+        self.notes: List[str] = []
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Records an InputError as a problem, and goes on after the block."""
+        try:
+            yield
+        except errors.InputError as error:
+            self.problems.append(error.text)
+
+    def raise_problems(self) -> None:
+        raise_all(self.problems)
+
+
+def raise_all(messages: List[str]) -> None:
+    """Raises one InputError that lists the messages, if there are any."""
+    messages = list(dict.fromkeys(messages))
+    if len(messages) == 1:
+        raise errors.InputError(messages[0])
+    if messages:
+        lines = [f"The data has {len(messages)} problems:"]
+        lines += [f"- {message}" for message in messages[:_MOST_SHOWN]]
+        if len(messages) > _MOST_SHOWN:
+            lines.append(f"- and {len(messages) - _MOST_SHOWN} more, which `check --json` lists.")
+        raise errors.InputError("\n".join(lines))

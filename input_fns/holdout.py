@@ -1,0 +1,58 @@
+"""Holds out part of the labelled images for validation, when the data has no such split."""
+
+import re
+from typing import List, Sequence, Tuple
+
+import numpy as np
+
+from naive_student.input_fns import inspection, likeness
+
+_MOST_BLOCKS = 3
+
+
+def natural_order(name: str) -> List:
+    """A sort key that puts frame_9 before frame_10."""
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split("([0-9]+)", name))]
+
+
+def split(
+    labeled: Sequence[inspection.Inspected], fraction: float, threshold: float
+) -> Tuple[List[inspection.Inspected], List[inspection.Inspected]]:
+    """Returns (train, val), given two images or more.
+
+    Neighbouring frames look alike, so scattered ones would flatter the score. Validation is
+    therefore up to three unbroken blocks. Each is placed so that, in this order of importance,
+    training keeps every class, validation gains classes, and its ends fall between clips.
+    """
+    ordered = sorted(labeled, key=lambda item: natural_order(item.record.name))
+    total = len(ordered)
+    count = min(max(1, round(total * fraction)), total - 1)
+    has_class = np.array([item.record.pixels for item in ordered]) > 0
+    before = np.concatenate([np.zeros_like(has_class[:1], int), has_class.cumsum(axis=0)])
+    cut_costs = [0, *(_cut_cost(a, b, threshold) for a, b in zip(ordered, ordered[1:])), 0]
+    held = np.zeros(total, bool)
+    blocks = np.array_split(np.arange(count), min(_MOST_BLOCKS, max(1, count // 3)))
+    for number, length in enumerate(len(block) for block in blocks):
+        in_val = has_class[held].sum(axis=0)
+        spread_out = (number + 1) * total / len(blocks) - length
+        options = []
+        for start in range(total - length + 1):
+            if not held[start : start + length].any():
+                taken = in_val + before[start + length] - before[start]
+                cost = cut_costs[start] + cut_costs[start + length]
+                kept, covered = np.count_nonzero(before[-1] - taken), np.count_nonzero(taken)
+                options.append((-kept, -covered, cost, abs(start - spread_out), start))
+        if options:
+            start = min(options)[-1]
+            held[start : start + length] = True
+    return (
+        [item for item, is_held in zip(ordered, held) if not is_held],
+        [item for item, is_held in zip(ordered, held) if is_held],
+    )
+
+
+def _cut_cost(first: inspection.Inspected, second: inspection.Inspected, threshold: float) -> int:
+    if likeness.alike(first.thumbnail, second.thumbnail, threshold):
+        return 10
+    clips = {item.record.name.rstrip("0123456789") for item in (first, second)}
+    return 1 if len(clips) == 1 else 0

@@ -1,0 +1,87 @@
+"""The gin settings that say how to read a data set."""
+
+import dataclasses
+from typing import Mapping, Optional, Sequence, Union
+
+import gin
+
+from naive_student import settings
+
+
+@gin.configurable("dataset")
+@dataclasses.dataclass(frozen=True)
+class DatasetOptions(settings.Settings):
+    """How the labelled data is read.
+
+    Attributes:
+      format: The reader's name. None detects it from the folder.
+      annotations: For COCO, the JSON file of each split, relative to the data folder.
+      synthetic: Whether to use the generated street scenes when no data folder is given.
+      label_every: Keeps every n-th train label, by sorted name. The rest count as unlabelled.
+      val_fraction: The share of the train labels held out when there is no validation split.
+      rename: New class names by old name. Classes that end up with one name are merged.
+      ignore: Classes that become void.
+      uncovered: What pixels outside every shape are: 'background' or 'void'.
+      mask_values: Reads masks as 'ids' or as 'colors'. None decides from the masks.
+      binary_255: Whether 255 is the second class when two classes have masks of only 0 and 255.
+      exif: 'apply' turns photos upright by their EXIF tag; 'ignore' takes the pixels as stored.
+      working_size: Images whose shorter side is longer than this are shrunk to it for the network.
+        'auto' is the labelled images' median, up to 540. None keeps every image's size.
+    """
+
+    GIN_NAME = "dataset"
+
+    format: Optional[str] = None
+    annotations: Optional[Mapping[str, str]] = None
+    synthetic: bool = False
+    label_every: int = 1
+    val_fraction: float = 0.2
+    rename: Optional[Mapping[str, str]] = None
+    ignore: Sequence[str] = ()
+    uncovered: str = "background"
+    mask_values: Optional[str] = None
+    binary_255: bool = True
+    exif: str = "apply"
+    working_size: Union[int, str, None] = "auto"
+
+    def check(self) -> None:
+        self.at_least(1, "label_every")
+        self.require("val_fraction", 0 < self.val_fraction < 1, "above 0 and below 1")
+        self.one_of("uncovered", ("background", "void"))
+        self.one_of("mask_values", ("ids", "colors"))
+        self.one_of("exif", ("apply", "ignore"))
+        if isinstance(self.working_size, str):
+            self.one_of("working_size", ("auto",))
+        else:
+            self.at_least(16, "working_size")
+
+    @property
+    def upright(self) -> bool:
+        return self.exif == "apply"
+
+
+@gin.configurable("unlabeled")
+@dataclasses.dataclass(frozen=True)
+class UnlabeledOptions(settings.Settings):
+    """How unlabelled images and video become frames.
+
+    Attributes:
+      fps: Frames taken from each second of video.
+      max_frames: The most unlabelled frames in all, spread evenly over the footage. None: no cap.
+      duplicate_threshold: The difference between two grey thumbnails (root mean square, out of
+        255) up to which they count as one picture. 0 leaves only exact repeats.
+      void_mask: An image that is white where frames show a bonnet or a timestamp. Pseudo-labels
+        are void there. A relative path starts at the data folder.
+    """
+
+    GIN_NAME = "unlabeled"
+
+    fps: float = 2.0
+    max_frames: Optional[int] = 2000
+    duplicate_threshold: float = 2.0
+    void_mask: Optional[str] = None
+
+    def check(self) -> None:
+        self.require("fps", self.fps > 0, "above 0")
+        self.at_least(1, "max_frames")
+        self.at_least(0, "duplicate_threshold")

@@ -1,0 +1,95 @@
+"""The `input_fn`s: numbered batches, made in parallel and ahead of the step."""
+
+import collections
+import functools
+from pathlib import Path
+from typing import Any, Callable, Dict, Iterable, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from naive_student.compat import tf
+from naive_student.input_fns import batches, cache, images, records, spec, tiles
+
+_EVAL_BATCH_PIXELS = 1 << 20
+
+Batch = Dict[str, np.ndarray]
+
+
+class InputFn:
+    """Feeds an Estimator with `make_batch(number)` for each number from `start` up to `stop`.
+
+    Attributes:
+      failure: The exception that `make_batch` raised, which TensorFlow passes on only as text.
+    """
+
+    def __init__(
+        self, make_batch: Callable[[int], Batch], start: int, stop: int, shape: Sequence[Optional[int]], threads: int
+    ) -> None:
+        """Takes the batches' `shape` as [N, H, W], with None where it varies."""
+        self._make_batch = make_batch
+        self._range = start, stop
+        self._shape = list(shape)
+        self._threads = threads
+        self.failure: Optional[Exception] = None
+
+    def __call__(self) -> tf.data.Dataset:
+        options = tf.data.Options()
+        # Threads of its own, or the input would queue behind the training step's ops.
+        options.experimental_threading.private_threadpool_size = self._threads
+        dataset = tf.data.Dataset.range(*self._range).map(self._tensors, self._threads)
+        return dataset.prefetch(2).with_options(options)
+
+    def _arrays(self, number: np.ndarray) -> List[np.ndarray]:
+        try:
+            batch = self._make_batch(int(number))
+        except Exception as error:
+            self.failure = error
+            # Wrapped, because a StopIteration would pass for the end of the data.
+            raise RuntimeError(f"batch {number}: {error!r}") from error
+        return [batch["name"], batch["image"], batch["labels"]]
+
+    def _tensors(self, number: tf.Tensor) -> Tuple[Dict[str, tf.Tensor], tf.Tensor]:
+        names, pixels, labels = tf.py_func(self._arrays, [number], [tf.string, tf.uint8, tf.uint8])
+        names.set_shape(self._shape[:1])
+        pixels.set_shape([*self._shape, 3])
+        labels.set_shape(self._shape)
+        return {"name": names, "image": pixels}, labels
+
+
+def train_input(
+    source: batches.TrainBatches, start: int, stop: int, batch_at: Callable[[int], int], threads: int
+) -> InputFn:
+    """Returns the input for steps `start` to `stop`; `batch_at` gives each step's batch number."""
+    shape = source.batch_size, source.side, source.side
+    return InputFn(lambda step: source(batch_at(step)), start, stop, shape, threads)
+
+
+def eval_input(data: records.Data, scored: Sequence[records.Record], batch_size: int, threads: int) -> InputFn:
+    """Returns every pixel of `scored` once. Images of one size share a batch, and none is padded."""
+    by_size: Dict[Any, List[Tuple[records.Record, tiles.Tile]]] = collections.defaultdict(list)
+    for record in scored:
+        for tile in tiles.cover(tiles.input_shape(record.size, data.working_size)):
+            by_size[tuple(span.stop - span.start for span in tile.window)].append((record, tile))
+    groups = []
+    for (height, width), pieces in by_size.items():
+        count = min(batch_size, max(1, _EVAL_BATCH_PIXELS // (height * width)))
+        groups += [pieces[start : start + count] for start in range(0, len(pieces), count)]
+
+    @functools.lru_cache(maxsize=1)
+    def load(image_path: str, label_path: str) -> Tuple[np.ndarray, np.ndarray]:
+        image = images.read(Path(image_path), data.upright)
+        size = tiles.input_shape(image.shape, data.working_size)
+        return images.resize(image, size), images.resize_labels(cache.read_labels(Path(label_path)), size)
+
+    def cut(pieces: Iterable[Tuple[records.Record, tiles.Tile]]) -> Batch:
+        names, pixels, truths = [], [], []
+        for record, tile in pieces:
+            image, labels = load(record.image, record.label)
+            truth = np.full_like(labels[tile.window], spec.VOID)
+            truth[tile.core_in_window] = labels[tile.core]
+            names.append(batches.encode(record.name))
+            pixels.append(image[tile.window])
+            truths.append(truth)
+        return {"name": np.array(names, object), "image": np.stack(pixels), "labels": np.stack(truths)}
+
+    return InputFn(lambda number: cut(groups[number]), 0, len(groups), [None] * 3, threads)

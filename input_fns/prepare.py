@@ -1,0 +1,220 @@
+"""From a data folder to checked records: the work behind `check`, which `train` does first."""
+
+import dataclasses
+import statistics
+from pathlib import Path
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from naive_student import errors
+from naive_student.input_fns import (
+    class_map,
+    holdout,
+    images,
+    inspection,
+    readers,
+    records,
+    spec,
+    unlabeled,
+)
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
+
+_LARGEST_AUTO_SIZE = 540
+_RARE_SHARE = 0.001
+
+
+class Labeled(NamedTuple):
+    """A data set's labelled images, at their own sizes."""
+
+    dataset: spec.DatasetSpec
+    classes: Tuple[spec.Class, ...]
+    splits: Dict[str, List[inspection.Inspected]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """Data, and what a person wants to know about it.
+
+    Attributes:
+      data: The records.
+      format: The reader's name.
+      unused: How many val and test images have no label. Nothing reads them.
+      pending_frames: Video frames that were counted but not decoded.
+    """
+
+    data: records.Data
+    format: str
+    unused: Dict[str, int]
+    pending_frames: int = 0
+
+
+def read_labeled(
+    root: Path,
+    options: DatasetOptions,
+    findings: Findings,
+    progress: inspection.Progress = inspection.no_progress,
+) -> Labeled:
+    """Reads and checks every label, and holds out a validation split if there is none."""
+    dataset = readers.read(root, options, findings)
+    classes, new_ids = class_map.apply(dataset.classes, options)
+    splits: Dict[str, List[inspection.Inspected]] = {}
+    had_problems = bool(findings.problems)
+    for split, samples in dataset.splits.items():
+        labeled = [sample for sample in samples if sample.label]
+        if not labeled and not had_problems and (split != "test" or not samples):
+            findings.problems.append(
+                f"The {split} split of {root} is empty: it has {len(samples)} images and no labels. "
+                + ("Add labelled images to it." if split == "train" else "Add labelled images, or remove it.")
+            )
+        splits[split] = []
+        for found in inspection.each(
+            lambda sample: inspection.labeled(sample, new_ids, options.upright), labeled, f"Checking {split}", progress
+        ):
+            if isinstance(found, errors.InputError):
+                findings.problems.append(found.text)
+            else:
+                splits[split].append(found)
+    findings.raise_problems()
+    if "val" not in splits and len(splits.get("train", ())) > 1:
+        threshold = UnlabeledOptions().duplicate_threshold
+        splits["train"], splits["val"] = holdout.split(splits["train"], options.val_fraction, threshold)
+        findings.notes.append(
+            f"There is no validation split, so {len(splits['val'])} of the labelled images are held "
+            f"out: {errors.some(item.record.name for item in splits['val'])}."
+        )
+    return Labeled(dataset, classes, splits)
+
+
+def prepare(
+    root: Path,
+    sources: Sequence[Path],
+    findings: Findings,
+    progress: inspection.Progress = inspection.no_progress,
+    decode_video: bool = True,
+) -> Prepared:
+    """Prepares the data at `root` by the current gin settings.
+
+    Args:
+      root: The data folder.
+      sources: Unlabelled images, videos and folders from outside it.
+      findings: Takes every message. If it has problems, they are raised together.
+      progress: Told how far each slow part is.
+      decode_video: False only counts video frames, for a quick plan.
+    """
+    options, footage_options = DatasetOptions(), UnlabeledOptions()
+    dataset, classes, splits = read_labeled(root, options, findings, progress)
+    if "train" not in splits:
+        raise errors.InputError(f"{root} has no train split. Add one, with labelled images.")
+    if splits.get("test") and not any(any(item.record.pixels) for item in splits["test"]):
+        findings.warnings.append("Every test pixel is void, so the test split is not scored.")
+        del splits["test"]
+    side = statistics.median_low(min(item.record.size) for item in splits["train"])
+    working_size = _working_size(options, side, findings)
+
+    scored = [(split, item) for split in ("val", "test") for item in splits.get(split, ())]
+    reader = unlabeled.Reader(scored, footage_options, working_size, side, options.upright)
+    stills = [sample for sample in dataset.splits["train"] if not sample.label]
+    selection = unlabeled.select(stills, [*dataset.unlabeled, *sources], footage_options, findings)
+    decoded = selection if decode_video else selection._replace(clips=[])
+
+    def for_training(item: inspection.Inspected) -> records.Record:
+        return inspection.at_working_size(item.record, working_size, options.upright)
+
+    train = []
+    for record in inspection.each(for_training, splits["train"], "Caching train", progress):
+        if isinstance(record, errors.InputError):
+            raise record
+        train.append(record)
+    data = records.Data(
+        classes=classes,
+        working_size=working_size,
+        upright=options.upright,
+        train=train,
+        val=[item.record for item in splits.get("val", ())],
+        test=[item.record for item in splits.get("test", ())],
+        void_mask=_void_mask(root, footage_options),
+        unlabeled=reader.read(decoded, findings, progress),
+    )
+    unused = {
+        split: sum(not sample.label for sample in dataset.splits.get(split, ())) for split in ("val", "test")
+    }
+    _review_images(splits, unused, reader, options, findings)
+    _review_classes(root, data, findings)
+    return Prepared(data, dataset.format, unused, selection.frame_count - decoded.frame_count)
+
+
+def _working_size(options: DatasetOptions, side: int, findings: Findings) -> Optional[int]:
+    if not isinstance(options.working_size, str):
+        return options.working_size
+    if side > _LARGEST_AUTO_SIZE:
+        findings.notes.append(
+            f"The images' shorter side of {side} pixels is shrunk to {_LARGEST_AUTO_SIZE} for the "
+            "network. For fine detail, raise dataset.working_size, or set it to None."
+        )
+    return min(side, _LARGEST_AUTO_SIZE)
+
+
+def _void_mask(root: Path, options: UnlabeledOptions) -> Optional[records.Record]:
+    if options.void_mask is None:
+        return None
+    path = errors.existing(root / Path(options.void_mask).expanduser(), "unlabeled.void_mask")
+    covered = read_void_mask(path)
+    if covered.all() or not covered.any():
+        raise errors.InputError(
+            f"{path} would cover nothing or everything. Draw it white where frames are void, and black elsewhere."
+        )
+    return inspection.image("void mask", path, upright=True).record
+
+
+def read_void_mask(path: Path) -> np.ndarray:
+    """Returns bool [H, W], true where the picture is bright. A mask of 0 and 1 counts too."""
+    levels = images.read(path).max(axis=-1)
+    return levels > levels.max() // 2
+
+
+def _review_images(
+    splits: Dict[str, List[inspection.Inspected]],
+    unused: Dict[str, int],
+    reader: unlabeled.Reader,
+    options: DatasetOptions,
+    findings: Findings,
+) -> None:
+    repeats = [(item.record.name, reader.repeated(item.thumbnail)) for item in splits["train"]]
+    leaks = [f"{name} ({repeated})" for name, repeated in repeats if repeated]
+    if leaks:
+        findings.warnings.append(
+            f"Training images that repeat a scored image: {len(leaks)}. {errors.some(leaks)}. "
+            "Scores will read too high until one of each pair is removed."
+        )
+    turned = [item.record.name for items in splits.values() for item in items if item.is_turned]
+    if turned and options.upright:
+        findings.warnings.append(
+            f"Labelled photos turned upright by their EXIF tag: {len(turned)} ({errors.some(turned)}). "
+            "If their overlays in `check` are askew, set dataset.exif = 'ignore'."
+        )
+    for split, count in unused.items():
+        if count:
+            findings.warnings.append(f"Images in {split} that have no label, and are not used: {count}.")
+
+
+def _review_classes(root: Path, data: records.Data, findings: Findings) -> None:
+    train, val = data.pixels("train"), data.pixels("val")
+    if not data.val:
+        findings.obstacles.append(
+            f"{root} has one labelled image, and training needs another to validate on. Label more."
+        )
+    for split, pixels in (("train", train), ("val", val)):
+        if getattr(data, split) and not pixels.any():
+            findings.obstacles.append(
+                f"Every pixel in the {split} split of {root} is void. Check the masks and dataset.ignore."
+            )
+    for chosen, message in (
+        (train == 0, "Classes with no pixels in train, which cannot be learned"),
+        ((train > 0) & (train < _RARE_SHARE * train.sum()), "Rare classes, under 0.1% of the train pixels"),
+        ((train > 0) & (val == 0) & bool(data.val), "Classes with no pixels in val, which cannot be scored"),
+    ):
+        names = [name for name, is_chosen in zip(data.class_names, chosen) if is_chosen]
+        if names:
+            findings.warnings.append(f"{message}: {errors.some(names, 12)}.")

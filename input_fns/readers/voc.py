@@ -1,0 +1,112 @@
+"""Pascal VOC, and CVAT's 'Segmentation mask' export, which adds labelmap.txt."""
+
+import dataclasses
+from pathlib import Path
+from typing import Dict, List, Optional, Tuple
+
+import numpy as np
+
+from naive_student import errors, files
+from naive_student.input_fns import class_lists, folders, images, masks, spec, texts
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.options import DatasetOptions
+
+LAYOUT = "JPEGImages/ and SegmentationClass/ (labelmap.txt and ImageSets/ are optional)"
+
+_NAMES = (
+    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
+    "motorbike person pottedplant sheep sofa train tvmonitor"
+).split()
+_BORDER = (224, 224, 192)
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithObjects(masks.MaskFile):
+    """A class mask with its SegmentationObject mask, where 0 is background and 255 a border."""
+
+    objects: Path = Path()
+
+    def key(self) -> str:
+        return files.digest_of(super().key(), masks.digest(self.objects))
+
+    def load(self, size: spec.Size) -> spec.Annotation:
+        classes = super().load(size).classes
+        values = masks.read_values(self.objects, self.upright)[1]
+        if values.shape != classes.shape:
+            raise errors.InputError(f"{self.objects} and {self.path} differ in size. Replace one.")
+        ids = np.setdiff1d(values[classes != spec.NO_CLASS], [0, 255])
+        numbers = {value: number for number, value in enumerate(ids, 1)}
+        return spec.Annotation(classes, masks.translate(values, numbers, default=0))
+
+
+def detect(root: Path) -> bool:
+    return folders.child(root, "SegmentationClass") is not None
+
+
+def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+    classes, table = _classes(root, findings)
+    image_folder = folders.child(root, "JPEGImages", "images")
+    if image_folder is None:
+        raise errors.InputError(
+            f"{root / 'JPEGImages'} is missing. Put the images there, or export again with them."
+        )
+    objects = folders.images_in(folders.child(root, "SegmentationObject"), findings)
+    samples = {}
+    for sample in folders.mask_samples(image_folder, folders.child(root, "SegmentationClass"), findings):
+        if sample.label and sample.name in objects:
+            sample = sample._replace(label=_WithObjects(sample.label.path, objects=objects[sample.name]))
+        samples[sample.name] = sample
+    if objects:
+        classes = tuple(entry._replace(is_thing=index > 0) for index, entry in enumerate(classes))
+    listed = _listed_splits(root, samples, findings)
+    splits: Dict[str, List[spec.Sample]] = {split: [] for split in listed.values()}
+    for name, sample in samples.items():
+        splits.setdefault(listed.get(name, "train"), []).append(sample)
+    return spec.DatasetSpec(classes, {split: tuple(found) for split, found in splits.items()}, mask_table=table)
+
+
+def _color(index: int) -> spec.Color:
+    """VOC's palette deals an id's bits to red, green and blue in turn, from the top bit down."""
+    red, green, blue = (
+        sum((index >> (3 * place + channel) & 1) << (7 - place) for place in range(8))
+        for channel in range(3)
+    )
+    return red, green, blue
+
+
+def _classes(root: Path, findings: Findings) -> Tuple[Tuple[spec.Class, ...], spec.MaskTable]:
+    labelmap = folders.child(root, "labelmap.txt")
+    if labelmap:
+        return class_lists.build(class_lists.read_labelmap(labelmap), str(labelmap))
+    source: Optional[Path] = folders.child(root, "class_names.txt", "classes.txt", "class_id_to_name.json")
+    if source is None:
+        findings.notes.append("There is no labelmap.txt, so the classes are Pascal VOC's 21.")
+        entries = [class_lists.Entry(name) for name in _NAMES]
+    elif source.suffix.lower() == ".json":
+        with texts.structure(source, "as a map from ids 0, 1, 2… to names"):
+            names = {int(key): texts.clean(name) for key, name in texts.read_json(source).items()}
+            names.pop(spec.VOID, None)
+            entries = [class_lists.Entry(names[i], None, str(source)) for i in range(len(names))]
+    else:
+        entries = class_lists.read_plain(source)
+    if not any(entry.color for entry in entries):
+        entries = [entry._replace(color=_color(index)) for index, entry in enumerate(entries)]
+        if len(entries) <= spec.MAX_CLASSES:
+            entries.append(class_lists.Entry("void", _BORDER))
+    return class_lists.build(entries, str(source or root / "labelmap.txt"))
+
+
+def _listed_splits(root: Path, samples: Dict[str, spec.Sample], findings: Findings) -> Dict[str, str]:
+    """Returns the split of each image that a list names. The other images are for training."""
+    folder = folders.child(folders.child(root, "ImageSets"), "Segmentation")
+    listed: Dict[str, str] = {}
+    for split, names in folders.SPLIT_NAMES.items():
+        path = folders.child(folder, *(f"{name}.txt" for name in names))
+        for place, line in texts.lines(path) if path else []:
+            has_suffix = line.lower().endswith(images.SUFFIXES)
+            name = line if line in samples else folders.safe_name(line if has_suffix else f"{line}.png")
+            if name not in samples:
+                findings.problems.append(f"{place} names '{line}', which has no image. Add it, or remove the line.")
+            elif listed.setdefault(name, split) != split:
+                findings.problems.append(f"{place}: '{line}' is in {listed[name]} too. Keep it in one split.")
+    return listed

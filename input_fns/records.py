@@ -1,0 +1,88 @@
+"""Checked data, ready for a pipeline: what the parent process hands to each stage."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from naive_student import files
+from naive_student.input_fns import spec
+
+FORMAT_VERSION = 1
+PARTS = ("train", "val", "test", "unlabeled")
+
+
+class Record(NamedTuple):
+    """One image that is known to be readable.
+
+    Attributes:
+      name: Unique within its part.
+      image: The user's file, or a cached copy at the working size.
+      size: The height and width of `image` and of `label`.
+      digest: Of the source's content, the label's included.
+      label: A file of class ids.
+      pixels: The label's pixel count for each class.
+    """
+
+    name: str
+    image: str
+    size: spec.Size
+    digest: str
+    label: Optional[str] = None
+    pixels: Sequence[int] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Training records are at the working size. Validation and test ones keep their own."""
+
+    classes: Sequence[spec.Class]
+    working_size: Optional[int]
+    upright: bool
+    train: Sequence[Record]
+    val: Sequence[Record]
+    test: Sequence[Record] = ()
+    unlabeled: Sequence[Record] = ()
+    void_mask: Optional[Record] = None
+
+    @property
+    def class_names(self) -> List[str]:
+        return [entry.name for entry in self.classes]
+
+    def pixels(self, part: str) -> np.ndarray:
+        """Returns the labelled pixels of each class in one part, as int64."""
+        counts = [record.pixels for record in getattr(self, part)]
+        return np.array(counts, np.int64).reshape(-1, len(self.classes)).sum(axis=0)
+
+    def contents(self, part: str) -> Dict[str, str]:
+        """Returns each sample's digest by name: what a part is, wherever its files lie."""
+        return {record.name: record.digest for record in getattr(self, part)}
+
+    def save(self, path: Path) -> None:
+        files.write_json(path, {"format_version": FORMAT_VERSION, **vars(self)})
+
+    @classmethod
+    def load(cls, path: Path) -> "Data":
+        stored = files.read_stored(path, FORMAT_VERSION)
+        return cls(
+            classes=[spec.Class(name, tuple(color), thing) for name, color, thing in stored["classes"]],  # type: ignore[arg-type]
+            working_size=stored["working_size"],
+            upright=stored["upright"],
+            void_mask=stored["void_mask"] and _record(stored["void_mask"]),
+            **{part: [_record(row) for row in stored[part]] for part in PARTS},
+        )
+
+
+def _record(row: List[Any]) -> Record:
+    return Record(*row)._replace(size=(row[2][0], row[2][1]))
+
+
+def count_pixels(labels: np.ndarray, class_count: int) -> List[int]:
+    # Row by row, as bincount widens its whole input to 64 bits.
+    rows = max(1, (1 << 22) // labels.shape[1])
+    counts = sum(
+        np.bincount(labels[top : top + rows].ravel(), minlength=256)
+        for top in range(0, len(labels), rows)
+    )
+    return np.asarray(counts)[:class_count].tolist()

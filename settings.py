@@ -1,0 +1,87 @@
+"""The base of every gin-configurable dataclass: values are checked when it is built."""
+
+import collections.abc
+import dataclasses
+import math
+import typing
+from typing import Any, Sequence
+
+from naive_student import errors
+
+_WORDS = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    str: "quoted text",
+    type(None): "None",
+}
+
+
+class Settings:
+    """Checks each field against its annotation, and then calls `check`."""
+
+    def __post_init__(self) -> None:
+        hints = typing.get_type_hints(type(self))
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            hint = hints[field.name]
+            self.require(field.name, _fits(getattr(self, field.name), hint), _describe(hint))
+        self.check()
+
+    def check(self) -> None:
+        """Override this to check ranges, with `require` and its relatives."""
+
+    def require(self, field: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            value = getattr(self, field)
+            raise errors.InputError(f"{self._gin_name()}.{field} must be {wanted}, not {value!r}.")
+
+    def at_least(self, minimum: float, *fields: str) -> None:
+        for field in fields:
+            value = getattr(self, field)
+            self.require(field, value is None or value >= minimum, f"at least {minimum}")
+
+    def fraction(self, *fields: str) -> None:
+        for field in fields:
+            self.require(field, 0 <= getattr(self, field) <= 1, "between 0 and 1")
+
+    def one_of(self, field: str, choices: Sequence[str]) -> None:
+        value = getattr(self, field)
+        if value is not None and value not in choices:
+            raise errors.InputError(
+                f"{self._gin_name()}.{field} cannot be {value!r}. {errors.suggest(value, choices)}"
+            )
+
+    def _gin_name(self) -> str:
+        return getattr(self, "GIN_NAME", type(self).__name__)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin, inner = getattr(hint, "__origin__", None), getattr(hint, "__args__", ())
+    if origin is typing.Union:
+        return any(_fits(value, option) for option in inner)
+    if origin is collections.abc.Sequence:
+        return isinstance(value, (list, tuple)) and all(_fits(item, inner[0]) for item in value)
+    if origin is collections.abc.Mapping:
+        return isinstance(value, dict) and all(
+            _fits(key, inner[0]) and _fits(item, inner[1]) for key, item in value.items()
+        )
+    if origin is collections.abc.Callable:
+        return callable(value)
+    if isinstance(value, bool):
+        return hint is bool
+    if hint is float:
+        return isinstance(value, (int, float)) and math.isfinite(value)
+    return isinstance(value, hint)
+
+
+def _describe(hint: Any) -> str:
+    origin, inner = getattr(hint, "__origin__", None), getattr(hint, "__args__", ())
+    if origin is typing.Union:
+        return ", or ".join(_describe(option) for option in inner)
+    if origin is collections.abc.Sequence:
+        return f"a [list], each item {_describe(inner[0])}"
+    if origin is collections.abc.Mapping:
+        return f"a {{dictionary}} from {_describe(inner[0])} to {_describe(inner[1])}"
+    if origin is collections.abc.Callable:
+        return "a function, written @name"
+    return _WORDS.get(hint) or f"a {hint.__name__}, written @Name() with the brackets"
