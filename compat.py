@@ -10,10 +10,10 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
     import tensorflow.compat.v1 as tf
 
-tf.disable_v2_behavior()
-tf.enable_resource_variables()
-
 # TensorFlow adds a handler of its own beside the root logger's, which doubles every line.
 tf.get_logger().handlers = [logging.NullHandler()]
+
+tf.disable_v2_behavior()
+tf.enable_resource_variables()
 
 __all__ = ["tf"]

@@ -1,9 +1,10 @@
 """Errors that the command line shows as a message, with no traceback."""
 
+import contextlib
 import difflib
 import os
 from pathlib import Path
-from typing import Iterable, Optional
+from typing import Iterable, Iterator, Optional
 
 
 class Error(Exception):
@@ -32,6 +33,15 @@ class Interrupted(Error):
 
     def __init__(self, text: str = "Interrupted.") -> None:
         super().__init__(text)
+
+
+@contextlib.contextmanager
+def prefixed(place: str) -> Iterator[None]:
+    """Says where an InputError from the block arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error.text}") from error
 
 
 def nearest(name: str, known: Iterable[str]) -> Optional[str]:

@@ -26,6 +26,45 @@ def cache_path(kind: str, key: str, suffix: str) -> Path:
     return cache_dir() / "v1" / kind / key[:2] / f"{key[:32]}{suffix}"
 
 
+def check_folder(path: Path, what: str) -> None:
+    """Refuses a path at which no folder can be made or written to."""
+    existing = next(
+        place for place in (path.absolute(), *path.absolute().parents) if os.path.lexists(place)
+    )
+    if not existing.is_dir():
+        raise errors.InputError(f"{what}: {existing} is not a folder. Choose another place.")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise errors.InputError(f"{what}: {existing} cannot be written to. Choose another place.")
+
+
+def check_outside(path: Path, inputs: Iterable[Path], what: str) -> None:
+    """Refuses to write inside a data folder, where the output would later be read as data."""
+    for folder in inputs:
+        if folder.resolve() in (path.resolve(), *path.resolve().parents):
+            raise errors.InputError(
+                f"{what}: {path} lies inside the data in {folder}. Choose a place outside it."
+            )
+
+
+def free_bytes(path: Path) -> int:
+    """Returns the room on the disk that holds, or will hold, `path`."""
+    return shutil.disk_usage(
+        next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+    ).free
+
+
+def is_disk_full(path: Path) -> bool:
+    return free_bytes(path) < 1 << 16
+
+
+def disk_full_message(path: Path) -> str:
+    places = [place for place in (path, cache_dir()) if is_disk_full(place)] or [path]
+    return (
+        f"The disk that holds {places[0]} is full. Nothing saved so far is harmed: free some space, "
+        "and run the same command again."
+    )
+
+
 def sync(path: Path) -> None:
     """Forces a file, or a folder's list of names, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -57,7 +96,9 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     try:
         yield temporary
         if durable:
-            for written in [*temporary.rglob("*"), temporary] if temporary.is_dir() else [temporary]:
+            for written in (
+                [*temporary.rglob("*"), temporary] if temporary.is_dir() else [temporary]
+            ):
                 sync(written)
         if temporary.is_dir():
             remove(path)

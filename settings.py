@@ -8,6 +8,9 @@ from typing import Any, Sequence
 
 from naive_student import errors
 
+# Field metadata for a setting that may change when a run is resumed.
+NOT_FINGERPRINTED = {"fingerprinted": False}
+
 _WORDS = {
     bool: "True or False",
     int: "a whole number",
@@ -33,7 +36,7 @@ class Settings:
     def require(self, field: str, holds: bool, wanted: str) -> None:
         if not holds:
             value = getattr(self, field)
-            raise errors.InputError(f"{self._gin_name()}.{field} must be {wanted}, not {value!r}.")
+            raise errors.InputError(f"{self.gin_name()}.{field} must be {wanted}, not {value!r}.")
 
     def at_least(self, minimum: float, *fields: str) -> None:
         for field in fields:
@@ -48,10 +51,10 @@ class Settings:
         value = getattr(self, field)
         if value is not None and value not in choices:
             raise errors.InputError(
-                f"{self._gin_name()}.{field} cannot be {value!r}. {errors.suggest(value, choices)}"
+                f"{self.gin_name()}.{field} cannot be {value!r}. {errors.suggest(value, choices)}"
             )
 
-    def _gin_name(self) -> str:
+    def gin_name(self) -> str:
         return getattr(self, "GIN_NAME", type(self).__name__)
 
 

@@ -76,11 +76,19 @@ class ImageSummaryHook(tf.train.SessionRunHook):
         self._worst: Dict[str, Sample] = {}
         self._matches = 0
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> Optional[tf.train.SessionRunArgs]:
+    def before_run(
+        self, run_context: tf.train.SessionRunContext
+    ) -> Optional[tf.train.SessionRunArgs]:
         choice = self._choice
-        return tf.train.SessionRunArgs(self._tensors) if choice.samples or choice.worst or choice.predicate else None
+        return (
+            tf.train.SessionRunArgs(self._tensors)
+            if choice.samples or choice.worst or choice.predicate
+            else None
+        )
 
-    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+    def after_run(
+        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
+    ) -> None:
         batch = run_values.results or {"name": ()}
         for place, name in enumerate(batch["name"]):
             sample = {key: values[place] for key, values in batch.items()}
@@ -91,9 +99,15 @@ class ImageSummaryHook(tf.train.SessionRunHook):
             self._rank(sample)
 
     def end(self, session: tf.Session) -> None:
-        pictures = {**self._chosen, **{name: self._encode(sample) for name, sample in self._worst.items()}}
+        pictures = {
+            **self._chosen,
+            **{name: self._encode(sample) for name, sample in self._worst.items()},
+        }
         if pictures:
-            values = [tf.Summary.Value(tag=f"samples/{name}", image=image) for name, image in pictures.items()]
+            values = [
+                tf.Summary.Value(tag=f"samples/{name}", image=image)
+                for name, image in pictures.items()
+            ]
             step = int(session.run(tf.train.get_global_step(session.graph)))
             self._events.write(tf.Event(step=step, summary=tf.Summary(value=values)))
 
@@ -101,7 +115,11 @@ class ImageSummaryHook(tf.train.SessionRunHook):
         choice = self._choice
         if set(spellings(sample["name"])) & set(choice.samples):
             return True
-        matches = choice.predicate is not None and self._matches < choice.max_matches and bool(choice.predicate(sample))
+        matches = (
+            choice.predicate is not None
+            and self._matches < choice.max_matches
+            and bool(choice.predicate(sample))
+        )
         self._matches += matches
         return matches
 
@@ -117,5 +135,8 @@ class ImageSummaryHook(tf.train.SessionRunHook):
         stream = io.BytesIO()
         picture.save(stream, "PNG", compress_level=3)
         return tf.Summary.Image(
-            height=picture.height, width=picture.width, colorspace=3, encoded_image_string=stream.getvalue()
+            height=picture.height,
+            width=picture.width,
+            colorspace=3,
+            encoded_image_string=stream.getvalue(),
         )

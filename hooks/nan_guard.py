@@ -25,7 +25,9 @@ class Diverged(Exception):
 
 def finite_flags(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
     """Returns bool [len(tensors)]. A sum is finite only if all its terms are, and is cheap."""
-    return tf.is_finite(tf.stack([tf.reduce_sum(tf.cast(tensor, tf.float32)) for tensor in tensors]))
+    return tf.is_finite(
+        tf.stack([tf.reduce_sum(tf.cast(tensor, tf.float32)) for tensor in tensors])
+    )
 
 
 class NanGuardHook(tf.train.SessionRunHook):
@@ -35,7 +37,9 @@ class NanGuardHook(tf.train.SessionRunHook):
     `training_chief_hooks`, which run first.
     """
 
-    def __init__(self, tensors: Mapping[str, tf.Tensor], sample_names: Optional[tf.Tensor] = None) -> None:
+    def __init__(
+        self, tensors: Mapping[str, tf.Tensor], sample_names: Optional[tf.Tensor] = None
+    ) -> None:
         """Takes the tensors by name, in the order in which they are computed."""
         self._names = list(tensors)
         self._fetches = {"finite": finite_flags(list(tensors.values()))}
@@ -45,7 +49,9 @@ class NanGuardHook(tf.train.SessionRunHook):
     def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
         return tf.train.SessionRunArgs(self._fetches)
 
-    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+    def after_run(
+        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
+    ) -> None:
         finite = run_values.results["finite"]
         if not finite.all():
             session = run_context.session

@@ -20,7 +20,9 @@ class CallbackHook(tf.train.SessionRunHook):
     def begin(self) -> None:
         self._count = 0
 
-    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+    def after_run(
+        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
+    ) -> None:
         self._count += 1
         self._callback(self._count)
 
@@ -40,13 +42,14 @@ class ScalarsHook(tf.train.SessionRunHook):
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
         self._step = int(session.run(tf.train.get_global_step(session.graph)))
-        # Tells TensorBoard to forget later steps, which a kill or a rollback has undone.
-        self._events.write(tf.Event(step=self._step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START)))
+        self._events.forget_after(self._step)
 
     def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
         return tf.train.SessionRunArgs(self._scalars)
 
-    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+    def after_run(
+        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
+    ) -> None:
         self._step += 1
         for name, value in run_values.results.items():
             self._values[name].append(float(value))
@@ -83,7 +86,9 @@ class StepTimeHook(tf.train.SessionRunHook):
     def before_run(self, run_context: tf.train.SessionRunContext) -> None:
         self._started = time.monotonic()
 
-    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+    def after_run(
+        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
+    ) -> None:
         self._times.append(time.monotonic() - self._started)
         if len(self._times) < self._window:
             return

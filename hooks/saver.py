@@ -58,7 +58,9 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
 
     def begin(self) -> None:
         self._step_variable = tf.train.get_global_step()
-        self._floats = [variable for variable in tf.global_variables() if variable.dtype.is_floating]
+        self._floats = [
+            variable for variable in tf.global_variables() if variable.dtype.is_floating
+        ]
         self._finite = nan_guard.finite_flags(self._floats)
         for listener in self._listeners:
             listener.begin()
@@ -67,6 +69,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         step = int(session.run(self._step_variable))
         if not (self._model_dir / f"{BASENAME}-{step}.index").exists():
             self._write(session, step)
+            self._after_save(step)
         # The Estimator's evaluator ignores the first call that it gets.
         for listener in self._listeners:
             listener.after_save(session, step)
@@ -74,7 +77,9 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
     def before_run(self, run_context: tf.train.SessionRunContext) -> None:
         return None
 
-    def after_run(self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues) -> None:
+    def after_run(
+        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
+    ) -> None:
         session = run_context.session
         step = int(session.run(self._step_variable))
         evaluates = step % self._evaluate_every == 0 or step == self._last_step
@@ -94,9 +99,13 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
     def _write(self, session: tf.Session, step: int) -> None:
         finite = session.run(self._finite)
         if not finite.all():
-            raise nan_guard.Diverged(step, f"variable {self._floats[int(np.argmin(finite))].op.name}")
+            raise nan_guard.Diverged(
+                step, f"variable {self._floats[int(np.argmin(finite))].op.name}"
+            )
         name = f"{BASENAME}-{step}"
-        self._get_saver().save(session, str(self._model_dir / name), write_meta_graph=False, write_state=False)
+        self._get_saver().save(
+            session, str(self._model_dir / name), write_meta_graph=False, write_state=False
+        )
         for path in self._model_dir.glob(f"{name}.*"):
             files.sync(path)
         point_to(self._model_dir, name)

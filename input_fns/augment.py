@@ -55,7 +55,11 @@ class Augment(settings.Settings):
 
 
 def crop(
-    example: Example, random: Random, side: int, scales: Sequence[float], anchor: Optional[Tuple[int, int]] = None
+    example: Example,
+    random: Random,
+    side: int,
+    scales: Sequence[float],
+    anchor: Optional[Tuple[int, int]] = None,
 ) -> Example:
     """Zooms and cuts a square that holds the pixel `anchor`. What lies past the image is void."""
     zoom = np.exp(random.uniform(*np.log(scales)))
@@ -73,13 +77,19 @@ def crop(
     place = np.s_[top : top + size[0], left : left + size[1]]
     image = np.full((side, side, 3), _PADDING_GREY, np.uint8)
     labels = np.full((side, side), spec.VOID, np.uint8)
-    image[place] = images.resize(np.ascontiguousarray(example["image"][tuple(window)]), (size[0], size[1]))
+    image[place] = images.resize(
+        np.ascontiguousarray(example["image"][tuple(window)]), (size[0], size[1])
+    )
     labels[place] = images.resize_labels(example["labels"][tuple(window)], (size[0], size[1]))
     return {"image": image, "labels": labels}
 
 
 def flip(example: Example, random: Random) -> Example:
-    return example if random.random() < 0.5 else {key: value[:, ::-1] for key, value in example.items()}
+    return (
+        example
+        if random.random() < 0.5
+        else {key: value[:, ::-1] for key, value in example.items()}
+    )
 
 
 def jitter_color(example: Example, random: Random, strength: float, strong: bool) -> Example:
@@ -103,5 +113,7 @@ def cutmix(example: Example, other: Example, random: Random) -> Example:
     top, left = random.integers(side - height + 1), random.integers(side - width + 1)
     mixed = {key: value.copy() for key, value in example.items()}
     for key, value in mixed.items():
-        value[top : top + height, left : left + width] = other[key][top : top + height, left : left + width]
+        value[top : top + height, left : left + width] = other[key][
+            top : top + height, left : left + width
+        ]
     return mixed

@@ -32,7 +32,13 @@ def _pool(number: int, members: Sequence[records.Record], per_batch: int) -> _Po
     pixels = np.array([record.pixels for record in members] or [[]], np.float32).T
     class_ids = np.flatnonzero(pixels.any(axis=1))
     # The square root favours images with much of a class without starving the others.
-    return _Pool(number, members, per_batch, np.sqrt(pixels[class_ids]).cumsum(axis=1, dtype=float), class_ids)
+    return _Pool(
+        number,
+        members,
+        per_batch,
+        np.sqrt(pixels[class_ids]).cumsum(axis=1, dtype=float),
+        class_ids,
+    )
 
 
 class _Decoded:
@@ -40,7 +46,9 @@ class _Decoded:
 
     def __init__(self, upright: bool) -> None:
         self._upright = upright
-        self._examples: "collections.OrderedDict[Tuple, augment.Example]" = collections.OrderedDict()
+        self._examples: collections.OrderedDict[Tuple, augment.Example] = (
+            collections.OrderedDict()
+        )
         self._bytes = 0
         self._lock = threading.Lock()
 
@@ -94,14 +102,18 @@ class TrainBatches:
             for pool in self._pools
             for place in range(pool.per_batch)
         ]
-        batch = {key: np.stack([example[key] for _, example in drawn]) for key in ("image", "labels")}
+        batch = {
+            key: np.stack([example[key] for _, example in drawn]) for key in ("image", "labels")
+        }
         return {"name": np.array([encode(name) for name, _ in drawn], object), **batch}
 
     def _random(self, *key: int) -> augment.Random:
         return np.random.default_rng([*self._seed, *key])
 
     def _shuffle(self, pool_number: int, epoch: int) -> np.ndarray:
-        return self._random(0, pool_number, epoch).permutation(len(self._pools[pool_number].records))
+        return self._random(0, pool_number, epoch).permutation(
+            len(self._pools[pool_number].records)
+        )
 
     def _example(self, pool: _Pool, position: int) -> Tuple[str, augment.Example]:
         random = self._random(1, pool.number, position)
@@ -125,10 +137,14 @@ class TrainBatches:
         if options.flip:
             example = augment.flip(example, random)
         strength = options.pseudo_color if pool.number else options.color
-        return record.name, augment.jitter_color(example, random, strength, strong=bool(pool.number))
+        return record.name, augment.jitter_color(
+            example, random, strength, strong=bool(pool.number)
+        )
 
 
-def _pixel_of(labels: np.ndarray, class_id: int, random: augment.Random) -> Optional[Tuple[int, int]]:
+def _pixel_of(
+    labels: np.ndarray, class_id: int, random: augment.Random
+) -> Optional[Tuple[int, int]]:
     stride = 1 + int(labels.size**0.5) // 1024  # Bounds the cost on very large images.
     places = np.flatnonzero(labels[::stride, ::stride] == class_id)
     if not len(places):  # A few pixels of a class can vanish when the image is shrunk.

@@ -47,7 +47,9 @@ def read_plain(path: Path) -> List[Entry]:
 
 def read_label_colors(path: Path) -> List[Entry]:
     """Reads lines of 'R G B name'."""
-    return _read_pattern(path, r"(?P<color>\d+[ ,;]+\d+[ ,;]+\d+)[ ,;]+(?P<name>.+)", "128 64 128 Road")
+    return _read_pattern(
+        path, r"(?P<color>\d+[ ,;]+\d+[ ,;]+\d+)[ ,;]+(?P<name>.+)", "128 64 128 Road"
+    )
 
 
 def read_labelmap(path: Path) -> List[Entry]:
@@ -105,7 +107,7 @@ def build(entries: Sequence[Entry], source: str) -> Tuple[Tuple[spec.Class, ...]
             classes.append(spec.Class(entry.name, entry.color or spec.default_color(index)))
     if not classes:
         raise errors.InputError(f"{source} lists no classes. Write one name a line, in id order.")
-    ids = {value: spec.NO_CLASS for value in _VOID_IDS}
+    ids = dict.fromkeys(_VOID_IDS, spec.NO_CLASS)
     ids.update((index, index) for index in range(len(classes)))
     return tuple(classes), spec.MaskTable(ids, colors, source)
 

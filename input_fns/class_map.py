@@ -49,3 +49,16 @@ def apply(
             f"({errors.some(entry.name for entry in kept)}). List the background as a class too."
         )
     return tuple(kept), new_ids
+
+
+def match(
+    classes: Sequence[spec.Class], new_ids: Sequence[int], model_names: Sequence[str]
+) -> List[int]:
+    """Turns ids of `classes` into a model's ids, by name."""
+    for entry in classes:
+        if entry.name not in model_names:
+            raise errors.InputError(
+                f"The data has the class '{entry.name}', which the model does not know. "
+                f"{errors.suggest(entry.name, model_names)} Map it with --gin_param and dataset.rename or dataset.ignore."
+            )
+    return [old if old == spec.VOID else model_names.index(classes[old].name) for old in new_ids]

@@ -12,7 +12,9 @@ _MOST_BLOCKS = 3
 
 def natural_order(name: str) -> List:
     """A sort key that puts frame_9 before frame_10."""
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split("([0-9]+)", name))]
+    return [
+        int(piece) if place % 2 else piece for place, piece in enumerate(re.split("([0-9]+)", name))
+    ]
 
 
 def split(

@@ -12,7 +12,19 @@ from naive_student import errors, files
 from naive_student.input_fns import spec
 
 MAX_PIXELS = 250_000_000
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".gif",
+    ".ppm",
+    ".pgm",
+)
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _ORIENTATION_TAG = 0x0112
 _TURNS = {
@@ -40,7 +52,9 @@ def opened(path: Path, content: Optional[IO[bytes]] = None) -> Iterator[Image.Im
             check_size(path, (image.height, image.width))
             yield image
     except (OSError, ValueError, SyntaxError, EOFError) as error:
-        cause = "not a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = (
+            "not a known image format" if isinstance(error, Image.UnidentifiedImageError) else error
+        )
         raise errors.InputError(
             f"{path} cannot be read as an image ({cause}). Replace or remove it."
         ) from error

@@ -52,13 +52,19 @@ def image(name: str, path: Path, upright: bool) -> Inspected:
         with images.opened(path) as stored:
             pixels = images.to_rgb(images.turn_upright(stored) if upright else stored)
             turned = images.is_turned(stored)
-        return {"size": pixels.shape[:2], "thumbnail": likeness.thumbnail(pixels).hex(), "turned": turned}
+        return {
+            "size": pixels.shape[:2],
+            "thumbnail": likeness.thumbnail(pixels).hex(),
+            "turned": turned,
+        }
 
     digest = masks.digest(path)
     found = cache.remembered("images", files.digest_of(digest, upright), measure)
     # Turning changes the picture, so it is part of what the run was trained on.
     digest = files.digest_of(digest, found["turned"] and upright)[:32]
-    record = records.Record(name, str(path.absolute()), (found["size"][0], found["size"][1]), digest)
+    record = records.Record(
+        name, str(path.absolute()), (found["size"][0], found["size"][1]), digest
+    )
     return Inspected(record, bytes.fromhex(found["thumbnail"]), found["turned"])
 
 
@@ -81,11 +87,16 @@ def labeled(sample: spec.Sample, new_ids: Sequence[int], upright: bool) -> Inspe
         assert label is not None
         classes = label.load(size).classes
         if classes.shape != size:
-            raise errors.InputError(_mismatch(sample.image, size, label.path, classes.shape, found.is_turned, upright))
+            raise errors.InputError(
+                _mismatch(sample.image, size, label.path, classes.shape, found.is_turned, upright)
+            )
         ids = np.array([*new_ids, spec.VOID], np.uint8)[classes]  # NO_CLASS indexes the last.
         cache.write_pixels(path, ids)
         count = max(new_id for new_id in new_ids if new_id != spec.VOID) + 1
-        return {"pixels": records.count_pixels(ids, count), "digest": hashlib.sha256(ids.tobytes()).hexdigest()}
+        return {
+            "pixels": records.count_pixels(ids, count),
+            "digest": hashlib.sha256(ids.tobytes()).hexdigest(),
+        }
 
     converted = cache.remembered("labels", key, convert)
     if not cache.present(path):
@@ -97,7 +108,12 @@ def labeled(sample: spec.Sample, new_ids: Sequence[int], upright: bool) -> Inspe
 
 
 def _mismatch(
-    image_path: Path, size: spec.Size, label_path: Path, label_size: spec.Size, is_turned: bool, upright: bool
+    image_path: Path,
+    size: spec.Size,
+    label_path: Path,
+    label_size: spec.Size,
+    is_turned: bool,
+    upright: bool,
 ) -> str:
     fix = "Export the label at its image's size."
     if is_turned and label_size == size[::-1]:
@@ -109,18 +125,24 @@ def _mismatch(
     )
 
 
-def at_working_size(record: records.Record, working_size: Optional[int], upright: bool) -> records.Record:
+def at_working_size(
+    record: records.Record, working_size: Optional[int], upright: bool
+) -> records.Record:
     """Returns a record to train on. One that is small enough is read in place, and takes no disk."""
     size = images.working_shape(record.size, working_size)
     if size == record.size and size[0] * size[1] <= tiles.MAX_PIXELS:
         return record
     image_path = cache.pixels_path(record.digest, size, is_label=False)
     if not cache.present(image_path):
-        cache.write_pixels(image_path, images.resize(images.read(Path(record.image), upright), size))
+        cache.write_pixels(
+            image_path, images.resize(images.read(Path(record.image), upright), size)
+        )
     shrunk = record._replace(image=str(image_path), size=size)
     if record.label is None:
         return shrunk
     label_path = cache.pixels_path(files.digest_of(record.digest, "label"), size, is_label=True)
     if not cache.present(label_path):
-        cache.write_pixels(label_path, images.resize_labels(cache.read_labels(Path(record.label)), size))
+        cache.write_pixels(
+            label_path, images.resize_labels(cache.read_labels(Path(record.label)), size)
+        )
     return shrunk._replace(label=str(label_path))

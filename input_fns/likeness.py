@@ -13,7 +13,9 @@ _SHARE_OF_CONTRAST = 0.15
 
 
 def thumbnail(image: np.ndarray) -> bytes:
-    return Image.fromarray(image).convert("L").resize((_SIDE, _SIDE), Image.Resampling.BOX).tobytes()
+    return (
+        Image.fromarray(image).convert("L").resize((_SIDE, _SIDE), Image.Resampling.BOX).tobytes()
+    )
 
 
 def _levels(thumbnails: Sequence[bytes]) -> np.ndarray:
@@ -40,5 +42,7 @@ class Gallery:
         near = np.flatnonzero(np.abs(self._means - levels.mean()) <= self._limits + 1e-3)
         differences = np.abs(self._levels[near] - levels)
         distances = np.sqrt(np.square(differences).mean(axis=1))
-        fits = (distances <= self._limits[near]) & (differences.max(axis=1, initial=0) <= self._peak)
+        fits = (distances <= self._limits[near]) & (
+            differences.max(axis=1, initial=0) <= self._peak
+        )
         return int(near[fits][distances[fits].argmin()]) if fits.any() else None

@@ -36,7 +36,9 @@ class _Readings(NamedTuple):
         return None if as_ids == as_colors else "ids" if as_ids else "colors"
 
 
-def resolve(dataset: spec.DatasetSpec, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+def resolve(
+    dataset: spec.DatasetSpec, options: DatasetOptions, findings: Findings
+) -> spec.DatasetSpec:
     """Gives each MaskFile its meaning. A sample whose mask has a problem is left out."""
     if dataset.mask_table is None:
         return dataset
@@ -47,7 +49,11 @@ def resolve(dataset: spec.DatasetSpec, options: DatasetOptions, findings: Findin
                 with findings.collecting():
                     surveys[sample.label.path] = masks.survey(sample.label.path)
     table = dataset.mask_table
-    if len(dataset.classes) == 2 and options.binary_255 and _black_and_white(surveys.values(), table):
+    if (
+        len(dataset.classes) == 2
+        and options.binary_255
+        and _black_and_white(surveys.values(), table)
+    ):
         table = table._replace(ids={0: 0, 255: 1})
         findings.notes.append(
             f"The masks hold only 0 and 255, so 255 is read as '{dataset.classes[1].name}'. "
@@ -67,7 +73,9 @@ def resolve(dataset: spec.DatasetSpec, options: DatasetOptions, findings: Findin
             if not isinstance(label, masks.MaskFile):
                 yield sample
             elif label.path in meanings:
-                label = dataclasses.replace(label, meaning=meanings[label.path], upright=options.upright)
+                label = dataclasses.replace(
+                    label, meaning=meanings[label.path], upright=options.upright
+                )
                 yield sample._replace(label=label)
 
     splits = {split: tuple(resolved(samples)) for split, samples in dataset.splits.items()}
@@ -132,14 +140,22 @@ def _checked(path: Path, reading: _Readings, way: str, table: spec.MaskTable) ->
         return known
     survey = reading.survey
     unknown = [
-        (value, class_lists.hex_color(color) if color and (way == "colors" or level is None) else str(level))
+        (
+            value,
+            class_lists.hex_color(color)
+            if color and (way == "colors" or level is None)
+            else str(level),
+        )
         for value, level, color in zip(survey.values, _levels(survey), survey.colors)
         if value not in known
     ]
     rows, columns = np.nonzero(masks.read_values(path)[1] == unknown[0][0])
     if way == "ids":
         highest = max(value for value, index in table.ids.items() if index != spec.NO_CLASS)
-        what, fix = "id", f"Ids go from 0 to {highest}, and 255 is void. Correct the mask, or add the class to"
+        what, fix = (
+            "id",
+            f"Ids go from 0 to {highest}, and 255 is void. Correct the mask, or add the class to",
+        )
     else:
         what, fix = "colour", "Correct the mask, or give the colour a class or 'void' in"
     raise errors.InputError(

@@ -47,7 +47,9 @@ def digest(path: Path) -> str:
         return files.digest_input(path)
 
 
-def translate(values: np.ndarray, meaning: Mapping[int, int], default: int = spec.NO_CLASS) -> np.ndarray:
+def translate(
+    values: np.ndarray, meaning: Mapping[int, int], default: int = spec.NO_CLASS
+) -> np.ndarray:
     """Replaces each value with its meaning, as int32."""
     if not meaning:
         return np.full(values.shape, default, np.int32)

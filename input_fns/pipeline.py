@@ -23,7 +23,12 @@ class InputFn:
     """
 
     def __init__(
-        self, make_batch: Callable[[int], Batch], start: int, stop: int, shape: Sequence[Optional[int]], threads: int
+        self,
+        make_batch: Callable[[int], Batch],
+        start: int,
+        stop: int,
+        shape: Sequence[Optional[int]],
+        threads: int,
     ) -> None:
         """Takes the batches' `shape` as [N, H, W], with None where it varies."""
         self._make_batch = make_batch
@@ -57,14 +62,20 @@ class InputFn:
 
 
 def train_input(
-    source: batches.TrainBatches, start: int, stop: int, batch_at: Callable[[int], int], threads: int
+    source: batches.TrainBatches,
+    start: int,
+    stop: int,
+    batch_at: Callable[[int], int],
+    threads: int,
 ) -> InputFn:
     """Returns the input for steps `start` to `stop`; `batch_at` gives each step's batch number."""
     shape = source.batch_size, source.side, source.side
     return InputFn(lambda step: source(batch_at(step)), start, stop, shape, threads)
 
 
-def eval_input(data: records.Data, scored: Sequence[records.Record], batch_size: int, threads: int) -> InputFn:
+def eval_input(
+    data: records.Data, scored: Sequence[records.Record], batch_size: int, threads: int
+) -> InputFn:
     """Returns every pixel of `scored` once. Images of one size share a batch, and none is padded."""
     by_size: Dict[Any, List[Tuple[records.Record, tiles.Tile]]] = collections.defaultdict(list)
     for record in scored:
@@ -79,7 +90,9 @@ def eval_input(data: records.Data, scored: Sequence[records.Record], batch_size:
     def load(image_path: str, label_path: str) -> Tuple[np.ndarray, np.ndarray]:
         image = images.read(Path(image_path), data.upright)
         size = tiles.input_shape(image.shape, data.working_size)
-        return images.resize(image, size), images.resize_labels(cache.read_labels(Path(label_path)), size)
+        return images.resize(image, size), images.resize_labels(
+            cache.read_labels(Path(label_path)), size
+        )
 
     def cut(pieces: Iterable[Tuple[records.Record, tiles.Tile]]) -> Batch:
         names, pixels, truths = [], [], []
@@ -90,6 +103,10 @@ def eval_input(data: records.Data, scored: Sequence[records.Record], batch_size:
             names.append(batches.encode(record.name))
             pixels.append(image[tile.window])
             truths.append(truth)
-        return {"name": np.array(names, object), "image": np.stack(pixels), "labels": np.stack(truths)}
+        return {
+            "name": np.array(names, object),
+            "image": np.stack(pixels),
+            "labels": np.stack(truths),
+        }
 
     return InputFn(lambda number: cut(groups[number]), 0, len(groups), [None] * 3, threads)

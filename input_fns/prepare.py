@@ -55,10 +55,16 @@ def read_labeled(
     options: DatasetOptions,
     findings: Findings,
     progress: inspection.Progress = inspection.no_progress,
+    as_classes: Optional[Sequence[str]] = None,
 ) -> Labeled:
-    """Reads and checks every label, and holds out a validation split if there is none."""
+    """Reads and checks every label, and holds out a validation split if there is none.
+
+    With `as_classes`, labels are stored with the ids that their names have in that list.
+    """
     dataset = readers.read(root, options, findings)
     classes, new_ids = class_map.apply(dataset.classes, options)
+    if as_classes is not None:
+        new_ids = class_map.match(classes, new_ids, as_classes)
     splits: Dict[str, List[inspection.Inspected]] = {}
     had_problems = bool(findings.problems)
     for split, samples in dataset.splits.items():
@@ -66,11 +72,18 @@ def read_labeled(
         if not labeled and not had_problems and (split != "test" or not samples):
             findings.problems.append(
                 f"The {split} split of {root} is empty: it has {len(samples)} images and no labels. "
-                + ("Add labelled images to it." if split == "train" else "Add labelled images, or remove it.")
+                + (
+                    "Add labelled images to it."
+                    if split == "train"
+                    else "Add labelled images, or remove it."
+                )
             )
         splits[split] = []
         for found in inspection.each(
-            lambda sample: inspection.labeled(sample, new_ids, options.upright), labeled, f"Checking {split}", progress
+            lambda sample: inspection.labeled(sample, new_ids, options.upright),
+            labeled,
+            f"Checking {split}",
+            progress,
         ):
             if isinstance(found, errors.InputError):
                 findings.problems.append(found.text)
@@ -79,7 +92,9 @@ def read_labeled(
     findings.raise_problems()
     if "val" not in splits and len(splits.get("train", ())) > 1:
         threshold = UnlabeledOptions().duplicate_threshold
-        splits["train"], splits["val"] = holdout.split(splits["train"], options.val_fraction, threshold)
+        splits["train"], splits["val"] = holdout.split(
+            splits["train"], options.val_fraction, threshold
+        )
         findings.notes.append(
             f"There is no validation split, so {len(splits['val'])} of the labelled images are held "
             f"out: {errors.some(item.record.name for item in splits['val'])}."
@@ -138,7 +153,8 @@ def prepare(
         unlabeled=reader.read(decoded, findings, progress),
     )
     unused = {
-        split: sum(not sample.label for sample in dataset.splits.get(split, ())) for split in ("val", "test")
+        split: sum(not sample.label for sample in dataset.splits.get(split, ()))
+        for split in ("val", "test")
     }
     _review_images(splits, unused, reader, options, findings)
     _review_classes(root, data, findings)
@@ -196,7 +212,9 @@ def _review_images(
         )
     for split, count in unused.items():
         if count:
-            findings.warnings.append(f"Images in {split} that have no label, and are not used: {count}.")
+            findings.warnings.append(
+                f"Images in {split} that have no label, and are not used: {count}."
+            )
 
 
 def _review_classes(root: Path, data: records.Data, findings: Findings) -> None:
@@ -212,8 +230,14 @@ def _review_classes(root: Path, data: records.Data, findings: Findings) -> None:
             )
     for chosen, message in (
         (train == 0, "Classes with no pixels in train, which cannot be learned"),
-        ((train > 0) & (train < _RARE_SHARE * train.sum()), "Rare classes, under 0.1% of the train pixels"),
-        ((train > 0) & (val == 0) & bool(data.val), "Classes with no pixels in val, which cannot be scored"),
+        (
+            (train > 0) & (train < _RARE_SHARE * train.sum()),
+            "Rare classes, under 0.1% of the train pixels",
+        ),
+        (
+            (train > 0) & (val == 0) & bool(data.val),
+            "Classes with no pixels in val, which cannot be scored",
+        ),
     ):
         names = [name for name, is_chosen in zip(data.class_names, chosen) if is_chosen]
         if names:

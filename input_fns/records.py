@@ -66,7 +66,9 @@ class Data:
     def load(cls, path: Path) -> "Data":
         stored = files.read_stored(path, FORMAT_VERSION)
         return cls(
-            classes=[spec.Class(name, tuple(color), thing) for name, color, thing in stored["classes"]],  # type: ignore[arg-type]
+            classes=[
+                spec.Class(name, tuple(color), thing) for name, color, thing in stored["classes"]
+            ],  # type: ignore[arg-type]
             working_size=stored["working_size"],
             upright=stored["upright"],
             void_mask=stored["void_mask"] and _record(stored["void_mask"]),

@@ -70,10 +70,16 @@ def classes_with_background(
         listed.insert(0, background)
     index_of = {name: index for index, name in enumerate(listed)}
     classes = tuple(
-        spec.Class(name, (70, 70, 70) if name == background else spec.default_color(index), name != background)
+        spec.Class(
+            name,
+            (70, 70, 70) if name == background else spec.default_color(index),
+            name != background,
+        )
         for name, index in index_of.items()
     )
-    uncovered = index_of[background] if background and options.uncovered == "background" else spec.NO_CLASS
+    uncovered = (
+        index_of[background] if background and options.uncovered == "background" else spec.NO_CLASS
+    )
     return classes, [index_of[name] for name in names], uncovered
 
 
@@ -84,7 +90,9 @@ def draw_polygons(polygons: Sequence[Sequence[float]], size: spec.Size) -> np.nd
     for polygon in filled:
         # pycocotools allocates by the outline's length, without a check.
         if len(polygon) % 2 or not np.abs(polygon).max() <= 10 * max(size) + 1000:
-            raise ValueError(f"the polygon {errors.some(map(str, polygon))} has no place in the image")
+            raise ValueError(
+                f"the polygon {errors.some(map(str, polygon))} has no place in the image"
+            )
     if not filled:
         return np.zeros(size, bool)
     return coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(filled, *size))).astype(bool)

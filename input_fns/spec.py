@@ -93,5 +93,7 @@ class DatasetSpec:
 def default_color(index: int) -> Color:
     """Returns a colour for a class that declares none. Neighbouring ids get distant hues."""
     hue = (0.58 + index * 0.618034) % 1
-    red, green, blue = colorsys.hsv_to_rgb(hue, (0.55, 0.85)[index % 2], (0.95, 0.7, 0.85)[index % 3])
+    red, green, blue = colorsys.hsv_to_rgb(
+        hue, (0.55, 0.85)[index % 2], (0.95, 0.7, 0.85)[index % 3]
+    )
     return round(red * 255), round(green * 255), round(blue * 255)

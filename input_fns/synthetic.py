@@ -42,7 +42,9 @@ def _box(left: float, right: float, low: float, high: float) -> List[Tuple[float
 
 
 def _disc(height: float, radius: float) -> List[Tuple[float, float]]:
-    return [(radius * np.cos(a), height + radius * np.sin(a)) for a in np.linspace(0, 2 * np.pi, 12)]
+    return [
+        (radius * np.cos(a), height + radius * np.sin(a)) for a in np.linspace(0, 2 * np.pi, 12)
+    ]
 
 
 def _ground(left: float, right: float, near: float = -10, far: float = _FAR) -> List[Point]:
@@ -61,27 +63,58 @@ def _street(random: np.random.RandomState) -> List[_Face]:
         _Face(_ground(-500, 500), about((150, 142, 135), 14), _PAVEMENT),
         _Face(_ground(-kerb, kerb), about((85, 85, 92), 14), _ROAD),
     ]
-    faces += [_Face(_ground(-0.08, 0.08, z, z + 2), np.full(3, 225), _ROAD) for z in range(0, 60, 5)]
+    faces += [
+        _Face(_ground(-0.08, 0.08, z, z + 2), np.full(3, 225), _ROAD) for z in range(0, 60, 5)
+    ]
     for side in (-wall, wall):
         for z in range(90, -10, -10):
             height, color = random.uniform(4, 13), about((165, 125, 105), 30)
-            faces.append(_Face(_upright(side, z, _box(0, np.sign(side) * 12, 0, height)), color * 0.8, _BUILDING))
-            faces.append(_Face([(side, up, z + ahead) for ahead, up in _box(0, 10, 0, height)], color, _BUILDING))
+            faces.append(
+                _Face(
+                    _upright(side, z, _box(0, np.sign(side) * 12, 0, height)),
+                    color * 0.8,
+                    _BUILDING,
+                )
+            )
+            faces.append(
+                _Face(
+                    [(side, up, z + ahead) for ahead, up in _box(0, 10, 0, height)],
+                    color,
+                    _BUILDING,
+                )
+            )
             for ahead in (1, 4, 7):
                 for floor in np.arange(1.2, height - 1.6, 2.6):
                     window = _box(ahead, ahead + 1.5, floor, floor + 1.3)
-                    faces.append(_Face([(side, up, z + a) for a, up in window], color * 0.45, _BUILDING))
+                    faces.append(
+                        _Face([(side, up, z + a) for a, up in window], color * 0.45, _BUILDING)
+                    )
     for number, z in enumerate(sorted(random.uniform(4, 32, 16), reverse=True), 1):
         kind = random.choice([_TREE, _CAR, _PERSON], p=[0.25, 0.3, 0.45])
-        x = random.choice([-1, 1]) * random.uniform(*((1.5, kerb - 0.8) if kind == _CAR else (kerb - 1, wall - 1)))
+        x = random.choice([-1, 1]) * random.uniform(
+            *((1.5, kerb - 0.8) if kind == _CAR else (kerb - 1, wall - 1))
+        )
         paint, dark = random.uniform(20, 235, 3), np.full(3, 28)
         if kind == _TREE:
             x = np.sign(x) * (kerb + 0.6)
-            parts = [(_box(-0.18, 0.18, 0, 2.6), about((85, 60, 40), 8)), (_disc(3.6, random.uniform(1, 1.6)), about((60, 115, 50), 16))]
+            parts = [
+                (_box(-0.18, 0.18, 0, 2.6), about((85, 60, 40), 8)),
+                (_disc(3.6, random.uniform(1, 1.6)), about((60, 115, 50), 16)),
+            ]
         elif kind == _CAR:
             parts = [
                 (_box(-0.85, 0.85, 0, 0.4), dark),
-                ([(-0.95, 0.25), (0.95, 0.25), (0.95, 0.95), (0.7, 1.55), (-0.7, 1.55), (-0.95, 0.95)], paint),
+                (
+                    [
+                        (-0.95, 0.25),
+                        (0.95, 0.25),
+                        (0.95, 0.95),
+                        (0.7, 1.55),
+                        (-0.7, 1.55),
+                        (-0.95, 0.95),
+                    ],
+                    paint,
+                ),
                 (_box(-0.6, 0.6, 1.0, 1.4), dark * 2),
                 (_box(-0.85, -0.55, 0.65, 0.8), np.array([220, 40, 30])),
                 (_box(0.55, 0.85, 0.65, 0.8), np.array([220, 40, 30])),
@@ -97,7 +130,9 @@ def _street(random: np.random.RandomState) -> List[_Face]:
     return faces
 
 
-def clip(seed: int, length: int, size: spec.Size = SIZE) -> Iterator[Tuple[np.ndarray, spec.Annotation]]:
+def clip(
+    seed: int, length: int, size: spec.Size = SIZE
+) -> Iterator[Tuple[np.ndarray, spec.Annotation]]:
     """Yields the frames of one drive, each with its classes and instances."""
     random = np.random.RandomState(seed)
     faces = _street(random)
@@ -122,14 +157,23 @@ def clip(seed: int, length: int, size: spec.Size = SIZE) -> Iterator[Tuple[np.nd
         yield image, spec.Annotation(classes, numbered)
 
 
-def write(root: Path, labeled: int = 8, unlabeled: int = 40, scored: int = 16, size: spec.Size = SIZE) -> None:
+def write(
+    root: Path, labeled: int = 8, unlabeled: int = 40, scored: int = 16, size: spec.Size = SIZE
+) -> None:
     """Writes scenes in the plain layout. Each count is of clips, and no two splits share one."""
     lines = [f"{entry.name} {class_lists.hex_color(entry.color)}\n" for entry in CLASSES]
     files.write_text(root / "classes.txt", "".join(lines))
-    plan = (("train", labeled, 1), ("val", scored, 2), ("test", scored, 2), ("unlabeled", unlabeled, 6))
+    plan = (
+        ("train", labeled, 1),
+        ("val", scored, 2),
+        ("test", scored, 2),
+        ("unlabeled", unlabeled, 6),
+    )
     for place, (split, clip_count, length) in enumerate(plan):
         for number in range(clip_count):
-            for frame, (image, annotation) in enumerate(clip(10_000 * place + number, length, size)):
+            for frame, (image, annotation) in enumerate(
+                clip(10_000 * place + number, length, size)
+            ):
                 name = f"synthetic_{number:02d}_{frame}.png"
                 if split == "unlabeled":
                     images.write(root / split / name, image, "PNG")

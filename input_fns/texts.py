@@ -15,7 +15,9 @@ def read(path: Path) -> str:
     try:
         content = path.read_bytes()
     except OSError as error:
-        raise errors.InputError(f"{path} cannot be read ({error.strerror}). Fix or replace it.") from error
+        raise errors.InputError(
+            f"{path} cannot be read ({error.strerror}). Fix or replace it."
+        ) from error
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encodings = ["utf-16"]
     else:
@@ -29,7 +31,9 @@ def read(path: Path) -> str:
 def lines(path: Path) -> List[Tuple[str, str]]:
     """Returns ('file, line n', text) for each line that is not blank or a '#' comment."""
     numbered = ((number, clean(line)) for number, line in enumerate(read(path).split("\n"), 1))
-    return [(f"{path}, line {n}", line) for n, line in numbered if line and not line.startswith("#")]
+    return [
+        (f"{path}, line {n}", line) for n, line in numbered if line and not line.startswith("#")
+    ]
 
 
 def clean(text: str) -> str:

@@ -7,7 +7,16 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Se
 import numpy as np
 
 from naive_student import errors, files
-from naive_student.input_fns import cache, folders, images, inspection, likeness, records, spec, video
+from naive_student.input_fns import (
+    cache,
+    folders,
+    images,
+    inspection,
+    likeness,
+    records,
+    spec,
+    video,
+)
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import UnlabeledOptions
 
@@ -40,7 +49,10 @@ def _spread(items: Sequence, count: int) -> List:
 
 
 def select(
-    stills: Sequence[spec.Sample], sources: Sequence[Path], options: UnlabeledOptions, findings: Findings
+    stills: Sequence[spec.Sample],
+    sources: Sequence[Path],
+    options: UnlabeledOptions,
+    findings: Findings,
 ) -> Selection:
     """Lists the footage, and thins it evenly to `max_frames`.
 
@@ -55,10 +67,18 @@ def select(
     seen = {sample.image.resolve() for sample in stills}
     for source in sources:
         found = folders.walk(source) if source.is_dir() else [source]
-        usable = [path for path in found if path.suffix.lower() in (*images.SUFFIXES, *video.SUFFIXES)]
-        others = [path.name for path in found if path.suffix.lower() not in (*images.SUFFIXES, *video.SUFFIXES)]
+        usable = [
+            path for path in found if path.suffix.lower() in (*images.SUFFIXES, *video.SUFFIXES)
+        ]
+        others = [
+            path.name
+            for path in found
+            if path.suffix.lower() not in (*images.SUFFIXES, *video.SUFFIXES)
+        ]
         if others:
-            findings.notes.append(f"{source} also holds what is no image or video: {errors.some(others)}.")
+            findings.notes.append(
+                f"{source} also holds what is no image or video: {errors.some(others)}."
+            )
         for path in usable:
             if path.resolve() in seen:
                 continue
@@ -113,7 +133,9 @@ class Reader:
     ) -> None:
         """Takes the (split, image) pairs of val and test, and the labelled images' shorter side."""
         self._scored = [f"{split} image {item.record.name}" for split, item in scored]
-        self._gallery = likeness.Gallery([item.thumbnail for _, item in scored], options.duplicate_threshold)
+        self._gallery = likeness.Gallery(
+            [item.thumbnail for _, item in scored], options.duplicate_threshold
+        )
         self._threshold = options.duplicate_threshold
         self._working_size = working_size
         self._frame_side = min(labeled_side, working_size or labeled_side)
@@ -124,7 +146,9 @@ class Reader:
         index = self._gallery.find(thumbnail)
         return None if index is None else self._scored[index]
 
-    def read(self, selection: Selection, findings: Findings, progress: inspection.Progress) -> List[records.Record]:
+    def read(
+        self, selection: Selection, findings: Findings, progress: inspection.Progress
+    ) -> List[records.Record]:
         kept, leaks, unreadable = [], [], list(selection.unreadable)
         names: Set[str] = set()
         for found in self._frames(selection, findings, progress):
@@ -147,8 +171,12 @@ class Reader:
             )
         return kept
 
-    def _frames(self, selection: Selection, findings: Findings, progress: inspection.Progress) -> Iterator[Any]:
-        yield from inspection.each(self._still, selection.stills, "Reading unlabelled images", progress)
+    def _frames(
+        self, selection: Selection, findings: Findings, progress: inspection.Progress
+    ) -> Iterator[Any]:
+        yield from inspection.each(
+            self._still, selection.stills, "Reading unlabelled images", progress
+        )
         dropped = 0
         for clip in selection.clips:
             try:
@@ -163,29 +191,41 @@ class Reader:
                 )
             for number, key, size, thumbnail in index["frames"]:
                 path = cache.pixels_path(key, size, is_label=False)
-                record = records.Record(f"{clip.name}/{number:06d}", str(path), (size[0], size[1]), key)
+                record = records.Record(
+                    f"{clip.name}/{number:06d}", str(path), (size[0], size[1]), key
+                )
                 yield inspection.Inspected(record, bytes.fromhex(thumbnail))
         if dropped:
             findings.notes.append(f"Video frames dropped because nothing had changed: {dropped}.")
 
     def _still(self, sample: spec.Sample) -> inspection.Inspected:
         found = inspection.image(sample.name, sample.image, self._upright)
-        return found._replace(record=inspection.at_working_size(found.record, self._working_size, self._upright))
+        return found._replace(
+            record=inspection.at_working_size(found.record, self._working_size, self._upright)
+        )
 
     def _clip_index(self, clip: Clip, progress: inspection.Progress) -> Dict[str, Any]:
-        key = files.digest_of(files.digest_input(clip.path), clip.fps, self._frame_side, self._threshold)
+        key = files.digest_of(
+            files.digest_input(clip.path), clip.fps, self._frame_side, self._threshold
+        )
 
         def extract() -> Dict[str, Any]:
             frames, previous, decoded = [], None, 0
-            for number, frame in zip(range(clip.frame_count), video.frames(clip.path, clip.info, clip.fps)):
+            for number, frame in zip(
+                range(clip.frame_count), video.frames(clip.path, clip.info, clip.fps)
+            ):
                 decoded += 1
                 progress(f"Reading {clip.path.name}", decoded, clip.frame_count)
-                frame = images.resize(frame, images.with_shorter_side(frame.shape, self._frame_side))
+                frame = images.resize(
+                    frame, images.with_shorter_side(frame.shape, self._frame_side)
+                )
                 thumbnail = likeness.thumbnail(frame)
                 if previous is None or not likeness.alike(previous, thumbnail, self._threshold):
                     previous = thumbnail
                     frame_key = files.digest_of(key, number)[:32]
-                    cache.write_pixels(cache.pixels_path(frame_key, frame.shape[:2], is_label=False), frame)
+                    cache.write_pixels(
+                        cache.pixels_path(frame_key, frame.shape[:2], is_label=False), frame
+                    )
                     frames.append((number, frame_key, frame.shape[:2], thumbnail.hex()))
             return {"frames": frames, "decoded": decoded}
 

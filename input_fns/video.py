@@ -13,7 +13,23 @@ import numpy as np
 from naive_student import errors, files
 from naive_student.input_fns import images, spec
 
-SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".mts", ".m2ts", ".ts", ".3gp", ".ogv")
+SUFFIXES = (
+    ".mp4",
+    ".m4v",
+    ".mov",
+    ".avi",
+    ".mkv",
+    ".webm",
+    ".mpg",
+    ".mpeg",
+    ".wmv",
+    ".flv",
+    ".mts",
+    ".m2ts",
+    ".ts",
+    ".3gp",
+    ".ogv",
+)
 # Playlists can pass for video and name other files or hosts, so only real containers are opened.
 _CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,m4v,h264,hevc"
 # Frames further apart than this are cheaper to seek to than to decode one's way to.
@@ -30,7 +46,14 @@ def _ffmpeg(*arguments: str) -> List[str]:
 
 
 def _input(path: Path) -> List[str]:
-    return ["-protocol_whitelist", "file", "-format_whitelist", _CONTAINERS, "-i", f"file:{path.absolute()}"]
+    return [
+        "-protocol_whitelist",
+        "file",
+        "-format_whitelist",
+        _CONTAINERS,
+        "-i",
+        f"file:{path.absolute()}",
+    ]
 
 
 def _unreadable(path: Path, log: str) -> errors.InputError:
@@ -41,7 +64,9 @@ def _unreadable(path: Path, log: str) -> errors.InputError:
 
 def probe(path: Path) -> Info:
     def log_of(*arguments: str) -> str:
-        done = subprocess.run(_ffmpeg(*_input(path), *arguments), stderr=subprocess.PIPE, check=False)
+        done = subprocess.run(
+            _ffmpeg(*_input(path), *arguments), stderr=subprocess.PIPE, check=False
+        )
         return done.stderr.decode(errors="replace")
 
     log = log_of()
@@ -57,7 +82,9 @@ def probe(path: Path) -> Info:
     if not times:
         raise _unreadable(path, "its length is unknown")
     hours, minutes, seconds = (float(number) for number in times[-1])
-    return Info(3600 * hours + 60 * minutes + seconds, float(stream[3]) * (1000 if stream[4] else 1))
+    return Info(
+        3600 * hours + 60 * minutes + seconds, float(stream[3]) * (1000 if stream[4] else 1)
+    )
 
 
 def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.ndarray]:
@@ -71,7 +98,9 @@ def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.n
     else:
         times = np.arange(0, max(info.seconds, 1e-3), 1 / fps)
         decoded = (
-            frame for time in times for frame in _decode(path, ["-ss", f"{time:.3f}"], ["-frames:v", "1"])
+            frame
+            for time in times
+            for frame in _decode(path, ["-ss", f"{time:.3f}"], ["-frames:v", "1"])
         )
     count = 0
     for count, frame in enumerate(decoded, 1):  # noqa: B007
@@ -111,10 +140,14 @@ def writing(path: Path, size: spec.Size, fps: float) -> Iterator[Callable[[np.nd
         source = f"-v error -f rawvideo -pix_fmt rgb24 -s {images.describe(size)} -r {fps} -i -"
         encoding = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -pix_fmt yuv420p -f mp4"
         command = _ffmpeg(*source.split(), *encoding.split(), f"file:{temporary.absolute()}")
-        with contextlib.suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as process:
+        with contextlib.suppress(BrokenPipeError), subprocess.Popen(
+            command, stdin=subprocess.PIPE, stderr=log
+        ) as process:
             pipe = process.stdin
             assert pipe is not None
             yield lambda frame: pipe.write(frame.tobytes())
         if process.wait():
             log.seek(0)
-            raise errors.RunError(f"Could not write {path}: {log.read().decode(errors='replace').strip()}")
+            raise errors.RunError(
+                f"Could not write {path}: {log.read().decode(errors='replace').strip()}"
+            )

@@ -51,7 +51,9 @@ class _GtFine(spec.Label):
     instances: Optional[Path]
 
     def key(self) -> str:
-        return files.digest_of(self.kind, [masks.digest(p) for p in (self.path, self.instances) if p])
+        return files.digest_of(
+            self.kind, [masks.digest(p) for p in (self.path, self.instances) if p]
+        )
 
     def load(self, size: spec.Size) -> spec.Annotation:
         values = masks.read_values(self.path)[1]
@@ -68,7 +70,9 @@ class _GtFine(spec.Label):
             return spec.Annotation(classes)
         ids = masks.read_values(self.instances)[1].astype(np.int32)
         if ids.shape != classes.shape:
-            raise errors.InputError(f"{self.instances} and {self.path} differ in size. Replace one.")
+            raise errors.InputError(
+                f"{self.instances} and {self.path} differ in size. Replace one."
+            )
         ids[(ids < 1000) | (classes == spec.NO_CLASS)] = 0
         numbers = {value: number for number, value in enumerate(np.union1d(ids, [0]))}
         return spec.Annotation(classes, masks.translate(ids, numbers))
@@ -85,7 +89,10 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     image_root, label_root = folders.child(root, "leftImg8bit"), folders.child(root, "gtFine")
     splits = {}
     for split, names in folders.SPLIT_NAMES.items():
-        image_folder, label_folder = folders.child(image_root, *names), folders.child(label_root, *names)
+        image_folder, label_folder = (
+            folders.child(image_root, *names),
+            folders.child(label_root, *names),
+        )
         if image_folder is None and label_folder is None:
             continue
         pictures = {
@@ -102,7 +109,9 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             kind = min(found, key=_KINDS.index)
             labels[name] = _GtFine(found[kind], kind, found.get("instanceids"))
         by_path = {label.path: label for label in labels.values()}
-        pairs = folders.pair(pictures, {name: label.path for name, label in labels.items()}, findings)
+        pairs = folders.pair(
+            pictures, {name: label.path for name, label in labels.items()}, findings
+        )
         splits[split] = tuple(
             spec.Sample(name, image, by_path[mask] if mask else None) for name, image, mask in pairs
         )

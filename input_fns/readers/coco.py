@@ -19,7 +19,9 @@ def detect(root: Path) -> bool:
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
-    chosen = coco_files.by_split(root, coco_files.candidates(root, "segmentation"), options, findings)
+    chosen = coco_files.by_split(
+        root, coco_files.candidates(root, "segmentation"), options, findings
+    )
     contents = {path: texts.read_json(path) for _, path in chosen}
     categories = coco_files.categories(contents)
     names = [category["name"] for category in categories.values()]
@@ -30,10 +32,14 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     for split, path in chosen:
         samples = []
         with findings.collecting(), texts.structure(path, "COCO JSON"):
-            for name, image, size, annotations in finder.entries(path, split, contents[path], findings):
+            for name, image, size, annotations in finder.entries(
+                path, split, contents[path], findings
+            ):
                 with findings.collecting():
                     drawn = _shapes(path, annotations, index_of)
-                    label = shapes.Shapes(path, tuple(drawn), _draw_coco, uncovered, size, largest_first=True)
+                    label = shapes.Shapes(
+                        path, tuple(drawn), _draw_coco, uncovered, size, largest_first=True
+                    )
                     samples.append(spec.Sample(name, image, label))
         splits[split] = tuple(samples)
     return spec.DatasetSpec(classes, splits)

@@ -37,17 +37,25 @@ def candidates(root: Path, key: str) -> List[Path]:
     ]
 
 
-def by_split(root: Path, found: Sequence[Path], options: DatasetOptions, findings: Findings) -> List[Tuple[str, Path]]:
+def by_split(
+    root: Path, found: Sequence[Path], options: DatasetOptions, findings: Findings
+) -> List[Tuple[str, Path]]:
     """Gives each file its split, by gin or by its name. Two files for one split are a problem."""
     if options.annotations:
-        options.require("annotations", set(options.annotations) <= set(spec.SPLITS), "keyed by 'train', 'val' or 'test'")
+        options.require(
+            "annotations",
+            set(options.annotations) <= set(spec.SPLITS),
+            "keyed by 'train', 'val' or 'test'",
+        )
         return [
             (split, errors.existing(root / name, "dataset.annotations"))
             for split, name in options.annotations.items()
         ]
     if root.is_file():
         return [("train", root)]
-    splits = [(folders.split_named_in(str(path.relative_to(root))) or "train", path) for path in found]
+    splits = [
+        (folders.split_named_in(str(path.relative_to(root))) or "train", path) for path in found
+    ]
     for split in spec.SPLITS:
         rivals = [str(path.relative_to(root)) for other, path in splits if other == split]
         if len(rivals) > 1:
@@ -107,7 +115,9 @@ class ImageFinder:
         found = self._by_name.get(self._key(written.name), [])
         preferences = (
             lambda image: image.parts[-len(written.parts) :] == written.parts,
-            lambda image: folders.split_named_in(str(image.parent.relative_to(self._root))) == split,
+            lambda image: (
+                folders.split_named_in(str(image.parent.relative_to(self._root))) == split
+            ),
         )
         for prefer in preferences:
             found = [image for image in found if prefer(image)] or found

@@ -40,11 +40,15 @@ def detect(root: Path) -> bool:
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
-    chosen = coco_files.by_split(root, coco_files.candidates(root, "segments_info"), options, findings)
+    chosen = coco_files.by_split(
+        root, coco_files.candidates(root, "segments_info"), options, findings
+    )
     contents = {path: texts.read_json(path) for _, path in chosen}
     categories = coco_files.categories(contents)
     with texts.structure(chosen[0][1], "COCO panoptic JSON"):
-        classes = tuple(_class(index, category) for index, category in enumerate(categories.values()))
+        classes = tuple(
+            _class(index, category) for index, category in enumerate(categories.values())
+        )
     index_of = {category_id: index for index, category_id in enumerate(categories)}
     finder = coco_files.ImageFinder(root, excluded=[path.with_suffix("") for path in contents])
     splits = {}
@@ -52,13 +56,17 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         samples = []
         with findings.collecting(), texts.structure(path, "COCO panoptic JSON"):
             folder = errors.existing(path.with_suffix(""), f"The folder of PNGs for {path}")
-            for name, image, _, annotations in finder.entries(path, split, contents[path], findings):
+            for name, image, _, annotations in finder.entries(
+                path, split, contents[path], findings
+            ):
                 label = None
                 for annotation in annotations:
                     by_segment: Dict[int, int] = {}
                     instances: Dict[int, int] = {}
                     for segment in annotation["segments_info"]:
-                        index = by_segment[int(segment["id"])] = coco_files.class_index(path, segment, index_of)
+                        index = by_segment[int(segment["id"])] = coco_files.class_index(
+                            path, segment, index_of
+                        )
                         if classes[index].is_thing and not segment.get("iscrowd"):
                             instances[int(segment["id"])] = len(instances) + 1
                     label = _Segments(folder / annotation["file_name"], by_segment, instances)

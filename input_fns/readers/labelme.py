@@ -25,12 +25,18 @@ _POINT_RADIUS = 5
 
 def _is_labelme(path: Path) -> bool:
     with open(path, "rb") as stream:
-        return bool(re.search(rb'"(shapes|imagePath|imageData)"\s*:', stream.read(1 << 16).replace(b"\0", b"")))
+        return bool(
+            re.search(
+                rb'"(shapes|imagePath|imageData)"\s*:', stream.read(1 << 16).replace(b"\0", b"")
+            )
+        )
 
 
 def _json_files(root: Path) -> List[Path]:
     unlabeled = folders.unlabeled(root)
-    return [path for path in folders.walk(root, (".json",)) if not set(unlabeled) & set(path.parents)]
+    return [
+        path for path in folders.walk(root, (".json",)) if not set(unlabeled) & set(path.parents)
+    ]
 
 
 def detect(root: Path) -> bool:
@@ -65,7 +71,17 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
 
     for path, image, declared, drawn in found:
         with findings.collecting():
-            add(path, image, shapes.Shapes(path, _shapes(path, drawn, index_of, classes), _draw_labelme, uncovered, declared))
+            add(
+                path,
+                image,
+                shapes.Shapes(
+                    path,
+                    _shapes(path, drawn, index_of, classes),
+                    _draw_labelme,
+                    uncovered,
+                    declared,
+                ),
+            )
     used = {image.resolve() for _, image, _, _ in found}
     for folder in sorted({image.resolve().parent for _, image, _, _ in found}):
         if root.resolve() in (folder, *folder.parents):
@@ -105,7 +121,10 @@ def _image(path: Path, content: Dict[str, Any]) -> Path:
 
 
 def _shapes(
-    path: Path, drawn: List[Tuple[str, Any]], index_of: Dict[str, int], classes: Tuple[spec.Class, ...]
+    path: Path,
+    drawn: List[Tuple[str, Any]],
+    index_of: Dict[str, int],
+    classes: Tuple[spec.Class, ...],
 ) -> Tuple[shapes.Shape, ...]:
     numbers: Dict[Tuple[str, str], int] = {}
     found = []
@@ -133,21 +152,27 @@ def _draw_labelme(geometry: Any, size: spec.Size) -> np.ndarray:
     canvas = Image.new("1", size[::-1])
     pen = ImageDraw.Draw(canvas)
     x, y = points[0]
-    if kind in ("polygon", "oriented_rectangle", "rotation") or (kind == "rectangle" and len(points) == 4):
+    if kind in ("polygon", "oriented_rectangle", "rotation") or (
+        kind == "rectangle" and len(points) == 4
+    ):
         if len(points) < 3:
             raise ValueError(f"a polygon has only {len(points)} points")
         pen.polygon(points, fill=1, outline=1)
     elif kind == "rectangle":
         pen.rectangle([*np.min(points, axis=0), *np.max(points, axis=0)], fill=1, outline=1)
     elif kind in ("circle", "point"):
-        radius = math.hypot(points[1][0] - x, points[1][1] - y) if kind == "circle" else _POINT_RADIUS
+        radius = (
+            math.hypot(points[1][0] - x, points[1][1] - y) if kind == "circle" else _POINT_RADIUS
+        )
         pen.ellipse([x - radius, y - radius, x + radius, y + radius], fill=1, outline=1)
     elif kind in ("line", "linestrip"):
         pen.line(points, fill=1, width=_LINE_WIDTH)
     elif kind == "mask":
         try:
             with images.opened(Path("a mask shape"), io.BytesIO(base64.b64decode(bitmap))) as patch:
-                canvas.paste(1, (int(x), int(y)), Image.fromarray(np.asarray(patch.convert("L")) > 0))
+                canvas.paste(
+                    1, (int(x), int(y)), Image.fromarray(np.asarray(patch.convert("L")) > 0)
+                )
         except errors.InputError as error:
             raise ValueError("a mask shape's picture cannot be read") from error
     else:

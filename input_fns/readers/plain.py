@@ -37,7 +37,9 @@ def detect(root: Path) -> bool:
         return True
     # With no mask at all, it is still this layout unless another format's labels are there.
     listed = folders.child(root, *_CLASS_LISTS)
-    return bool(places and listed and folders.walk(root, (".txt", ".json", ".yaml", ".yml")) == [listed])
+    return bool(
+        places and listed and folders.walk(root, (".txt", ".json", ".yaml", ".yml")) == [listed]
+    )
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:

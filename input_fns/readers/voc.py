@@ -13,10 +13,7 @@ from naive_student.input_fns.options import DatasetOptions
 
 LAYOUT = "JPEGImages/ and SegmentationClass/ (labelmap.txt and ImageSets/ are optional)"
 
-_NAMES = (
-    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
-    "motorbike person pottedplant sheep sofa train tvmonitor"
-).split()
+_NAMES = ["background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"]
 _BORDER = (224, 224, 192)
 
 
@@ -52,9 +49,13 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         )
     objects = folders.images_in(folders.child(root, "SegmentationObject"), findings)
     samples = {}
-    for sample in folders.mask_samples(image_folder, folders.child(root, "SegmentationClass"), findings):
+    for sample in folders.mask_samples(
+        image_folder, folders.child(root, "SegmentationClass"), findings
+    ):
         if sample.label and sample.name in objects:
-            sample = sample._replace(label=_WithObjects(sample.label.path, objects=objects[sample.name]))
+            sample = sample._replace(
+                label=_WithObjects(sample.label.path, objects=objects[sample.name])
+            )
         samples[sample.name] = sample
     if objects:
         classes = tuple(entry._replace(is_thing=index > 0) for index, entry in enumerate(classes))
@@ -62,7 +63,9 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     splits: Dict[str, List[spec.Sample]] = {split: [] for split in listed.values()}
     for name, sample in samples.items():
         splits.setdefault(listed.get(name, "train"), []).append(sample)
-    return spec.DatasetSpec(classes, {split: tuple(found) for split, found in splits.items()}, mask_table=table)
+    return spec.DatasetSpec(
+        classes, {split: tuple(found) for split, found in splits.items()}, mask_table=table
+    )
 
 
 def _color(index: int) -> spec.Color:
@@ -78,7 +81,9 @@ def _classes(root: Path, findings: Findings) -> Tuple[Tuple[spec.Class, ...], sp
     labelmap = folders.child(root, "labelmap.txt")
     if labelmap:
         return class_lists.build(class_lists.read_labelmap(labelmap), str(labelmap))
-    source: Optional[Path] = folders.child(root, "class_names.txt", "classes.txt", "class_id_to_name.json")
+    source: Optional[Path] = folders.child(
+        root, "class_names.txt", "classes.txt", "class_id_to_name.json"
+    )
     if source is None:
         findings.notes.append("There is no labelmap.txt, so the classes are Pascal VOC's 21.")
         entries = [class_lists.Entry(name) for name in _NAMES]
@@ -96,7 +101,9 @@ def _classes(root: Path, findings: Findings) -> Tuple[Tuple[spec.Class, ...], sp
     return class_lists.build(entries, str(source or root / "labelmap.txt"))
 
 
-def _listed_splits(root: Path, samples: Dict[str, spec.Sample], findings: Findings) -> Dict[str, str]:
+def _listed_splits(
+    root: Path, samples: Dict[str, spec.Sample], findings: Findings
+) -> Dict[str, str]:
     """Returns the split of each image that a list names. The other images are for training."""
     folder = folders.child(folders.child(root, "ImageSets"), "Segmentation")
     listed: Dict[str, str] = {}
@@ -104,9 +111,17 @@ def _listed_splits(root: Path, samples: Dict[str, spec.Sample], findings: Findin
         path = folders.child(folder, *(f"{name}.txt" for name in names))
         for place, line in texts.lines(path) if path else []:
             has_suffix = line.lower().endswith(images.SUFFIXES)
-            name = line if line in samples else folders.safe_name(line if has_suffix else f"{line}.png")
+            name = (
+                line
+                if line in samples
+                else folders.safe_name(line if has_suffix else f"{line}.png")
+            )
             if name not in samples:
-                findings.problems.append(f"{place} names '{line}', which has no image. Add it, or remove the line.")
+                findings.problems.append(
+                    f"{place} names '{line}', which has no image. Add it, or remove the line."
+                )
             elif listed.setdefault(name, split) != split:
-                findings.problems.append(f"{place}: '{line}' is in {listed[name]} too. Keep it in one split.")
+                findings.problems.append(
+                    f"{place}: '{line}' is in {listed[name]} too. Keep it in one split."
+                )
     return listed

@@ -41,12 +41,17 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         # Every scalar stays text, or classes named 'no' and 'on' would become booleans.
         content = yaml.load(texts.read(path), Loader=yaml.BaseLoader)
     except yaml.YAMLError as error:
-        raise errors.InputError(f"{path} is not valid YAML ({texts.clean(str(error))}). Correct it.") from error
+        raise errors.InputError(
+            f"{path} is not valid YAML ({texts.clean(str(error))}). Correct it."
+        ) from error
     with texts.structure(path, "as a YOLO data set"):
         names = content["names"]
         if isinstance(names, str):
             raise ValueError("'names' must be a list, or a map from ids to names")
-        by_id = {int(key): name for key, name in (names.items() if isinstance(names, dict) else enumerate(names))}
+        by_id = {
+            int(key): name
+            for key, name in (names.items() if isinstance(names, dict) else enumerate(names))
+        }
         classes, indices, uncovered = shapes.classes_with_background(
             [texts.clean(by_id[key]) for key in sorted(by_id)], options
         )
@@ -61,14 +66,20 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 if item not in ("null", "~")
             ]
     if places["val"] and places["val"] == places["train"]:
-        findings.notes.append(f"{path} gives val the training images, so it counts as having no val.")
+        findings.notes.append(
+            f"{path} gives val the training images, so it counts as having no val."
+        )
         del places["val"]
     splits = {}
     for split, found in places.items():
         samples = []
-        for name, image, label in _pairs([place for place in found if place], path.parent, findings):
+        for name, image, label in _pairs(
+            [place for place in found if place], path.parent, findings
+        ):
             with findings.collecting():
-                samples.append(spec.Sample(name, image, label and _label(label, index_of, uncovered)))
+                samples.append(
+                    spec.Sample(name, image, label and _label(label, index_of, uncovered))
+                )
         if any(found):
             splits[split] = tuple(samples)
     return spec.DatasetSpec(classes, splits)
@@ -85,7 +96,9 @@ def _find(base: Path, written: str) -> Optional[Path]:
 def _locate(path: Path, prefix: str, entry: str, split: str, findings: Findings) -> Optional[Path]:
     found = _find(path.parent, entry) or _find(path.parent, f"{prefix}/{entry}")
     if found is None:
-        message = f"{path} puts {split} at '{entry}', which does not exist. Correct or remove that line."
+        message = (
+            f"{path} puts {split} at '{entry}', which does not exist. Correct or remove that line."
+        )
         (findings.warnings if split == "test" else findings.problems).append(message)
     return found
 
@@ -96,7 +109,9 @@ def _label_place(image_place: Path) -> Path:
     for index in reversed(range(len(parts))):
         if parts[index].lower() == "images":
             parent = Path(*parts[:index])
-            return (folders.child(parent, "labels") or parent / "labels").joinpath(*parts[index + 1 :])
+            return (folders.child(parent, "labels") or parent / "labels").joinpath(
+                *parts[index + 1 :]
+            )
     return image_place
 
 
@@ -108,8 +123,12 @@ def _pairs(places: Sequence[Path], base: Path, findings: Findings) -> List[Any]:
             label_folder = _label_place(place)
             written = [p for p in folders.walk(label_folder, (".txt",)) if p.name != "classes.txt"]
             labels = folders.by_name(written, label_folder, findings)
-            prefix = folders.safe_name(os.path.relpath(place, base)) + "/" if len(places) > 1 else ""
-            for name, image, label in folders.pair(folders.images_in(place, findings), labels, findings):
+            prefix = (
+                folders.safe_name(os.path.relpath(place, base)) + "/" if len(places) > 1 else ""
+            )
+            for name, image, label in folders.pair(
+                folders.images_in(place, findings), labels, findings
+            ):
                 pairs.append((prefix + name, image, label))
             continue
         listed = []
@@ -118,8 +137,12 @@ def _pairs(places: Sequence[Path], base: Path, findings: Findings) -> List[Any]:
             if found and found.suffix.lower() in images.SUFFIXES:
                 listed.append(found)
             else:
-                findings.problems.append(f"{where} names '{line}', which is no image. Correct the line.")
-        for name, image in folders.by_name(listed, folders.common_parent(listed or [place]), findings).items():
+                findings.problems.append(
+                    f"{where} names '{line}', which is no image. Correct the line."
+                )
+        for name, image in folders.by_name(
+            listed, folders.common_parent(listed or [place]), findings
+        ).items():
             label = _label_place(image).with_suffix(".txt")
             pairs.append((name, image, label if label.exists() else None))
     return pairs

@@ -1,0 +1,1 @@
+"""Models, and what turns one into an Estimator, a checkpoint or a SavedModel."""

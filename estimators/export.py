@@ -1,0 +1,110 @@
+"""Writes a SavedModel that needs nothing but TensorFlow, and the card that describes it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Callable, Dict, Mapping, Optional, Sequence
+
+import numpy as np
+
+from naive_student import errors, files
+from naive_student.compat import tf
+from naive_student.estimators.model import Model
+from naive_student.estimators.tasks.base import Tensors
+from naive_student.input_fns import spec
+
+FORMAT_VERSION = 1
+GRAPH = "saved_model.pb"
+CARD = "assets.extra/model.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    """What a SavedModel's user needs besides the graph.
+
+    Attributes:
+      task: The task's name.
+      classes: In id order.
+      working_size: The shorter side to which the graph shrinks larger images.
+      dataset: The `dataset.*` settings that it was trained with, the EXIF rule among them.
+    """
+
+    task: str
+    classes: Sequence[spec.Class]
+    working_size: Optional[int]
+    dataset: Mapping[str, Any]
+
+    @property
+    def upright(self) -> bool:
+        return self.dataset["exif"] == "apply"
+
+    def save(self, folder: Path) -> None:
+        classes = [entry._asdict() for entry in self.classes]
+        files.write_json(
+            folder / CARD, {"format_version": FORMAT_VERSION, **vars(self), "classes": classes}
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> "Card":
+        if not (folder / CARD).exists():
+            raise errors.InputError(
+                f"{folder / CARD} is missing. Copy the export whole, or export it again."
+            )
+        stored = files.read_stored(folder / CARD, FORMAT_VERSION)
+        classes = [
+            spec.Class(c["name"], (c["color"][0], c["color"][1], c["color"][2]), c["is_thing"])
+            for c in stored["classes"]
+        ]
+        return cls(stored["task"], classes, stored["working_size"], stored["dataset"])
+
+
+def write(
+    folder: Path, model: Model, weights: Mapping[str, np.ndarray], dataset: Mapping[str, Any]
+) -> None:
+    """Writes the folder in one step. Weights become constants, which lets TensorFlow fold them."""
+    constants: Dict[str, tf.Tensor] = {}
+
+    def constant(getter: Callable, name: str, **_: Any) -> tf.Tensor:
+        if name not in constants:
+            constants[name] = tf.constant(weights[name], name=name.rpartition("/")[2])
+        return constants[name]
+
+    with tf.Graph().as_default(), tf.variable_scope("", custom_getter=constant):
+        image = tf.placeholder(tf.uint8, [None, None, None, 3], "image")
+        scale = tf.placeholder(tf.float32, [], "scale")
+        encoded = tf.placeholder(tf.string, [None], "image_bytes")
+        decoded = tf.map_fn(_decode, encoded, tf.uint8, back_prop=False)
+
+        def predict(pixels: tf.Tensor) -> Tensors:
+            return model.task.predictions(model.infer(pixels), tf.shape(pixels)[1:3])
+
+        signature = tf.saved_model.predict_signature_def
+        signatures = {
+            "serving_default": signature({"image": image}, predict(image)),
+            "encoded": signature({"image_bytes": encoded}, predict(decoded)),
+            "scores": signature(
+                {"image": image, "scale": scale},
+                model.task.scores(model.infer(image, scale), tf.shape(image)[1:3]),
+            ),
+        }
+        with files.replacing(folder) as temporary, tf.Session() as session:
+            builder = tf.saved_model.Builder(str(temporary))
+            builder.add_meta_graph_and_variables(
+                session, [tf.saved_model.SERVING], signatures, strip_default_attrs=True
+            )
+            builder.save()
+            Card(model.task.NAME, model.classes, model.working_size, dataset).save(temporary)
+
+
+def _decode(content: tf.Tensor) -> tf.Tensor:
+    # This method gives Pillow's pixels, which the model was trained on. The default does not.
+    image = tf.cond(
+        tf.image.is_jpeg(content),
+        lambda: tf.image.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE"),
+        lambda: tf.image.decode_png(content, 3),
+    )
+    image.set_shape([None, None, 3])
+    return image
+
+
+def digest(folder: Path) -> str:
+    return files.digest_files(path for path in (folder / GRAPH, folder / CARD) if path.is_file())

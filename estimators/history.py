@@ -1,0 +1,125 @@
+"""A round's evaluations and rollbacks. The best model and early stopping follow from these alone."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any, Collection, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+import gin
+
+from naive_student import files, settings
+from naive_student.estimators import metrics
+
+FORMAT_VERSION = 1
+
+
+@gin.configurable("evaluation")
+@dataclasses.dataclass(frozen=True)
+class Evaluation(settings.Settings):
+    """When to score the validation split, and what to conclude.
+
+    Attributes:
+      every: The period in steps. None evaluates four times a round.
+      at_start: Whether to score the starting weights too. They can then win.
+      metric: What chooses: 'miou', 'accuracy', 'loss' or 'iou/<class>'. None takes the task's own.
+      patience: Stops after this many evaluations in a row without a gain. None never stops early.
+      min_delta: The least rise that counts as a gain for `patience`.
+      batch_size: The most images in an evaluation batch.
+    """
+
+    GIN_NAME = "evaluation"
+
+    every: Optional[int] = None
+    at_start: bool = False
+    metric: Optional[str] = None
+    patience: Optional[int] = None
+    min_delta: float = 0.0
+    batch_size: int = dataclasses.field(default=4, metadata=settings.NOT_FINGERPRINTED)
+
+    def check(self) -> None:
+        self.at_least(1, "every", "patience", "batch_size")
+        self.at_least(0, "min_delta")
+
+
+class Rollback(NamedTuple):
+    """From step `restored` on, step n takes batch n + `batch_offset` at `rate_factor` of the rate."""
+
+    step: int
+    tensor: str
+    samples: Sequence[str]
+    restored: int
+    batch_offset: int
+    rate_factor: float
+
+
+class History:
+    """The contents of a round's history.json. Every change is on disk before it returns."""
+
+    def __init__(self, model_dir: Path, metric: str) -> None:
+        self._path = model_dir / "history.json"
+        self._metric = metric
+        stored = files.read_stored(self._path, FORMAT_VERSION) if self._path.exists() else {}
+        self.evaluations: Dict[int, Dict[str, Any]] = {
+            entry["step"]: entry["metrics"] for entry in stored.get("evaluations", ())
+        }
+        self.rollbacks: List[Rollback] = [
+            Rollback(**entry) for entry in stored.get("rollbacks", ())
+        ]
+
+    def _save(self) -> None:
+        content = {
+            "format_version": FORMAT_VERSION,
+            "evaluations": [
+                {"step": step, "metrics": found} for step, found in sorted(self.evaluations.items())
+            ],
+            "rollbacks": [rollback._asdict() for rollback in self.rollbacks],
+        }
+        files.write_json(self._path, content)
+
+    def add_evaluation(self, step: int, found: Dict[str, Any]) -> None:
+        self.evaluations[step] = found
+        self._save()
+
+    def forget_after(self, last: int) -> None:
+        """Drops the evaluations of an abandoned branch."""
+        self.evaluations = {step: found for step, found in self.evaluations.items() if step <= last}
+        self._save()
+
+    def best(self, among: Collection[int]) -> Optional[int]:
+        """Returns the best evaluated step of those given. The earliest wins a tie."""
+        steps = sorted(step for step in among if step in self.evaluations)
+        return max(
+            steps,
+            key=lambda step: metrics.merit(self.evaluations[step], self._metric),
+            default=None,
+        )
+
+    def has_stalled(self, patience: Optional[int], min_delta: float) -> bool:
+        record, waited = -math.inf, 0
+        for _, found in sorted(self.evaluations.items()):
+            merit = metrics.merit(found, self._metric)
+            record, waited = (merit, 0) if merit > record + min_delta else (record, waited + 1)
+        return patience is not None and waited >= patience
+
+    def _in_force(self, step: int) -> Optional[Rollback]:
+        return next(
+            (rollback for rollback in reversed(self.rollbacks) if rollback.restored <= step), None
+        )
+
+    def batch_at(self, step: int) -> int:
+        """Returns the number of the batch for a step, counted from 0."""
+        rollback = self._in_force(step)
+        return step + (rollback.batch_offset if rollback else 0)
+
+    def rate_factors(self) -> List[Tuple[int, float]]:
+        return [(rollback.restored, rollback.rate_factor) for rollback in self.rollbacks]
+
+    def add_rollback(
+        self, step: int, tensor: str, samples: Sequence[str], restored: int, rate_factor: float
+    ) -> None:
+        """Records that all batches from `restored` through the `step`-th are to be skipped."""
+        previous = self._in_force(step - 1)
+        factor = rate_factor * (previous.rate_factor if previous else 1)
+        offset = self.batch_at(step - 1) + 1 - restored
+        self.rollbacks.append(Rollback(step, tensor, samples, restored, offset, factor))
+        self._save()

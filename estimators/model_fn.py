@@ -1,0 +1,158 @@
+"""The only builder of EstimatorSpecs."""
+
+import dataclasses
+from pathlib import Path
+from typing import Dict, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from naive_student.compat import tf
+from naive_student.estimators import metrics, updates
+from naive_student.estimators.model import Model
+from naive_student.estimators.tasks.base import Tensors
+from naive_student.hooks import image_summaries, nan_guard, progress
+
+EVAL_NAME = "val"
+EVAL_FOLDER = f"eval_{EVAL_NAME}"  # The Estimator's own rule.
+_CURVE_POINTS = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFn:
+    """A `model_fn` for any network and task.
+
+    Attributes:
+      model: What to run.
+      class_pixels: Each class's pixel count in the training labels.
+      optimizer: How to train. If it averages, evaluation reads the averages.
+      steps: The length of the schedule.
+      pictures: Which evaluated samples get an image summary.
+      rate_factors: Cuts to the learning rate, as (first step, factor).
+      chief_hooks: Run after the NaN guard. The saver belongs here.
+    """
+
+    model: Model
+    class_pixels: np.ndarray
+    optimizer: updates.Optimizer
+    steps: int
+    pictures: image_summaries.Choice
+    rate_factors: Sequence[Tuple[int, float]] = ()
+    chief_hooks: Sequence[tf.train.SessionRunHook] = ()
+
+    def __call__(
+        self,
+        features: Tensors,
+        labels: Optional[tf.Tensor],
+        mode: str,
+        config: tf.estimator.RunConfig,
+    ) -> tf.estimator.EstimatorSpec:
+        if mode == tf.estimator.ModeKeys.TRAIN:
+            return self._train(features, labels, Path(config.model_dir))
+        outputs = self.model.infer(features["image"])
+        predictions = self.model.task.predictions(outputs, tf.shape(features["image"])[1:3])
+        if mode == tf.estimator.ModeKeys.PREDICT:
+            return tf.estimator.EstimatorSpec(mode, predictions, scaffold=self._restoring())
+        losses = tf.add_n(list(self.model.task.losses(outputs, labels, self.class_pixels).values()))
+        shown = {**features, "truth": labels, "prediction": predictions["labels"], "loss": losses}
+        return tf.estimator.EstimatorSpec(
+            mode,
+            # The Estimator averages whatever it is given. Hiding the shape lets one loss an image
+            # through, so that a small last batch does not weigh as much as a full one.
+            loss=tf.placeholder_with_default(losses, shape=None),
+            eval_metric_ops=self._metric_ops(predictions["labels"], labels),
+            evaluation_hooks=[self._picture_hook(shown, Path(config.model_dir) / EVAL_FOLDER)],
+            scaffold=self._restoring(),
+        )
+
+    def _train(
+        self, features: Tensors, labels: tf.Tensor, model_dir: Path
+    ) -> tf.estimator.EstimatorSpec:
+        outputs = self.model.outputs(features["image"], training=True)
+        losses = self.model.task.losses(outputs, labels, self.class_pixels)
+        terms = {f"loss/{name}": tf.reduce_mean(term) for name, term in losses.items()}
+        loss = tf.add_n(list(terms.values()))
+        update = updates.build(loss, self.optimizer, self.steps, self.rate_factors)
+        watched = {
+            **{f"output {name}": output for name, output in outputs.items()},
+            **terms,
+            **{f"gradient of {name}": gradient for name, gradient in update.gradients.items()},
+        }
+        curves = {
+            "loss": loss,
+            "learning_rate": update.learning_rate,
+            **(terms if len(terms) > 1 else {}),
+        }
+        return tf.estimator.EstimatorSpec(
+            tf.estimator.ModeKeys.TRAIN,
+            loss=loss,
+            train_op=update.op,
+            training_chief_hooks=[
+                nan_guard.NanGuardHook(watched, features["name"]),
+                progress.ScalarsHook(curves, model_dir, max(1, self.steps // _CURVE_POINTS)),
+                *self.chief_hooks,
+            ],
+            # Runs after a warm start, and never on a resume.
+            scaffold=tf.train.Scaffold(
+                init_fn=lambda _, session: session.run(update.start_averages)
+            ),
+        )
+
+    def _restoring(self) -> Optional[tf.train.Scaffold]:
+        if self.optimizer.average_decay is None:
+            return None
+        stored_as = {
+            variable.op.name + updates.AVERAGE_SUFFIX * variable.dtype.is_floating: variable
+            for variable in tf.global_variables()
+        }
+        return tf.train.Scaffold(saver=tf.train.Saver(stored_as))
+
+    def _metric_ops(
+        self, predicted: tf.Tensor, truth: tf.Tensor
+    ) -> Dict[str, Tuple[tf.Tensor, tf.Operation]]:
+        """Counts with the task's numpy code, which also scores exports."""
+        task, classes = self.model.task, self.model.classes
+        total = task.empty_tally(classes)
+
+        def add(predicted: np.ndarray, truth: np.ndarray) -> None:
+            np.add(total, task.tally(predicted, truth, classes), out=total)
+
+        def read() -> List[np.float64]:
+            found = metrics.flatten(task.metrics(total, classes))
+            return [np.float64(np.nan if value is None else value) for value in found.values()]
+
+        names = list(metrics.flatten(task.metrics(total, classes)))
+        update = tf.py_func(add, [predicted, truth], [])
+        values = tf.py_func(read, [], [tf.float64] * len(names))
+        return {name: (value, update) for name, value in zip(names, values)}
+
+    def _picture_hook(self, tensors: Tensors, folder: Path) -> tf.train.SessionRunHook:
+        task, classes = self.model.task, self.model.classes
+
+        def score(sample: image_summaries.Sample) -> float:
+            tally = task.tally(sample["prediction"], sample["truth"], classes)
+            value = task.metrics(tally, classes)[task.MAIN_METRIC]
+            return 1.0 if value is None else value
+
+        def draw(sample: image_summaries.Sample) -> np.ndarray:
+            return task.picture(sample["image"], sample["prediction"], sample["truth"], classes)
+
+        return image_summaries.ImageSummaryHook(tensors, self.pictures, score, draw, folder)
+
+    def estimator(
+        self,
+        model_dir: Path,
+        session_config: tf.ConfigProto,
+        seed: int = 0,
+        warm_start_from: Optional[tf.estimator.WarmStartSettings] = None,
+    ) -> tf.estimator.Estimator:
+        """Returns an Estimator with the stock saver and summaries off, as our hooks do both."""
+        config = tf.estimator.RunConfig(
+            str(model_dir),
+            tf_random_seed=seed,
+            save_summary_steps=0,
+            save_checkpoints_steps=None,
+            save_checkpoints_secs=None,
+            log_step_count_steps=None,
+            session_config=session_config,
+        )
+        return tf.estimator.Estimator(self, config=config, warm_start_from=warm_start_from)

@@ -1,0 +1,69 @@
+"""Decoders: a light feature pyramid, and DeepLabv3+ (Chen et al. 2018)."""
+
+import dataclasses
+from typing import Sequence
+
+import gin
+
+from naive_student import settings
+from naive_student.compat import tf
+from naive_student.estimators.networks import base, layers
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class FPN(settings.Settings, base.Decoder):
+    """Adds each map to the enlarged coarser one, and smooths the sum.
+
+    Attributes:
+      width: The channels at every level.
+    """
+
+    width: int = 64
+
+    def check(self) -> None:
+        self.at_least(1, "width")
+
+    def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
+        x = tf.nn.relu(layers.conv_norm(features[-1], "top", self.width, training, side=1))
+        for level in reversed(range(len(features) - 1)):
+            lateral = layers.conv_norm(
+                features[level], f"lateral{level}", self.width, training, side=1
+            )
+            x = lateral + layers.resize(x, layers.size_of(lateral))
+            x = tf.nn.relu(layers.conv_norm(x, f"smooth{level}", self.width, training))
+        return x
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class DeepLabV3Plus(settings.Settings, base.Decoder):
+    """Pools the coarsest map at several dilations, and refines it with the finest.
+
+    Attributes:
+      width: The channels of each branch.
+      rates: The dilations.
+    """
+
+    width: int = 256
+    rates: Sequence[int] = (6, 12, 18)
+
+    def check(self) -> None:
+        self.at_least(1, "width")
+        self.require("rates", all(rate >= 1 for rate in self.rates), "a list of numbers from 1 up")
+
+    def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
+        def layer(
+            x: tf.Tensor, name: str, side: int, dilation: int = 1, width: int = self.width
+        ) -> tf.Tensor:
+            return tf.nn.relu(layers.conv_norm(x, name, width, training, side, dilation=dilation))
+
+        fine, coarse = features[0], features[-1]
+        branches = [layer(coarse, "point", 1)]
+        branches += [layer(coarse, f"dilated{n}", 3, rate) for n, rate in enumerate(self.rates)]
+        # No batch norm here: on one pooled sample it would give zeros.
+        pooled = layers.conv(tf.reduce_mean(coarse, [1, 2], keepdims=True), "pooled", self.width)
+        branches.append(tf.nn.relu(pooled) + tf.zeros_like(branches[0]))
+        context = layers.resize(layer(tf.concat(branches, -1), "merge", 1), layers.size_of(fine))
+        x = tf.concat([context, layer(fine, "detail", 1, width=48)], -1)
+        return layer(layer(x, "refine1", 3), "refine2", 3)

@@ -1,0 +1,91 @@
+"""ResNets with the layout of timm's and torchvision's, so that their weights fit."""
+
+import dataclasses
+import re
+from typing import Dict, List, Mapping, Optional
+
+import gin
+import numpy as np
+
+from naive_student import settings
+from naive_student.compat import tf
+from naive_student.estimators.networks import base, layers
+
+_BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+_NORM_NAMES = {
+    "weight": "gamma",
+    "bias": "beta",
+    "running_mean": "moving_mean",
+    "running_var": "moving_variance",
+}
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class ResNet(settings.Settings, base.Backbone):
+    """Gives features at strides 4, 8, 16 and `output_stride`.
+
+    Attributes:
+      depth: 18 or 50.
+      output_stride: 32, or 16 to dilate the last stage.
+      weights: A Hugging Face model's name, or a .safetensors file. None takes timm's ImageNet ones.
+    """
+
+    depth: int = 18
+    output_stride: int = 32
+    weights: Optional[str] = dataclasses.field(default=None, metadata=settings.NOT_FINGERPRINTED)
+
+    def check(self) -> None:
+        self.require("depth", self.depth in _BLOCKS, "18 or 50")
+        self.require("output_stride", self.output_stride in (16, 32), "16 or 32")
+
+    def __call__(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:
+        x = layers.max_pool(
+            tf.nn.relu(layers.conv_norm(images, "conv1", 64, training, side=7, stride=2))
+        )
+        features = []
+        for stage, count in enumerate(_BLOCKS[self.depth]):
+            dilated = stage == 3 and self.output_stride == 16
+            for block in range(count):
+                stride = 2 if stage and not block and not dilated else 1
+                with tf.variable_scope(f"layer{stage + 1}/{block}"):
+                    x = self._block(x, 64 << stage, stride, 2 if dilated and block else 1, training)
+            features.append(x)
+        return features
+
+    def _block(
+        self, x: tf.Tensor, width: int, stride: int, dilation: int, training: bool
+    ) -> tf.Tensor:
+        # Filters, kernel side and stride of each convolution.
+        if self.depth == 18:
+            shapes = [(width, 3, stride), (width, 3, 1)]
+        else:
+            shapes = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+        y = x
+        for number, (filters, side, step) in enumerate(shapes, 1):
+            y = tf.nn.relu(y) if number > 1 else y
+            y = layers.conv_norm(
+                y, f"conv{number}", filters, training, side, step, dilation if side > 1 else 1
+            )
+        if stride > 1 or int(x.shape[-1]) != filters:
+            x = layers.conv_norm(x, "downsample", filters, training, side=1, stride=stride)
+        return tf.nn.relu(x + y)
+
+    def pretrained(self) -> str:
+        return self.weights or f"timm/resnet{self.depth}.a1_in1k"
+
+    def convert(self, tensors: Mapping[str, np.ndarray]) -> Dict[str, np.ndarray]:
+        converted = {}
+        for key, value in tensors.items():
+            layer, _, kind = key.rpartition(".")
+            if layer == "fc" or kind not in _NORM_NAMES:
+                continue
+            # Here a convolution and its norm share a scope.
+            scope = (
+                re.sub(r"(downsample)\.\d", r"\1", layer).replace("bn", "conv").replace(".", "/")
+            )
+            if value.ndim == 4:
+                converted[f"{scope}/kernel"] = value.transpose(2, 3, 1, 0)
+            else:
+                converted[f"{scope}/{_NORM_NAMES[kind]}"] = value
+        return converted

@@ -1,0 +1,36 @@
+"""A backbone small enough for tests and the demo."""
+
+import dataclasses
+from typing import List
+
+import gin
+
+from naive_student import settings
+from naive_student.compat import tf
+from naive_student.estimators.networks import base, layers
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Tiny(settings.Settings, base.Backbone):
+    """Has no pretrained weights.
+
+    Attributes:
+      width: The channels of the first stage. Stage n has n times as many.
+      stages: How many times the resolution is halved.
+    """
+
+    width: int = 16
+    stages: int = 4
+
+    def check(self) -> None:
+        self.at_least(1, "width", "stages")
+
+    def __call__(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:
+        x, features = images, []
+        for stage in range(1, self.stages + 1):
+            x = tf.nn.relu(
+                layers.conv_norm(x, f"conv{stage}", stage * self.width, training, stride=2)
+            )
+            features.append(x)
+        return features

@@ -1,0 +1,1 @@
+"""From flags and gin files to finished runs."""

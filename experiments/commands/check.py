@@ -1,0 +1,85 @@
+"""`check`: says what is in a data set and what is wrong with it, and draws a contact sheet."""
+
+import json
+from pathlib import Path
+from typing import Any, Dict, Optional
+
+from naive_student import errors, files
+from naive_student.experiments import resume
+from naive_student.experiments.commands.inputs import Inputs
+from naive_student.experiments.console import Console
+from naive_student.input_fns import contact_sheet, prepare, spec
+from naive_student.input_fns.findings import Findings
+
+
+def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Console) -> None:
+    findings = Findings()
+    try:
+        inputs.configure(console)
+        paths = inputs.paths()
+        if output_dir is not None:
+            files.check_folder(output_dir, "--output_dir")
+            files.check_outside(output_dir, paths, "--output_dir")
+        prepared = inputs.read(findings, console)
+    except errors.InputError as error:
+        if as_json:
+            problems = list(dict.fromkeys(findings.problems)) or [error.text]
+            print(json.dumps({"format_version": 1, "problems": problems}, indent=1))
+        raise
+    findings.warnings += findings.obstacles
+    data, sheet = prepared.data, output_dir and output_dir / "contact_sheet.png"
+    if sheet:
+        contact_sheet.write(sheet, data)
+    if as_json:
+        print(
+            json.dumps(
+                {**_report(prepared, findings), "contact_sheet": sheet and str(sheet)}, indent=1
+            )
+        )
+        return
+    inputs.describe(prepared, findings, console)
+    pixels = {split: data.pixels(split) for split in spec.SPLITS if getattr(data, split)}
+    rows = [
+        [
+            name,
+            *(
+                f"{counts[i]:,} ({counts[i] / max(counts.sum(), 1):5.1%})"
+                for counts in pixels.values()
+            ),
+        ]
+        for i, name in enumerate(data.class_names)
+    ]
+    console.table(["class", *(f"{split} pixels" for split in pixels)], rows)
+    console.say(
+        f"Look at the labels in {sheet}"
+        if sheet
+        else "Add --output_dir=DIR for a contact sheet of the labels."
+    )
+    if not findings.obstacles:
+        recipe = ["--gin_file=supervised.gin"] * (not data.unlabeled and not inputs.gin_file)
+        command = ["naive-student", "train", *inputs.as_flags(), *recipe, "--run_dir=runs/first"]
+        console.say(f"No problems. Next:\n  {resume.as_typed(command)}")
+
+
+def _report(prepared: prepare.Prepared, findings: Findings) -> Dict[str, Any]:
+    data = prepared.data
+    unlabeled = {**prepared.unused, "train": len(data.unlabeled)}
+    splits = {
+        split: {
+            "labeled": len(getattr(data, split)),
+            "unlabeled": unlabeled[split],
+            "pixels": dict(zip(data.class_names, data.pixels(split).tolist())),
+        }
+        for split in spec.SPLITS
+        if getattr(data, split) or unlabeled[split]
+    }
+    return {
+        "format_version": 1,
+        "format": prepared.format,
+        "classes": data.class_names,
+        "working_size": data.working_size,
+        "splits": splits,
+        "problems": [],
+        "warnings": findings.warnings,
+        "notes": findings.notes,
+    }

@@ -1,0 +1,102 @@
+"""`train`: checks everything that can be checked, shows the plan, and runs it."""
+
+import contextlib
+from pathlib import Path
+from typing import Dict, Sequence
+
+import gin
+
+from naive_student import errors, files
+from naive_student.estimators import metrics
+from naive_student.estimators.model import Outline
+from naive_student.experiments import origins, resume, rounds, summary
+from naive_student.experiments.commands.inputs import Inputs
+from naive_student.experiments.console import Console
+from naive_student.experiments.run_dir import RunDir
+from naive_student.experiments.runner import Runner
+from naive_student.hooks import image_summaries
+from naive_student.input_fns import prepare, records
+from naive_student.input_fns.findings import Findings, raise_all
+
+
+def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
+    config = inputs.configure(console)
+    plans = rounds.plans()
+    folder = RunDir(run_dir)
+    folder.check_usable(inputs.paths())
+    with contextlib.ExitStack() as stack:
+        # A new run's folder is made only once its inputs have proved good.
+        lock = (
+            stack.enter_context(folder.locked()) if folder.marker.exists() and not dry_run else None
+        )
+        findings = Findings()
+        prepared = inputs.read(findings, console, decode_video=not dry_run)
+        data = prepared.data
+        inputs.describe(prepared, findings, console)
+        raise_all(findings.obstacles)
+        for plan in plans:
+            with errors.prefixed(f"Round {plan.name}"):
+                _check_against_data(plan, prepared)
+        outlines = _outlines(plans, data)
+        shapes = {name: outline.shapes for name, outline in outlines.items()}
+        outside = origins.check(plans, shapes, data, folder, console, download=not dry_run)
+        if lock is None and not dry_run:
+            lock = stack.enter_context(folder.locked())
+        guard = resume.Guard(folder, plans, data, ["naive-student", "train", *inputs.as_flags()])
+        guard.check_all(outside, unknown=["the unlabeled data"] * bool(prepared.pending_frames))
+        summary.show_plan(plans, outlines, outside, prepared, folder, console)
+        if lock is None:
+            return
+        folder.mark(config.import_paths)
+        files.write_text(folder.config, config.text)
+        data.save(folder.data)
+        try:
+            standings = Runner(folder, config, data, guard, lock, console).run_rounds(
+                plans, outside
+            )
+        except (errors.Interrupted, KeyboardInterrupt) as error:
+            command = resume.as_typed(
+                ["naive-student", "train", *inputs.as_flags(), f"--run_dir={run_dir}"]
+            )
+            said = error.text if isinstance(error, errors.Interrupted) else "Interrupted."
+            raise errors.Interrupted(
+                f"{said} To resume, run the same command:\n  {command}"
+            ) from None
+    summary.show_results(standings, plans, folder, inputs.data_dir, data, console)
+
+
+def _outlines(plans: Sequence[rounds.Plan], data: records.Data) -> Dict[str, Outline]:
+    """Builds each distinct network once."""
+    outlines: Dict[str, Outline] = {}
+    for place, plan in enumerate(plans):
+        same = [other.name for other in plans[:place] if other.model(data) == plan.model(data)]
+        with gin.config_scope(plan.name):
+            outlines[plan.name] = outlines[same[0]] if same else plan.model(data).outline()
+    return outlines
+
+
+def _check_against_data(plan: rounds.Plan, prepared: prepare.Prepared) -> None:
+    data, task = prepared.data, plan.round.task
+    if plan.round.teacher and not data.unlabeled and not prepared.pending_frames:
+        raise errors.InputError(
+            "its teacher has nothing to label. Add images or video with --unlabeled, or train on the "
+            "labels alone with --gin_file=supervised.gin."
+        )
+    names = {spelling for record in data.val for spelling in image_summaries.spellings(record.name)}
+    for name in plan.pictures.samples:
+        if name not in names:
+            raise errors.InputError(
+                f"image_summaries.samples names '{name}', which is no validation image. {errors.suggest(name, names)}"
+            )
+    absent = [
+        f"iou/{name}" for name, count in zip(data.class_names, data.pixels("val")) if not count
+    ]
+    known = ["loss", *metrics.flatten(task.metrics(task.empty_tally(data.classes), data.classes))]
+    if plan.metric not in known:
+        raise errors.InputError(
+            f"evaluation.metric cannot be '{plan.metric}'. {errors.suggest(plan.metric, known)}"
+        )
+    if plan.metric in absent:
+        raise errors.InputError(
+            f"evaluation.metric is '{plan.metric}', but val has no such pixel. Choose another."
+        )

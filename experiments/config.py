@@ -1,0 +1,219 @@
+"""Checks a gin configuration for what gin lets pass, and hands it on as text.
+
+Gin's own `config_str` drops values silently, so the text is built from the statements.
+"""
+
+import importlib
+import inspect
+import math
+import sys
+from pathlib import Path
+from typing import Any, Dict, List, NamedTuple, Sequence, Set
+
+import gin
+
+from naive_student import errors
+from naive_student.estimators.networks import tiny  # noqa: F401  Nothing else registers it.
+from naive_student.experiments import gin_files, rounds
+from naive_student.experiments.gin_files import Binding, Pointer
+
+_WHOLE_RUN = ("experiment", "dataset", "unlabeled")
+_ROUNDS = "experiment.rounds"
+
+
+class Config(NamedTuple):
+    """A configuration with no includes and no overridden lines.
+
+    Attributes:
+      text: Valid as a gin file.
+      import_paths: Folders in which its imports may lie.
+    """
+
+    text: str
+    import_paths: List[str]
+    warnings: Sequence[str] = ()
+
+    def apply(self) -> None:
+        """Makes this the process's configuration."""
+        _extend_path(self.import_paths)
+        gin.clear_config()
+        gin.parse_config(self.text)
+
+
+def load(
+    names: Sequence[str], bindings: Sequence[str] = (), import_paths: Sequence[str] = ()
+) -> Config:
+    """Reads, checks and applies gin files, and then single bindings."""
+    found = gin_files.read(names, bindings)
+    folders = [*import_paths, *map(str, found.folders), str(Path.cwd())]
+    paths = list(dict.fromkeys(folders)) if found.imports else []
+    _extend_path(paths)
+    for module, _, place in found.imports:
+        try:
+            importlib.import_module(module)
+        except (ImportError, SyntaxError) as error:
+            raise errors.InputError(
+                f"{place}: cannot import {module} ({error}). Install it, or put it beside the gin file."
+            ) from error
+    everything = [_checked(binding) for binding in found.bindings]
+    _check_macros(everything)
+    final = {binding.key: binding for binding in everything}
+    kept_scopes = _check_scopes(everything, final)
+    kept = [
+        binding
+        for binding in final.values()
+        if not binding.argument or binding.scope in kept_scopes
+    ]
+    lines = list(dict.fromkeys(text for _, text, _ in found.imports))
+    lines += [
+        f"{binding.key} = {binding.value!r}"
+        for binding in sorted(kept, key=lambda b: kept_scopes.get(b.scope, 0))
+    ]
+    config = Config("".join(f"{line}\n" for line in lines), paths, _shadowed(kept))
+    config.apply()
+    return config
+
+
+def _extend_path(folders: Sequence[str]) -> None:
+    sys.path += [folder for folder in folders if folder not in sys.path]
+
+
+def _configurable(name: str, place: str) -> Any:
+    registry = gin.config._REGISTRY
+    matches = registry.matching_selectors(name)
+    if len(matches) > 1:
+        raise errors.InputError(
+            f"{place}: '{name}' could be {' or '.join(matches)}. Write it in full."
+        )
+    if not matches:
+        known = [
+            entry.name for selector, entry in registry.items() if not selector.startswith("gin.")
+        ]
+        raise errors.InputError(
+            f"{place}: gin knows nothing called '{name}'. {errors.suggest(name, known)}"
+        )
+    return registry[matches[0]]
+
+
+def _checked(binding: Binding) -> Binding:
+    """Checks a binding's names, and returns it with the shortest spelling of its selector."""
+    for leaf in gin_files.leaves(binding.value):
+        if isinstance(leaf, float) and not math.isfinite(leaf):
+            raise errors.InputError(
+                f"{binding.place}: {binding.key} holds a number that is too large. Lower it."
+            )
+        if isinstance(leaf, Pointer) and leaf.sign == "@":
+            if "/" in leaf.name or not binding.argument:
+                raise errors.InputError(
+                    f"{binding.place}: {leaf} would lose the settings of the round that uses it. Write "
+                    f"@{leaf.name.rpartition('/')[2]}{'()' * leaf.called} in the binding itself, with no scope or macro."
+                )
+            _configurable(leaf.name, binding.place)
+    if not binding.argument:
+        return binding
+    entry = _configurable(binding.selector, binding.place)
+    parameters = inspect.signature(entry.wrapped).parameters
+    allowed = [name for name in entry.allowlist or parameters if name not in (entry.denylist or ())]
+    takes_any = not entry.allowlist and any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if binding.argument not in allowed and (
+        not takes_any or binding.argument in (entry.denylist or ())
+    ):
+        raise errors.InputError(
+            f"{binding.place}: {entry.name} has no setting '{binding.argument}'. "
+            f"{_suggest_setting(entry.name, binding.argument, allowed)}"
+        )
+    return binding._replace(selector=gin.config._REGISTRY.minimal_selector(entry.selector))
+
+
+def _suggest_setting(owner: str, argument: str, allowed: Sequence[str]) -> str:
+    for _, entry in gin.config._REGISTRY.items():
+        if argument in getattr(entry.wrapped, "__dataclass_fields__", ()):
+            return f"Did you mean '{entry.name}.{argument}'?"
+    close = errors.nearest(argument, allowed)
+    return f"Did you mean '{owner}.{close}'?" if close else errors.suggest(argument, allowed)
+
+
+def _check_macros(bindings: Sequence[Binding]) -> None:
+    defined = {binding.key: binding for binding in bindings if not binding.argument}
+    used = {
+        leaf.name: binding
+        for binding in bindings
+        for leaf in gin_files.leaves(binding.value)
+        if isinstance(leaf, Pointer) and leaf.sign == "%"
+    }
+    for name, binding in used.items():
+        if name not in defined and (
+            name == "gin.REQUIRED" or not gin.config._CONSTANTS.matching_selectors(name)
+        ):
+            if {other.key: other for other in bindings}[binding.key] is binding:
+                raise errors.InputError(
+                    f"{binding.place}: %{name} has no value. {errors.suggest(name, defined)}"
+                )
+    for name, binding in defined.items():
+        if name not in used:
+            settings = [
+                f"{entry.name}.{field}"
+                for _, entry in gin.config._REGISTRY.items()
+                for field in getattr(entry.wrapped, "__dataclass_fields__", ())
+            ]
+            owned = [setting for setting in settings if setting.endswith(f".{binding.selector}")]
+            hint = (
+                f"Did you mean '{owned[0]}'?" if owned else errors.suggest(name, [*used, *settings])
+            )
+            raise errors.InputError(
+                f"{binding.place}: '{name}' defines a macro that nothing uses. {hint}"
+            )
+
+
+def _check_scopes(bindings: Sequence[Binding], final: Dict[str, Binding]) -> Dict[str, int]:
+    """Returns the place of each scope in use. Those of rounds that were listed and dropped may stay."""
+
+    def names_in(value: Any) -> List[str]:
+        if isinstance(value, Pointer) and value.name in final:
+            return names_in(final[value.name].value)
+        return [leaf for leaf in gin_files.leaves(value) if isinstance(leaf, str)]
+
+    listed = names_in(final[_ROUNDS].value) if _ROUNDS in final else []
+    ever_listed = {
+        name for binding in bindings if binding.key == _ROUNDS for name in names_in(binding.value)
+    }
+    scopes: Set[str] = set()
+    for binding in bindings:
+        if binding.scope and binding.argument:
+            scopes.add(binding.scope)
+            if binding.selector in _WHOLE_RUN:
+                raise errors.InputError(
+                    f"{binding.place}: {binding.selector}.* holds for the whole run. Remove '{binding.scope}/'."
+                )
+            if binding.scope not in ever_listed:
+                raise errors.InputError(
+                    f"{binding.place}: the scope '{binding.scope}' is not in {_ROUNDS}. "
+                    f"{errors.suggest(binding.scope, listed)}"
+                )
+    for name in listed:
+        meant = errors.nearest(name, scopes.difference(listed))
+        if name not in scopes and meant:
+            raise errors.InputError(
+                f"{final[_ROUNDS].place}: the round '{name}' has no settings of its own. Did you mean "
+                f"'{meant}'? If not, give it one, such as {name}/Round.steps = {rounds.Round.steps}."
+            )
+    return {name: place for place, name in enumerate(["", *listed])}
+
+
+def _shadowed(bindings: Sequence[Binding]) -> List[str]:
+    warnings = []
+    for typed in bindings:
+        if typed.place == gin_files.FLAG and typed.argument and not typed.scope:
+            scopes = [
+                other.scope
+                for other in bindings
+                if other.scope
+                and other.place != typed.place
+                and other._replace(scope="").key == typed.key
+            ]
+            if scopes:
+                warnings.append(
+                    f"{typed.key} has no effect on {', '.join(scopes)}, where the recipe sets its own. "
+                    f"To change one, write {scopes[0]}/{typed.key}."
+                )
+    return warnings

@@ -1,0 +1,83 @@
+"""A rough forecast of a round's time on this CPU and of its disk, from the network's arithmetic."""
+
+import statistics
+import time
+from typing import NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from naive_student.estimators.model import Outline
+from naive_student.experiments import rounds, runtime
+from naive_student.input_fns import batches, images, records
+
+# Fitted to the CamVid recipe and the demo, in multiply-adds of a plain matrix product.
+_PER_MULTIPLY_ADD = 1.6
+_PER_ACTIVATION = 250
+_PER_CLASS_SCORE = 500
+_BACKWARD_FACTOR = 3.5
+_STAGE_SECONDS = 5
+_JPEG_BYTES_PER_PIXEL = 0.5
+_LABEL_BYTES_PER_PIXEL = 0.05
+
+
+class Cost(NamedTuple):
+    seconds: float
+    kept_bytes: float
+    passing_bytes: float  # Checkpoints, which go when the round is finished.
+
+
+def multiply_adds_per_second(threads: int) -> float:
+    side = 768
+    matrix = np.ones((side, side), np.float32)
+    times = []
+    for _ in range(4):
+        started = time.perf_counter()
+        matrix @ matrix
+        times.append(time.perf_counter() - started)
+    return side**3 / min(times) * min(1, threads / runtime.available_cores())
+
+
+def _pixels(data: records.Data, part: Sequence[records.Record]) -> float:
+    return float(
+        sum(np.prod(images.working_shape(record.size, data.working_size)) for record in part)
+    )
+
+
+def _frame_pixels(data: records.Data) -> float:
+    return statistics.median(_pixels(data, [record]) for record in data.train)
+
+
+def frame_bytes(data: records.Data, frame_count: int) -> float:
+    """Returns what video frames take in the cache."""
+    return frame_count * _frame_pixels(data) * _JPEG_BYTES_PER_PIXEL
+
+
+def of_round(
+    plan: rounds.Plan,
+    own: Outline,
+    teacher: Optional[Outline],
+    data: records.Data,
+    pending_frames: int,
+    rate: float,
+) -> Cost:
+    def seconds(outline: Outline, pixels: float) -> float:
+        work = _PER_MULTIPLY_ADD * outline.multiply_adds + _PER_ACTIVATION * outline.activations
+        return pixels * (work + _PER_CLASS_SCORE * len(data.classes)) / rate
+
+    crop_pixels = (
+        plan.round.steps * plan.round.batch_size * batches.crop_side(data, plan.augment) ** 2
+    )
+    val_passes = -(-plan.round.steps // plan.evaluate_every) + 1 + plan.evaluation.at_start
+    scored_pixels = val_passes * _pixels(data, data.val) + _pixels(data, data.test)
+    total = seconds(own, _BACKWARD_FACTOR * crop_pixels + scored_pixels) + _STAGE_SECONDS * (
+        2 + bool(teacher)
+    )
+    weight_bytes = 4 * own.parameters
+    kept = 2.0 * weight_bytes
+    if teacher:
+        unlabeled = _pixels(data, data.unlabeled) + pending_frames * _frame_pixels(data)
+        views = sum(scale**2 for scale in plan.labeling.scales) * (1 + plan.labeling.flip)
+        total += seconds(teacher, views * unlabeled)
+        kept += unlabeled * _LABEL_BYTES_PER_PIXEL
+    copies = 2 + (plan.optimizer.kind == "adam") + (plan.optimizer.average_decay is not None)
+    return Cost(total, kept, (plan.saving.keep + 2) * copies * weight_bytes)

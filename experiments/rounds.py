@@ -1,0 +1,240 @@
+"""The settings of an experiment and its rounds, resolved from gin into plain values."""
+
+import dataclasses
+import re
+from typing import List, Optional, Sequence, Tuple
+
+import gin
+
+from naive_student import errors, settings
+from naive_student.estimators import history, updates
+from naive_student.estimators.model import Model
+from naive_student.estimators.networks.network import Network
+from naive_student.estimators.tasks import base, semantic
+from naive_student.estimators.warm_start import WarmStart
+from naive_student.experiments.runtime import Runtime
+from naive_student.hooks import image_summaries
+from naive_student.input_fns import records
+from naive_student.input_fns.augment import Augment
+
+BEST = "best"
+PRETRAINED = "pretrained"
+
+
+@gin.configurable("experiment")
+@dataclasses.dataclass(frozen=True)
+class Experiment(settings.Settings):
+    """What holds for the whole run.
+
+    Attributes:
+      rounds: The names, in order. Each is a gin scope.
+      seed: Decides the first weights, the order of samples and every augmentation.
+      step_scale: Multiplies every round's steps and periods.
+      always_promote: Whether each round replaces the best, even if it scores lower.
+      patience: Skips the remaining students after this many in a row have not beaten the best.
+    """
+
+    GIN_NAME = "experiment"
+
+    rounds: Sequence[str] = ()
+    seed: int = 0
+    step_scale: float = 1.0
+    always_promote: bool = False
+    patience: Optional[int] = None
+
+    def check(self) -> None:
+        self.require("seed", 0 <= self.seed < 2**31, f"from 0 to {2**31 - 1}")
+        self.require("step_scale", self.step_scale > 0, "above 0")
+        self.at_least(1, "patience")
+        names = [name.lower() for name in self.rounds]
+        self.require("rounds", len(set(names)) == len(names), "without repeats")
+        usable = all(
+            re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in (BEST, PRETRAINED)
+            for name in names
+        )
+        self.require(
+            "rounds", usable, f"names like 'student_1', other than '{BEST}' and '{PRETRAINED}'"
+        )
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Round(settings.Settings):
+    """One Estimator's training.
+
+    Attributes:
+      network: @Network(), set up by `Network.*` in the round's scope.
+      task: @Semantic().
+      teacher: The earlier round, or 'best', that labels the unlabelled frames. None uses none.
+      warm_start_from: 'pretrained', an earlier round, 'best', the path of a run or a checkpoint,
+        or None for random weights.
+      steps: How many batches to train on.
+      batch_size: Crops in a batch.
+      labeled_share: The share of a student's batch that has human labels.
+    """
+
+    network: Network = dataclasses.field(default_factory=Network)
+    task: base.Task = dataclasses.field(default_factory=semantic.Semantic)
+    # What these two resolve to is fingerprinted, by content.
+    teacher: Optional[str] = dataclasses.field(default=None, metadata=settings.NOT_FINGERPRINTED)
+    warm_start_from: Optional[str] = dataclasses.field(
+        default=PRETRAINED, metadata=settings.NOT_FINGERPRINTED
+    )
+    steps: int = 1000
+    batch_size: int = 8
+    labeled_share: float = 0.25
+
+    def check(self) -> None:
+        self.at_least(1, "steps", "batch_size")
+        self.require("labeled_share", 0 <= self.labeled_share < 1, "from 0 up to, but not, 1")
+
+    @property
+    def batch_counts(self) -> Tuple[int, int]:
+        """The labelled and the pseudo-labelled crops in a batch."""
+        if self.teacher is None:
+            return self.batch_size, 0
+        wanted = max(round(self.batch_size * self.labeled_share), int(self.labeled_share > 0))
+        labeled = min(wanted, self.batch_size - 1)
+        return labeled, self.batch_size - labeled
+
+
+@gin.configurable("labeling")
+@dataclasses.dataclass(frozen=True)
+class Labeling(settings.Settings):
+    """The views of a frame over which a round's teacher averages.
+
+    Attributes:
+      scales: Multiples of the working size.
+      flip: Whether to add each one's mirror image.
+    """
+
+    GIN_NAME = "labeling"
+
+    scales: Sequence[float] = (1.0,)
+    flip: bool = True
+
+    def check(self) -> None:
+        in_range = bool(self.scales) and all(0 < scale <= 4 for scale in self.scales)
+        self.require("scales", in_range, "one or more numbers above 0 and up to 4")
+
+
+@gin.configurable("checkpoints")
+@dataclasses.dataclass(frozen=True)
+class Saving(settings.Settings):
+    """How much work a kill can cost.
+
+    Attributes:
+      every: The period of saves, in steps. Each evaluation saves too.
+      keep: How many of the newest to keep, besides the best.
+    """
+
+    GIN_NAME = "checkpoints"
+
+    every: int = 100
+    keep: int = 2
+
+    def check(self) -> None:
+        self.at_least(1, "every")
+        self.at_least(2, "keep")
+
+
+@gin.configurable("rollback")
+@dataclasses.dataclass(frozen=True)
+class RollingBack(settings.Settings):
+    """What to do about a NaN or an infinity.
+
+    Attributes:
+      max_tries: How often a round may go back to a checkpoint before it gives up.
+      rate_factor: Multiplies the learning rate each time.
+    """
+
+    GIN_NAME = "rollback"
+
+    max_tries: int = 3
+    rate_factor: float = 0.5
+
+    def check(self) -> None:
+        self.at_least(0, "max_tries")
+        self.require("rate_factor", 0 < self.rate_factor <= 1, "above 0 and at most 1")
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """All that gin says about one round, with `step_scale` applied."""
+
+    name: str
+    seed: int
+    round: Round
+    optimizer: updates.Optimizer
+    augment: Augment
+    labeling: Labeling
+    warm_start: WarmStart
+    evaluation: history.Evaluation
+    saving: Saving
+    rolling_back: RollingBack
+    pictures: image_summaries.Choice
+    runtime: Runtime
+
+    @property
+    def metric(self) -> str:
+        return self.evaluation.metric or self.round.task.MAIN_METRIC
+
+    @property
+    def evaluate_every(self) -> int:
+        return self.evaluation.every or -(-self.round.steps // 4)
+
+    def model(self, data: records.Data) -> Model:
+        return Model(self.round.network, self.round.task, data.classes, data.working_size)
+
+
+def plan(name: str) -> Plan:
+    experiment = Experiment()
+
+    def scaled(steps: int) -> int:
+        return max(1, round(steps * experiment.step_scale))
+
+    with gin.config_scope(name):
+        options, evaluation, saving = Round(), history.Evaluation(), Saving()
+        return Plan(
+            name=name,
+            seed=experiment.seed,
+            round=dataclasses.replace(options, steps=scaled(options.steps)),
+            optimizer=updates.Optimizer(),
+            augment=Augment(),
+            labeling=Labeling(),
+            warm_start=WarmStart(),
+            evaluation=dataclasses.replace(
+                evaluation, every=evaluation.every and scaled(evaluation.every)
+            ),
+            saving=dataclasses.replace(saving, every=scaled(saving.every)),
+            rolling_back=RollingBack(),
+            pictures=image_summaries.Choice(),
+            runtime=Runtime(),
+        )
+
+
+def plans() -> List[Plan]:
+    """Resolves every round, and checks that each leans only on earlier ones."""
+    names = list(Experiment().rounds)
+    if not names:
+        raise errors.InputError(
+            "experiment.rounds names no round. Start your gin file with include 'default.gin', or "
+            "put --gin_file=default.gin before it."
+        )
+    found = []
+    for place, name in enumerate(names):
+        with errors.prefixed(f"Round {name}"):
+            found.append(plan(name))
+            earlier = [*names[:place], *[BEST] * bool(place)]
+            for setting in ("teacher", "warm_start_from"):
+                value = getattr(found[-1].round, setting)
+                if value in (*names, BEST) and value not in earlier:
+                    raise errors.InputError(
+                        f"Round.{setting} is '{value}', but no such round comes before it. Reorder experiment.rounds."
+                    )
+            teacher = found[-1].round.teacher
+            if teacher is not None and teacher not in earlier:
+                raise errors.InputError(
+                    f"Round.teacher is '{teacher}', which is not in experiment.rounds. {errors.suggest(teacher, earlier)}"
+                )
+    return found

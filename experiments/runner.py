@@ -1,0 +1,196 @@
+"""Takes a run through its rounds, starting a process for each stage that is not done."""
+
+import dataclasses
+from typing import Any, Dict, Mapping, Optional, Sequence, Tuple
+
+from naive_student import errors, files
+from naive_student.estimators import checkpoints, export
+from naive_student.experiments import console as consoles
+from naive_student.experiments import fingerprints, pseudo_labels, resume, rounds, supervisor
+from naive_student.experiments.config import Config
+from naive_student.experiments.origins import Origin
+from naive_student.experiments.run_dir import RoundDir, RunDir, StageRecord
+from naive_student.experiments.stages.job import Job
+from naive_student.experiments.standings import Standings
+from naive_student.hooks import saver
+from naive_student.input_fns import records
+
+
+@dataclasses.dataclass
+class Runner:
+    """The parent's side of a run. It opens no TensorFlow session."""
+
+    run: RunDir
+    config: Config
+    data: records.Data
+    guard: resume.Guard
+    lock: int
+    console: consoles.Console
+
+    def run_rounds(self, plans: Sequence[rounds.Plan], outside: Mapping[str, Origin]) -> Standings:
+        """Takes the origins of the rounds that start from something other than a round."""
+        self._standings = standings = Standings(rounds.Experiment())
+        # Pseudo-labels are compared with the last ones, or at first with the human labels.
+        self._reference: Tuple[Sequence[int], str] = (
+            self.data.pixels("train").tolist(),
+            "the training labels",
+        )
+        for plan in plans:
+            folder = self.run.round(plan.name)
+            reason = None if folder.result("train") else standings.skips(plan)
+            if reason:
+                self.console.say(f"{plan.name}: skipped, as {reason}.")
+                continue
+            self._worked = False
+            self._run_round(plan, folder, outside.get(plan.name) or self._origin_within(plan))
+            best_before = standings.best
+            row = standings.add(plan, folder)
+            if not self._worked:
+                self.console.say(f"{plan.name}: already done.")
+            elif best_before:
+                self.console.say(
+                    f"{plan.name}: {'promoted' if row['promoted'] else f'not better than {best_before}'}."
+                )
+        standings.publish(self.run)
+        return standings
+
+    def _weights_digest(self, name: str) -> str:
+        result = self.run.round(name).result("train")
+        assert result is not None
+        return result["digest"]
+
+    def _origin_within(self, plan: rounds.Plan) -> Optional[Origin]:
+        name = self._standings.resolve(plan.round.warm_start_from)
+        if name is None or name == rounds.PRETRAINED:
+            return None
+        return Origin(
+            name, name, self.run.round(name).weights.absolute(), self._weights_digest(name)
+        )
+
+    def _run_round(self, plan: rounds.Plan, folder: RoundDir, origin: Optional[Origin]) -> None:
+        teacher = self._standings.resolve(plan.round.teacher)
+        taught = {
+            "the teacher": teacher,
+            "the teacher's weights": teacher and self._weights_digest(teacher),
+        }
+        fingerprint = {
+            **fingerprints.train(plan, self.data),
+            **taught,
+            "the starting weights": origin and origin.digest,
+        }
+        self.guard.check(plan, fingerprint)
+        job = Job(
+            "",
+            str(self.run.path.absolute()),
+            plan.name,
+            self.config.text,
+            self.config.import_paths,
+            teacher,
+        )
+
+        trained = folder.result("train")
+        if not self._is_intact(trained, checkpoints.digest(folder.weights), f"{folder.weights}"):
+            record = self._training_record(folder, fingerprint, origin)
+            if teacher:
+                self._label(plan, job, {**fingerprints.label(plan, self.data), **taught})
+            if origin and origin.path is None and not checkpoints.steps_in(folder.path):
+                raise errors.InputError(
+                    f"Round {plan.name} must start again, and {origin.source} has gone. Bring it back, or delete {folder.path}."
+                )
+            start = str(origin.path) if origin and origin.path else None
+            self._launch(plan, job._replace(stage="train", warm_start=start), record)
+        # Only now that the stage is marked as done, as a kill before that must find its checkpoints.
+        if checkpoints.steps_in(folder.path):
+            saver.point_to(folder.path, folder.weights.name)
+            checkpoints.prune(folder.path, keep=())
+        checkpoints.sweep(folder.path)
+        labeled = folder.result("label")
+        if teacher and labeled:
+            self._reference = labeled["pixels"], f"the pseudo-labels of {plan.name}"
+
+        wanted, scored = (
+            fingerprints.score(self.data, self._weights_digest(plan.name)),
+            folder.record("score"),
+        )
+        changed = [
+            name for name in wanted if scored and scored.fingerprint.get(name) != wanted[name]
+        ]
+        if changed:
+            self.console.say(
+                f"{plan.name}: scoring again, because of a change in {' and '.join(changed)}."
+            )
+        if changed or not self._is_intact(
+            folder.result("score"), export.digest(folder.saved_model), f"{folder.saved_model}"
+        ):
+            self._launch(plan, job._replace(stage="score"), StageRecord(wanted))
+
+    def _is_intact(self, result: Optional[Dict[str, Any]], digest: str, what: str) -> bool:
+        if result is not None and result["digest"] != digest:
+            self.console.warn(f"{what} is damaged or missing, so it is made again.")
+        return result is not None and result["digest"] == digest
+
+    def _training_record(
+        self, folder: RoundDir, fingerprint: Dict[str, Any], origin: Optional[Origin]
+    ) -> StageRecord:
+        old = folder.record("train")
+        notes: Dict[str, Any] = {
+            "warm_start_from": origin and origin.name,
+            "source": origin and origin.source,
+        }
+        if old is None or not folder.has_trained():
+            if old is None or old.fingerprint != fingerprint:
+                # What is there was made for other settings, and holds no training.
+                checkpoints.prune(folder.path, keep=())
+                files.remove(folder.path / "history.json")
+            return StageRecord(fingerprint, notes=notes)
+        changes = list(old.notes.get("batch_size_changes", ()))
+        was, now = old.fingerprint[fingerprints.BATCH_SIZE], fingerprint[fingerprints.BATCH_SIZE]
+        if was != now:
+            changes.append({"step": checkpoints.steps_in(folder.path)[-1], "from": was, "to": now})
+            self.console.say(
+                f"{folder.path.name}: the batch size changes from {was} to {now}, on the record."
+            )
+        return StageRecord(fingerprint, None, old.seconds, {**notes, "batch_size_changes": changes})
+
+    def _label(self, plan: rounds.Plan, job: Job, fingerprint: Dict[str, Any]) -> None:
+        folder = self.run.round(plan.name)
+        record = folder.record("label")
+        changed = (
+            [
+                name
+                for name in record.fingerprint
+                if record.fingerprint[name] != fingerprint.get(name)
+            ]
+            if record
+            else []
+        )
+        if changed:
+            self.console.say(
+                f"{plan.name}: labelling afresh, because of a change in {' and '.join(changed)}."
+            )
+        if record is None or changed:
+            files.remove(folder.record_path("label"))
+            files.remove(folder.pseudo_labels)
+            record = StageRecord(fingerprint)
+        if record.result is not None:
+            if pseudo_labels.are_whole(folder, self.data):
+                return
+            self.console.warn(
+                f"Some of {folder.pseudo_labels} are damaged or missing, so they are made again."
+            )
+        self._launch(plan, job._replace(stage="label"), dataclasses.replace(record, result=None))
+        result = folder.result("label")
+        assert result is not None
+        self.console.say(f"{plan.name}: {job.teacher} has labelled {result['frames']} frames.")
+        for warning in pseudo_labels.review(
+            result["pixels"], *self._reference, self.data.class_names
+        ):
+            self.console.warn(warning)
+
+    def _launch(self, plan: rounds.Plan, job: Job, record: StageRecord) -> None:
+        if not self._worked:
+            self._standings.publish(self.run)
+        self._worked = True
+        folder = self.run.round(plan.name)
+        folder.save_record(job.stage, record)
+        supervisor.run(job, plan.runtime, folder.log, self.lock, self.console)

@@ -1,0 +1,93 @@
+"""Settings that say how to run, and never what comes out."""
+
+import contextlib
+import dataclasses
+import math
+import os
+from pathlib import Path
+from typing import Dict, Optional
+
+import gin
+
+from naive_student import settings
+from naive_student.compat import tf
+
+
+@gin.configurable("runtime")
+@dataclasses.dataclass(frozen=True)
+class Runtime(settings.Settings):
+    """Threads and the watchdog.
+
+    Attributes:
+      threads: For the network. None takes the cores that this process may use.
+      stall_seconds: How long a stage may go without progress before it is restarted.
+      max_restarts: How often one stage may be restarted.
+    """
+
+    GIN_NAME = "runtime"
+
+    threads: Optional[int] = None
+    stall_seconds: float = 600.0
+    max_restarts: int = 2
+
+    def check(self) -> None:
+        self.at_least(1, "threads", "stall_seconds")
+        self.at_least(0, "max_restarts")
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or available_cores()
+
+    @property
+    def input_threads(self) -> int:
+        return min(self.thread_count, 4)
+
+    def session_config(self) -> tf.ConfigProto:
+        # One op at a time, so that sums are always taken in the same order.
+        config = tf.ConfigProto(
+            intra_op_parallelism_threads=self.thread_count,
+            inter_op_parallelism_threads=1,
+            allow_soft_placement=True,
+        )
+        config.gpu_options.allow_growth = True
+        return config
+
+    def device(self) -> str:
+        """Names the device in use, without opening a session."""
+        if has_gpu():
+            return "GPU 0"
+        return f"CPU, {self.thread_count} thread{'s' * (self.thread_count > 1)}"
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.experimental.list_physical_devices("GPU"))
+
+
+def available_cores() -> int:
+    """Counts the cores that affinity and a container's quota leave. TensorFlow ignores the quota."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    groups = Path("/sys/fs/cgroup")
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = (
+                int(word) for name in names for word in (groups / name).read_text().split()
+            )
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+def stage_environment() -> Dict[str, str]:
+    """Returns the environment of a stage's process."""
+    # glibc would otherwise hand every large tensor back to the kernel, and fault it in again.
+    tuned = {
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+        "MALLOC_ARENA_MAX": "1",
+    }
+    # The order of a set must not change the graph from one process to the next.
+    fixed = {"PYTHONHASHSEED": "0", "TF_CPP_MIN_LOG_LEVEL": "0"}
+    environment = {**tuned, **os.environ, **fixed}
+    environment.pop("TF_CONFIG", None)
+    return environment

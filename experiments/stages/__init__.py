@@ -1,0 +1,1 @@
+"""The steps of a round. Each runs in a process of its own."""

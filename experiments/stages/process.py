@@ -1,0 +1,86 @@
+"""The life of a stage's process: from the job on standard input to the done marker."""
+
+import ctypes
+import errno
+import faulthandler
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+from naive_student import errors, files
+
+
+def main(event_descriptor: int) -> None:
+    started = time.monotonic()
+    fields = json.loads(sys.stdin.readline())
+    _end_with_parent()
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.info("Stage %s of round %s", fields["stage"], fields["round"])
+
+    # Imported late, so that a parent's death during these seconds is noticed too.
+    import gin
+
+    from naive_student.experiments import config
+    from naive_student.experiments.stages import job, label, score, train
+
+    reporter = job.Reporter(os.fdopen(event_descriptor, "w"))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(reporter, "interrupted", True))
+    status = 1
+    try:
+        reporter.beat()
+        task = job.Job(**fields)
+        config.Config(task.config, task.import_paths).apply()
+        context = job.Context(task, reporter, started)
+        stages: Any = {"label": label, "train": train, "score": score}
+        with gin.config_scope(task.round):
+            result = stages[task.stage].run(context)
+        files.write_text(
+            context.folder.path / f"operative_{task.stage}.gin", gin.operative_config_str()
+        )
+        context.save_record(result)
+        status = 0
+    except errors.Error as error:
+        logging.error("%s", error.text)
+        reporter.send("failed", type(error).__name__, error.text)
+    except Exception as error:
+        logging.exception("The stage failed")
+        reporter.send("failed", _kind(error), f"{type(error).__name__}: {_gist(error)}")
+    finally:
+        # No interpreter shutdown: it could wait for ever on an input thread.
+        os._exit(status)
+
+
+def _end_with_parent() -> None:
+    def wait() -> None:
+        # The parent keeps its end of this pipe open for as long as it lives.
+        while os.read(0, 1):
+            pass
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+    if sys.platform == "linux":  # This works even if Python itself is stuck.
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def _gist(error: Exception) -> str:
+    return next(iter(str(error).strip().splitlines()), "")
+
+
+def _kind(error: Exception) -> str:
+    # TensorFlow gives a full disk the class of a lack of memory, so the text must decide.
+    if any(
+        os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    ):
+        return "disk"
+    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+        return "memory"
+    return "unexpected"

@@ -1,0 +1,125 @@
+"""The two tables of `train`: the plan, and the results."""
+
+from pathlib import Path
+from typing import Mapping, Optional, Sequence
+
+from naive_student import files
+from naive_student.estimators.model import Outline
+from naive_student.estimators.networks import network, resnet
+from naive_student.experiments import estimate, resume, rounds, runtime
+from naive_student.experiments.console import Console, duration, percent, size
+from naive_student.experiments.origins import Origin
+from naive_student.experiments.run_dir import RunDir
+from naive_student.experiments.standings import Standings
+from naive_student.input_fns import batches, prepare, records
+
+
+def _network_name(model: network.Network) -> str:
+    depth = f"-{model.backbone.depth}" if isinstance(model.backbone, resnet.ResNet) else ""
+    return f"{type(model.backbone).__name__}{depth} + {type(model.decoder).__name__}"
+
+
+def show_plan(
+    plans: Sequence[rounds.Plan],
+    outlines: Mapping[str, Outline],
+    outside: Mapping[str, Origin],
+    prepared: prepare.Prepared,
+    run: RunDir,
+    console: Console,
+) -> None:
+    data, rows, costs = prepared.data, [], []
+    rate = estimate.multiply_adds_per_second(plans[0].runtime.thread_count)
+    for plan in plans:
+        options, done = plan.round, run.round(plan.name).result("score")
+        teacher = (
+            outlines.get(options.teacher, outlines[plans[0].name]) if options.teacher else None
+        )
+        cost = estimate.of_round(
+            plan, outlines[plan.name], teacher, data, prepared.pending_frames, rate
+        )
+        costs += [] if done else [cost]
+        start = outside[plan.name].source if plan.name in outside else options.warm_start_from
+        side = batches.crop_side(data, plan.augment)
+        rows.append(
+            [
+                plan.name,
+                _network_name(options.network),
+                options.teacher or "-",
+                "random" if start in (None, rounds.PRETRAINED) else start,
+                options.steps,
+                f"{options.batch_size} x {side} px",
+                "done" if done else duration(cost.seconds),
+            ]
+        )
+    console.say(f"Device: {plans[0].runtime.device()}")
+    console.say("Plan:")
+    console.table(
+        ["round", "network", "teacher", "starts from", "steps", "batch", "time"],
+        rows,
+        text_columns=4,
+    )
+    if not costs:
+        return
+    disk = sum(cost.kept_bytes for cost in costs) + max(cost.passing_bytes for cost in costs)
+    frames = estimate.frame_bytes(data, prepared.pending_frames)
+    console.say(
+        f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}"
+        f"{' on the CPU, and far less on the GPU' * runtime.has_gpu()}, and {size(disk)} of disk in {run.path}"
+        + (f", with {size(frames)} of video frames in {files.cache_dir()}." if frames else ".")
+    )
+    if disk > files.free_bytes(run.path):
+        console.warn(f"Only {size(files.free_bytes(run.path))} are free there.")
+
+
+def show_results(
+    standings: Standings,
+    plans: Sequence[rounds.Plan],
+    run: RunDir,
+    data_dir: Optional[Path],
+    data: records.Data,
+    console: Console,
+) -> None:
+    metric, rows = plans[0].round.task.MAIN_METRIC, []
+    for row in standings.rows:
+        scores = [percent(row["metrics"].get(split, {}).get(metric)) for split in ("val", "test")]
+        verdict = (
+            "exported" if row["name"] == standings.best else "yes" if row["promoted"] else "no"
+        )
+        rows.append(
+            [
+                row["name"],
+                row["teacher"] or "-",
+                verdict,
+                row["steps"],
+                *scores,
+                f"{row['ms_per_image']:.0f}",
+                duration(row["seconds"]),
+            ]
+        )
+    console.say()
+    console.say("Results:" if data_dir else "Results, on synthetic scenes:")
+    header = [
+        "round",
+        "teacher",
+        "promoted",
+        "steps",
+        f"val {metric}",
+        f"test {metric}",
+        "ms/image",
+        "time",
+    ]
+    console.table(header, rows, text_columns=3)
+    model, example = f"--model={run.path}", Path(data.val[0].image).parent
+    console.say(f"The model of {standings.best} is in {run.export}. Next:")
+    for words in (
+        ["naive-student", "predict", model, f"--input={example}", "--output_dir=predictions"],
+        [
+            "naive-student",
+            "evaluate",
+            model,
+            *[f"--data_dir={data_dir}"] * bool(data_dir),
+            *["--split=val"] * (not data.test),
+        ],
+        ["tensorboard", f"--logdir={run.path}"],
+    ):
+        console.say(f"  {resume.as_typed(words)}")
