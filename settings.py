@@ -59,7 +59,7 @@ class Settings:
 
 
 def _fits(value: Any, hint: Any) -> bool:
-    origin, inner = getattr(hint, "__origin__", None), getattr(hint, "__args__", ())
+    origin, inner = getattr(hint, "__origin__", None), getattr(hint, "__args__", [])
     if origin is typing.Union:
         return any(_fits(value, option) for option in inner)
     if origin is collections.abc.Sequence:
@@ -78,7 +78,7 @@ def _fits(value: Any, hint: Any) -> bool:
 
 
 def _describe(hint: Any) -> str:
-    origin, inner = getattr(hint, "__origin__", None), getattr(hint, "__args__", ())
+    origin, inner = getattr(hint, "__origin__", None), getattr(hint, "__args__", [])
     if origin is typing.Union:
         return ", or ".join(_describe(option) for option in inner)
     if origin is collections.abc.Sequence:

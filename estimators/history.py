@@ -88,11 +88,8 @@ class History:
     def best(self, among: Collection[int]) -> Optional[int]:
         """Returns the best evaluated step of those given. The earliest wins a tie."""
         steps = sorted(step for step in among if step in self.evaluations)
-        return max(
-            steps,
-            key=lambda step: metrics.merit(self.evaluations[step], self._metric),
-            default=None,
-        )
+        merits = [metrics.merit(self.evaluations[step], self._metric) for step in steps]
+        return steps[merits.index(max(merits))] if steps else None
 
     def has_stalled(self, patience: Optional[int], min_delta: float) -> bool:
         record, waited = -math.inf, 0

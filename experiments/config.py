@@ -135,20 +135,20 @@ def _suggest_setting(owner: str, argument: str, allowed: Sequence[str]) -> str:
 
 def _check_macros(bindings: Sequence[Binding]) -> None:
     defined = {binding.key: binding for binding in bindings if not binding.argument}
-    used = {
-        leaf.name: binding
-        for binding in bindings
-        for leaf in gin_files.leaves(binding.value)
-        if isinstance(leaf, Pointer) and leaf.sign == "%"
-    }
-    for name, binding in used.items():
-        if name not in defined and (
-            name == "gin.REQUIRED" or not gin.config._CONSTANTS.matching_selectors(name)
-        ):
-            if {other.key: other for other in bindings}[binding.key] is binding:
-                raise errors.InputError(
-                    f"{binding.place}: %{name} has no value. {errors.suggest(name, defined)}"
+    final = {binding.key: binding for binding in bindings}
+    used = set()
+    for binding in bindings:
+        for leaf in gin_files.leaves(binding.value):
+            if isinstance(leaf, Pointer) and leaf.sign == "%":
+                used.add(leaf.name)
+                is_constant = (
+                    leaf.name != "gin.REQUIRED"
+                    and gin.config._CONSTANTS.matching_selectors(leaf.name)
                 )
+                if leaf.name not in defined and not is_constant and final[binding.key] is binding:
+                    raise errors.InputError(
+                        f"{binding.place}: {leaf} has no value. {errors.suggest(leaf.name, defined)}"
+                    )
     for name, binding in defined.items():
         if name not in used:
             settings = [

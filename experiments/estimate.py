@@ -1,19 +1,19 @@
-"""A rough forecast of a round's time on this CPU and of its disk, from the network's arithmetic."""
+"""A rough forecast of a round's time on a CPU and of its disk, from the network's arithmetic."""
 
 import statistics
-import time
 from typing import NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from naive_student.estimators.model import Outline
-from naive_student.experiments import rounds, runtime
+from naive_student.experiments import rounds
 from naive_student.input_fns import batches, images, records
 
-# Fitted to the CamVid recipe and the demo, in multiply-adds of a plain matrix product.
-_PER_MULTIPLY_ADD = 1.6
-_PER_ACTIVATION = 250
-_PER_CLASS_SCORE = 500
+# Fitted to the CamVid recipe and the demo, on two cores of a 2.6 GHz Xeon.
+_MULTIPLY_ADDS_PER_SECOND = 3e10  # On one core.
+_GAIN_FROM_THREADS = 0.8  # An exponent.
+_PER_ACTIVATION = 130  # This and the next are in multiply-adds.
+_PER_CLASS_SCORE = 250
 _BACKWARD_FACTOR = 3.5
 _STAGE_SECONDS = 5
 _JPEG_BYTES_PER_PIXEL = 0.5
@@ -24,17 +24,6 @@ class Cost(NamedTuple):
     seconds: float
     kept_bytes: float
     passing_bytes: float  # Checkpoints, which go when the round is finished.
-
-
-def multiply_adds_per_second(threads: int) -> float:
-    side = 768
-    matrix = np.ones((side, side), np.float32)
-    times = []
-    for _ in range(4):
-        started = time.perf_counter()
-        matrix @ matrix
-        times.append(time.perf_counter() - started)
-    return side**3 / min(times) * min(1, threads / runtime.available_cores())
 
 
 def _pixels(data: records.Data, part: Sequence[records.Record]) -> float:
@@ -58,10 +47,11 @@ def of_round(
     teacher: Optional[Outline],
     data: records.Data,
     pending_frames: int,
-    rate: float,
 ) -> Cost:
+    rate = _MULTIPLY_ADDS_PER_SECOND * plan.runtime.thread_count**_GAIN_FROM_THREADS
+
     def seconds(outline: Outline, pixels: float) -> float:
-        work = _PER_MULTIPLY_ADD * outline.multiply_adds + _PER_ACTIVATION * outline.activations
+        work = outline.multiply_adds + _PER_ACTIVATION * outline.activations
         return pixels * (work + _PER_CLASS_SCORE * len(data.classes)) / rate
 
     crop_pixels = (

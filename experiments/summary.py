@@ -28,15 +28,12 @@ def show_plan(
     console: Console,
 ) -> None:
     data, rows, costs = prepared.data, [], []
-    rate = estimate.multiply_adds_per_second(plans[0].runtime.thread_count)
     for plan in plans:
         options, done = plan.round, run.round(plan.name).result("score")
         teacher = (
             outlines.get(options.teacher, outlines[plans[0].name]) if options.teacher else None
         )
-        cost = estimate.of_round(
-            plan, outlines[plan.name], teacher, data, prepared.pending_frames, rate
-        )
+        cost = estimate.of_round(plan, outlines[plan.name], teacher, data, prepared.pending_frames)
         costs += [] if done else [cost]
         start = outside[plan.name].source if plan.name in outside else options.warm_start_from
         side = batches.crop_side(data, plan.augment)

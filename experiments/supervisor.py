@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any, Iterator, List, Optional
@@ -173,9 +174,9 @@ class _Watch:
             if self._child is not None:
                 self._child.send_signal(signal.SIGKILL if insists else signal.SIGTERM)
 
-        previous = {
-            number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)
-        }
+        may_handle = threading.current_thread() is threading.main_thread()
+        numbers = [signal.SIGINT, signal.SIGTERM] if may_handle else []
+        previous = {number: signal.signal(number, forward) for number in numbers}
         try:
             yield
         finally:

@@ -8,13 +8,13 @@ from typing import Dict, Optional, Sequence, Tuple
 
 import gin
 import numpy as np
+from numpy.random import Generator
 from PIL import Image, ImageEnhance, ImageFilter
 
 from naive_student import settings
 from naive_student.input_fns import images, spec
 
 Example = Dict[str, np.ndarray]
-Random = np.random.Generator
 
 _PADDING_GREY = 115
 
@@ -56,7 +56,7 @@ class Augment(settings.Settings):
 
 def crop(
     example: Example,
-    random: Random,
+    random: Generator,
     side: int,
     scales: Sequence[float],
     anchor: Optional[Tuple[int, int]] = None,
@@ -84,7 +84,7 @@ def crop(
     return {"image": image, "labels": labels}
 
 
-def flip(example: Example, random: Random) -> Example:
+def flip(example: Example, random: Generator) -> Example:
     return (
         example
         if random.random() < 0.5
@@ -92,7 +92,7 @@ def flip(example: Example, random: Random) -> Example:
     )
 
 
-def jitter_color(example: Example, random: Random, strength: float, strong: bool) -> Example:
+def jitter_color(example: Example, random: Generator, strength: float, strong: bool) -> Example:
     if not strength:
         return example
     image = Image.fromarray(example["image"])
@@ -106,7 +106,7 @@ def jitter_color(example: Example, random: Random, strength: float, strong: bool
     return {**example, "image": np.asarray(image)}
 
 
-def cutmix(example: Example, other: Example, random: Random) -> Example:
+def cutmix(example: Example, other: Example, random: Generator) -> Example:
     """Pastes a box of `other`, with its labels, over the same place in `example`."""
     side = len(example["labels"])
     height, width = (side * random.uniform(0.3, 0.7, 2)).astype(int)

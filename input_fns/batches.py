@@ -46,9 +46,7 @@ class _Decoded:
 
     def __init__(self, upright: bool) -> None:
         self._upright = upright
-        self._examples: collections.OrderedDict[Tuple, augment.Example] = (
-            collections.OrderedDict()
-        )
+        self._examples: collections.OrderedDict[Tuple, augment.Example] = collections.OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
 
@@ -107,7 +105,7 @@ class TrainBatches:
         }
         return {"name": np.array([encode(name) for name, _ in drawn], object), **batch}
 
-    def _random(self, *key: int) -> augment.Random:
+    def _random(self, *key: int) -> np.random.Generator:
         return np.random.default_rng([*self._seed, *key])
 
     def _shuffle(self, pool_number: int, epoch: int) -> np.ndarray:
@@ -124,7 +122,9 @@ class TrainBatches:
             return f"{name} + {other_name}", augment.cutmix(example, other, random)
         return name, example
 
-    def _crop(self, pool: _Pool, index: int, random: augment.Random) -> Tuple[str, augment.Example]:
+    def _crop(
+        self, pool: _Pool, index: int, random: np.random.Generator
+    ) -> Tuple[str, augment.Example]:
         options, class_id = self._options, None
         if len(pool.class_ids) and random.random() < options.balanced_share:
             row = random.integers(len(pool.class_ids))
@@ -143,7 +143,7 @@ class TrainBatches:
 
 
 def _pixel_of(
-    labels: np.ndarray, class_id: int, random: augment.Random
+    labels: np.ndarray, class_id: int, random: np.random.Generator
 ) -> Optional[Tuple[int, int]]:
     stride = 1 + int(labels.size**0.5) // 1024  # Bounds the cost on very large images.
     places = np.flatnonzero(labels[::stride, ::stride] == class_id)

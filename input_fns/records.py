@@ -67,8 +67,8 @@ class Data:
         stored = files.read_stored(path, FORMAT_VERSION)
         return cls(
             classes=[
-                spec.Class(name, tuple(color), thing) for name, color, thing in stored["classes"]
-            ],  # type: ignore[arg-type]
+                spec.Class(name, (r, g, b), thing) for name, (r, g, b), thing in stored["classes"]
+            ],
             working_size=stored["working_size"],
             upright=stored["upright"],
             void_mask=stored["void_mask"] and _record(stored["void_mask"]),

@@ -143,9 +143,9 @@ def writing(path: Path, size: spec.Size, fps: float) -> Iterator[Callable[[np.nd
         with contextlib.suppress(BrokenPipeError), subprocess.Popen(
             command, stdin=subprocess.PIPE, stderr=log
         ) as process:
-            pipe = process.stdin
-            assert pipe is not None
-            yield lambda frame: pipe.write(frame.tobytes())
+            assert process.stdin is not None
+            write = process.stdin.write
+            yield lambda frame: write(frame.tobytes())
         if process.wait():
             log.seek(0)
             raise errors.RunError(

@@ -7,7 +7,6 @@ from typing import Dict, Optional
 
 import huggingface_hub
 import numpy as np
-import safetensors
 import safetensors.numpy
 
 from naive_student import errors, files
@@ -50,7 +49,7 @@ def read(backbone: base.Backbone, path: Path) -> Dict[str, np.ndarray]:
     """Returns a file's weights under the names of the network's variables."""
     try:
         tensors = safetensors.numpy.load_file(str(path))
-    except (safetensors.SafetensorError, OSError, TypeError, AttributeError) as error:
+    except Exception as error:  # safetensors raises several kinds, bare ones too.
         raise errors.InputError(
             f"{path} cannot be read as weights ({error}). Use a whole .safetensors file of float32 or float16."
         ) from error

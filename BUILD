@@ -1,0 +1,74 @@
+package(default_visibility = ["//visibility:public"])
+
+licenses(["notice"])
+
+py_library(
+    name = "base",
+    srcs = glob(
+        ["*.py"],
+        exclude = ["__main__.py"],
+    ),
+)
+
+py_library(
+    name = "input_fns_lib",
+    srcs = glob(["input_fns/**/*.py"]),
+    deps = [":base"],
+)
+
+py_library(
+    name = "hooks_lib",
+    srcs = glob(["hooks/*.py"]),
+    deps = [":base"],
+)
+
+py_library(
+    name = "estimators_lib",
+    srcs = glob(["estimators/**/*.py"]),
+    deps = [
+        ":hooks_lib",
+        ":input_fns_lib",
+    ],
+)
+
+py_library(
+    name = "experiments_lib",
+    srcs = glob(["experiments/**/*.py"]),
+    data = glob(["experiments/configs/*/*.gin"]),
+    deps = [":estimators_lib"],
+)
+
+py_binary(
+    name = "naive-student",
+    srcs = ["__main__.py"],
+    main = "__main__.py",
+    deps = [":experiments_lib"],
+)
+
+[
+    py_test(
+        name = path[len("tests/"):-len(".py")],
+        size = "medium",
+        timeout = "long",
+        srcs = [path] + glob(
+            [
+                "__main__.py",
+                "benchmarks/*.py",
+                "tests/*.py",
+            ],
+            exclude = ["tests/test_*.py"],
+        ),
+        args = [path],
+        data = [
+            "README.md",
+            "pyproject.toml",
+        ] + glob(["docs/*.md"]),
+        main = "tests/bazel_main.py",
+        deps = [":experiments_lib"],
+    )
+    for path in glob(
+        ["tests/test_*.py"],
+        # It has only slow tests, which need a checkout and the network.
+        exclude = ["tests/test_install.py"],
+    )
+]

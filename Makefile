@@ -1,0 +1,49 @@
+# RUNTIME is tf1 or tf2. Empty keeps what VENV has, or else takes what this machine can run.
+RUNTIME ?=
+VENV ?= .venv
+BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest --numprocesses=2 --dist=worksteal
+
+# For `make camvid`: a copy of the data, extra unlabelled footage, and any further flags.
+CAMVID ?=
+UNLABELED ?=
+RUN_DIR ?= runs/$@
+ARGS ?=
+
+.PHONY: demo setup camvid test test-all lint bazel-test bench-kills bench-memory bench-frames
+
+demo: setup
+	$(BIN)/naive-student train --gin_file=demo.gin --run_dir="$(RUN_DIR)" $(ARGS)
+
+setup:
+	@tools/setup "$(RUNTIME)" "$(VENV)"
+
+camvid: setup
+	$(if $(CAMVID),,$(BIN)/python -m naive_student.input_fns.camvid_download data/camvid)
+	$(BIN)/naive-student train --gin_file=camvid.gin --data_dir="$(or $(CAMVID),data/camvid)" \
+		--run_dir="$(RUN_DIR)" $(if $(UNLABELED),--unlabeled="$(UNLABELED)") $(ARGS)
+
+test: setup
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# PyTorch is the reference for the imported networks, and lives in an environment of its own.
+TORCH_PYTHON ?= .venv-torch/bin/python
+test-all: setup $(TORCH_PYTHON)
+	TORCH_PYTHON="$(abspath $(TORCH_PYTHON))" $(PYTEST) $(ARGS)
+
+.venv-torch/bin/python:
+	python3 -m venv .venv-torch
+	$@ -m pip install --quiet --requirement requirements/torch.txt || { rm -r .venv-torch; false; }
+
+# mypy needs the folder to have the package's name.
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/naive_student" && \
+		cd "$$link" && "$(abspath $(BIN))/mypy" --config-file naive_student/pyproject.toml -p naive_student
+
+bazel-test: setup
+	PATH="$(abspath $(BIN)):$$PATH" bazel test //...
+
+bench-kills bench-memory bench-frames: bench-%: setup
+	$(BIN)/python benchmarks/$*.py $(ARGS)
