@@ -8,6 +8,8 @@ import numpy as np
 from naive_student.input_fns import inspection, likeness
 
 _MOST_BLOCKS = 3
+# Not a setting: `evaluate` must find the same split from the `dataset.*` settings alone.
+_ALIKE = 0.2
 
 
 def natural_order(name: str) -> List:
@@ -18,7 +20,7 @@ def natural_order(name: str) -> List:
 
 
 def split(
-    labeled: Sequence[inspection.Inspected], fraction: float, threshold: float
+    labeled: Sequence[inspection.Inspected], fraction: float
 ) -> Tuple[List[inspection.Inspected], List[inspection.Inspected]]:
     """Returns (train, val), given two images or more.
 
@@ -31,7 +33,7 @@ def split(
     count = min(max(1, round(total * fraction)), total - 1)
     has_class = np.array([item.record.pixels for item in ordered]) > 0
     before = np.concatenate([np.zeros_like(has_class[:1], int), has_class.cumsum(axis=0)])
-    cut_costs = [0, *(_cut_cost(a, b, threshold) for a, b in zip(ordered, ordered[1:])), 0]
+    cut_costs = [0, *(_cut_cost(a, b) for a, b in zip(ordered, ordered[1:])), 0]
     held = np.zeros(total, bool)
     blocks = np.array_split(np.arange(count), min(_MOST_BLOCKS, max(1, count // 3)))
     for number, length in enumerate(len(block) for block in blocks):
@@ -53,8 +55,8 @@ def split(
     )
 
 
-def _cut_cost(first: inspection.Inspected, second: inspection.Inspected, threshold: float) -> int:
-    if likeness.alike(first.thumbnail, second.thumbnail, threshold):
+def _cut_cost(first: inspection.Inspected, second: inspection.Inspected) -> int:
+    if likeness.alike(first.thumbnail, second.thumbnail, _ALIKE):
         return 10
     clips = {item.record.name.rstrip("0123456789") for item in (first, second)}
     return 1 if len(clips) == 1 else 0

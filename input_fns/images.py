@@ -88,6 +88,7 @@ def to_rgb(image: Image.Image) -> np.ndarray:
         raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    image.info.pop("transparency", None)
     return np.asarray(image.convert("RGB"))
 
 

@@ -68,8 +68,9 @@ class UnlabeledOptions(settings.Settings):
     Attributes:
       fps: Frames taken from each second of video.
       max_frames: The most unlabelled frames in all, spread evenly over the footage. None: no cap.
-      duplicate_threshold: The difference between two grey thumbnails (root mean square, out of
-        255) up to which they count as one picture. 0 leaves only exact repeats.
+      duplicate_threshold: The distance (see `likeness`) up to which a video frame repeats the
+        last one kept. 0 drops only exact repeats.
+      leak_threshold: The distance up to which a frame repeats a validation or test image.
       void_mask: An image that is white where frames show a bonnet or a timestamp. Pseudo-labels
         are void there. A relative path starts at the data folder.
     """
@@ -78,10 +79,11 @@ class UnlabeledOptions(settings.Settings):
 
     fps: float = 2.0
     max_frames: Optional[int] = 2000
-    duplicate_threshold: float = 2.0
+    duplicate_threshold: float = 0.1
+    leak_threshold: float = 0.2
     void_mask: Optional[str] = None
 
     def check(self) -> None:
         self.require("fps", self.fps > 0, "above 0")
         self.at_least(1, "max_frames")
-        self.at_least(0, "duplicate_threshold")
+        self.at_least(0, "duplicate_threshold", "leak_threshold")

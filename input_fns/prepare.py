@@ -91,10 +91,7 @@ def read_labeled(
                 splits[split].append(found)
     findings.raise_problems()
     if "val" not in splits and len(splits.get("train", ())) > 1:
-        threshold = UnlabeledOptions().duplicate_threshold
-        splits["train"], splits["val"] = holdout.split(
-            splits["train"], options.val_fraction, threshold
-        )
+        splits["train"], splits["val"] = holdout.split(splits["train"], options.val_fraction)
         findings.notes.append(
             f"There is no validation split, so {len(splits['val'])} of the labelled images are held "
             f"out: {errors.some(item.record.name for item in splits['val'])}."

@@ -134,7 +134,7 @@ class Reader:
         """Takes the (split, image) pairs of val and test, and the labelled images' shorter side."""
         self._scored = [f"{split} image {item.record.name}" for split, item in scored]
         self._gallery = likeness.Gallery(
-            [item.thumbnail for _, item in scored], options.duplicate_threshold
+            [item.thumbnail for _, item in scored], options.leak_threshold
         )
         self._threshold = options.duplicate_threshold
         self._working_size = working_size
@@ -162,7 +162,8 @@ class Reader:
                 kept.append(found.record._replace(name=_unique(found.record.name, names)))
         if leaks:
             findings.warnings.append(
-                f"Unlabelled frames left out because they repeat a scored image: {len(leaks)}. {errors.some(leaks)}."
+                f"Unlabelled frames left out because they repeat a scored image: {len(leaks)}. {errors.some(leaks)}. "
+                "If they do differ, lower unlabeled.leak_threshold."
             )
         if unreadable:
             findings.warnings.append(
@@ -196,7 +197,10 @@ class Reader:
                 )
                 yield inspection.Inspected(record, bytes.fromhex(thumbnail))
         if dropped:
-            findings.notes.append(f"Video frames dropped because nothing had changed: {dropped}.")
+            findings.notes.append(
+                f"Video frames dropped because nothing had changed: {dropped}. "
+                "unlabeled.duplicate_threshold sets how little that is."
+            )
 
     def _still(self, sample: spec.Sample) -> inspection.Inspected:
         found = inspection.image(sample.name, sample.image, self._upright)

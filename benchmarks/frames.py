@@ -1,0 +1,110 @@
+"""How a run's time and memory grow with its unlabelled frames, and whether the input keeps up.
+
+Each run reads a synthetic video of 360x480 frames with an empty cache, labels every frame with
+the tiny network, and trains a student on them. The pipeline then feeds the default recipe's
+student from the larger run's frames, alone, and is compared with the bare ResNet-18 step.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Dict
+
+import numpy as np
+import peak
+
+from naive_student.compat import tf
+from naive_student.estimators import updates
+from naive_student.experiments import config, pseudo_labels, rounds
+from naive_student.experiments.run_dir import RunDir
+from naive_student.input_fns import batches, pipeline, records, synthetic, video
+
+SIZE = (360, 480)
+RECIPE = """
+include 'tiny.gin'
+experiment.rounds = ['teacher', 'student']
+teacher/Round.steps = 100
+student/Round.steps = 100
+unlabeled.max_frames = None
+labeling.flip = False
+labeling.scales = (0.25,)
+"""
+
+
+def write_video(path: Path, count: int) -> None:
+    """Shifts each of 200 scenes a little further every time round, so that no frame repeats."""
+    scenes = [image for seed in range(50) for image, _ in synthetic.clip(90_000 + seed, 4, SIZE)]
+    with video.writing(path, SIZE, fps=2) as add_frame:
+        for number in range(count):
+            add_frame(np.roll(scenes[number % len(scenes)], 4 * (number // len(scenes)), axis=1))
+
+
+def measure_run(folder: Path, count: int) -> Dict[str, float]:
+    write_video(folder / f"{count}.mp4", count)
+    os.environ["NAIVE_STUDENT_CACHE"] = str(folder / f"cache_{count}")
+    run = RunDir(folder / f"run_{count}")
+    flags = [
+        f"--data_dir={folder / 'data'}",
+        f"--unlabeled={folder}/{count}.mp4",
+        f"--run_dir={run.path}",
+    ]
+    started = time.monotonic()
+    most = max(peak.megabytes(["train", *flags, f"--gin_param={RECIPE}"], period=0.1))
+    seconds = time.monotonic() - started
+    frames = len(records.Data.load(run.data).unlabeled)
+    return {"frames": frames, "seconds": round(seconds), "peak_megabytes": round(most)}
+
+
+def per_second(session: tf.Session, op: tf.Operation, count: int) -> float:
+    for _ in range(3):
+        session.run(op)
+    started = time.monotonic()
+    for _ in range(count):
+        session.run(op)
+    return count / (time.monotonic() - started)
+
+
+def measure_input(run: RunDir) -> Dict[str, float]:
+    config.load(["default.gin"])
+    plan, data = rounds.plan("student"), records.Data.load(run.data)
+    pseudo = pseudo_labels.as_records(run.round("student"), data)
+    source = batches.TrainBatches(data, pseudo, plan.round.batch_counts, plan.augment, 0, plan.name)
+    with tf.Graph().as_default(), tf.Session(config=plan.runtime.session_config()) as session:
+        dataset = pipeline.train_input(
+            source, 0, 10_000, lambda step: step, plan.runtime.input_threads
+        )()
+        features, labels = tf.data.make_one_shot_iterator(dataset).get_next()
+        tf.train.create_global_step()
+        model, batch = plan.model(data), source(0)
+        outputs = model.outputs(
+            tf.placeholder_with_default(batch["image"], batch["image"].shape), training=True
+        )
+        losses = model.task.losses(outputs, tf.constant(batch["labels"]), data.pixels("train"))
+        step = updates.build(tf.reduce_mean(list(losses.values())), plan.optimizer, 1000).op
+        session.run(tf.global_variables_initializer())
+        consumed = source.batch_size * per_second(session, step, 30)
+        delivered = source.batch_size * per_second(
+            session, tf.group(features["image"], labels), 500
+        )
+    return {"crops_per_second": round(delivered, 1), "step_crops_per_second": round(consumed, 1)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frames", type=int, nargs=2, default=[2_000, 20_000])
+    counts = parser.parse_args().frames
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        synthetic.write(folder / "data", unlabeled=0, scored=4, size=SIZE)
+        small, large = (measure_run(folder, count) for count in counts)
+        rates = measure_input(RunDir(folder / f"run_{counts[1]}"))
+    ratios = {f"{key}_ratio": round(large[key] / small[key], 2) for key in small}
+    ratios["input_vs_step"] = round(rates["crops_per_second"] / rates["step_crops_per_second"], 1)
+    print(json.dumps({"small": small, "large": large, **rates, **ratios}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+import os
+import shutil
+from pathlib import Path
+
+import filelock
+import gin
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("helpers")
+
+import helpers  # noqa: E402
+
+from naive_student.input_fns import synthetic  # noqa: E402
+
+hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Returns a function that fills a folder once for all of xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def make(name, fill):
+        with filelock.FileLock(str(base / f"{name}.lock")):
+            if not (base / f"{name}.done").exists():
+                fill(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return make
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(once):
+    os.environ["NAIVE_STUDENT_CACHE"] = str(once("cache", Path.mkdir))
+
+
+@pytest.fixture(autouse=True)
+def _fresh_gin():
+    gin.clear_config()
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "NAIVE_STUDENT_DATA" not in os.environ:
+        pytest.skip("NAIVE_STUDENT_DATA does not name a folder of real samples")
+    return Path(os.environ["NAIVE_STUDENT_DATA"])
+
+
+@pytest.fixture(scope="session")
+def scenes(once):
+    """Synthetic scenes: 4 labelled, 12 unlabelled, 10 val and 10 test."""
+    return once(
+        "scenes",
+        lambda root: synthetic.write(root, labeled=4, unlabeled=2, scored=5, size=(48, 64)),
+    )
+
+
+@pytest.fixture
+def run(tmp_path, scenes):
+    return helpers.Run(tmp_path / "run", scenes)
+
+
+@pytest.fixture
+def inject(tmp_path, monkeypatch):
+    """Returns a function that asks `faults` for a fault, and returns the file that does."""
+    folder = tmp_path / "faults"
+    folder.mkdir()
+    monkeypatch.setenv("FAULTS", str(folder))
+
+    def ask(name, always=False):
+        (folder / name).write_text("always" if always else "")
+        return folder / name
+
+    return ask
+
+
+@pytest.fixture(scope="session")
+def undisturbed(once, scenes):
+    """A finished run of one round. Do not change it."""
+    return helpers.Run(
+        once("undisturbed", lambda path: helpers.Run(path, scenes).train().ok()), scenes
+    )
+
+
+@pytest.fixture
+def finished(run, undisturbed):
+    """A copy of that run."""
+    shutil.copytree(undisturbed.path, run.path)
+    return run
+
+
+@pytest.fixture
+def unfinished(run, once, scenes):
+    """That run, killed on step 18. It has the checkpoints 10 and 15."""
+
+    def fill(folder):
+        folder.mkdir()
+        (folder / "first.kill_train.18").touch()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("FAULTS", str(folder))
+            helpers.Run(folder / "run", scenes).train().refused("killed", status=1)
+
+    shutil.copytree(once("unfinished", fill) / "run", run.path)
+    return run

@@ -1,0 +1,220 @@
+"""Ways to run the product and to read what it wrote."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image
+
+from naive_student.compat import tf
+from naive_student.estimators import checkpoints
+from naive_student.estimators.networks.resnet import ResNet
+from naive_student.experiments import main
+from naive_student.input_fns import cache, prepare
+from naive_student.input_fns.findings import Findings
+
+TESTS = Path(__file__).absolute().parent
+ROOT = TESTS.parent
+COMMAND = [sys.executable, "-m", "naive_student"]
+
+# One round of the smallest network, with `faults.Faulty` as its task.
+SMALL = """
+import faults
+experiment.rounds = ['first']
+Round.task = @Faulty()
+Round.steps = 20
+Round.batch_size = 4
+Network.backbone = @Tiny()
+Tiny.width = 8
+Tiny.stages = 2
+FPN.width = 8
+augment.crop_size = 32
+optimizer.learning_rate = 0.02
+evaluation.every = 10
+checkpoints.every = 5
+runtime.threads = 1
+"""
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def ok(self):
+        assert self.status == 0, self.out + self.err
+        return self.out
+
+    def refused(self, *parts, status=2):
+        assert self.status == status, self.out + self.err
+        assert "Traceback" not in self.err
+        for part in parts:
+            assert str(part) in self.err
+        return self.err
+
+
+def cli(*words):
+    """Runs a command in this process. Its stages still get their own."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main.main([str(word) for word in words])
+    return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def params(*bindings):
+    return [f"--gin_param={binding}" for binding in bindings]
+
+
+class Run:
+    """A `train` command on the small recipe, and its run directory."""
+
+    def __init__(self, path, data_dir, *bindings):
+        self.path, self.data_dir, self.bindings = path, data_dir, bindings
+
+    def words(self, *bindings):
+        places = f"--data_dir={self.data_dir}", f"--run_dir={self.path}"
+        recipe = "--gin_file=supervised.gin", *params(SMALL, "image_summaries.worst = 0")
+        return ["train", *places, *recipe, *params(*self.bindings, *bindings)]
+
+    def train(self, *bindings):
+        return cli(*self.words(*bindings))
+
+    def plan(self, *bindings):
+        return cli(*self.words(*bindings), "--dry_run")
+
+    def start(self, *bindings):
+        return start(*self.words(*bindings))
+
+    def round(self, name="first"):
+        return self.path / "rounds" / name
+
+    def results(self):
+        return read_json(self.path / "results.json")
+
+    def history(self, name="first"):
+        return read_json(self.round(name) / "history.json")
+
+    def evaluations(self, name="first"):
+        return {entry["step"]: entry["metrics"] for entry in self.history(name)["evaluations"]}
+
+    def digest(self, name="first"):
+        checkpoints.read(self.round(name) / "best.ckpt")
+        return checkpoints.digest(self.round(name) / "best.ckpt")
+
+    def batches(self, name="first"):
+        """Returns (step, digest of the batch) for every step taken, by any attempt."""
+        lines = (self.round(name) / "log.txt").read_text().splitlines()
+        return [
+            (int(line.split()[1]), line.split()[2]) for line in lines if line.startswith("batch ")
+        ]
+
+
+def start(*words):
+    return subprocess.Popen(
+        [*COMMAND, *map(str, words)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process):
+    out, err = process.communicate(timeout=300)
+    return Outcome(process.returncode, out, err)
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def snapshot(folder):
+    return {
+        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def events(folder):
+    found = [
+        event for path in folder.glob("events.*") for event in tf.train.summary_iterator(str(path))
+    ]
+    return sorted(found, key=lambda event: event.wall_time)
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def noise(seed, size=(24, 32)):
+    """Returns a picture that is like no other seed's."""
+    coarse = np.random.RandomState(seed).randint(0, 256, (6, 8, 3), np.uint8)
+    return np.asarray(Image.fromarray(coarse).resize(size[::-1], Image.Resampling.BICUBIC))
+
+
+def plain_data(root, classes="ground\nsky\ntree\n", train=3, val=2, mask=None):
+    """Writes the plain layout, with images named like train0 and val1."""
+    root.mkdir(parents=True, exist_ok=True)
+    (root / "classes.txt").write_text(classes)
+    if mask is None:
+        mask = np.repeat(np.arange(3, dtype=np.uint8), 8)[:, None].repeat(32, 1)
+    for offset, split, count in ((0, "train", train), (1000, "val", val)):
+        for number in range(count):
+            save(
+                root / split / "images" / f"{split}{number}.png",
+                noise(offset + number, mask.shape[:2]),
+            )
+            save(root / split / "labels" / f"{split}{number}.png", mask)
+    return root
+
+
+def prepared(root, *sources):
+    findings = Findings()
+    return prepare.prepare(root, sources, findings).data, findings
+
+
+def labels_of(record):
+    return cache.read_labels(Path(record.label))
+
+
+def random_resnet_file(path, depth):
+    """Writes random weights under timm's names, so that no test of a recipe needs a download."""
+    with tf.Graph().as_default():
+        ResNet(depth)(tf.zeros([1, 32, 32, 3]), training=False)
+        shapes = {variable.op.name: variable.shape.as_list() for variable in tf.global_variables()}
+    random, tensors = np.random.RandomState(0), {}
+    kinds = {
+        "gamma": "weight",
+        "beta": "bias",
+        "moving_mean": "running_mean",
+        "moving_variance": "running_var",
+    }
+    for name, shape in shapes.items():
+        scope, _, kind = name.replace("/", ".").rpartition(".")
+        if kind == "kernel":
+            value = random.normal(0, np.prod(shape[:3]) ** -0.5, shape).transpose(3, 2, 0, 1)
+            key = scope.replace("downsample", "downsample.0") + ".weight"
+        else:
+            value = random.uniform(0.4, 0.6, shape)
+            key = (
+                scope.replace("conv", "bn").replace("downsample", "downsample.1")
+                + f".{kinds[kind]}"
+            )
+        tensors[key] = np.ascontiguousarray(value, np.float32)
+    safetensors.numpy.save_file(tensors, str(path))
+    return path

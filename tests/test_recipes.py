@@ -1,0 +1,99 @@
+"""Every shipped gin file trains, and `make camvid`'s download is verified."""
+
+import functools
+import http.server
+import shutil
+import tarfile
+import threading
+
+import pytest
+from helpers import cli, noise, params, random_resnet_file, read_json, save, snapshot
+
+from naive_student import errors
+from naive_student.experiments import config, gin_files, rounds
+from naive_student.input_fns import camvid_download
+
+
+def flags_for(name):
+    """A file that is no recipe is added to the shortest one."""
+    is_recipe = gin_files.shipped()[name].parent.name == "recipes"
+    return [*["--gin_file=supervised.gin"] * (not is_recipe), f"--gin_file={name}"]
+
+
+@pytest.mark.parametrize("name", gin_files.shipped())
+def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
+    assert (
+        "Plan:"
+        in cli(
+            "train", *flags_for(name), f"--data_dir={scenes}", f"--run_dir={tmp_path}", "--dry_run"
+        ).ok()
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name != "demo.gin"))
+        for name in gin_files.shipped()
+    ],
+)
+def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
+    weights = random_resnet_file(tmp_path / "random.safetensors", 50 if "resnet50" in name else 18)
+    brief = params(
+        "experiment.step_scale = 0.001", "Round.batch_size = 2", f"ResNet.weights = '{weights}'"
+    )
+    data = [f"--data_dir={scenes}"] * (name not in ("demo.gin", "synthetic.gin"))
+    out = cli("train", *flags_for(name), *data, f"--run_dir={tmp_path}/run", *brief).ok()
+    assert ("synthetic scenes" in out) == (not data)
+    found = read_json(tmp_path / "run/results.json")["rounds"]
+    assert [row["name"] for row in found] == list(rounds.Experiment().rounds)
+    assert all(row["steps"] >= 1 and 0 <= row["metrics"]["test"]["miou"] <= 1 for row in found)
+    shutil.rmtree(tmp_path / "run")
+
+
+def test_the_papers_loop():
+    config.load(["paper.gin"])
+    students = [plan for plan in rounds.plans() if plan.round.teacher]
+    assert rounds.Experiment().always_promote
+    assert [plan.round.teacher for plan in students] == ["teacher", "finetune_1"]
+    assert all(
+        plan.round.batch_counts[0] == 0 and plan.labeling.flip and len(plan.labeling.scales) > 1
+        for plan in students
+    )
+
+
+@pytest.fixture
+def archive(tmp_path):
+    """Serves an archive on the loopback interface. Yields its address and the folder it should give."""
+    wanted = tmp_path / "repository" / "CamVid"
+    save(wanted / "train/a.png", noise(0))
+    save(wanted / "trainannot/a.png", noise(1))
+    with tarfile.open(tmp_path / "archive.tar.gz", "w:gz") as packed:
+        packed.add(wanted.parent, "repository")
+        packed.add(wanted / "train/a.png", "repository/Models/other.png")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=str(tmp_path))
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), handler
+    ) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/archive.tar.gz", wanted
+        server.shutdown()
+
+
+def test_the_download_states_the_terms_and_keeps_only_verified_files(archive, tmp_path, capsys):
+    (url, wanted), target = archive, tmp_path / "data" / "camvid"
+    digest = camvid_download.digest_of(wanted)
+    for address, expected, message in ((url, "0" * 64, "do not match"), (f"{url}x", digest, "404")):
+        with pytest.raises(errors.RunError, match=message):
+            camvid_download.download(target, address, expected)
+        assert list(target.parent.iterdir()) == []
+    camvid_download.download(target, url, digest)
+    assert snapshot(target) == snapshot(wanted)
+    assert "non-commercial" in capsys.readouterr().out
+    camvid_download.download(target, f"{url}x", digest)
+    assert capsys.readouterr().out == ""
+
+
+def test_the_pinned_digest_is_camvids(real_data):
+    assert camvid_download.digest_of(real_data / "camvid") == camvid_download.DIGEST
