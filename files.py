@@ -60,8 +60,8 @@ def is_disk_full(path: Path) -> bool:
 def disk_full_message(path: Path) -> str:
     places = [place for place in (path, cache_dir()) if is_disk_full(place)] or [path]
     return (
-        f"The disk that holds {places[0]} is full. Nothing saved so far is harmed: free some space, "
-        "and run the same command again."
+        f"The disk that holds {places[0]} is full. Nothing saved so far is harmed: free some "
+        "space, and run the same command again."
     )
 
 

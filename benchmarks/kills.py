@@ -101,7 +101,8 @@ def main() -> None:
         ]
         landed: collections.Counter = collections.Counter()
         for number in range(options.kills):
-            # The kills are dealt evenly over the stages. Those of one that ends early go to the next.
+            # The kills are dealt evenly over the stages. Those of one that ends early go to the
+            # next.
             undone = first_undone(broken, stages)
             assert undone, "the run finished before the last kill"
             stage = max(stages[number * len(stages) // options.kills], undone, key=stages.index)

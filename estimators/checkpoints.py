@@ -50,7 +50,10 @@ def steps_in(model_dir: Path) -> List[int]:
 
 
 def read(prefix: Path) -> Dict[str, np.ndarray]:
-    """Returns every tensor, or raises Damaged. Nothing short of reading them finds a flipped bit."""
+    """Returns every tensor, or raises Damaged.
+
+    Nothing short of reading them finds a flipped bit.
+    """
     try:
         reader = tf.train.NewCheckpointReader(str(prefix))
         tensors = {

@@ -1,4 +1,7 @@
-"""A round's evaluations and rollbacks. The best model and early stopping follow from these alone."""
+"""A round's evaluations and rollbacks.
+
+The best model and early stopping follow from these alone.
+"""
 
 import dataclasses
 import math
@@ -42,7 +45,7 @@ class Evaluation(settings.Settings):
 
 
 class Rollback(NamedTuple):
-    """From step `restored` on, step n takes batch n + `batch_offset` at `rate_factor` of the rate."""
+    """From `restored` on, step n takes batch n + `batch_offset`, at `rate_factor` of the rate."""
 
     step: int
     tensor: str

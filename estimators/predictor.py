@@ -34,7 +34,8 @@ class Predictor:
             loaded = tf.saved_model.load(self.session, [tf.saved_model.SERVING], str(folder))
         except (OSError, RuntimeError, ValueError, message.DecodeError) as error:
             raise errors.InputError(
-                f"{folder / export.GRAPH} is damaged. Copy it again, or run `train` again to export it anew."
+                f"{folder / export.GRAPH} is damaged. Copy it again, or run `train` again to "
+                "export it anew."
             ) from error
         self._signatures = loaded.signature_def
         self.session.graph.finalize()

@@ -52,7 +52,8 @@ class WarmStart(settings.Settings):
                         for cut in range(name.count("/") + 1)
                     }
                     raise errors.InputError(
-                        f"warm_start.{setting}: '{prefix}' matches no variable. {errors.suggest(prefix, scopes)}"
+                        f"warm_start.{setting}: '{prefix}' matches no variable. "
+                        f"{errors.suggest(prefix, scopes)}"
                     )
         loaded = {}
         for name in ours:

@@ -53,7 +53,8 @@ def load(
             importlib.import_module(module)
         except (ImportError, SyntaxError) as error:
             raise errors.InputError(
-                f"{place}: cannot import {module} ({error}). Install it, or put it beside the gin file."
+                f"{place}: cannot import {module} ({error}). Install it, or put it beside the gin "
+                "file."
             ) from error
     everything = [_checked(binding) for binding in found.bindings]
     _check_macros(everything)
@@ -105,8 +106,9 @@ def _checked(binding: Binding) -> Binding:
         if isinstance(leaf, Pointer) and leaf.sign == "@":
             if "/" in leaf.name or not binding.argument:
                 raise errors.InputError(
-                    f"{binding.place}: {leaf} would lose the settings of the round that uses it. Write "
-                    f"@{leaf.name.rpartition('/')[2]}{'()' * leaf.called} in the binding itself, with no scope or macro."
+                    f"{binding.place}: {leaf} would lose the settings of the round that uses it. "
+                    f"Write @{leaf.name.rpartition('/')[2]}{'()' * leaf.called} in the binding "
+                    "itself, with no scope or macro."
                 )
             _configurable(leaf.name, binding.place)
     if not binding.argument:
@@ -147,7 +149,8 @@ def _check_macros(bindings: Sequence[Binding]) -> None:
                 )
                 if leaf.name not in defined and not is_constant and final[binding.key] is binding:
                     raise errors.InputError(
-                        f"{binding.place}: {leaf} has no value. {errors.suggest(leaf.name, defined)}"
+                        f"{binding.place}: {leaf} has no value. "
+                        f"{errors.suggest(leaf.name, defined)}"
                     )
     for name, binding in defined.items():
         if name not in used:
@@ -166,7 +169,10 @@ def _check_macros(bindings: Sequence[Binding]) -> None:
 
 
 def _check_scopes(bindings: Sequence[Binding], final: Dict[str, Binding]) -> Dict[str, int]:
-    """Returns the place of each scope in use. Those of rounds that were listed and dropped may stay."""
+    """Returns the place of each scope in use.
+
+    Those of rounds that were listed and dropped may stay.
+    """
 
     def names_in(value: Any) -> List[str]:
         if isinstance(value, Pointer) and value.name in final:
@@ -183,7 +189,8 @@ def _check_scopes(bindings: Sequence[Binding], final: Dict[str, Binding]) -> Dic
             scopes.add(binding.scope)
             if binding.selector in _WHOLE_RUN:
                 raise errors.InputError(
-                    f"{binding.place}: {binding.selector}.* holds for the whole run. Remove '{binding.scope}/'."
+                    f"{binding.place}: {binding.selector}.* holds for the whole run. Remove "
+                    f"'{binding.scope}/'."
                 )
             if binding.scope not in ever_listed:
                 raise errors.InputError(
@@ -194,8 +201,9 @@ def _check_scopes(bindings: Sequence[Binding], final: Dict[str, Binding]) -> Dic
         meant = errors.nearest(name, scopes.difference(listed))
         if name not in scopes and meant:
             raise errors.InputError(
-                f"{final[_ROUNDS].place}: the round '{name}' has no settings of its own. Did you mean "
-                f"'{meant}'? If not, give it one, such as {name}/Round.steps = {rounds.Round.steps}."
+                f"{final[_ROUNDS].place}: the round '{name}' has no settings of its own. Did you "
+                f"mean '{meant}'? If not, give it one, such as {name}/Round.steps = "
+                f"{rounds.Round.steps}."
             )
     return {name: place for place, name in enumerate(["", *listed])}
 
@@ -213,7 +221,7 @@ def _shadowed(bindings: Sequence[Binding]) -> List[str]:
             ]
             if scopes:
                 warnings.append(
-                    f"{typed.key} has no effect on {', '.join(scopes)}, where the recipe sets its own. "
-                    f"To change one, write {scopes[0]}/{typed.key}."
+                    f"{typed.key} has no effect on {', '.join(scopes)}, where the recipe sets its "
+                    f"own. To change one, write {scopes[0]}/{typed.key}."
                 )
     return warnings

@@ -1,4 +1,4 @@
-"""What a stage's result depends on, as a flat dict from a setting's or an input's name to its value."""
+"""What a stage's result depends on, as a flat dict of settings and inputs by name."""
 
 import dataclasses
 import json
@@ -94,6 +94,9 @@ def score(data: records.Data, weights_digest: str) -> Fingerprint:
 
 
 def changed(old: Mapping[str, Any], new: Mapping[str, Any], plan: rounds.Plan) -> List[str]:
-    """Names what differs. A setting that is newer than the run is unchanged while at its default."""
+    """Names what differs.
+
+    A setting that is newer than the run is unchanged while at its default.
+    """
     defaults = {name: _plain(field.default) for name, field, _ in _fields(*_groups(plan))}
     return [name for name in {**new, **old} if old.get(name, defaults.get(name)) != new.get(name)]

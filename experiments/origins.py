@@ -102,7 +102,8 @@ def _pretrained(plan: rounds.Plan, shapes: Shapes, console: Console, download: b
     ignored = sorted(set(theirs) - set(shapes))
     if ignored and not plan.warm_start.rename:
         raise errors.InputError(
-            f"{source} is for a larger network: it also holds {errors.some(ignored, 2)}. Use weights of the same depth."
+            f"{source} is for a larger network: it also holds {errors.some(ignored, 2)}. Use "
+            "weights of the same depth."
         )
     return Origin(rounds.PRETRAINED, source, path.absolute(), files.digest_input(path))
 
@@ -125,8 +126,9 @@ def _checkpoint(
         names = [entry.name for entry in export.Card.load(saved_model).classes]
         if names != data.class_names:
             raise errors.InputError(
-                f"{source} was trained on other classes, or in another order ({errors.some(names)}). "
-                f"Start its last layer afresh with warm_start.skip = ['{network.HEADS}']."
+                f"{source} was trained on other classes, or in another order "
+                f"({errors.some(names)}). Start its last layer afresh with warm_start.skip = "
+                f"['{network.HEADS}']."
             )
     return Origin(source, source, prefix.absolute(), checkpoints.digest(prefix))
 

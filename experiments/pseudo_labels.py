@@ -57,8 +57,9 @@ def are_whole(folder: RoundDir, data: records.Data) -> bool:
             edited += [str(path)] * (read(folder, record) is not None)
     if edited:
         raise errors.InputError(
-            f"Pseudo-labels have been edited since the teacher made them: {errors.some(edited, 3)}. Move "
-            "them away to have them made again. Corrected ones belong in the data's train split."
+            "Pseudo-labels have been edited since the teacher made them: "
+            f"{errors.some(edited, 3)}. Move them away to have them made again. Corrected ones "
+            "belong in the data's train split."
         )
     return whole
 
@@ -77,11 +78,12 @@ def review(
     warnings = []
     if lost:
         warnings.append(
-            f"The pseudo-labels have lost classes that {reference_name} have: {errors.some(lost, 12)}. "
-            "Label more of them, or train the teacher longer."
+            f"The pseudo-labels have lost classes that {reference_name} have: "
+            f"{errors.some(lost, 12)}. Label more of them, or train the teacher longer."
         )
     if swung:
         warnings.append(
-            f"Class shares swing from {reference_name} to the new pseudo-labels: {errors.some(swung, 12)}."
+            f"Class shares swing from {reference_name} to the new pseudo-labels: "
+            f"{errors.some(swung, 12)}."
         )
     return warnings

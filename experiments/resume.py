@@ -37,8 +37,8 @@ class Guard:
         for name in self._run.round_names():
             if name not in names and self._run.round(name).has_trained():
                 raise errors.InputError(
-                    f"{self._run.path} has the round {name}, which experiment.rounds lacks. List it "
-                    f"again, as {self._run.config} does, or choose a new --run_dir."
+                    f"{self._run.path} has the round {name}, which experiment.rounds lacks. List "
+                    f"it again, as {self._run.config} does, or choose a new --run_dir."
                 )
         for plan in self._plans:
             new = fingerprints.train(plan, self._data)
@@ -62,8 +62,8 @@ class Guard:
         lines = [f"Round {plan.name} of {self._run.path} was trained with other settings or data:"]
         lines += [f"- {self._describe(name, record.fingerprint, new, before)}" for name in changed]
         lines.append(
-            f"Go back to what it had ({self._run.config} holds the settings), choose a new --run_dir, "
-            f"or delete {folder.path} and any later rounds to train them again."
+            f"Go back to what it had ({self._run.config} holds the settings), choose a new "
+            f"--run_dir, or delete {folder.path} and any later rounds to train them again."
         )
         if {"the train data", "the val data", "the unlabeled data", "the classes"}.intersection(
             changed
@@ -103,8 +103,9 @@ class Guard:
         seen = sorted(set(before.contents("train")) & set(self._data.contents("val")))
         if seen:
             lines.append(
-                f"The old model was trained on {errors.some(seen, 3)}, now held out for validation, so "
-                "that run's scores will read high. A val/ folder keeps the split fixed."
+                f"The old model was trained on {errors.some(seen, 3)}, now held out for "
+                "validation, so that run's scores will read high. A val/ folder keeps the split "
+                "fixed."
             )
         return lines
 

@@ -230,11 +230,13 @@ def plans() -> List[Plan]:
                 value = getattr(found[-1].round, setting)
                 if value in (*names, BEST) and value not in earlier:
                     raise errors.InputError(
-                        f"Round.{setting} is '{value}', but no such round comes before it. Reorder experiment.rounds."
+                        f"Round.{setting} is '{value}', but no such round comes before it. "
+                        "Reorder experiment.rounds."
                     )
             teacher = found[-1].round.teacher
             if teacher is not None and teacher not in earlier:
                 raise errors.InputError(
-                    f"Round.teacher is '{teacher}', which is not in experiment.rounds. {errors.suggest(teacher, earlier)}"
+                    f"Round.teacher is '{teacher}', which is not in experiment.rounds. "
+                    f"{errors.suggest(teacher, earlier)}"
                 )
     return found

@@ -122,8 +122,8 @@ class RunDir:
         ]
         if foreign:
             raise errors.InputError(
-                f"--run_dir: {self.path} is not a run, and holds other things ({errors.some(foreign)}). "
-                "Choose a new or an empty folder."
+                f"--run_dir: {self.path} is not a run, and holds other things "
+                f"({errors.some(foreign)}). Choose a new or an empty folder."
             )
 
     def is_locked(self) -> bool:
@@ -149,7 +149,8 @@ class RunDir:
                 except BlockingIOError:
                     if time.monotonic() > deadline:
                         raise errors.InputError(
-                            f"{self.path} is in use by another `train`. Wait for it, stop it, or choose another --run_dir."
+                            f"{self.path} is in use by another `train`. Wait for it, stop it, or "
+                            "choose another --run_dir."
                         ) from None
                     time.sleep(0.05)
             yield lock.fileno()

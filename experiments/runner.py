@@ -49,7 +49,8 @@ class Runner:
                 self.console.say(f"{plan.name}: already done.")
             elif best_before:
                 self.console.say(
-                    f"{plan.name}: {'promoted' if row['promoted'] else f'not better than {best_before}'}."
+                    f"{plan.name}: "
+                    f"{'promoted' if row['promoted'] else f'not better than {best_before}'}."
                 )
         standings.publish(self.run)
         return standings
@@ -95,11 +96,13 @@ class Runner:
                 self._label(plan, job, {**fingerprints.label(plan, self.data), **taught})
             if origin and origin.path is None and not checkpoints.steps_in(folder.path):
                 raise errors.InputError(
-                    f"Round {plan.name} must start again, and {origin.source} has gone. Bring it back, or delete {folder.path}."
+                    f"Round {plan.name} must start again, and {origin.source} has gone. Bring it "
+                    f"back, or delete {folder.path}."
                 )
             start = str(origin.path) if origin and origin.path else None
             self._launch(plan, job._replace(stage="train", warm_start=start), record)
-        # Only now that the stage is marked as done, as a kill before that must find its checkpoints.
+        # Only now that the stage is marked as done, as a kill before that must find its
+        # checkpoints.
         if checkpoints.steps_in(folder.path):
             saver.point_to(folder.path, folder.weights.name)
             checkpoints.prune(folder.path, keep=())

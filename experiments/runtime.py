@@ -64,7 +64,10 @@ def has_gpu() -> bool:
 
 
 def available_cores() -> int:
-    """Counts the cores that affinity and a container's quota leave. TensorFlow ignores the quota."""
+    """Counts the cores that affinity and a container's quota leave.
+
+    TensorFlow ignores the quota.
+    """
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )

@@ -74,7 +74,10 @@ class Standings:
         return row
 
     def publish(self, run: run_dir.RunDir) -> None:
-        """Brings export/ and results.json up to date. A version is its round's place in the list."""
+        """Brings export/ and results.json up to date.
+
+        A version is its round's place in the list.
+        """
         if self.best is None:
             return
         source = run.round(self.best).saved_model

@@ -61,7 +61,8 @@ def show_plan(
     frames = estimate.frame_bytes(data, prepared.pending_frames)
     console.say(
         f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}"
-        f"{' on the CPU, and far less on the GPU' * runtime.has_gpu()}, and {size(disk)} of disk in {run.path}"
+        f"{' on the CPU, and far less on the GPU' * runtime.has_gpu()}, and {size(disk)} of disk "
+        f"in {run.path}"
         + (f", with {size(frames)} of video frames in {files.cache_dir()}." if frames else ".")
     )
     if disk > files.free_bytes(run.path):

@@ -46,7 +46,7 @@ def spellings(name: str) -> Tuple[str, str]:
 
 
 class ImageSummaryHook(tf.train.SessionRunHook):
-    """Collects chosen samples over an evaluation, and writes each once, at the checkpoint's step."""
+    """Collects chosen samples over an evaluation, and writes each once, at its end."""
 
     def __init__(
         self,

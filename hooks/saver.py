@@ -22,7 +22,7 @@ def point_to(model_dir: Path, name: Optional[str]) -> None:
 
 
 class SafeSaverHook(tf.train.CheckpointSaverHook):
-    """Saves on multiples of a period, and has `train_and_evaluate` evaluate on multiples of another.
+    """Saves on multiples of one period, and has the Estimator evaluate on multiples of another.
 
     It differs from the stock hook in that it does not rewrite the checkpoint that it resumed from,
     refuses variables that are not finite, syncs to disk, writes no graph, and deletes nothing.

@@ -27,7 +27,10 @@ def present(path: Path) -> bool:
 
 
 def pixels_path(key: str, size: Any, is_label: bool) -> Path:
-    """Returns where pixels are kept. Very large ones are raw, so that a crop reads only its part."""
+    """Returns where pixels are kept.
+
+    Very large ones are raw, so that a crop reads only its part.
+    """
     suffix = ".npy" if size[0] * size[1] > tiles.MAX_PIXELS else ".png" if is_label else ".jpg"
     return files.cache_path("pixels", files.digest_of(key, tuple(size)), suffix)
 

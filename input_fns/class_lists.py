@@ -32,7 +32,8 @@ def read_plain(path: Path) -> List[Entry]:
             entries.append(Entry(match[1], _color(bytes.fromhex(match[2]), place), place))
         elif re.search(r" #|\d+[ ,;]+\d+[ ,;]+\d+", line):
             raise errors.InputError(
-                f"{place}: '{line}' is not a name with an optional colour. Write it as 'road #6EC1E4'."
+                f"{place}: '{line}' is not a name with an optional colour. Write it as 'road "
+                "#6EC1E4'."
             )
         else:
             entries.append(Entry(line, None, place))

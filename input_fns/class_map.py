@@ -59,6 +59,7 @@ def match(
         if entry.name not in model_names:
             raise errors.InputError(
                 f"The data has the class '{entry.name}', which the model does not know. "
-                f"{errors.suggest(entry.name, model_names)} Map it with --gin_param and dataset.rename or dataset.ignore."
+                f"{errors.suggest(entry.name, model_names)} Map it with --gin_param and "
+                "dataset.rename or dataset.ignore."
             )
     return [old if old == spec.VOID else model_names.index(classes[old].name) for old in new_ids]

@@ -128,7 +128,10 @@ def _mismatch(
 def at_working_size(
     record: records.Record, working_size: Optional[int], upright: bool
 ) -> records.Record:
-    """Returns a record to train on. One that is small enough is read in place, and takes no disk."""
+    """Returns a record to train on.
+
+    One that is small enough is read in place, and takes no disk.
+    """
     size = images.working_shape(record.size, working_size)
     if size == record.size and size[0] * size[1] <= tiles.MAX_PIXELS:
         return record

@@ -160,5 +160,6 @@ def _checked(path: Path, reading: _Readings, way: str, table: spec.MaskTable) ->
         what, fix = "colour", "Correct the mask, or give the colour a class or 'void' in"
     raise errors.InputError(
         f"{path} holds the unknown {what} {errors.some(name for _, name in unknown)} "
-        f"({len(rows)} px of {unknown[0][1]}, first at x={columns[0]}, y={rows[0]}). {fix} {table.source}."
+        f"({len(rows)} px of {unknown[0][1]}, first at x={columns[0]}, y={rows[0]}). {fix} "
+        f"{table.source}."
     )

@@ -76,7 +76,10 @@ def train_input(
 def eval_input(
     data: records.Data, scored: Sequence[records.Record], batch_size: int, threads: int
 ) -> InputFn:
-    """Returns every pixel of `scored` once. Images of one size share a batch, and none is padded."""
+    """Returns every pixel of `scored` once.
+
+    Images of one size share a batch, and none is padded.
+    """
     by_size: Dict[Any, List[Tuple[records.Record, tiles.Tile]]] = collections.defaultdict(list)
     for record in scored:
         for tile in tiles.cover(tiles.input_shape(record.size, data.working_size)):

@@ -71,7 +71,8 @@ def read_labeled(
         labeled = [sample for sample in samples if sample.label]
         if not labeled and not had_problems and (split != "test" or not samples):
             findings.problems.append(
-                f"The {split} split of {root} is empty: it has {len(samples)} images and no labels. "
+                f"The {split} split of {root} is empty: it has {len(samples)} images and no "
+                "labels. "
                 + (
                     "Add labelled images to it."
                     if split == "train"
@@ -93,8 +94,8 @@ def read_labeled(
     if "val" not in splits and len(splits.get("train", ())) > 1:
         splits["train"], splits["val"] = holdout.split(splits["train"], options.val_fraction)
         findings.notes.append(
-            f"There is no validation split, so {len(splits['val'])} of the labelled images are held "
-            f"out: {errors.some(item.record.name for item in splits['val'])}."
+            f"There is no validation split, so {len(splits['val'])} of the labelled images are "
+            f"held out: {errors.some(item.record.name for item in splits['val'])}."
         )
     return Labeled(dataset, classes, splits)
 
@@ -176,7 +177,8 @@ def _void_mask(root: Path, options: UnlabeledOptions) -> Optional[records.Record
     covered = read_void_mask(path)
     if covered.all() or not covered.any():
         raise errors.InputError(
-            f"{path} would cover nothing or everything. Draw it white where frames are void, and black elsewhere."
+            f"{path} would cover nothing or everything. Draw it white where frames are void, and "
+            "black elsewhere."
         )
     return inspection.image("void mask", path, upright=True).record
 
@@ -204,8 +206,9 @@ def _review_images(
     turned = [item.record.name for items in splits.values() for item in items if item.is_turned]
     if turned and options.upright:
         findings.warnings.append(
-            f"Labelled photos turned upright by their EXIF tag: {len(turned)} ({errors.some(turned)}). "
-            "If their overlays in `check` are askew, set dataset.exif = 'ignore'."
+            f"Labelled photos turned upright by their EXIF tag: {len(turned)} "
+            f"({errors.some(turned)}). If their overlays in `check` are askew, set dataset.exif = "
+            "'ignore'."
         )
     for split, count in unused.items():
         if count:
@@ -223,7 +226,8 @@ def _review_classes(root: Path, data: records.Data, findings: Findings) -> None:
     for split, pixels in (("train", train), ("val", val)):
         if getattr(data, split) and not pixels.any():
             findings.obstacles.append(
-                f"Every pixel in the {split} split of {root} is void. Check the masks and dataset.ignore."
+                f"Every pixel in the {split} split of {root} is void. Check the masks and "
+                "dataset.ignore."
             )
     for chosen, message in (
         (train == 0, "Classes with no pixels in train, which cannot be learned"),

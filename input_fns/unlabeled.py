@@ -162,8 +162,8 @@ class Reader:
                 kept.append(found.record._replace(name=_unique(found.record.name, names)))
         if leaks:
             findings.warnings.append(
-                f"Unlabelled frames left out because they repeat a scored image: {len(leaks)}. {errors.some(leaks)}. "
-                "If they do differ, lower unlabeled.leak_threshold."
+                f"Unlabelled frames left out because they repeat a scored image: {len(leaks)}. "
+                f"{errors.some(leaks)}. If they do differ, lower unlabeled.leak_threshold."
             )
         if unreadable:
             findings.warnings.append(
@@ -188,7 +188,8 @@ class Reader:
             dropped += index["decoded"] - len(index["frames"])
             if index["decoded"] < 0.9 * clip.frame_count - 1:
                 findings.warnings.append(
-                    f"{clip.path} gave {index['decoded']} of {clip.frame_count} frames. It may be cut short."
+                    f"{clip.path} gave {index['decoded']} of {clip.frame_count} frames. It may be "
+                    "cut short."
                 )
             for number, key, size, thumbnail in index["frames"]:
                 path = cache.pixels_path(key, size, is_label=False)

@@ -138,7 +138,8 @@ def writing(path: Path, size: spec.Size, fps: float) -> Iterator[Callable[[np.nd
     """Yields a function that adds a frame to an H.264 file. An odd side is padded by a pixel."""
     with files.replacing(path, durable=False) as temporary, tempfile.TemporaryFile() as log:
         source = f"-v error -f rawvideo -pix_fmt rgb24 -s {images.describe(size)} -r {fps} -i -"
-        encoding = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -pix_fmt yuv420p -f mp4"
+        encoding = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast"
+        encoding += " -pix_fmt yuv420p -f mp4"
         command = _ffmpeg(*source.split(), *encoding.split(), f"file:{temporary.absolute()}")
         with contextlib.suppress(BrokenPipeError), subprocess.Popen(
             command, stdin=subprocess.PIPE, stderr=log

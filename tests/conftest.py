@@ -34,7 +34,11 @@ def once(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(once):
+def _environment(once):
+    # For `import faults` in the commands that tests start.
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        [str(helpers.TESTS), *filter(None, [os.environ.get("PYTHONPATH")])]
+    )
     os.environ["NAIVE_STUDENT_CACHE"] = str(once("cache", Path.mkdir))
 
 

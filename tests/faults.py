@@ -1,7 +1,7 @@
 """A plug-in task that logs each batch, and suffers the faults that files in $FAULTS ask for.
 
 A file named `<round>.<kind>.<step>` strikes once, on the step that would bring the count to
-`<step>`, unless it holds the word 'always'. The faults lie outside gin, so they change no fingerprint.
+`<step>`, unless it holds the word 'always'. Being outside gin, they change no fingerprint.
 """
 
 import dataclasses

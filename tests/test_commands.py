@@ -38,11 +38,12 @@ with tf.Session(graph=tf.Graph()) as session:
     signatures = tf.saved_model.load(session, ['serve'], sys.argv[1]).signature_def
     def run(name, key, value):
         found = signatures[name]
-        outputs = session.run({k: v.name for k, v in found.outputs.items()}, {found.inputs[key].name: value})
+        fetches = {k: v.name for k, v in found.outputs.items()}
+        outputs = session.run(fetches, {found.inputs[key].name: value})
         return {f'{name}_{k}': v for k, v in outputs.items()}
     np.savez(
         sys.argv[3],
-        **run('serving_default', 'image', np.array([np.asarray(Image.open(path)) for path in paths])),
+        **run('serving_default', 'image', [np.asarray(Image.open(path)) for path in paths]),
         **run('encoded', 'image_bytes', [path.read_bytes() for path in paths]),
     )
 assert not any(name.startswith('naive_student') for name in sys.modules)
@@ -92,7 +93,9 @@ def test_an_export_scales_large_jpegs_inside_the_graph(undisturbed, scenes, tmp_
     np.testing.assert_array_equal(
         served["encoded_confidence"], served["serving_default_confidence"]
     )
-    at_working_size = Predictor(tmp_path / "model").labels(small)
+    shrunk = images.resize(images.read(tmp_path / "in/large.jpg"), (48, 64))
+    at_working_size = Predictor(tmp_path / "model").labels(shrunk)
+    assert served["encoded_labels"].shape == (1, 193, 255)
     assert (
         np.mean(images.resize_labels(served["encoded_labels"][0], (48, 64)) == at_working_size)
         > 0.9

@@ -64,7 +64,10 @@ def test_the_papers_loop():
 
 @pytest.fixture
 def archive(tmp_path):
-    """Serves an archive on the loopback interface. Yields its address and the folder it should give."""
+    """Serves an archive on the loopback interface.
+
+    Yields its address and the folder it should give.
+    """
     wanted = tmp_path / "repository" / "CamVid"
     save(wanted / "train/a.png", noise(0))
     save(wanted / "trainannot/a.png", noise(1))

@@ -67,7 +67,10 @@ def test_every_package_is_shipped():
 
 @pytest.mark.parametrize("words", [["--help"], ["train", "--help"], ["train", "--no_such_flag"]])
 def test_help_does_not_import_tensorflow(words):
-    program = "import sys; from naive_student.experiments import main; main.main(sys.argv[1:]); print(*sys.modules)"
+    program = (
+        "import sys; from naive_student.experiments import main; "
+        "main.main(sys.argv[1:]); print(*sys.modules)"
+    )
     modules = subprocess.check_output([sys.executable, "-c", program, *words], text=True).split()
     assert "absl.flags" in modules
     assert "tensorflow" not in modules

@@ -81,8 +81,8 @@ def test_repeats_of_scored_images_are_left_out_and_reported(root):
     assert len(data.train) == 3
     text = "\n".join(findings.warnings)
     assert (
-        "repeat a scored image: 2. unlabeled/copy (val image val0), unlabeled/clip/000000 (val image val1)"
-        in text
+        "repeat a scored image: 2. unlabeled/copy (val image val0), unlabeled/clip/000000 (val "
+        "image val1)" in text
     )
     assert "Training images that repeat a scored image: 1. train1 (val image val0)" in text
 

@@ -1,4 +1,4 @@
-"""Run by a Python with timm: saves random inputs and a ResNet's features for them, channels last."""
+"""Run by a Python with timm: saves random inputs and a ResNet's features, channels last."""
 
 import sys
 

@@ -39,9 +39,9 @@ def download(name: str) -> Path:
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise errors.InputError(
-            f"Could not download {_HUB_FILE} of '{name}' from Hugging Face ({cause}). Check the name "
-            "and the connection. Offline, bring the file and set ResNet.weights to its path, or set "
-            "Round.warm_start_from = None to start from random weights."
+            f"Could not download {_HUB_FILE} of '{name}' from Hugging Face ({cause}). Check the "
+            "name and the connection. Offline, bring the file and set ResNet.weights to its "
+            "path, or set Round.warm_start_from = None to start from random weights."
         ) from error
 
 
@@ -51,7 +51,8 @@ def read(backbone: base.Backbone, path: Path) -> Dict[str, np.ndarray]:
         tensors = safetensors.numpy.load_file(str(path))
     except Exception as error:  # safetensors raises several kinds, bare ones too.
         raise errors.InputError(
-            f"{path} cannot be read as weights ({error}). Use a whole .safetensors file of float32 or float16."
+            f"{path} cannot be read as weights ({error}). Use a whole .safetensors file of "
+            "float32 or float16."
         ) from error
     converted = backbone.convert(tensors)
     return {

@@ -55,12 +55,15 @@ class Inputs(NamedTuple):
             if self.data_dir
             else "synthetic street scenes"
         )
-        unlabeled = f"{'up to ' * bool(prepared.pending_frames)}{len(data.unlabeled) + prepared.pending_frames}"
+        count = len(data.unlabeled) + prepared.pending_frames
+        unlabeled = f"up to {count}" if prepared.pending_frames else count
         console.say(
-            f"Data: {source}, {len(data.classes)} classes, working size {data.working_size or 'unlimited'}"
+            f"Data: {source}, {len(data.classes)} classes, working size "
+            f"{data.working_size or 'unlimited'}"
         )
         console.say(
-            f"  {len(data.train)} labelled, {unlabeled} unlabelled, {len(data.val)} val, {len(data.test)} test"
+            f"  {len(data.train)} labelled, {unlabeled} unlabelled, {len(data.val)} val, "
+            f"{len(data.test)} test"
         )
         for note in findings.notes:
             console.say(f"Note: {note}")

@@ -70,8 +70,8 @@ def _check_output(output_dir: Path) -> None:
     for name in ("labels", "overlays"):
         if os.path.lexists(output_dir / name) and not (output_dir / _MARKER).exists():
             raise errors.InputError(
-                f"--output_dir: {output_dir / name} was not written by `predict`, and could be overwritten. "
-                "Choose another folder."
+                f"--output_dir: {output_dir / name} was not written by `predict`, and could be "
+                "overwritten. Choose another folder."
             )
 
 

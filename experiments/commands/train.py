@@ -79,14 +79,15 @@ def _check_against_data(plan: rounds.Plan, prepared: prepare.Prepared) -> None:
     data, task = prepared.data, plan.round.task
     if plan.round.teacher and not data.unlabeled and not prepared.pending_frames:
         raise errors.InputError(
-            "its teacher has nothing to label. Add images or video with --unlabeled, or train on the "
-            "labels alone with --gin_file=supervised.gin."
+            "its teacher has nothing to label. Add images or video with --unlabeled, or train on "
+            "the labels alone with --gin_file=supervised.gin."
         )
     names = {spelling for record in data.val for spelling in image_summaries.spellings(record.name)}
     for name in plan.pictures.samples:
         if name not in names:
             raise errors.InputError(
-                f"image_summaries.samples names '{name}', which is no validation image. {errors.suggest(name, names)}"
+                f"image_summaries.samples names '{name}', which is no validation image. "
+                f"{errors.suggest(name, names)}"
             )
     absent = [
         f"iou/{name}" for name, count in zip(data.class_names, data.pixels("val")) if not count

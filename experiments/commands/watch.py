@@ -63,7 +63,10 @@ class _Watcher:
         self._unreadable: Set[Tuple[Path, int]] = set()
 
     def score_next(self, found: RunDir, name: str) -> bool:
-        """Scores a round's oldest checkpoint that has no score yet. Returns whether there was one."""
+        """Scores a round's oldest checkpoint that has no score yet.
+
+        Returns whether there was one.
+        """
         folder = found.round(name)
         ledger = folder.path / "watch" / f"{self._split}.json"
         entries = files.read_stored(ledger, FORMAT_VERSION)["scores"] if ledger.exists() else []

@@ -37,7 +37,7 @@ class Job(NamedTuple):
 
 @dataclasses.dataclass
 class Reporter:
-    """Sends events to the parent, one JSON line each. Any event tells the watchdog that all is well.
+    """Sends events to the parent, one JSON line each. Any of them satisfies the watchdog.
 
     Attributes:
       interrupted: Set by a signal, for the stage to act on at a safe point.

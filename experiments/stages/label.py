@@ -1,4 +1,7 @@
-"""The teacher labels the unlabelled frames. Each file is final once written, so a rerun carries on."""
+"""The teacher labels the unlabelled frames.
+
+Each file is final once written, so a rerun carries on.
+"""
 
 from pathlib import Path
 from typing import Any, Dict
@@ -34,8 +37,9 @@ def run(context: Context) -> Dict[str, Any]:
                 )
             except predictor.NotFinite:
                 raise errors.RunError(
-                    f"The teacher {context.job.teacher} gives NaN or infinity on {record.name}, so it "
-                    f"must not label. Delete {teacher_folder.path}, and train it at a lower learning rate."
+                    f"The teacher {context.job.teacher} gives NaN or infinity on {record.name}, "
+                    f"so it must not label. Delete {teacher_folder.path}, and train it at a lower "
+                    "learning rate."
                 ) from None
             if covered is not None:
                 labels[images.resize_labels(covered, record.size)] = spec.VOID

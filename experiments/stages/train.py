@@ -193,9 +193,9 @@ class _Training:
         what = f"{diverged.tensor} was NaN or infinite at step {diverged.step}{batch}"
         if len(earlier) >= options.max_tries or not diverged.step:
             raise errors.RunError(
-                f"Round {self._plan.name} diverged, and gave up after {len(earlier)} rollbacks: {what}. "
-                f"Check those samples. Then raise rollback.max_tries, or delete {self._dir} and lower "
-                "optimizer.learning_rate or set optimizer.clip_norm."
+                f"Round {self._plan.name} diverged, and gave up after {len(earlier)} rollbacks: "
+                f"{what}. Check those samples. Then raise rollback.max_tries, or delete "
+                f"{self._dir} and lower optimizer.learning_rate or set optimizer.clip_norm."
             )
         saved = checkpoints.steps_in(self._dir)
         if earlier and len(saved) > 1 and earlier[-1].restored == saved[-1]:
@@ -206,8 +206,9 @@ class _Training:
             diverged.step, diverged.tensor, diverged.samples, restored, options.rate_factor
         )
         self._reporter.warn(
-            f"{self._plan.name}: {what}. Rolling back to step {restored} and skipping those batches, at "
-            f"{earlier[-1].rate_factor:g} times the learning rate (try {len(earlier)} of {options.max_tries})."
+            f"{self._plan.name}: {what}. Rolling back to step {restored} and skipping those "
+            f"batches, at {earlier[-1].rate_factor:g} times the learning rate (try {len(earlier)} "
+            f"of {options.max_tries})."
         )
 
     def finish(self) -> Dict[str, Any]:
@@ -227,7 +228,8 @@ class _Training:
         if last < self._plan.round.steps:
             patience = self._plan.evaluation.patience
             self._reporter.say(
-                f"{self._plan.name}: stopped early at step {last}, after {patience} evaluations without a gain."
+                f"{self._plan.name}: stopped early at step {last}, after {patience} evaluations "
+                "without a gain."
             )
         return {
             "steps": last,

@@ -1,4 +1,7 @@
-"""One reader a format. Each module has LAYOUT, `detect(root)` and `read(root, options, findings)`."""
+"""One reader a format.
+
+Each module has LAYOUT, `detect(root)` and `read(root, options, findings)`.
+"""
 
 import dataclasses
 from pathlib import Path

@@ -50,8 +50,8 @@ def _shapes(path: Path, annotations: List[Any], index_of: Dict[int, int]) -> Lis
     for annotation in annotations:
         if not annotation.get("segmentation"):
             raise errors.InputError(
-                f"{path}: annotation {annotation.get('id')} has no segmentation, so its object would "
-                "count as background. Outline it, or remove it."
+                f"{path}: annotation {annotation.get('id')} has no segmentation, so its object "
+                "would count as background. Outline it, or remove it."
             )
         is_crowd = bool(int(annotation.get("iscrowd") or 0))
         count += not is_crowd
@@ -66,7 +66,8 @@ def _draw_coco(segmentation: Any, size: spec.Size) -> np.ndarray:
         return shapes.draw_polygons([segmentation] if is_flat else segmentation, size)
     counts = segmentation["counts"]
     runs = _unpack(counts) if isinstance(counts, str) else [int(count) for count in counts]
-    # Checked and decoded here because pycocotools writes past its buffer when the runs are too long.
+    # Checked and decoded here because pycocotools writes past its buffer when the runs are too
+    # long.
     if tuple(segmentation["size"]) != size or sum(runs) != size[0] * size[1] or min(runs) < 0:
         raise ValueError(f"a run-length mask does not fill its image of {images.describe(size)}")
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size, order="F")

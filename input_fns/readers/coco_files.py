@@ -61,7 +61,8 @@ def by_split(
         if len(rivals) > 1:
             findings.problems.append(
                 f"{root} has several COCO files for {split}: {', '.join(rivals)}. Choose with "
-                f"--gin_param=\"dataset.annotations={{'{split}': '{rivals[0]}'}}\", or point --data_dir at one."
+                f"--gin_param=\"dataset.annotations={{'{split}': '{rivals[0]}'}}\", or point "
+                "--data_dir at one."
             )
     return splits
 
@@ -76,8 +77,8 @@ def categories(contents: Dict[Path, Any]) -> Dict[int, Dict[str, Any]]:
                 first = merged.setdefault(int(category["id"]), category)
                 if first["name"] != category["name"]:
                     raise errors.InputError(
-                        f"{path} calls category {category['id']} '{category['name']}', but it is also "
-                        f"'{first['name']}'. Export all splits with one list of categories."
+                        f"{path} calls category {category['id']} '{category['name']}', but it is "
+                        f"also '{first['name']}'. Export all splits with one list of categories."
                     )
     return dict(sorted(merged.items()))
 
@@ -148,7 +149,8 @@ class ImageFinder:
             with findings.collecting():
                 if name in names or image_id in ids:
                     raise errors.InputError(
-                        f"{path} lists the name or id of {entry['file_name']} twice. Remove one entry."
+                        f"{path} lists the name or id of {entry['file_name']} twice. Remove one "
+                        "entry."
                     )
                 image = self._find(path, split, entry["file_name"])
             names.add(name)
@@ -158,6 +160,6 @@ class ImageFinder:
         orphans = sorted(set(annotations) - ids)
         if orphans:
             findings.problems.append(
-                f"{path} has annotations for the image ids {errors.some(orphans)}, which its images "
-                "do not list. Add those images, or remove the annotations."
+                f"{path} has annotations for the image ids {errors.some(orphans)}, which its "
+                "images do not list. Add those images, or remove the annotations."
             )

@@ -29,8 +29,8 @@ class _Segments(spec.Label):
         classes = masks.translate(ids, {0: spec.NO_CLASS, **self.classes}, default=-2)
         if classes.min() == -2:
             raise errors.InputError(
-                f"{self.path} holds the segment id {ids[classes == -2][0]}, which its segments_info "
-                "does not list. Export the PNGs and the JSON together."
+                f"{self.path} holds the segment id {ids[classes == -2][0]}, which its "
+                "segments_info does not list. Export the PNGs and the JSON together."
             )
         return spec.Annotation(classes, masks.translate(ids, self.instances, default=0))
 

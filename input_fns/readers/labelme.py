@@ -108,7 +108,8 @@ def _image(path: Path, content: Dict[str, Any]) -> Path:
         return image
     if not content.get("imageData"):
         raise errors.InputError(
-            f"{path} is a label with no image: '{written}' does not exist. Add the image, or remove the label."
+            f"{path} is a label with no image: '{written}' does not exist. Add the image, or "
+            "remove the label."
         )
     data = base64.b64decode(content["imageData"])
     with images.opened(path, io.BytesIO(data)) as embedded:

@@ -25,7 +25,8 @@ def _description(root: Path) -> Optional[Path]:
     ]
     if len(found) > 1:
         raise errors.InputError(
-            f"{root} holds {errors.some(path.name for path in found)}. Point --data_dir at one of them."
+            f"{root} holds {errors.some(path.name for path in found)}. Point --data_dir at one of "
+            "them."
         )
     return found[0] if found else None
 
@@ -155,7 +156,8 @@ def _label(path: Path, index_of: Dict[int, int], uncovered: int) -> shapes.Shape
             class_id, *points = (float(word) for word in line.split())
         if class_id not in index_of:
             raise errors.InputError(
-                f"{place} has the unknown class {class_id:g}. Correct it, or add it to the YAML file's names."
+                f"{place} has the unknown class {class_id:g}. Correct it, or add it to the YAML "
+                "file's names."
             )
         if len(points) < 6 or len(points) % 2:
             what = "a box" if len(points) == 4 else f"{len(points)} numbers"
@@ -166,7 +168,8 @@ def _label(path: Path, index_of: Dict[int, int], uncovered: int) -> shapes.Shape
         outside = [number for number in points if not -0.5 <= number <= 1.5]
         if outside:
             raise errors.InputError(
-                f"{place} has the coordinate {outside[0]:g}. Divide x by the image's width and y by its height."
+                f"{place} has the coordinate {outside[0]:g}. Divide x by the image's width and y "
+                "by its height."
             )
         found.append(shapes.Shape(index_of[int(class_id)], len(found) + 1, points))
     return shapes.Shapes(path, tuple(found), _draw_yolo, uncovered, largest_first=True)
