@@ -241,9 +241,7 @@ def test_our_masks_match_labelmes_own(example, real_data):
     root = real_data / "formats/labelme" / example
     for name, label in loaded(root).items():
         theirs = np.asarray(Image.open(root / "data_dataset_voc/SegmentationClass" / f"{name}.png"))
-        agreement = np.mean(label.classes.astype(np.uint8) == theirs)
-        print(name, "agrees on", agreement)
-        assert agreement > 0.999
+        np.testing.assert_array_equal(label.classes.astype(np.uint8), theirs)
 
 
 def test_our_masks_match_pycocotools_and_the_yolo_copy(real_data):
@@ -264,15 +262,9 @@ def test_our_masks_match_pycocotools_and_the_yolo_copy(real_data):
             assert {names[index].name for index in np.unique(alone)} == {
                 reference.cats[annotation["category_id"]]["name"]
             }
-        agreement = np.mean(from_yolo[Path(image["file_name"]).stem].classes == label.classes)
-        print(
-            image["file_name"],
-            "overlaps on",
-            np.mean(masks.sum(axis=0) > 1),
-            "and agrees with YOLO on",
-            agreement,
+        np.testing.assert_array_equal(
+            from_yolo[Path(image["file_name"]).stem].classes, label.classes
         )
-        assert agreement > 0.999
 
 
 def test_real_panoptic_segments_have_their_declared_areas(real_data):
