@@ -74,17 +74,21 @@ def write(
         encoded = tf.placeholder(tf.string, [None], "image_bytes")
         decoded = tf.map_fn(_decode, encoded, tf.uint8, back_prop=False)
 
-        def predict(pixels: tf.Tensor) -> Tensors:
-            return model.task.predictions(model.infer(pixels), tf.shape(pixels)[1:3])
+        task, domain = model.task, model.domain
 
+        def scores(pixels: tf.Tensor, zoom: Optional[tf.Tensor] = None) -> Tensors:
+            return task.scores(model.infer(pixels, zoom), tf.shape(pixels)[1:3])
+
+        scaled = scores(image, scale)
+        given = {
+            name: tf.placeholder(value.dtype, value.shape, name) for name, value in scaled.items()
+        }
         signature = tf.saved_model.predict_signature_def
         signatures = {
-            "serving_default": signature({"image": image}, predict(image)),
-            "encoded": signature({"image_bytes": encoded}, predict(decoded)),
-            "scores": signature(
-                {"image": image, "scale": scale},
-                model.task.scores(model.infer(image, scale), tf.shape(image)[1:3]),
-            ),
+            "serving_default": signature({"image": image}, task.decide(scores(image), domain)),
+            "encoded": signature({"image_bytes": encoded}, task.decide(scores(decoded), domain)),
+            "scores": signature({"image": image, "scale": scale}, scaled),
+            "decide": signature(given, task.decide(given, domain)),
         }
         with files.replacing(folder) as temporary, tf.Session() as session:
             builder = tf.saved_model.Builder(str(temporary))
@@ -92,7 +96,7 @@ def write(
                 session, [tf.saved_model.SERVING], signatures, strip_default_attrs=True
             )
             builder.save()
-            Card(model.task.NAME, model.classes, model.working_size, dataset).save(temporary)
+            Card(task.NAME, domain.classes, domain.working_size, dataset).save(temporary)
 
 
 def _decode(content: tf.Tensor) -> tf.Tensor:

@@ -11,15 +11,15 @@ _CHUNK = 1 << 22
 
 
 def confusion(predicted: np.ndarray, truth: np.ndarray, class_count: int) -> np.ndarray:
-    """Returns int64 [true class, predicted class], without the pixels whose truth is void."""
-    counts = np.zeros((spec.VOID + 1) * class_count, np.int64)
+    """Returns int64 [true class, predicted class or void], without pixels whose truth is void."""
+    width = class_count + 1
+    counts = np.zeros((spec.VOID + 1) * width, np.int64)
     predicted, truth = predicted.ravel(), truth.ravel()
     for start in range(0, truth.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        counts += np.bincount(
-            truth[part].astype(np.int64) * class_count + predicted[part], minlength=len(counts)
-        )
-    return counts.reshape(-1, class_count)[:class_count]
+        cells = truth[part].astype(np.int64) * width + np.minimum(predicted[part], class_count)
+        counts += np.bincount(cells, minlength=len(counts))
+    return counts.reshape(-1, width)[:class_count]
 
 
 def from_confusion(matrix: np.ndarray, names: Sequence[str]) -> Dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A network and a task, fitted to a data set's classes and scale."""
+"""A network and a task, fitted to a data set."""
 
 import dataclasses
 from typing import Dict, NamedTuple, Optional, Tuple
@@ -32,19 +32,15 @@ class Model:
 
     network: Network
     task: base.Task
-    classes: base.Classes
-    working_size: Optional[int]
+    domain: base.Domain
 
     def outputs(self, images: tf.Tensor, training: bool) -> base.Tensors:
-        return self.network(tf.cast(images, tf.float32), self.task.heads(self.classes), training)
+        return self.network(tf.cast(images, tf.float32), self.task.heads(self.domain), training)
 
     def infer(self, images: tf.Tensor, scale: Optional[tf.Tensor] = None) -> base.Tensors:
         """Runs the network on uint8 images, at `scale` times the working size."""
-        size = target = tf.shape(images)[1:3]
-        if self.working_size is not None:
-            # The rounding of `images.working_shape`.
-            shorter = tf.reduce_min(size)
-            target = (size * tf.minimum(shorter, self.working_size) + shorter // 2) // shorter
+        size = tf.shape(images)[1:3]
+        target = self.domain.working_shape(size)
         if scale is not None:
             target = tf.maximum(tf.cast(tf.round(tf.cast(target, tf.float32) * scale), tf.int32), 1)
         # One bilinear step skips pixels when it shrinks by more than half. Two average them.

@@ -7,10 +7,12 @@ from typing import Dict, List, Optional, Sequence, Tuple
 import numpy as np
 
 from naive_student.compat import tf
-from naive_student.estimators import metrics, updates
+from naive_student.estimators import metrics, pictures, updates
 from naive_student.estimators.model import Model
+from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Tensors
 from naive_student.hooks import image_summaries, nan_guard, progress
+from naive_student.input_fns import segments
 
 EVAL_NAME = "val"
 EVAL_FOLDER = f"eval_{EVAL_NAME}"  # The Estimator's own rule.
@@ -23,7 +25,6 @@ class ModelFn:
 
     Attributes:
       model: What to run.
-      class_pixels: Each class's pixel count in the training labels.
       optimizer: How to train. If it averages, evaluation reads the averages.
       steps: The length of the schedule.
       pictures: Which evaluated samples get an image summary.
@@ -32,7 +33,6 @@ class ModelFn:
     """
 
     model: Model
-    class_pixels: np.ndarray
     optimizer: updates.Optimizer
     steps: int
     pictures: image_summaries.Choice
@@ -49,17 +49,19 @@ class ModelFn:
         if mode == tf.estimator.ModeKeys.TRAIN:
             return self._train(features, labels, Path(config.model_dir))
         outputs = self.model.infer(features["image"])
-        predictions = self.model.task.predictions(outputs, tf.shape(features["image"])[1:3])
+        task, domain, size = self.model.task, self.model.domain, tf.shape(features["image"])[1:3]
+        predictions = task.decide(task.scores(outputs, size), domain)
         if mode == tf.estimator.ModeKeys.PREDICT:
             return tf.estimator.EstimatorSpec(mode, predictions, scaffold=self._restoring())
-        losses = tf.add_n(list(self.model.task.losses(outputs, labels, self.class_pixels).values()))
-        shown = {**features, "truth": labels, "prediction": predictions["labels"], "loss": losses}
+        as_seen = layers.resize_labels(labels, domain.working_shape(size))
+        losses = tf.add_n(list(task.losses(outputs, as_seen, domain).values()))
+        shown = {**features, **predictions, "truth": labels, "loss": losses}
         return tf.estimator.EstimatorSpec(
             mode,
             # The Estimator averages whatever it is given. Hiding the shape lets one loss an image
             # through, so that a small last batch does not weigh as much as a full one.
             loss=tf.placeholder_with_default(losses, shape=None),
-            eval_metric_ops=self._metric_ops(predictions["labels"], labels),
+            eval_metric_ops=self._metric_ops(predictions, labels),
             evaluation_hooks=[self._picture_hook(shown, Path(config.model_dir) / EVAL_FOLDER)],
             scaffold=self._restoring(),
         )
@@ -68,7 +70,7 @@ class ModelFn:
         self, features: Tensors, labels: tf.Tensor, model_dir: Path
     ) -> tf.estimator.EstimatorSpec:
         outputs = self.model.outputs(features["image"], training=True)
-        losses = self.model.task.losses(outputs, labels, self.class_pixels)
+        losses = self.model.task.losses(outputs, labels, self.model.domain)
         terms = {f"loss/{name}": tf.reduce_mean(term) for name, term in losses.items()}
         loss = tf.add_n(list(terms.values()))
         update = updates.build(loss, self.optimizer, self.steps, self.rate_factors)
@@ -107,34 +109,39 @@ class ModelFn:
         return tf.train.Scaffold(saver=tf.train.Saver(stored_as))
 
     def _metric_ops(
-        self, predicted: tf.Tensor, truth: tf.Tensor
+        self, predictions: Tensors, truth: tf.Tensor
     ) -> Dict[str, Tuple[tf.Tensor, tf.Operation]]:
         """Counts with the task's numpy code, which also scores exports."""
-        task, classes = self.model.task, self.model.classes
+        task, classes = self.model.task, self.model.domain.classes
         total = task.empty_tally(classes)
 
-        def add(predicted: np.ndarray, truth: np.ndarray) -> None:
-            np.add(total, task.tally(predicted, truth, classes), out=total)
+        def add(*batch: np.ndarray) -> None:
+            nonlocal total
+            for true, *predicted in zip(*batch):
+                total += task.tally(dict(zip(predictions, predicted)), true, classes)
 
         def read() -> List[np.float64]:
             found = metrics.flatten(task.metrics(total, classes))
             return [np.float64(np.nan if value is None else value) for value in found.values()]
 
         names = list(metrics.flatten(task.metrics(total, classes)))
-        update = tf.py_func(add, [predicted, truth], [])
+        update = tf.py_func(add, [truth, *predictions.values()], [])
         values = tf.py_func(read, [], [tf.float64] * len(names))
         return {name: (value, update) for name, value in zip(names, values)}
 
     def _picture_hook(self, tensors: Tensors, folder: Path) -> tf.train.SessionRunHook:
-        task, classes = self.model.task, self.model.classes
+        task, classes = self.model.task, self.model.domain.classes
 
         def score(sample: image_summaries.Sample) -> float:
-            tally = task.tally(sample["prediction"], sample["truth"], classes)
-            value = task.metrics(tally, classes)[task.MAIN_METRIC]
+            value = task.metrics(task.tally(sample, sample["truth"], classes), classes)[
+                task.MAIN_METRICS[0]
+            ]
             return 1.0 if value is None else value
 
         def draw(sample: image_summaries.Sample) -> np.ndarray:
-            return task.picture(sample["image"], sample["prediction"], sample["truth"], classes)
+            return pictures.side_by_side(
+                sample["image"], sample["truth"], segments.pack(sample, classes), classes
+            )
 
         return image_summaries.ImageSummaryHook(tensors, self.pictures, score, draw, folder)
 

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Callable, Dict, List, Optional, Sequence
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
 import numpy as np
 from google.protobuf import message
@@ -23,7 +23,7 @@ class Predictor:
 
     Attributes:
       card: The classes and settings that travel with it.
-      seconds: How long each call to `labels` took.
+      seconds: How long each call to `predict` took.
     """
 
     def __init__(self, folder: Path, session_config: Optional[tf.ConfigProto] = None) -> None:
@@ -40,48 +40,67 @@ class Predictor:
         self._signatures = loaded.signature_def
         self.session.graph.finalize()
 
-    def _run(
-        self, signature: str, outputs: Sequence[str] = (), **inputs: object
-    ) -> Dict[str, np.ndarray]:
+    def _run(self, signature: str, inputs: Mapping[str, Any]) -> Dict[str, np.ndarray]:
+        """Runs a batch of one."""
         found = self._signatures[signature]
-        fetches = {name: found.outputs[name].name for name in outputs or found.outputs}
-        results = self.session.run(
-            fetches, {found.inputs[name].name: value for name, value in inputs.items()}
-        )
-        return {name: value[0] for name, value in results.items()}
+        fetches = {name: output.name for name, output in found.outputs.items()}
+        feeds = {
+            found.inputs[name].name: value[None] if np.ndim(value) else value
+            for name, value in inputs.items()
+        }
+        return {name: value[0] for name, value in self.session.run(fetches, feeds).items()}
 
-    def _tiled(self, image: np.ndarray, label: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def _tiled(
+        self, image: np.ndarray, predict: Callable[[np.ndarray], base.Arrays]
+    ) -> Dict[str, np.ndarray]:
+        """An instance that crosses from one tile into another becomes two."""
         shown = images.resize(image, tiles.input_shape(image.shape, self.card.working_size))
-        labels = np.empty(shown.shape[:2], np.uint8)
+        whole: Dict[str, np.ndarray] = {}
+        instance_count = 0
         for tile in tiles.cover(shown.shape):
-            labels[tile.core] = label(shown[tile.window])[tile.core_in_window]
-        return images.resize_labels(labels, image.shape[:2])
+            found = {
+                name: value[tile.core_in_window]
+                for name, value in predict(shown[tile.window]).items()
+            }
+            found["labels"] = found["labels"].astype(np.uint8)
+            if "instances" in found:
+                found["instances"] = found["instances"] + np.int32(instance_count) * (
+                    found["instances"] > 0
+                )
+                instance_count = max(instance_count, found["instances"].max())
+            else:
+                del found["confidence"]  # Only instances are ranked by it, and it is large.
+            for name, value in found.items():
+                whole.setdefault(name, np.empty(shown.shape[:2], value.dtype))[tile.core] = value
+        return {name: images.resize_labels(value, image.shape[:2]) for name, value in whole.items()}
 
-    def labels(self, image: np.ndarray) -> np.ndarray:
-        """Takes uint8 [H, W, 3], and returns class ids as uint8 [H, W]."""
+    def predict(self, image: np.ndarray) -> Dict[str, np.ndarray]:
+        """Takes uint8 [H, W, 3].
+
+        Returns:
+          'labels' as uint8 [H, W], and from a panoptic model 'instances' and 'confidence'.
+        """
         started = time.perf_counter()
-        labels = self._tiled(
-            image, lambda tile: self._run("serving_default", ["labels"], image=tile[None])["labels"]
-        )
+        found = self._tiled(image, lambda tile: self._run("serving_default", {"image": tile}))
         self.seconds.append(time.perf_counter() - started)
-        return labels
+        return found
 
-    def pseudo_labels(
+    def predict_from_views(
         self, image: np.ndarray, task: base.Task, scales: Sequence[float], flip: bool
-    ) -> np.ndarray:
-        """Like `labels`, but from the mean scores of several views."""
+    ) -> Dict[str, np.ndarray]:
+        """Like `predict`, but decides once, from the mean scores of several views."""
         views = [(scale, mirrored) for scale in scales for mirrored in (False, True)[: 1 + flip]]
 
-        def label(tile: np.ndarray) -> np.ndarray:
+        def of_tile(tile: np.ndarray) -> base.Arrays:
             mean: Dict[str, np.ndarray] = {}
             for scale, mirrored in views:
                 scores = self._run(
-                    "scores", image=(tile[:, ::-1] if mirrored else tile)[None], scale=scale
+                    "scores", {"image": tile[:, ::-1] if mirrored else tile, "scale": scale}
                 )
                 for name, value in (task.unflip(scores) if mirrored else scores).items():
                     mean[name] = mean.get(name, 0) + value / len(views)
             if not all(np.isfinite(value).all() for value in mean.values()):
                 raise NotFinite
-            return task.pseudo_label(mean)
+            return self._run("decide", mean)
 
-        return self._tiled(image, label)
+        return self._tiled(image, of_tile)

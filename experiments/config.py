@@ -3,6 +3,7 @@
 Gin's own `config_str` drops values silently, so the text is built from the statements.
 """
 
+import difflib
 import importlib
 import inspect
 import math
@@ -13,7 +14,8 @@ from typing import Any, Dict, List, NamedTuple, Sequence, Set
 import gin
 
 from naive_student import errors
-from naive_student.estimators.networks import tiny  # noqa: F401  Nothing else registers it.
+from naive_student.estimators.networks import tiny  # noqa: F401  Registers it with gin.
+from naive_student.estimators.tasks import panoptic  # noqa: F401
 from naive_student.experiments import gin_files, rounds
 from naive_student.experiments.gin_files import Binding, Pointer
 
@@ -198,11 +200,11 @@ def _check_scopes(bindings: Sequence[Binding], final: Dict[str, Binding]) -> Dic
                     f"{errors.suggest(binding.scope, listed)}"
                 )
     for name in listed:
-        meant = errors.nearest(name, scopes.difference(listed))
+        meant = difflib.get_close_matches(name, scopes.difference(listed), n=1, cutoff=0.75)
         if name not in scopes and meant:
             raise errors.InputError(
                 f"{final[_ROUNDS].place}: the round '{name}' has no settings of its own. Did you "
-                f"mean '{meant}'? If not, give it one, such as {name}/Round.steps = "
+                f"mean '{meant[0]}'? If not, give it one, such as {name}/Round.steps = "
                 f"{rounds.Round.steps}."
             )
     return {name: place for place, name in enumerate(["", *listed])}

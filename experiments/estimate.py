@@ -7,7 +7,7 @@ import numpy as np
 
 from naive_student.estimators.model import Outline
 from naive_student.experiments import rounds
-from naive_student.input_fns import batches, images, records
+from naive_student.input_fns import images, records
 
 # Fitted to the CamVid recipe and the demo, on two cores of a 2.6 GHz Xeon.
 _MULTIPLY_ADDS_PER_SECOND = 3e10  # On one core.
@@ -54,9 +54,7 @@ def of_round(
         work = outline.multiply_adds + _PER_ACTIVATION * outline.activations
         return pixels * (work + _PER_CLASS_SCORE * len(data.classes)) / rate
 
-    crop_pixels = (
-        plan.round.steps * plan.round.batch_size * batches.crop_side(data, plan.augment) ** 2
-    )
+    crop_pixels = plan.round.steps * plan.round.batch_size * plan.augment.crop_side(data.side) ** 2
     val_passes = -(-plan.round.steps // plan.evaluate_every) + 1 + plan.evaluation.at_start
     scored_pixels = val_passes * _pixels(data, data.val) + _pixels(data, data.test)
     total = seconds(own, _BACKWARD_FACTOR * crop_pixels + scored_pixels) + _STAGE_SECONDS * (

@@ -8,7 +8,7 @@ import gin
 
 from naive_student import files, settings
 from naive_student.experiments import rounds
-from naive_student.input_fns import batches, records
+from naive_student.input_fns import records
 
 Fingerprint = Dict[str, Any]
 BATCH_SIZE = "Round.batch_size"
@@ -46,7 +46,7 @@ def _plug_in_bindings(plan: rounds.Plan) -> Fingerprint:
     """A plug-in may call any configurable of its own, so all their bindings count."""
     if not any(_is_plug_in(value) for _, _, value in _fields(*_groups(plan))):
         return {}
-    with gin.config_scope(plan.name):
+    with gin.config_scope(plan.scope):
         return {
             f"{entry.name}.{argument}": _plain(value)
             for selector, entry in gin.config._REGISTRY.items()
@@ -78,8 +78,10 @@ def train(plan: rounds.Plan, data: records.Data) -> Fingerprint:
     """Leaves out the teacher and the warm start, which are known only when the round is reached."""
     found = {name: _plain(value) for name, _, value in _fields(*_groups(plan))}
     found.update(
-        {"experiment.seed": plan.seed, "augment.crop_size": batches.crop_side(data, plan.augment)}
+        {"experiment.seed": plan.seed, "augment.crop_size": plan.augment.crop_side(data.side)}
     )
+    if plan.round.task.USES_INSTANCES:
+        found["the things"] = [entry.name for entry in data.classes if entry.is_thing]
     found.update(_plug_in_bindings(plan), **_data(data, "train", "val"))
     return {**found, **label(plan, data)} if plan.round.teacher else found
 

@@ -1,30 +1,50 @@
-"""A round's pseudo-labels: palette PNGs, and an index of their digests and pixel counts."""
+"""A round's pseudo-labels: palette PNGs of classes, any 16-bit ones of instances, and an index."""
 
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, List, Mapping, Optional, Sequence
 
 import numpy as np
 
 from naive_student import errors, files
 from naive_student.experiments.run_dir import RoundDir
-from naive_student.input_fns import images, records
+from naive_student.input_fns import images, records, spec
 
 FORMAT_VERSION = 1
 _SWING = 3.0
 _SHARE_WORTH_A_WARNING = 0.005
 
 
-def path_of(folder: RoundDir, name: str) -> Path:
-    return folder.pseudo_labels / f"{name}.png"
+def _paths(folder: RoundDir, name: str, with_instances: bool) -> List[Path]:
+    kinds = (
+        [folder.pseudo_labels, folder.pseudo_instances]
+        if with_instances
+        else [folder.pseudo_labels]
+    )
+    return [kind / f"{name}.png" for kind in kinds]
 
 
-def read(folder: RoundDir, record: records.Record) -> Optional[np.ndarray]:
-    """Returns a frame's labels, or None if they are absent or torn."""
+def write(
+    folder: RoundDir, name: str, found: Mapping[str, np.ndarray], classes: Sequence[spec.Class]
+) -> None:
+    labels_path, *instances_paths = _paths(folder, name, "instances" in found)
+    for path in instances_paths:
+        images.write(path, found["instances"].astype(np.uint16), "PNG", compress_level=3)
+    images.write_labels(labels_path, found["labels"], classes)
+
+
+def entry(
+    folder: RoundDir, record: records.Record, class_count: int, with_instances: bool
+) -> Optional[Dict[str, Any]]:
+    """Returns a frame's entry for the index, or None if one of its files is absent or torn."""
+    paths = _paths(folder, record.name, with_instances)
     try:
-        labels = images.read_labels(path_of(folder, record.name))
+        maps = [images.read_labels(path) for path in paths]
     except errors.InputError:
         return None
-    return labels if labels.shape == record.size else None
+    if any(found.shape != record.size for found in maps):
+        return None
+    pixels = records.count_pixels(maps[0], class_count)
+    return {"digest": files.digest_files(paths), "pixels": pixels, "instances": with_instances}
 
 
 def save_index(folder: RoundDir, frames: Dict[str, Dict[str, Any]]) -> None:
@@ -36,13 +56,13 @@ def _index(folder: RoundDir) -> Dict[str, Dict[str, Any]]:
 
 
 def as_records(folder: RoundDir, data: records.Data) -> List[records.Record]:
-    index = _index(folder)
-    return [
-        record._replace(
-            label=str(path_of(folder, record.name)), pixels=index[record.name]["pixels"]
-        )
-        for record in data.unlabeled
-    ]
+    index, labeled = _index(folder), []
+    for record in data.unlabeled:
+        found = index[record.name]
+        paths = [str(path) for path in _paths(folder, record.name, found["instances"])]
+        instances = paths[1] if found["instances"] else None
+        labeled.append(record._replace(label=paths[0], pixels=found["pixels"], instances=instances))
+    return labeled
 
 
 def are_whole(folder: RoundDir, data: records.Data) -> bool:
@@ -51,10 +71,12 @@ def are_whole(folder: RoundDir, data: records.Data) -> bool:
         return False
     index, whole, edited = _index(folder), True, []
     for record in data.unlabeled:
-        path = path_of(folder, record.name)
-        if not path.exists() or files.digest_files([path]) != index[record.name]["digest"]:
+        found = index[record.name]
+        paths = _paths(folder, record.name, found["instances"])
+        if files.digest_files(path for path in paths if path.exists()) != found["digest"]:
             whole = False
-            edited += [str(path)] * (read(folder, record) is not None)
+            if entry(folder, record, len(data.classes), found["instances"]):
+                edited.append(" or ".join(map(str, paths)))
     if edited:
         raise errors.InputError(
             "Pseudo-labels have been edited since the teacher made them: "

@@ -8,7 +8,7 @@ from typing import List, Mapping, Optional, Sequence
 from naive_student import errors
 from naive_student.estimators import checkpoints
 from naive_student.estimators.networks import network
-from naive_student.experiments import fingerprints, rounds
+from naive_student.experiments import controls, fingerprints, rounds
 from naive_student.experiments.fingerprints import Fingerprint
 from naive_student.experiments.origins import Origin
 from naive_student.experiments.run_dir import RunDir
@@ -35,7 +35,9 @@ class Guard:
         """Checks all that can be known before any stage runs, but for the `unknown` entries."""
         names = [plan.name for plan in self._plans]
         for name in self._run.round_names():
-            if name not in names and self._run.round(name).has_trained():
+            # A control can be left out, as nothing builds on it.
+            listed = name in names or name in (other + controls.SUFFIX for other in names)
+            if not listed and self._run.round(name).has_trained():
                 raise errors.InputError(
                     f"{self._run.path} has the round {name}, which experiment.rounds lacks. List "
                     f"it again, as {self._run.config} does, or choose a new --run_dir."
@@ -100,7 +102,8 @@ class Guard:
         if before.class_names != self._data.class_names:
             words.append(f"--gin_param={first.name}/warm_start.skip={[network.HEADS]!r}")
         lines = ["To use the new data, start a new run from the old model:", f"  {as_typed(words)}"]
-        seen = sorted(set(before.contents("train")) & set(self._data.contents("val")))
+        trained_on = set(before.contents("train").values())
+        seen = [record.name for record in self._data.val if record.digest in trained_on]
         if seen:
             lines.append(
                 f"The old model was trained on {errors.some(seen, 3)}, now held out for "
@@ -112,7 +115,9 @@ class Guard:
     def _old_model(self) -> Optional[Path]:
         """Returns the chosen model, or else the last one, whose network is the first round's."""
         names = [
-            plan.name for plan in self._plans if plan.round.network == self._plans[0].round.network
+            plan.name
+            for plan in self._plans
+            if plan.round.network == self._plans[0].round.network and not plan.control_of
         ]
         folders = [
             self._run.round(name)

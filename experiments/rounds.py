@@ -32,6 +32,7 @@ class Experiment(settings.Settings):
       step_scale: Multiplies every round's steps and periods.
       always_promote: Whether each round replaces the best, even if it scores lower.
       patience: Skips the remaining students after this many in a row have not beaten the best.
+      controls: Whether to add a control round for each student network.
     """
 
     GIN_NAME = "experiment"
@@ -41,6 +42,7 @@ class Experiment(settings.Settings):
     step_scale: float = 1.0
     always_promote: bool = False
     patience: Optional[int] = None
+    controls: bool = False
 
     def check(self) -> None:
         self.require("seed", 0 <= self.seed < 2**31, f"from 0 to {2**31 - 1}")
@@ -64,7 +66,7 @@ class Round(settings.Settings):
 
     Attributes:
       network: @Network(), set up by `Network.*` in the round's scope.
-      task: @Semantic().
+      task: @Semantic() or @Panoptic().
       teacher: The earlier round, or 'best', that labels the unlabelled frames. None uses none.
       warm_start_from: 'pretrained', an earlier round, 'best', the path of a run or a checkpoint,
         or None for random weights.
@@ -160,9 +162,13 @@ class RollingBack(settings.Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """All that gin says about one round, with `step_scale` applied."""
+    """All that gin says about one round, with `step_scale` applied.
+
+    A control has no gin scope of its own, and takes that of the round whose settings it has.
+    """
 
     name: str
+    scope: str
     seed: int
     round: Round
     optimizer: updates.Optimizer
@@ -174,17 +180,18 @@ class Plan:
     rolling_back: RollingBack
     pictures: image_summaries.Choice
     runtime: Runtime
+    control_of: Optional[str] = None
 
     @property
     def metric(self) -> str:
-        return self.evaluation.metric or self.round.task.MAIN_METRIC
+        return self.evaluation.metric or self.round.task.MAIN_METRICS[0]
 
     @property
     def evaluate_every(self) -> int:
         return self.evaluation.every or -(-self.round.steps // 4)
 
     def model(self, data: records.Data) -> Model:
-        return Model(self.round.network, self.round.task, data.classes, data.working_size)
+        return Model(self.round.network, self.round.task, base.Domain.of(data))
 
 
 def plan(name: str) -> Plan:
@@ -197,6 +204,7 @@ def plan(name: str) -> Plan:
         options, evaluation, saving = Round(), history.Evaluation(), Saving()
         return Plan(
             name=name,
+            scope=name,
             seed=experiment.seed,
             round=dataclasses.replace(options, steps=scaled(options.steps)),
             optimizer=updates.Optimizer(),

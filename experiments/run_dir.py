@@ -42,6 +42,7 @@ class RoundDir:
         self.weights = path / "best.ckpt"
         self.saved_model = path / "saved_model"
         self.pseudo_labels = path / "pseudo_labels"
+        self.pseudo_instances = path / "pseudo_instances"
         self.pseudo_index = path / "pseudo_labels.json"
         self.log = path / "log.txt"
 

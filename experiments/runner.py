@@ -47,11 +47,9 @@ class Runner:
             row = standings.add(plan, folder)
             if not self._worked:
                 self.console.say(f"{plan.name}: already done.")
-            elif best_before:
-                self.console.say(
-                    f"{plan.name}: "
-                    f"{'promoted' if row['promoted'] else f'not better than {best_before}'}."
-                )
+            elif best_before and not plan.control_of:
+                verdict = "promoted" if row["promoted"] else f"not better than {best_before}"
+                self.console.say(f"{plan.name}: {verdict}.")
         standings.publish(self.run)
         return standings
 
@@ -174,6 +172,7 @@ class Runner:
         if record is None or changed:
             files.remove(folder.record_path("label"))
             files.remove(folder.pseudo_labels)
+            files.remove(folder.pseudo_instances)
             record = StageRecord(fingerprint)
         if record.result is not None:
             if pseudo_labels.are_whole(folder, self.data):

@@ -5,7 +5,7 @@ from typing import Callable, Sequence
 
 from naive_student.estimators.predictor import Predictor
 from naive_student.estimators.tasks import base
-from naive_student.input_fns import cache, images, records
+from naive_student.input_fns import images, records, segments
 
 
 def score(
@@ -18,7 +18,7 @@ def score(
     classes = predictor.card.classes
     tally = task.empty_tally(classes)
     for done, record in enumerate(scored, 1):
-        predicted = predictor.labels(images.read(Path(record.image), upright))
-        tally += task.tally(predicted, cache.read_labels(Path(str(record.label))), classes)
+        predicted = predictor.predict(images.read(Path(record.image), upright))
+        tally += task.tally(predicted, segments.read(record, classes, task.USES_INSTANCES), classes)
         progress(done)
     return task.metrics(tally, classes)

@@ -33,7 +33,7 @@ class Standings:
     def skips(self, plan: rounds.Plan) -> Optional[str]:
         """Returns why a round should not run, if so, and remembers that."""
         patience = self._experiment.patience
-        for needed in (plan.round.teacher, plan.round.warm_start_from):
+        for needed in (plan.round.teacher, plan.round.warm_start_from, plan.control_of):
             if needed in self.skipped:
                 self.skipped[plan.name] = f"it needs {needed}"
         if plan.round.teacher and patience and self._students_without_gain >= patience:
@@ -63,7 +63,8 @@ class Standings:
             "batch_size_changes": train.notes.get("batch_size_changes", []),
             "seconds": round(sum(record.seconds for record in found.values() if record), 1),
             "ms_per_image": score.result["ms_per_image"],
-            "promoted": gains or self._experiment.always_promote,
+            "promoted": not plan.control_of and (gains or self._experiment.always_promote),
+            "control_of": plan.control_of,
             "metrics": scores,
         }
         self.rows.append(row)

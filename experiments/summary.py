@@ -1,7 +1,7 @@
 """The two tables of `train`: the plan, and the results."""
 
 from pathlib import Path
-from typing import Mapping, Optional, Sequence
+from typing import Any, Mapping, Optional, Sequence
 
 from naive_student import files
 from naive_student.estimators.model import Outline
@@ -11,7 +11,7 @@ from naive_student.experiments.console import Console, duration, percent, size
 from naive_student.experiments.origins import Origin
 from naive_student.experiments.run_dir import RunDir
 from naive_student.experiments.standings import Standings
-from naive_student.input_fns import batches, prepare, records
+from naive_student.input_fns import prepare, records
 
 
 def _network_name(model: network.Network) -> str:
@@ -36,7 +36,7 @@ def show_plan(
         cost = estimate.of_round(plan, outlines[plan.name], teacher, data, prepared.pending_frames)
         costs += [] if done else [cost]
         start = outside[plan.name].source if plan.name in outside else options.warm_start_from
-        side = batches.crop_side(data, plan.augment)
+        side = plan.augment.crop_side(data.side)
         rows.append(
             [
                 plan.name,
@@ -69,6 +69,18 @@ def show_plan(
         console.warn(f"Only {size(files.free_bytes(run.path))} are free there.")
 
 
+def _what_it_bought(student: Mapping[str, Any], control: Mapping[str, Any], name: str) -> str:
+    split = "test" if "test" in student["metrics"] else "val"
+    gain = 100 * ((student["metrics"][split][name] or 0) - (control["metrics"][split][name] or 0))
+    verdict = (
+        f"bought {gain:.1f} points of"
+        if gain >= 0.05
+        else f"bought nothing ({gain:+.1f} points) in"
+    )
+    pair = f"{student['name']} against {control['name']}"
+    return f"The unlabelled data {verdict} {split} {name}: {pair}, on one seed."
+
+
 def show_results(
     standings: Standings,
     plans: Sequence[rounds.Plan],
@@ -77,36 +89,29 @@ def show_results(
     data: records.Data,
     console: Console,
 ) -> None:
-    metric, rows = plans[0].round.task.MAIN_METRIC, []
+    names = plans[-1].round.task.MAIN_METRICS
+    columns = [("val", names[0]), *(("test" if data.test else "val", name) for name in names)]
+    columns = list(dict.fromkeys(columns))
+    rows = []
     for row in standings.rows:
-        scores = [percent(row["metrics"].get(split, {}).get(metric)) for split in ("val", "test")]
-        verdict = (
-            "exported" if row["name"] == standings.best else "yes" if row["promoted"] else "no"
-        )
-        rows.append(
-            [
-                row["name"],
-                row["teacher"] or "-",
-                verdict,
-                row["steps"],
-                *scores,
-                f"{row['ms_per_image']:.0f}",
-                duration(row["seconds"]),
-            ]
-        )
+        verdict = "control" if row["control_of"] else "yes" if row["promoted"] else "no"
+        verdict = "exported" if row["name"] == standings.best else verdict
+        scores = [percent(row["metrics"][split].get(name)) for split, name in columns]
+        costs = f"{row['ms_per_image']:.0f}", duration(row["seconds"])
+        rows.append([row["name"], row["teacher"] or "-", verdict, row["steps"], *scores, *costs])
     console.say()
     console.say("Results:" if data_dir else "Results, on synthetic scenes:")
-    header = [
-        "round",
-        "teacher",
-        "promoted",
-        "steps",
-        f"val {metric}",
-        f"test {metric}",
-        "ms/image",
-        "time",
-    ]
+    header = ["round", "teacher", "promoted", "steps", *map(" ".join, columns), "ms/image", "time"]
     console.table(header, rows, text_columns=3)
+    for plan in plans:
+        if plan.control_of and plan.name not in standings.skipped:
+            pair = standings.row(plan.control_of), standings.row(plan.name)
+            console.say(_what_it_bought(*pair, plan.round.task.MAIN_METRICS[0]))
+    if any(plan.round.teacher for plan in plans) and not any(plan.control_of for plan in plans):
+        console.say(
+            "To tell what the unlabelled data gave from what more steps did, add "
+            "--gin_file=control.gin after the recipe."
+        )
     model, example = f"--model={run.path}", Path(data.val[0].image).parent
     console.say(f"The model of {standings.best} is in {run.export}. Next:")
     for words in (

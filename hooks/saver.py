@@ -103,9 +103,13 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
                 step, f"variable {self._floats[int(np.argmin(finite))].op.name}"
             )
         name = f"{BASENAME}-{step}"
-        self._get_saver().save(
-            session, str(self._model_dir / name), write_meta_graph=False, write_state=False
-        )
+        try:
+            self._get_saver().save(
+                session, str(self._model_dir / name), write_meta_graph=False, write_state=False
+            )
+        except tf.errors.OutOfRangeError as error:
+            # A failed write can come as this, which the Estimator takes for the end of the input.
+            raise OSError(error.message) from error
         for path in self._model_dir.glob(f"{name}.*"):
             files.sync(path)
         point_to(self._model_dir, name)

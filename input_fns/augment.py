@@ -1,6 +1,7 @@
 """Augmentations: functions from an example to an example, with all chance in `random`.
 
-An example is a dict with 'image' (uint8 [H, W, 3]) and 'labels' (uint8 [H, W]).
+An example is a dict with 'image' (uint8 [H, W, 3]) and 'labels' ([H, W]). Until it is cropped,
+it may hold 'instances' apart from those.
 """
 
 import dataclasses
@@ -16,7 +17,7 @@ from naive_student.input_fns import images, spec
 
 Example = Dict[str, np.ndarray]
 
-_PADDING_GREY = 115
+_PADDING = {"image": 115, "labels": spec.VOID, "instances": 0}
 
 
 @gin.configurable("augment")
@@ -25,7 +26,8 @@ class Augment(settings.Settings):
     """How training crops are made.
 
     Attributes:
-      crop_size: The side of the square crop. None takes 0.45 of the working size, from 64 to 256.
+      crop_size: The side of the square crop. None takes `crop_share`, from 64 to 256 pixels.
+      crop_share: That side, as a share of a typical image's shorter one.
       scales: The least and the greatest zoom.
       flip: Whether to mirror half of the crops.
       balanced_share: The share of crops that are placed on a class drawn uniformly.
@@ -37,6 +39,7 @@ class Augment(settings.Settings):
     GIN_NAME = "augment"
 
     crop_size: Optional[int] = None
+    crop_share: float = 0.45
     scales: Sequence[float] = (0.75, 1.5)
     flip: bool = True
     balanced_share: float = 0.6
@@ -48,10 +51,10 @@ class Augment(settings.Settings):
         self.at_least(16, "crop_size")
         in_order = len(self.scales) == 2 and 0 < self.scales[0] <= self.scales[1]
         self.require("scales", in_order, "(least, greatest), both above 0")
-        self.fraction("balanced_share", "color", "pseudo_color", "cutmix")
+        self.fraction("crop_share", "balanced_share", "color", "pseudo_color", "cutmix")
 
     def crop_side(self, shorter_side: int) -> int:
-        return self.crop_size or min(max(round(0.45 * shorter_side / 32) * 32, 64), 256)
+        return self.crop_size or min(max(round(self.crop_share * shorter_side / 32) * 32, 64), 256)
 
 
 def crop(
@@ -75,13 +78,12 @@ def crop(
         size.append(max(1, side * span // reach))
     top, left = (int(random.integers(side - length + 1)) for length in size)
     place = np.s_[top : top + size[0], left : left + size[1]]
-    image = np.full((side, side, 3), _PADDING_GREY, np.uint8)
-    labels = np.full((side, side), spec.VOID, np.uint8)
-    image[place] = images.resize(
-        np.ascontiguousarray(example["image"][tuple(window)]), (size[0], size[1])
-    )
-    labels[place] = images.resize_labels(example["labels"][tuple(window)], (size[0], size[1]))
-    return {"image": image, "labels": labels}
+    cropped = {}
+    for key, whole in example.items():
+        resize = images.resize if key == "image" else images.resize_labels
+        cropped[key] = np.full((side, side, *whole.shape[2:]), _PADDING[key], whole.dtype)
+        cropped[key][place] = resize(np.ascontiguousarray(whole[tuple(window)]), (size[0], size[1]))
+    return cropped
 
 
 def flip(example: Example, random: Generator) -> Example:
@@ -111,6 +113,9 @@ def cutmix(example: Example, other: Example, random: Generator) -> Example:
     side = len(example["labels"])
     height, width = (side * random.uniform(0.3, 0.7, 2)).astype(int)
     top, left = random.integers(side - height + 1), random.integers(side - width + 1)
+    # Instances of the two crops must not share a number.
+    shift = example["labels"].max() >> 8 << 8
+    other = {**other, "labels": other["labels"] + shift * (other["labels"] > spec.VOID)}
     mixed = {key: value.copy() for key, value in example.items()}
     for key, value in mixed.items():
         value[top : top + height, left : left + width] = other[key][

@@ -6,7 +6,6 @@ would, and starting at batch 100,000 costs nothing.
 
 import collections
 import functools
-import statistics
 import threading
 import zlib
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Dict, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student.input_fns import augment, cache, records
+from naive_student.input_fns import augment, cache, records, segments
 
 _DECODED_BYTES = 256 << 20
 
@@ -44,7 +43,8 @@ def _pool(number: int, members: Sequence[records.Record], per_batch: int) -> _Po
 class _Decoded:
     """The most recently used examples, up to a fixed number of bytes."""
 
-    def __init__(self, upright: bool) -> None:
+    def __init__(self, upright: bool, with_instances: bool) -> None:
+        self._with_instances = with_instances
         self._upright = upright
         self._examples: collections.OrderedDict[Tuple, augment.Example] = collections.OrderedDict()
         self._bytes = 0
@@ -58,18 +58,18 @@ class _Decoded:
                 return self._examples[key]
         example = {
             "image": cache.read_image(Path(record.image), self._upright),
-            "labels": cache.read_labels(Path(str(record.label))),
+            **segments.read_maps(record, self._with_instances),
         }
         with self._lock:
             if self._examples.setdefault(key, example) is example:
-                self._bytes += 4 * example["labels"].size
+                self._bytes += _size(example)
             while self._bytes > _DECODED_BYTES:
-                self._bytes -= 4 * self._examples.popitem(last=False)[1]["labels"].size
+                self._bytes -= _size(self._examples.popitem(last=False)[1])
         return example
 
 
-def crop_side(data: records.Data, options: augment.Augment) -> int:
-    return options.crop_side(statistics.median_low(min(record.size) for record in data.train))
+def _size(example: augment.Example) -> int:
+    return sum(value.nbytes for value in example.values())
 
 
 class TrainBatches:
@@ -83,14 +83,16 @@ class TrainBatches:
         options: augment.Augment,
         seed: int,
         round_name: str,
+        with_instances: bool = False,
     ) -> None:
         """Takes `counts`: how many labelled and how many pseudo-labelled crops make a batch."""
-        self.side = crop_side(data, options)
+        self.side = options.crop_side(data.side)
         self.batch_size = sum(counts)
         self._pools = _pool(0, data.train, counts[0]), _pool(1, pseudo, counts[1])
         self._options = options
         self._seed = seed, zlib.crc32(round_name.encode())
-        self._decoded = _Decoded(data.upright)
+        self._decoded = _Decoded(data.upright, with_instances)
+        self._classes = data.classes
         self._order = functools.lru_cache(maxsize=8)(self._shuffle)
 
     def __call__(self, number: int) -> Dict[str, np.ndarray]:
@@ -134,6 +136,7 @@ class TrainBatches:
         example = self._decoded.get(record)
         anchor = None if class_id is None else _pixel_of(example["labels"], class_id, random)
         example = augment.crop(example, random, self.side, options.scales, anchor)
+        example = {"image": example["image"], "labels": segments.pack(example, self._classes)}
         if options.flip:
             example = augment.flip(example, random)
         strength = options.pseudo_color if pool.number else options.color

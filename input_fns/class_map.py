@@ -2,8 +2,10 @@
 
 from typing import Dict, List, Sequence, Tuple
 
+import numpy as np
+
 from naive_student import errors
-from naive_student.input_fns import spec
+from naive_student.input_fns import records, spec
 from naive_student.input_fns.options import DatasetOptions
 
 
@@ -49,6 +51,32 @@ def apply(
             f"({errors.some(entry.name for entry in kept)}). List the background as a class too."
         )
     return tuple(kept), new_ids
+
+
+def with_things(
+    classes: Sequence[spec.Class], labeled: Sequence[records.Record], options: DatasetOptions
+) -> Tuple[spec.Class, ...]:
+    """Marks the things: gin's, or the format's, or else those that instances cover a tenth of."""
+    names = [entry.name for entry in classes]
+    things = options.things
+    if things is None:
+        things = [entry.name for entry in classes if entry.is_thing]
+    if options.things is None and not things:
+        having = [record for record in labeled if record.instances]
+        covered = sum(
+            np.multiply(record.instance_shares, np.prod(record.size)) for record in having
+        )
+        pixels = sum(np.array(record.pixels) for record in having)
+        things = [
+            name for name, is_thing in zip(names, np.atleast_1d(10 * covered > pixels)) if is_thing
+        ]
+    for name in things:
+        if name not in names:
+            raise errors.InputError(
+                f"dataset.things names the class '{name}', which the data does not have. "
+                f"{errors.suggest(name, names)}"
+            )
+    return tuple(entry._replace(is_thing=entry.name in things) for entry in classes)
 
 
 def match(

@@ -6,7 +6,7 @@ from typing import List, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from naive_student.input_fns import cache, images, records, spec
+from naive_student.input_fns import cache, images, records, segments, spec
 
 _CELL = 240
 _COLUMNS = 6
@@ -31,8 +31,10 @@ def _thumbnail(record: records.Record, data: records.Data) -> Image.Image:
     image = images.resize(
         np.asarray(cache.read_image(Path(record.image), data.upright)), (height, width)
     )
-    labels = images.resize_labels(cache.read_labels(Path(str(record.label))), (height, width))
-    return Image.fromarray(images.overlay(image, labels, data.classes))
+    labels = images.resize_labels(
+        segments.read(record, data.classes, with_instances=True), (height, width)
+    )
+    return Image.fromarray(segments.overlay(image, labels, data.classes))
 
 
 def _caption(text: str, room: int) -> str:

@@ -18,8 +18,11 @@ SPLIT_NAMES = {
 }
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
 MASK_FOLDERS = ("labels", "label", "masks", "mask", "annotations", "annotation")
+INSTANCE_FOLDERS = ("instances", "instance")
 UNLABELED_FOLDERS = ("unlabeled", "unlabelled")
-_MASK_SUFFIX = re.compile(r"[_\-. ](masks?|labels?|l|gt|seg|segmentation|annotation|ann)$")
+_MASK_SUFFIX = re.compile(
+    r"[_\-. ](masks?|labels?|instances?|l|gt|seg|segmentation|annotation|ann)$"
+)
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 

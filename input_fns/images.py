@@ -157,8 +157,3 @@ def write(path: Path, image: Union[np.ndarray, Image.Image], kind: str, **option
         image = Image.fromarray(image)
     with files.replacing(path, durable=False) as temporary:
         image.save(temporary, kind, **options)
-
-
-def overlay(image: np.ndarray, labels: np.ndarray, classes: Sequence[spec.Class]) -> np.ndarray:
-    """Tints an image with its labels' colours. Void pixels are darkened."""
-    return image // 2 + (palette(classes) // 2)[labels]

@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, Iterator, NamedTuple, Optional, Sequence
 import numpy as np
 
 from naive_student import errors, files
-from naive_student.input_fns import cache, images, likeness, masks, records, spec, tiles
+from naive_student.input_fns import cache, images, likeness, masks, records, segments, spec, tiles
 
 # Called with what is being done, how many are done, and how many there are.
 Progress = Callable[[str, int, int], None]
@@ -82,10 +82,11 @@ def labeled(sample: spec.Sample, new_ids: Sequence[int], upright: bool) -> Inspe
     size = found.record.size
     key = files.digest_of(label.key(), size, list(new_ids))
     path = cache.pixels_path(key, size, is_label=True)
+    instances_path = cache.pixels_path(files.digest_of(key, "instances"), size, is_label=True)
 
     def convert() -> Dict[str, Any]:
         assert label is not None
-        classes = label.load(size).classes
+        classes, instances = label.load(size)
         if classes.shape != size:
             raise errors.InputError(
                 _mismatch(sample.image, size, label.path, classes.shape, found.is_turned, upright)
@@ -93,18 +94,40 @@ def labeled(sample: spec.Sample, new_ids: Sequence[int], upright: bool) -> Inspe
         ids = np.array([*new_ids, spec.VOID], np.uint8)[classes]  # NO_CLASS indexes the last.
         cache.write_pixels(path, ids)
         count = max(new_id for new_id in new_ids if new_id != spec.VOID) + 1
-        return {
-            "pixels": records.count_pixels(ids, count),
-            "digest": hashlib.sha256(ids.tobytes()).hexdigest(),
-        }
+        facts, digest = {"pixels": records.count_pixels(ids, count)}, hashlib.sha256(ids.tobytes())
+        if instances is not None and instances.any():
+            facts.update(_store_instances(instances_path, instances, ids, count, label.path))
+            digest.update(instances.tobytes())
+        return {"facts": facts, "digest": digest.hexdigest()}
 
     converted = cache.remembered("labels", key, convert)
-    if not cache.present(path):
+    has_instances = "instance_counts" in converted["facts"]
+    if not cache.present(path) or (has_instances and not cache.present(instances_path)):
         convert()
-    digest = files.digest_of(found.record.digest, converted["digest"])[:32]
-    return found._replace(
-        record=found.record._replace(label=str(path), pixels=converted["pixels"], digest=digest)
+    record = found.record._replace(
+        label=str(path),
+        instances=str(instances_path) if has_instances else None,
+        digest=files.digest_of(found.record.digest, converted["digest"])[:32],
+        **converted["facts"],
     )
+    return found._replace(record=record)
+
+
+def _store_instances(
+    path: Path, instances: np.ndarray, ids: np.ndarray, class_count: int, source: Path
+) -> Dict[str, Any]:
+    if instances.max() > segments.MAX_INSTANCES:
+        raise errors.InputError(
+            f"{source} has {instances.max()} instances, over the limit of "
+            f"{segments.MAX_INSTANCES}. Cut the image into pieces."
+        )
+    cache.write_pixels(path, instances.astype(np.uint16))
+    inside = instances > 0
+    found, areas = np.unique(instances[inside] << 8 | ids[inside], return_counts=True)
+    counts, covered = (
+        np.bincount(found & 255, weights, 256)[:class_count] for weights in (None, areas)
+    )
+    return {"instance_counts": counts.tolist(), "instance_shares": (covered / ids.size).tolist()}
 
 
 def _mismatch(
@@ -140,12 +163,18 @@ def at_working_size(
         cache.write_pixels(
             image_path, images.resize(images.read(Path(record.image), upright), size)
         )
-    shrunk = record._replace(image=str(image_path), size=size)
-    if record.label is None:
-        return shrunk
-    label_path = cache.pixels_path(files.digest_of(record.digest, "label"), size, is_label=True)
-    if not cache.present(label_path):
-        cache.write_pixels(
-            label_path, images.resize_labels(cache.read_labels(Path(record.label)), size)
-        )
-    return shrunk._replace(label=str(label_path))
+
+    def shrunk(kind: str, source: Optional[str]) -> Optional[str]:
+        if source is None:
+            return None
+        path = cache.pixels_path(files.digest_of(record.digest, kind), size, is_label=True)
+        if not cache.present(path):
+            cache.write_pixels(path, images.resize_labels(cache.read_labels(Path(source)), size))
+        return str(path)
+
+    return record._replace(
+        image=str(image_path),
+        size=size,
+        label=shrunk("label", record.label),
+        instances=shrunk("instances", record.instances),
+    )

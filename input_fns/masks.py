@@ -41,6 +41,45 @@ class MaskFile(spec.Label):
         return spec.Annotation(translate(read_values(self.path, self.upright)[1], self.meaning))
 
 
+@dataclasses.dataclass(frozen=True)
+class WithInstances(MaskFile):
+    """A class mask, with a second mask in which every value but 0 is an instance."""
+
+    instances: Path = Path()
+
+    def key(self) -> str:
+        return files.digest_of(super().key(), digest(self.instances))
+
+    def load(self, size: spec.Size) -> spec.Annotation:
+        classes = super().load(size).classes
+        values = read_values(self.instances, self.upright)[1]
+        if values.shape != classes.shape:
+            raise errors.InputError(
+                f"{self.instances} and {self.path} differ in size. Replace one."
+            )
+        return spec.Annotation(classes, numbered(np.where(classes == spec.NO_CLASS, 0, values)))
+
+
+@dataclasses.dataclass(frozen=True)
+class InstancesAlone(spec.Label):
+    """A mask of two classes: 0 is the first, and any other value an instance of the second."""
+
+    path: Path
+    upright: bool = True
+
+    def key(self) -> str:
+        return files.digest_of(digest(self.path), self.upright, "instances")
+
+    def load(self, size: spec.Size) -> spec.Annotation:
+        values = read_values(self.path, self.upright)[1]
+        return spec.Annotation((values > 0).astype(np.int32), numbered(values))
+
+
+def numbered(values: np.ndarray) -> np.ndarray:
+    """Replaces the values other than 0 with 1…n, as int32."""
+    return np.searchsorted(np.union1d(values, [0]), values).astype(np.int32)
+
+
 def digest(path: Path) -> str:
     """Returns an image file's digest, or an error that names it."""
     with images.opened(path):

@@ -21,8 +21,10 @@ class DatasetOptions(settings.Settings):
       val_fraction: The share of the train labels held out when there is no validation split.
       rename: New class names by old name. Classes that end up with one name are merged.
       ignore: Classes that become void.
+      things: The classes that have instances, after renaming. None takes them from the data.
       uncovered: What pixels outside every shape are: 'background' or 'void'.
-      mask_values: Reads masks as 'ids' or as 'colors'. None decides from the masks.
+      mask_values: Reads masks as 'ids', as 'colors', or as the 'instances' of the second of two
+        classes. None decides between the first two from the masks.
       binary_255: Whether 255 is the second class when two classes have masks of only 0 and 255.
       exif: 'apply' turns photos upright by their EXIF tag; 'ignore' takes the pixels as stored.
       working_size: Images whose shorter side is longer than this are shrunk to it for the network.
@@ -38,6 +40,7 @@ class DatasetOptions(settings.Settings):
     val_fraction: float = 0.2
     rename: Optional[Mapping[str, str]] = None
     ignore: Sequence[str] = ()
+    things: Optional[Sequence[str]] = None
     uncovered: str = "background"
     mask_values: Optional[str] = None
     binary_255: bool = True
@@ -48,7 +51,7 @@ class DatasetOptions(settings.Settings):
         self.at_least(1, "label_every")
         self.require("val_fraction", 0 < self.val_fraction < 1, "above 0 and below 1")
         self.one_of("uncovered", ("background", "void"))
-        self.one_of("mask_values", ("ids", "colors"))
+        self.one_of("mask_values", ("ids", "colors", "instances"))
         self.one_of("exif", ("apply", "ignore"))
         if isinstance(self.working_size, str):
             self.one_of("working_size", ("auto",))

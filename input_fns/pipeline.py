@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, Iterable, List, Optional, Sequence, Tupl
 import numpy as np
 
 from naive_student.compat import tf
-from naive_student.input_fns import batches, cache, images, records, spec, tiles
+from naive_student.input_fns import batches, images, records, segments, spec, tiles
 
 _EVAL_BATCH_PIXELS = 1 << 20
 
@@ -51,10 +51,10 @@ class InputFn:
             self.failure = error
             # Wrapped, because a StopIteration would pass for the end of the data.
             raise RuntimeError(f"batch {number}: {error!r}") from error
-        return [batch["name"], batch["image"], batch["labels"]]
+        return [batch["name"], batch["image"], batch["labels"].astype(np.int32, copy=False)]
 
     def _tensors(self, number: tf.Tensor) -> Tuple[Dict[str, tf.Tensor], tf.Tensor]:
-        names, pixels, labels = tf.py_func(self._arrays, [number], [tf.string, tf.uint8, tf.uint8])
+        names, pixels, labels = tf.py_func(self._arrays, [number], [tf.string, tf.uint8, tf.int32])
         names.set_shape(self._shape[:1])
         pixels.set_shape([*self._shape, 3])
         labels.set_shape(self._shape)
@@ -74,36 +74,38 @@ def train_input(
 
 
 def eval_input(
-    data: records.Data, scored: Sequence[records.Record], batch_size: int, threads: int
+    data: records.Data,
+    scored: Sequence[records.Record],
+    batch_size: int,
+    with_instances: bool = False,
 ) -> InputFn:
     """Returns every pixel of `scored` once.
 
     Images of one size share a batch, and none is padded.
     """
-    by_size: Dict[Any, List[Tuple[records.Record, tiles.Tile]]] = collections.defaultdict(list)
-    for record in scored:
+    by_size: Dict[Any, List[Tuple[int, tiles.Tile]]] = collections.defaultdict(list)
+    for index, record in enumerate(scored):
         for tile in tiles.cover(tiles.input_shape(record.size, data.working_size)):
-            by_size[tuple(span.stop - span.start for span in tile.window)].append((record, tile))
+            by_size[tuple(span.stop - span.start for span in tile.window)].append((index, tile))
     groups = []
     for (height, width), pieces in by_size.items():
         count = min(batch_size, max(1, _EVAL_BATCH_PIXELS // (height * width)))
         groups += [pieces[start : start + count] for start in range(0, len(pieces), count)]
 
     @functools.lru_cache(maxsize=1)
-    def load(image_path: str, label_path: str) -> Tuple[np.ndarray, np.ndarray]:
-        image = images.read(Path(image_path), data.upright)
+    def load(index: int) -> Tuple[np.ndarray, np.ndarray]:
+        image = images.read(Path(scored[index].image), data.upright)
+        labels = segments.read(scored[index], data.classes, with_instances)
         size = tiles.input_shape(image.shape, data.working_size)
-        return images.resize(image, size), images.resize_labels(
-            cache.read_labels(Path(label_path)), size
-        )
+        return images.resize(image, size), images.resize_labels(labels, size)
 
-    def cut(pieces: Iterable[Tuple[records.Record, tiles.Tile]]) -> Batch:
+    def cut(pieces: Iterable[Tuple[int, tiles.Tile]]) -> Batch:
         names, pixels, truths = [], [], []
-        for record, tile in pieces:
-            image, labels = load(record.image, record.label)
+        for index, tile in pieces:
+            image, labels = load(index)
             truth = np.full_like(labels[tile.window], spec.VOID)
             truth[tile.core_in_window] = labels[tile.core]
-            names.append(batches.encode(record.name))
+            names.append(batches.encode(scored[index].name))
             pixels.append(image[tile.window])
             truths.append(truth)
         return {
@@ -112,4 +114,4 @@ def eval_input(
             "labels": np.stack(truths),
         }
 
-    return InputFn(lambda number: cut(groups[number]), 0, len(groups), [None] * 3, threads)
+    return InputFn(lambda number: cut(groups[number]), 0, len(groups), [None] * 3, threads=1)

@@ -123,6 +123,7 @@ def prepare(
     if splits.get("test") and not any(any(item.record.pixels) for item in splits["test"]):
         findings.warnings.append("Every test pixel is void, so the test split is not scored.")
         del splits["test"]
+    classes = class_map.with_things(classes, [item.record for item in splits["train"]], options)
     side = statistics.median_low(min(item.record.size) for item in splits["train"])
     working_size = _working_size(options, side, findings)
 

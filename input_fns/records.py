@@ -1,6 +1,7 @@
 """Checked data, ready for a pipeline: what the parent process hands to each stage."""
 
 import dataclasses
+import statistics
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
@@ -23,6 +24,9 @@ class Record(NamedTuple):
       digest: Of the source's content, the label's included.
       label: A file of class ids.
       pixels: The label's pixel count for each class.
+      instances: A file of instance numbers, if the label has any.
+      instance_counts: How many instances each class has.
+      instance_shares: How much of the image they cover.
     """
 
     name: str
@@ -31,6 +35,9 @@ class Record(NamedTuple):
     digest: str
     label: Optional[str] = None
     pixels: Sequence[int] = ()
+    instances: Optional[str] = None
+    instance_counts: Sequence[int] = ()
+    instance_shares: Sequence[float] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +56,22 @@ class Data:
     @property
     def class_names(self) -> List[str]:
         return [entry.name for entry in self.classes]
+
+    @property
+    def side(self) -> int:
+        """The shorter side of a typical training image."""
+        return statistics.median_low(min(record.size) for record in self.train)
+
+    def instance_area(self) -> float:
+        """Returns the mean area of the things' instances in training, or 0 if there are none."""
+        count, area = 0, 0.0
+        for record in self.train:
+            for entry, number, share in zip(
+                self.classes, record.instance_counts, record.instance_shares
+            ):
+                count += entry.is_thing * number
+                area += entry.is_thing * share * record.size[0] * record.size[1]
+        return area / max(count, 1)
 
     def pixels(self, part: str) -> np.ndarray:
         """Returns the labelled pixels of each class in one part, as int64."""

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from naive_student import files
-from naive_student.input_fns import class_lists, images, spec
+from naive_student.input_fns import class_lists, images, masks, spec
 
 CLASSES = (
     spec.Class("sky", (110, 193, 228)),
@@ -20,7 +20,7 @@ CLASSES = (
 )
 _SKY, _ROAD, _PAVEMENT, _BUILDING, _TREE, _CAR, _PERSON = range(len(CLASSES))
 SIZE = (96, 128)
-_VERSION = 1  # Raise this with any change to the pictures, as they are cached.
+_VERSION = 2  # Raise this with any change to the pictures, as they are cached.
 _CAMERA_HEIGHT, _NEAR, _FAR = 1.5, 1.0, 400.0  # Metres.
 
 Point = Tuple[float, float, float]  # Metres right, up and ahead.
@@ -153,8 +153,7 @@ def clip(
         image = (colors * light + random.normal(0, 6, colors.shape)).clip(0, 255).astype(np.uint8)
         classes = np.array([_SKY, *(face.class_index for face in faces)], np.int32)[painted]
         instances = np.array([0, *(face.instance for face in faces)])[painted]
-        numbered = np.searchsorted(np.union1d(instances, [0]), instances).astype(np.int32)
-        yield image, spec.Annotation(classes, numbered)
+        yield image, spec.Annotation(classes, masks.numbered(instances))
 
 
 def write(
@@ -180,6 +179,9 @@ def write(
                 else:
                     images.write(root / split / "images" / name, image, "PNG")
                     images.write_labels(root / split / "labels" / name, annotation.classes, CLASSES)
+                    images.write(
+                        root / split / "instances" / name, np.uint8(annotation.instances), "PNG"
+                    )
 
 
 def folder() -> Path:

@@ -22,6 +22,13 @@ def resize(x: tf.Tensor, size: Size) -> tf.Tensor:
     return tf.image.resize_bilinear(x, size, half_pixel_centers=True)
 
 
+def resize_labels(labels: tf.Tensor, size: Size) -> tf.Tensor:
+    """Resizes [N, H, W] ids by the nearest pixel centre."""
+    return tf.image.resize_nearest_neighbor(labels[..., None], size, half_pixel_centers=True)[
+        ..., 0
+    ]
+
+
 def _kernel(x: tf.Tensor, filters: int, side: int, gain: float) -> tf.Variable:
     shape = side, side, int(x.shape[-1]), filters
     # Seeded by name, so that a layer starts the same whatever else is in the graph.

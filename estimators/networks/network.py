@@ -1,7 +1,7 @@
 """A network: images and head shapes in, named tensors out."""
 
 import dataclasses
-from typing import Dict, Mapping
+from typing import Dict, Mapping, NamedTuple
 
 import gin
 
@@ -15,10 +15,24 @@ _IMAGENET_MEAN = (123.675, 116.28, 103.53)
 _IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
 
 
+class Head(NamedTuple):
+    """One output.
+
+    Attributes:
+      channels: How many it has.
+      decoder: The scope of its decoder, which the heads that name it share.
+      gain: Scales the variance of its first weights.
+    """
+
+    channels: int
+    decoder: str = "decoder"
+    gain: float = 0.1
+
+
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Network(settings.Settings):
-    """Its variables lie under backbone/, decoder/ and heads/.
+    """Its variables lie under backbone/, each decoder's scope, and heads/.
 
     Attributes:
       backbone: @ResNet(), @Tiny(), or a Backbone of your own.
@@ -29,15 +43,17 @@ class Network(settings.Settings):
     decoder: base.Decoder = dataclasses.field(default_factory=decoders.FPN)
 
     def __call__(
-        self, images: tf.Tensor, heads: Mapping[str, int], training: bool
+        self, images: tf.Tensor, heads: Mapping[str, Head], training: bool
     ) -> Dict[str, tf.Tensor]:
-        """Takes float RGB from 0 to 255 and each head's channels. Returns [N, h, w, channels]."""
+        """Takes float RGB from 0 to 255. Returns [N, h, w, channels] for each head."""
         with tf.variable_scope(BACKBONE):
             features = self.backbone((images - _IMAGENET_MEAN) / _IMAGENET_DEVIATION, training)
-        with tf.variable_scope("decoder"):
-            merged = self.decoder(features, training)
+        merged = {}
+        for scope in dict.fromkeys(head.decoder for head in heads.values()):
+            with tf.variable_scope(scope):
+                merged[scope] = self.decoder(features, training)
         with tf.variable_scope(HEADS):
             return {
-                name: layers.conv(merged, name, channels, gain=0.1)
-                for name, channels in heads.items()
+                name: layers.conv(merged[head.decoder], name, head.channels, gain=head.gain)
+                for name, head in heads.items()
             }

@@ -1,12 +1,13 @@
 """What a task must say. It knows no folder and no optimizer."""
 
 import abc
-from typing import Any, Dict, Mapping, Sequence
+from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from naive_student.compat import tf
-from naive_student.input_fns import spec
+from naive_student.estimators.networks.network import Head
+from naive_student.input_fns import records, spec
 
 Tensors = Dict[str, tf.Tensor]
 Arrays = Mapping[str, np.ndarray]
@@ -15,55 +16,87 @@ Classes = Sequence[spec.Class]
 Metrics = Dict[str, Any]
 
 
+class Domain(NamedTuple):
+    """What a model needs to know about its data. Lengths and areas are at the working size.
+
+    Attributes:
+      classes: In id order.
+      class_pixels: Each one's pixel count in the training labels.
+      working_size: The shorter side to which larger images are shrunk.
+      side: The shorter side of a typical training image.
+      instance_area: The mean area of the training labels' instances, or 0.
+    """
+
+    classes: Classes
+    class_pixels: Sequence[int]
+    working_size: Optional[int]
+    side: int
+    instance_area: float = 0.0
+
+    @classmethod
+    def of(cls, data: records.Data) -> "Domain":
+        return cls(
+            data.classes,
+            data.pixels("train").tolist(),
+            data.working_size,
+            data.side,
+            data.instance_area(),
+        )
+
+    def working_shape(self, size: tf.Tensor) -> tf.Tensor:
+        """Is `images.working_shape`, in the graph."""
+        if self.working_size is None:
+            return size
+        shorter = tf.reduce_min(size)
+        return (size * tf.minimum(shorter, self.working_size) + shorter // 2) // shorter
+
+
 class Task(abc.ABC):
-    """Heads, losses, predictions, metrics, pictures and pseudo-labels.
+    """Heads, losses, predictions and metrics. Labels are int32 ids, as `segments` describes.
 
     Attributes:
       NAME: Identifies the task in an export.
-      MAIN_METRIC: What chooses between models by default. Higher is better.
+      MAIN_METRICS: Those to show in a table. The first chooses between models by default.
+      USES_INSTANCES: Whether its labels carry instances.
     """
 
     NAME: str
-    MAIN_METRIC: str
+    MAIN_METRICS: Sequence[str]
+    USES_INSTANCES = False
+
+    def check_domain(self, domain: Domain) -> None:  # noqa: B027
+        """Raises InputError if the data cannot teach this task."""
 
     @abc.abstractmethod
-    def heads(self, classes: Classes) -> Dict[str, int]:
-        """Returns the channels of each head."""
+    def heads(self, domain: Domain) -> Dict[str, Head]:
+        """Returns what the network must put out."""
 
     @abc.abstractmethod
-    def losses(self, outputs: Tensors, labels: tf.Tensor, class_pixels: np.ndarray) -> Tensors:
-        """Returns each term as [N], given each class's pixel count in the training labels."""
-
-    @abc.abstractmethod
-    def predictions(self, outputs: Tensors, size: tf.Tensor) -> Tensors:
-        """Returns what a served model answers for images of `size`."""
+    def losses(self, outputs: Tensors, labels: tf.Tensor, domain: Domain) -> Tensors:
+        """Returns each term as [N], for labels at the scale that the network saw."""
 
     @abc.abstractmethod
     def scores(self, outputs: Tensors, size: tf.Tensor) -> Tensors:
-        """Returns maps of `size` that can be averaged over views of an image."""
+        """Returns maps [N, *size, channels] that can be averaged over views of an image."""
 
     def unflip(self, scores: Arrays) -> Arrays:
         """Turns the scores of one mirrored image into those of the image itself."""
         return {name: value[:, ::-1] for name, value in scores.items()}
 
     @abc.abstractmethod
-    def pseudo_label(self, scores: Arrays) -> np.ndarray:
-        """Returns one image's labels from its mean scores."""
+    def decide(self, scores: Tensors, domain: Domain) -> Tensors:
+        """Returns what a served model answers: 'labels', 'confidence', and any more."""
 
     @abc.abstractmethod
-    def tally(self, predicted: np.ndarray, truth: np.ndarray, classes: Classes) -> np.ndarray:
-        """Returns counts that add up over images."""
+    def tally(self, prediction: Arrays, truth: np.ndarray, classes: Classes) -> Any:
+        """Returns one image's counts, which `+` adds up."""
 
     @abc.abstractmethod
-    def metrics(self, tally: np.ndarray, classes: Classes) -> Metrics:
+    def metrics(self, tally: Any, classes: Classes) -> Metrics:
         """Derives every metric from the summed counts."""
 
-    @abc.abstractmethod
-    def picture(
-        self, image: np.ndarray, predicted: np.ndarray, truth: np.ndarray, classes: Classes
-    ) -> np.ndarray:
-        """Draws one sample's result, as uint8 RGB."""
-
-    def empty_tally(self, classes: Classes) -> np.ndarray:
+    def empty_tally(self, classes: Classes) -> Any:
         nothing = np.zeros((0, 0), np.int32)
-        return self.tally(nothing, nothing, classes)
+        return self.tally(
+            dict.fromkeys(("labels", "instances", "confidence"), nothing), nothing, classes
+        )

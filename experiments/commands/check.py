@@ -50,6 +50,9 @@ def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Cons
         for i, name in enumerate(data.class_names)
     ]
     console.table(["class", *(f"{split} pixels" for split in pixels)], rows)
+    if data.instance_area():
+        things = errors.some((entry.name for entry in data.classes if entry.is_thing), 12)
+        console.say(f"Classes with instances, for panoptic.gin: {things}.")
     console.say(
         f"Look at the labels in {sheet}"
         if sheet
@@ -77,6 +80,7 @@ def _report(prepared: prepare.Prepared, findings: Findings) -> Dict[str, Any]:
         "format_version": 1,
         "format": prepared.format,
         "classes": data.class_names,
+        "things": [entry.name for entry in data.classes if entry.is_thing],
         "working_size": data.working_size,
         "splits": splits,
         "problems": [],

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Optional
 
 from naive_student import errors
-from naive_student.estimators.tasks import semantic
+from naive_student.estimators.tasks import panoptic, semantic
 from naive_student.experiments import config, scoring
 from naive_student.experiments.commands import models
 from naive_student.experiments.commands.inputs import Inputs
@@ -15,6 +15,7 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
 
 ALL = "all"
+_TASKS = {task.NAME: task for task in (semantic.Semantic(), panoptic.Panoptic())}
 
 
 def run(
@@ -46,7 +47,7 @@ def run(
     scored = available[split]
     found = scoring.score(
         predictor,
-        semantic.Semantic(),
+        _TASKS[card.task],
         scored,
         options.upright,
         lambda done: console.progress("Scoring", done, len(scored)),
@@ -59,7 +60,13 @@ def run(
         )
         return
     console.say(f"{split}, {len(scored)} {'images' if inputs.data_dir else 'synthetic images'}:")
+    by_class = {name: values for name, values in found.items() if isinstance(values, dict)}
     console.table(
-        ["class", "IoU"], [[name, percent(value)] for name, value in found["iou"].items()]
+        ["class", *by_class],
+        [[name, *(percent(values[name]) for values in by_class.values())] for name in names],
     )
-    console.say(f"mIoU {percent(found['miou'])}, pixel accuracy {percent(found['accuracy'])}")
+    console.say(
+        ", ".join(
+            f"{name} {percent(value)}" for name, value in found.items() if name not in by_class
+        )
+    )

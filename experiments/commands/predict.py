@@ -6,14 +6,18 @@ import os
 from pathlib import Path
 from typing import Dict, Optional
 
+import numpy as np
+
 from naive_student import errors, files
 from naive_student.estimators.predictor import Predictor
 from naive_student.experiments.commands import models
 from naive_student.experiments.console import Console
-from naive_student.input_fns import folders, images, video
+from naive_student.input_fns import folders, images, segments, video
+from naive_student.input_fns.coco_writer import CocoWriter
 from naive_student.input_fns.findings import Findings
 
 _MARKER = "predictions.json"
+_FOLDERS = ("labels", "overlays", "coco")
 _SUFFIXES = (*images.SUFFIXES, *video.SUFFIXES)
 
 
@@ -31,7 +35,8 @@ def run(
     predictor = models.load(model, round_name)
     classes = [entry._asdict() for entry in predictor.card.classes]
     files.write_json(output_dir / _MARKER, {"format_version": 1, "classes": classes})
-    writer, findings = _Writer(predictor, output_dir, console), Findings()
+    coco = CocoWriter(output_dir / "coco", predictor.card.classes)
+    writer, findings = _Writer(predictor, output_dir, console, coco), Findings()
     for done, (name, path) in enumerate(found.items(), 1):
         with findings.collecting():
             if path.suffix.lower() in video.SUFFIXES:
@@ -39,6 +44,7 @@ def run(
             else:
                 writer.image(name, path)
                 console.progress("Predicting", done, len(found))
+    coco.close()
     console.end_progress()
     console.say(
         f"Predicted {len(found) - len(findings.problems)} of {len(found)} files into {output_dir}."
@@ -49,7 +55,7 @@ def run(
 def _inputs(source: Path, output_dir: Path) -> Dict[str, Path]:
     """Returns the files by the name that their outputs will have."""
     folder = source if source.is_dir() else source.parent
-    ours = {(output_dir / name).resolve() for name in ("labels", "overlays")}
+    ours = {(output_dir / name).resolve() for name in _FOLDERS}
     paths = [
         path
         for path in (folders.walk(source) if source.is_dir() else [source])
@@ -67,7 +73,7 @@ def _inputs(source: Path, output_dir: Path) -> Dict[str, Path]:
 
 def _check_output(output_dir: Path) -> None:
     files.check_folder(output_dir, "--output_dir")
-    for name in ("labels", "overlays"):
+    for name in _FOLDERS:
         if os.path.lexists(output_dir / name) and not (output_dir / _MARKER).exists():
             raise errors.InputError(
                 f"--output_dir: {output_dir / name} was not written by `predict`, and could be "
@@ -80,17 +86,30 @@ class _Writer:
     predictor: Predictor
     output_dir: Path
     console: Console
+    coco: CocoWriter
+
+    def _predict(
+        self, name: str, image: np.ndarray, source: Optional[Path], keep_labels: bool
+    ) -> np.ndarray:
+        """Returns the overlay."""
+        classes, found = self.predictor.card.classes, self.predictor.predict(image)
+        if keep_labels:
+            images.write_labels(
+                self.output_dir / "labels" / f"{name}.png", found["labels"], classes
+            )
+            if "instances" in found:
+                self.coco.add(name, source or image, found)
+        ids = segments.pack(found, classes) if "instances" in found else found["labels"]
+        return segments.overlay(image, ids, classes)
 
     def image(self, name: str, path: Path) -> None:
-        card = self.predictor.card
-        image = images.read(path, card.upright)
-        labels = self.predictor.labels(image)
-        images.write_labels(self.output_dir / "labels" / f"{name}.png", labels, card.classes)
-        overlay = images.overlay(image, labels, card.classes)
+        overlay = self._predict(
+            name, images.read(path, self.predictor.card.upright), path, keep_labels=True
+        )
         images.write(self.output_dir / "overlays" / f"{name}.png", overlay, "PNG", compress_level=1)
 
     def video(self, name: str, path: Path, fps: Optional[float], frame_labels: bool) -> None:
-        classes, info = self.predictor.card.classes, video.probe(path)
+        info = video.probe(path)
         rate = min(fps or info.fps, info.fps)
         with contextlib.ExitStack() as stack:
             add_frame = None
@@ -99,12 +118,7 @@ class _Writer:
                 add_frame = add_frame or stack.enter_context(
                     video.writing(target, frame.shape[:2], rate)
                 )
-                labels = self.predictor.labels(frame)
-                add_frame(images.overlay(frame, labels, classes))
-                if frame_labels:
-                    images.write_labels(
-                        self.output_dir / "labels" / name / f"{number:06d}.png", labels, classes
-                    )
+                add_frame(self._predict(f"{name}/{number:06d}", frame, None, frame_labels))
                 self.console.progress(
                     path.name, number + 1, max(round(info.seconds * rate), number + 2)
                 )

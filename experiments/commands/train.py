@@ -9,7 +9,7 @@ import gin
 from naive_student import errors, files
 from naive_student.estimators import metrics
 from naive_student.estimators.model import Outline
-from naive_student.experiments import origins, resume, rounds, summary
+from naive_student.experiments import controls, origins, resume, rounds, summary
 from naive_student.experiments.commands.inputs import Inputs
 from naive_student.experiments.console import Console
 from naive_student.experiments.run_dir import RunDir
@@ -21,7 +21,7 @@ from naive_student.input_fns.findings import Findings, raise_all
 
 def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
     config = inputs.configure(console)
-    plans = rounds.plans()
+    plans = controls.all_plans()
     folder = RunDir(run_dir)
     folder.check_usable(inputs.paths())
     with contextlib.ExitStack() as stack:
@@ -70,13 +70,14 @@ def _outlines(plans: Sequence[rounds.Plan], data: records.Data) -> Dict[str, Out
     outlines: Dict[str, Outline] = {}
     for place, plan in enumerate(plans):
         same = [other.name for other in plans[:place] if other.model(data) == plan.model(data)]
-        with gin.config_scope(plan.name):
+        with gin.config_scope(plan.scope):
             outlines[plan.name] = outlines[same[0]] if same else plan.model(data).outline()
     return outlines
 
 
 def _check_against_data(plan: rounds.Plan, prepared: prepare.Prepared) -> None:
     data, task = prepared.data, plan.round.task
+    task.check_domain(plan.model(data).domain)
     if plan.round.teacher and not data.unlabeled and not prepared.pending_frames:
         raise errors.InputError(
             "its teacher has nothing to label. Add images or video with --unlabeled, or train on "
@@ -89,15 +90,13 @@ def _check_against_data(plan: rounds.Plan, prepared: prepare.Prepared) -> None:
                 f"image_summaries.samples names '{name}', which is no validation image. "
                 f"{errors.suggest(name, names)}"
             )
-    absent = [
-        f"iou/{name}" for name, count in zip(data.class_names, data.pixels("val")) if not count
-    ]
+    absent = [name for name, count in zip(data.class_names, data.pixels("val")) if not count]
     known = ["loss", *metrics.flatten(task.metrics(task.empty_tally(data.classes), data.classes))]
     if plan.metric not in known:
         raise errors.InputError(
             f"evaluation.metric cannot be '{plan.metric}'. {errors.suggest(plan.metric, known)}"
         )
-    if plan.metric in absent:
+    if plan.metric.partition("/")[2] in absent:
         raise errors.InputError(
             f"evaluation.metric is '{plan.metric}', but val has no such pixel. Choose another."
         )

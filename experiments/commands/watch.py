@@ -12,7 +12,7 @@ import gin
 from naive_student import errors, files
 from naive_student.compat import tf
 from naive_student.estimators import checkpoints, metrics, model_fn
-from naive_student.experiments import config, rounds
+from naive_student.experiments import config, controls
 from naive_student.experiments.console import Console, percent
 from naive_student.experiments.run_dir import RunDir
 from naive_student.hooks import image_summaries
@@ -95,16 +95,17 @@ class _Watcher:
                 ledger, {"format_version": FORMAT_VERSION, "scores": [*entries, entry]}
             )
             self.scores.append({"run": str(found.path), "round": name, **entry})
-            self._console.say(
-                f"{found.path} {name}: step {step}, {self._split} miou {percent(result['miou'])}"
+            shown = ", ".join(
+                f"{key} {percent(result[key])}" for key in ("pq", "miou") if key in result
             )
+            self._console.say(f"{found.path} {name}: step {step}, {self._split} {shown}")
             return True
         return False
 
     def _evaluate(self, found: RunDir, name: str, prefix: Path) -> Optional[Dict[str, Any]]:
         """Returns None if the checkpoint is half written, or is cleaned up before it is loaded."""
         config.load([str(found.config)], import_paths=found.import_paths())
-        data, plan = records.Data.load(found.data), rounds.plan(name)
+        data, plan = records.Data.load(found.data), controls.plan_named(name)
         scored = getattr(data, self._split)
         if not scored:
             raise errors.InputError(
@@ -114,12 +115,12 @@ class _Watcher:
         if prefix == found.round(name).weights:  # It holds the averages under plain names.
             optimizer = dataclasses.replace(optimizer, average_decay=None)
         no_pictures = image_summaries.Choice((), 0, None)
-        function = model_fn.ModelFn(
-            plan.model(data), data.pixels("train"), optimizer, plan.round.steps, no_pictures
-        )
+        function = model_fn.ModelFn(plan.model(data), optimizer, plan.round.steps, no_pictures)
         estimator = function.estimator(prefix.parent / "watch", plan.runtime.session_config())
-        source = pipeline.eval_input(data, scored, plan.evaluation.batch_size, threads=1)
-        with gin.config_scope(name), contextlib.suppress(checkpoints.Damaged):
+        source = pipeline.eval_input(
+            data, scored, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES
+        )
+        with gin.config_scope(plan.scope), contextlib.suppress(checkpoints.Damaged):
             try:
                 result = estimator.evaluate(source, checkpoint_path=str(prefix), name=self._split)
             except (tf.errors.OpError, ValueError) as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any, Dict, List, NamedTuple, Optional
 
 from naive_student import errors
-from naive_student.experiments import rounds
+from naive_student.experiments import controls
 from naive_student.experiments.run_dir import RunDir
 from naive_student.input_fns import records
 
@@ -77,7 +77,7 @@ class Context:
         self.reporter = reporter
         self.run = RunDir(Path(job.run_dir))
         self.folder = self.run.round(job.round)
-        self.plan = rounds.plan(job.round)
+        self.plan = controls.plan_named(job.round)
         self.data = records.Data.load(self.run.data)
         record = self.folder.record(job.stage)
         assert record is not None, "the parent writes it first"

@@ -40,7 +40,7 @@ def main(event_descriptor: int) -> None:
         config.Config(task.config, task.import_paths).apply()
         context = job.Context(task, reporter, started)
         stages: Any = {"label": label, "train": train, "score": score}
-        with gin.config_scope(task.round):
+        with gin.config_scope(context.plan.scope):
             result = stages[task.stage].run(context)
         files.write_text(
             context.folder.path / f"operative_{task.stage}.gin", gin.operative_config_str()

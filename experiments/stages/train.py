@@ -60,15 +60,21 @@ class _Training:
         self._reporter = context.reporter
         self._dir = context.folder.path
         self._history = History(self._dir, plan.metric)
-        data = context.data
+        data, with_instances = context.data, plan.round.task.USES_INSTANCES
         self._model_fn = model_fn.ModelFn(
-            plan.model(data), data.pixels("train"), plan.optimizer, plan.round.steps, plan.pictures
+            plan.model(data), plan.optimizer, plan.round.steps, plan.pictures
         )
         pseudo = pseudo_labels.as_records(context.folder, data) if plan.round.teacher else []
         self._batches = batches.TrainBatches(
-            data, pseudo, plan.round.batch_counts, plan.augment, plan.seed, plan.name
+            data,
+            pseudo,
+            plan.round.batch_counts,
+            plan.augment,
+            plan.seed,
+            plan.name,
+            with_instances,
         )
-        self._val = pipeline.eval_input(data, data.val, plan.evaluation.batch_size, threads=1)
+        self._val = pipeline.eval_input(data, data.val, plan.evaluation.batch_size, with_instances)
         self._eval_hooks = [progress.CallbackHook(lambda _: self._reporter.beat())]
 
     def carry_on(self) -> None:

@@ -45,6 +45,11 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             f"{root} is not in the {name} format, which needs {READERS[name].LAYOUT}. "
             "Check the path, or remove dataset.format."
         )
+    options.require(
+        "mask_values",
+        options.mask_values != "instances" or name == "plain",
+        f"'ids' or 'colors' in the {name} format",
+    )
     dataset = READERS[name].read(root, options, findings)
     splits = {
         split: tuple(sorted(dataset.splits[split], key=lambda sample: sample.name))

@@ -74,8 +74,7 @@ class _GtFine(spec.Label):
                 f"{self.instances} and {self.path} differ in size. Replace one."
             )
         ids[(ids < 1000) | (classes == spec.NO_CLASS)] = 0
-        numbers = {value: number for number, value in enumerate(np.union1d(ids, [0]))}
-        return spec.Annotation(classes, masks.translate(ids, numbers))
+        return spec.Annotation(classes, masks.numbered(ids))
 
 
 def detect(root: Path) -> bool:

@@ -1,12 +1,9 @@
 """Pascal VOC, and CVAT's 'Segmentation mask' export, which adds labelmap.txt."""
 
-import dataclasses
 from pathlib import Path
 from typing import Dict, List, Optional, Tuple
 
-import numpy as np
-
-from naive_student import errors, files
+from naive_student import errors
 from naive_student.input_fns import class_lists, folders, images, masks, spec, texts
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
@@ -39,25 +36,6 @@ _NAMES = [
 _BORDER = (224, 224, 192)
 
 
-@dataclasses.dataclass(frozen=True)
-class _WithObjects(masks.MaskFile):
-    """A class mask with its SegmentationObject mask, where 0 is background and 255 a border."""
-
-    objects: Path = Path()
-
-    def key(self) -> str:
-        return files.digest_of(super().key(), masks.digest(self.objects))
-
-    def load(self, size: spec.Size) -> spec.Annotation:
-        classes = super().load(size).classes
-        values = masks.read_values(self.objects, self.upright)[1]
-        if values.shape != classes.shape:
-            raise errors.InputError(f"{self.objects} and {self.path} differ in size. Replace one.")
-        ids = np.setdiff1d(values[classes != spec.NO_CLASS], [0, 255])
-        numbers = {value: number for number, value in enumerate(ids, 1)}
-        return spec.Annotation(classes, masks.translate(values, numbers, default=0))
-
-
 def detect(root: Path) -> bool:
     return folders.child(root, "SegmentationClass") is not None
 
@@ -76,7 +54,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     ):
         if sample.label and sample.name in objects:
             sample = sample._replace(
-                label=_WithObjects(sample.label.path, objects=objects[sample.name])
+                label=masks.WithInstances(sample.label.path, instances=objects[sample.name])
             )
         samples[sample.name] = sample
     if objects:

@@ -1,0 +1,211 @@
+"""Panoptic segmentation in the manner of Panoptic-DeepLab (Cheng et al. 2020).
+
+Besides classes, the network finds each instance's centre, and points from each pixel to its own.
+"""
+
+import dataclasses
+from typing import Any, Dict, List, NamedTuple, Optional
+
+import gin
+import numpy as np
+
+from naive_student import errors
+from naive_student.compat import tf
+from naive_student.estimators import panoptic_metrics
+from naive_student.estimators.networks import layers
+from naive_student.estimators.networks.network import Head
+from naive_student.estimators.tasks import base, grouping, semantic
+from naive_student.input_fns import segments, spec
+
+_PAPER_SIDE = 1024  # The published constants are for images of 1024×2048.
+_SMALL_INSTANCE_WEIGHT = 3
+_CELLS_PER_UNIT = 8  # The offset head speaks in these many of its own cells, to stay near 1.
+
+
+class Lengths(NamedTuple):
+    """The constants that are in pixels, at the working size."""
+
+    sigma: float
+    suppression: int
+    small_instance_area: float
+    stuff_area: float
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Panoptic(semantic.Semantic):
+    """Lengths and areas are in pixels at the working size. None scales the paper's to the data.
+
+    Attributes:
+      center_weight: Of the centre heatmap's squared error.
+      offset_weight: Of the offsets' absolute error, measured as if the image were 1024 high.
+      sigma: Of the Gaussian at each centre.
+      small_instance_area: Smaller instances weigh three times as much in the cross-entropy.
+      center_threshold: The least heat of a centre.
+      suppression: The side of the square in which a centre must be the hottest pixel.
+      max_instances: The most centres in an image.
+      stuff_area: A stuff class with fewer pixels in an image becomes void.
+    """
+
+    NAME = "panoptic"
+    MAIN_METRICS = ["pq", "ap", "miou"]
+    USES_INSTANCES = True
+
+    class_weights: bool = False
+    hardest_share: float = 0.2
+    center_weight: float = 200.0
+    offset_weight: float = 0.01
+    sigma: Optional[float] = None
+    small_instance_area: Optional[float] = None
+    center_threshold: float = 0.1
+    suppression: Optional[int] = None
+    max_instances: int = 200
+    stuff_area: Optional[float] = None
+
+    def check(self) -> None:
+        super().check()
+        self.at_least(0, "center_weight", "offset_weight", "small_instance_area", "stuff_area")
+        self.at_least(0.5, "sigma")
+        self.at_least(1, "max_instances")
+        self.fraction("center_threshold")
+        self.require(
+            "suppression",
+            self.suppression is None or (self.suppression > 1 and self.suppression % 2 == 1),
+            "odd, from 3 up",
+        )
+
+    def check_domain(self, domain: base.Domain) -> None:
+        if not domain.instance_area:
+            raise errors.InputError(
+                "the panoptic task needs instances, and the training labels have none. Add "
+                "train/instances/ or use a format that has them, and check dataset.things."
+            )
+
+    def lengths(self, domain: base.Domain) -> Lengths:
+        scale = domain.side / _PAPER_SIDE
+        # A large object's centre cannot be placed to a few pixels, nor any to less than a cell.
+        sigma = self.sigma or max(8 * scale, domain.instance_area**0.5 / 10, 2.0)
+
+        def area(given: Optional[float], published: int) -> float:
+            return published * scale**2 if given is None else given
+
+        suppression = self.suppression or 2 * round(0.75 * sigma) + 1
+        return Lengths(
+            sigma, suppression, area(self.small_instance_area, 4096), area(self.stuff_area, 2048)
+        )
+
+    def heads(self, domain: base.Domain) -> Dict[str, Head]:
+        # They start near zero, or the heatmap's large weight would swamp the first steps.
+        added = {"centers": 1, "offsets": 2}
+        return {
+            **super().heads(domain),
+            **{name: Head(count, "instance_decoder", 1e-4) for name, count in added.items()},
+        }
+
+    def targets(self, ids: np.ndarray, domain: base.Domain) -> List[np.ndarray]:
+        """Returns one image's maps as float32 [H, W, channels].
+
+        They are the heatmap, the (y, x) offsets to the centres, the weight of each of those two,
+        and the emphasis for the cross-entropy. Void and crowds say nothing about centres.
+        """
+        lengths, (height, width) = self.lengths(domain), ids.shape
+        is_crowd_or_void = np.isin(
+            ids, [spec.VOID, *(i for i, entry in enumerate(domain.classes) if entry.is_thing)]
+        )
+        rows, columns = np.nonzero(segments.instances_of(ids))
+        _, owners, areas = np.unique(ids[rows, columns], return_inverse=True, return_counts=True)
+        centers = np.stack([np.bincount(owners, along) / areas for along in (rows, columns)], -1)
+        heat, reach = np.zeros((height, width, 1), np.float32), int(3 * lengths.sigma) + 1
+        for center in centers:
+            ys, xs = (
+                np.arange(max(int(c) - reach, 0), min(int(c) + reach + 2, n))
+                for c, n in zip(center, ids.shape)
+            )
+            squared = (ys[:, None] - center[0]) ** 2 + (xs - center[1]) ** 2
+            near = heat[ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1, 0]
+            np.maximum(near, np.exp(-squared / (2 * lengths.sigma**2)), out=near)
+        offsets, on_instance = np.zeros((height, width, 2), np.float32), np.zeros_like(heat)
+        offsets[rows, columns] = centers[owners] - np.stack([rows, columns], -1)
+        on_instance[rows, columns] = 1
+        emphasis = np.ones_like(heat)
+        emphasis[rows, columns, 0] = np.where(
+            areas < lengths.small_instance_area, _SMALL_INSTANCE_WEIGHT, 1
+        )[owners]
+        return [
+            heat,
+            offsets,
+            (~is_crowd_or_void[..., None]).astype(np.float32),
+            on_instance,
+            emphasis,
+        ]
+
+    def losses(self, outputs: base.Tensors, labels: tf.Tensor, domain: base.Domain) -> base.Tensors:
+        def of_batch(batch: np.ndarray) -> List[np.ndarray]:
+            return [np.stack(maps) for maps in zip(*(self.targets(ids, domain) for ids in batch))]
+
+        targets = tf.py_func(of_batch, [labels], [tf.float32] * 5)
+        for target in targets:
+            target.set_shape([*labels.shape, None])
+        heat, offsets, heat_weights, offset_weights, emphasis = targets
+        found = self._instance_maps(outputs, layers.size_of(labels))
+
+        def mean(error: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+            # Over the whole batch's pixels, or a sliver of an instance would weigh like a full one.
+            total = tf.maximum(tf.reduce_mean(tf.reduce_sum(weights, [1, 2, 3])), 1.0)
+            return tf.reduce_sum(error * weights, [1, 2, 3]) / total
+
+        offset_weight = self.offset_weight * _PAPER_SIDE / domain.side
+        return {
+            "cross_entropy": self._cross_entropy(
+                outputs["classes"], labels % 256, domain, emphasis[..., 0]
+            ),
+            "centers": self.center_weight * mean(tf.square(found["centers"] - heat), heat_weights),
+            "offsets": offset_weight * mean(tf.abs(found["offsets"] - offsets), offset_weights),
+        }
+
+    def _instance_maps(self, outputs: base.Tensors, size: layers.Size) -> base.Tensors:
+        cell = tf.cast(size, tf.float32) / tf.cast(layers.size_of(outputs["offsets"]), tf.float32)
+        offsets = outputs["offsets"] * (cell * _CELLS_PER_UNIT)
+        return {
+            "centers": layers.resize(outputs["centers"], size),
+            "offsets": layers.resize(offsets, size),
+        }
+
+    def scores(self, outputs: base.Tensors, size: tf.Tensor) -> base.Tensors:
+        """Offsets are in pixels of `size`, whatever scale the network saw."""
+        return {**super().scores(outputs, size), **self._instance_maps(outputs, size)}
+
+    def unflip(self, scores: base.Arrays) -> base.Arrays:
+        mirrored = super().unflip(scores)
+        return {**mirrored, "offsets": mirrored["offsets"] * np.float32([1, -1])}
+
+    def decide(self, scores: base.Tensors, domain: base.Domain) -> base.Tensors:
+        lengths, size = self.lengths(domain), tf.shape(scores["centers"])[1:3]
+        working = domain.working_shape(size)
+        zoom = tf.cast(size, tf.float32) / tf.cast(working, tf.float32)
+        is_thing = [entry.is_thing for entry in domain.classes]
+
+        def of_image(maps: base.Tensors) -> base.Tensors:
+            places, heats = grouping.find_centers(
+                maps["centers"], self.center_threshold, lengths.suppression, self.max_instances
+            )
+            centers = grouping.Centers((places + 0.5) * zoom - 0.5, heats)
+            stuff_area = lengths.stuff_area * tf.reduce_prod(zoom)
+            return grouping.group(
+                maps["probabilities"], maps["offsets"], centers, is_thing, stuff_area
+            )
+
+        batch = {**scores, "centers": layers.resize(scores["centers"], working)}
+        kinds = {"labels": tf.int32, "instances": tf.int32, "confidence": tf.float32}
+        return tf.map_fn(of_image, batch, kinds, parallel_iterations=1, back_prop=False)
+
+    def tally(self, prediction: base.Arrays, truth: np.ndarray, classes: base.Classes) -> Any:
+        return panoptic_metrics.tally(
+            segments.pack(prediction, classes), prediction["confidence"], truth, classes
+        )
+
+    def metrics(self, tally: Any, classes: base.Classes) -> base.Metrics:
+        return {
+            **panoptic_metrics.from_tally(tally, classes),
+            **super().metrics(tally.confusion, classes),
+        }

@@ -1,0 +1,75 @@
+"""Control rounds, which tell whether the unlabelled data helped or the extra steps did."""
+
+import dataclasses
+from typing import Dict, List, Sequence
+
+from naive_student import errors
+from naive_student.experiments import rounds
+
+SUFFIX = "_control"
+
+
+def plans_for(plans: Sequence[rounds.Plan]) -> List[rounds.Plan]:
+    """Returns a control for the last round of each network that has learned from a teacher.
+
+    A round's lineage is the rounds whose weights it carries on. The control starts where the
+    lineage does, takes all of its steps, and has the settings of its longest round, since those of
+    a closing fine-tune would be unfair to it.
+    """
+    lineages: Dict[str, List[rounds.Plan]] = {}
+    last: List[rounds.Plan] = []
+    for place, plan in enumerate(plans):
+        source = plan.round.warm_start_from
+        # Which round is 'best' is not known yet, so it counts as the one just before.
+        source = plans[place - 1].name if source == rounds.BEST else source
+        lineages[plan.name] = [*lineages.get(str(source), ()), plan]
+        if any(ancestor.round.teacher for ancestor in lineages[plan.name]):
+            last = [other for other in last if other.round.network != plan.round.network] + [plan]
+    if not last:
+        raise errors.InputError(
+            "No round has a teacher, so there is nothing to control. Leave out control.gin."
+        )
+    for plan in last:
+        if plan.name + SUFFIX in lineages:
+            raise errors.InputError(
+                f"control.gin needs the name {plan.name}{SUFFIX}. Rename that round."
+            )
+    return [_control(lineages[plan.name]) for plan in last]
+
+
+def _control(lineage: Sequence[rounds.Plan]) -> rounds.Plan:
+    first, last = lineage[0], lineage[-1]
+    longest = max(reversed(lineage), key=lambda plan: plan.round.steps)
+    options = dataclasses.replace(
+        longest.round,
+        network=last.round.network,
+        task=last.round.task,
+        teacher=None,
+        warm_start_from=first.round.warm_start_from,
+        steps=sum(plan.round.steps for plan in lineage),
+    )
+    # As many chances to be chosen on validation as the lineage had.
+    chances = sum(-(-plan.round.steps // plan.evaluate_every) for plan in lineage)
+    return dataclasses.replace(
+        longest,
+        name=last.name + SUFFIX,
+        control_of=last.name,
+        round=options,
+        warm_start=first.warm_start,
+        evaluation=dataclasses.replace(longest.evaluation, every=-(-options.steps // chances)),
+    )
+
+
+def all_plans() -> List[rounds.Plan]:
+    """Returns the experiment's rounds, followed by any controls."""
+    plans = rounds.plans()
+    return plans + plans_for(plans) if rounds.Experiment().controls else plans
+
+
+def plan_named(name: str) -> rounds.Plan:
+    """Returns any round's plan, even that of a control which is no longer asked for."""
+    if name in rounds.Experiment().rounds:
+        return rounds.plan(name)
+    names = list(rounds.Experiment().rounds)
+    until_its_round = rounds.plans()[: names.index(name[: -len(SUFFIX)]) + 1]
+    return plans_for(until_its_round)[-1]
