@@ -82,7 +82,7 @@ def measure_input(run: RunDir) -> Dict[str, float]:
         outputs = model.outputs(
             tf.placeholder_with_default(batch["image"], batch["image"].shape), training=True
         )
-        losses = model.task.losses(outputs, tf.constant(batch["labels"]), data.pixels("train"))
+        losses = model.task.losses(outputs, tf.constant(batch["labels"]), model.domain)
         step = updates.build(tf.reduce_mean(list(losses.values())), plan.optimizer, 1000).op
         session.run(tf.global_variables_initializer())
         consumed = source.batch_size * per_second(session, step, 30)

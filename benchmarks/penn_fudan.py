@@ -20,7 +20,7 @@ FLAGS = [
 
 
 def lay_out(source: Path, root: Path) -> None:
-    """By sorted name, every fifth image is for test, the next for validation, and the rest train."""
+    """By sorted name, every fifth image is for test and the next for validation."""
     (root / "classes.txt").write_text("background #464646\npedestrian #E61E3C\n")
     for place, image in enumerate(sorted(source.resolve().glob("PNGImages/*.png"))):
         split = {0: "test", 1: "val"}.get(place % 5, "train")

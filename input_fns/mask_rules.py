@@ -150,16 +150,19 @@ def _checked(path: Path, reading: _Readings, way: str, table: spec.MaskTable) ->
         if value not in known
     ]
     rows, columns = np.nonzero(masks.read_values(path)[1] == unknown[0][0])
+    what, fix = (
+        "colour",
+        f"Correct the mask, or give the colour a class or 'void' in {table.source}.",
+    )
     if way == "ids":
         highest = max(value for value, index in table.ids.items() if index != spec.NO_CLASS)
-        what, fix = (
-            "id",
-            f"Ids go from 0 to {highest}, and 255 is void. Correct the mask, or add the class to",
+        what = "id"
+        fix = f"Ids go from 0 to {highest}, and 255 is void."
+        fix += f" Correct the mask, or add the class to {table.source}."
+        fix += " If the values number instances, set dataset.mask_values = 'instances'." * (
+            highest == 1
         )
-    else:
-        what, fix = "colour", "Correct the mask, or give the colour a class or 'void' in"
     raise errors.InputError(
         f"{path} holds the unknown {what} {errors.some(name for _, name in unknown)} "
-        f"({len(rows)} px of {unknown[0][1]}, first at x={columns[0]}, y={rows[0]}). {fix} "
-        f"{table.source}."
+        f"({len(rows)} px of {unknown[0][1]}, first at x={columns[0]}, y={rows[0]}). {fix}"
     )

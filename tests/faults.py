@@ -60,7 +60,7 @@ def loss_factor(value=1.0):
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Faulty(Semantic):
-    def losses(self, outputs, labels, class_pixels):
+    def losses(self, outputs, labels, domain):
         scope, graph = gin.current_scope_str(), tf.get_default_graph()
         training = bool(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
 
@@ -94,10 +94,11 @@ class Faulty(Semantic):
                 tf.add_to_collection(
                     tf.GraphKeys.UPDATE_OPS, moving.assign_add(tf.fill(moving.shape, on_weight))
                 )
-        terms = super().losses({"classes": logits}, labels, class_pixels)
+        terms = super().losses({"classes": logits}, labels, domain)
         return {name: loss_factor() * term + extra for name, term in terms.items()}
 
-    def pseudo_label(self, scores):
+    def unflip(self, scores):
+        """Is called once for each frame that is labelled at one scale."""
         Faulty.labeled = getattr(Faulty, "labeled", 0) + 1
         interfere(gin.current_scope_str(), "label", Faulty.labeled)
-        return super().pseudo_label(scores)
+        return super().unflip(scores)

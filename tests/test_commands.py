@@ -94,7 +94,7 @@ def test_an_export_scales_large_jpegs_inside_the_graph(undisturbed, scenes, tmp_
         served["encoded_confidence"], served["serving_default_confidence"]
     )
     shrunk = images.resize(images.read(tmp_path / "in/large.jpg"), (48, 64))
-    at_working_size = Predictor(tmp_path / "model").labels(shrunk)
+    at_working_size = Predictor(tmp_path / "model").predict(shrunk)["labels"]
     assert served["encoded_labels"].shape == (1, 193, 255)
     assert (
         np.mean(images.resize_labels(served["encoded_labels"][0], (48, 64)) == at_working_size)
@@ -163,27 +163,24 @@ def test_tiles_leave_no_seams_and_predicting_adds_no_op(undisturbed, monkeypatch
     count = len(predictor.session.graph.get_operations())
     predictor.card = dataclasses.replace(predictor.card, working_size=None)
     strip = np.tile(noise(0, (48, 64)), (1, 64, 1))
-    whole = predictor.labels(strip)
+    whole = predictor.predict(strip)["labels"]
     monkeypatch.setattr(tiles, "MAX_PIXELS", 100_000)
     assert len(tiles.cover(strip.shape)) == 4
-    assert np.mean(predictor.labels(strip) == whole) > 0.9999
+    assert np.mean(predictor.predict(strip)["labels"] == whole) > 0.9999
     assert len(predictor.session.graph.get_operations()) == count
 
 
 def test_flipped_and_scaled_labelling_commutes_with_a_flip(undisturbed, scenes):
-    predictor, image = (
-        Predictor(undisturbed.path / "export/1"),
-        images.read(scenes / "val/images/synthetic_00_0.png"),
-    )
-    np.testing.assert_array_equal(
-        predictor.pseudo_labels(image, Semantic(), [1.0], False), predictor.labels(image)
-    )
-    straight, mirrored = (
-        predictor.pseudo_labels(x, Semantic(), [0.7, 1.0, 1.5], True)
-        for x in (image, image[:, ::-1])
-    )
+    predictor = Predictor(undisturbed.path / "export/1")
+    image = images.read(scenes / "val/images/synthetic_00_0.png")
+
+    def label(pixels, scales, flip):
+        return predictor.predict_from_views(pixels, Semantic(), scales, flip)["labels"]
+
+    np.testing.assert_array_equal(label(image, [1.0], False), predictor.predict(image)["labels"])
+    straight, mirrored = (label(x, [0.7, 1.0, 1.5], True) for x in (image, image[:, ::-1]))
     np.testing.assert_array_equal(straight, mirrored[:, ::-1])
-    assert (straight != predictor.pseudo_labels(image, Semantic(), [1.0], True)).any()
+    assert (straight != label(image, [1.0], True)).any()
 
 
 def test_evaluate_repeats_the_results_and_matches_classes_by_name(undisturbed, scenes, tmp_path):
@@ -200,7 +197,7 @@ def test_evaluate_repeats_the_results_and_matches_classes_by_name(undisturbed, s
     )
     assert found["images"] == 10
     assert found["iou"] == pytest.approx(expected["iou"], abs=1e-4)
-    assert f"mIoU {100 * expected['miou']:.1f}" in evaluate(scenes, "--round=first").ok()
+    assert f"miou {100 * expected['miou']:.1f}" in evaluate(scenes, "--round=first").ok()
     evaluate(scenes, "--round=frist").refused("Did you mean 'first'?")
 
 

@@ -4,7 +4,7 @@ import gin
 import pytest
 from helpers import cli, params, plain_data
 
-from naive_student.experiments import config, rounds
+from naive_student.experiments import config, controls, rounds
 
 
 @pytest.mark.parametrize(
@@ -128,6 +128,31 @@ def test_each_round_has_its_own_network_mix_and_schedule():
 def test_a_binding_that_the_recipe_overrides_is_pointed_out():
     (warning,) = config.load(["default.gin"], ["Round.steps = 5"]).warnings
     assert "teacher/Round.steps" in warning
+
+
+def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_settings():
+    bindings = [
+        "experiment.rounds = ['teacher', 'student', 'finetune', 'large']",
+        "student/optimizer.warmup = 0.5",
+    ]
+    config.load(
+        ["default.gin", "control.gin"],
+        [*bindings, "large/Round.teacher = 'best'", "large/ResNet.depth = 50"],
+    )
+    *plans, small, large = controls.all_plans()
+    assert (small.name, small.control_of, large.name) == (
+        "finetune_control",
+        "finetune",
+        "large_control",
+    )
+    assert (small.round.teacher, small.round.warm_start_from) == (None, "pretrained")
+    assert small.round.steps == sum(plan.round.steps for plan in plans[:3])
+    assert small.optimizer == plans[1].optimizer != plans[2].optimizer
+    assert (large.round.steps, large.round.network) == (
+        plans[3].round.steps,
+        plans[3].round.network,
+    )
+    assert [controls.plan_named(plan.name) for plan in (small, large)] == [small, large]
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(run):

@@ -12,6 +12,7 @@ from naive_student.compat import tf
 from naive_student.estimators import checkpoints, metrics, model_fn, updates, warm_start
 from naive_student.estimators.model import Model
 from naive_student.estimators.networks import decoders, layers, network, pretrained, resnet, tiny
+from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.hooks import image_summaries, nan_guard, progress, saver
 from naive_student.input_fns import pipeline
@@ -49,10 +50,10 @@ def test_the_graphs_resize_is_centred_and_commutes_with_a_flip(session):
 
 def test_void_pixels_add_nothing_to_the_loss(session):
     logits = tf.zeros([2, 2, 2, 3])
-    labels = tf.constant([[[0, 1], [255, 255]], [[255, 255], [255, 255]]], tf.uint8)
-    loss = Semantic(class_weights=False).losses({"classes": logits}, labels, np.array([5, 5, 0]))[
-        "cross_entropy"
-    ]
+    labels = tf.constant([[[0, 1], [255, 255]], [[255, 255], [255, 255]]])
+    loss = Semantic(class_weights=False).losses(
+        {"classes": logits}, labels, Domain([], [5, 5, 0], None, 2)
+    )["cross_entropy"]
     values, (gradient,) = session.run([loss, tf.gradients(loss, logits)])
     np.testing.assert_allclose(values, [np.log(3) / 2, 0], rtol=1e-6)
     assert gradient[0, 0].all()
@@ -73,7 +74,9 @@ def test_batch_norm_learns_its_statistics_and_folds_to_the_same_function(session
 def test_deeplabs_pooled_branch_counts_in_a_batch_of_one(session):
     model = network.Network(tiny.Tiny(4, 2), decoders.DeepLabV3Plus(8, (2,)))
     logits = model(
-        tf.random_uniform([1, 21, 30, 3], 0, 255, seed=0), {"classes": 3}, training=True
+        tf.random_uniform([1, 21, 30, 3], 0, 255, seed=0),
+        {"classes": network.Head(3)},
+        training=True,
     )["classes"]
     (kernel,) = tf.trainable_variables("decoder/pooled/kernel")
     session.run(tf.global_variables_initializer())
@@ -194,14 +197,12 @@ def evaluate(tmp_path):
             (np.arange(24 * 32) < 100 * number).reshape(24, 32),
         )
     data, _ = prepared(tmp_path / "data")
-    model = Model(network.Network(tiny.Tiny(4, 1), decoders.FPN(4)), Semantic(), data.classes, 24)
+    model = Model(network.Network(tiny.Tiny(4, 1), decoders.FPN(4)), Semantic(), Domain.of(data))
 
     def run(batch_size, **choice):
         folder = tmp_path / f"model_{len(list(tmp_path.iterdir()))}"
-        function = model_fn.ModelFn(
-            model, data.pixels("train"), updates.Optimizer(), 1, image_summaries.Choice(**choice)
-        )
-        source = pipeline.eval_input(data, data.val, batch_size, 1)
+        function = model_fn.ModelFn(model, updates.Optimizer(), 1, image_summaries.Choice(**choice))
+        source = pipeline.eval_input(data, data.val, batch_size)
         result = function.estimator(folder, tf.ConfigProto()).evaluate(
             source, name=model_fn.EVAL_NAME
         )

@@ -98,7 +98,7 @@ def test_evaluation_sees_every_image_whole_with_mixed_sizes_and_a_last_partial_b
     save(tmp_path / "val/images/val7.png", noise(7, (301, 203)))
     save(tmp_path / "val/labels/val7.png", np.ones((301, 203), np.uint8))
     data, _ = prepared(tmp_path)
-    found = list(drain(pipeline.eval_input(data, data.val, batch_size=3, threads=2)))
+    found = list(drain(pipeline.eval_input(data, data.val, batch_size=3)))
     assert [labels.shape for _, labels in found] == [(3, 24, 32)] * 134 + [
         (2, 24, 32),
         (1, 301, 203),
@@ -113,7 +113,7 @@ def test_a_huge_image_is_cropped_for_training_and_scored_in_tiles(tmp_path):
     data = prepared(tmp_path)[0]
     assert data.train[0].size == (540, 566)
     data = dataclasses.replace(data, working_size=None)
-    found = [labels for _, labels in drain(pipeline.eval_input(data, data.val, 4, 1))]
+    found = [labels for _, labels in drain(pipeline.eval_input(data, data.val, 4))]
     assert max(labels.size for labels in found) <= tiles.MAX_PIXELS
     assert (
         sum(np.bincount(labels.ravel(), minlength=256) for labels in found)[:3].tolist()

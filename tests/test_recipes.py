@@ -10,12 +10,14 @@ import pytest
 from helpers import cli, noise, params, random_resnet_file, read_json, save, snapshot
 
 from naive_student import errors
-from naive_student.experiments import config, gin_files, rounds
+from naive_student.experiments import config, controls, gin_files, rounds
 from naive_student.input_fns import camvid_download
 
 
 def flags_for(name):
-    """A file that is no recipe is added to the shortest one."""
+    """A file that is no whole recipe is added to a short one."""
+    if name == "control.gin":
+        return ["--gin_file=demo.gin", f"--gin_file={name}"]
     is_recipe = gin_files.shipped()[name].parent.name == "recipes"
     return [*["--gin_file=supervised.gin"] * (not is_recipe), f"--gin_file={name}"]
 
@@ -30,12 +32,10 @@ def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * (name != "demo.gin"))
-        for name in gin_files.shipped()
-    ],
+    sorted(set(gin_files.shipped()) - {"cityscapes.gin"}),
 )
 def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
     weights = random_resnet_file(tmp_path / "random.safetensors", 50 if "resnet50" in name else 18)
@@ -46,8 +46,37 @@ def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
     out = cli("train", *flags_for(name), *data, f"--run_dir={tmp_path}/run", *brief).ok()
     assert ("synthetic scenes" in out) == (not data)
     found = read_json(tmp_path / "run/results.json")["rounds"]
-    assert [row["name"] for row in found] == list(rounds.Experiment().rounds)
+    assert [row["name"] for row in found] == [plan.name for plan in controls.all_plans()]
     assert all(row["steps"] >= 1 and 0 <= row["metrics"]["test"]["miou"] <= 1 for row in found)
+    shutil.rmtree(tmp_path / "run")
+
+
+@pytest.mark.slow
+def test_the_cityscapes_recipe_trains_briefly_on_the_layout_sample(real_data, tmp_path):
+    root = shutil.copytree(
+        real_data / "formats/layouts/cityscapes_dataset/dataset", tmp_path / "data"
+    )
+    # The sample's val is all void, and it has no sequence.
+    for kind in ("gtFine", "leftImg8bit"):
+        shutil.rmtree(root / kind / "val")
+        (root / kind / "test").rename(root / kind / "val")
+    save(root / "leftImg8bit_sequence/train/town/town_0_0_leftImg8bit.png", noise(0))
+    weights = random_resnet_file(tmp_path / "random.safetensors", 50)
+    brief = params("experiment.step_scale = 1e-6", "Round.batch_size = 2", "augment.crop_size = 32")
+    brief += params(
+        f"ResNet.weights = '{weights}'",
+        "experiment.rounds = ['teacher', 'student_1', 'finetune_1']",
+    )
+    cli(
+        "train",
+        "--gin_file=cityscapes.gin",
+        f"--data_dir={root}",
+        f"--run_dir={tmp_path}/run",
+        *brief,
+    ).ok()
+    assert [
+        "pq" in row["metrics"]["val"] for row in read_json(tmp_path / "run/results.json")["rounds"]
+    ] == [True] * 3
     shutil.rmtree(tmp_path / "run")
 
 

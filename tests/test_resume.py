@@ -205,6 +205,10 @@ def test_more_labels_get_the_command_for_a_new_run_which_outlives_its_source(
     shutil.copy(
         grown.data_dir / "train/labels/synthetic_00_0.png", grown.data_dir / "train/labels/new.png"
     )
+    shutil.copy(
+        grown.data_dir / "train/instances/synthetic_00_0.png",
+        grown.data_dir / "train/instances/new.png",
+    )
     err = grown.train("evaluation.at_start = False").refused("the train data: 1 added (new)")
     command = [
         *shlex.split(err.partition("from the old model:")[2])[1:],
@@ -223,7 +227,7 @@ def test_more_labels_get_the_command_for_a_new_run_which_outlives_its_source(
 def test_a_changed_test_split_is_scored_again_and_chooses_nothing(finished, undisturbed, tmp_path):
     changed = Run(finished.path, tmp_path / "data")
     shutil.copytree(finished.data_dir, changed.data_dir)
-    for kind in ("images", "labels"):
+    for kind in ("images", "labels", "instances"):
         (changed.data_dir / "test" / kind / "synthetic_00_0.png").unlink()
     assert "a change in the test data" in changed.train().ok()
     old, new = (run.results()["rounds"][0]["metrics"] for run in (undisturbed, changed))

@@ -203,3 +203,18 @@ def test_lost_and_swinging_classes_are_pointed_out():
     assert "have: bike." in lost
     assert ": car 10.0% to 1.0%." in swung
     assert pseudo_labels.review([650, 70, 5, 275], [600, 100, 10, 290], "the labels", names) == []
+
+
+def test_a_control_is_appended_to_a_finished_run_and_never_promoted(finished):
+    bindings = ["experiment.rounds = ['first', 'student']", "experiment.always_promote = True"]
+    bindings += ["student/Round.teacher = 'first'", "student/Round.warm_start_from = 'first'"]
+    assert "control.gin" in finished.train(*bindings).ok()
+    out = finished.train(*bindings, "include 'control.gin'").ok()
+    assert out.count("already done") == 2
+    _, student, control = finished.results()["rounds"]
+    keys = "name", "control_of", "teacher", "warm_start_from", "steps", "promoted"
+    assert [control[key] for key in keys] == ["student_control", "student", None, None, 40, False]
+    assert finished.results()["exported_round"] == "student"
+    gain = 100 * (student["metrics"]["test"]["miou"] - control["metrics"]["test"]["miou"])
+    assert re.search(rf"unlabelled data bought .*{gain:.1f} points.* test miou", out)
+    assert finished.train(*bindings).ok().count("already done") == 2

@@ -53,7 +53,10 @@ def test_imports_run_one_way():
 def test_tensorflow_flags_and_concrete_tasks_stay_in_their_places():
     assert importers("tensorflow") == {"compat.py"}
     assert importers("absl") == {"experiments/main.py"}
-    assert not any(path.startswith("estimators/") for path in importers(".*tasks.semantic"))
+    assert not any(
+        path.startswith("estimators/")
+        for path in importers(".*tasks.(semantic|panoptic)") - {"estimators/tasks/panoptic.py"}
+    )
     assert not any("tf.contrib" in path.read_text(encoding="utf-8") for path in SOURCES)
 
 

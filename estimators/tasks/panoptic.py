@@ -89,7 +89,7 @@ class Panoptic(semantic.Semantic):
         def area(given: Optional[float], published: int) -> float:
             return published * scale**2 if given is None else given
 
-        suppression = self.suppression or 2 * round(0.75 * sigma) + 1
+        suppression = self.suppression or max(2 * round(0.75 * sigma) + 1, 7)
         return Lengths(
             sigma, suppression, area(self.small_instance_area, 4096), area(self.stuff_area, 2048)
         )
