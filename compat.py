@@ -3,6 +3,7 @@
 Everything else uses the `compat.v1` names given here, which TF 1.15 and TF 2.15 both have.
 """
 
+import functools
 import logging
 import warnings
 
@@ -16,4 +17,10 @@ tf.get_logger().handlers = [logging.NullHandler()]
 tf.disable_v2_behavior()
 tf.enable_resource_variables()
 
-__all__ = ["tf"]
+__all__ = ["has_gpu", "tf"]
+
+
+@functools.lru_cache(maxsize=1)
+def has_gpu() -> bool:
+    """Asks the driver, without opening a session or taking memory."""
+    return bool(tf.config.experimental.list_physical_devices("GPU"))

@@ -10,7 +10,7 @@ from typing import Dict, Optional
 import gin
 
 from naive_student import settings
-from naive_student.compat import tf
+from naive_student.compat import has_gpu, tf
 
 
 @gin.configurable("runtime")
@@ -57,10 +57,6 @@ class Runtime(settings.Settings):
         if has_gpu():
             return "GPU 0"
         return f"CPU, {self.thread_count} thread{'s' * (self.thread_count > 1)}"
-
-
-def has_gpu() -> bool:
-    return bool(tf.config.experimental.list_physical_devices("GPU"))
 
 
 def available_cores() -> int:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any, Mapping, Optional, Sequence
 
-from naive_student import files
+from naive_student import compat, files
 from naive_student.estimators.model import Outline
 from naive_student.estimators.networks import network, resnet
-from naive_student.experiments import estimate, resume, rounds, runtime
+from naive_student.experiments import estimate, resume, rounds
 from naive_student.experiments.console import Console, duration, percent, size
 from naive_student.experiments.origins import Origin
 from naive_student.experiments.run_dir import RunDir
@@ -61,7 +61,7 @@ def show_plan(
     frames = estimate.frame_bytes(data, prepared.pending_frames)
     console.say(
         f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}"
-        f"{' on the CPU, and far less on the GPU' * runtime.has_gpu()}, and {size(disk)} of disk "
+        f"{' on the CPU, and far less on the GPU' * compat.has_gpu()}, and {size(disk)} of disk "
         f"in {run.path}"
         + (f", with {size(frames)} of video frames in {files.cache_dir()}." if frames else ".")
     )

@@ -11,7 +11,15 @@ from naive_student import errors
 from naive_student.compat import tf
 from naive_student.estimators import checkpoints, metrics, model_fn, updates, warm_start
 from naive_student.estimators.model import Model
-from naive_student.estimators.networks import decoders, layers, network, pretrained, resnet, tiny
+from naive_student.estimators.networks import (
+    convolution,
+    decoders,
+    layers,
+    network,
+    pretrained,
+    resnet,
+    tiny,
+)
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.hooks import image_summaries, nan_guard, progress, saver
@@ -46,6 +54,16 @@ def test_the_graphs_resize_is_centred_and_commutes_with_a_flip(session):
     assert session.run(layers.resize(ramp, (1, 2))).ravel().tolist() == [1.5, 5.5]
     straight, mirrored = session.run([layers.resize(x, (1, 19)) for x in (ramp, ramp[:, :, ::-1])])
     np.testing.assert_allclose(straight, mirrored[:, :, ::-1], atol=1e-5)
+
+
+@pytest.mark.parametrize(("side", "channels"), [(3, 5), (5, 2), (3, 130)])
+def test_the_faster_gradients_equal_the_stock_ones(side, channels, session):
+    random = np.random.RandomState(0)
+    shapes = (2, 6, 7, channels), (side, side, channels, 4), (2, 6, 7, 4)
+    x, kernel, back = (tf.constant(random.normal(size=shape), tf.float32) for shape in shapes)
+    both = convolution.with_forward_gradients(x, kernel), tf.nn.conv2d(x, kernel, [1] * 4, "SAME")
+    for ours, stock in zip(*session.run([tf.gradients(y, [x, kernel], back) for y in both])):
+        np.testing.assert_allclose(ours, stock, atol=1e-4)
 
 
 def test_void_pixels_add_nothing_to_the_loss(session):

@@ -4,6 +4,7 @@ import zlib
 from typing import Sequence, Union
 
 from naive_student.compat import tf
+from naive_student.estimators.networks import convolution
 
 _EPSILON = 1e-5
 _MOMENTUM = 0.9
@@ -51,7 +52,7 @@ def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, dilation: int) -> tf
     if dilation > 1:
         return tf.nn.convolution(x, kernel, "SAME", dilation_rate=[dilation] * 2)
     if stride == 1:
-        return tf.nn.conv2d(x, kernel, [1, 1, 1, 1], "SAME")
+        return convolution.same(x, kernel)
     # With a stride, SAME pads even sizes on one side only, unlike the imported networks.
     return tf.nn.conv2d(_pad(x, int(kernel.shape[0]) // 2), kernel, [1, stride, stride, 1], "VALID")
 
