@@ -10,7 +10,7 @@ UNLABELED ?=
 RUN_DIR ?= runs/$@
 ARGS ?=
 
-.PHONY: demo setup camvid test test-all lint bazel-test bench-kills bench-memory bench-frames
+.PHONY: demo setup camvid test test-all lint bazel-test bench-kills bench-memory bench-frames bench-penn-fudan
 
 demo: setup
 	$(BIN)/naive-student train --gin_file=demo.gin --run_dir="$(RUN_DIR)" $(ARGS)
@@ -45,5 +45,5 @@ lint: setup
 bazel-test: setup
 	PATH="$(abspath $(BIN)):$$PATH" bazel test //...
 
-bench-kills bench-memory bench-frames: bench-%: setup
-	$(BIN)/python benchmarks/$*.py $(ARGS)
+bench-kills bench-memory bench-frames bench-penn-fudan: bench-%: setup
+	$(BIN)/python benchmarks/$(subst -,_,$*).py $(ARGS)

@@ -44,6 +44,8 @@ class Predictor:
         """Runs a batch of one."""
         found = self._signatures[signature]
         fetches = {name: output.name for name, output in found.outputs.items()}
+        if "instances" not in fetches:
+            fetches.pop("confidence", None)  # It is needed only to rank instances.
         feeds = {
             found.inputs[name].name: value[None] if np.ndim(value) else value
             for name, value in inputs.items()
@@ -68,8 +70,6 @@ class Predictor:
                     found["instances"] > 0
                 )
                 instance_count = max(instance_count, found["instances"].max())
-            else:
-                del found["confidence"]  # Only instances are ranked by it, and it is large.
             for name, value in found.items():
                 whole.setdefault(name, np.empty(shown.shape[:2], value.dtype))[tile.core] = value
         return {name: images.resize_labels(value, image.shape[:2]) for name, value in whole.items()}

@@ -1,7 +1,11 @@
 """What the user sees: bars on a terminal, plain lines elsewhere. Nothing is read as markup."""
 
 import re
+import shlex
+import shutil
+import sys
 import time
+from pathlib import Path
 from typing import IO, Optional, Sequence
 
 import rich.console
@@ -31,6 +35,21 @@ def size(byte_count: float) -> str:
 
 def percent(fraction: Optional[float]) -> str:
     return "-" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def as_typed(words: Sequence[str]) -> str:
+    """Joins a command for a shell. One of our programs that is not on PATH gets its path."""
+
+    def quoted(word: str) -> str:
+        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+        if "'" in value and not set(value) & set('"$`\\!'):
+            return f'{flag}{equals}"{value}"'
+        return flag + equals + shlex.quote(value)
+
+    program, ours = words[0], Path(sys.executable).with_name(words[0])
+    if ours.exists() and not shutil.which(program):
+        program = str(ours.relative_to(Path.cwd()) if Path.cwd() in ours.parent.parents else ours)
+    return " ".join(quoted(word) for word in [program, *words[1:]])
 
 
 class Console:

@@ -1,7 +1,6 @@
 """Refuses to mix changed settings or data into rounds that have trained, and says what changed."""
 
 import itertools
-import shlex
 from pathlib import Path
 from typing import List, Mapping, Optional, Sequence
 
@@ -9,6 +8,7 @@ from naive_student import errors
 from naive_student.estimators import checkpoints
 from naive_student.estimators.networks import network
 from naive_student.experiments import controls, fingerprints, rounds
+from naive_student.experiments.console import as_typed
 from naive_student.experiments.fingerprints import Fingerprint
 from naive_student.experiments.origins import Origin
 from naive_student.experiments.run_dir import RunDir
@@ -128,15 +128,3 @@ class Guard:
             return None
         chosen = self._run.finished_round(None, "--run_dir")
         return (chosen if chosen.path.name in names else folders[-1]).path.absolute()
-
-
-def as_typed(words: Sequence[str]) -> str:
-    """Joins a command for a shell, quoting only the values of flags."""
-
-    def quoted(word: str) -> str:
-        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
-        if "'" in value and not set(value) & set('"$`\\!'):
-            return f'{flag}{equals}"{value}"'
-        return flag + equals + shlex.quote(value)
-
-    return " ".join(quoted(word) for word in words)

@@ -1,7 +1,8 @@
 """Takes a run through its rounds, starting a process for each stage that is not done."""
 
 import dataclasses
-from typing import Any, Dict, Mapping, Optional, Sequence, Tuple
+from pathlib import Path
+from typing import Any, Dict, Mapping, Optional, Sequence
 
 from naive_student import errors, files
 from naive_student.estimators import checkpoints, export
@@ -31,10 +32,7 @@ class Runner:
         """Takes the origins of the rounds that start from something other than a round."""
         self._standings = standings = Standings(rounds.Experiment())
         # Pseudo-labels are compared with the last ones, or at first with the human labels.
-        self._reference: Tuple[Sequence[int], str] = (
-            self.data.pixels("train").tolist(),
-            "the training labels",
-        )
+        self._reference = self.data.pixels("train").tolist(), "the training labels"
         for plan in plans:
             folder = self.run.round(plan.name)
             reason = None if folder.result("train") else standings.skips(plan)
@@ -87,8 +85,9 @@ class Runner:
             teacher,
         )
 
-        trained = folder.result("train")
-        if not self._is_intact(trained, checkpoints.digest(folder.weights), f"{folder.weights}"):
+        if not self._is_intact(
+            folder.result("train"), checkpoints.digest(folder.weights), folder.weights
+        ):
             record = self._training_record(folder, fingerprint, origin)
             if teacher:
                 self._label(plan, job, {**fingerprints.label(plan, self.data), **taught})
@@ -99,8 +98,7 @@ class Runner:
                 )
             start = str(origin.path) if origin and origin.path else None
             self._launch(plan, job._replace(stage="train", warm_start=start), record)
-        # Only now that the stage is marked as done, as a kill before that must find its
-        # checkpoints.
+        # The stage leaves this to us, as a kill before its done marker must find the checkpoints.
         if checkpoints.steps_in(folder.path):
             saver.point_to(folder.path, folder.weights.name)
             checkpoints.prune(folder.path, keep=())
@@ -108,24 +106,26 @@ class Runner:
         labeled = folder.result("label")
         if teacher and labeled:
             self._reference = labeled["pixels"], f"the pseudo-labels of {plan.name}"
+        self._score(plan, job)
 
-        wanted, scored = (
-            fingerprints.score(self.data, self._weights_digest(plan.name)),
-            folder.record("score"),
-        )
-        changed = [
-            name for name in wanted if scored and scored.fingerprint.get(name) != wanted[name]
-        ]
-        if changed:
-            self.console.say(
-                f"{plan.name}: scoring again, because of a change in {' and '.join(changed)}."
-            )
-        if changed or not self._is_intact(
-            folder.result("score"), export.digest(folder.saved_model), f"{folder.saved_model}"
-        ):
+    def _score(self, plan: rounds.Plan, job: Job) -> None:
+        folder = self.run.round(plan.name)
+        wanted = fingerprints.score(self.data, self._weights_digest(plan.name))
+        outdated = self._is_outdated(folder.record("score"), wanted, f"{plan.name}: scoring again")
+        digest = export.digest(folder.saved_model)
+        if outdated or not self._is_intact(folder.result("score"), digest, folder.saved_model):
             self._launch(plan, job._replace(stage="score"), StageRecord(wanted))
 
-    def _is_intact(self, result: Optional[Dict[str, Any]], digest: str, what: str) -> bool:
+    def _is_outdated(
+        self, record: Optional[StageRecord], wanted: Dict[str, Any], action: str
+    ) -> bool:
+        old = record.fingerprint if record else {}
+        changed = [name for name in old if old[name] != wanted.get(name)]
+        if changed:
+            self.console.say(f"{action}, because of a change in {' and '.join(changed)}.")
+        return bool(changed)
+
+    def _is_intact(self, result: Optional[Dict[str, Any]], digest: str, what: Path) -> bool:
         if result is not None and result["digest"] != digest:
             self.console.warn(f"{what} is damaged or missing, so it is made again.")
         return result is not None and result["digest"] == digest
@@ -156,20 +156,9 @@ class Runner:
     def _label(self, plan: rounds.Plan, job: Job, fingerprint: Dict[str, Any]) -> None:
         folder = self.run.round(plan.name)
         record = folder.record("label")
-        changed = (
-            [
-                name
-                for name in record.fingerprint
-                if record.fingerprint[name] != fingerprint.get(name)
-            ]
-            if record
-            else []
-        )
-        if changed:
-            self.console.say(
-                f"{plan.name}: labelling afresh, because of a change in {' and '.join(changed)}."
-            )
-        if record is None or changed:
+        if record is None or self._is_outdated(
+            record, fingerprint, f"{plan.name}: labelling afresh"
+        ):
             files.remove(folder.record_path("label"))
             files.remove(folder.pseudo_labels)
             files.remove(folder.pseudo_instances)

@@ -6,8 +6,8 @@ from typing import Any, Mapping, Optional, Sequence
 from naive_student import compat, files
 from naive_student.estimators.model import Outline
 from naive_student.estimators.networks import network, resnet
-from naive_student.experiments import estimate, resume, rounds
-from naive_student.experiments.console import Console, duration, percent, size
+from naive_student.experiments import estimate, rounds
+from naive_student.experiments.console import Console, as_typed, duration, percent, size
 from naive_student.experiments.origins import Origin
 from naive_student.experiments.run_dir import RunDir
 from naive_student.experiments.standings import Standings
@@ -125,4 +125,4 @@ def show_results(
         ],
         ["tensorboard", f"--logdir={run.path}"],
     ):
-        console.say(f"  {resume.as_typed(words)}")
+        console.say(f"  {as_typed(words)}")

@@ -55,7 +55,7 @@ def read_label_colors(path: Path) -> List[Entry]:
 
 def read_labelmap(path: Path) -> List[Entry]:
     """Reads lines of 'name:R,G,B:parts:actions'."""
-    pattern = r"(?P<name>.+?) ?: ?(?P<color>\d+ ?, ?\d+ ?, ?\d+)? ?(:[^:]*){0,2}"
+    pattern = r"(?P<name>[^:]+?) ?: ?(?P<color>\d+[ ,;]+\d+[ ,;]+\d+)? ?(:[^:]*){0,2}"
     return _read_pattern(path, pattern, "road:128,64,128::")
 
 

@@ -18,6 +18,10 @@ def apply(
     """
     rename = options.rename or {}
     names = [entry.name for entry in classes]
+    if "" in (*names, *rename.values()):
+        raise errors.InputError(
+            f"A class has no name, among {errors.some(map(repr, names), 12)}. Give it one."
+        )
     for setting, used, known in (
         ("rename", rename, names),
         ("ignore", options.ignore, [*names, *rename.values()]),

@@ -137,6 +137,12 @@ def test_gin_renames_merges_and_ignores_classes(tmp_path):
     ] == [255, 1, 1]
 
 
+def test_an_emptied_coco_file_is_no_missing_split(tmp_path):
+    writers.coco(tmp_path, TWO)
+    (tmp_path / "annotations/instances_val.json").write_text("")
+    cli("check", f"--data_dir={tmp_path}").refused("instances_val.json is named for val")
+
+
 def test_a_crowd_has_a_class_but_no_instance(tmp_path):
     writers.coco(tmp_path, TWO)
     path = tmp_path / "annotations/instances_train.json"
@@ -183,6 +189,7 @@ def test_cityscapes_extras_are_unlabelled_but_not_the_sequences_of_scored_frames
         ("labelme", "train/train_0.json", '"imageWidth": 32', '"imageWidth": 33', "33x24"),
         ("labelme", "train/train_0.json", '"rectangle"', '"blob"', "'blob'"),
         ("voc", "ImageSets/Segmentation/val.txt", "val_0", "val_9", "has no image"),
+        ("voc", "labelmap.txt", "220,20,60", "220,2O,60", "line 5: cannot read"),
         ("voc", "labelmap.txt", "220,20,60", "220,20,61", "#DC143C"),
     ],
 )

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any, Dict, Optional
 
 from naive_student import errors, files
-from naive_student.experiments import resume
 from naive_student.experiments.commands.inputs import Inputs
-from naive_student.experiments.console import Console
+from naive_student.experiments.console import Console, as_typed
 from naive_student.input_fns import contact_sheet, prepare, spec
 from naive_student.input_fns.findings import Findings
 
@@ -61,7 +60,7 @@ def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Cons
     if not findings.obstacles:
         recipe = ["--gin_file=supervised.gin"] * (not data.unlabeled and not inputs.gin_file)
         command = ["naive-student", "train", *inputs.as_flags(), *recipe, "--run_dir=runs/first"]
-        console.say(f"No problems. Next:\n  {resume.as_typed(command)}")
+        console.say(f"No problems. Next:\n  {as_typed(command)}")
 
 
 def _report(prepared: prepare.Prepared, findings: Findings) -> Dict[str, Any]:

@@ -11,7 +11,7 @@ from naive_student.estimators import metrics
 from naive_student.estimators.model import Outline
 from naive_student.experiments import controls, origins, resume, rounds, summary
 from naive_student.experiments.commands.inputs import Inputs
-from naive_student.experiments.console import Console
+from naive_student.experiments.console import Console, as_typed
 from naive_student.experiments.run_dir import RunDir
 from naive_student.experiments.runner import Runner
 from naive_student.hooks import image_summaries
@@ -55,7 +55,7 @@ def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
                 plans, outside
             )
         except (errors.Interrupted, KeyboardInterrupt) as error:
-            command = resume.as_typed(
+            command = as_typed(
                 ["naive-student", "train", *inputs.as_flags(), f"--run_dir={run_dir}"]
             )
             said = error.text if isinstance(error, errors.Interrupted) else "Interrupted."

@@ -22,16 +22,18 @@ def _mentions(path: Path, key: str) -> bool:
     return False
 
 
-def candidates(root: Path, key: str) -> List[Path]:
-    """Returns the JSON files in `root` or one level down that have annotations with `key`."""
+def _json_files(root: Path) -> List[Path]:
     near = [root, *folders.entries(root)]
     near += [path for folder in folders.entries(root) for path in folders.entries(folder)]
+    return [path for path in near if path.suffix.lower() == ".json" and path.is_file()]
+
+
+def candidates(root: Path, key: str) -> List[Path]:
+    """Returns the JSON files in `root` or one level down that have annotations with `key`."""
     return [
         path
-        for path in near
-        if path.suffix.lower() == ".json"
-        and path.is_file()
-        and not path.name.startswith("person_keypoints")
+        for path in _json_files(root)
+        if not path.name.startswith("person_keypoints")
         and _mentions(path, key)
         and _mentions(path, "annotations")
     ]
@@ -56,6 +58,13 @@ def by_split(
     splits = [
         (folders.split_named_in(str(path.relative_to(root))) or "train", path) for path in found
     ]
+    for path in _json_files(root):
+        # Or a failed export would pass for a split that is not there.
+        named = folders.split_named_in(str(path.relative_to(root)))
+        if named and named not in dict(splits) and not _mentions(path, "images"):
+            findings.problems.append(
+                f"{path} is named for {named}, but lists no images. Export it again, or remove it."
+            )
     for split in spec.SPLITS:
         rivals = [str(path.relative_to(root)) for other, path in splits if other == split]
         if len(rivals) > 1:
