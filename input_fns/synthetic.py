@@ -20,7 +20,7 @@ CLASSES = (
 )
 _SKY, _ROAD, _PAVEMENT, _BUILDING, _TREE, _CAR, _PERSON = range(len(CLASSES))
 SIZE = (96, 128)
-_VERSION = 2  # Raise this with any change to the pictures, as they are cached.
+_VERSION = 1  # Raise this with any change to the pictures, as they are cached.
 _CAMERA_HEIGHT, _NEAR, _FAR = 1.5, 1.0, 400.0  # Metres.
 
 Point = Tuple[float, float, float]  # Metres right, up and ahead.
@@ -157,7 +157,7 @@ def clip(
 
 
 def write(
-    root: Path, labeled: int = 8, unlabeled: int = 40, scored: int = 16, size: spec.Size = SIZE
+    root: Path, labeled: int = 4, unlabeled: int = 40, scored: int = 16, size: spec.Size = SIZE
 ) -> None:
     """Writes scenes in the plain layout. Each count is of clips, and no two splits share one."""
     lines = [f"{entry.name} {class_lists.hex_color(entry.color)}\n" for entry in CLASSES]
