@@ -213,6 +213,10 @@ def _explain(error: OSError) -> errors.Error:
     place = Path(os.fsdecode(error.filename)).parent if error.filename else Path()
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return errors.RunError(files.disk_full_message(place))
+    if files.cache_dir() in (place, *place.parents):
+        return errors.RunError(
+            f"The cache cannot be used ({error}). Set NAIVE_STUDENT_CACHE to another folder."
+        )
     return errors.RunError(f"{error}. Fix that, and run the command again.")
 
 

@@ -36,6 +36,7 @@ _TO_LOWER = {
 def run(job: Job, options: runtime.Runtime, log: Path, lock: int, console: Console) -> None:
     """Returns when the stage is done. The stage shares the run's `lock`."""
     title = f"{job.round}: {_VERBS[job.stage]}"
+    console.say(f"{title}...", "dim")
     for attempt in range(options.max_restarts + 1):
         watch = _Watch(title, options.stall_seconds, console)
         try:

@@ -215,11 +215,11 @@ def test_a_full_disk_is_named_and_the_run_resumes(
 
 
 def test_a_failed_write_leaves_the_earlier_checkpoints_whole(unfinished, undisturbed):
-    # A limit on file sizes needs no privileges. 16 KB hold a record, but not a checkpoint.
+    # A limit on file sizes needs no privileges. 24 KB hold a record, but not a checkpoint.
     for path in [unfinished.round() / "log.txt", *unfinished.round().rglob("events.*")]:
         path.unlink()
     done = subprocess.run(
-        ["bash", "-c", 'ulimit -f 16; exec "$@"', "-", *COMMAND, *unfinished.words()],
+        ["bash", "-c", 'ulimit -f 24; exec "$@"', "-", *COMMAND, *unfinished.words()],
         capture_output=True,
         text=True,
     )

@@ -54,7 +54,7 @@ def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
 @pytest.mark.slow
 def test_the_cityscapes_recipe_trains_briefly_on_the_layout_sample(real_data, tmp_path):
     root = shutil.copytree(
-        real_data / "formats/layouts/cityscapes_dataset/dataset", tmp_path / "data"
+        real_data / "formats/layouts/cityscapes_dataset/train_dataset", tmp_path / "data"
     )
     # The sample's val is all void, and it has no sequence.
     for kind in ("gtFine", "leftImg8bit"):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Dict, Optional
 
 import huggingface_hub
+import huggingface_hub.utils
 import numpy as np
 import safetensors.numpy
 
