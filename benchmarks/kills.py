@@ -78,6 +78,7 @@ def outputs(run: Path) -> dict:
         *run.glob("rounds/*/best.ckpt.*"),
         *run.glob("rounds/*/history.json"),
         *run.rglob("*.png"),
+        *run.rglob("saved_model.pb"),
     ]
     return {str(path.relative_to(run)): path.read_bytes() for path in paths}
 

@@ -214,17 +214,8 @@ def test_a_full_disk_is_named_and_the_run_resumes(
     assert unfinished.digest() == undisturbed.digest()
 
 
-def test_a_failed_write_leaves_the_earlier_checkpoints_whole(unfinished, undisturbed):
-    # A limit on file sizes needs no privileges. 24 KB hold a record, but not a checkpoint.
-    for path in [unfinished.round() / "log.txt", *unfinished.round().rglob("events.*")]:
-        path.unlink()
-    done = subprocess.run(
-        ["bash", "-c", 'ulimit -f 24; exec "$@"', "-", *COMMAND, *unfinished.words()],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 1
-    assert "first: resuming" in done.stdout
-    assert "free some space" in done.stderr
+def test_a_failed_write_leaves_the_earlier_checkpoints_whole(unfinished, undisturbed, inject):
+    inject("first.small_files_train.17")
+    unfinished.train().refused("free some space", status=1)
     assert "resuming at step 15" in unfinished.train().ok()
     assert unfinished.digest() == undisturbed.digest()
