@@ -104,10 +104,10 @@ def main() -> None:
         for number in range(options.kills):
             # The kills are dealt evenly over the stages. Those of one that ends early go to the
             # next.
-            undone = first_undone(broken, stages)
-            assert undone, "the run finished before the last kill"
+            undone = first_undone(broken, stages) or stages[-1]
             stage = max(stages[number * len(stages) // options.kills], undone, key=stages.index)
-            share = 0.7 if stage == stages[-1] else 1.0
+            # Training keeps its progress, so longer delays would finish it after a kill or two.
+            share = 0.5 if stage[1] == "train" or stage == stages[-1] else 1.0
             delay = chance.uniform(0, share * record(whole, stage)["seconds"])
             victim = chance.choice(["group", "parent", "stage"])
             kill_in(stage, delay, victim, options.flags, broken, stages)
