@@ -6,7 +6,6 @@ A file named `<round>.<kind>.<step>` strikes once, on the step that would bring 
 
 import dataclasses
 import os
-import resource
 import signal
 import time
 import zlib
@@ -32,9 +31,6 @@ def strikes(scope, kind, step):
 def interfere(scope, phase, step):
     if strikes(scope, f"kill_{phase}", step):
         os.kill(os.getpid(), signal.SIGKILL)
-    if strikes(scope, f"small_files_{phase}", step):
-        # Room for a record, but not for a checkpoint.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
     pause = Path(os.environ.get("FAULTS", "/nonexistent")) / f"{scope}.pause_{phase}.{step}"
     if pause.exists():
         pause.with_name("paused").touch()

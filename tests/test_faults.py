@@ -5,8 +5,9 @@ import shutil
 import subprocess
 
 import numpy as np
+import psutil
 import pytest
-from helpers import COMMAND, events, read_json
+from helpers import COMMAND, events, finish, read_json, wait_until
 
 from naive_student.estimators import checkpoints, history
 from naive_student.experiments.run_dir import RunDir
@@ -214,8 +215,14 @@ def test_a_full_disk_is_named_and_the_run_resumes(
     assert unfinished.digest() == undisturbed.digest()
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux can limit another process")
 def test_a_failed_write_leaves_the_earlier_checkpoints_whole(unfinished, undisturbed, inject):
-    inject("first.small_files_train.17")
-    unfinished.train().refused("free some space", status=1)
+    pause = inject("first.pause_train.17")
+    process = unfinished.start()
+    wait_until(pause.with_name("paused").exists)
+    (stage,) = psutil.Process(process.pid).children()
+    stage.rlimit(psutil.RLIMIT_FSIZE, (20_000, 20_000))  # Room for a record, but no checkpoint.
+    pause.unlink()
+    finish(process).refused("free some space", status=1)
     assert "resuming at step 15" in unfinished.train().ok()
     assert unfinished.digest() == undisturbed.digest()
