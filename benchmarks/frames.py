@@ -42,6 +42,11 @@ def write_video(path: Path, count: int) -> None:
             add_frame(np.roll(scenes[number % len(scenes)], 4 * (number // len(scenes)), axis=1))
 
 
+def cpu_seconds() -> float:
+    """Returns the processor time of all ended child processes."""
+    return os.times().children_user + os.times().children_system
+
+
 def measure_run(folder: Path, count: int) -> Dict[str, float]:
     write_video(folder / f"{count}.mp4", count)
     os.environ["NAIVE_STUDENT_CACHE"] = str(folder / f"cache_{count}")
@@ -51,11 +56,16 @@ def measure_run(folder: Path, count: int) -> Dict[str, float]:
         f"--unlabeled={folder}/{count}.mp4",
         f"--run_dir={run.path}",
     ]
-    started = time.monotonic()
+    started, worked = time.monotonic(), cpu_seconds()
     most = max(peak.megabytes(["train", *flags, f"--gin_param={RECIPE}"], period=0.1))
-    seconds = time.monotonic() - started
+    seconds, worked = time.monotonic() - started, cpu_seconds() - worked
     frames = len(records.Data.load(run.data).unlabeled)
-    return {"frames": frames, "seconds": round(seconds), "peak_megabytes": round(most)}
+    return {
+        "frames": frames,
+        "seconds": round(seconds),
+        "cpu_seconds": round(worked),
+        "peak_megabytes": round(most),
+    }
 
 
 def per_second(session: tf.Session, op: tf.Operation, count: int) -> float:

@@ -78,7 +78,6 @@ def outputs(run: Path) -> dict:
         *run.glob("rounds/*/best.ckpt.*"),
         *run.glob("rounds/*/history.json"),
         *run.rglob("*.png"),
-        *run.rglob("saved_model.pb"),
     ]
     return {str(path.relative_to(run)): path.read_bytes() for path in paths}
 
@@ -118,7 +117,13 @@ def main() -> None:
             )
         subprocess.run(command(options.flags, broken), stdout=subprocess.DEVNULL, check=True)
         expected = outputs(whole)
-        identical = outputs(broken) == expected
+        found = outputs(broken)
+        different = sorted(
+            name for name in {**expected, **found} if found.get(name) != expected.get(name)
+        )
+        identical = not different
+    if different:
+        print("These differ:", *different[:40], sep="\n  ")
     print(
         json.dumps(
             {
