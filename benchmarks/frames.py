@@ -1,28 +1,30 @@
 """How a run's time and memory grow with its unlabelled frames, and whether the input keeps up.
 
-Each run reads a synthetic video of 360x480 frames with an empty cache, labels every frame with
-the tiny network, and trains a student on them. The pipeline then feeds the default recipe's
-student from the larger run's frames, alone, and is compared with the bare ResNet-18 step.
+Each run reads a synthetic video of 96x128 frames with an empty cache, labels every frame with the
+tiny network, and trains a student on them. Then the pipeline alone feeds the default recipe's
+student from 2,000 files of 360x480, and is compared with the bare ResNet-18 step.
 """
 
 import argparse
 import json
 import os
+import shutil
 import tempfile
 import time
 from pathlib import Path
-from typing import Dict
+from typing import Dict, Iterator
 
 import numpy as np
 import peak
 
 from naive_student.compat import tf
 from naive_student.estimators import updates
-from naive_student.experiments import config, pseudo_labels, rounds
+from naive_student.experiments import config, rounds
 from naive_student.experiments.run_dir import RunDir
-from naive_student.input_fns import batches, pipeline, records, synthetic, video
+from naive_student.input_fns import batches, cache, images, pipeline, records, synthetic, video
 
-SIZE = (360, 480)
+SIZE = (96, 128)
+INPUT_SIZE = (360, 480)
 RECIPE = """
 include 'tiny.gin'
 experiment.rounds = ['teacher', 'student']
@@ -30,7 +32,7 @@ teacher/Round.steps = 100
 student/Round.steps = 100
 unlabeled.max_frames = None
 labeling.flip = False
-labeling.scales = (0.25,)
+runtime.threads = 1
 """
 
 
@@ -39,7 +41,7 @@ def write_video(path: Path, count: int) -> None:
     scenes = [image for seed in range(50) for image, _ in synthetic.clip(90_000 + seed, 4, SIZE)]
     with video.writing(path, SIZE, fps=2) as add_frame:
         for number in range(count):
-            add_frame(np.roll(scenes[number % len(scenes)], 4 * (number // len(scenes)), axis=1))
+            add_frame(np.roll(scenes[number % len(scenes)], number // len(scenes), axis=1))
 
 
 def cpu_seconds() -> float:
@@ -77,10 +79,26 @@ def per_second(session: tf.Session, op: tf.Operation, count: int) -> float:
     return count / (time.monotonic() - started)
 
 
-def measure_input(run: RunDir) -> Dict[str, float]:
+def frames_on_disk(folder: Path, count: int) -> Iterator[records.Record]:
+    """Yields frames as a run stores them. Each has files of its own, too many to stay decoded."""
+    for number, (image, label) in enumerate(synthetic.clip(0, 20, INPUT_SIZE)):
+        paths = folder / f"{number}.jpg", folder / f"{number}.png"
+        cache.write_pixels(paths[0], image)
+        images.write_labels(paths[1], label.classes, synthetic.CLASSES)
+        pixels = records.count_pixels(label.classes, len(synthetic.CLASSES))
+        for copy in range(count // 20):
+            image_path, label_path = (
+                shutil.copy(path, folder / f"{copy}_{path.name}") for path in paths
+            )
+            yield records.Record(
+                f"{copy}_{number}", str(image_path), INPUT_SIZE, "", str(label_path), pixels
+            )
+
+
+def measure_input(folder: Path) -> Dict[str, float]:
     config.load(["default.gin"])
-    plan, data = rounds.plan("student"), records.Data.load(run.data)
-    pseudo = pseudo_labels.as_records(run.round("student"), data)
+    plan, pseudo = rounds.plan("student"), list(frames_on_disk(folder, 2000))
+    data = records.Data(synthetic.CLASSES, INPUT_SIZE[0], True, train=pseudo[::100], val=())
     source = batches.TrainBatches(data, pseudo, plan.round.batch_counts, plan.augment, 0, plan.name)
     with tf.Graph().as_default(), tf.Session(config=plan.runtime.session_config()) as session:
         dataset = pipeline.train_input(
@@ -95,7 +113,7 @@ def measure_input(run: RunDir) -> Dict[str, float]:
         losses = model.task.losses(outputs, tf.constant(batch["labels"]), model.domain)
         step = updates.build(tf.reduce_mean(list(losses.values())), plan.optimizer, 1000).op
         session.run(tf.global_variables_initializer())
-        consumed = source.batch_size * per_second(session, step, 30)
+        consumed = source.batch_size * per_second(session, step, 15)
         delivered = source.batch_size * per_second(
             session, tf.group(features["image"], labels), 500
         )
@@ -110,7 +128,7 @@ def main() -> None:
         folder = Path(name)
         synthetic.write(folder / "data", unlabeled=0, scored=4, size=SIZE)
         small, large = (measure_run(folder, count) for count in counts)
-        rates = measure_input(RunDir(folder / f"run_{counts[1]}"))
+        rates = measure_input(folder / "input")
     ratios = {f"{key}_ratio": round(large[key] / small[key], 2) for key in small}
     ratios["input_vs_step"] = round(rates["crops_per_second"] / rates["step_crops_per_second"], 1)
     print(json.dumps({"small": small, "large": large, **rates, **ratios}))
