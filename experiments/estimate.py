@@ -9,7 +9,7 @@ from naive_student.estimators.model import Outline
 from naive_student.experiments import rounds
 from naive_student.input_fns import images, records
 
-# Fitted to the CamVid recipe and the demo, on two cores of a 2.6 GHz Xeon.
+# Rough figures for a server core, set by hand and not fitted to measurements.
 _MULTIPLY_ADDS_PER_SECOND = 3e10  # On one core.
 _GAIN_FROM_THREADS = 0.8  # An exponent.
 _PER_ACTIVATION = 130  # This and the next are in multiply-adds.
