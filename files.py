@@ -1,6 +1,7 @@
 """Writes that a kill cannot tear, content digests, and the shared cache's place."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -12,6 +13,7 @@ from typing import Any, Dict, Iterable, Iterator
 from naive_student import errors
 
 PARTIAL = ".partial"
+DISK_FULL_ERRNOS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _LARGE_FILE_BYTES = 32 << 20
 
 
@@ -81,6 +83,12 @@ def remove(path: Path) -> None:
     else:
         with contextlib.suppress(FileNotFoundError):
             path.unlink()
+
+
+def sweep(folder: Path, within: str = ".") -> None:
+    """Deletes what interrupted writes have left in a folder, or in those that `within` matches."""
+    for leftover in list(folder.glob(f"{within}/.*{PARTIAL}")):
+        remove(leftover)
 
 
 @contextlib.contextmanager

@@ -121,7 +121,8 @@ def set_aside(model_dir: Path, step: int) -> None:
 
 def sweep(model_dir: Path) -> None:
     """Deletes what interrupted writes left behind."""
-    for pattern in (f"{saver.BASENAME}-*_temp*", "*.tempstate*", f".*{files.PARTIAL}"):
+    files.sweep(model_dir)
+    for pattern in (f"{saver.BASENAME}-*_temp*", "*.tempstate*"):
         for path in model_dir.glob(pattern):
             files.remove(path)
 

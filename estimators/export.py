@@ -2,13 +2,15 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Callable, Dict, Mapping, Optional, Sequence
+from typing import Any, Mapping, Optional, Sequence
 
 import numpy as np
 
 from naive_student import errors, files
 from naive_student.compat import tf
+from naive_student.estimators import encoding
 from naive_student.estimators.model import Model
+from naive_student.estimators.networks import layers, network
 from naive_student.estimators.tasks.base import Tensors
 from naive_student.input_fns import spec
 
@@ -26,12 +28,14 @@ class Card:
       classes: In id order.
       working_size: The shorter side to which the graph shrinks larger images.
       dataset: The `dataset.*` settings that it was trained with, the EXIF rule among them.
+      features: Names a frozen backbone's features in the cache.
     """
 
     task: str
     classes: Sequence[spec.Class]
     working_size: Optional[int]
     dataset: Mapping[str, Any]
+    features: Optional[str] = None
 
     @property
     def upright(self) -> bool:
@@ -54,21 +58,20 @@ class Card:
             spec.Class(c["name"], (c["color"][0], c["color"][1], c["color"][2]), c["is_thing"])
             for c in stored["classes"]
         ]
-        return cls(stored["task"], classes, stored["working_size"], stored["dataset"])
+        return cls(
+            stored["task"],
+            classes,
+            stored["working_size"],
+            stored["dataset"],
+            stored.get("features"),
+        )
 
 
 def write(
     folder: Path, model: Model, weights: Mapping[str, np.ndarray], dataset: Mapping[str, Any]
 ) -> None:
-    """Writes the folder in one step. Weights become constants, which lets TensorFlow fold them."""
-    constants: Dict[str, tf.Tensor] = {}
-
-    def constant(getter: Callable, name: str, **_: Any) -> tf.Tensor:
-        if name not in constants:
-            constants[name] = tf.constant(weights[name], name=name.rpartition("/")[2])
-        return constants[name]
-
-    with tf.Graph().as_default(), tf.variable_scope("", custom_getter=constant):
+    """Writes the folder in one step."""
+    with tf.Graph().as_default(), layers.as_constants(weights):
         image = tf.placeholder(tf.uint8, [None, None, None, 3], "image")
         scale = tf.placeholder(tf.float32, [], "scale")
         encoded = tf.placeholder(tf.string, [None], "image_bytes")
@@ -76,10 +79,11 @@ def write(
 
         task, domain = model.task, model.domain
 
-        def scores(pixels: tf.Tensor, zoom: Optional[tf.Tensor] = None) -> Tensors:
-            return task.scores(model.infer(pixels, zoom), tf.shape(pixels)[1:3])
+        def scores(pixels: tf.Tensor) -> Tensors:
+            return task.scores(model.infer(pixels), tf.shape(pixels)[1:3])
 
-        scaled = scores(image, scale)
+        outputs = model.infer(image, scale)
+        scaled = task.scores(outputs, tf.shape(image)[1:3])
         given = {
             name: tf.placeholder(value.dtype, value.shape, name) for name, value in scaled.items()
         }
@@ -90,13 +94,18 @@ def write(
             "scores": signature({"image": image, "scale": scale}, scaled),
             "decide": signature(given, task.decide(given, domain)),
         }
+        if network.ENCODED in outputs:
+            signatures["features"] = signature(
+                {"image": image, "scale": scale}, {"features": outputs[network.ENCODED]}
+            )
+        features = encoding.key(model, weights)
         with files.replacing(folder) as temporary, tf.Session() as session:
             builder = tf.saved_model.Builder(str(temporary))
             builder.add_meta_graph_and_variables(
                 session, [tf.saved_model.SERVING], signatures, strip_default_attrs=True
             )
             builder.save()
-            Card(task.NAME, domain.classes, domain.working_size, dataset).save(temporary)
+            Card(task.NAME, domain.classes, domain.working_size, dataset, features).save(temporary)
 
 
 def _decode(content: tf.Tensor) -> tf.Tensor:

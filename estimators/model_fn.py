@@ -12,7 +12,7 @@ from naive_student.estimators.model import Model
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Tensors
 from naive_student.hooks import image_summaries, nan_guard, progress
-from naive_student.input_fns import segments
+from naive_student.input_fns import cells, segments
 
 EVAL_NAME = "val"
 EVAL_FOLDER = f"eval_{EVAL_NAME}"  # The Estimator's own rule.
@@ -48,7 +48,8 @@ class ModelFn:
     ) -> tf.estimator.EstimatorSpec:
         if mode == tf.estimator.ModeKeys.TRAIN:
             return self._train(features, labels, Path(config.model_dir))
-        outputs = self.model.infer(features["image"])
+        features = dict(features)
+        outputs = self.model.infer(features["image"], encoded=features.pop(cells.KEY, None))
         task, domain, size = self.model.task, self.model.domain, tf.shape(features["image"])[1:3]
         predictions = task.decide(task.scores(outputs, size), domain)
         if mode == tf.estimator.ModeKeys.PREDICT:
@@ -69,7 +70,7 @@ class ModelFn:
     def _train(
         self, features: Tensors, labels: tf.Tensor, model_dir: Path
     ) -> tf.estimator.EstimatorSpec:
-        outputs = self.model.outputs(features["image"], training=True)
+        outputs = self.model.outputs(features["image"], True, features.get(cells.KEY))
         losses = self.model.task.losses(outputs, labels, self.model.domain)
         terms = {f"loss/{name}": tf.reduce_mean(term) for name, term in losses.items()}
         loss = tf.add_n(list(terms.values()))

@@ -1,15 +1,16 @@
 """Runs an export on images of any size, in bounded memory."""
 
+import itertools
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
+from typing import Any, Callable, Collection, Dict, List, Mapping, Optional, Sequence
 
 import numpy as np
 from google.protobuf import message
 
 from naive_student import errors
 from naive_student.compat import tf
-from naive_student.estimators import export
+from naive_student.estimators import encoding, export
 from naive_student.estimators.tasks import base
 from naive_student.input_fns import images, tiles
 
@@ -40,17 +41,29 @@ class Predictor:
         self._signatures = loaded.signature_def
         self.session.graph.finalize()
 
-    def _run(self, signature: str, inputs: Mapping[str, Any]) -> Dict[str, np.ndarray]:
-        """Runs a batch of one."""
+    def _run(
+        self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()
+    ) -> Dict[str, np.ndarray]:
+        """Runs a batch of one. 'features' among the inputs stand in for the backbone."""
         found = self._signatures[signature]
-        fetches = {name: output.name for name, output in found.outputs.items()}
-        if "instances" not in fetches:
-            fetches.pop("confidence", None)  # It is needed only to rank instances.
+        fetches = {name: output.name for name, output in found.outputs.items() if name not in skip}
+        places = dict(found.inputs)
+        if "features" in inputs:
+            places["features"] = self._signatures["features"].outputs["features"]
         feeds = {
-            found.inputs[name].name: value[None] if np.ndim(value) else value
+            places[name].name: value[None] if np.ndim(value) else value
             for name, value in inputs.items()
         }
         return {name: value[0] for name, value in self.session.run(fetches, feeds).items()}
+
+    def _encode(self, image: np.ndarray, scale: float) -> np.ndarray:
+        return self._run("features", {"image": image, "scale": scale})["features"]
+
+    def _scores(self, image: np.ndarray, scale: float) -> Dict[str, np.ndarray]:
+        inputs = {"image": image, "scale": scale}
+        if self.card.features:
+            inputs["features"] = encoding.Store(self.card.features, self._encode)(image, scale)
+        return self._run("scores", inputs)
 
     def _tiled(
         self, image: np.ndarray, predict: Callable[[np.ndarray], base.Arrays]
@@ -81,22 +94,30 @@ class Predictor:
           'labels' as uint8 [H, W], and from a panoptic model 'instances' and 'confidence'.
         """
         started = time.perf_counter()
-        found = self._tiled(image, lambda tile: self._run("serving_default", {"image": tile}))
+        # Confidence is needed only to rank instances.
+        skip = ["confidence"] * ("instances" not in self._signatures["serving_default"].outputs)
+        found = self._tiled(image, lambda tile: self._run("serving_default", {"image": tile}, skip))
         self.seconds.append(time.perf_counter() - started)
         return found
 
     def predict_from_views(
-        self, image: np.ndarray, task: base.Task, scales: Sequence[float], flip: bool
+        self,
+        image: np.ndarray,
+        task: base.Task,
+        scales: Sequence[float] = (1.0,),
+        flip: bool = False,
+        others: Sequence["Predictor"] = (),
     ) -> Dict[str, np.ndarray]:
-        """Like `predict`, but decides once, from the mean scores of several views."""
-        views = [(scale, mirrored) for scale in scales for mirrored in (False, True)[: 1 + flip]]
+        """Decides once, from the mean scores of several views and models, with 'confidence'.
+
+        A frozen backbone's features are taken from the cache, and left there.
+        """
+        views = list(itertools.product([self, *others], scales, (False, True)[: 1 + flip]))
 
         def of_tile(tile: np.ndarray) -> base.Arrays:
             mean: Dict[str, np.ndarray] = {}
-            for scale, mirrored in views:
-                scores = self._run(
-                    "scores", {"image": tile[:, ::-1] if mirrored else tile, "scale": scale}
-                )
+            for model, scale, mirrored in views:
+                scores = model._scores(tile[:, ::-1] if mirrored else tile, scale)
                 for name, value in (task.unflip(scores) if mirrored else scores).items():
                     mean[name] = mean.get(name, 0) + value / len(views)
             if not all(np.isfinite(value).all() for value in mean.values()):

@@ -14,7 +14,7 @@ from typing import Any, Dict, List, NamedTuple, Sequence, Set
 import gin
 
 from naive_student import errors
-from naive_student.estimators.networks import tiny  # noqa: F401  Registers it with gin.
+from naive_student.estimators.networks import dinov2, tiny  # noqa: F401  Registers them with gin.
 from naive_student.estimators.tasks import panoptic  # noqa: F401
 from naive_student.experiments import gin_files, rounds
 from naive_student.experiments.gin_files import Binding, Pointer
@@ -60,21 +60,43 @@ def load(
             ) from error
     everything = [_checked(binding) for binding in found.bindings]
     _check_macros(everything)
-    final = {binding.key: binding for binding in everything}
+    final = {binding.key: binding for binding in _without_replaced_networks(everything)}
     kept_scopes = _check_scopes(everything, final)
     kept = [
         binding
         for binding in final.values()
         if not binding.argument or binding.scope in kept_scopes
     ]
+    unused = [
+        f"{binding.key} has no effect, as {binding.scope} is not in {_ROUNDS}."
+        for binding in final.values()
+        if binding.place == gin_files.FLAG and binding not in kept
+    ]
     lines = list(dict.fromkeys(text for _, text, _ in found.imports))
     lines += [
         f"{binding.key} = {binding.value!r}"
         for binding in sorted(kept, key=lambda b: kept_scopes.get(b.scope, 0))
     ]
-    config = Config("".join(f"{line}\n" for line in lines), paths, _shadowed(kept))
+    config = Config("".join(f"{line}\n" for line in lines), paths, [*_shadowed(kept), *unused])
     config.apply()
     return config
+
+
+def _without_replaced_networks(bindings: Sequence[Binding]) -> List[Binding]:
+    """A network chosen after a shipped recipe is for all rounds, also those that had their own."""
+    shipped = tuple(f"{path}, " for path in gin_files.shipped().values())
+    kept: List[Binding] = []
+    for binding in bindings:
+        if binding.key in ("Network.backbone", "Network.decoder", "Round.network"):
+            kept = [
+                other
+                for other in kept
+                if not (
+                    other.scope and other.selector == "Network" and other.place.startswith(shipped)
+                )
+            ]
+        kept.append(binding)
+    return kept
 
 
 def _extend_path(folders: Sequence[str]) -> None:

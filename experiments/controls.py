@@ -39,37 +39,38 @@ def plans_for(plans: Sequence[rounds.Plan]) -> List[rounds.Plan]:
 
 def _control(lineage: Sequence[rounds.Plan]) -> rounds.Plan:
     first, last = lineage[0], lineage[-1]
-    longest = max(reversed(lineage), key=lambda plan: plan.round.steps)
+    longest = max(reversed(lineage), key=lambda plan: plan.steps)
+    steps = sum(plan.steps for plan in lineage)
     options = dataclasses.replace(
         longest.round,
         network=last.round.network,
         task=last.round.task,
         teacher=None,
         warm_start_from=first.round.warm_start_from,
-        steps=sum(plan.round.steps for plan in lineage),
+        steps=steps,
     )
     # As many chances to be chosen on validation as the lineage had.
-    chances = sum(-(-plan.round.steps // plan.evaluate_every) for plan in lineage)
+    chances = sum(plan.evaluation_count for plan in lineage)
     return dataclasses.replace(
         longest,
         name=last.name + SUFFIX,
         control_of=last.name,
         round=options,
         warm_start=first.warm_start,
-        evaluation=dataclasses.replace(longest.evaluation, every=-(-options.steps // chances)),
+        evaluation=dataclasses.replace(longest.evaluation, every=-(-steps // chances)),
     )
 
 
-def all_plans() -> List[rounds.Plan]:
+def all_plans(amount: rounds.Amount = rounds.Amount()) -> List[rounds.Plan]:  # noqa: B008
     """Returns the experiment's rounds, followed by any controls."""
-    plans = rounds.plans()
+    plans = rounds.plans(amount)
     return plans + plans_for(plans) if rounds.Experiment().controls else plans
 
 
-def plan_named(name: str) -> rounds.Plan:
+def plan_named(name: str, amount: rounds.Amount) -> rounds.Plan:
     """Returns any round's plan, even that of a control which is no longer asked for."""
     if name in rounds.Experiment().rounds:
-        return rounds.plan(name)
+        return rounds.plan(name, amount)
     names = list(rounds.Experiment().rounds)
-    until_its_round = rounds.plans()[: names.index(name[: -len(SUFFIX)]) + 1]
+    until_its_round = rounds.plans(amount)[: names.index(name[: -len(SUFFIX)]) + 1]
     return plans_for(until_its_round)[-1]

@@ -1,7 +1,7 @@
 """A rough forecast of a round's time on a CPU and of its disk, from the network's arithmetic."""
 
 import statistics
-from typing import NamedTuple, Optional, Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _GAIN_FROM_THREADS = 0.8  # An exponent.
 _PER_ACTIVATION = 130  # This and the next are in multiply-adds.
 _PER_CLASS_SCORE = 250
 _BACKWARD_FACTOR = 3.5
+_ATTENTION_FACTOR = 1.7
 _STAGE_SECONDS = 5
 _JPEG_BYTES_PER_PIXEL = 0.5
 _LABEL_BYTES_PER_PIXEL = 0.05
@@ -24,6 +25,7 @@ class Cost(NamedTuple):
     seconds: float
     kept_bytes: float
     passing_bytes: float  # Checkpoints, which go when the round is finished.
+    cached_bytes: float  # The features of frozen backbones.
 
 
 def _pixels(data: records.Data, part: Sequence[records.Record]) -> float:
@@ -44,7 +46,7 @@ def frame_bytes(data: records.Data, frame_count: int) -> float:
 def of_round(
     plan: rounds.Plan,
     own: Outline,
-    teacher: Optional[Outline],
+    teachers: Sequence[Outline],
     data: records.Data,
     pending_frames: int,
 ) -> Cost:
@@ -54,18 +56,26 @@ def of_round(
         work = outline.multiply_adds + _PER_ACTIVATION * outline.activations
         return pixels * (work + _PER_CLASS_SCORE * len(data.classes)) / rate
 
-    crop_pixels = plan.round.steps * plan.round.batch_size * plan.augment.crop_side(data.side) ** 2
-    val_passes = -(-plan.round.steps // plan.evaluate_every) + 1 + plan.evaluation.at_start
+    crop_pixels = plan.steps * plan.round.batch_size * plan.augment.crop_side(data.side) ** 2
+    val_passes = plan.evaluation_count + 1 + plan.evaluation.at_start
     scored_pixels = val_passes * _pixels(data, data.val) + _pixels(data, data.test)
     total = seconds(own, _BACKWARD_FACTOR * crop_pixels + scored_pixels) + _STAGE_SECONDS * (
-        2 + bool(teacher)
+        2 + bool(teachers)
     )
     weight_bytes = 4 * own.parameters
     kept = 2.0 * weight_bytes
-    if teacher:
-        unlabeled = _pixels(data, data.unlabeled) + pending_frames * _frame_pixels(data)
-        views = sum(scale**2 for scale in plan.labeling.scales) * (1 + plan.labeling.flip)
+    views = sum(view.zoom**2 for view in plan.augment.frozen_views(len(data.train)))
+    encoded = [(own, views * _pixels(data, data.train) + _pixels(data, [*data.val, *data.test]))]
+    unlabeled = _pixels(data, data.unlabeled) + pending_frames * _frame_pixels(data)
+    views = sum(scale**2 for scale in plan.labeling.scales) * (1 + plan.labeling.flip)
+    for teacher in teachers:
         total += seconds(teacher, views * unlabeled)
+    if teachers:
+        encoded.append((teachers[0], views * unlabeled))
         kept += unlabeled * _LABEL_BYTES_PER_PIXEL
+    total += (
+        _ATTENTION_FACTOR * sum(o.frozen_multiply_adds * pixels for o, pixels in encoded) / rate
+    )
+    cached = sum(outline.frozen_bytes * pixels for outline, pixels in encoded)
     copies = 2 + (plan.optimizer.kind == "adam") + (plan.optimizer.average_decay is not None)
-    return Cost(total, kept, (plan.saving.keep + 2) * copies * weight_bytes)
+    return Cost(total, kept, (plan.saving.keep + 2) * copies * weight_bytes, cached)

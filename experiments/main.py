@@ -3,7 +3,6 @@
 TensorFlow is imported only once the flags have been understood, so that --help answers at once.
 """
 
-import errno
 import logging
 import math
 import os
@@ -211,7 +210,7 @@ def _dispatch(name: str, values: flags.FlagValues) -> None:
 
 def _explain(error: OSError) -> errors.Error:
     place = Path(os.fsdecode(error.filename)).parent if error.filename else Path()
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if error.errno in files.DISK_FULL_ERRNOS:
         return errors.RunError(files.disk_full_message(place))
     if files.cache_dir() in (place, *place.parents):
         return errors.RunError(

@@ -6,7 +6,7 @@ from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence
 from naive_student import errors, files
 from naive_student.estimators import checkpoints, export
 from naive_student.estimators.model import Shapes
-from naive_student.estimators.networks import network, pretrained
+from naive_student.estimators.networks import hub, network, pretrained
 from naive_student.experiments import rounds
 from naive_student.experiments.console import Console
 from naive_student.experiments.run_dir import RoundDir, RunDir
@@ -75,8 +75,8 @@ def _as_recorded(plan: rounds.Plan, folder: RoundDir) -> Optional[Origin]:
     record, source = folder.record("train"), _source(plan)
     if not (record and folder.has_trained() and record.notes.get("source") == source):
         return None
-    if plan.round.warm_start_from == rounds.PRETRAINED and pretrained.is_hub_name(source):
-        at_hand = pretrained.find(source)
+    if plan.round.warm_start_from == rounds.PRETRAINED and hub.is_name(source):
+        at_hand = hub.find(source)
         if at_hand and files.digest_input(at_hand) == record.fingerprint["the starting weights"]:
             return None
     elif Path(source).expanduser().exists() or checkpoints.files_of(Path(source).expanduser()):
@@ -88,12 +88,12 @@ def _as_recorded(plan: rounds.Plan, folder: RoundDir) -> Optional[Origin]:
 
 def _pretrained(plan: rounds.Plan, shapes: Shapes, console: Console, download: bool) -> Origin:
     source = _source(plan)
-    path = pretrained.find(source)
+    path = hub.find(source)
     if path is None:
         if not download:
             return Origin(rounds.PRETRAINED, source)
         console.say(f"Downloading {source} from Hugging Face.")
-        path = pretrained.download(source)
+        path = hub.download(source)
     theirs = {
         name: value.shape
         for name, value in pretrained.read(plan.round.network.backbone, path).items()

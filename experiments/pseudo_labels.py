@@ -1,5 +1,6 @@
 """A round's pseudo-labels: palette PNGs of classes, any 16-bit ones of instances, and an index."""
 
+import math
 from pathlib import Path
 from typing import Any, Dict, List, Mapping, Optional, Sequence
 
@@ -25,11 +26,25 @@ def _paths(folder: RoundDir, name: str, with_instances: bool) -> List[Path]:
 
 def write(
     folder: RoundDir, name: str, found: Mapping[str, np.ndarray], classes: Sequence[spec.Class]
-) -> None:
-    labels_path, *instances_paths = _paths(folder, name, "instances" in found)
+) -> Dict[str, Any]:
+    """Returns the frame's entry for the index. Its mean confidence is a note in the PNG."""
+    labels_path, *instances_paths = paths = _paths(folder, name, "instances" in found)
     for path in instances_paths:
         images.write(path, found["instances"].astype(np.uint16), "PNG", compress_level=3)
-    images.write_labels(labels_path, found["labels"], classes)
+    confidence = f"{found['confidence'].mean():.5f}"
+    images.write_labels(labels_path, found["labels"], classes, confidence=confidence)
+    return _entry(paths, found["labels"], len(classes), confidence)
+
+
+def _entry(
+    paths: Sequence[Path], labels: np.ndarray, class_count: int, confidence: Optional[str]
+) -> Dict[str, Any]:
+    return {
+        "digest": files.digest_files(paths),
+        "pixels": records.count_pixels(labels, class_count),
+        "instances": len(paths) > 1,
+        "confidence": confidence and float(confidence),
+    }
 
 
 def entry(
@@ -43,21 +58,26 @@ def entry(
         return None
     if any(found.shape != record.size for found in maps):
         return None
-    pixels = records.count_pixels(maps[0], class_count)
-    return {"digest": files.digest_files(paths), "pixels": pixels, "instances": with_instances}
+    with images.opened(paths[0]) as image:
+        return _entry(paths, maps[0], class_count, image.info.get("confidence"))
 
 
 def save_index(folder: RoundDir, frames: Dict[str, Dict[str, Any]]) -> None:
     files.write_json(folder.pseudo_index, {"format_version": FORMAT_VERSION, "frames": frames})
 
 
-def _index(folder: RoundDir) -> Dict[str, Dict[str, Any]]:
+def read_index(folder: RoundDir) -> Dict[str, Dict[str, Any]]:
     return files.read_stored(folder.pseudo_index, FORMAT_VERSION)["frames"]
 
 
-def as_records(folder: RoundDir, data: records.Data) -> List[records.Record]:
-    index, labeled = _index(folder), []
-    for record in data.unlabeled:
+def as_records(
+    folder: RoundDir, data: records.Data, keep_share: float = 1.0
+) -> List[records.Record]:
+    """Returns the frames of which the teacher was surest, in the data's order."""
+    index, labeled = read_index(folder), []
+    surest = sorted(index, key=lambda name: -(index[name].get("confidence") or 0))
+    kept = set(surest[: math.ceil(keep_share * len(surest))])
+    for record in (record for record in data.unlabeled if record.name in kept):
         found = index[record.name]
         paths = [str(path) for path in _paths(folder, record.name, found["instances"])]
         instances = paths[1] if found["instances"] else None
@@ -69,7 +89,7 @@ def are_whole(folder: RoundDir, data: records.Data) -> bool:
     """Whether every file is there. One that a person has edited is an error, and is left alone."""
     if not folder.pseudo_index.exists():
         return False
-    index, whole, edited = _index(folder), True, []
+    index, whole, edited = read_index(folder), True, []
     for record in data.unlabeled:
         found = index[record.name]
         paths = _paths(folder, record.name, found["instances"])

@@ -2,14 +2,14 @@
 
 import dataclasses
 import re
-from typing import List, Optional, Sequence, Tuple
+from typing import List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
 import gin
 
 from naive_student import errors, settings
 from naive_student.estimators import history, updates
 from naive_student.estimators.model import Model
-from naive_student.estimators.networks.network import Network
+from naive_student.estimators.networks.network import BACKBONE, Network
 from naive_student.estimators.tasks import base, semantic
 from naive_student.estimators.warm_start import WarmStart
 from naive_student.experiments.runtime import Runtime
@@ -68,9 +68,10 @@ class Round(settings.Settings):
       network: @Network(), set up by `Network.*` in the round's scope.
       task: @Semantic() or @Panoptic().
       teacher: The earlier round, or 'best', that labels the unlabelled frames. None uses none.
+        A list of rounds labels together, by the mean of their scores.
       warm_start_from: 'pretrained', an earlier round, 'best', the path of a run or a checkpoint,
         or None for random weights.
-      steps: How many batches to train on.
+      steps: How many batches to train on. None takes 500 times the fourth root of the images.
       batch_size: Crops in a batch.
       labeled_share: The share of a student's batch that has human labels.
     """
@@ -78,17 +79,25 @@ class Round(settings.Settings):
     network: Network = dataclasses.field(default_factory=Network)
     task: base.Task = dataclasses.field(default_factory=semantic.Semantic)
     # What these two resolve to is fingerprinted, by content.
-    teacher: Optional[str] = dataclasses.field(default=None, metadata=settings.NOT_FINGERPRINTED)
+    teacher: Union[str, Sequence[str], None] = dataclasses.field(
+        default=None, metadata=settings.NOT_FINGERPRINTED
+    )
     warm_start_from: Optional[str] = dataclasses.field(
         default=PRETRAINED, metadata=settings.NOT_FINGERPRINTED
     )
-    steps: int = 1000
+    steps: Optional[int] = 1000
     batch_size: int = 8
     labeled_share: float = 0.25
 
     def check(self) -> None:
         self.at_least(1, "steps", "batch_size")
         self.require("labeled_share", 0 <= self.labeled_share < 1, "from 0 up to, but not, 1")
+
+        self.require("teacher", self.teacher is None or bool(self.teacher), "None, or name a round")
+
+    @property
+    def teachers(self) -> List[str]:
+        return [self.teacher] if isinstance(self.teacher, str) else list(self.teacher or ())
 
     @property
     def batch_counts(self) -> Tuple[int, int]:
@@ -103,21 +112,41 @@ class Round(settings.Settings):
 @gin.configurable("labeling")
 @dataclasses.dataclass(frozen=True)
 class Labeling(settings.Settings):
-    """The views of a frame over which a round's teacher averages.
+    """How a round's teacher labels: the views that it averages, and what is kept.
 
     Attributes:
       scales: Multiples of the working size.
       flip: Whether to add each one's mirror image.
+      threshold: Pixels with less confidence become void. One number, or some by class name.
+      keep_share: The share of the frames, those with the highest mean confidence, to train on.
     """
 
     GIN_NAME = "labeling"
 
     scales: Sequence[float] = (1.0,)
     flip: bool = True
+    threshold: Union[float, Mapping[str, float]] = 0.0
+    keep_share: float = 1.0
 
     def check(self) -> None:
         in_range = bool(self.scales) and all(0 < scale <= 4 for scale in self.scales)
         self.require("scales", in_range, "one or more numbers above 0 and up to 4")
+        given = self.threshold
+        values = given.values() if isinstance(given, Mapping) else [given]
+        self.require("threshold", all(0 <= value < 1 for value in values), "from 0 to below 1")
+        self.require("keep_share", 0 < self.keep_share <= 1, "above 0 and at most 1")
+
+    def thresholds(self, class_names: Sequence[str]) -> List[float]:
+        """Returns each class's least confidence."""
+        if not isinstance(self.threshold, Mapping):
+            return [self.threshold] * len(class_names)
+        for name in self.threshold:
+            if name not in class_names:
+                raise errors.InputError(
+                    f"labeling.threshold names '{name}', which is no class. "
+                    f"{errors.suggest(name, class_names)}"
+                )
+        return [self.threshold.get(name, 0.0) for name in class_names]
 
 
 @gin.configurable("checkpoints")
@@ -160,6 +189,20 @@ class RollingBack(settings.Settings):
         self.require("rate_factor", 0 < self.rate_factor <= 1, "above 0 and at most 1")
 
 
+class Amount(NamedTuple):
+    """How many images there are to train on. The defaults stand in until the data is read."""
+
+    labeled: int = 16
+    unlabeled: int = 0
+
+    @classmethod
+    def of(cls, data: records.Data, pending_frames: int = 0) -> "Amount":
+        return cls(len(data.train), len(data.unlabeled) + pending_frames)
+
+    def steps(self, taught: bool) -> int:
+        return 100 * round(5 * (self.labeled + taught * self.unlabeled) ** 0.25)
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     """All that gin says about one round, with `step_scale` applied.
@@ -187,14 +230,28 @@ class Plan:
         return self.evaluation.metric or self.round.task.MAIN_METRICS[0]
 
     @property
+    def steps(self) -> int:
+        assert self.round.steps is not None, "`plan` fills it in"
+        return self.round.steps
+
+    @property
     def evaluate_every(self) -> int:
-        return self.evaluation.every or -(-self.round.steps // 4)
+        return self.evaluation.every or -(-self.steps // 4)
+
+    @property
+    def evaluation_count(self) -> int:
+        return -(-self.steps // self.evaluate_every)
 
     def model(self, data: records.Data) -> Model:
-        return Model(self.round.network, self.round.task, base.Domain.of(data))
+        network = self.round.network
+        skipped = any(name.partition("/")[0] == BACKBONE for name in self.warm_start.skip)
+        has_weights = self.round.warm_start_from is not None and not skipped
+        backbone = network.backbone.fitted(data.side, has_weights)
+        network = dataclasses.replace(network, backbone=backbone)
+        return Model(network, self.round.task, base.Domain.of(data))
 
 
-def plan(name: str) -> Plan:
+def plan(name: str, amount: Amount = Amount()) -> Plan:  # noqa: B008  It is immutable.
     experiment = Experiment()
 
     def scaled(steps: int) -> int:
@@ -202,11 +259,12 @@ def plan(name: str) -> Plan:
 
     with gin.config_scope(name):
         options, evaluation, saving = Round(), history.Evaluation(), Saving()
+        steps = options.steps or amount.steps(bool(options.teacher))
         return Plan(
             name=name,
             scope=name,
             seed=experiment.seed,
-            round=dataclasses.replace(options, steps=scaled(options.steps)),
+            round=dataclasses.replace(options, steps=scaled(steps)),
             optimizer=updates.Optimizer(),
             augment=Augment(),
             labeling=Labeling(),
@@ -221,7 +279,7 @@ def plan(name: str) -> Plan:
         )
 
 
-def plans() -> List[Plan]:
+def plans(amount: Amount = Amount()) -> List[Plan]:  # noqa: B008
     """Resolves every round, and checks that each leans only on earlier ones."""
     names = list(Experiment().rounds)
     if not names:
@@ -232,19 +290,20 @@ def plans() -> List[Plan]:
     found = []
     for place, name in enumerate(names):
         with errors.prefixed(f"Round {name}"):
-            found.append(plan(name))
+            found.append(plan(name, amount))
             earlier = [*names[:place], *[BEST] * bool(place)]
-            for setting in ("teacher", "warm_start_from"):
-                value = getattr(found[-1].round, setting)
+            options = found[-1].round
+            links = [("teacher", teacher) for teacher in options.teachers]
+            for setting, value in [*links, ("warm_start_from", options.warm_start_from)]:
                 if value in (*names, BEST) and value not in earlier:
                     raise errors.InputError(
                         f"Round.{setting} is '{value}', but no such round comes before it. "
                         "Reorder experiment.rounds."
                     )
-            teacher = found[-1].round.teacher
-            if teacher is not None and teacher not in earlier:
-                raise errors.InputError(
-                    f"Round.teacher is '{teacher}', which is not in experiment.rounds. "
-                    f"{errors.suggest(teacher, earlier)}"
-                )
+            for teacher in options.teachers:
+                if teacher not in earlier:
+                    raise errors.InputError(
+                        f"Round.teacher is '{teacher}', which is not in experiment.rounds. "
+                        f"{errors.suggest(teacher, earlier)}"
+                    )
     return found

@@ -160,8 +160,5 @@ class RunDir:
         files.write_json(
             self.marker, {"format_version": FORMAT_VERSION, "import_paths": list(import_paths)}
         )
-        for leftover in [
-            *self.path.glob(f".*{files.PARTIAL}"),
-            *self.export.glob(f".*{files.PARTIAL}"),
-        ]:
-            files.remove(leftover)
+        files.sweep(self.path)
+        files.sweep(self.export)

@@ -65,10 +65,10 @@ class Runner:
         )
 
     def _run_round(self, plan: rounds.Plan, folder: RoundDir, origin: Optional[Origin]) -> None:
-        teacher = self._standings.resolve(plan.round.teacher)
+        teachers = [str(self._standings.resolve(name)) for name in plan.round.teachers]
         taught = {
-            "the teacher": teacher,
-            "the teacher's weights": teacher and self._weights_digest(teacher),
+            "the teacher": " + ".join(teachers) or None,
+            "the teacher's weights": " + ".join(map(self._weights_digest, teachers)) or None,
         }
         fingerprint = {
             **fingerprints.train(plan, self.data),
@@ -82,14 +82,14 @@ class Runner:
             plan.name,
             self.config.text,
             self.config.import_paths,
-            teacher,
+            teachers,
         )
 
         if not self._is_intact(
             folder.result("train"), checkpoints.digest(folder.weights), folder.weights
         ):
             record = self._training_record(folder, fingerprint, origin)
-            if teacher:
+            if teachers:
                 self._label(plan, job, {**fingerprints.label(plan, self.data), **taught})
             if origin and origin.path is None and not checkpoints.steps_in(folder.path):
                 raise errors.InputError(
@@ -104,25 +104,26 @@ class Runner:
             checkpoints.prune(folder.path, keep=())
         checkpoints.sweep(folder.path)
         labeled = folder.result("label")
-        if teacher and labeled:
+        if teachers and labeled:
             self._reference = labeled["pixels"], f"the pseudo-labels of {plan.name}"
         self._score(plan, job)
 
     def _score(self, plan: rounds.Plan, job: Job) -> None:
         folder = self.run.round(plan.name)
         wanted = fingerprints.score(self.data, self._weights_digest(plan.name))
-        outdated = self._is_outdated(folder.record("score"), wanted, f"{plan.name}: scoring again")
+        outdated = self._is_outdated(plan, folder.record("score"), wanted, "scoring again")
         digest = export.digest(folder.saved_model)
         if outdated or not self._is_intact(folder.result("score"), digest, folder.saved_model):
             self._launch(plan, job._replace(stage="score"), StageRecord(wanted))
 
     def _is_outdated(
-        self, record: Optional[StageRecord], wanted: Dict[str, Any], action: str
+        self, plan: rounds.Plan, record: Optional[StageRecord], wanted: Dict[str, Any], action: str
     ) -> bool:
-        old = record.fingerprint if record else {}
-        changed = [name for name in old if old[name] != wanted.get(name)]
+        changed = fingerprints.changed(record.fingerprint, wanted, plan) if record else []
         if changed:
-            self.console.say(f"{action}, because of a change in {' and '.join(changed)}.")
+            self.console.say(
+                f"{plan.name}: {action}, because of a change in {' and '.join(changed)}."
+            )
         return bool(changed)
 
     def _is_intact(self, result: Optional[Dict[str, Any]], digest: str, what: Path) -> bool:
@@ -156,9 +157,7 @@ class Runner:
     def _label(self, plan: rounds.Plan, job: Job, fingerprint: Dict[str, Any]) -> None:
         folder = self.run.round(plan.name)
         record = folder.record("label")
-        if record is None or self._is_outdated(
-            record, fingerprint, f"{plan.name}: labelling afresh"
-        ):
+        if record is None or self._is_outdated(plan, record, fingerprint, "labelling afresh"):
             files.remove(folder.record_path("label"))
             files.remove(folder.pseudo_labels)
             files.remove(folder.pseudo_instances)
@@ -172,7 +171,8 @@ class Runner:
         self._launch(plan, job._replace(stage="label"), dataclasses.replace(record, result=None))
         result = folder.result("label")
         assert result is not None
-        self.console.say(f"{plan.name}: {job.teacher} has labelled {result['frames']} frames.")
+        teacher = " + ".join(job.teachers)
+        self.console.say(f"{plan.name}: {teacher} has labelled {result['frames']} frames.")
         for warning in pseudo_labels.review(
             result["pixels"], *self._reference, self.data.class_names
         ):

@@ -14,11 +14,16 @@ def score(
     scored: Sequence[records.Record],
     upright: bool,
     progress: Callable[[int], None],
+    cached: bool = False,
 ) -> base.Metrics:
+    """With `cached`, a frozen backbone's features come from the cache."""
     classes = predictor.card.classes
     tally = task.empty_tally(classes)
     for done, record in enumerate(scored, 1):
-        predicted = predictor.predict(images.read(Path(record.image), upright))
+        image = images.read(Path(record.image), upright)
+        predicted = (
+            predictor.predict_from_views(image, task) if cached else predictor.predict(image)
+        )
         tally += task.tally(predicted, segments.read(record, classes, task.USES_INSTANCES), classes)
         progress(done)
     return task.metrics(tally, classes)

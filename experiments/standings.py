@@ -33,7 +33,7 @@ class Standings:
     def skips(self, plan: rounds.Plan) -> Optional[str]:
         """Returns why a round should not run, if so, and remembers that."""
         patience = self._experiment.patience
-        for needed in (plan.round.teacher, plan.round.warm_start_from, plan.control_of):
+        for needed in (*plan.round.teachers, plan.round.warm_start_from, plan.control_of):
             if needed in self.skipped:
                 self.skipped[plan.name] = f"it needs {needed}"
         if plan.round.teacher and patience and self._students_without_gain >= patience:
@@ -58,7 +58,7 @@ class Standings:
             "warm_start_from": train.notes["warm_start_from"],
             "steps": train.result["steps"],
             "best_step": train.result["best_step"],
-            "stopped_early": train.result["steps"] < plan.round.steps,
+            "stopped_early": train.result["steps"] < plan.steps,
             "rollbacks": train.result["rollbacks"],
             "batch_size_changes": train.notes.get("batch_size_changes", []),
             "seconds": round(sum(record.seconds for record in found.values() if record), 1),

@@ -30,10 +30,8 @@ def show_plan(
     data, rows, costs = prepared.data, [], []
     for plan in plans:
         options, done = plan.round, run.round(plan.name).result("score")
-        teacher = (
-            outlines.get(options.teacher, outlines[plans[0].name]) if options.teacher else None
-        )
-        cost = estimate.of_round(plan, outlines[plan.name], teacher, data, prepared.pending_frames)
+        teachers = [outlines.get(name, outlines[plans[0].name]) for name in options.teachers]
+        cost = estimate.of_round(plan, outlines[plan.name], teachers, data, prepared.pending_frames)
         costs += [] if done else [cost]
         start = outside[plan.name].source if plan.name in outside else options.warm_start_from
         side = plan.augment.crop_side(data.side)
@@ -41,7 +39,7 @@ def show_plan(
             [
                 plan.name,
                 _network_name(options.network),
-                options.teacher or "-",
+                " + ".join(options.teachers) or "-",
                 "random" if start in (None, rounds.PRETRAINED) else start,
                 options.steps,
                 f"{options.batch_size} x {side} px",
@@ -59,11 +57,13 @@ def show_plan(
         return
     disk = sum(cost.kept_bytes for cost in costs) + max(cost.passing_bytes for cost in costs)
     frames = estimate.frame_bytes(data, prepared.pending_frames)
+    # Rounds on one frozen backbone share its features.
+    cached = frames + max(cost.cached_bytes for cost in costs)
     console.say(
         f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}"
         f"{' on the CPU, and far less on the GPU' * compat.has_gpu()}, and {size(disk)} of disk "
         f"in {run.path}"
-        + (f", with {size(frames)} of video frames in {files.cache_dir()}." if frames else ".")
+        + (f", with up to {size(cached)} in {files.cache_dir()}." if cached else ".")
     )
     if disk > files.free_bytes(run.path):
         console.warn(f"Only {size(files.free_bytes(run.path))} are free there.")

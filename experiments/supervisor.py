@@ -95,13 +95,13 @@ class _Watch:
     """One attempt at a stage.
 
     Attributes:
-      signals: How many requests to stop have come.
+      signals: When each request to stop came.
       stalled: Whether the watchdog ended it.
       failure: The kind and the text of the failure that it reported, if any.
     """
 
     def __init__(self, title: str, stall_seconds: float, console: Console) -> None:
-        self.signals = 0
+        self.signals: List[float] = []
         self.stalled = False
         self.failure: List[str] = []
         self._title = title
@@ -155,7 +155,10 @@ class _Watch:
 
     def _handle(self, kind: str, *values: Any) -> None:
         if kind == "progress":
-            self._console.progress(self._title, *values)
+            done, total, doing = values
+            self._console.progress(
+                f"{self._title} ({doing})" if doing else self._title, done, total
+            )
         elif kind == "say":
             self._console.say(*values)
         elif kind == "warn":
@@ -165,13 +168,10 @@ class _Watch:
 
     @contextlib.contextmanager
     def _forwarding_signals(self) -> Iterator[None]:
-        first_at: List[float] = []
-
         def forward(*_: Any) -> None:
-            self.signals += 1
-            first_at.append(time.monotonic())
+            self.signals.append(time.monotonic())
             # Wrappers such as `timeout` send one request twice. Only a later one means "now".
-            insists = first_at[-1] - first_at[0] > 1
+            insists = self.signals[-1] - self.signals[0] > 1
             if self._child is not None:
                 self._child.send_signal(signal.SIGKILL if insists else signal.SIGTERM)
 

@@ -5,7 +5,7 @@ it may hold 'instances' apart from those.
 """
 
 import dataclasses
-from typing import Dict, Optional, Sequence, Tuple
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import gin
 import numpy as np
@@ -17,7 +17,13 @@ from naive_student.input_fns import images, spec
 
 Example = Dict[str, np.ndarray]
 
-_PADDING = {"image": 115, "labels": spec.VOID, "instances": 0}
+PADDING = {"image": 115, "labels": spec.VOID, "instances": 0}
+_MOST_VIEWS = 150  # Of all labelled images together: each costs a pass through the backbone.
+
+
+class View(NamedTuple):
+    zoom: float = 1.0
+    mirrored: bool = False
 
 
 @gin.configurable("augment")
@@ -34,6 +40,8 @@ class Augment(settings.Settings):
       color: The strength of brightness, contrast and saturation changes on human labels.
       pseudo_color: The same on pseudo-labelled images, which also get hue shifts and blur.
       cutmix: The share of pseudo-labelled crops that get a box pasted in from another.
+      frozen_scales: For a frozen backbone, the zooms at which labelled images are encoded, in
+        place of `scales`. With many images, only the first ones are used.
     """
 
     GIN_NAME = "augment"
@@ -46,15 +54,31 @@ class Augment(settings.Settings):
     color: float = 0.25
     pseudo_color: float = 0.4
     cutmix: float = 0.5
+    frozen_scales: Sequence[float] = (1.0, 1.3, 0.75)
 
     def check(self) -> None:
         self.at_least(16, "crop_size")
         in_order = len(self.scales) == 2 and 0 < self.scales[0] <= self.scales[1]
         self.require("scales", in_order, "(least, greatest), both above 0")
         self.fraction("crop_share", "balanced_share", "color", "pseudo_color", "cutmix")
+        in_range = bool(self.frozen_scales) and all(0 < zoom <= 4 for zoom in self.frozen_scales)
+        self.require("frozen_scales", in_range, "one or more numbers above 0 and up to 4")
+
+    def frozen_views(self, image_count: int) -> List[View]:
+        sides = (False, True)[: 1 + self.flip]
+        zooms = self.frozen_scales[: max(1, _MOST_VIEWS // (image_count * len(sides)))]
+        return [View(zoom, mirrored) for zoom in zooms for mirrored in sides]
 
     def crop_side(self, shorter_side: int) -> int:
         return self.crop_size or min(max(round(self.crop_share * shorter_side / 32) * 32, 64), 256)
+
+
+def place(random: Generator, length: int, span: int, held: Optional[int]) -> int:
+    """Draws the start of a span that lies within `length` and holds the index `held`."""
+    first, last = 0, length - span
+    if held is not None:
+        first, last = max(first, held - span + 1), min(last, held)
+    return int(random.integers(first, last + 1))
 
 
 def crop(
@@ -70,19 +94,18 @@ def crop(
     window, size = [], []
     for axis, length in enumerate(example["labels"].shape):
         span = min(reach, length)
-        first, last = 0, length - span
-        if anchor is not None:
-            first, last = max(first, anchor[axis] - span + 1), min(last, anchor[axis])
-        start = int(random.integers(first, last + 1))
+        start = place(random, length, span, anchor and anchor[axis])
         window.append(slice(start, start + span))
         size.append(max(1, side * span // reach))
     top, left = (int(random.integers(side - length + 1)) for length in size)
-    place = np.s_[top : top + size[0], left : left + size[1]]
+    inside = np.s_[top : top + size[0], left : left + size[1]]
     cropped = {}
     for key, whole in example.items():
         resize = images.resize if key == "image" else images.resize_labels
-        cropped[key] = np.full((side, side, *whole.shape[2:]), _PADDING[key], whole.dtype)
-        cropped[key][place] = resize(np.ascontiguousarray(whole[tuple(window)]), (size[0], size[1]))
+        cropped[key] = np.full((side, side, *whole.shape[2:]), PADDING[key], whole.dtype)
+        cropped[key][inside] = resize(
+            np.ascontiguousarray(whole[tuple(window)]), (size[0], size[1])
+        )
     return cropped
 
 
@@ -110,7 +133,7 @@ def jitter_color(example: Example, random: Generator, strength: float, strong: b
 
 def cutmix(example: Example, other: Example, random: Generator) -> Example:
     """Pastes a box of `other`, with its labels, over the same place in `example`."""
-    side = len(example["labels"])
+    side = min(len(value) for value in example.values())  # In cells, if there are features.
     height, width = (side * random.uniform(0.3, 0.7, 2)).astype(int)
     top, left = random.integers(side - height + 1), random.integers(side - width + 1)
     # Instances of the two crops must not share a number.
@@ -118,7 +141,7 @@ def cutmix(example: Example, other: Example, random: Generator) -> Example:
     other = {**other, "labels": other["labels"] + shift * (other["labels"] > spec.VOID)}
     mixed = {key: value.copy() for key, value in example.items()}
     for key, value in mixed.items():
-        value[top : top + height, left : left + width] = other[key][
-            top : top + height, left : left + width
-        ]
+        unit = len(value) // side
+        box = np.s_[top * unit : (top + height) * unit, left * unit : (left + width) * unit]
+        value[box] = other[key][box]
     return mixed

@@ -6,14 +6,15 @@ would, and starting at batch 100,000 costs nothing.
 
 import collections
 import functools
+import itertools
 import threading
 import zlib
 from pathlib import Path
-from typing import Dict, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, Iterator, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student.input_fns import augment, cache, records, segments
+from naive_student.input_fns import augment, cache, cells, records, segments
 
 _DECODED_BYTES = 256 << 20
 
@@ -84,9 +85,15 @@ class TrainBatches:
         seed: int,
         round_name: str,
         with_instances: bool = False,
+        features: Optional[cells.Features] = None,
     ) -> None:
         """Takes `counts`: how many labelled and how many pseudo-labelled crops make a batch."""
         self.side = options.crop_side(data.side)
+        if features:
+            self.side = max(round(self.side / features.stride), 2) * features.stride
+        self.features = features
+        # Unlabelled frames are many, and the teacher has encoded this one view already.
+        self._views = options.frozen_views(len(data.train)), [augment.View()]
         self.batch_size = sum(counts)
         self._pools = _pool(0, data.train, counts[0]), _pool(1, pseudo, counts[1])
         self._options = options
@@ -96,16 +103,20 @@ class TrainBatches:
         self._order = functools.lru_cache(maxsize=8)(self._shuffle)
 
     def __call__(self, number: int) -> Dict[str, np.ndarray]:
-        """Returns 'name' [N], 'image' [N, side, side, 3] and 'labels' [N, side, side]."""
+        """Returns 'name' [N], 'image' [N, side, side, 3], 'labels' [N, side, side], features."""
         drawn = [
             self._example(pool, number * pool.per_batch + place)
             for pool in self._pools
             for place in range(pool.per_batch)
         ]
-        batch = {
-            key: np.stack([example[key] for _, example in drawn]) for key in ("image", "labels")
-        }
+        batch = {key: np.stack([example[key] for _, example in drawn]) for key in drawn[0][1]}
         return {"name": np.array([encode(name) for name, _ in drawn], object), **batch}
+
+    def views(self) -> Iterator[Tuple[records.Record, augment.View]]:
+        """Lists all that a frozen backbone will be asked to encode."""
+        for pool in self._pools:
+            if pool.per_batch:
+                yield from itertools.product(pool.records, self._views[pool.number])
 
     def _random(self, *key: int) -> np.random.Generator:
         return np.random.default_rng([*self._seed, *key])
@@ -135,9 +146,15 @@ class TrainBatches:
         record = pool.records[index]
         example = self._decoded.get(record)
         anchor = None if class_id is None else _pixel_of(example["labels"], class_id, random)
-        example = augment.crop(example, random, self.side, options.scales, anchor)
-        example = {"image": example["image"], "labels": segments.pack(example, self._classes)}
-        if options.flip:
+        if self.features:
+            views = self._views[pool.number]
+            view = views[random.integers(len(views))]
+            example = cells.crop(example, random, self.side, view, self.features, anchor)
+        else:
+            example = augment.crop(example, random, self.side, options.scales, anchor)
+        example["labels"] = segments.pack(example, self._classes)
+        example.pop("instances", None)
+        if options.flip and not self.features:
             example = augment.flip(example, random)
         strength = options.pseudo_color if pool.number else options.color
         return record.name, augment.jitter_color(

@@ -3,10 +3,10 @@
 import contextlib
 import warnings
 from pathlib import Path
-from typing import IO, Iterator, Optional, Sequence, Union
+from typing import IO, Any, Iterator, Optional, Sequence, Union
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from naive_student import errors, files
 from naive_student.input_fns import spec
@@ -139,11 +139,16 @@ def palette(classes: Sequence[spec.Class]) -> np.ndarray:
     return colors
 
 
-def write_labels(path: Path, labels: np.ndarray, classes: Sequence[spec.Class]) -> None:
+def write_labels(
+    path: Path, labels: np.ndarray, classes: Sequence[spec.Class], **notes: str
+) -> None:
     """Writes class ids as a palette PNG, which viewers show in the classes' colours."""
     image = Image.fromarray(labels.astype(np.uint8))
     image.putpalette(palette(classes).tobytes())
-    write(path, image, "PNG", compress_level=3)
+    text = PngImagePlugin.PngInfo()
+    for name, note in notes.items():
+        text.add_text(name, note)
+    write(path, image, "PNG", compress_level=3, pnginfo=text)
 
 
 def read_labels(path: Path) -> np.ndarray:
@@ -152,7 +157,7 @@ def read_labels(path: Path) -> np.ndarray:
         return np.asarray(image)
 
 
-def write(path: Path, image: Union[np.ndarray, Image.Image], kind: str, **options: int) -> None:
+def write(path: Path, image: Union[np.ndarray, Image.Image], kind: str, **options: Any) -> None:
     if isinstance(image, np.ndarray):
         image = Image.fromarray(image)
     with files.replacing(path, durable=False) as temporary:

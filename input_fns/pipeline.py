@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, Iterable, List, Optional, Sequence, Tupl
 import numpy as np
 
 from naive_student.compat import tf
-from naive_student.input_fns import batches, images, records, segments, spec, tiles
+from naive_student.input_fns import batches, cells, images, records, segments, spec, tiles
 
 _EVAL_BATCH_PIXELS = 1 << 20
 
@@ -29,10 +29,13 @@ class InputFn:
         stop: int,
         shape: Sequence[Optional[int]],
         threads: int,
+        with_features: bool = False,
     ) -> None:
         """Takes the batches' `shape` as [N, H, W], with None where it varies."""
-        self._make_batch = make_batch
-        self._range = start, stop
+        self._kinds = {"name": tf.string, "image": tf.uint8, "labels": tf.int32}
+        self._kinds.update({cells.KEY: tf.float16} if with_features else {})
+        self.make_batch = make_batch
+        self.numbers = start, stop
         self._shape = list(shape)
         self._threads = threads
         self.failure: Optional[Exception] = None
@@ -41,24 +44,26 @@ class InputFn:
         options = tf.data.Options()
         # Threads of its own, or the input would queue behind the training step's ops.
         options.experimental_threading.private_threadpool_size = self._threads
-        dataset = tf.data.Dataset.range(*self._range).map(self._tensors, self._threads)
+        dataset = tf.data.Dataset.range(*self.numbers).map(self._tensors, self._threads)
         return dataset.prefetch(2).with_options(options)
 
     def _arrays(self, number: np.ndarray) -> List[np.ndarray]:
         try:
-            batch = self._make_batch(int(number))
+            batch = self.make_batch(int(number))
         except Exception as error:
             self.failure = error
             # Wrapped, because a StopIteration would pass for the end of the data.
             raise RuntimeError(f"batch {number}: {error!r}") from error
-        return [batch["name"], batch["image"], batch["labels"].astype(np.int32, copy=False)]
+        batch = {**batch, "labels": batch["labels"].astype(np.int32, copy=False)}
+        return [batch[key] for key in self._kinds]
 
     def _tensors(self, number: tf.Tensor) -> Tuple[Dict[str, tf.Tensor], tf.Tensor]:
-        names, pixels, labels = tf.py_func(self._arrays, [number], [tf.string, tf.uint8, tf.int32])
-        names.set_shape(self._shape[:1])
-        pixels.set_shape([*self._shape, 3])
+        found = dict(zip(self._kinds, tf.py_func(self._arrays, [number], [*self._kinds.values()])))
+        found["name"].set_shape(self._shape[:1])
+        found["image"].set_shape([*self._shape, 3])
+        labels = found.pop("labels")
         labels.set_shape(self._shape)
-        return {"name": names, "image": pixels}, labels
+        return found, labels
 
 
 def train_input(
@@ -70,7 +75,9 @@ def train_input(
 ) -> InputFn:
     """Returns the input for steps `start` to `stop`; `batch_at` gives each step's batch number."""
     shape = source.batch_size, source.side, source.side
-    return InputFn(lambda step: source(batch_at(step)), start, stop, shape, threads)
+    return InputFn(
+        lambda step: source(batch_at(step)), start, stop, shape, threads, bool(source.features)
+    )
 
 
 def eval_input(
@@ -78,6 +85,7 @@ def eval_input(
     scored: Sequence[records.Record],
     batch_size: int,
     with_instances: bool = False,
+    features: Optional[cells.Features] = None,
 ) -> InputFn:
     """Returns every pixel of `scored` once.
 
@@ -108,10 +116,15 @@ def eval_input(
             names.append(batches.encode(scored[index].name))
             pixels.append(image[tile.window])
             truths.append(truth)
-        return {
+        batch = {
             "name": np.array(names, object),
             "image": np.stack(pixels),
             "labels": np.stack(truths),
         }
+        if features:
+            batch[cells.KEY] = np.stack([features.of(image, 1.0) for image in pixels])
+        return batch
 
-    return InputFn(lambda number: cut(groups[number]), 0, len(groups), [None] * 3, threads=1)
+    return InputFn(
+        lambda number: cut(groups[number]), 0, len(groups), [None] * 3, 1, bool(features)
+    )

@@ -152,7 +152,10 @@ def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_setti
         plans[3].round.steps,
         plans[3].round.network,
     )
-    assert [controls.plan_named(plan.name) for plan in (small, large)] == [small, large]
+    assert [controls.plan_named(plan.name, rounds.Amount()) for plan in (small, large)] == [
+        small,
+        large,
+    ]
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(run):

@@ -14,6 +14,7 @@ from naive_student.estimators.model import Model
 from naive_student.estimators.networks import (
     convolution,
     decoders,
+    hub,
     layers,
     network,
     pretrained,
@@ -184,7 +185,7 @@ def test_imported_resnets_match_pytorch(depth, output_stride, session, tmp_path)
     if "TORCH_PYTHON" not in os.environ:
         pytest.skip("TORCH_PYTHON does not name a Python with timm; `make test-all` sets one up")
     backbone = resnet.ResNet(depth, output_stride)
-    path = pretrained.download(backbone.pretrained())
+    path = hub.download(backbone.pretrained())
     script = [os.environ["TORCH_PYTHON"], TESTS / "torch_reference.py"]
     subprocess.check_call(
         [*script, f"resnet{depth}", str(output_stride), path, tmp_path / "reference.npz"]

@@ -15,6 +15,17 @@ class Backbone(abc.ABC):
     def __call__(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:
         """Takes float [N, H, W, 3] with ImageNet's normalisation. Returns maps, finest first."""
 
+    def fitted(self, side: int, has_weights: bool) -> "Backbone":
+        """Adapts to a typical image's shorter side. Without weights, nothing may stay frozen."""
+        return self
+
+    def frozen_stride(self) -> Optional[int]:
+        """If none of its weights train, returns the stride of its last map, which is then cached.
+
+        The other maps must cost nothing, as they are still computed at every step.
+        """
+        return None
+
     def pretrained(self) -> Optional[str]:
         """Returns the hub name or the path of pretrained weights, if there are any."""
         return None

@@ -1,4 +1,4 @@
-"""Decoders: a light feature pyramid, and DeepLabv3+ (Chen et al. 2018)."""
+"""Decoders: a light feature pyramid, DeepLabv3+ (Chen et al. 2018), and one for tokens."""
 
 import dataclasses
 from typing import Sequence
@@ -67,3 +67,39 @@ class DeepLabV3Plus(settings.Settings, base.Decoder):
         context = layers.resize(layer(tf.concat(branches, -1), "merge", 1), layers.size_of(fine))
         x = tf.concat([context, layer(fine, "detail", 1, width=48)], -1)
         return layer(layer(x, "refine1", 3), "refine2", 3)
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Detail(settings.Settings, base.Decoder):
+    """For a backbone that gives the image and one coarse map: sharpens the map with the image.
+
+    Attributes:
+      width: The channels of the coarse path. The fine ones have about half as many.
+      dropout: The share of the coarse map's channels that each crop loses in training.
+      refinements: How many convolutions follow the join, at stride 4.
+    """
+
+    width: int = 64
+    dropout: float = 0.2
+    refinements: int = 1
+
+    def check(self) -> None:
+        self.at_least(4, "width")
+        self.at_least(1, "refinements")
+        self.require("dropout", 0 <= self.dropout < 1, "from 0 up to, but not, 1")
+
+    def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
+        def layer(x: tf.Tensor, name: str, width: int, side: int = 3, stride: int = 1) -> tf.Tensor:
+            return tf.nn.relu(layers.conv_norm(x, name, width, training, side, stride))
+
+        coarse = layers.standardize(features[-1], "input", training)
+        if training and self.dropout:
+            coarse = layers.drop_channels(coarse, self.dropout)
+        coarse = layer(layer(coarse, "reduce", 2 * self.width, side=1), "context", self.width)
+        fine = layer(features[0], "detail1", self.width // 4, stride=2)
+        fine = layer(fine, "detail2", self.width // 2, stride=2)
+        x = tf.concat([layers.resize(coarse, layers.size_of(fine)), fine], -1)
+        for number in range(self.refinements):
+            x = layer(x, f"refine{number}", 3 * self.width // 4)
+        return x

@@ -1,15 +1,57 @@
 """Layers from `get_variable` and `tf.nn`, with explicit names. All tensors are [N, H, W, C]."""
 
+import contextlib
 import zlib
-from typing import Sequence, Union
+from typing import Any, Callable, Dict, Iterator, Mapping, Sequence, Union
+
+import numpy as np
 
 from naive_student.compat import tf
 from naive_student.estimators.networks import convolution
 
 _EPSILON = 1e-5
 _MOMENTUM = 0.9
+_PORTABLE = "portable"
 
 Size = Union[tf.Tensor, Sequence[int]]
+
+
+@contextlib.contextmanager
+def _made_by(getter: Callable) -> Iterator[None]:
+    with tf.variable_scope(
+        tf.get_variable_scope(), custom_getter=getter, auxiliary_name_scope=False
+    ):
+        yield
+
+
+def trained_if(trained: bool) -> contextlib.AbstractContextManager:
+    """Returns a scope whose variables get no gradient unless `trained`."""
+
+    def fixed(getter: Callable, *args: Any, **options: Any) -> tf.Variable:
+        return getter(*args, **{**options, "trainable": False})
+
+    return contextlib.nullcontext() if trained else _made_by(fixed)
+
+
+def as_constants(weights: Mapping[str, np.ndarray]) -> contextlib.AbstractContextManager:
+    """Returns a scope in which each variable is a constant, made once, that TensorFlow can fold."""
+    constants: Dict[str, tf.Tensor] = {}
+
+    def constant(getter: Callable, name: str, **_: Any) -> tf.Tensor:
+        if name not in constants:
+            constants[name] = tf.constant(weights[name], name=name.rpartition("/")[2])
+        return constants[name]
+
+    return _made_by(constant)
+
+
+def make_portable() -> None:
+    """Has the default graph built from the plainest ops, whatever is fastest in TensorFlow."""
+    tf.add_to_collection(_PORTABLE, True)
+
+
+def is_portable() -> bool:
+    return bool(tf.get_collection(_PORTABLE))
 
 
 def size_of(x: tf.Tensor) -> Size:
@@ -38,7 +80,7 @@ def _kernel(x: tf.Tensor, filters: int, side: int, gain: float) -> tf.Variable:
     return tf.get_variable("kernel", shape, initializer=initializer)
 
 
-def _vector(name: str, length: int, value: float, trainable: bool = True) -> tf.Variable:
+def vector(name: str, length: int, value: float, trainable: bool = True) -> tf.Variable:
     return tf.get_variable(
         name, [length], initializer=tf.constant_initializer(value), trainable=trainable
     )
@@ -57,11 +99,11 @@ def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, dilation: int) -> tf
     return tf.nn.conv2d(_pad(x, int(kernel.shape[0]) // 2), kernel, [1, stride, stride, 1], "VALID")
 
 
-def conv(x: tf.Tensor, name: str, filters: int, side: int = 1, gain: float = 2.0) -> tf.Tensor:
-    """A convolution with a bias. `gain` scales the variance of the first weights."""
+def conv(x: tf.Tensor, name: str, filters: int, gain: float = 2.0) -> tf.Tensor:
+    """A 1×1 convolution with a bias. `gain` scales the variance of the first weights."""
     with tf.variable_scope(name):
-        convolved = _convolve(x, _kernel(x, filters, side, gain), 1, 1)
-        return tf.nn.bias_add(convolved, _vector("bias", filters, 0))
+        convolved = _convolve(x, _kernel(x, filters, 1, gain), 1, 1)
+        return tf.nn.bias_add(convolved, vector("bias", filters, 0))
 
 
 def conv_norm(
@@ -76,20 +118,49 @@ def conv_norm(
     """A convolution and batch norm. Outside training, the norm is folded into the kernel."""
     with tf.variable_scope(name):
         kernel = _kernel(x, filters, side, 2.0)
-        gamma, beta = _vector("gamma", filters, 1), _vector("beta", filters, 0)
-        mean = _vector("moving_mean", filters, 0, trainable=False)
-        variance = _vector("moving_variance", filters, 1, trainable=False)
+        gamma, beta = vector("gamma", filters, 1), vector("beta", filters, 0)
+        mean, variance = _statistics(filters)
         if not training:
             scale = gamma * tf.rsqrt(variance + _EPSILON)
             return tf.nn.bias_add(
                 _convolve(x, kernel * scale, stride, dilation), beta - mean * scale
             )
-        convolved = _convolve(x, kernel, stride, dilation)
-        y, *measured = tf.nn.fused_batch_norm(convolved, gamma, beta, epsilon=_EPSILON)
-        for moving, value in zip((mean, variance), measured):
-            update = moving.assign_sub((1 - _MOMENTUM) * (moving - value), read_value=False)
-            tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update)
-        return y
+        return _by_batch(_convolve(x, kernel, stride, dilation), gamma, beta, (mean, variance))
+
+
+def _statistics(channels: int) -> Sequence[tf.Variable]:
+    return [
+        vector("moving_mean", channels, 0, trainable=False),
+        vector("moving_variance", channels, 1, trainable=False),
+    ]
+
+
+def _by_batch(
+    x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, statistics: Sequence[tf.Variable]
+) -> tf.Tensor:
+    y, *measured = tf.nn.fused_batch_norm(x, gamma, beta, epsilon=_EPSILON)
+    for moving, value in zip(statistics, measured):
+        update = moving.assign_sub((1 - _MOMENTUM) * (moving - value), read_value=False)
+        tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update)
+    return y
+
+
+def standardize(x: tf.Tensor, name: str, training: bool) -> tf.Tensor:
+    """Batch norm with nothing to learn, so that frozen features need no gradient."""
+    channels = int(x.shape[-1])
+    with tf.variable_scope(name):
+        mean, variance = _statistics(channels)
+        if not training:
+            return (x - mean) * tf.rsqrt(variance + _EPSILON)
+        return _by_batch(x, tf.ones([channels]), tf.zeros([channels]), (mean, variance))
+
+
+def drop_channels(x: tf.Tensor, share: float) -> tf.Tensor:
+    """Zeroes whole channels, as a pure function of the step, so that a resume draws the same."""
+    scope = zlib.crc32(tf.get_variable_scope().name.encode())
+    seed = tf.stack([tf.train.get_or_create_global_step(), scope])
+    draws = tf.random.stateless_uniform([tf.shape(x)[0], 1, 1, int(x.shape[-1])], seed)
+    return x * (tf.cast(draws >= share, tf.float32) / (1 - share))
 
 
 def max_pool(x: tf.Tensor) -> tf.Tensor:

@@ -1,49 +1,15 @@
-"""Finds pretrained weights, and converts them once into a checkpoint to warm-start from."""
+"""Converts pretrained weights, once, into a checkpoint to warm-start from."""
 
 import contextlib
-import re
 from pathlib import Path
-from typing import Dict, Optional
+from typing import Dict
 
-import huggingface_hub
-import huggingface_hub.utils
 import numpy as np
 import safetensors.numpy
 
 from naive_student import errors, files
 from naive_student.estimators import checkpoints
 from naive_student.estimators.networks import base, network
-
-_HUB_FILE = "model.safetensors"
-
-
-def is_hub_name(source: str) -> bool:
-    looks_like_one = re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not source.endswith(
-        ".safetensors"
-    )
-    return bool(looks_like_one) and not Path(source).exists()
-
-
-def find(source: str) -> Optional[Path]:
-    """Returns the weights' file, or None for a hub model that is not downloaded yet."""
-    if is_hub_name(source):
-        cached = huggingface_hub.try_to_load_from_cache(source, _HUB_FILE)
-        return Path(cached) if isinstance(cached, str) else None
-    path = errors.existing(Path(source).expanduser(), "Pretrained weights")
-    return errors.existing(path / _HUB_FILE, "Pretrained weights") if path.is_dir() else path
-
-
-def download(name: str) -> Path:
-    huggingface_hub.utils.disable_progress_bars()
-    try:
-        return Path(huggingface_hub.hf_hub_download(name, _HUB_FILE))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise errors.InputError(
-            f"Could not download {_HUB_FILE} of '{name}' from Hugging Face ({cause}). Check the "
-            "name and the connection. Offline, bring the file and set ResNet.weights to its "
-            "path, or set Round.warm_start_from = None to start from random weights."
-        ) from error
 
 
 def read(backbone: base.Backbone, path: Path) -> Dict[str, np.ndarray]:

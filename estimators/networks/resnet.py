@@ -29,27 +29,36 @@ class ResNet(settings.Settings, base.Backbone):
       depth: 18 or 50.
       output_stride: 32, or 16 to dilate the last stage.
       weights: A Hugging Face model's name, or a .safetensors file. None takes timm's ImageNet ones.
+      frozen_stages: How many of the five stages, from the stem on, keep their weights.
     """
 
     depth: int = 18
     output_stride: int = 32
     weights: Optional[str] = dataclasses.field(default=None, metadata=settings.NOT_FINGERPRINTED)
+    frozen_stages: int = 0
 
     def check(self) -> None:
         self.require("depth", self.depth in _BLOCKS, "18 or 50")
         self.require("output_stride", self.output_stride in (16, 32), "16 or 32")
+        self.require("frozen_stages", 0 <= self.frozen_stages <= 5, "from 0 to 5")
+
+    def fitted(self, side: int, has_weights: bool) -> "ResNet":
+        return self if has_weights else dataclasses.replace(self, frozen_stages=0)
 
     def __call__(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:
-        x = layers.max_pool(
-            tf.nn.relu(layers.conv_norm(images, "conv1", 64, training, side=7, stride=2))
-        )
+        trained = not self.frozen_stages
+        with layers.trained_if(trained):
+            x = layers.conv_norm(images, "conv1", 64, training and trained, side=7, stride=2)
+        x = layers.max_pool(tf.nn.relu(x))
         features = []
         for stage, count in enumerate(_BLOCKS[self.depth]):
             dilated = stage == 3 and self.output_stride == 16
+            trained = stage + 1 >= self.frozen_stages
             for block in range(count):
                 stride = 2 if stage and not block and not dilated else 1
-                with tf.variable_scope(f"layer{stage + 1}/{block}"):
-                    x = self._block(x, 64 << stage, stride, 2 if dilated and block else 1, training)
+                with tf.variable_scope(f"layer{stage + 1}/{block}"), layers.trained_if(trained):
+                    dilation = 2 if dilated and block else 1
+                    x = self._block(x, 64 << stage, stride, dilation, training and trained)
             features.append(x)
         return features
 

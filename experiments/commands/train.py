@@ -21,7 +21,7 @@ from naive_student.input_fns.findings import Findings, raise_all
 
 def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
     config = inputs.configure(console)
-    plans = controls.all_plans()
+    controls.all_plans()  # A mistake in the settings need not wait for the data.
     folder = RunDir(run_dir)
     folder.check_usable(inputs.paths())
     with contextlib.ExitStack() as stack:
@@ -34,6 +34,7 @@ def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
         data = prepared.data
         inputs.describe(prepared, findings, console)
         raise_all(findings.obstacles)
+        plans = controls.all_plans(rounds.Amount.of(data, prepared.pending_frames))
         for plan in plans:
             with errors.prefixed(f"Round {plan.name}"):
                 _check_against_data(plan, prepared)
@@ -43,7 +44,8 @@ def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
         if lock is None and not dry_run:
             lock = stack.enter_context(folder.locked())
         guard = resume.Guard(folder, plans, data, ["naive-student", "train", *inputs.as_flags()])
-        guard.check_all(outside, unknown=["the unlabeled data"] * bool(prepared.pending_frames))
+        unknown = ["the unlabeled data", "Round.steps"] if prepared.pending_frames else []
+        guard.check_all(outside, unknown)
         summary.show_plan(plans, outlines, outside, prepared, folder, console)
         if lock is None:
             return
@@ -68,10 +70,11 @@ def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
 def _outlines(plans: Sequence[rounds.Plan], data: records.Data) -> Dict[str, Outline]:
     """Builds each distinct network once."""
     outlines: Dict[str, Outline] = {}
-    for place, plan in enumerate(plans):
-        same = [other.name for other in plans[:place] if other.model(data) == plan.model(data)]
+    models = [plan.model(data) for plan in plans]
+    for plan, model in zip(plans, models):
+        first = plans[models.index(model)].name
         with gin.config_scope(plan.scope):
-            outlines[plan.name] = outlines[same[0]] if same else plan.model(data).outline()
+            outlines[plan.name] = outlines.get(first) or model.outline()
     return outlines
 
 
@@ -83,6 +86,7 @@ def _check_against_data(plan: rounds.Plan, prepared: prepare.Prepared) -> None:
             "its teacher has nothing to label. Add images or video with --unlabeled, or train on "
             "the labels alone with --gin_file=supervised.gin."
         )
+    plan.labeling.thresholds(data.class_names)
     names = {spelling for record in data.val for spelling in image_summaries.spellings(record.name)}
     for name in plan.pictures.samples:
         if name not in names:

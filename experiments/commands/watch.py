@@ -12,7 +12,7 @@ import gin
 from naive_student import errors, files
 from naive_student.compat import tf
 from naive_student.estimators import checkpoints, metrics, model_fn
-from naive_student.experiments import config, controls
+from naive_student.experiments import config, controls, rounds
 from naive_student.experiments.console import Console, percent
 from naive_student.experiments.run_dir import RunDir
 from naive_student.hooks import image_summaries
@@ -105,7 +105,8 @@ class _Watcher:
     def _evaluate(self, found: RunDir, name: str, prefix: Path) -> Optional[Dict[str, Any]]:
         """Returns None if the checkpoint is half written, or is cleaned up before it is loaded."""
         config.load([str(found.config)], import_paths=found.import_paths())
-        data, plan = records.Data.load(found.data), controls.plan_named(name)
+        data = records.Data.load(found.data)
+        plan = controls.plan_named(name, rounds.Amount.of(data))
         scored = getattr(data, self._split)
         if not scored:
             raise errors.InputError(
@@ -115,7 +116,7 @@ class _Watcher:
         if prefix == found.round(name).weights:  # It holds the averages under plain names.
             optimizer = dataclasses.replace(optimizer, average_decay=None)
         no_pictures = image_summaries.Choice((), 0, None)
-        function = model_fn.ModelFn(plan.model(data), optimizer, plan.round.steps, no_pictures)
+        function = model_fn.ModelFn(plan.model(data), optimizer, plan.steps, no_pictures)
         estimator = function.estimator(prefix.parent / "watch", plan.runtime.session_config())
         source = pipeline.eval_input(
             data, scored, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES

@@ -5,10 +5,10 @@ import json
 import logging
 import time
 from pathlib import Path
-from typing import IO, Any, Dict, List, NamedTuple, Optional
+from typing import IO, Any, Dict, List, NamedTuple, Optional, Sequence
 
 from naive_student import errors
-from naive_student.experiments import controls
+from naive_student.experiments import controls, rounds
 from naive_student.experiments.run_dir import RunDir
 from naive_student.input_fns import records
 
@@ -22,7 +22,7 @@ class Job(NamedTuple):
       round: The round's name.
       config: The gin text.
       import_paths: Folders in which its imports may lie.
-      teacher: The name of the round that labels.
+      teachers: The names of the rounds that label.
       warm_start: The path of the checkpoint or the pretrained file to start from.
     """
 
@@ -31,7 +31,7 @@ class Job(NamedTuple):
     round: str
     config: str
     import_paths: List[str]
-    teacher: Optional[str] = None
+    teachers: Sequence[str] = ()
     warm_start: Optional[str] = None
 
 
@@ -64,8 +64,9 @@ class Reporter:
             raise errors.Interrupted
         self.send("beat")
 
-    def progress(self, done: int, total: int) -> None:
-        self.send("progress", done, total)
+    def progress(self, done: int, total: int, doing: Optional[str] = None) -> None:
+        """Takes a word for what is counted, if it is not the stage's main work."""
+        self.send("progress", done, total, doing)
 
 
 class Context:
@@ -77,8 +78,8 @@ class Context:
         self.reporter = reporter
         self.run = RunDir(Path(job.run_dir))
         self.folder = self.run.round(job.round)
-        self.plan = controls.plan_named(job.round)
         self.data = records.Data.load(self.run.data)
+        self.plan = controls.plan_named(job.round, rounds.Amount.of(self.data))
         record = self.folder.record(job.stage)
         assert record is not None, "the parent writes it first"
         self._record = record

@@ -18,27 +18,32 @@ _FRAMES_BETWEEN_RECORDS = 100
 
 
 def run(context: Context) -> Dict[str, Any]:
-    data, folder, views = context.data, context.folder, context.plan.labeling
-    name = str(context.job.teacher)
-    task, teacher_folder = rounds.plan(name).round.task, context.run.round(name)
-    teacher = predictor.Predictor(teacher_folder.saved_model, context.plan.runtime.session_config())
+    data, folder, options = context.data, context.folder, context.plan.labeling
+    names, config = context.job.teachers, context.plan.runtime.session_config()
+    task = rounds.plan(names[0]).round.task
+    teacher, *others = (
+        predictor.Predictor(context.run.round(name).saved_model, config) for name in names
+    )
     covered = prepare.read_void_mask(Path(data.void_mask.image)) if data.void_mask else None
+    least = np.zeros(spec.VOID + 1, np.float32)
+    least[: len(data.classes)] = options.thresholds(data.class_names)
 
-    def label(record: records.Record) -> None:
+    def label(record: records.Record) -> Dict[str, Any]:
         image = np.asarray(cache.read_image(Path(record.image), data.upright))
         try:
-            found = teacher.predict_from_views(image, task, views.scales, views.flip)
+            found = teacher.predict_from_views(image, task, options.scales, options.flip, others)
         except predictor.NotFinite:
             raise errors.RunError(
-                f"The teacher {name} gives NaN or infinity on {record.name}, so it must not label. "
-                f"Delete {teacher_folder.path}, and train it at a lower learning rate."
+                f"The teacher {' or '.join(names)} gives NaN or infinity on {record.name}, so it "
+                f"must not label. Delete {context.run.round(names[0]).path}, and train it at a "
+                "lower learning rate."
             ) from None
+        found["labels"][found["confidence"] < least[found["labels"]]] = spec.VOID
         if covered is not None:
             found["labels"][images.resize_labels(covered, record.size)] = spec.VOID
-        pseudo_labels.write(folder, record.name, found, data.classes)
+        return pseudo_labels.write(folder, record.name, found, data.classes)
 
-    for leftover in folder.path.glob(f"pseudo_*/**/.*{files.PARTIAL}"):
-        files.remove(leftover)
+    files.sweep(folder.path, "pseudo_*/**")
     frames: Dict[str, Any] = {}
     for done, record in enumerate(data.unlabeled, 1):
         context.reporter.beat()
@@ -46,10 +51,7 @@ def run(context: Context) -> Dict[str, Any]:
             folder, record, len(data.classes), task.USES_INSTANCES
         )
         if frames[record.name] is None:
-            label(record)
-            frames[record.name] = pseudo_labels.entry(
-                folder, record, len(data.classes), task.USES_INSTANCES
-            )
+            frames[record.name] = label(record)
             context.reporter.progress(done, len(data.unlabeled))
             if done % _FRAMES_BETWEEN_RECORDS == 0:
                 context.save_record()

@@ -1,7 +1,6 @@
 """The life of a stage's process: from the job on standard input to the done marker."""
 
 import ctypes
-import errno
 import faulthandler
 import json
 import logging
@@ -77,9 +76,7 @@ def _gist(error: Exception) -> str:
 
 def _kind(error: Exception) -> str:
     # TensorFlow gives a full disk the class of a lack of memory, so the text must decide.
-    if any(
-        os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    ):
+    if any(os.strerror(number) in str(error) for number in files.DISK_FULL_ERRNOS):
         return "disk"
     if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
         return "memory"

@@ -1,14 +1,19 @@
 """Exports a round's best weights, and scores that export on validation and test."""
 
 import dataclasses
+import itertools
 import statistics
+from pathlib import Path
 from typing import Any, Dict
 
 from naive_student.estimators import checkpoints, export
 from naive_student.estimators.predictor import Predictor
 from naive_student.experiments import scoring
 from naive_student.experiments.stages.job import Context
+from naive_student.input_fns import images
 from naive_student.input_fns.options import DatasetOptions
+
+_TIMED_CALLS = 2  # The first also optimizes the graph, and the lower time counts.
 
 
 def run(context: Context) -> Dict[str, Any]:
@@ -17,15 +22,21 @@ def run(context: Context) -> Dict[str, Any]:
     export.write(folder.saved_model, plan.model(data), checkpoints.read(folder.weights), dataset)
     predictor = Predictor(folder.saved_model, plan.runtime.session_config())
 
+    cached, counter = bool(predictor.card.features), itertools.count(1)
+
     def progress(_: int) -> None:
         context.reporter.beat()
-        context.reporter.progress(len(predictor.seconds), len(data.val) + len(data.test))
+        context.reporter.progress(next(counter), len(data.val) + len(data.test))
 
     metrics = {
-        split: scoring.score(predictor, plan.round.task, scored, data.upright, progress)
+        split: scoring.score(predictor, plan.round.task, scored, data.upright, progress, cached)
         for split, scored in (("val", data.val), ("test", data.test))
         if scored
     }
+    # Latency is what a user of the export would see, without the cache.
+    for _ in range(_TIMED_CALLS * cached):
+        predictor.predict(images.read(Path(data.val[0].image), data.upright))
+        context.reporter.beat()
     milliseconds = round(1000 * statistics.median_low(predictor.seconds), 1)
     return {
         "metrics": metrics,

@@ -3,17 +3,17 @@
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, Optional
+from typing import Any, Callable, Dict, Iterator, Optional, Tuple
 
 from naive_student import errors, files
 from naive_student.compat import tf
-from naive_student.estimators import checkpoints, metrics, model_fn, updates, warm_start
+from naive_student.estimators import checkpoints, encoding, metrics, model_fn, updates, warm_start
 from naive_student.estimators.history import History
 from naive_student.estimators.networks import network, pretrained
 from naive_student.experiments import pseudo_labels, rounds
 from naive_student.experiments.stages.job import Context
 from naive_student.hooks import events, nan_guard, progress, saver
-from naive_student.input_fns import batches, pipeline
+from naive_student.input_fns import batches, cache, cells, pipeline
 
 
 def run(context: Context) -> Dict[str, Any]:
@@ -62,9 +62,13 @@ class _Training:
         self._history = History(self._dir, plan.metric)
         data, with_instances = context.data, plan.round.task.USES_INSTANCES
         self._model_fn = model_fn.ModelFn(
-            plan.model(data), plan.optimizer, plan.round.steps, plan.pictures
+            plan.model(data), plan.optimizer, plan.steps, plan.pictures
         )
-        pseudo = pseudo_labels.as_records(context.folder, data) if plan.round.teacher else []
+        self._shapes = self._model_fn.model.outline().shapes
+        features = self._frozen_features()
+        pseudo = []
+        if plan.round.teacher:
+            pseudo = pseudo_labels.as_records(context.folder, data, plan.labeling.keep_share)
         self._batches = batches.TrainBatches(
             data,
             pseudo,
@@ -73,13 +77,47 @@ class _Training:
             plan.seed,
             plan.name,
             with_instances,
+            features,
         )
-        self._val = pipeline.eval_input(data, data.val, plan.evaluation.batch_size, with_instances)
+        self._val = pipeline.eval_input(
+            data, data.val, plan.evaluation.batch_size, with_instances, features
+        )
         self._eval_hooks = [progress.CallbackHook(lambda _: self._reporter.beat())]
+        if features:
+            self._encode_all(features)
+
+    def _frozen_features(self) -> Optional[cells.Features]:
+        model = self._model_fn.model
+        stride = model.network.backbone.frozen_stride()
+        if not stride:
+            return None
+        latest = checkpoints.recover(self._dir, self._reporter.warn)
+        if latest is None:
+            prefix, loaded = self._source()
+            stored = checkpoints.read(prefix)
+            weights = {name: stored[theirs] for name, theirs in loaded.items()}
+        else:
+            weights = checkpoints.read(checkpoints.at_step(self._dir, latest))
+        encoder = encoding.Encoder(model, weights, self._plan.runtime.session_config())
+        return cells.Features(stride, encoding.Store(str(encoding.key(model, weights)), encoder))
+
+    def _encode_all(self, features: cells.Features) -> None:
+        """Fills the cache ahead of training, where it can be shown and interrupted."""
+        views, upright = list(self._batches.views()), self._context.data.upright
+        total = len(views) + self._val.numbers[1]
+        for done in range(total):
+            self._reporter.beat()
+            if done < len(views):
+                record, view = views[done]
+                image = cache.read_image(Path(record.image), upright)
+                features.of(image[:, ::-1] if view.mirrored else image, view.zoom)
+            else:
+                self._val.make_batch(done - len(views))
+            self._reporter.progress(done + 1, total, "encoding")
 
     def carry_on(self) -> None:
         """Trains from the newest sound checkpoint until the last step or an early stop."""
-        plan, steps = self._plan, self._plan.round.steps
+        plan, steps = self._plan, self._plan.steps
         latest = checkpoints.recover(self._dir, self._reporter.warn)
         start = latest or 0
         self._history.forget_after(-1 if latest is None else latest)
@@ -132,20 +170,23 @@ class _Training:
                 f"Round {plan.name} ended before step {steps}. Run the same command again."
             )
 
-    def _warm_start(self) -> Optional[tf.estimator.WarmStartSettings]:
-        if self._context.job.warm_start is None:
-            return None
-        options, prefix, scope = self._plan.round, Path(self._context.job.warm_start), None
+    def _source(self) -> Tuple[Path, Dict[str, str]]:
+        """Returns the checkpoint to start from, and its name for each variable to load."""
+        options, prefix, scope = self._plan.round, Path(str(self._context.job.warm_start)), None
         if options.warm_start_from == rounds.PRETRAINED:
             checkpoints.check_path(files.cache_dir(), "NAIVE_STUDENT_CACHE")
             prefix, scope = (
                 pretrained.as_checkpoint(options.network.backbone, prefix),
                 network.BACKBONE,
             )
-        ours = self._model_fn.model.outline().shapes
         theirs = {name: tuple(shape) for name, shape in tf.train.list_variables(str(prefix))}
-        loaded = self._plan.warm_start.plan(ours, theirs, str(prefix), scope)
-        fresh = [name for name in ours if name not in loaded]
+        return prefix, self._plan.warm_start.plan(self._shapes, theirs, str(prefix), scope)
+
+    def _warm_start(self) -> Optional[tf.estimator.WarmStartSettings]:
+        if self._context.job.warm_start is None:
+            return None
+        prefix, loaded = self._source()
+        fresh = [name for name in self._shapes if name not in loaded]
         files.write_json(
             self._dir / "warm_start.json", {"format_version": 1, "loaded": loaded, "fresh": fresh}
         )
@@ -174,7 +215,7 @@ class _Training:
         """Catches up on an evaluation that is due, prunes, and returns whether to stop."""
         plan = self._plan
         due = (
-            step % plan.evaluate_every == 0 or step == plan.round.steps
+            step % plan.evaluate_every == 0 or step == plan.steps
             if step
             else plan.evaluation.at_start
         )
@@ -228,10 +269,10 @@ class _Training:
                 )
             tensors = checkpoints.read_or_set_aside(self._dir, best, self._reporter.warn)
         suffix = updates.AVERAGE_SUFFIX * (self._plan.optimizer.average_decay is not None)
-        weights = {name: tensors[name + suffix] for name in self._model_fn.model.outline().shapes}
+        weights = {name: tensors[name + suffix] for name in self._shapes}
         prefix = self._context.folder.weights
         checkpoints.write(prefix, {**weights, checkpoints.STEP: tensors[checkpoints.STEP]})
-        if last < self._plan.round.steps:
+        if last < self._plan.steps:
             patience = self._plan.evaluation.patience
             self._reporter.say(
                 f"{self._plan.name}: stopped early at step {last}, after {patience} evaluations "

@@ -1,0 +1,76 @@
+"""The block of a vision transformer. Tokens are [N, count, width]."""
+
+import zlib
+from typing import Sequence
+
+from naive_student.compat import tf
+from naive_student.estimators.networks import layers
+
+_EPSILON = 1e-6
+
+
+def weight(name: str, shape: Sequence[int]) -> tf.Variable:
+    seed = zlib.crc32(f"{tf.get_variable_scope().name}/{name}".encode())
+    initializer = tf.truncated_normal_initializer(stddev=0.02, seed=seed)
+    return tf.get_variable(name, shape, initializer=initializer)
+
+
+def layer_norm(x: tf.Tensor, name: str) -> tf.Tensor:
+    width = int(x.shape[-1])
+    with tf.variable_scope(name):
+        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        scale = tf.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + _EPSILON)
+        return tf.nn.bias_add(
+            centred * scale * layers.vector("gamma", width, 1), layers.vector("beta", width, 0)
+        )
+
+
+def _dense(x: tf.Tensor, name: str, width: int) -> tf.Tensor:
+    with tf.variable_scope(name):
+        product = tf.matmul(x, weight("kernel", [int(x.shape[-1]), width]))
+        return tf.nn.bias_add(product, layers.vector("bias", width, 0))
+
+
+def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(tf.nn.softmax(tf.matmul(query, key)), value)
+
+
+def _attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """Takes queries, keys and values as [images * heads, count, width]."""
+    # Turned here, as a product that turns it itself takes nearly twice as long.
+    parts = query, tf.transpose(key, [0, 2, 1]), value
+    if query.shape.as_list()[1] is not None or layers.is_portable():
+        return _attend(*parts)
+    # A whole image has many tokens. One head at a time bounds the memory, and on a CPU a plain
+    # matrix product is over twice as fast as a batched one.
+    return tf.map_fn(
+        lambda head: _attend(*head), parts, tf.float32, parallel_iterations=1, back_prop=False
+    )
+
+
+def block(tokens: tf.Tensor, heads: int, mlp_ratio: float, swiglu: bool) -> tf.Tensor:
+    """Attention and an MLP, each after a norm and added back through a learned scale."""
+    width, count = int(tokens.shape[-1]), tokens.shape.as_list()[1] or tf.shape(tokens)[1]
+    x = tf.reshape(tokens, [-1, width])
+    normed = layer_norm(x, "norm1")
+
+    def by_head(name: str) -> tf.Tensor:
+        split = tf.reshape(_dense(normed, name, width), [-1, count, heads, width // heads])
+        return tf.reshape(tf.transpose(split, [0, 2, 1, 3]), [-1, count, width // heads])
+
+    mixed = _attention(
+        by_head("query") * (width // heads) ** -0.5, by_head("key"), by_head("value")
+    )
+    mixed = tf.transpose(tf.reshape(mixed, [-1, heads, count, width // heads]), [0, 2, 1, 3])
+    x += _dense(tf.reshape(mixed, [-1, width]), "output", width) * layers.vector(
+        "layer_scale1", width, 1
+    )
+    normed, hidden = layer_norm(x, "norm2"), int(width * mlp_ratio)
+    if swiglu:
+        hidden = (int(hidden * 2 / 3) + 7) // 8 * 8
+        gate, value = tf.split(_dense(normed, "weights_in", 2 * hidden), 2, axis=1)
+        y = _dense(gate * tf.sigmoid(gate) * value, "weights_out", width)
+    else:
+        y = _dense(normed, "fc1", hidden)
+        y = _dense(0.5 * y * (1 + tf.erf(y * 0.5**0.5)), "fc2", width)
+    return tf.reshape(x + y * layers.vector("layer_scale2", width, 1), [-1, count, width])
