@@ -34,7 +34,10 @@ py_library(
 py_library(
     name = "experiments_lib",
     srcs = glob(["experiments/**/*.py"]),
-    data = glob(["experiments/configs/*/*.gin"]),
+    data = glob([
+        "experiments/*/*.html",
+        "experiments/configs/*/*.gin",
+    ]),
     deps = [":estimators_lib"],
 )
 
@@ -62,7 +65,10 @@ py_binary(
         data = [
             "README.md",
             "pyproject.toml",
-        ] + glob(["docs/*.md"]),
+        ] + glob([
+            "docs/*.md",
+            "examples/*",
+        ]),
         main = "tests/bazel_main.py",
         deps = [":experiments_lib"],
     )

@@ -10,6 +10,8 @@ import warnings
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
     import tensorflow.compat.v1 as tf
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+    from tensorflow.python.client.timeline import Timeline
 
 # TensorFlow adds a handler of its own beside the root logger's, which doubles every line.
 tf.get_logger().handlers = [logging.NullHandler()]
@@ -17,7 +19,7 @@ tf.get_logger().handlers = [logging.NullHandler()]
 tf.disable_v2_behavior()
 tf.enable_resource_variables()
 
-__all__ = ["has_gpu", "tf"]
+__all__ = ["SavedModel", "Timeline", "has_gpu", "tf"]
 
 
 @functools.lru_cache(maxsize=1)

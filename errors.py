@@ -2,9 +2,10 @@
 
 import contextlib
 import difflib
+import importlib
 import os
 from pathlib import Path
-from typing import Iterable, Iterator, Optional
+from typing import Any, Iterable, Iterator, Optional
 
 
 class Error(Exception):
@@ -42,6 +43,17 @@ def prefixed(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error.text}") from error
+
+
+def extra(module: str, name: str) -> Any:
+    """Imports a library that only the extra `name` installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise RunError(
+            f"This needs {module}, which cannot be imported ({error}). Install the '{name}' "
+            f"extra: pip install '.[{name}]' in a checkout, or run `make setup`."
+        ) from error
 
 
 def nearest(name: str, known: Iterable[str]) -> Optional[str]:

@@ -16,6 +16,7 @@ _WORDS = {
     int: "a whole number",
     float: "a number",
     str: "quoted text",
+    dict: "a {dictionary}",
     type(None): "None",
 }
 

@@ -96,7 +96,7 @@ def frames_on_disk(folder: Path, count: int) -> Iterator[records.Record]:
 
 
 def measure_input(folder: Path) -> Dict[str, float]:
-    config.load(["default.gin"])
+    config.load(["self_training.gin"])
     plan, pseudo = rounds.plan("student"), list(frames_on_disk(folder, 2000))
     data = records.Data(synthetic.CLASSES, INPUT_SIZE[0], True, train=pseudo[::100], val=())
     source = batches.TrainBatches(data, pseudo, plan.round.batch_counts, plan.augment, 0, plan.name)
@@ -111,7 +111,7 @@ def measure_input(folder: Path) -> Dict[str, float]:
             tf.placeholder_with_default(batch["image"], batch["image"].shape), training=True
         )
         losses = model.task.losses(outputs, tf.constant(batch["labels"]), model.domain)
-        step = updates.build(tf.reduce_mean(list(losses.values())), plan.optimizer, 1000).op
+        step = updates.build([updates.Update(lambda: losses)], plan.optimizer, 1000).op
         session.run(tf.global_variables_initializer())
         consumed = source.batch_size * per_second(session, step, 15)
         delivered = source.batch_size * per_second(

@@ -2,11 +2,11 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Mapping, Optional, Sequence
+from typing import Any, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student import errors, files
+from naive_student import compat, errors, files
 from naive_student.compat import tf
 from naive_student.estimators import encoding
 from naive_student.estimators.model import Model
@@ -117,6 +117,25 @@ def _decode(content: tf.Tensor) -> tf.Tensor:
     )
     image.set_shape([None, None, 3])
     return image
+
+
+def read_signature(folder: Path, name: str) -> Tuple[Any, tf.GraphDef]:
+    """Returns one signature of an export, and the part of the graph that it needs."""
+    stored = compat.SavedModel.FromString((folder / GRAPH).read_bytes()).meta_graphs[0]
+    signature = stored.signature_def[name]
+    needed = [output.name.partition(":")[0] for output in signature.outputs.values()]
+    return signature, tf.graph_util.extract_sub_graph(stored.graph_def, needed)
+
+
+def import_scores(folder: Path, images: tf.Tensor) -> Tensors:
+    """Runs an export within the current graph.
+
+    Its weights are constants, so nothing trains them.
+    """
+    signature, graph = read_signature(folder, "scores")
+    given = {signature.inputs["image"].name: images, signature.inputs["scale"].name: tf.ones([])}
+    names = {key: output.name for key, output in signature.outputs.items()}
+    return dict(zip(names, tf.import_graph_def(graph, given, list(names.values()), "teacher")))
 
 
 def digest(folder: Path) -> str:

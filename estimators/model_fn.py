@@ -1,18 +1,20 @@
 """The only builder of EstimatorSpecs."""
 
 import dataclasses
+import functools
 from pathlib import Path
-from typing import Dict, List, Optional, Sequence, Tuple
+from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
 from naive_student.compat import tf
-from naive_student.estimators import metrics, pictures, updates
+from naive_student.estimators import metrics, target_copy, updates
+from naive_student.estimators.methods import base as methods
 from naive_student.estimators.model import Model
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Tensors
 from naive_student.hooks import image_summaries, nan_guard, progress
-from naive_student.input_fns import cells, segments
+from naive_student.input_fns import cells
 
 EVAL_NAME = "val"
 EVAL_FOLDER = f"eval_{EVAL_NAME}"  # The Estimator's own rule.
@@ -25,11 +27,14 @@ class ModelFn:
 
     Attributes:
       model: What to run.
-      optimizer: How to train. If it averages, evaluation reads the averages.
+      optimizer: How to train. If it keeps a target copy, evaluation reads that.
       steps: The length of the schedule.
       pictures: Which evaluated samples get an image summary.
       rate_factors: Cuts to the learning rate, as (first step, factor).
       chief_hooks: Run after the NaN guard. The saver belongs here.
+      method: Makes the updates.
+      labeled: How many crops of a training batch have human labels.
+      teachers: The teachers' SavedModels, for a method that runs them.
     """
 
     model: Model
@@ -38,6 +43,9 @@ class ModelFn:
     pictures: image_summaries.Choice
     rate_factors: Sequence[Tuple[int, float]] = ()
     chief_hooks: Sequence[tf.train.SessionRunHook] = ()
+    method: methods.Method = dataclasses.field(default_factory=methods.Method)
+    labeled: int = 0
+    teachers: Sequence[Path] = ()
 
     def __call__(
         self,
@@ -70,41 +78,32 @@ class ModelFn:
     def _train(
         self, features: Tensors, labels: tf.Tensor, model_dir: Path
     ) -> tf.estimator.EstimatorSpec:
-        outputs = self.model.outputs(features["image"], True, features.get(cells.KEY))
-        losses = self.model.task.losses(outputs, labels, self.model.domain)
-        terms = {f"loss/{name}": tf.reduce_mean(term) for name, term in losses.items()}
-        loss = tf.add_n(list(terms.values()))
-        update = updates.build(loss, self.optimizer, self.steps, self.rate_factors)
-        watched = {
-            **{f"output {name}": output for name, output in outputs.items()},
-            **terms,
-            **{f"gradient of {name}": gradient for name, gradient in update.gradients.items()},
-        }
-        curves = {
-            "loss": loss,
-            "learning_rate": update.learning_rate,
-            **(terms if len(terms) > 1 else {}),
-        }
+        share_done = tf.cast(tf.train.get_global_step(), tf.float32) / self.steps
+        step = methods.Step(
+            self.model, self.optimizer, features, labels, self.labeled, share_done, self.teachers
+        )
+        wanted = self.method.updates(step)
+        train = updates.build(wanted, self.optimizer, self.steps, self.rate_factors, step.target)
+        outputs = {f"output {name}": output for name, output in step.outputs.items()}
+        start = step.target.start if step.target else tf.no_op()
         return tf.estimator.EstimatorSpec(
             tf.estimator.ModeKeys.TRAIN,
-            loss=loss,
-            train_op=update.op,
+            loss=train.loss,
+            train_op=train.op,
             training_chief_hooks=[
-                nan_guard.NanGuardHook(watched, features["name"]),
-                progress.ScalarsHook(curves, model_dir, max(1, self.steps // _CURVE_POINTS)),
+                nan_guard.NanGuardHook({**outputs, **train.watched}, features["name"]),
+                progress.ScalarsHook(train.curves, model_dir, max(1, self.steps // _CURVE_POINTS)),
                 *self.chief_hooks,
             ],
             # Runs after a warm start, and never on a resume.
-            scaffold=tf.train.Scaffold(
-                init_fn=lambda _, session: session.run(update.start_averages)
-            ),
+            scaffold=tf.train.Scaffold(init_fn=lambda _, session: session.run(start)),
         )
 
     def _restoring(self) -> Optional[tf.train.Scaffold]:
-        if self.optimizer.average_decay is None:
+        if not self.optimizer.has_target:
             return None
         stored_as = {
-            variable.op.name + updates.AVERAGE_SUFFIX * variable.dtype.is_floating: variable
+            variable.op.name + target_copy.SUFFIX * variable.dtype.is_floating: variable
             for variable in tf.global_variables()
         }
         return tf.train.Scaffold(saver=tf.train.Saver(stored_as))
@@ -133,17 +132,10 @@ class ModelFn:
     def _picture_hook(self, tensors: Tensors, folder: Path) -> tf.train.SessionRunHook:
         task, classes = self.model.task, self.model.domain.classes
 
-        def score(sample: image_summaries.Sample) -> float:
-            value = task.metrics(task.tally(sample, sample["truth"], classes), classes)[
-                task.MAIN_METRICS[0]
-            ]
-            return 1.0 if value is None else value
-
         def draw(sample: image_summaries.Sample) -> np.ndarray:
-            return pictures.side_by_side(
-                sample["image"], sample["truth"], segments.pack(sample, classes), classes
-            )
+            return np.concatenate(list(task.panels(sample, classes).values()), axis=1)
 
+        score = functools.partial(task.rate, classes=classes)
         return image_summaries.ImageSummaryHook(tensors, self.pictures, score, draw, folder)
 
     def estimator(
@@ -164,3 +156,8 @@ class ModelFn:
             session_config=session_config,
         )
         return tf.estimator.Estimator(self, config=config, warm_start_from=warm_start_from)
+
+
+def metrics_of(result: Mapping[str, Any]) -> Dict[str, Any]:
+    """Turns what `Estimator.evaluate` returns into plain metrics."""
+    return metrics.nest({name: value for name, value in result.items() if name != "global_step"})

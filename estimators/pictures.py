@@ -1,18 +1,20 @@
-"""Draws one evaluated sample for TensorBoard."""
+"""Draws one evaluated sample, for TensorBoard and the report."""
 
-from typing import Sequence
+from typing import Dict, Mapping, Sequence
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from naive_student.input_fns import images, segments, spec
 
 _PANEL_SIDE = 360
+_SQUARE = 160
 _ERROR_COLOR = (255, 40, 40)
 
 
-def side_by_side(
+def of_labels(
     image: np.ndarray, truth: np.ndarray, predicted: np.ndarray, classes: Sequence[spec.Class]
-) -> np.ndarray:
+) -> Dict[str, np.ndarray]:
     """Returns input, truth, prediction and the pixels of a wrong class, as uint8 RGB."""
     size = images.working_shape(image.shape, _PANEL_SIDE)
     image = images.resize(image, size)
@@ -21,7 +23,29 @@ def side_by_side(
     mistakes[
         (segments.classes_of(predicted) != segments.classes_of(truth)) & (truth != spec.VOID)
     ] = _ERROR_COLOR
-    return np.concatenate(
-        [image, segments.paint(truth, classes), segments.paint(predicted, classes), mistakes],
-        axis=1,
-    )
+    return {
+        "input": image,
+        "truth": segments.paint(truth, classes),
+        "prediction": segments.paint(predicted, classes),
+        "errors": mistakes,
+    }
+
+
+def captioned(image: np.ndarray, text: str) -> np.ndarray:
+    """Returns the image as a square, above a line of text."""
+    sheet = Image.new("RGB", (_SQUARE, _SQUARE + 16), "white")
+    sheet.paste(Image.fromarray(images.resize(image, (_SQUARE, _SQUARE))))
+    # The built-in font has no other letters.
+    line = " ".join(text.encode("latin-1", "backslashreplace").decode("latin-1").split())
+    ImageDraw.Draw(sheet).text((2, _SQUARE + 3), line, "black")
+    return np.asarray(sheet)
+
+
+def overlay(
+    image: np.ndarray, found: Mapping[str, np.ndarray], classes: Sequence[spec.Class]
+) -> np.ndarray:
+    """Shows a prediction on its image: as a tint, or for a whole image as a caption."""
+    if not found["labels"].ndim:
+        return captioned(image, f"{classes[found['labels']].name} {float(found['confidence']):.0%}")
+    ids = segments.pack(found, classes) if "instances" in found else found["labels"]
+    return segments.overlay(image, ids, classes)

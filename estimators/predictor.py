@@ -24,6 +24,8 @@ class Predictor:
 
     Attributes:
       card: The classes and settings that travel with it.
+      signatures: TensorFlow's descriptions, by name.
+      dense: Whether it answers for each pixel, and not once for the image.
       seconds: How long each call to `predict` took.
     """
 
@@ -38,18 +40,19 @@ class Predictor:
                 f"{folder / export.GRAPH} is damaged. Copy it again, or run `train` again to "
                 "export it anew."
             ) from error
-        self._signatures = loaded.signature_def
+        self.signatures = loaded.signature_def
+        self.dense = len(self.signatures["serving_default"].outputs["labels"].tensor_shape.dim) != 1
         self.session.graph.finalize()
 
-    def _run(
+    def run(
         self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()
     ) -> Dict[str, np.ndarray]:
         """Runs a batch of one. 'features' among the inputs stand in for the backbone."""
-        found = self._signatures[signature]
+        found = self.signatures[signature]
         fetches = {name: output.name for name, output in found.outputs.items() if name not in skip}
         places = dict(found.inputs)
         if "features" in inputs:
-            places["features"] = self._signatures["features"].outputs["features"]
+            places["features"] = self.signatures["features"].outputs["features"]
         feeds = {
             places[name].name: value[None] if np.ndim(value) else value
             for name, value in inputs.items()
@@ -57,19 +60,21 @@ class Predictor:
         return {name: value[0] for name, value in self.session.run(fetches, feeds).items()}
 
     def _encode(self, image: np.ndarray, scale: float) -> np.ndarray:
-        return self._run("features", {"image": image, "scale": scale})["features"]
+        return self.run("features", {"image": image, "scale": scale})["features"]
 
     def _scores(self, image: np.ndarray, scale: float) -> Dict[str, np.ndarray]:
         inputs = {"image": image, "scale": scale}
         if self.card.features:
             inputs["features"] = encoding.Store(self.card.features, self._encode)(image, scale)
-        return self._run("scores", inputs)
+        return self.run("scores", inputs)
 
     def _tiled(
         self, image: np.ndarray, predict: Callable[[np.ndarray], base.Arrays]
     ) -> Dict[str, np.ndarray]:
         """An instance that crosses from one tile into another becomes two."""
         shown = images.resize(image, tiles.input_shape(image.shape, self.card.working_size))
+        if not self.dense:
+            return dict(predict(shown))
         whole: Dict[str, np.ndarray] = {}
         instance_count = 0
         for tile in tiles.cover(shown.shape):
@@ -84,19 +89,15 @@ class Predictor:
                 )
                 instance_count = max(instance_count, found["instances"].max())
             for name, value in found.items():
-                whole.setdefault(name, np.empty(shown.shape[:2], value.dtype))[tile.core] = value
+                whole.setdefault(name, np.empty((*shown.shape[:2], *value.shape[2:]), value.dtype))[
+                    tile.core
+                ] = value
         return {name: images.resize_labels(value, image.shape[:2]) for name, value in whole.items()}
 
-    def predict(self, image: np.ndarray) -> Dict[str, np.ndarray]:
-        """Takes uint8 [H, W, 3].
-
-        Returns:
-          'labels' as uint8 [H, W], and from a panoptic model 'instances' and 'confidence'.
-        """
+    def predict(self, image: np.ndarray, skip: Collection[str] = ()) -> Dict[str, np.ndarray]:
+        """Takes uint8 [H, W, 3]. Returns the outputs of `serving_default`, but for `skip`."""
         started = time.perf_counter()
-        # Confidence is needed only to rank instances.
-        skip = ["confidence"] * ("instances" not in self._signatures["serving_default"].outputs)
-        found = self._tiled(image, lambda tile: self._run("serving_default", {"image": tile}, skip))
+        found = self._tiled(image, lambda tile: self.run("serving_default", {"image": tile}, skip))
         self.seconds.append(time.perf_counter() - started)
         return found
 
@@ -107,8 +108,9 @@ class Predictor:
         scales: Sequence[float] = (1.0,),
         flip: bool = False,
         others: Sequence["Predictor"] = (),
+        with_probabilities: bool = False,
     ) -> Dict[str, np.ndarray]:
-        """Decides once, from the mean scores of several views and models, with 'confidence'.
+        """Decides once, from the mean scores of several views and models.
 
         A frozen backbone's features are taken from the cache, and left there.
         """
@@ -122,6 +124,7 @@ class Predictor:
                     mean[name] = mean.get(name, 0) + value / len(views)
             if not all(np.isfinite(value).all() for value in mean.values()):
                 raise NotFinite
-            return self._run("decide", mean)
+            kept = {"probabilities": mean["probabilities"]} if with_probabilities else {}
+            return {**self.run("decide", mean), **kept}
 
         return self._tiled(image, of_tile)

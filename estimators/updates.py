@@ -1,15 +1,16 @@
-"""How a loss changes the weights: the optimizer, its schedule, clipping and averaging."""
+"""How a loss changes the weights: the optimizer, its schedule, and updates that alternate."""
 
 import dataclasses
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+import functools
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import gin
+import numpy as np
 
-from naive_student import settings
+from naive_student import errors, settings
 from naive_student.compat import tf
 from naive_student.estimators.networks import network
-
-AVERAGE_SUFFIX = "/average"
+from naive_student.estimators.target_copy import TargetCopy
 
 
 @gin.configurable("optimizer")
@@ -27,6 +28,7 @@ class Optimizer(settings.Settings):
       weight_decay: Kernels shrink by this times the learning rate at each step.
       clip_norm: The largest global norm of the gradients. None does not clip.
       average_decay: Evaluates and exports a moving average of all weights and statistics.
+      copy_every: Or else a copy of them that is renewed after every n-th step.
     """
 
     GIN_NAME = "optimizer"
@@ -40,6 +42,7 @@ class Optimizer(settings.Settings):
     weight_decay: float = 0.01
     clip_norm: Optional[float] = None
     average_decay: Optional[float] = None
+    copy_every: Optional[int] = None
 
     def check(self) -> None:
         self.one_of("kind", ("adam", "momentum", "adagrad"))
@@ -52,51 +55,132 @@ class Optimizer(settings.Settings):
             self.average_decay is None or 0 < self.average_decay < 1,
             "above 0 and below 1",
         )
+        self.at_least(1, "copy_every")
+        alone = self.copy_every is None or self.average_decay is None
+        self.require("copy_every", alone, "None while optimizer.average_decay is set")
+
+    @property
+    def has_target(self) -> bool:
+        return self.average_decay is not None or self.copy_every is not None
+
+    @classmethod
+    def plain(cls, **changes: Any) -> "Optimizer":
+        """Returns one that takes no gin binding, for an update that is not the network's."""
+        return cls(**{**{f.name: f.default for f in dataclasses.fields(cls)}, **changes})
 
 
 class Update(NamedTuple):
+    """A loss, its variables, an optimizer and a period.
+
+    Attributes:
+      loss: Builds the named terms, whose means are summed. What it builds runs only when it is due.
+      variables: The scopes to train. None takes all that no other update names.
+      optimizer: None takes the round's.
+      period: It is due on every n-th step, counted from 1.
+    """
+
+    loss: Callable[[], Mapping[str, tf.Tensor]]
+    variables: Optional[Sequence[str]] = None
+    optimizer: Optional[Optimizer] = None
+    period: int = 1
+
+
+class TrainOp(NamedTuple):
     """One training step.
 
     Attributes:
       op: Takes the step, and counts it.
-      learning_rate: The one that it uses.
-      gradients: By variable name, from the heads backwards.
-      start_averages: Copies the first weights into their averages.
+      loss: The first update's, or 0 when it is not due.
+      curves: Scalars to plot. One whose update was not due is NaN.
+      watched: What must be finite, in the order in which it is computed.
     """
 
     op: tf.Operation
-    learning_rate: tf.Tensor
-    gradients: Dict[str, tf.Tensor]
-    start_averages: tf.Operation
+    loss: tf.Tensor
+    curves: Dict[str, tf.Tensor]
+    watched: Dict[str, tf.Tensor]
 
 
 def build(
-    loss: tf.Tensor, options: Optimizer, steps: int, rate_factors: Sequence[Tuple[int, float]] = ()
-) -> Update:
-    """Updates all of the graph's variables.
+    updates: Sequence[Update],
+    options: Optimizer,
+    steps: int,
+    rate_factors: Sequence[Tuple[int, float]] = (),
+    target: Optional[TargetCopy] = None,
+) -> TrainOp:
+    """Chains the updates, so that each sees the weights that the one before has left.
 
     Args:
-      loss: A scalar.
-      options: The settings.
+      updates: In order.
+      options: The round's optimizer.
       steps: The length of the schedule.
       rate_factors: (first step, factor) pairs. The last one that has begun scales the rate.
+      target: Follows the weights at the end of the step.
     """
     global_step = tf.train.get_global_step()
-    step = tf.cast(global_step, tf.float32)
-    model_variables = [variable for variable in tf.global_variables() if variable.dtype.is_floating]
-    rate = _learning_rate(options, step, steps, rate_factors)
-    pairs = [
-        (tf.convert_to_tensor(gradient), variable)
-        for gradient, variable in zip(
-            tf.gradients(loss, tf.trainable_variables()), tf.trainable_variables()
-        )
-        if gradient is not None
+    step = global_step.read_value()
+    named = [scope for update in updates for scope in update.variables or ()]
+    # The statistics of a forward pass that the updates share move on every step.
+    done = list(tf.get_collection(tf.GraphKeys.UPDATE_OPS)) if options.learning_rate else []
+    totals, curves, watched = [], {}, {}
+    for number, update in enumerate(updates):
+        own = update.optimizer or options
+        rate = _learning_rate(own, tf.cast(step, tf.float32), steps, rate_factors)
+        due = tf.equal((step + 1) % update.period, 0)
+        with tf.control_dependencies(done if number else []):
+            found = _when(due, update.period, functools.partial(_take, update, own, rate, named))
+        done = [*done, *found.values()]
+        terms = {name: value for name, value in found.items() if name.startswith("loss/")}
+        totals.append(tf.add_n(list(terms.values())))
+        shown = {} if number else {"loss": totals[0], "learning_rate": rate}
+        shown.update(terms if len(terms) > 1 or len(updates) > 1 else {})
+        curves.update({name: tf.where(due, value, np.nan) for name, value in shown.items()})
+        watched.update(found)
+    done += [target.follow(step, done)] if target else []
+    with tf.control_dependencies(done):
+        return TrainOp(global_step.assign_add(1, read_value=False), totals[0], curves, watched)
+
+
+def _when(
+    due: tf.Tensor, period: int, take: Callable[[], Dict[str, tf.Tensor]]
+) -> Dict[str, tf.Tensor]:
+    if period == 1:
+        return take()
+    names: List[str] = []
+
+    def if_due() -> List[tf.Tensor]:
+        found = take()
+        names.extend(found)
+        return list(found.values())
+
+    values = tf.cond(due, if_due, lambda: [tf.zeros([]) for _ in names], strict=True)
+    return dict(zip(names, values))
+
+
+def _take(
+    update: Update, options: Optimizer, rate: tf.Tensor, named: Sequence[str]
+) -> Dict[str, tf.Tensor]:
+    """Returns each term and each gradient's sum, as scalars that wait for the change."""
+    shared = len(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
+    found = {f"loss/{name}": tf.reduce_mean(term) for name, term in update.loss().items()}
+    scopes = tuple(f"{scope}/" for scope in update.variables or named)
+    variables = [
+        variable
+        for variable in tf.trainable_variables()
+        if f"{variable.op.name}/".startswith(scopes) == bool(update.variables)
     ]
-    gradients = {variable.op.name: gradient for gradient, variable in reversed(pairs)}
+    gradients = tf.gradients(tf.add_n(list(found.values())), variables)
+    pairs = [(tf.convert_to_tensor(g), v) for g, v in zip(gradients, variables) if g is not None]
+    if not pairs:
+        raise errors.InputError(
+            f"The loss of {', '.join(found)} depends on no variable in "
+            f"{update.variables or 'the network'}. Check the Update's scopes."
+        )
+    found.update({f"gradient of {v.op.name}": tf.reduce_sum(g) for g, v in reversed(pairs)})
     if options.clip_norm is not None:
         clipped, _ = tf.clip_by_global_norm([gradient for gradient, _ in pairs], options.clip_norm)
         pairs = [(gradient, variable) for gradient, (_, variable) in zip(clipped, pairs)]
-    changes = list(tf.get_collection(tf.GraphKeys.UPDATE_OPS)) if options.learning_rate else []
+    changes = tf.get_collection(tf.GraphKeys.UPDATE_OPS)[shared:] if options.learning_rate else []
     for in_backbone, share in ((True, options.backbone_rate), (False, 1.0)):
         group = [
             pair
@@ -105,13 +189,8 @@ def build(
         ]
         if group:
             changes.append(_apply(options, rate * share, group))
-    start_averages = tf.no_op()
-    if options.average_decay is not None:
-        # A short memory at first, or a short round's average would stay near its first weights.
-        decay = tf.minimum(options.average_decay, (1 + step) / (10 + step))
-        changes, start_averages = _average(model_variables, decay, after=changes)
-    with tf.control_dependencies([*changes, rate]):
-        return Update(global_step.assign_add(1, read_value=False), rate, gradients, start_averages)
+    with tf.control_dependencies([tf.group(changes)]):
+        return {name: tf.identity(value) for name, value in found.items()}
 
 
 def _learning_rate(
@@ -144,19 +223,3 @@ def _apply(
             applied,
             *(kernel.assign(kernel.read_value() * kept, read_value=False) for kernel in kernels),
         )
-
-
-def _average(
-    variables: Sequence[tf.Variable], decay: tf.Tensor, after: Sequence[tf.Operation]
-) -> Tuple[List[tf.Operation], tf.Operation]:
-    follow, start = [], []
-    for variable in variables:
-        name = variable.op.name + AVERAGE_SUFFIX
-        average = tf.get_variable(
-            name, variable.shape, initializer=tf.zeros_initializer(), trainable=False
-        )
-        start.append(average.assign(variable, read_value=False))
-        with tf.control_dependencies(after):
-            gap = average.read_value() - variable.read_value()
-            follow.append(average.assign_sub((1 - decay) * gap, read_value=False))
-    return follow, tf.group(start)

@@ -14,12 +14,14 @@ from typing import Any, Dict, List, NamedTuple, Sequence, Set
 import gin
 
 from naive_student import errors
+from naive_student.estimators.methods import adversarial, distillation, mean_teacher  # noqa: F401
 from naive_student.estimators.networks import dinov2, tiny  # noqa: F401  Registers them with gin.
-from naive_student.estimators.tasks import panoptic  # noqa: F401
+from naive_student.estimators.tasks import classification, panoptic  # noqa: F401
 from naive_student.experiments import gin_files, rounds
 from naive_student.experiments.gin_files import Binding, Pointer
+from naive_student.experiments.sweeps import space  # noqa: F401
 
-_WHOLE_RUN = ("experiment", "dataset", "unlabeled")
+_WHOLE_RUN = ("experiment", "dataset", "unlabeled", "sweep")
 _ROUNDS = "experiment.rounds"
 
 
@@ -151,10 +153,18 @@ def _checked(binding: Binding) -> Binding:
     return binding._replace(selector=gin.config._REGISTRY.minimal_selector(entry.selector))
 
 
+def _all_settings() -> List[str]:
+    return [
+        f"{entry.name}.{field}"
+        for _, entry in gin.config._REGISTRY.items()
+        for field in getattr(entry.wrapped, "__dataclass_fields__", ())
+    ]
+
+
 def _suggest_setting(owner: str, argument: str, allowed: Sequence[str]) -> str:
-    for _, entry in gin.config._REGISTRY.items():
-        if argument in getattr(entry.wrapped, "__dataclass_fields__", ()):
-            return f"Did you mean '{entry.name}.{argument}'?"
+    for setting in _all_settings():
+        if setting.endswith(f".{argument}"):
+            return f"Did you mean '{setting}'?"
     close = errors.nearest(argument, allowed)
     return f"Did you mean '{owner}.{close}'?" if close else errors.suggest(argument, allowed)
 
@@ -178,11 +188,7 @@ def _check_macros(bindings: Sequence[Binding]) -> None:
                     )
     for name, binding in defined.items():
         if name not in used:
-            settings = [
-                f"{entry.name}.{field}"
-                for _, entry in gin.config._REGISTRY.items()
-                for field in getattr(entry.wrapped, "__dataclass_fields__", ())
-            ]
+            settings = _all_settings()
             owned = [setting for setting in settings if setting.endswith(f".{binding.selector}")]
             hint = (
                 f"Did you mean '{owned[0]}'?" if owned else errors.suggest(name, [*used, *settings])

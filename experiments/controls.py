@@ -10,7 +10,7 @@ SUFFIX = "_control"
 
 
 def plans_for(plans: Sequence[rounds.Plan]) -> List[rounds.Plan]:
-    """Returns a control for the last round of each network that has learned from a teacher.
+    """Returns a control for the last round of each network that has learned from unlabelled data.
 
     A round's lineage is the rounds whose weights it carries on. The control starts where the
     lineage does, takes all of its steps, and has the settings of its longest round, since those of
@@ -23,7 +23,7 @@ def plans_for(plans: Sequence[rounds.Plan]) -> List[rounds.Plan]:
         # Which round is 'best' is not known yet, so it counts as the one just before.
         source = plans[place - 1].name if source == rounds.BEST else source
         lineages[plan.name] = [*lineages.get(str(source), ()), plan]
-        if any(ancestor.round.teacher for ancestor in lineages[plan.name]):
+        if any(ancestor.round.uses_unlabeled for ancestor in lineages[plan.name]):
             last = [other for other in last if other.round.network != plan.round.network] + [plan]
     if not last:
         raise errors.InputError(
@@ -46,6 +46,7 @@ def _control(lineage: Sequence[rounds.Plan]) -> rounds.Plan:
         network=last.round.network,
         task=last.round.task,
         teacher=None,
+        method=None if longest.round.uses_unlabeled else longest.round.method,
         warm_start_from=first.round.warm_start_from,
         steps=steps,
     )

@@ -56,7 +56,7 @@ def of_round(
         work = outline.multiply_adds + _PER_ACTIVATION * outline.activations
         return pixels * (work + _PER_CLASS_SCORE * len(data.classes)) / rate
 
-    crop_pixels = plan.steps * plan.round.batch_size * plan.augment.crop_side(data.side) ** 2
+    crop_pixels = plan.steps * plan.round.batch_size * plan.crop_side(data) ** 2
     val_passes = plan.evaluation_count + 1 + plan.evaluation.at_start
     scored_pixels = val_passes * _pixels(data, data.val) + _pixels(data, data.test)
     total = seconds(own, _BACKWARD_FACTOR * crop_pixels + scored_pixels) + _STAGE_SECONDS * (
@@ -77,5 +77,5 @@ def of_round(
         _ATTENTION_FACTOR * sum(o.frozen_multiply_adds * pixels for o, pixels in encoded) / rate
     )
     cached = sum(outline.frozen_bytes * pixels for outline, pixels in encoded)
-    copies = 2 + (plan.optimizer.kind == "adam") + (plan.optimizer.average_decay is not None)
+    copies = 2 + (plan.optimizer.kind == "adam") + plan.optimizer.has_target
     return Cost(total, kept, (plan.saving.keep + 2) * copies * weight_bytes, cached)

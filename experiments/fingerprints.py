@@ -67,6 +67,7 @@ def _data(data: records.Data, *parts: str) -> Fingerprint:
 
 def label(plan: rounds.Plan, data: records.Data) -> Fingerprint:
     found = {name: _plain(value) for name, _, value in _fields(plan.labeling)}
+    found.update({"the stored probabilities": True} if plan.method.reads_stored_scores else {})
     return {
         **found,
         **_data(data, "unlabeled"),
@@ -77,11 +78,11 @@ def label(plan: rounds.Plan, data: records.Data) -> Fingerprint:
 def train(plan: rounds.Plan, data: records.Data) -> Fingerprint:
     """Leaves out the teacher and the warm start, which are known only when the round is reached."""
     found = {name: _plain(value) for name, _, value in _fields(*_groups(plan))}
-    found.update(
-        {"experiment.seed": plan.seed, "augment.crop_size": plan.augment.crop_side(data.side)}
-    )
+    found.update({"experiment.seed": plan.seed, "augment.crop_size": plan.crop_side(data)})
     if plan.round.task.USES_INSTANCES:
-        found["the things"] = [entry.name for entry in data.classes if entry.is_thing]
+        found["the things"] = data.thing_names
+    if plan.method.READS_UNLABELED:
+        found.update(_data(data, "unlabeled"))
     found.update(_plug_in_bindings(plan), **_data(data, "train", "val"))
     return {**found, **label(plan, data)} if plan.round.teacher else found
 

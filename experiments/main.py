@@ -3,6 +3,7 @@
 TensorFlow is imported only once the flags have been understood, so that --help answers at once.
 """
 
+import importlib
 import logging
 import math
 import os
@@ -46,8 +47,26 @@ _COMMANDS = {
         ["model", "data_dir", "split", "round", "gin_param", "json", "watch", "run_dir", "cpu"],
     ),
     "export": _Command(
-        "Copy a run's SavedModel to a folder.", ["model", "output_dir"], ["round", "format"]
+        "Write a run's model to a folder, as a SavedModel or for ONNX.",
+        ["model", "output_dir"],
+        ["round", "format"],
     ),
+    "serve": _Command(
+        "Answer TensorFlow Serving's REST requests, and show a page to drop photos on.",
+        ["model"],
+        ["round", "host", "port", "model_name"],
+    ),
+    "report": _Command(
+        "Write a run's report.html, or a page that compares runs or a sweep's.",
+        ["run_dir"],
+        ["output_dir"],
+    ),
+    "sweep": _Command(
+        "Train over a search space, seeds and folds. The same command again resumes.",
+        ["run_dir"],
+        [*_DATA_FLAGS, "parallel", "dry_run"],
+    ),
+    "profile": _Command("Say what limits a round's speed.", ["run_dir"], [*_DATA_FLAGS, "round"]),
 }
 _FLAGS: Dict[str, Any] = {
     "data_dir": (
@@ -66,19 +85,29 @@ _FLAGS: Dict[str, Any] = {
         flags.DEFINE_multi_string,
         "One binding, such as 'experiment.seed=1'. May be repeated.",
     ),
-    "run_dir": (flags.DEFINE_multi_string, "The run's folder. With --watch, it may be repeated."),
+    "run_dir": (
+        flags.DEFINE_multi_string,
+        "The run's folder. For `report` and --watch, it may be repeated.",
+    ),
     "dry_run": (flags.DEFINE_boolean, "Print the plan and its cost, and stop."),
     "output_dir": (flags.DEFINE_string, "The folder to write to."),
     "json": (flags.DEFINE_boolean, "Print only JSON on standard output."),
     "model": (flags.DEFINE_string, "A run's folder, or an export."),
-    "round": (flags.DEFINE_string, "Use this round's model instead of the run's chosen one."),
+    "round": (
+        flags.DEFINE_string,
+        "Take this round, instead of the chosen one or, to profile, the longest.",
+    ),
     "input": (flags.DEFINE_string, "An image, a video, or a folder of them."),
     "fps": (flags.DEFINE_float, "Frames to take from each second of video. Default: all."),
     "frame_labels": (flags.DEFINE_boolean, "Also write each video frame's labels."),
     "split": (flags.DEFINE_string, "train, val, test or all. Default: test, or val with --watch."),
     "watch": (flags.DEFINE_boolean, "Follow the runs given by --run_dir until they end."),
     "cpu": (flags.DEFINE_boolean, "Leave the GPU to others."),
-    "format": (flags.DEFINE_string, "saved_model, which is the default."),
+    "format": (flags.DEFINE_string, "saved_model, which is the default, or onnx to add that."),
+    "host": (flags.DEFINE_string, "The address to listen on. Default: 127.0.0.1."),
+    "port": (flags.DEFINE_integer, "Default: 8501. 0 takes a free one."),
+    "model_name": (flags.DEFINE_string, "The model's name in URLs. Default: default."),
+    "parallel": (flags.DEFINE_integer, "Runs at a time, each on its own cores or GPU. Default: 1."),
 }
 
 
@@ -153,6 +182,12 @@ def _choice(flag: str, value: Optional[str], choices: Sequence[str]) -> str:
     return value or choices[0]
 
 
+def _within(flag: str, value: Optional[int], default: int, least: int, most: int) -> int:
+    if value is not None and not least <= value <= most:
+        raise errors.InputError(f"--{flag} must be from {least} to {most}, not {value}.")
+    return default if value is None else value
+
+
 def _path(text: str) -> Path:
     # A shell leaves the ~ in --flag=~/x as it is.
     return Path(os.path.expanduser(text))
@@ -165,7 +200,8 @@ def _dispatch(name: str, values: flags.FlagValues) -> None:
     if given.get("cpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
-    from naive_student.experiments.commands import check, evaluate, export, predict, train, watch
+    command = "watch" if given.get("watch") else name
+    run = importlib.import_module(f"naive_student.experiments.commands.{command}").run
     from naive_student.experiments.commands.inputs import Inputs
 
     inputs = Inputs(
@@ -176,14 +212,14 @@ def _dispatch(name: str, values: flags.FlagValues) -> None:
     )
     try:
         if name == "train":
-            train.run(inputs, _path(values.run_dir[-1]), bool(values.dry_run), console)
+            run(inputs, _path(values.run_dir[-1]), bool(values.dry_run), console)
         elif name == "check":
-            check.run(inputs, values.output_dir and _path(values.output_dir), as_json, console)
+            run(inputs, values.output_dir and _path(values.output_dir), as_json, console)
         elif name == "predict":
             if values.fps is not None and not 0 < values.fps < math.inf:
                 raise errors.InputError(f"--fps must be above 0, not {values.fps:g}.")
             paths = _path(values.input), _path(values.output_dir)
-            predict.run(
+            run(
                 _path(values.model),
                 values.round,
                 *paths,
@@ -192,18 +228,31 @@ def _dispatch(name: str, values: flags.FlagValues) -> None:
                 console,
             )
         elif name == "export":
-            _choice("format", values.format, ["saved_model"])
-            export.run(_path(values.model), values.round, _path(values.output_dir), console)
+            with_onnx = _choice("format", values.format, ["saved_model", "onnx"]) == "onnx"
+            run(_path(values.model), values.round, _path(values.output_dir), with_onnx, console)
+        elif name == "serve":
+            address = values.host or "127.0.0.1", _within("port", values.port, 8501, 0, 65535)
+            run(
+                _path(values.model), values.round, *address, values.model_name or "default", console
+            )
+        elif name == "report":
+            output_dir = values.output_dir and _path(values.output_dir)
+            run([_path(text) for text in values.run_dir], output_dir, console)
+        elif name == "sweep":
+            parallel = _within("parallel", values.parallel, 1, 1, 1024)
+            run(inputs, _path(values.run_dir[-1]), parallel, bool(values.dry_run), console)
+        elif name == "profile":
+            run(inputs, _path(values.run_dir[-1]), values.round, console)
         elif values.watch:
             _require(values, "run_dir")
             _refuse(values, "has no use with --watch", "model", "data_dir", "round", "gin_param")
             split = _choice("split", values.split, ["val", "test"])
-            watch.run([_path(text) for text in values.run_dir], split, as_json, console)
+            run([_path(text) for text in values.run_dir], split, as_json, console)
         else:
             _refuse(values, "is for --watch, and --model names what to score", "run_dir")
             _require(values, "model")
-            split = _choice("split", values.split, ["test", "val", "train", evaluate.ALL])
-            evaluate.run(_path(values.model), values.round, inputs, split, as_json, console)
+            split = _choice("split", values.split, ["test", "val", "train", "all"])
+            run(_path(values.model), values.round, inputs, split, as_json, console)
     finally:
         console.end_progress()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from naive_student import errors, files
 from naive_student.experiments.run_dir import RoundDir
-from naive_student.input_fns import images, records, spec
+from naive_student.input_fns import images, records, soft_labels, spec
 
 FORMAT_VERSION = 1
 _SWING = 3.0
@@ -85,13 +85,22 @@ def as_records(
     return labeled
 
 
-def are_whole(folder: RoundDir, data: records.Data) -> bool:
+def scores_path(folder: RoundDir, name: str) -> Path:
+    return folder.pseudo_scores / f"{name}.npz"
+
+
+def read_scores(folder: RoundDir, record: records.Record) -> Optional[np.ndarray]:
+    return soft_labels.read(scores_path(folder, record.name), record.size)
+
+
+def are_whole(folder: RoundDir, data: records.Data, with_scores: bool = False) -> bool:
     """Whether every file is there. One that a person has edited is an error, and is left alone."""
     if not folder.pseudo_index.exists():
         return False
     index, whole, edited = read_index(folder), True, []
     for record in data.unlabeled:
         found = index[record.name]
+        whole &= not with_scores or read_scores(folder, record) is not None
         paths = _paths(folder, record.name, found["instances"])
         if files.digest_files(path for path in paths if path.exists()) != found["digest"]:
             whole = False

@@ -40,7 +40,7 @@ class Guard:
             if not listed and self._run.round(name).has_trained():
                 raise errors.InputError(
                     f"{self._run.path} has the round {name}, which experiment.rounds lacks. List "
-                    f"it again, as {self._run.config} does, or choose a new --run_dir."
+                    f"it again, as --gin_file={self._run.config} does, or choose a new --run_dir."
                 )
         for plan in self._plans:
             new = fingerprints.train(plan, self._data)

@@ -2,20 +2,22 @@
 
 import dataclasses
 import re
-from typing import List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
+from typing import Callable, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
 import gin
 
 from naive_student import errors, settings
 from naive_student.estimators import history, updates
+from naive_student.estimators.methods import base as methods
 from naive_student.estimators.model import Model
 from naive_student.estimators.networks.network import BACKBONE, Network
 from naive_student.estimators.tasks import base, semantic
 from naive_student.estimators.warm_start import WarmStart
 from naive_student.experiments.runtime import Runtime
 from naive_student.hooks import image_summaries
-from naive_student.input_fns import records
+from naive_student.input_fns import cells, records
 from naive_student.input_fns.augment import Augment
+from naive_student.input_fns.batches import TrainBatches
 
 BEST = "best"
 PRETRAINED = "pretrained"
@@ -66,7 +68,7 @@ class Round(settings.Settings):
 
     Attributes:
       network: @Network(), set up by `Network.*` in the round's scope.
-      task: @Semantic() or @Panoptic().
+      task: @Semantic(), @Panoptic(), @Classification(), or a Task of your own.
       teacher: The earlier round, or 'best', that labels the unlabelled frames. None uses none.
         A list of rounds labels together, by the mean of their scores.
       warm_start_from: 'pretrained', an earlier round, 'best', the path of a run or a checkpoint,
@@ -74,6 +76,7 @@ class Round(settings.Settings):
       steps: How many batches to train on. None takes 500 times the fourth root of the images.
       batch_size: Crops in a batch.
       labeled_share: The share of a student's batch that has human labels.
+      method: @Distillation(), @MeanTeacher(), @Adversarial() or your own. None trains plainly.
     """
 
     network: Network = dataclasses.field(default_factory=Network)
@@ -88,6 +91,7 @@ class Round(settings.Settings):
     steps: Optional[int] = 1000
     batch_size: int = 8
     labeled_share: float = 0.25
+    method: Optional[methods.Method] = None
 
     def check(self) -> None:
         self.at_least(1, "steps", "batch_size")
@@ -100,9 +104,13 @@ class Round(settings.Settings):
         return [self.teacher] if isinstance(self.teacher, str) else list(self.teacher or ())
 
     @property
+    def uses_unlabeled(self) -> bool:
+        return bool(self.teacher or (self.method and self.method.READS_UNLABELED))
+
+    @property
     def batch_counts(self) -> Tuple[int, int]:
         """The labelled and the pseudo-labelled crops in a batch."""
-        if self.teacher is None:
+        if not self.uses_unlabeled:
             return self.batch_size, 0
         wanted = max(round(self.batch_size * self.labeled_share), int(self.labeled_share > 0))
         labeled = min(wanted, self.batch_size - 1)
@@ -242,6 +250,35 @@ class Plan:
     def evaluation_count(self) -> int:
         return -(-self.steps // self.evaluate_every)
 
+    @property
+    def method(self) -> methods.Method:
+        return self.round.method or methods.Method()
+
+    def crop_side(self, data: records.Data) -> int:
+        """A task that answers once for an image must see all of it."""
+        if self.round.task.DENSE:
+            return self.augment.crop_side(data.side)
+        return self.augment.crop_size or max(data.side, 16)
+
+    def batches(
+        self,
+        data: records.Data,
+        pseudo: Sequence[records.Record],
+        features: Optional[cells.Features],
+        scores: Callable,
+    ) -> TrainBatches:
+        return TrainBatches(
+            data,
+            pseudo,
+            self.round.batch_counts,
+            dataclasses.replace(self.augment, crop_size=self.crop_side(data)),
+            self.seed,
+            self.name,
+            self.round.task.USES_INSTANCES,
+            features,
+            scores if self.method.reads_stored_scores else None,
+        )
+
     def model(self, data: records.Data) -> Model:
         network = self.round.network
         skipped = any(name.partition("/")[0] == BACKBONE for name in self.warm_start.skip)
@@ -259,7 +296,7 @@ def plan(name: str, amount: Amount = Amount()) -> Plan:  # noqa: B008  It is imm
 
     with gin.config_scope(name):
         options, evaluation, saving = Round(), history.Evaluation(), Saving()
-        steps = options.steps or amount.steps(bool(options.teacher))
+        steps = options.steps or amount.steps(options.uses_unlabeled)
         return Plan(
             name=name,
             scope=name,
@@ -293,6 +330,15 @@ def plans(amount: Amount = Amount()) -> List[Plan]:  # noqa: B008
             found.append(plan(name, amount))
             earlier = [*names[:place], *[BEST] * bool(place)]
             options = found[-1].round
+            found[-1].method.check_round(options.task, found[-1].optimizer, bool(options.teacher))
+            if found[-1].method.READS_UNLABELED and (
+                options.teacher or not options.batch_counts[0]
+            ):
+                raise errors.InputError(
+                    f"@{type(options.method).__name__}() trains on labelled and unlabelled crops, "
+                    "with no teacher. Set Round.teacher = None, Round.labeled_share above 0, and "
+                    "Round.batch_size to 2 or more."
+                )
             links = [("teacher", teacher) for teacher in options.teachers]
             for setting, value in [*links, ("warm_start_from", options.warm_start_from)]:
                 if value in (*names, BEST) and value not in earlier:

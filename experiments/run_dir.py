@@ -43,7 +43,9 @@ class RoundDir:
         self.saved_model = path / "saved_model"
         self.pseudo_labels = path / "pseudo_labels"
         self.pseudo_instances = path / "pseudo_instances"
+        self.pseudo_scores = path / "pseudo_scores"
         self.pseudo_index = path / "pseudo_labels.json"
+        self.details = path / "details"
         self.log = path / "log.txt"
 
     def record_path(self, stage: str) -> Path:
@@ -82,6 +84,8 @@ class RunDir:
         self.data = path / "data.json"
         self.results = path / "results.json"
         self.export = path / "export"
+        self.report = path / "report.html"
+        self.profile = path / "profile"
 
     def round(self, name: str) -> RoundDir:
         return RoundDir(self.path / "rounds" / name)
@@ -119,7 +123,8 @@ class RunDir:
         foreign = [
             name
             for name in names
-            if name not in (_LOCK, "lost+found") and not name.endswith(files.PARTIAL)
+            if name not in (_LOCK, "lost+found", self.profile.name)
+            and not name.endswith(files.PARTIAL)
         ]
         if foreign:
             raise errors.InputError(

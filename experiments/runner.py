@@ -161,9 +161,10 @@ class Runner:
             files.remove(folder.record_path("label"))
             files.remove(folder.pseudo_labels)
             files.remove(folder.pseudo_instances)
+            files.remove(folder.pseudo_scores)
             record = StageRecord(fingerprint)
         if record.result is not None:
-            if pseudo_labels.are_whole(folder, self.data):
+            if pseudo_labels.are_whole(folder, self.data, plan.method.reads_stored_scores):
                 return
             self.console.warn(
                 f"Some of {folder.pseudo_labels} are damaged or missing, so they are made again."

@@ -1,6 +1,7 @@
 """Settings that say how to run, and never what comes out."""
 
 import contextlib
+import ctypes
 import dataclasses
 import math
 import os
@@ -75,6 +76,14 @@ def available_cores() -> int:
             )
             cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
+
+
+def keep_freed_memory() -> None:
+    """Sets glibc's allocator in this process as `stage_environment` does for a stage."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    with contextlib.suppress(AttributeError):  # Another C library.
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def stage_environment() -> Dict[str, str]:

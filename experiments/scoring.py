@@ -1,7 +1,7 @@
 """Scores an export on labelled images, each at its own size."""
 
 from pathlib import Path
-from typing import Callable, Sequence
+from typing import Any, Callable, Sequence
 
 from naive_student.estimators.predictor import Predictor
 from naive_student.estimators.tasks import base
@@ -15,15 +15,27 @@ def score(
     upright: bool,
     progress: Callable[[int], None],
     cached: bool = False,
-) -> base.Metrics:
-    """With `cached`, a frozen backbone's features come from the cache."""
+    on_sample: Callable[[records.Record, base.Arrays, Any], None] = lambda *_: None,
+) -> Any:
+    """Returns the summed tally.
+
+    Args:
+      predictor: The model.
+      task: What counts.
+      scored: The images.
+      upright: Whether EXIF rotation applies.
+      progress: Told how many are done.
+      cached: Whether a frozen backbone's features come from the cache.
+      on_sample: Given each record, its prediction with 'image' and 'truth', and its own tally.
+    """
     classes = predictor.card.classes
-    tally = task.empty_tally(classes)
+    total = task.empty_tally(classes)
     for done, record in enumerate(scored, 1):
         image = images.read(Path(record.image), upright)
-        predicted = (
-            predictor.predict_from_views(image, task) if cached else predictor.predict(image)
-        )
-        tally += task.tally(predicted, segments.read(record, classes, task.USES_INSTANCES), classes)
+        truth = segments.read(record, classes, task.USES_INSTANCES)
+        found = predictor.predict_from_views(image, task) if cached else predictor.predict(image)
+        tally = task.tally(found, truth, classes)
+        on_sample(record, {**found, "image": image, "truth": truth}, tally)
+        total += tally
         progress(done)
-    return task.metrics(tally, classes)
+    return total

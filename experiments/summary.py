@@ -34,7 +34,7 @@ def show_plan(
         cost = estimate.of_round(plan, outlines[plan.name], teachers, data, prepared.pending_frames)
         costs += [] if done else [cost]
         start = outside[plan.name].source if plan.name in outside else options.warm_start_from
-        side = plan.augment.crop_side(data.side)
+        side = plan.crop_side(data)
         rows.append(
             [
                 plan.name,
@@ -107,7 +107,9 @@ def show_results(
         if plan.control_of and plan.name not in standings.skipped:
             pair = standings.row(plan.control_of), standings.row(plan.name)
             console.say(_what_it_bought(*pair, plan.round.task.MAIN_METRICS[0]))
-    if any(plan.round.teacher for plan in plans) and not any(plan.control_of for plan in plans):
+    if any(plan.round.uses_unlabeled for plan in plans) and not any(
+        plan.control_of for plan in plans
+    ):
         console.say(
             "To tell what the unlabelled data gave from what more steps did, add "
             "--gin_file=control.gin after the recipe."

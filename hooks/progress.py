@@ -1,6 +1,7 @@
 """Hooks that tell how a run is going: a callback, training curves, and creeping step times."""
 
 import collections
+import math
 import statistics
 import time
 from pathlib import Path
@@ -28,7 +29,7 @@ class CallbackHook(tf.train.SessionRunHook):
 
 
 class ScalarsHook(tf.train.SessionRunHook):
-    """Writes the means of scalar tensors for TensorBoard every few steps.
+    """Writes the means of scalar tensors for TensorBoard every few steps. NaN means no value.
 
     It fetches them on every step. Summary ops would make some steps run a differently optimized
     graph, and which steps those are would depend on where the run was resumed.
@@ -52,7 +53,8 @@ class ScalarsHook(tf.train.SessionRunHook):
     ) -> None:
         self._step += 1
         for name, value in run_values.results.items():
-            self._values[name].append(float(value))
+            if not math.isnan(value):
+                self._values[name].append(float(value))
         if self._step % self._every == 0:
             self._write_means()
 

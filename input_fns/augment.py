@@ -17,7 +17,7 @@ from naive_student.input_fns import images, spec
 
 Example = Dict[str, np.ndarray]
 
-PADDING = {"image": 115, "labels": spec.VOID, "instances": 0}
+PADDING = {"image": 115, "labels": spec.VOID}
 _MOST_VIEWS = 150  # Of all labelled images together: each costs a pass through the backbone.
 
 
@@ -102,7 +102,7 @@ def crop(
     cropped = {}
     for key, whole in example.items():
         resize = images.resize if key == "image" else images.resize_labels
-        cropped[key] = np.full((side, side, *whole.shape[2:]), PADDING[key], whole.dtype)
+        cropped[key] = np.full((side, side, *whole.shape[2:]), PADDING.get(key, 0), whole.dtype)
         cropped[key][inside] = resize(
             np.ascontiguousarray(whole[tuple(window)]), (size[0], size[1])
         )

@@ -10,13 +10,16 @@ import itertools
 import threading
 import zlib
 from pathlib import Path
-from typing import Dict, Iterator, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, Dict, Iterator, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student.input_fns import augment, cache, cells, records, segments
+from naive_student.input_fns import augment, cache, cells, records, segments, soft_labels
 
+WEAK = "weak"
 _DECODED_BYTES = 256 << 20
+
+Scores = Callable[[records.Record], np.ndarray]
 
 
 class _Pool(NamedTuple):
@@ -51,16 +54,19 @@ class _Decoded:
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def get(self, record: records.Record) -> augment.Example:
+    def get(self, record: records.Record, scores: Optional[Scores]) -> augment.Example:
         key = record.image, record.label
         with self._lock:
             if key in self._examples:
                 self._examples.move_to_end(key)
                 return self._examples[key]
-        example = {
-            "image": cache.read_image(Path(record.image), self._upright),
-            **segments.read_maps(record, self._with_instances),
-        }
+        example = {"image": cache.read_image(Path(record.image), self._upright)}
+        if record.label:
+            example.update(segments.read_maps(record, self._with_instances))
+        else:
+            example["labels"] = np.zeros(record.size, np.uint8)
+        if scores:
+            example[soft_labels.KEY] = scores(record)
         with self._lock:
             if self._examples.setdefault(key, example) is example:
                 self._bytes += _size(example)
@@ -86,12 +92,30 @@ class TrainBatches:
         round_name: str,
         with_instances: bool = False,
         features: Optional[cells.Features] = None,
+        scores: Optional[Scores] = None,
     ) -> None:
-        """Takes `counts`: how many labelled and how many pseudo-labelled crops make a batch."""
+        """Sets what batches are made from.
+
+        Args:
+          data: Its train records have the human labels.
+          pseudo: The other frames. If they have no labels, batches get the clean crops as 'weak'.
+          counts: How many crops of each kind make a batch.
+          options: The augmentations.
+          seed: The experiment's.
+          round_name: Also seeds the draws.
+          with_instances: Whether labels carry instances.
+          features: A frozen backbone's.
+          scores: Reads the teacher's probabilities for one of `pseudo`.
+        """
         self.side = options.crop_side(data.side)
         if features:
             self.side = max(round(self.side / features.stride), 2) * features.stride
         self.features = features
+        self._scores = scores
+        self._is_online = any(record.label is None for record in pseudo)
+        # What a batch holds besides names, images and labels.
+        extras = (cells.KEY, features), (soft_labels.KEY, scores), (WEAK, self._is_online)
+        self.extras = [key for key, wanted in extras if wanted]
         # Unlabelled frames are many, and the teacher has encoded this one view already.
         self._views = options.frozen_views(len(data.train)), [augment.View()]
         self.batch_size = sum(counts)
@@ -103,7 +127,7 @@ class TrainBatches:
         self._order = functools.lru_cache(maxsize=8)(self._shuffle)
 
     def __call__(self, number: int) -> Dict[str, np.ndarray]:
-        """Returns 'name' [N], 'image' [N, side, side, 3], 'labels' [N, side, side], features."""
+        """Returns 'name' [N], 'image' [N, side, side, 3], 'labels' [N, side, side] and extras."""
         drawn = [
             self._example(pool, number * pool.per_batch + place)
             for pool in self._pools
@@ -130,7 +154,7 @@ class TrainBatches:
         random = self._random(1, pool.number, position)
         epoch, place = divmod(position, len(pool.records))
         name, example = self._crop(pool, self._order(pool.number, epoch)[place], random)
-        if pool.number and random.random() < self._options.cutmix:
+        if pool.number and not self._is_online and random.random() < self._options.cutmix:
             other_name, other = self._crop(pool, random.integers(len(pool.records)), random)
             return f"{name} + {other_name}", augment.cutmix(example, other, random)
         return name, example
@@ -144,7 +168,7 @@ class TrainBatches:
             class_id, odds = pool.class_ids[row], pool.odds[row]
             index = np.searchsorted(odds, random.random() * odds[-1], side="right")
         record = pool.records[index]
-        example = self._decoded.get(record)
+        example = self._decoded.get(record, self._scores if pool.number else None)
         anchor = None if class_id is None else _pixel_of(example["labels"], class_id, random)
         if self.features:
             views = self._views[pool.number]
@@ -156,6 +180,11 @@ class TrainBatches:
         example.pop("instances", None)
         if options.flip and not self.features:
             example = augment.flip(example, random)
+        if self._scores and not pool.number:
+            shape = self.side, self.side, len(self._classes)
+            example[soft_labels.KEY] = np.zeros(shape, np.uint8)
+        if self._is_online:
+            example[WEAK] = example["image"]
         strength = options.pseudo_color if pool.number else options.color
         return record.name, augment.jitter_color(
             example, random, strength, strong=bool(pool.number)

@@ -1,7 +1,8 @@
-"""Holds out part of the labelled images for validation, when the data has no such split."""
+"""Holds out part of the labelled images for validation: a share, or one of k folds."""
 
+import collections
 import re
-from typing import List, Sequence, Tuple
+from typing import Callable, Dict, List, Sequence, Tuple
 
 import numpy as np
 
@@ -53,6 +54,51 @@ def split(
         [item for item, is_held in zip(ordered, held) if not is_held],
         [item for item, is_held in zip(ordered, held) if is_held],
     )
+
+
+def fold(
+    labeled: Sequence[inspection.Inspected], count: int, index: int
+) -> Tuple[List[inspection.Inspected], List[inspection.Inspected]]:
+    """Returns (train, val) for one of `count` folds, which together hold each image once.
+
+    A clip's frames stay together. With fewer clips than folds, the folds are unbroken blocks.
+    """
+    ordered = sorted(labeled, key=lambda item: natural_order(item.record.name))
+    clips: Dict[str, List[inspection.Inspected]] = collections.defaultdict(list)
+    for item in ordered:
+        clips[_clip(item)].append(item)
+    folds: List[List[inspection.Inspected]] = [[] for _ in range(count)]
+    if len(clips) >= count:
+        for clip in sorted(clips.values(), key=len, reverse=True):
+            min(folds, key=len).extend(clip)
+    else:
+        for place, item in enumerate(ordered):
+            folds[place * count // len(ordered)].append(item)
+    held = {item.record.name for item in folds[index]}
+    return (
+        [item for item in ordered if item.record.name not in held],
+        [item for item in ordered if item.record.name in held],
+    )
+
+
+def by_class(
+    labeled: Sequence[inspection.Inspected], cut: Callable
+) -> Tuple[List[inspection.Inspected], List[inspection.Inspected]]:
+    """Applies `split` or `fold` to each class of a classification data set."""
+    members = collections.defaultdict(list)
+    for item in labeled:
+        members[np.argmax(item.record.pixels)].append(item)
+    parts = [cut(items) if len(items) > 1 else (items, []) for items in members.values()]
+    return [i for train, _ in parts for i in train], [i for _, val in parts for i in val]
+
+
+def clip_count(labeled: Sequence[inspection.Inspected]) -> int:
+    return len(set(map(_clip, labeled)))
+
+
+def _clip(item: inspection.Inspected) -> str:
+    """Frames of a clip differ only in the last number of their names."""
+    return re.sub(r"\d+(?=[^\d/]*$)", "", item.record.name)
 
 
 def _cut_cost(first: inspection.Inspected, second: inspection.Inspected) -> int:

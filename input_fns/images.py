@@ -120,7 +120,7 @@ def resize(image: np.ndarray, size: spec.Size) -> np.ndarray:
 
 def resize_labels(labels: np.ndarray, size: spec.Size) -> np.ndarray:
     """Resizes [H, W] ids by the nearest pixel centre."""
-    if labels.shape == tuple(size):
+    if labels.shape[:2] == tuple(size):
         return labels
     return labels[_nearest(labels.shape[0], size[0])][:, _nearest(labels.shape[1], size[1])]
 

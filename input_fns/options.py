@@ -19,6 +19,8 @@ class DatasetOptions(settings.Settings):
       synthetic: Whether to use the generated street scenes when no data folder is given.
       label_every: Keeps every n-th train label, by sorted name. The rest count as unlabelled.
       val_fraction: The share of the train labels held out when there is no validation split.
+      folds: Cuts the train labels into this many folds, and validates on one of them.
+      fold: Which one, from 0.
       rename: New class names by old name. Classes that end up with one name are merged.
       ignore: Classes that become void.
       things: The classes that have instances, after renaming. None takes them from the data.
@@ -46,9 +48,13 @@ class DatasetOptions(settings.Settings):
     binary_255: bool = True
     exif: str = "apply"
     working_size: Union[int, str, None] = "auto"
+    folds: Optional[int] = None
+    fold: int = 0
 
     def check(self) -> None:
         self.at_least(1, "label_every")
+        self.at_least(2, "folds")
+        self.require("fold", 0 <= self.fold < (self.folds or 1), "from 0 to below dataset.folds")
         self.require("val_fraction", 0 < self.val_fraction < 1, "above 0 and below 1")
         self.one_of("uncovered", ("background", "void"))
         self.one_of("mask_values", ("ids", "colors", "instances"))

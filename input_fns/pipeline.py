@@ -29,11 +29,11 @@ class InputFn:
         stop: int,
         shape: Sequence[Optional[int]],
         threads: int,
-        with_features: bool = False,
+        extras: Sequence[str] = (),
     ) -> None:
         """Takes the batches' `shape` as [N, H, W], with None where it varies."""
         self._kinds = {"name": tf.string, "image": tf.uint8, "labels": tf.int32}
-        self._kinds.update({cells.KEY: tf.float16} if with_features else {})
+        self._kinds.update({key: tf.float16 if key == cells.KEY else tf.uint8 for key in extras})
         self.make_batch = make_batch
         self.numbers = start, stop
         self._shape = list(shape)
@@ -60,7 +60,8 @@ class InputFn:
     def _tensors(self, number: tf.Tensor) -> Tuple[Dict[str, tf.Tensor], tf.Tensor]:
         found = dict(zip(self._kinds, tf.py_func(self._arrays, [number], [*self._kinds.values()])))
         found["name"].set_shape(self._shape[:1])
-        found["image"].set_shape([*self._shape, 3])
+        for key in set(found) & {"image", batches.WEAK}:
+            found[key].set_shape([*self._shape, 3])
         labels = found.pop("labels")
         labels.set_shape(self._shape)
         return found, labels
@@ -75,9 +76,7 @@ def train_input(
 ) -> InputFn:
     """Returns the input for steps `start` to `stop`; `batch_at` gives each step's batch number."""
     shape = source.batch_size, source.side, source.side
-    return InputFn(
-        lambda step: source(batch_at(step)), start, stop, shape, threads, bool(source.features)
-    )
+    return InputFn(lambda step: source(batch_at(step)), start, stop, shape, threads, source.extras)
 
 
 def eval_input(
@@ -126,5 +125,10 @@ def eval_input(
         return batch
 
     return InputFn(
-        lambda number: cut(groups[number]), 0, len(groups), [None] * 3, 1, bool(features)
+        lambda number: cut(groups[number]),
+        0,
+        len(groups),
+        [None] * 3,
+        1,
+        [cells.KEY] * bool(features),
     )

@@ -3,7 +3,7 @@
 import dataclasses
 import statistics
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -20,9 +20,12 @@ from naive_student.input_fns import (
 )
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
+from naive_student.input_fns.readers import class_folders
 
 _LARGEST_AUTO_SIZE = 540
 _RARE_SHARE = 0.001
+
+Splits = Dict[str, List[inspection.Inspected]]
 
 
 class Labeled(NamedTuple):
@@ -30,7 +33,7 @@ class Labeled(NamedTuple):
 
     dataset: spec.DatasetSpec
     classes: Tuple[spec.Class, ...]
-    splits: Dict[str, List[inspection.Inspected]]
+    splits: Splits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +68,7 @@ def read_labeled(
     classes, new_ids = class_map.apply(dataset.classes, options)
     if as_classes is not None:
         new_ids = class_map.match(classes, new_ids, as_classes)
-    splits: Dict[str, List[inspection.Inspected]] = {}
+    splits: Splits = {}
     had_problems = bool(findings.problems)
     for split, samples in dataset.splits.items():
         labeled = [sample for sample in samples if sample.label]
@@ -91,13 +94,37 @@ def read_labeled(
             else:
                 splits[split].append(found)
     findings.raise_problems()
-    if "val" not in splits and len(splits.get("train", ())) > 1:
-        splits["train"], splits["val"] = holdout.split(splits["train"], options.val_fraction)
+    if options.folds and "train" in splits:
+        _take_fold(dataset, splits, options, findings)
+    elif "val" not in splits and len(splits.get("train", ())) > 1:
+        _cut(dataset, splits, lambda items: holdout.split(items, options.val_fraction))
         findings.notes.append(
             f"There is no validation split, so {len(splits['val'])} of the labelled images are "
             f"held out: {errors.some(item.record.name for item in splits['val'])}."
         )
     return Labeled(dataset, classes, splits)
+
+
+def _cut(dataset: spec.DatasetSpec, splits: Splits, cut: Callable) -> None:
+    whole, by_class = splits["train"], dataset.format == class_folders.NAME
+    splits["train"], splits["val"] = holdout.by_class(whole, cut) if by_class else cut(whole)
+
+
+def _take_fold(
+    dataset: spec.DatasetSpec, splits: Splits, options: DatasetOptions, findings: Findings
+) -> None:
+    count, labeled = options.folds or 1, splits["train"]
+    options.require("folds", count <= len(labeled), f"at most the {len(labeled)} train labels")
+    unused = " The data's own val split is not used." * ("val" in splits)
+    _cut(dataset, splits, lambda items: holdout.fold(items, count, options.fold))
+    findings.notes.append(
+        f"Fold {options.fold} of {count} holds out {len(splits['val'])} train images: "
+        f"{errors.some(item.record.name for item in splits['val'])}.{unused}"
+    )
+    if holdout.clip_count(labeled) < count:
+        findings.notes.append(
+            "The names show fewer clips than folds, so the folds are unbroken blocks of frames."
+        )
 
 
 def prepare(
@@ -191,7 +218,7 @@ def read_void_mask(path: Path) -> np.ndarray:
 
 
 def _review_images(
-    splits: Dict[str, List[inspection.Inspected]],
+    splits: Splits,
     unused: Dict[str, int],
     reader: unlabeled.Reader,
     options: DatasetOptions,

@@ -58,6 +58,10 @@ class Data:
         return [entry.name for entry in self.classes]
 
     @property
+    def thing_names(self) -> List[str]:
+        return [entry.name for entry in self.classes if entry.is_thing]
+
+    @property
     def side(self) -> int:
         """The shorter side of a typical training image."""
         return statistics.median_low(min(record.size) for record in self.train)

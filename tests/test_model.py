@@ -21,6 +21,7 @@ from naive_student.estimators.networks import (
     resnet,
     tiny,
 )
+from naive_student.estimators.target_copy import TargetCopy
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.hooks import image_summaries, nan_guard, progress, saver
@@ -115,11 +116,13 @@ def run_updates(session, count, **options):
         "decay_power": 0,
         "weight_decay": 0,
     }
+    optimizer = updates.Optimizer(**{**plain, **options})
+    target = TargetCopy(optimizer.average_decay, None) if optimizer.has_target else None
     update = updates.build(
-        tf.reduce_sum(3 * a + 4 * b), updates.Optimizer(**{**plain, **options}), steps=4
+        [updates.Update(lambda: {"sum": 3 * a + 4 * b})], optimizer, 4, (), target
     )
     session.run(tf.global_variables_initializer())
-    session.run(update.start_averages)
+    session.run(target.start if target else [])
     for _ in range(count):
         session.run(update.op)
     return {variable.op.name: session.run(variable).item() for variable in tf.global_variables()}

@@ -88,7 +88,17 @@ def test_the_docs_list_every_setting_flag_and_gin_file():
         and issubclass(entry.wrapped, settings.Settings)
         for field in entry.wrapped.__dataclass_fields__
     ]
-    for command in ("train", "check", "predict", "evaluate", "export"):
+    for command in (
+        "train",
+        "check",
+        "predict",
+        "evaluate",
+        "export",
+        "serve",
+        "report",
+        "sweep",
+        "profile",
+    ):
         names += re.findall(r"^  (--\w+)", cli(command, "--help").ok(), re.M)
     assert len(names) > 80
     assert [name for name in [*names, *gin_files.shipped()] if name not in docs] == []

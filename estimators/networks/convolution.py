@@ -32,6 +32,6 @@ def _of_kernel(x: tf.Tensor, kernel: tf.Tensor, back: tf.Tensor) -> tf.Tensor:
         return tf.nn.conv2d_backprop_filter(x, kernel.shape, back, _UNIT_STRIDES, "SAME")
     # Channels and batch swap roles, and the incoming gradient is the kernel.
     margin = [side // 2] * 2
-    padded = tf.pad(tf.transpose(x, [3, 1, 2, 0]), [[0, 0], margin, margin, [0, 0]])
+    padded = tf.transpose(tf.pad(x, [[0, 0], margin, margin, [0, 0]]), [3, 1, 2, 0])
     found = tf.nn.conv2d(padded, tf.transpose(back, [1, 2, 0, 3]), _UNIT_STRIDES, "VALID")
     return tf.transpose(found, [1, 2, 0, 3])

@@ -1,4 +1,4 @@
-"""Decoders: a light feature pyramid, DeepLabv3+ (Chen et al. 2018), and one for tokens."""
+"""Decoders: a light feature pyramid, DeepLabv3+ (Chen et al. 2018), one for tokens, and a pool."""
 
 import dataclasses
 from typing import Sequence
@@ -103,3 +103,22 @@ class Detail(settings.Settings, base.Decoder):
         for number in range(self.refinements):
             x = layer(x, f"refine{number}", 3 * self.width // 4)
         return x
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Pool(settings.Settings, base.Decoder):
+    """Averages the coarsest map over the image, for classification.
+
+    Attributes:
+      dropout: The share of its channels that each crop loses in training.
+    """
+
+    dropout: float = 0.0
+
+    def check(self) -> None:
+        self.require("dropout", 0 <= self.dropout < 1, "from 0 up to, but not, 1")
+
+    def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
+        x = tf.reduce_mean(features[-1], [1, 2], keepdims=True)
+        return layers.drop_channels(x, self.dropout) if training and self.dropout else x

@@ -17,7 +17,8 @@ Size = Union[tf.Tensor, Sequence[int]]
 
 
 @contextlib.contextmanager
-def _made_by(getter: Callable) -> Iterator[None]:
+def made_by(getter: Callable) -> Iterator[None]:
+    """Has `getter` answer each call to `tf.get_variable`."""
     with tf.variable_scope(
         tf.get_variable_scope(), custom_getter=getter, auxiliary_name_scope=False
     ):
@@ -30,7 +31,7 @@ def trained_if(trained: bool) -> contextlib.AbstractContextManager:
     def fixed(getter: Callable, *args: Any, **options: Any) -> tf.Variable:
         return getter(*args, **{**options, "trainable": False})
 
-    return contextlib.nullcontext() if trained else _made_by(fixed)
+    return contextlib.nullcontext() if trained else made_by(fixed)
 
 
 def as_constants(weights: Mapping[str, np.ndarray]) -> contextlib.AbstractContextManager:
@@ -42,7 +43,7 @@ def as_constants(weights: Mapping[str, np.ndarray]) -> contextlib.AbstractContex
             constants[name] = tf.constant(weights[name], name=name.rpartition("/")[2])
         return constants[name]
 
-    return _made_by(constant)
+    return made_by(constant)
 
 
 def make_portable() -> None:
@@ -99,10 +100,12 @@ def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, dilation: int) -> tf
     return tf.nn.conv2d(_pad(x, int(kernel.shape[0]) // 2), kernel, [1, stride, stride, 1], "VALID")
 
 
-def conv(x: tf.Tensor, name: str, filters: int, gain: float = 2.0) -> tf.Tensor:
-    """A 1×1 convolution with a bias. `gain` scales the variance of the first weights."""
+def conv(
+    x: tf.Tensor, name: str, filters: int, gain: float = 2.0, side: int = 1, stride: int = 1
+) -> tf.Tensor:
+    """A convolution with a bias. `gain` scales the variance of the first weights."""
     with tf.variable_scope(name):
-        convolved = _convolve(x, _kernel(x, filters, 1, gain), 1, 1)
+        convolved = _convolve(x, _kernel(x, filters, side, gain), stride, 1)
         return tf.nn.bias_add(convolved, vector("bias", filters, 0))
 
 

@@ -37,7 +37,7 @@ class Network(settings.Settings):
 
     Attributes:
       backbone: @ResNet(), @DINOv2(), @Tiny(), or a Backbone of your own.
-      decoder: @FPN(), @DeepLabV3Plus(), @Detail(), or a Decoder of your own.
+      decoder: @FPN(), @DeepLabV3Plus(), @Detail(), @Pool(), or a Decoder of your own.
     """
 
     backbone: base.Backbone = dataclasses.field(default_factory=resnet.ResNet)

@@ -18,13 +18,15 @@ class Tiny(settings.Settings, base.Backbone):
     Attributes:
       width: The channels of the first stage. Stage n has n times as many.
       stages: How many times the resolution is halved.
+      depth: The convolutions in each stage.
     """
 
     width: int = 16
     stages: int = 4
+    depth: int = 1
 
     def check(self) -> None:
-        self.at_least(1, "width", "stages")
+        self.at_least(1, "width", "stages", "depth")
 
     def __call__(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:
         x, features = images, []
@@ -32,5 +34,9 @@ class Tiny(settings.Settings, base.Backbone):
             x = tf.nn.relu(
                 layers.conv_norm(x, f"conv{stage}", stage * self.width, training, stride=2)
             )
+            for extra in range(1, self.depth):
+                x = tf.nn.relu(
+                    layers.conv_norm(x, f"conv{stage}_{extra}", stage * self.width, training)
+                )
             features.append(x)
         return features

@@ -6,8 +6,10 @@ from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence
 import numpy as np
 
 from naive_student.compat import tf
+from naive_student.estimators import pictures
+from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
-from naive_student.input_fns import records, spec
+from naive_student.input_fns import records, segments, spec
 
 Tensors = Dict[str, tf.Tensor]
 Arrays = Mapping[str, np.ndarray]
@@ -58,11 +60,13 @@ class Task(abc.ABC):
       NAME: Identifies the task in an export.
       MAIN_METRICS: Those to show in a table. The first chooses between models by default.
       USES_INSTANCES: Whether its labels carry instances.
+      DENSE: Whether it answers for each pixel, and not once for the image.
     """
 
     NAME: str
     MAIN_METRICS: Sequence[str]
     USES_INSTANCES = False
+    DENSE = True
 
     def check_domain(self, domain: Domain) -> None:  # noqa: B027
         """Raises InputError if the data cannot teach this task."""
@@ -78,6 +82,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def scores(self, outputs: Tensors, size: tf.Tensor) -> Tensors:
         """Returns maps [N, *size, channels] that can be averaged over views of an image."""
+
+    def logits(self, outputs: Tensors, size: layers.Size) -> tf.Tensor:
+        """Returns [N, *size, classes], or [N, 1, 1, classes]. Only some methods need them."""
+        raise NotImplementedError
 
     def unflip(self, scores: Arrays) -> Arrays:
         """Turns the scores of one mirrored image into those of the image itself."""
@@ -100,3 +108,20 @@ class Task(abc.ABC):
         return self.tally(
             dict.fromkeys(("labels", "instances", "confidence"), nothing), nothing, classes
         )
+
+    def confusion(self, tally: Any) -> Optional[np.ndarray]:
+        """Returns counts as [true class, predicted class], if the task has such."""
+        return None
+
+    def rate(self, sample: Arrays, classes: Classes) -> float:
+        """Scores one sample: a prediction with its 'image' and 'truth'.
+
+        The lowest are the worst.
+        """
+        value = self.metrics(self.tally(sample, sample["truth"], classes), classes)
+        return 1.0 if value[self.MAIN_METRICS[0]] is None else value[self.MAIN_METRICS[0]]
+
+    def panels(self, sample: Arrays, classes: Classes) -> Dict[str, np.ndarray]:
+        """Draws such a sample in RGB panels of one height, 'truth' and 'prediction' among them."""
+        predicted = segments.pack(sample, classes)
+        return pictures.of_labels(sample["image"], sample["truth"], predicted, classes)

@@ -209,3 +209,6 @@ class Panoptic(semantic.Semantic):
             **panoptic_metrics.from_tally(tally, classes),
             **super().metrics(tally.confusion, classes),
         }
+
+    def confusion(self, tally: Any) -> np.ndarray:
+        return super().confusion(tally.confusion)

@@ -64,8 +64,11 @@ class Semantic(settings.Settings, base.Task):
             loss = tf.nn.top_k(loss, count, sorted=False).values
         return tf.reduce_mean(loss, 1)
 
+    def logits(self, outputs: base.Tensors, size: layers.Size) -> tf.Tensor:
+        return layers.resize(outputs["classes"], size)
+
     def scores(self, outputs: base.Tensors, size: tf.Tensor) -> base.Tensors:
-        return {"probabilities": tf.nn.softmax(layers.resize(outputs["classes"], size))}
+        return {"probabilities": tf.nn.softmax(self.logits(outputs, size))}
 
     def decide(self, scores: base.Tensors, domain: base.Domain) -> base.Tensors:
         return {
@@ -78,3 +81,6 @@ class Semantic(settings.Settings, base.Task):
 
     def metrics(self, tally: Any, classes: base.Classes) -> base.Metrics:
         return metrics.from_confusion(tally, [entry.name for entry in classes])
+
+    def confusion(self, tally: Any) -> np.ndarray:
+        return tally[:, :-1]

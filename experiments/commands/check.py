@@ -4,11 +4,14 @@ import json
 from pathlib import Path
 from typing import Any, Dict, Optional
 
+import numpy as np
+
 from naive_student import errors, files
 from naive_student.experiments.commands.inputs import Inputs
 from naive_student.experiments.console import Console, as_typed
 from naive_student.input_fns import contact_sheet, prepare, spec
 from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.readers import class_folders
 
 
 def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Console) -> None:
@@ -38,6 +41,10 @@ def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Cons
         return
     inputs.describe(prepared, findings, console)
     pixels = {split: data.pixels(split) for split in spec.SPLITS if getattr(data, split)}
+    unit, recipe = "pixels", "supervised.gin" * (not data.unlabeled)
+    if prepared.format == class_folders.NAME:
+        unit, recipe = "images", "classification.gin"
+        pixels = {s: np.sign([r.pixels for r in getattr(data, s)]).sum(axis=0) for s in pixels}
     rows = [
         [
             name,
@@ -48,9 +55,9 @@ def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Cons
         ]
         for i, name in enumerate(data.class_names)
     ]
-    console.table(["class", *(f"{split} pixels" for split in pixels)], rows)
+    console.table(["class", *(f"{split} {unit}" for split in pixels)], rows)
     if data.instance_area():
-        things = errors.some((entry.name for entry in data.classes if entry.is_thing), 12)
+        things = errors.some(data.thing_names, 12)
         console.say(f"Classes with instances, for panoptic.gin: {things}.")
     console.say(
         f"Look at the labels in {sheet}"
@@ -58,8 +65,8 @@ def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Cons
         else "Add --output_dir=DIR for a contact sheet of the labels."
     )
     if not findings.obstacles:
-        recipe = ["--gin_file=supervised.gin"] * (not data.unlabeled and not inputs.gin_file)
-        command = ["naive-student", "train", *inputs.as_flags(), *recipe, "--run_dir=runs/first"]
+        added = [f"--gin_file={recipe}"] * bool(recipe and not inputs.gin_file)
+        command = ["naive-student", "train", *inputs.as_flags(), *added, "--run_dir=runs/first"]
         console.say(f"No problems. Next:\n  {as_typed(command)}")
 
 
@@ -79,7 +86,7 @@ def _report(prepared: prepare.Prepared, findings: Findings) -> Dict[str, Any]:
         "format_version": 1,
         "format": prepared.format,
         "classes": data.class_names,
-        "things": [entry.name for entry in data.classes if entry.is_thing],
+        "things": data.thing_names,
         "working_size": data.working_size,
         "splits": splits,
         "problems": [],

@@ -1,11 +1,13 @@
 """`evaluate`: scores a model on a split of any data set that has its classes."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Optional
 
 from naive_student import errors
-from naive_student.estimators.tasks import panoptic, semantic
+from naive_student.estimators import export
+from naive_student.estimators.tasks import base, classification, panoptic, semantic
 from naive_student.experiments import config, scoring
 from naive_student.experiments.commands import models
 from naive_student.experiments.commands.inputs import Inputs
@@ -15,7 +17,25 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
 
 ALL = "all"
-_TASKS = {task.NAME: task for task in (semantic.Semantic(), panoptic.Panoptic())}
+_MOST_COLUMNS = 20
+_TASKS = {
+    task.NAME: task
+    for task in (semantic.Semantic(), panoptic.Panoptic(), classification.Classification())
+}
+
+
+def _task(saved_model: Path, card: export.Card) -> base.Task:
+    """Returns the task. A plug-in's, and any reader that came with it, needs the run."""
+    within = models.run_of(saved_model)
+    if within and within[0].import_paths():
+        with contextlib.suppress(errors.InputError):
+            return models.stored_plan(*within)[0].round.task
+    if card.task not in _TASKS:
+        raise errors.InputError(
+            f"{saved_model} is for the plug-in task '{card.task}', whose code is needed to score "
+            "it. Give its run as --model, with the plug-in where it was."
+        )
+    return _TASKS[card.task]
 
 
 def run(
@@ -28,6 +48,7 @@ def run(
 ) -> None:
     predictor = models.load(model, round_name)
     card = predictor.card
+    task = _task(models.locate(model, round_name), card)
     # The data is read as it was for training, so that a held-out split is the same images again.
     stored = {**card.dataset, **({"label_every": 1} if split == ALL else {})}
     config.load(
@@ -45,26 +66,33 @@ def run(
             f"--split: {root} has no labelled '{split}' split. {errors.suggest(split, available)}"
         )
     scored = available[split]
-    found = scoring.score(
+    tally = scoring.score(
         predictor,
-        _TASKS[card.task],
+        task,
         scored,
         options.upright,
         lambda done: console.progress("Scoring", done, len(scored)),
     )
+    found, confusion = task.metrics(tally, card.classes), task.confusion(tally)
     if as_json:
-        print(
-            json.dumps(
-                {"format_version": 1, "split": split, "images": len(scored), **found}, indent=1
-            )
-        )
+        counts = {
+            "images": len(scored),
+            "confusion": None if confusion is None else confusion.tolist(),
+        }
+        print(json.dumps({"format_version": 1, "split": split, **found, **counts}, indent=1))
         return
     console.say(f"{split}, {len(scored)} {'images' if inputs.data_dir else 'synthetic images'}:")
     by_class = {name: values for name, values in found.items() if isinstance(values, dict)}
-    console.table(
-        ["class", *by_class],
-        [[name, *(percent(values[name]) for values in by_class.values())] for name in names],
-    )
+    if by_class:
+        console.table(
+            ["class", *by_class],
+            [
+                [name, *(percent(values.get(name)) for values in by_class.values())]
+                for name in names
+            ],
+        )
+    if confusion is not None and not task.DENSE and len(names) <= _MOST_COLUMNS:
+        console.table(["is \\ said", *names], [[name, *row] for name, row in zip(names, confusion)])
     console.say(
         ", ".join(
             f"{name} {percent(value)}" for name, value in found.items() if name not in by_class

@@ -1,13 +1,15 @@
 """Finds the SavedModel that --model and --round mean."""
 
 from pathlib import Path
-from typing import Optional
+from typing import Optional, Tuple
 
 from naive_student import errors
 from naive_student.estimators import export
 from naive_student.estimators.predictor import Predictor
+from naive_student.experiments import config, controls, rounds
 from naive_student.experiments.run_dir import RoundDir, RunDir
 from naive_student.experiments.runtime import Runtime
+from naive_student.input_fns import records
 
 
 def locate(model: Path, round_name: Optional[str]) -> Path:
@@ -37,6 +39,20 @@ def locate(model: Path, round_name: Optional[str]) -> Path:
     raise errors.InputError(
         f"--model: {model} is neither a run nor an export. Give the --run_dir of a `train`."
     )
+
+
+def stored_plan(run: RunDir, name: str) -> Tuple[rounds.Plan, records.Data]:
+    """Applies a run's own configuration, and returns a round's plan and the data as recorded."""
+    config.load([str(run.config)], import_paths=run.import_paths())
+    data = records.Data.load(run.data)
+    return controls.plan_named(name, rounds.Amount.of(data)), data
+
+
+def run_of(saved_model: Path) -> Optional[Tuple[RunDir, str]]:
+    """Returns the run and the round that a SavedModel lies in, if it still does."""
+    folder = saved_model.absolute().parent
+    run = RunDir(folder.parent.parent)
+    return (run, folder.name) if run.marker.exists() and folder.parent.name == "rounds" else None
 
 
 def load(model: Path, round_name: Optional[str]) -> Predictor:

@@ -4,20 +4,23 @@ import contextlib
 import dataclasses
 import os
 from pathlib import Path
-from typing import Dict, Optional
+from typing import Dict, List, Optional, Sequence
 
 import numpy as np
 
 from naive_student import errors, files
+from naive_student.estimators import pictures
 from naive_student.estimators.predictor import Predictor
+from naive_student.experiments import tables
 from naive_student.experiments.commands import models
 from naive_student.experiments.console import Console
-from naive_student.input_fns import folders, images, segments, video
+from naive_student.input_fns import folders, images, video
 from naive_student.input_fns.coco_writer import CocoWriter
 from naive_student.input_fns.findings import Findings
 
 _MARKER = "predictions.json"
-_FOLDERS = ("labels", "overlays", "coco")
+_TABLE = "predictions.csv"
+_FOLDERS = ("labels", "overlays", "coco", _TABLE)
 _SUFFIXES = (*images.SUFFIXES, *video.SUFFIXES)
 
 
@@ -45,6 +48,8 @@ def run(
                 writer.image(name, path)
                 console.progress("Predicting", done, len(found))
     coco.close()
+    if not predictor.dense:
+        tables.write_csv(output_dir / _TABLE, ["name", "class", "confidence"], writer.rows)
     console.end_progress()
     console.say(
         f"Predicted {len(found) - len(findings.problems)} of {len(found)} files into {output_dir}."
@@ -87,20 +92,24 @@ class _Writer:
     output_dir: Path
     console: Console
     coco: CocoWriter
+    rows: List[Sequence] = dataclasses.field(default_factory=list)
 
     def _predict(
         self, name: str, image: np.ndarray, source: Optional[Path], keep_labels: bool
     ) -> np.ndarray:
         """Returns the overlay."""
         classes, found = self.predictor.card.classes, self.predictor.predict(image)
-        if keep_labels:
+        if not self.predictor.dense:
+            self.rows.append(
+                [name, classes[found["labels"]].name, round(float(found["confidence"]), 4)]
+            )
+        elif keep_labels:
             images.write_labels(
                 self.output_dir / "labels" / f"{name}.png", found["labels"], classes
             )
             if "instances" in found:
                 self.coco.add(name, source or image, found)
-        ids = segments.pack(found, classes) if "instances" in found else found["labels"]
-        return segments.overlay(image, ids, classes)
+        return pictures.overlay(image, found, classes)
 
     def image(self, name: str, path: Path) -> None:
         overlay = self._predict(
@@ -115,10 +124,11 @@ class _Writer:
             add_frame = None
             for number, frame in enumerate(video.frames(path, info, fps)):
                 target = self.output_dir / "overlays" / f"{name}.mp4"
+                overlay = self._predict(f"{name}/{number:06d}", frame, None, frame_labels)
                 add_frame = add_frame or stack.enter_context(
-                    video.writing(target, frame.shape[:2], rate)
+                    video.writing(target, overlay.shape[:2], rate)
                 )
-                add_frame(self._predict(f"{name}/{number:06d}", frame, None, frame_labels))
+                add_frame(overlay)
                 self.console.progress(
                     path.name, number + 1, max(round(info.seconds * rate), number + 2)
                 )

@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Dict, Sequence
+from typing import Dict, List, Sequence
 
 import gin
 
@@ -17,6 +17,12 @@ from naive_student.experiments.runner import Runner
 from naive_student.hooks import image_summaries
 from naive_student.input_fns import prepare, records
 from naive_student.input_fns.findings import Findings, raise_all
+from naive_student.input_fns.readers import class_folders
+
+_ALONE = {
+    True: "--gin_file=supervised.gin",
+    False: "--gin_param=\"experiment.rounds=['teacher']\"",
+}
 
 
 def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
@@ -33,11 +39,7 @@ def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
         prepared = inputs.read(findings, console, decode_video=not dry_run)
         data = prepared.data
         inputs.describe(prepared, findings, console)
-        raise_all(findings.obstacles)
-        plans = controls.all_plans(rounds.Amount.of(data, prepared.pending_frames))
-        for plan in plans:
-            with errors.prefixed(f"Round {plan.name}"):
-                _check_against_data(plan, prepared)
+        plans = checked_plans(prepared, findings)
         outlines = _outlines(plans, data)
         shapes = {name: outline.shapes for name, outline in outlines.items()}
         outside = origins.check(plans, shapes, data, folder, console, download=not dry_run)
@@ -67,6 +69,16 @@ def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
     summary.show_results(standings, plans, folder, inputs.data_dir, data, console)
 
 
+def checked_plans(prepared: prepare.Prepared, findings: Findings) -> List[rounds.Plan]:
+    """Returns the rounds as fitted to the data, or raises if the data cannot serve them."""
+    raise_all(findings.obstacles)
+    plans = controls.all_plans(rounds.Amount.of(prepared.data, prepared.pending_frames))
+    for plan in plans:
+        with errors.prefixed(f"Round {plan.name}"):
+            _check_against_data(plan, prepared)
+    return plans
+
+
 def _outlines(plans: Sequence[rounds.Plan], data: records.Data) -> Dict[str, Outline]:
     """Builds each distinct network once."""
     outlines: Dict[str, Outline] = {}
@@ -81,10 +93,19 @@ def _outlines(plans: Sequence[rounds.Plan], data: records.Data) -> Dict[str, Out
 def _check_against_data(plan: rounds.Plan, prepared: prepare.Prepared) -> None:
     data, task = prepared.data, plan.round.task
     task.check_domain(plan.model(data).domain)
-    if plan.round.teacher and not data.unlabeled and not prepared.pending_frames:
+    if task.DENSE and prepared.format == class_folders.NAME:
+        raise errors.InputError(
+            "the data has a folder for each class, and no masks. Use --gin_file=classification.gin."
+        )
+    if not task.DENSE and any(sum(map(bool, record.pixels)) > 1 for record in data.train):
+        raise errors.InputError(
+            f"the {task.NAME} task needs one class an image, and the data has masks. Lay it out as "
+            f"{class_folders.LAYOUT}, or use another recipe."
+        )
+    if plan.round.uses_unlabeled and not data.unlabeled and not prepared.pending_frames:
         raise errors.InputError(
             "its teacher has nothing to label. Add images or video with --unlabeled, or train on "
-            "the labels alone with --gin_file=supervised.gin."
+            f"the labels alone with {_ALONE[task.DENSE]}."
         )
     plan.labeling.thresholds(data.class_names)
     names = {spelling for record in data.val for spelling in image_summaries.spellings(record.name)}

@@ -11,8 +11,9 @@ import gin
 
 from naive_student import errors, files
 from naive_student.compat import tf
-from naive_student.estimators import checkpoints, metrics, model_fn
-from naive_student.experiments import config, controls, rounds
+from naive_student.estimators import checkpoints, model_fn
+from naive_student.experiments import rounds
+from naive_student.experiments.commands.models import stored_plan
 from naive_student.experiments.console import Console, percent
 from naive_student.experiments.run_dir import RunDir
 from naive_student.hooks import image_summaries
@@ -86,7 +87,8 @@ class _Watcher:
                 continue
             if any(entry["step"] == step for entry in entries) or version in self._unreadable:
                 continue
-            result = self._evaluate(found, name, prefix)
+            plan, data = stored_plan(found, name)
+            result = self._evaluate(found, plan, data, prefix)
             if result is None:
                 self._unreadable.add(version)
                 continue
@@ -96,25 +98,24 @@ class _Watcher:
             )
             self.scores.append({"run": str(found.path), "round": name, **entry})
             shown = ", ".join(
-                f"{key} {percent(result[key])}" for key in ("pq", "miou") if key in result
+                f"{key} {percent(result[key])}" for key in plan.round.task.MAIN_METRICS
             )
             self._console.say(f"{found.path} {name}: step {step}, {self._split} {shown}")
             return True
         return False
 
-    def _evaluate(self, found: RunDir, name: str, prefix: Path) -> Optional[Dict[str, Any]]:
+    def _evaluate(
+        self, found: RunDir, plan: rounds.Plan, data: records.Data, prefix: Path
+    ) -> Optional[Dict[str, Any]]:
         """Returns None if the checkpoint is half written, or is cleaned up before it is loaded."""
-        config.load([str(found.config)], import_paths=found.import_paths())
-        data = records.Data.load(found.data)
-        plan = controls.plan_named(name, rounds.Amount.of(data))
         scored = getattr(data, self._split)
         if not scored:
             raise errors.InputError(
                 f"--split: {found.path} has no {self._split} images. Leave the flag out."
             )
         optimizer = plan.optimizer
-        if prefix == found.round(name).weights:  # It holds the averages under plain names.
-            optimizer = dataclasses.replace(optimizer, average_decay=None)
+        if prefix == found.round(plan.name).weights:  # It holds any target copy under plain names.
+            optimizer = dataclasses.replace(optimizer, average_decay=None, copy_every=None)
         no_pictures = image_summaries.Choice((), 0, None)
         function = model_fn.ModelFn(plan.model(data), optimizer, plan.steps, no_pictures)
         estimator = function.estimator(prefix.parent / "watch", plan.runtime.session_config())
@@ -127,7 +128,5 @@ class _Watcher:
             except (tf.errors.OpError, ValueError) as error:
                 checkpoints.read(prefix)
                 raise source.failure or error from None
-            return metrics.nest(
-                {key: value for key, value in result.items() if key != checkpoints.STEP}
-            )
+            return model_fn.metrics_of(result)
         return None

@@ -12,7 +12,7 @@ from naive_student import errors, files
 from naive_student.estimators import predictor
 from naive_student.experiments import pseudo_labels, rounds
 from naive_student.experiments.stages.job import Context
-from naive_student.input_fns import cache, images, prepare, records, spec
+from naive_student.input_fns import cache, images, prepare, records, soft_labels, spec
 
 _FRAMES_BETWEEN_RECORDS = 100
 
@@ -25,20 +25,29 @@ def run(context: Context) -> Dict[str, Any]:
         predictor.Predictor(context.run.round(name).saved_model, config) for name in names
     )
     covered = prepare.read_void_mask(Path(data.void_mask.image)) if data.void_mask else None
+    soft = context.plan.method.reads_stored_scores
     least = np.zeros(spec.VOID + 1, np.float32)
     least[: len(data.classes)] = options.thresholds(data.class_names)
 
     def label(record: records.Record) -> Dict[str, Any]:
         image = np.asarray(cache.read_image(Path(record.image), data.upright))
         try:
-            found = teacher.predict_from_views(image, task, options.scales, options.flip, others)
+            found = teacher.predict_from_views(
+                image, task, options.scales, options.flip, others, soft
+            )
         except predictor.NotFinite:
             raise errors.RunError(
                 f"The teacher {' or '.join(names)} gives NaN or infinity on {record.name}, so it "
                 f"must not label. Delete {context.run.round(names[0]).path}, and train it at a "
                 "lower learning rate."
             ) from None
-        found["labels"][found["confidence"] < least[found["labels"]]] = spec.VOID
+        if soft:
+            soft_labels.write(
+                pseudo_labels.scores_path(folder, record.name), found["probabilities"]
+            )
+        sure = found["confidence"] >= least[found["labels"]]
+        # A class for the whole image fills the map.
+        found["labels"] = np.full(record.size, np.where(sure, found["labels"], spec.VOID), np.uint8)
         if covered is not None:
             found["labels"][images.resize_labels(covered, record.size)] = spec.VOID
         return pseudo_labels.write(folder, record.name, found, data.classes)
@@ -50,7 +59,9 @@ def run(context: Context) -> Dict[str, Any]:
         frames[record.name] = pseudo_labels.entry(
             folder, record, len(data.classes), task.USES_INSTANCES
         )
-        if frames[record.name] is None:
+        if frames[record.name] is None or (
+            soft and pseudo_labels.read_scores(folder, record) is None
+        ):
             frames[record.name] = label(record)
             context.reporter.progress(done, len(data.unlabeled))
             if done % _FRAMES_BETWEEN_RECORDS == 0:

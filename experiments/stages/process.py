@@ -17,7 +17,7 @@ from naive_student import errors, files
 def main(event_descriptor: int) -> None:
     started = time.monotonic()
     fields = json.loads(sys.stdin.readline())
-    _end_with_parent()
+    end_with_parent()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
@@ -57,7 +57,9 @@ def main(event_descriptor: int) -> None:
         os._exit(status)
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
+    """Needs standard input to be a pipe from the parent."""
+
     def wait() -> None:
         # The parent keeps its end of this pipe open for as long as it lives.
         while os.read(0, 1):

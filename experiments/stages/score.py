@@ -8,7 +8,7 @@ from typing import Any, Dict
 
 from naive_student.estimators import checkpoints, export
 from naive_student.estimators.predictor import Predictor
-from naive_student.experiments import scoring
+from naive_student.experiments import details, scoring
 from naive_student.experiments.stages.job import Context
 from naive_student.input_fns import images
 from naive_student.input_fns.options import DatasetOptions
@@ -28,11 +28,15 @@ def run(context: Context) -> Dict[str, Any]:
         context.reporter.beat()
         context.reporter.progress(next(counter), len(data.val) + len(data.test))
 
-    metrics = {
-        split: scoring.score(predictor, plan.round.task, scored, data.upright, progress, cached)
-        for split, scored in (("val", data.val), ("test", data.test))
-        if scored
-    }
+    task, metrics, kept = plan.round.task, {}, {}
+    for split, scored in (("val", data.val), ("test", data.test)):
+        if scored:
+            kept[split] = details.Collector(task, data.classes, scored, split == "val")
+            tally = scoring.score(
+                predictor, task, scored, data.upright, progress, cached, kept[split].add
+            )
+            metrics[split] = task.metrics(tally, data.classes)
+    details.write(folder.details, kept, context.reporter.beat)
     # Latency is what a user of the export would see, without the cache.
     for _ in range(_TIMED_CALLS * cached):
         predictor.predict(images.read(Path(data.val[0].image), data.upright))

@@ -2,18 +2,26 @@
 
 import contextlib
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, Optional, Tuple
 
 from naive_student import errors, files
 from naive_student.compat import tf
-from naive_student.estimators import checkpoints, encoding, metrics, model_fn, updates, warm_start
+from naive_student.estimators import (
+    checkpoints,
+    encoding,
+    metrics,
+    model_fn,
+    target_copy,
+    warm_start,
+)
 from naive_student.estimators.history import History
 from naive_student.estimators.networks import network, pretrained
-from naive_student.experiments import pseudo_labels, rounds
+from naive_student.experiments import console, pseudo_labels, rounds
 from naive_student.experiments.stages.job import Context
 from naive_student.hooks import events, nan_guard, progress, saver
-from naive_student.input_fns import batches, cache, cells, pipeline
+from naive_student.input_fns import cache, cells, pipeline
 
 
 def run(context: Context) -> Dict[str, Any]:
@@ -62,23 +70,21 @@ class _Training:
         self._history = History(self._dir, plan.metric)
         data, with_instances = context.data, plan.round.task.USES_INSTANCES
         self._model_fn = model_fn.ModelFn(
-            plan.model(data), plan.optimizer, plan.steps, plan.pictures
+            plan.model(data),
+            plan.optimizer,
+            plan.steps,
+            plan.pictures,
+            method=plan.method,
+            labeled=plan.round.batch_counts[0],
+            teachers=[context.run.round(name).saved_model for name in context.job.teachers],
         )
         self._shapes = self._model_fn.model.outline().shapes
         features = self._frozen_features()
-        pseudo = []
+        pseudo = data.unlabeled if plan.method.READS_UNLABELED else []
         if plan.round.teacher:
             pseudo = pseudo_labels.as_records(context.folder, data, plan.labeling.keep_share)
-        self._batches = batches.TrainBatches(
-            data,
-            pseudo,
-            plan.round.batch_counts,
-            plan.augment,
-            plan.seed,
-            plan.name,
-            with_instances,
-            features,
-        )
+        scores = functools.partial(pseudo_labels.read_scores, context.folder)
+        self._batches = plan.batches(data, pseudo, features, scores)
         self._val = pipeline.eval_input(
             data, data.val, plan.evaluation.batch_size, with_instances, features
         )
@@ -193,17 +199,14 @@ class _Training:
         return warm_start.estimator_settings(prefix, loaded)
 
     def _record(self, result: Dict[str, Any]) -> None:
-        step = int(result[checkpoints.STEP])
-        found = metrics.nest(
-            {name: value for name, value in result.items() if name != checkpoints.STEP}
-        )
+        step, found = int(result[checkpoints.STEP]), model_fn.metrics_of(result)
         if found["loss"] is None:
             checkpoints.set_aside(self._dir, step)
             raise nan_guard.Diverged(step, "the validation loss")
         self._history.add_evaluation(step, found)
         name = self._plan.metric
         value = metrics.flatten(found)[name] or 0.0
-        shown = f"{value:.4f}" if name == "loss" else f"{100 * value:.1f}"
+        shown = f"{value:.4f}" if name == "loss" else console.percent(value)
         self._reporter.say(f"{self._plan.name}: step {step}, val {name} {shown}")
 
     def _has_stalled(self) -> bool:
@@ -268,7 +271,7 @@ class _Training:
                     f"No evaluated checkpoint in {self._dir} is sound. Run the same command again."
                 )
             tensors = checkpoints.read_or_set_aside(self._dir, best, self._reporter.warn)
-        suffix = updates.AVERAGE_SUFFIX * (self._plan.optimizer.average_decay is not None)
+        suffix = target_copy.SUFFIX * self._plan.optimizer.has_target
         weights = {name: tensors[name + suffix] for name in self._shapes}
         prefix = self._context.folder.weights
         checkpoints.write(prefix, {**weights, checkpoints.STEP: tensors[checkpoints.STEP]})

@@ -5,7 +5,7 @@ Each module has LAYOUT, `detect(root)` and `read(root, options, findings)`.
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Callable, Dict
 
 from naive_student import errors
 from naive_student.input_fns import folders, mask_rules, spec
@@ -14,6 +14,7 @@ from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import (
     camvid,
     cityscapes,
+    class_folders,
     coco,
     coco_panoptic,
     labelme,
@@ -33,13 +34,21 @@ READERS: Dict[str, Any] = {
     "labelme": labelme,
     "coco_panoptic": coco_panoptic,
     "coco": coco,
+    class_folders.NAME: class_folders,
 }
 
 
-def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
-    """Reads the data set at `root`. Faults in single files go to `findings`; others raise."""
-    options.one_of("format", list(READERS))
-    name = options.format or _detect(root)
+def register_reader(name: str, read: Callable[[Path], spec.DatasetSpec]) -> None:
+    """Adds a format of your own, which is used when `dataset.format` names it."""
+    _OWN[name] = read
+
+
+_OWN: Dict[str, Callable[[Path], spec.DatasetSpec]] = {}
+
+
+def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+    if name in _OWN:
+        return _OWN[name](root)
     if not READERS[name].detect(root):
         raise errors.InputError(
             f"{root} is not in the {name} format, which needs {READERS[name].LAYOUT}. "
@@ -50,7 +59,14 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         options.mask_values != "instances" or name == "plain",
         f"'ids' or 'colors' in the {name} format",
     )
-    dataset = READERS[name].read(root, options, findings)
+    return READERS[name].read(root, options, findings)
+
+
+def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+    """Reads the data set at `root`. Faults in single files go to `findings`; others raise."""
+    options.one_of("format", [*READERS, *_OWN])
+    name = options.format or _detect(root)
+    dataset = _read(root, name, options, findings)
     splits = {
         split: tuple(sorted(dataset.splits[split], key=lambda sample: sample.name))
         for split in spec.SPLITS

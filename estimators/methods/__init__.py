@@ -1,0 +1,1 @@
+"""Ways to train: each turns a batch into one or more updates."""

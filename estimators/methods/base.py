@@ -1,0 +1,96 @@
+"""What a training method is given, and what it must answer."""
+
+import dataclasses
+from pathlib import Path
+from typing import List, Optional, Sequence, Union
+
+from naive_student import errors
+from naive_student.compat import tf
+from naive_student.estimators import target_copy
+from naive_student.estimators.model import Model
+from naive_student.estimators.tasks.base import Task, Tensors
+from naive_student.estimators.updates import Optimizer, Update
+from naive_student.input_fns import cells
+
+
+@dataclasses.dataclass
+class Step:
+    """One training batch, as tensors.
+
+    Attributes:
+      model: The round's network, task and domain.
+      optimizer: The round's settings.
+      features: 'image' is uint8 [N, H, W, 3], and 'name' each crop's source.
+      labels: int32 [N, H, W]. An unlabelled crop has 0 on the image, and void on its padding.
+      labeled: How many crops, the first ones, have human labels.
+      progress: The share of the round's steps that are done.
+      teachers: The folders of the teachers' SavedModels.
+      outputs: The network's, once `forward` has run.
+      target: The copy of its weights, from then on, if the optimizer asks for one.
+    """
+
+    model: Model
+    optimizer: Optimizer
+    features: Tensors
+    labels: tf.Tensor
+    labeled: int
+    progress: tf.Tensor
+    teachers: Sequence[Path] = ()
+    outputs: Tensors = dataclasses.field(default_factory=dict)
+    target: Optional[target_copy.TargetCopy] = None
+
+    def forward(self, images: Optional[tf.Tensor] = None) -> Tensors:
+        """Runs the network on the batch, or on `images` in its place. Call it once, and first."""
+        encoded = self.features.get(cells.KEY) if images is None else None
+        self.outputs = self.model.outputs(
+            self.features["image"] if images is None else images, True, encoded
+        )
+        if self.optimizer.has_target:
+            options = self.optimizer
+            self.target = target_copy.TargetCopy(options.average_decay, options.copy_every)
+        return self.outputs
+
+    def task_losses(
+        self, unlabeled_weight: Union[float, tf.Tensor] = 1.0, labels: Optional[tf.Tensor] = None
+    ) -> Tensors:
+        """Returns the task's terms as [N], with a weight on the crops that have no human label."""
+        labels = self.labels if labels is None else labels
+        terms = self.model.task.losses(self.outputs, labels, self.model.domain)
+        weights = 1 + (unlabeled_weight - 1) * self.is_unlabeled()
+        return {name: term * weights for name, term in terms.items()}
+
+    def is_unlabeled(self) -> tf.Tensor:
+        """Returns float [N]: 1 for each crop that has no human label."""
+        return tf.cast(tf.range(tf.shape(self.labels)[0]) >= self.labeled, tf.float32)
+
+
+class Method:
+    """Ordinary training: one update on the task's losses. Override `updates` for another kind.
+
+    Attributes:
+      READS_UNLABELED: Whether batches hold unlabelled crops though the round has no teacher.
+        Then 'weak' among the features holds every crop before its colours were changed.
+    """
+
+    READS_UNLABELED = False
+
+    @property
+    def reads_stored_scores(self) -> bool:
+        """Whether the teacher keeps its probabilities, for 'scores' among the features."""
+        return False
+
+    def check_round(self, task: Task, optimizer: Optimizer, has_teacher: bool) -> None:
+        """Raises InputError if the method cannot work in such a round."""
+
+    def updates(self, step: Step) -> List[Update]:
+        """Returns the updates, in the order in which a step takes those that are due."""
+        step.forward()
+        return [Update(step.task_losses)]
+
+
+def require_logits(method: Method, task: Task) -> None:
+    if task.USES_INSTANCES or type(task).logits is Task.logits:
+        raise errors.InputError(
+            f"@{type(method).__name__}() works on class scores alone, which is not how the "
+            f"{task.NAME} task learns. Set Round.method = None."
+        )

@@ -1,0 +1,67 @@
+"""Soft distillation (Hinton et al. 2015): the student also matches its teacher's probabilities."""
+
+import dataclasses
+from typing import List
+
+import gin
+
+from naive_student import errors, settings
+from naive_student.compat import tf
+from naive_student.estimators import export
+from naive_student.estimators.methods import base
+from naive_student.estimators.networks import layers
+from naive_student.estimators.tasks.base import Task
+from naive_student.estimators.updates import Optimizer, Update
+from naive_student.input_fns import soft_labels, spec
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Distillation(settings.Settings, base.Method):
+    """Mixes a hard and a soft loss on pseudo-labelled crops. Human labels stay hard.
+
+    Attributes:
+      temperature: Flattens both sides' probabilities. The soft loss is scaled by its square.
+      soft_share: The soft loss's share of the mix.
+      source: 'stored' keeps the probabilities that the teacher gave each whole frame. 'graph'
+        runs the frozen teacher on each noisy crop, at every step.
+    """
+
+    temperature: float = 2.0
+    soft_share: float = 0.5
+    source: str = "stored"
+
+    def check(self) -> None:
+        self.require("temperature", self.temperature > 0, "above 0")
+        self.fraction("soft_share")
+        self.one_of("source", ("stored", "graph"))
+
+    @property
+    def reads_stored_scores(self) -> bool:
+        return self.source == "stored"
+
+    def check_round(self, task: Task, optimizer: Optimizer, has_teacher: bool) -> None:
+        base.require_logits(self, task)
+        if not has_teacher:
+            raise errors.InputError(
+                "@Distillation() needs a Round.teacher. Set Round.method in the student's scope."
+            )
+
+    def updates(self, step: base.Step) -> List[Update]:
+        logits = step.model.task.logits(step.forward(), layers.size_of(step.labels))
+        theirs = tf.nn.log_softmax(self._teacher_logits(step) / self.temperature)
+        ours = tf.nn.log_softmax(logits[step.labeled :] / self.temperature)
+        divergence = tf.reduce_sum(tf.exp(theirs) * (theirs - ours), 3)
+        known = tf.cast(tf.not_equal(step.labels[step.labeled :], spec.VOID), tf.float32)
+        soft = self.soft_share * self.temperature**2 * tf.reduce_mean(divergence * known, [1, 2])
+        terms = {**step.task_losses(1 - self.soft_share), "soft": tf.pad(soft, [[step.labeled, 0]])}
+        return [Update(lambda: terms)]
+
+    def _teacher_logits(self, step: base.Step) -> tf.Tensor:
+        if self.reads_stored_scores:
+            stored = step.features[soft_labels.KEY][step.labeled :]
+            return tf.cast(stored, tf.float32) / -soft_labels.LEVELS_PER_NAT
+        images = step.features["image"][step.labeled :]
+        each = [export.import_scores(folder, images)["probabilities"] for folder in step.teachers]
+        mean = tf.stop_gradient(tf.add_n(each) / len(each))
+        return tf.log((mean if step.model.task.DENSE else mean[:, None, None]) + 1e-12)

@@ -1,0 +1,80 @@
+"""Mean teacher (Tarvainen and Valpola 2017), with weak and strong views as in FixMatch."""
+
+import dataclasses
+from typing import List
+
+import gin
+
+from naive_student import errors, settings
+from naive_student.compat import tf
+from naive_student.estimators.methods import base
+from naive_student.estimators.networks import layers
+from naive_student.estimators.tasks.base import Task
+from naive_student.estimators.updates import Optimizer, Update
+from naive_student.input_fns import batches, spec
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class MeanTeacher(settings.Settings, base.Method):
+    """The target copy labels clean unlabelled crops, and the network learns from noisy ones.
+
+    Attributes:
+      weight: Of the unlabelled crops' loss.
+      ramp: The share of the steps over which that weight rises from 0.
+      threshold: Labels with less confidence are void.
+      cutmix: The share of noisy crops that get a box, and its labels, from their neighbour.
+    """
+
+    READS_UNLABELED = True
+
+    weight: float = 1.0
+    ramp: float = 0.2
+    threshold: float = 0.0
+    cutmix: float = 0.5
+
+    def check(self) -> None:
+        self.at_least(0, "weight")
+        self.fraction("ramp", "threshold", "cutmix")
+
+    def check_round(self, task: Task, optimizer: Optimizer, has_teacher: bool) -> None:
+        base.require_logits(self, task)
+        if not optimizer.has_target:
+            raise errors.InputError(
+                "@MeanTeacher() needs a target copy. Set optimizer.average_decay = 0.99, or "
+                "optimizer.copy_every."
+            )
+
+    def updates(self, step: base.Step) -> List[Update]:
+        model, count, images = step.model, step.labeled, step.features["image"]
+        boxes = self._boxes(*step.labels[count:].shape.as_list()[:2])
+
+        def mixed(crops: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
+            return tf.where_v2(inside, tf.roll(crops, 1, 0), crops)
+
+        step.forward(tf.concat([images[:count], mixed(images[count:], boxes[..., None])], 0))
+        assert step.target is not None
+        with step.target.scope():
+            outputs = model.outputs(step.features[batches.WEAK][count:], training=False)
+        shares = tf.nn.softmax(model.task.logits(outputs, layers.size_of(step.labels)))
+        sure = tf.reduce_max(shares, 3) >= self.threshold
+        guessed = tf.where_v2(
+            sure & tf.not_equal(step.labels[count:], spec.VOID),
+            tf.argmax(shares, 3, output_type=tf.int32),
+            spec.VOID,
+        )
+        labels = tf.concat([step.labels[:count], mixed(guessed, boxes)], 0)
+        weight = self.weight * tf.minimum(step.progress / max(self.ramp, 1e-9), 1.0)
+        terms = step.task_losses(weight, labels)
+        return [Update(lambda: terms)]
+
+    def _boxes(self, count: int, side: int) -> tf.Tensor:
+        """Returns bool [count, side, side], as a pure function of the step."""
+        seed = tf.stack([tf.train.get_global_step(), 0])
+        chance, *draws = tf.unstack(tf.random.stateless_uniform([5, count, 1], seed))
+        places, spans = tf.range(float(side)) / side, []
+        for size, start in (draws[:2], draws[2:]):
+            length = 0.3 + 0.4 * size
+            first = start * (1 - length)
+            spans.append((places >= first) & (places < first + length) & (chance < self.cutmix))
+        return spans[0][:, :, None] & spans[1][:, None, :]

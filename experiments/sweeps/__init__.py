@@ -1,0 +1,1 @@
+"""A sweep: a folder of ordinary runs, chosen by Optuna."""
