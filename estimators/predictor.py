@@ -1,9 +1,11 @@
 """Runs an export on images of any size, in bounded memory."""
 
+import collections
 import itertools
 import time
+import warnings
 from pathlib import Path
-from typing import Any, Callable, Collection, Dict, List, Mapping, Optional, Sequence
+from typing import Any, Callable, Collection, Deque, Dict, List, Mapping, Optional, Sequence
 
 import numpy as np
 from google.protobuf import message
@@ -26,16 +28,18 @@ class Predictor:
       card: The classes and settings that travel with it.
       signatures: TensorFlow's descriptions, by name.
       dense: Whether it answers for each pixel, and not once for the image.
-      seconds: How long each call to `predict` took.
+      seconds: How long the last calls to `predict` took.
     """
 
     def __init__(self, folder: Path, session_config: Optional[tf.ConfigProto] = None) -> None:
         self.card = export.Card.load(folder)
-        self.seconds: List[float] = []
+        self.seconds: Deque[float] = collections.deque(maxlen=1000)
         self.session = tf.Session(graph=tf.Graph(), config=session_config)
         try:
-            loaded = tf.saved_model.load(self.session, [tf.saved_model.SERVING], str(folder))
-        except (OSError, RuntimeError, ValueError, message.DecodeError) as error:
+            with warnings.catch_warnings():  # Protobuf only warns of some damage.
+                warnings.filterwarnings("error", "Unexpected end-group")
+                loaded = tf.saved_model.load(self.session, [tf.saved_model.SERVING], str(folder))
+        except (OSError, RuntimeError, RuntimeWarning, ValueError, message.DecodeError) as error:
             raise errors.InputError(
                 f"{folder / export.GRAPH} is damaged. Copy it again, or run `train` again to "
                 "export it anew."
@@ -58,6 +62,12 @@ class Predictor:
             for name, value in inputs.items()
         }
         return {name: value[0] for name, value in self.session.run(fetches, feeds).items()}
+
+    @property
+    def spare_outputs(self) -> List[str]:
+        """Those that labels can do without. A map of confidence takes four times their memory."""
+        has_instances = "instances" in self.signatures["serving_default"].outputs
+        return ["confidence"] * (self.dense and not has_instances)
 
     def _encode(self, image: np.ndarray, scale: float) -> np.ndarray:
         return self.run("features", {"image": image, "scale": scale})["features"]

@@ -35,6 +35,7 @@ class Experiment(settings.Settings):
       always_promote: Whether each round replaces the best, even if it scores lower.
       patience: Skips the remaining students after this many in a row have not beaten the best.
       controls: Whether to add a control round for each student network.
+      data_terms: Who made the data and how it may be used, for the model card.
     """
 
     GIN_NAME = "experiment"
@@ -45,6 +46,7 @@ class Experiment(settings.Settings):
     always_promote: bool = False
     patience: Optional[int] = None
     controls: bool = False
+    data_terms: Optional[str] = None
 
     def check(self) -> None:
         self.require("seed", 0 <= self.seed < 2**31, f"from 0 to {2**31 - 1}")

@@ -96,6 +96,21 @@ class RunDir:
     def import_paths(self) -> List[str]:
         return files.read_stored(self.marker, FORMAT_VERSION)["import_paths"]
 
+    def train_command(self) -> List[str]:
+        """Returns the words of a command that carries the run on, from any folder."""
+        place = self.path.absolute()
+        # A run that has not recorded its data flags needs the user to fill them in.
+        flags = files.read_stored(self.marker, FORMAT_VERSION).get(
+            "data_flags", ["--data_dir=DATA"]
+        )
+        return [
+            "naive-student",
+            "train",
+            *flags,
+            f"--run_dir={place}",
+            f"--gin_file={place / self.config.name}",
+        ]
+
     def finished_round(self, name: Optional[str], what: str) -> RoundDir:
         """Returns a round that has an export, or the chosen one if `name` is None."""
         finished = [other for other in self.round_names() if self.round(other).result("score")]
@@ -161,9 +176,14 @@ class RunDir:
                     time.sleep(0.05)
             yield lock.fileno()
 
-    def mark(self, import_paths: Sequence[str]) -> None:
+    def mark(self, import_paths: Sequence[str], data_flags: Sequence[str]) -> None:
         files.write_json(
-            self.marker, {"format_version": FORMAT_VERSION, "import_paths": list(import_paths)}
+            self.marker,
+            {
+                "format_version": FORMAT_VERSION,
+                "import_paths": list(import_paths),
+                "data_flags": list(data_flags),
+            },
         )
         files.sweep(self.path)
         files.sweep(self.export)

@@ -7,7 +7,14 @@ from typing import Any, Dict, Mapping, Optional, Sequence
 from naive_student import errors, files
 from naive_student.estimators import checkpoints, export
 from naive_student.experiments import console as consoles
-from naive_student.experiments import fingerprints, pseudo_labels, resume, rounds, supervisor
+from naive_student.experiments import (
+    fingerprints,
+    model_card,
+    pseudo_labels,
+    resume,
+    rounds,
+    supervisor,
+)
 from naive_student.experiments.config import Config
 from naive_student.experiments.origins import Origin
 from naive_student.experiments.run_dir import RoundDir, RunDir, StageRecord
@@ -115,6 +122,7 @@ class Runner:
         digest = export.digest(folder.saved_model)
         if outdated or not self._is_intact(folder.result("score"), digest, folder.saved_model):
             self._launch(plan, job._replace(stage="score"), StageRecord(wanted))
+        model_card.write(self.run, plan.name, rounds.Experiment().data_terms)
 
     def _is_outdated(
         self, plan: rounds.Plan, record: Optional[StageRecord], wanted: Dict[str, Any], action: str

@@ -5,7 +5,7 @@ from typing import Any, Callable, Sequence
 
 from naive_student.estimators.predictor import Predictor
 from naive_student.estimators.tasks import base
-from naive_student.input_fns import images, records, segments
+from naive_student.input_fns import images, records, segments, tiles
 
 
 def score(
@@ -33,7 +33,12 @@ def score(
     for done, record in enumerate(scored, 1):
         image = images.read(Path(record.image), upright)
         truth = segments.read(record, classes, task.USES_INSTANCES)
-        found = predictor.predict_from_views(image, task) if cached else predictor.predict(image)
+        if cached:
+            found = predictor.predict_from_views(image, task)
+        else:
+            found = predictor.predict(
+                image, predictor.spare_outputs * (truth.size > tiles.MAX_PIXELS)
+            )
         tally = task.tally(found, truth, classes)
         on_sample(record, {**found, "image": image, "truth": truth}, tally)
         total += tally

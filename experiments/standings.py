@@ -5,7 +5,8 @@ from typing import Any, Dict, List, Optional
 
 from naive_student import files
 from naive_student.estimators import export, metrics
-from naive_student.experiments import rounds, run_dir
+from naive_student.experiments import model_card, rounds, run_dir
+from naive_student.experiments.report import pages
 
 
 class Standings:
@@ -75,7 +76,7 @@ class Standings:
         return row
 
     def publish(self, run: run_dir.RunDir) -> None:
-        """Brings export/ and results.json up to date.
+        """Brings export/, results.json and report.html up to date.
 
         A version is its round's place in the list.
         """
@@ -86,6 +87,8 @@ class Standings:
         if export.digest(target) != export.digest(source):
             with files.replacing(target) as temporary:
                 shutil.copytree(source, temporary)
+        with files.replacing(target / model_card.PATH) as temporary:
+            shutil.copyfile(source / model_card.PATH, temporary)
         for other in run.export.iterdir():
             if other != target and other.name.isdigit():
                 files.remove(other)
@@ -95,3 +98,4 @@ class Standings:
             "skipped_rounds": list(self.skipped),
         }
         files.write_json(run.results, {"format_version": run_dir.FORMAT_VERSION, **content})
+        pages.write_run(run, run.report)

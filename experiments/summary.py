@@ -115,7 +115,9 @@ def show_results(
             "--gin_file=control.gin after the recipe."
         )
     model, example = f"--model={run.path}", Path(data.val[0].image).parent
-    console.say(f"The model of {standings.best} is in {run.export}. Next:")
+    console.say(
+        f"The model of {standings.best} is in {run.export}, and the report in {run.report}. Next:"
+    )
     for words in (
         ["naive-student", "predict", model, f"--input={example}", "--output_dir=predictions"],
         [
@@ -125,6 +127,7 @@ def show_results(
             *[f"--data_dir={data_dir}"] * bool(data_dir),
             *["--split=val"] * (not data.test),
         ],
+        ["naive-student", "serve", model],
         ["tensorboard", f"--logdir={run.path}"],
     ):
         console.say(f"  {as_typed(words)}")

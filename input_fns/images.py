@@ -25,7 +25,7 @@ SUFFIXES = (
     ".ppm",
     ".pgm",
 )
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _ORIENTATION_TAG = 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -48,7 +48,7 @@ def opened(path: Path, content: Optional[IO[bytes]] = None) -> Iterator[Image.Im
     try:
         if content is None and path.stat().st_size == 0:
             raise ValueError("the file is empty")
-        with Image.open(content or path, formats=_FORMATS) as image:
+        with Image.open(content or path, formats=FORMATS) as image:
             check_size(path, (image.height, image.width))
             yield image
     except (OSError, ValueError, SyntaxError, EOFError) as error:
@@ -139,16 +139,20 @@ def palette(classes: Sequence[spec.Class]) -> np.ndarray:
     return colors
 
 
+def with_palette(labels: np.ndarray, classes: Sequence[spec.Class]) -> Image.Image:
+    image = Image.fromarray(labels.astype(np.uint8))
+    image.putpalette(palette(classes).tobytes())
+    return image
+
+
 def write_labels(
     path: Path, labels: np.ndarray, classes: Sequence[spec.Class], **notes: str
 ) -> None:
     """Writes class ids as a palette PNG, which viewers show in the classes' colours."""
-    image = Image.fromarray(labels.astype(np.uint8))
-    image.putpalette(palette(classes).tobytes())
     text = PngImagePlugin.PngInfo()
     for name, note in notes.items():
         text.add_text(name, note)
-    write(path, image, "PNG", compress_level=3, pnginfo=text)
+    write(path, with_palette(labels, classes), "PNG", compress_level=3, pnginfo=text)
 
 
 def read_labels(path: Path) -> np.ndarray:

@@ -9,6 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("helpers")
 
+import browser  # noqa: E402
 import helpers  # noqa: E402
 
 from naive_student.input_fns import synthetic  # noqa: E402
@@ -110,3 +111,36 @@ def unfinished(run, once, scenes):
 
     shutil.copytree(once("unfinished", fill) / "run", run.path)
     return run
+
+
+@pytest.fixture(scope="session")
+def awkward(once, scenes):
+    """A teacher and a student, on data whose names would do harm as markup. Do not change it."""
+
+    def fill(folder):
+        data = shutil.copytree(scenes, folder / "data")
+        lines = (data / "classes.txt").read_text().splitlines()
+        (data / "classes.txt").write_text("\n".join([*helpers.AWKWARD, *lines[2:]]))
+        for kind in (data / "val").iterdir():
+            first = min(kind.iterdir())
+            first.rename(kind / f"<img src=x onerror=alert(1)>{first.suffix}")
+        (folder / "second.nan_loss.7").touch()
+        rounds = "experiment.rounds = ['first', 'second']", "experiment.always_promote = True"
+        student = "second/Round.teacher = 'first'", "second/Round.warm_start_from = 'first'"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("FAULTS", str(folder))
+            helpers.Run(folder / "run", data, *rounds, *student).train().ok()
+
+    folder = once("awkward", fill)
+    return helpers.Run(folder / "run", folder / "data")
+
+
+@pytest.fixture
+def chromium(tmp_path):
+    if not browser.find():
+        pytest.skip("Chromium is not on PATH")
+    opened = browser.Browser(tmp_path / "profile")
+    yield opened
+    opened.value("0")
+    opened.close()
+    assert opened.complaints == []

@@ -23,6 +23,7 @@ from naive_student.input_fns.findings import Findings
 TESTS = Path(__file__).absolute().parent
 ROOT = TESTS.parent
 COMMAND = [sys.executable, "-m", "naive_student"]
+AWKWARD = ["<script>alert(1)</script>", "=1+1"]
 
 # One round of the smallest network, with `faults.Faulty` as its task.
 SMALL = """

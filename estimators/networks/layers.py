@@ -11,7 +11,6 @@ from naive_student.estimators.networks import convolution
 
 _EPSILON = 1e-5
 _MOMENTUM = 0.9
-_PORTABLE = "portable"
 
 Size = Union[tf.Tensor, Sequence[int]]
 
@@ -44,15 +43,6 @@ def as_constants(weights: Mapping[str, np.ndarray]) -> contextlib.AbstractContex
         return constants[name]
 
     return made_by(constant)
-
-
-def make_portable() -> None:
-    """Has the default graph built from the plainest ops, whatever is fastest in TensorFlow."""
-    tf.add_to_collection(_PORTABLE, True)
-
-
-def is_portable() -> bool:
-    return bool(tf.get_collection(_PORTABLE))
 
 
 def size_of(x: tf.Tensor) -> Size:

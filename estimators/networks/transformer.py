@@ -39,7 +39,7 @@ def _attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     """Takes queries, keys and values as [images * heads, count, width]."""
     # Turned here, as a product that turns it itself takes nearly twice as long.
     parts = query, tf.transpose(key, [0, 2, 1]), value
-    if query.shape.as_list()[1] is not None or layers.is_portable():
+    if query.shape.as_list()[1] is not None:
         return _attend(*parts)
     # A whole image has many tokens. One head at a time bounds the memory, and on a CPU a plain
     # matrix product is over twice as fast as a batched one.

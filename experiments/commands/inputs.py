@@ -75,3 +75,8 @@ class Inputs(NamedTuple):
         return flags + [
             f"--{name}={value}" for name in self._fields[1:] for value in getattr(self, name)
         ]
+
+    def data_flags(self) -> List[str]:
+        """Returns the flags that name the data, valid from any folder."""
+        data_dir = self.data_dir and self.data_dir.absolute()
+        return Inputs(data_dir, [path.absolute() for path in self.unlabeled]).as_flags()

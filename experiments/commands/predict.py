@@ -98,7 +98,10 @@ class _Writer:
         self, name: str, image: np.ndarray, source: Optional[Path], keep_labels: bool
     ) -> np.ndarray:
         """Returns the overlay."""
-        classes, found = self.predictor.card.classes, self.predictor.predict(image)
+        classes, found = (
+            self.predictor.card.classes,
+            self.predictor.predict(image, self.predictor.spare_outputs),
+        )
         if not self.predictor.dense:
             self.rows.append(
                 [name, classes[found["labels"]].name, round(float(found["confidence"]), 4)]

@@ -3,7 +3,7 @@
 import collections
 import io
 from pathlib import Path
-from typing import Deque, List, Tuple
+from typing import Counter, Deque, List, Tuple
 
 from naive_student import errors, files
 from naive_student.experiments import config, controls
@@ -107,7 +107,8 @@ class _Scheduler:
         self._console = console
 
     def run(self, workers: slots.Slots, count: int) -> None:
-        trials, finished = self._book.trials, collections.Counter[str]()
+        trials = self._book.trials
+        finished: Counter[str] = collections.Counter()
         waiting: Deque[Tuple[ledger.Trial, str]] = collections.deque(
             (trial, ending) for trial in trials if not trial.is_over for ending in self._repeats
         )

@@ -51,7 +51,7 @@ def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
         summary.show_plan(plans, outlines, outside, prepared, folder, console)
         if lock is None:
             return
-        folder.mark(config.import_paths)
+        folder.mark(config.import_paths, inputs.data_flags())
         files.write_text(folder.config, config.text)
         data.save(folder.data)
         try:

@@ -46,7 +46,8 @@ def publish(
     folder: Path, trials: Sequence[Trial], endings: Sequence[str], metric: str, console: Console
 ) -> None:
     """Prints the table, best trial first, and writes it as results.csv."""
-    keys, shown, stored = list(trials[0].point), [], []
+    keys, shown = list(trials[0].point), []
+    stored: List[List[Any]] = []
     for trial in sorted(trials, key=lambda t: (t.value is None, -(t.value or 0))):
         point = [trial.point[key] for key in keys]
         if trial.failure:

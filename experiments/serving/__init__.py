@@ -1,0 +1,1 @@
+"""A WSGI application that serves an export."""

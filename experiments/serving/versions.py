@@ -1,0 +1,65 @@
+"""Holds the model that is served, and swaps in a newer export once that is ready to answer."""
+
+import contextlib
+from pathlib import Path
+from typing import Any, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from naive_student import errors
+from naive_student.compat import tf
+from naive_student.estimators import export
+from naive_student.estimators.predictor import Predictor
+from naive_student.experiments import runtime
+from naive_student.experiments.commands import models
+from naive_student.experiments.console import Console
+from naive_student.experiments.run_dir import RunDir
+
+
+class Version(NamedTuple):
+    number: int
+    predictor: Predictor
+
+
+class Versions:
+    """A request keeps the version that it began with, which is freed after the last such one.
+
+    Attributes:
+      current: The newest that has loaded.
+    """
+
+    def __init__(self, model: Path, round_name: Optional[str], console: Console) -> None:
+        self._console = console
+        self._place = models.locate(model, round_name)
+        if round_name is None:
+            # The folder of numbered versions, where there is one.
+            exported = RunDir(model).export
+            self._place = exported if any(exported.glob(f"*/{export.GRAPH}")) else model
+            self._place = self._place if self._newest() else models.locate(model, None)
+        self._seen = self._newest()
+        self.current = _load(models.locate(self._place, None))
+
+    def _newest(self) -> Optional[Tuple[Path, Any]]:
+        with contextlib.suppress(errors.InputError, OSError):
+            folder = models.locate(self._place, None)
+            found = [(folder / name).stat() for name in (export.GRAPH, export.CARD)]
+            return folder, [(status.st_mtime_ns, status.st_size) for status in found]
+        return None
+
+    def refresh(self) -> None:
+        """A half-copied or damaged export is tried again when its files change."""
+        newest = self._newest()
+        if newest is None or newest == self._seen:
+            return
+        self._seen = newest
+        try:
+            self.current = _load(newest[0])
+            self._console.say(f"Now serving version {self.current.number}, from {newest[0]}.")
+        except (errors.Error, OSError, KeyError, tf.errors.OpError) as error:
+            self._console.warn(f"Still serving version {self.current.number}. {error}")
+
+
+def _load(folder: Path) -> Version:
+    predictor = Predictor(folder, runtime.Runtime().session_config())
+    predictor.predict(np.zeros((32, 32, 3), np.uint8))  # The first call optimizes the graph.
+    return Version(int(folder.name) if folder.name.isdecimal() else 1, predictor)

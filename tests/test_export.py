@@ -1,0 +1,60 @@
+"""ONNX, the checks that exporting makes, and the model card."""
+
+import shutil
+
+import numpy as np
+from helpers import cli, noise
+
+import naive_student
+from naive_student import files
+from naive_student.estimators import checkpoints, export, onnx_export
+
+
+def agreement(folder, size):
+    image = noise(3, size)
+    ours = naive_student.load(folder).predict(image)
+    theirs = onnx_export.load(folder / "model.onnx", 1)(image)
+    assert set(theirs) == set(ours)
+    assert np.abs(ours["confidence"] - theirs["confidence"]).max() < 2e-3
+    return np.mean(ours["labels"] == theirs["labels"])
+
+
+def test_onnx_agrees_at_any_size_and_comes_with_a_card(awkward, tmp_path):
+    out = cli(
+        "export", f"--model={awkward.path}", f"--output_dir={tmp_path}/a", "--format=onnx"
+    ).ok()
+    for kind in ("SavedModel", "ONNX model"):
+        assert f"The {kind} agrees with the checkpoint" in out
+    assert (
+        min(agreement(tmp_path / "a", size) for size in ((48, 64), (37, 29), (301, 203))) >= 0.999
+    )
+    card = (tmp_path / "a/assets.extra/model_card.md").read_text()
+    miou = awkward.results()["rounds"][1]["metrics"]["test"]["miou"]
+    assert f"| {100 * miou:.1f} |" in card
+    assert r"\<script\>alert(1)\</script\>" in card
+    assert card == (awkward.path / "export/2/assets.extra/model_card.md").read_text()
+    out = cli("export", f"--model={tmp_path}/a", f"--output_dir={tmp_path}/b", "--format=onnx").ok()
+    assert "agrees with the SavedModel" in out
+    cli("export", f"--model={awkward.path}", "--round=first", f"--output_dir={tmp_path}/b").ok()
+    assert not (tmp_path / "b/model.onnx").exists()
+
+
+def test_an_export_that_differs_from_its_checkpoint_is_not_written(finished, tmp_path):
+    weights = checkpoints.read(finished.round() / "best.ckpt")
+    weights["heads/classes/bias"] = weights["heads/classes/bias"][::-1] * 100
+    checkpoints.write(finished.round() / "best.ckpt", weights)
+    outcome = cli("export", f"--model={finished.path}", f"--output_dir={tmp_path}/out")
+    outcome.refused("nothing is written", status=1)
+    assert not (tmp_path / "out").exists()
+
+
+def test_what_cannot_be_converted_is_refused_at_the_start(undisturbed, tmp_path):
+    folder = shutil.copytree(undisturbed.round() / "saved_model", tmp_path / "model")
+    words = "export", f"--model={folder}", f"--output_dir={tmp_path}/out", "--format=onnx"
+    graph = (folder / export.GRAPH).read_bytes()
+    (folder / export.GRAPH).write_bytes(graph.replace(b"\x12\x04Relu", b"\x12\x04Zeta"))
+    cli(*words).refused("the ops Zeta cannot be converted")
+    card = files.read_stored(folder / export.CARD, 1)
+    files.write_json(folder / export.CARD, {**card, "task": "panoptic"})
+    cli(*words).refused("a panoptic model cannot be converted")
+    assert not (tmp_path / "out").exists()

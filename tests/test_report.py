@@ -1,0 +1,106 @@
+import html
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from helpers import AWKWARD, cli, read_json
+
+from naive_student import files
+from naive_student.estimators.tasks.semantic import Semantic
+from naive_student.experiments import details
+from naive_student.input_fns import records, spec
+
+
+def text_of(path):
+    page = re.sub(r"<style>.*</style>", "", path.read_text(encoding="utf-8"), flags=re.S)
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
+
+
+@pytest.fixture
+def copy(awkward, tmp_path):
+    return shutil.copytree(awkward.path, tmp_path / "copy")
+
+
+def test_the_report_gives_the_runs_own_figures(awkward):
+    text, (first, second) = text_of(awkward.path / "report.html"), awkward.results()["rounds"]
+    old, new = (100 * row["metrics"]["test"]["miou"] for row in (first, second))
+    assert f"The best model is second, with {new:.1f} test mIoU" in text
+    low, high = map(float, re.search(r"95% interval (\S+) to ([^)]+)", text).groups())
+    assert low < new - old < high
+    assert f"{abs(new - old):.1f} points" in text
+    assert "No control ran" in text
+    assert "was not finite at step 7" in text
+    assert "also chose the model" not in text
+    frames = read_json(awkward.round("second") / "pseudo_labels.json")["frames"].values()
+    assert (
+        f"mean confidence - {100 * np.mean([frame['confidence'] for frame in frames]):.1f}" in text
+    )
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_the_page_is_whole_and_names_stay_text(width, awkward, chromium):
+    chromium.open((awkward.path / "report.html").as_uri(), width)
+    shown = chromium.value("document.body.innerText")
+    assert all(name in shown for name in [*AWKWARD, "<img src=x onerror=alert(1)>"])
+    assert chromium.value("document.querySelectorAll('script, [onerror]').length") == 0
+    assert chromium.value("[...document.images].filter(i => i.naturalWidth).length") == 32
+    assert chromium.value("document.querySelectorAll('line.mark').length") == 2
+    assert chromium.value("document.documentElement.scrollWidth") <= width
+
+
+def test_it_says_when_there_is_no_gain_and_when_the_score_also_chose(copy):
+    results = read_json(copy / "results.json")
+    results["rounds"][1]["metrics"]["val"]["miou"] = 0.0
+    for row in results["rounds"]:
+        del row["metrics"]["test"]
+    files.write_json(copy / "results.json", results)
+    shutil.rmtree(copy / "rounds/first/details")
+    cli("report", f"--run_dir={copy}").ok()
+    text = text_of(copy / "report.html")
+    assert "no gain over first" in text
+    assert "no interval" in text
+    assert "10 validation images that also chose the model" in text
+
+
+@pytest.mark.slow
+def test_the_command_that_it_gives_adds_a_control(copy):
+    cli("report", f"--run_dir={copy}").ok()
+    command = re.search("<pre>(.*control.gin)</pre>", (copy / "report.html").read_text())[1]
+    cli(*shlex.split(html.unescape(command))[1:]).ok()
+    text = text_of(copy / "report.html")
+    assert "over its control (" in text
+    assert "No control ran" not in text
+
+
+def test_several_runs_are_compared_by_the_bindings_that_differ(awkward, copy, tmp_path, chromium):
+    config = (copy / "config.gin").read_text()
+    (copy / "config.gin").write_text(
+        config.replace("Tiny.width = 8", f"Tiny.width = {AWKWARD[0]!r}")
+    )
+    before = (copy / "report.html").read_bytes()
+    cli("report", f"--run_dir={copy}", f"--run_dir={awkward.path}").ok()
+    assert (copy / "report.html").read_bytes() == before
+    chromium.open((copy / "comparison.html").as_uri())
+    shown = chromium.value("document.body.innerText")
+    assert "Tiny.width" in shown
+    assert AWKWARD[0] in shown
+    assert "Tiny.stages" not in shown
+    cli("report", f"--run_dir={tmp_path}").refused("neither a run nor a sweep")
+
+
+@pytest.mark.parametrize("count", [100, 2000])
+def test_resamples_vary_as_a_proportion_does(count):
+    class Accuracy(Semantic):
+        MAIN_METRICS = ["accuracy"]
+
+    task, classes = Accuracy(), [spec.Class(name, (0, 0, 0)) for name in "ab"]
+    scored = [records.Record(str(number), "", (1, 1), "") for number in range(count)]
+    collector = details.Collector(task, classes, scored, with_pictures=False)
+    for number, record in enumerate(scored):
+        said = np.full((1, 1), number < 0.3 * count, np.uint8)
+        collector.add(record, {}, task.tally({"labels": said}, np.zeros_like(said), classes))
+    resampled = collector.summary(lambda: None)["resampled"]
+    assert np.mean(resampled) == pytest.approx(0.7, abs=0.01)
+    assert np.std(resampled) == pytest.approx((0.7 * 0.3 / count) ** 0.5, rel=0.15)
