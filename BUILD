@@ -58,6 +58,7 @@ py_binary(
                 "__main__.py",
                 "benchmarks/*.py",
                 "tests/*.py",
+                "tools/*.py",
             ],
             exclude = ["tests/test_*.py"],
         ),
@@ -66,7 +67,7 @@ py_binary(
             "README.md",
             "pyproject.toml",
         ] + glob([
-            "docs/*.md",
+            "docs/*",
             "examples/*",
         ]),
         main = "tests/bazel_main.py",

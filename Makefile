@@ -4,13 +4,15 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/pytest --numprocesses=2 --dist=worksteal
 
-# For `make camvid`: a copy of the data, extra unlabelled footage, and any further flags.
+# For `make camvid` and `make bench-accuracy`: a copy of the data, extra unlabelled footage, and any further flags.
 CAMVID ?=
 UNLABELED ?=
 RUN_DIR ?= runs/$@
 ARGS ?=
 
-.PHONY: demo setup camvid test test-all lint bazel-test bench-kills bench-memory bench-frames bench-penn-fudan
+BENCHMARKS = $(addprefix bench-,fashion frames kills memory penn-fudan serving sweep)
+
+.PHONY: demo setup camvid test test-all docs lint bazel-test bench-accuracy bench-speed $(BENCHMARKS)
 
 demo: setup
 	$(BIN)/naive-student train --gin_file=demo.gin --run_dir="$(RUN_DIR)" $(ARGS)
@@ -35,6 +37,9 @@ test-all: setup $(TORCH_PYTHON)
 	python3 -m venv .venv-torch
 	$@ -m pip install --quiet --requirement requirements/torch.txt || { rm -r .venv-torch; false; }
 
+docs: setup
+	$(BIN)/python tools/settings_page.py >docs/settings.md
+
 # mypy needs the folder to have the package's name.
 lint: setup
 	$(BIN)/ruff check .
@@ -45,5 +50,12 @@ lint: setup
 bazel-test: setup
 	PATH="$(abspath $(BIN)):$$PATH" bazel test //...
 
-bench-kills bench-memory bench-frames bench-penn-fudan: bench-%: setup
+$(BENCHMARKS): bench-%: setup
 	$(BIN)/python benchmarks/$(subst -,_,$*).py $(ARGS)
+
+bench-speed: setup $(TORCH_PYTHON)
+	$(BIN)/python benchmarks/speed.py "$(abspath $(TORCH_PYTHON))" $(ARGS)
+
+bench-accuracy: setup
+	$(if $(CAMVID),,$(BIN)/python -m naive_student.input_fns.camvid_download data/camvid)
+	$(BIN)/python benchmarks/accuracy.py "$(or $(CAMVID),data/camvid)" $(ARGS)

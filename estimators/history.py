@@ -24,7 +24,8 @@ class Evaluation(settings.Settings):
     Attributes:
       every: The period in steps. None evaluates four times a round.
       at_start: Whether to score the starting weights too. They can then win.
-      metric: What chooses, such as 'accuracy', 'loss' or 'iou/<class>'. None takes the task's own.
+      metric: What chooses, such as 'accuracy', 'loss' or 'iou/<class>'. None takes the task's own:
+        'miou', 'pq' or 'accuracy'.
       patience: Stops after this many evaluations in a row without a gain. None never stops early.
       min_delta: The least rise that counts as a gain for `patience`.
       batch_size: The most images in an evaluation batch.

@@ -25,7 +25,8 @@ class Optimizer(settings.Settings):
       warmup: The share of the steps over which it rises.
       decay_power: The exponent of its fall. 0 keeps it constant.
       momentum: For 'momentum', and Adam's first beta.
-      weight_decay: Kernels shrink by this times the learning rate at each step.
+      weight_decay: Kernels shrink by this times the learning rate at each step, apart from the
+        gradient.
       clip_norm: The largest global norm of the gradients. None does not clip.
       average_decay: Evaluates and exports a moving average of all weights and statistics.
       copy_every: Or else a copy of them that is renewed after every n-th step.

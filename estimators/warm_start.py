@@ -22,7 +22,7 @@ class WarmStart(settings.Settings):
     """Exceptions to taking over every weight.
 
     Attributes:
-      skip: Variables or scopes, such as 'heads', that start afresh.
+      skip: Variables or scopes that start afresh: 'backbone', 'decoder', 'heads', or any below.
       rename: The checkpoint's name for a variable or scope, by our name.
     """
 

@@ -20,6 +20,7 @@ from naive_student.estimators.tasks import classification, panoptic  # noqa: F40
 from naive_student.experiments import gin_files, rounds
 from naive_student.experiments.gin_files import Binding, Pointer
 from naive_student.experiments.sweeps import space  # noqa: F401
+from naive_student.input_fns import options  # noqa: F401
 
 _WHOLE_RUN = ("experiment", "dataset", "unlabeled", "sweep")
 _ROUNDS = "experiment.rounds"
@@ -45,10 +46,13 @@ class Config(NamedTuple):
 
 
 def load(
-    names: Sequence[str], bindings: Sequence[str] = (), import_paths: Sequence[str] = ()
+    names: Sequence[str],
+    bindings: Sequence[str] = (),
+    import_paths: Sequence[str] = (),
+    edition: int = gin_files.EDITION,
 ) -> Config:
     """Reads, checks and applies gin files, and then single bindings."""
-    found = gin_files.read(names, bindings)
+    found = gin_files.read(names, bindings, edition)
     folders = [*import_paths, *map(str, found.folders), str(Path.cwd())]
     paths = list(dict.fromkeys(folders)) if found.imports else []
     _extend_path(paths)

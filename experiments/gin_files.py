@@ -10,6 +10,10 @@ from naive_student import errors
 from naive_student.input_fns import texts
 
 FLAG = "--gin_param"
+# A run keeps the edition of the shipped recipes that it began with, so that the same command
+# resumes it after an upgrade. These are the files that now hold an earlier edition's.
+EDITION = 2
+_MOVED = {1: {"default.gin": "self_training.gin"}}
 
 
 class Pointer:
@@ -47,11 +51,13 @@ class Statements(NamedTuple):
       imports: Each one's module, text and place.
       bindings: Later ones override earlier ones.
       folders: Where the user's gin files lie, and so where their plug-ins may.
+      edition: Of the shipped recipes.
     """
 
     imports: List[Tuple[str, str, str]]
     bindings: List[Binding]
     folders: List[Path]
+    edition: int
 
 
 class _Delegate(config_parser.ParserDelegate):
@@ -75,8 +81,8 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def read(names: Sequence[str], bindings: Sequence[str]) -> Statements:
-    found = Statements([], [], [])
+def read(names: Sequence[str], bindings: Sequence[str], edition: int = EDITION) -> Statements:
+    found = Statements([], [], [], edition)
     for name in names:
         _read_file(_locate(name, "--gin_file", ()), found, ())
     for binding in bindings:
@@ -108,7 +114,9 @@ def _locate(name: str, place: str, including: Sequence[Path]) -> Path:
 
 
 def _read_file(path: Path, found: Statements, including: Sequence[Path]) -> None:
-    if path not in shipped().values():
+    if path in shipped().values():
+        path = shipped()[_MOVED.get(found.edition, {}).get(path.name, path.name)]
+    else:
         found.folders.append(path.parent.absolute())
     _read_text(texts.read(path), path, found, (*including, path))
 

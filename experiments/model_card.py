@@ -3,7 +3,6 @@
 import re
 from typing import Dict, List, Optional
 
-from naive_student import files
 from naive_student.estimators import export
 from naive_student.experiments.console import percent
 from naive_student.experiments.run_dir import RunDir
@@ -15,7 +14,7 @@ _TERMS = {
 }
 
 
-def _text(value: object) -> str:
+def _escaped(value: object) -> str:
     """Keeps users' text from being read as Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>|&#!~])", r"\\\1", " ".join(str(value).split()))
 
@@ -34,15 +33,15 @@ def _sources(run: RunDir, name: str) -> List[str]:
     return found + [source for other in earlier if other for source in _sources(run, other)]
 
 
-def write(run: RunDir, name: str, data_terms: Optional[str]) -> None:
+def text(run: RunDir, name: str, data_terms: Optional[str]) -> str:
     folder = run.round(name)
     card, result = export.Card.load(folder.saved_model), folder.result("score")
     assert result is not None
     scores: Dict[str, Dict] = result["metrics"]
     shrunk = f"A shorter side over {card.working_size} pixels is shrunk to that inside the model."
     lines = [
-        f"# Model card: {_text(name)}",
-        f"\nA {_text(card.task)} model, trained with naive-student.",
+        f"# Model card: {_escaped(name)}",
+        f"\nA {_escaped(card.task)} model, trained with naive-student.",
         "\n## Input\n",
         "`image`: uint8 RGB `[N, H, W, 3]` of any size, with no normalisation. "
         + shrunk * bool(card.working_size),
@@ -52,25 +51,26 @@ def write(run: RunDir, name: str, data_terms: Optional[str]) -> None:
         "\n## Classes\n",
         "| Id | Name | Colour |\n|---|---|---|",
         *(
-            f"| {number} | {_text(entry.name)} | #{bytes(entry.color).hex()} |"
+            f"| {number} | {_escaped(entry.name)} | #{bytes(entry.color).hex()} |"
             for number, entry in enumerate(card.classes)
         ),
         "\n## Metrics\n",
         "In percent. The validation split also chose the model.\n",
         f"| Metric | {' | '.join(scores)} |\n|---|{'---|' * len(scores)}",
         *(
-            f"| {_text(metric)} | "
+            f"| {_escaped(metric)} | "
             f"{' | '.join(percent(found[metric]) for found in scores.values())} |"
             for metric, value in scores["val"].items()
             if not isinstance(value, dict)
         ),
         "\n## Terms\n",
-        f"- Data: {_text(data_terms or 'not stated. Set experiment.data_terms to record them.')}",
+        "- Data: "
+        f"{_escaped(data_terms or 'not stated. Set experiment.data_terms to record them.')}",
     ]
     for source in dict.fromkeys(_sources(run, name)):
-        terms = [text for prefix, text in _TERMS.items() if source.startswith(prefix)]
+        terms = [found for prefix, found in _TERMS.items() if source.startswith(prefix)]
         known = source if terms else source.rpartition("/")[2]  # No path of this machine's.
-        lines.append(f"- Weights from {_text(known)}: {(terms or ['see their source.'])[0]}")
+        lines.append(f"- Weights from {_escaped(known)}: {(terms or ['see their source.'])[0]}")
     if not _sources(run, name):
         lines.append("- Weights: trained from random ones.")
-    files.write_text(folder.saved_model / PATH, "\n".join(lines) + "\n")
+    return "\n".join(lines) + "\n"

@@ -10,6 +10,7 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence
 
 from naive_student import errors, files
 from naive_student.estimators import checkpoints
+from naive_student.experiments import gin_files
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
@@ -95,6 +96,12 @@ class RunDir:
 
     def import_paths(self) -> List[str]:
         return files.read_stored(self.marker, FORMAT_VERSION)["import_paths"]
+
+    def edition(self) -> int:
+        """Returns that of the shipped recipes when the run began."""
+        if not os.path.exists(self.marker):
+            return gin_files.EDITION
+        return files.read_stored(self.marker, FORMAT_VERSION).get("edition", 1)
 
     def train_command(self) -> List[str]:
         """Returns the words of a command that carries the run on, from any folder."""
@@ -183,6 +190,7 @@ class RunDir:
                 "format_version": FORMAT_VERSION,
                 "import_paths": list(import_paths),
                 "data_flags": list(data_flags),
+                "edition": self.edition(),
             },
         )
         files.sweep(self.path)

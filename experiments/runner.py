@@ -122,7 +122,8 @@ class Runner:
         digest = export.digest(folder.saved_model)
         if outdated or not self._is_intact(folder.result("score"), digest, folder.saved_model):
             self._launch(plan, job._replace(stage="score"), StageRecord(wanted))
-        model_card.write(self.run, plan.name, rounds.Experiment().data_terms)
+        card = model_card.text(self.run, plan.name, rounds.Experiment().data_terms)
+        files.write_text(folder.saved_model / model_card.PATH, card)
 
     def _is_outdated(
         self, plan: rounds.Plan, record: Optional[StageRecord], wanted: Dict[str, Any], action: str

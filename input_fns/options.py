@@ -15,13 +15,15 @@ class DatasetOptions(settings.Settings):
 
     Attributes:
       format: The reader's name. None detects it from the folder.
-      annotations: For COCO, the JSON file of each split, relative to the data folder.
+      annotations: For COCO, the JSON file of each split, relative to the data folder:
+        {'train': 'a.json', 'val': 'b.json'}.
       synthetic: Whether to use the generated street scenes when no data folder is given.
       label_every: Keeps every n-th train label, by sorted name. The rest count as unlabelled.
       val_fraction: The share of the train labels held out when there is no validation split.
       folds: Cuts the train labels into this many folds, and validates on one of them.
       fold: Which one, from 0.
-      rename: New class names by old name. Classes that end up with one name are merged.
+      rename: New class names by old name. Classes that end up with one name are merged:
+        {'bus': 'vehicle', 'car': 'vehicle'}.
       ignore: Classes that become void.
       things: The classes that have instances, after renaming. None takes them from the data.
       uncovered: What pixels outside every shape are: 'background' or 'void'.
@@ -77,8 +79,8 @@ class UnlabeledOptions(settings.Settings):
     Attributes:
       fps: Frames taken from each second of video.
       max_frames: The most unlabelled frames in all, spread evenly over the footage. None: no cap.
-      duplicate_threshold: The distance (see `likeness`) up to which a video frame repeats the
-        last one kept. 0 drops only exact repeats.
+      duplicate_threshold: The distance between thumbnails up to which a video frame repeats the
+        last one kept. Unrelated pictures lie near 1, and 0 drops only exact repeats.
       leak_threshold: The distance up to which a frame repeats a validation or test image.
       void_mask: An image that is white where frames show a bonnet or a timestamp. Pseudo-labels
         are void there. A relative path starts at the data folder.

@@ -15,6 +15,7 @@ from PIL import Image
 
 from naive_student.compat import tf
 from naive_student.estimators import checkpoints
+from naive_student.estimators.networks.dinov2 import Size
 from naive_student.estimators.networks.resnet import ResNet
 from naive_student.experiments import main
 from naive_student.input_fns import cache, prepare
@@ -219,3 +220,31 @@ def random_resnet_file(path, depth):
         tensors[key] = np.ascontiguousarray(value, np.float32)
     safetensors.numpy.save_file(tensors, str(path))
     return path
+
+
+def random_dinov2_folder(folder):
+    """Writes a very small DINOv2 with random weights, under the hub's names."""
+    width, shapes = 16, {"layernorm.weight": [16], "layernorm.bias": [16]}
+    for name, shape in {
+        "cls_token": [1, 1, width],
+        "mask_token": [1, width],
+        "position_embeddings": [1, 10, width],
+        "patch_embeddings.projection.weight": [width, 3, 4, 4],
+        "patch_embeddings.projection.bias": [width],
+    }.items():
+        shapes[f"embeddings.{name}"] = shape
+    dense = [f"attention.attention.{part}" for part in ("query", "key", "value")]
+    for block in ("encoder.layer.0", "encoder.layer.1"):
+        for layer in (*dense, "attention.output.dense", "mlp.fc1", "mlp.fc2", "norm1", "norm2"):
+            shapes[f"{block}.{layer}.weight"] = [width] * (1 if "norm" in layer else 2)
+            shapes[f"{block}.{layer}.bias"] = [width]
+        shapes.update({f"{block}.layer_scale{n}.lambda1": [width] for n in (1, 2)})
+    random = np.random.RandomState(0)
+    tensors = {
+        name: random.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()
+    }
+    folder.mkdir()
+    safetensors.numpy.save_file(tensors, str(folder / "model.safetensors"))
+    size = Size(width, 2, 2, mlp_ratio=1, patch_size=4, image_size=12)
+    (folder / "config.json").write_text(json.dumps(size._asdict()))
+    return folder

@@ -12,8 +12,9 @@ from naive_student.estimators.model import Model
 from naive_student.estimators.networks import decoders, network, tiny
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.experiments import config, controls
-from naive_student.input_fns import soft_labels, spec
+from naive_student.experiments import config, controls, pseudo_labels
+from naive_student.experiments.run_dir import RoundDir
+from naive_student.input_fns import records, soft_labels, spec
 
 CLASSES = [spec.Class(name, (0, 0, 0)) for name in "abc"]
 MODEL = Model(
@@ -175,3 +176,19 @@ def test_a_killed_mean_teacher_ends_like_an_undisturbed_one(run, inject, tmp_pat
     run.train(*bindings).refused("killed", status=1)
     run.train(*bindings).ok()
     assert run.digest() == calm.digest()
+
+
+def test_the_surest_frames_are_kept(awkward):
+    folder, data = RoundDir(awkward.round("second")), records.Data.load(awkward.path / "data.json")
+    sureness = {
+        name: found["confidence"] for name, found in pseudo_labels.read_index(folder).items()
+    }
+    kept = {record.name for record in pseudo_labels.as_records(folder, data, 0.25)}
+    assert len(kept) == -(-len(sureness) // 4)
+    assert min(sureness[name] for name in kept) > max(
+        sureness[name] for name in set(sureness) - kept
+    )
+    # A resumed stage reads the same entry back from the file.
+    record = data.unlabeled[0]
+    found = pseudo_labels.entry(folder, record, len(data.classes), with_instances=False)
+    assert found == pseudo_labels.read_index(folder)[record.name]

@@ -289,3 +289,10 @@ def test_creeping_step_time_is_reported_once(monkeypatch):
         hook.after_run(None, None)
     assert len(warnings) == 1
     assert "from 100 ms to 300 ms" in warnings[0]
+
+
+@pytest.mark.parametrize(("has_weights", "first"), [(True, "layer2"), (False, "conv1")])
+def test_frozen_stages_keep_their_weights_and_statistics(has_weights, first, session):
+    resnet.ResNet(frozen_stages=2).fitted(64, has_weights)(tf.zeros([2, 64, 64, 3]), training=True)
+    for changing in (tf.trainable_variables(), tf.get_collection(tf.GraphKeys.UPDATE_OPS)):
+        assert changing[0].name.startswith(first)

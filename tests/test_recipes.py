@@ -1,4 +1,7 @@
-"""Every shipped gin file trains, and `make camvid`'s download is verified."""
+"""Every shipped gin file trains, and `make camvid`'s download is verified.
+
+classification.gin needs other data, and is in test_classification.py.
+"""
 
 import functools
 import http.server
@@ -7,7 +10,16 @@ import tarfile
 import threading
 
 import pytest
-from helpers import cli, noise, params, random_resnet_file, read_json, save, snapshot
+from helpers import (
+    cli,
+    noise,
+    params,
+    random_dinov2_folder,
+    random_resnet_file,
+    read_json,
+    save,
+    snapshot,
+)
 
 from naive_student import errors
 from naive_student.experiments import config, controls, gin_files, rounds
@@ -22,7 +34,7 @@ def flags_for(name):
     return [*["--gin_file=supervised.gin"] * (not is_recipe), f"--gin_file={name}"]
 
 
-@pytest.mark.parametrize("name", gin_files.shipped())
+@pytest.mark.parametrize("name", sorted(set(gin_files.shipped()) - {"classification.gin"}))
 def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
     assert (
         "Plan:"
@@ -35,13 +47,14 @@ def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    sorted(set(gin_files.shipped()) - {"cityscapes.gin"}),
+    sorted(set(gin_files.shipped()) - {"cityscapes.gin", "classification.gin"}),
 )
 def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
     weights = random_resnet_file(tmp_path / "random.safetensors", 50 if "resnet50" in name else 18)
     brief = params(
         "experiment.step_scale = 0.001", "Round.batch_size = 2", f"ResNet.weights = '{weights}'"
     )
+    brief += params(f"DINOv2.weights = '{random_dinov2_folder(tmp_path / 'dino')}'")
     data = [f"--data_dir={scenes}"] * (name not in ("demo.gin", "synthetic.gin"))
     out = cli("train", *flags_for(name), *data, f"--run_dir={tmp_path}/run", *brief).ok()
     assert ("synthetic scenes" in out) == (not data)

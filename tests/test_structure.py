@@ -2,14 +2,13 @@
 
 import ast
 import re
+import runpy
 import subprocess
 import sys
 
-import gin
 import pytest
 from helpers import ROOT, cli
 
-from naive_student import settings
 from naive_student.experiments import config, gin_files, main  # noqa: F401
 
 MAY_IMPORT = {
@@ -79,26 +78,32 @@ def test_help_does_not_import_tensorflow(words):
     assert "tensorflow" not in modules
 
 
-def test_the_docs_list_every_setting_flag_and_gin_file():
+def test_the_settings_page_is_current():
+    made = runpy.run_path(str(ROOT / "tools/settings_page.py"))["page"]()
+    assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == made + "\n", "run `make docs`"
+
+
+def test_the_docs_list_every_flag_and_gin_file():
     docs = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
-    names = [
-        f"`{entry.name}.{field}`"
-        for _, entry in gin.config._REGISTRY.items()
-        if entry.wrapped.__module__.startswith("naive_student")
-        and issubclass(entry.wrapped, settings.Settings)
-        for field in entry.wrapped.__dataclass_fields__
+    commands = re.findall(r"^  (\w+)  ", cli("--help").ok(), re.M)
+    flags = [
+        flag
+        for name in commands
+        for flag in re.findall(r"^  (--\w+)", cli(name, "--help").ok(), re.M)
     ]
-    for command in (
-        "train",
-        "check",
-        "predict",
-        "evaluate",
-        "export",
-        "serve",
-        "report",
-        "sweep",
-        "profile",
-    ):
-        names += re.findall(r"^  (--\w+)", cli(command, "--help").ok(), re.M)
-    assert len(names) > 80
-    assert [name for name in [*names, *gin_files.shipped()] if name not in docs] == []
+    assert len(commands) == 9
+    assert [name for name in [*flags, *gin_files.shipped()] if name not in docs] == []
+
+
+def test_the_docs_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(
+            r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")
+        ):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
+                ]

@@ -65,7 +65,8 @@ class DINOv2(settings.Settings, base.Backbone):
     """Gives the image itself, and the tokens of four evenly spaced blocks side by side.
 
     Attributes:
-      weights: A Hugging Face model's name, or a folder with its two files. None takes the small.
+      weights: A Hugging Face model's name, such as facebook/dinov2-base, or a folder with its
+        config.json and model.safetensors. None is facebook/dinov2-small.
       stride: Pixels to a token. None fits 36 tokens to a typical image's shorter side.
       trained_blocks: How many of the last blocks train. With 0, features are computed once.
     """

@@ -36,15 +36,20 @@ class Lengths(NamedTuple):
 class Panoptic(semantic.Semantic):
     """Lengths and areas are in pixels at the working size. None scales the paper's to the data.
 
+    Below, s is the working images' shorter side / 1024.
+
     Attributes:
       center_weight: Of the centre heatmap's squared error.
       offset_weight: Of the offsets' absolute error, measured as if the image were 1024 high.
-      sigma: Of the Gaussian at each centre.
+      sigma: Of the Gaussian at each centre. None is the largest of 8 s, 2, and a tenth of the mean
+        instance's side.
       small_instance_area: Smaller instances weigh three times as much in the cross-entropy.
+        None is 4096 s².
       center_threshold: The least heat of a centre.
-      suppression: The side of the square in which a centre must be the hottest pixel.
+      suppression: The side of the square in which a centre must be the hottest pixel. None is
+        about 1.5 sigma + 1, and at least 7.
       max_instances: The most centres in an image.
-      stuff_area: A stuff class with fewer pixels in an image becomes void.
+      stuff_area: A stuff class with fewer pixels in an image becomes void. None is 2048 s².
     """
 
     NAME = "panoptic"

@@ -26,19 +26,21 @@ def run(
     reference = agreement.Reference(source, served, console)
     if reference.is_checkpoint:
         reference.compare("The SavedModel", served.predict)
-    within = models.run_of(source)
-    if within and not (source / model_card.PATH).exists():
-        model_card.write(*within, data_terms=None)
     with tempfile.TemporaryDirectory() as scratch:
         # The graph comes last, as a server takes a folder that has it for a whole one.
         parts = {name: source / name for name in (model_card.PATH, export.CARD, export.GRAPH)}
+        within = models.run_of(source)
+        if within and not parts[model_card.PATH].exists():
+            parts[model_card.PATH] = Path(scratch) / "card"
+            files.write_text(parts[model_card.PATH], model_card.text(*within, data_terms=None))
         if with_onnx:
             converted = Path(scratch) / onnx_export.FILE
             onnx_export.write(source, converted)
             reference.compare("The ONNX model", onnx_export.load(converted, options.thread_count))
             parts = {onnx_export.FILE: converted, **parts}
         (output_dir / "variables").mkdir(parents=True, exist_ok=True)
-        files.remove(output_dir / onnx_export.FILE)  # That of the model which this one replaces.
+        for name in (onnx_export.FILE, model_card.PATH):  # Of a model that this one replaces.
+            files.remove(output_dir / name)
         for name, path in parts.items():
             if path.exists():
                 with files.replacing(output_dir / name) as temporary:

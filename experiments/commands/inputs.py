@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import List, NamedTuple, Optional, Sequence
 
 from naive_student import errors
-from naive_student.experiments import config
+from naive_student.experiments import config, gin_files
 from naive_student.experiments.console import Console
 from naive_student.input_fns import prepare, synthetic
 from naive_student.input_fns.findings import Findings
@@ -17,8 +17,8 @@ class Inputs(NamedTuple):
     gin_file: Sequence[str] = ()
     gin_param: Sequence[str] = ()
 
-    def configure(self, console: Console) -> config.Config:
-        loaded = config.load(self.gin_file or ["default.gin"], self.gin_param)
+    def configure(self, console: Console, edition: int = gin_files.EDITION) -> config.Config:
+        loaded = config.load(self.gin_file or ["default.gin"], self.gin_param, edition=edition)
         for warning in loaded.warnings:
             console.warn(warning)
         return loaded

@@ -26,9 +26,9 @@ _ALONE = {
 
 
 def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
-    config = inputs.configure(console)
-    controls.all_plans()  # A mistake in the settings need not wait for the data.
     folder = RunDir(run_dir)
+    config = inputs.configure(console, folder.edition())
+    controls.all_plans()  # A mistake in the settings need not wait for the data.
     folder.check_usable(inputs.paths())
     with contextlib.ExitStack() as stack:
         # A new run's folder is made only once its inputs have proved good.

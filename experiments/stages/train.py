@@ -98,6 +98,11 @@ class _Training:
         if not stride:
             return None
         latest = checkpoints.recover(self._dir, self._reporter.warn)
+        if latest is None and self._context.job.warm_start is None:
+            raise errors.InputError(
+                f"Round {self._plan.name} has a frozen backbone, and no weights for it. Set "
+                "Round.warm_start_from."
+            )
         if latest is None:
             prefix, loaded = self._source()
             stored = checkpoints.read(prefix)

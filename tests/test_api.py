@@ -1,0 +1,123 @@
+"""The public Python names, the examples that use them, and `profile`."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import ROOT, cli, finish, noise, params, read_json, save, start, wait_until
+
+import naive_student as ns
+from naive_student.estimators import checkpoints
+from naive_student.experiments import config, profiling, rounds
+from naive_student.experiments.commands import profile
+
+
+def test_every_public_name_exists_and_is_listed():
+    listed = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+    assert [name for name in ns.__all__ if not (getattr(ns, name) and f"`{name}" in listed)] == []
+
+
+def test_train_and_load(finished, capsys):
+    words = finished.words()
+    bindings = [word.partition("=")[2] for word in words if word.startswith("--gin_param")]
+    results = ns.train(
+        finished.path, finished.data_dir, gin_files="supervised.gin", gin_params=bindings
+    )
+    assert results == finished.results()
+    assert "already done" in capsys.readouterr().out
+    model = ns.load(finished.path)
+    assert model.predict(noise(0))["labels"].shape == (24, 32)
+    assert model.classes[0].name in results["rounds"][0]["metrics"]["val"]["iou"]
+    with pytest.raises(ns.InputError, match="uint8 RGB"):
+        model.predict(noise(0) / 255)
+
+
+def test_a_reader_of_ones_own(tmp_path):
+    class Threshold(ns.Label):
+        def __init__(self, path):
+            self.path = path
+
+        def key(self):
+            return "the left quarter"
+
+        def load(self, size):
+            return ns.Annotation(np.int32(np.indices(size)[1] < size[1] // 4))
+
+    def read(root):
+        samples = tuple(ns.Sample(path.stem, path, Threshold(path)) for path in root.iterdir())
+        return ns.DatasetSpec(
+            (ns.Class("a", (0, 0, 0)), ns.Class("b", (9, 9, 9))), {"train": samples}
+        )
+
+    ns.register_reader("mine", read)
+    for number in range(5):
+        save(tmp_path / f"{number}.png", noise(number))
+    found = cli(
+        "check", f"--data_dir={tmp_path}", "--json", *params("dataset.format = 'mine'")
+    ).ok()
+    assert json.loads(found)["splits"]["train"]["pixels"] == {"a": 4 * 24 * 24, "b": 4 * 24 * 8}
+
+
+def test_the_example_task_trains_resumes_and_exports(scenes, tmp_path):
+    assert len((ROOT / "examples/edges.py").read_text().splitlines()) < 80
+    words = "train", f"--gin_file={ROOT}/examples/edges.gin", f"--run_dir={tmp_path}/run"
+    words += (
+        f"--data_dir={scenes}",
+        *params("experiment.step_scale = 0.3", "Tiny.stages = 2", "runtime.threads = 1"),
+    )
+    process = start(*words)
+    wait_until(lambda: any(checkpoints.steps_in(tmp_path / "run/rounds/teacher")) or process.poll())
+    os.kill(process.pid, signal.SIGTERM)
+    finish(process).refused("saved at step", status=1)
+    assert "resuming at step" in cli(*words).ok()
+    score = read_json(tmp_path / "run/results.json")["rounds"][0]["metrics"]["test"]["f1"]
+    assert score > 0.3
+    model, data = f"--model={tmp_path}/run", f"--data_dir={scenes}"
+    assert json.loads(cli("evaluate", model, data, "--json").ok())["f1"] == pytest.approx(
+        score, abs=1e-3
+    )
+    assert "agrees with the checkpoint" in cli("export", model, f"--output_dir={tmp_path}/out").ok()
+    assert set(np.unique(ns.load(tmp_path / "out").predict(noise(0))["labels"])) <= {0, 1}
+    cli("evaluate", f"--model={tmp_path}/out", data).refused("plug-in task 'edges'")
+
+
+def test_the_hooks_on_a_plain_estimator(tmp_path):
+    def example(*words):
+        script = [sys.executable, ROOT / "examples/plain_estimator.py", tmp_path, *words]
+        return subprocess.check_output(script, text=True, stderr=subprocess.DEVNULL)
+
+    assert example("100").split() == ["global_step", "100.0", "slope", "3.0", "offset", "1.0"]
+    out = example("200", "1e30")
+    assert "loss is not finite" in out
+    assert "global_step 100.0\nslope 3.0" in out
+
+
+def test_profile_measures_and_leaves_the_folder_fit_for_a_run(run, monkeypatch):
+    monkeypatch.setattr(profile, "_SECONDS_EACH", 0.1)
+    out = cli("profile", *run.words()[1:]).ok()
+    assert len(re.findall(r"(input alone|step alone|both) +[\d.]+ +[\d.]+", out)) == 3
+    assert "Conv2D" in out
+    assert "Verdict: the " in out
+    trace = read_json(run.path / "profile/first_trace.json")["traceEvents"]
+    assert any(event["name"] == "Conv2D" for event in trace)
+    run.plan().ok()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [
+        ((0.9, 0.3, 1.0), "the input limits this round, and costs 70%"),
+        ((0.4, 0.6, 1.0), "the input takes 40%"),
+        ((0.1, 1.0, 1.0), "most of all Conv2D"),
+    ],
+)
+def test_the_verdict_names_what_limits(seconds, words):
+    config.load(["demo.gin"])
+    assert words in profile.verdict(
+        profiling.Profile(*seconds, [("Conv2D", 1)], ""), rounds.plans()[0]
+    )

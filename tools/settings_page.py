@@ -1,0 +1,71 @@
+"""Prints docs/settings.md from the settings' own docstrings. `make docs` writes it."""
+
+import dataclasses
+import inspect
+import re
+from typing import Dict, Iterator
+
+import gin
+
+from naive_student import settings
+from naive_student.experiments import config  # noqa: F401  Registers every setting.
+
+SECTIONS = {
+    "Rounds": "experiment Round labeling warm_start",
+    "Networks": "Network DINOv2 ResNet Tiny Detail FPN DeepLabV3Plus Pool",
+    "Tasks": "Semantic Panoptic Classification",
+    "Methods": "Distillation MeanTeacher Adversarial",
+    "Training": "optimizer augment evaluation image_summaries",
+    "Data": "dataset unlabeled",
+    "Running": "checkpoints rollback runtime sweep",
+}
+FREE = "image_summaries", "evaluation.batch_size", "checkpoints", "rollback", "runtime"
+HEAD = """# Settings
+
+Every gin setting, generated from the code by `make docs`. The defaults are the code's, which
+[recipes](configuration.md) override. Settings marked † only say how to run, and may change when a
+run is [resumed](reliability.md#changes). `experiment`, `dataset`, `unlabeled` and `sweep` hold for
+the whole run, and take no scope.
+"""
+
+
+def plain(text: str) -> str:
+    """Joins lines, and keeps Markdown from taking code or brackets for its own."""
+    return re.sub(r"(@\w+\(\)|'\S*<\w+>')", r"`\1`", " ".join(text.split()))
+
+
+def meanings(group: type) -> Dict[str, str]:
+    found: Dict[str, str] = {}
+    for ancestor in reversed(group.__mro__):
+        listed = inspect.cleandoc(ancestor.__doc__ or "").partition("Attributes:")[2]
+        found.update(re.findall(r"^  (\w+): (.*(?:\n    .*)*)", listed, re.M))
+    return found
+
+
+def table(name: str, group: type) -> Iterator[str]:
+    summary = inspect.cleandoc(group.__doc__).partition("Attributes:")[0]
+    yield f"\n### {name}\n\n{plain(summary)}\n\n| Setting | Default | Meaning |\n|---|---|---|"
+    for field in dataclasses.fields(group):
+        setting, made = f"{name}.{field.name}", field.default is dataclasses.MISSING
+        default = f"@{field.default_factory.__name__}()" if made else repr(field.default)
+        mark = " †" * setting.startswith(FREE)
+        yield f"| `{setting}`{mark} | `{default}` | {plain(meanings(group)[field.name])} |"
+
+
+def page() -> str:
+    groups = {
+        entry.name: entry.wrapped
+        for _, entry in gin.config._REGISTRY.items()
+        if entry.wrapped.__module__.startswith("naive_student")
+        and issubclass(entry.wrapped, settings.Settings)
+    }
+    lines = [HEAD.rstrip()]
+    for title, names in SECTIONS.items():
+        lines.append(f"\n## {title}")
+        lines += [line for name in names.split() for line in table(name, groups.pop(name))]
+    assert not groups, f"{list(groups)} need a place in SECTIONS"
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(page())
