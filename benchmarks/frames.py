@@ -19,7 +19,7 @@ import peak
 
 from naive_student.compat import tf
 from naive_student.estimators import updates
-from naive_student.experiments import config, rounds
+from naive_student.experiments import config, planning
 from naive_student.experiments.run_dir import RunDir
 from naive_student.input_fns import batches, cache, images, pipeline, records, synthetic, video
 
@@ -97,7 +97,7 @@ def frames_on_disk(folder: Path, count: int) -> Iterator[records.Record]:
 
 def measure_input(folder: Path) -> Dict[str, float]:
     config.load(["self_training.gin"])
-    plan, pseudo = rounds.plan("student"), list(frames_on_disk(folder, 2000))
+    plan, pseudo = planning.plan("student"), list(frames_on_disk(folder, 2000))
     data = records.Data(synthetic.CLASSES, INPUT_SIZE[0], True, train=pseudo[::100], val=())
     source = batches.TrainBatches(data, pseudo, plan.round.batch_counts, plan.augment, 0, plan.name)
     with tf.Graph().as_default(), tf.Session(config=plan.runtime.session_config()) as session:

@@ -11,7 +11,7 @@ from naive_student.compat import tf
 from naive_student.estimators import export
 from naive_student.estimators.networks import convolution
 from naive_student.estimators.predictor import Predictor
-from naive_student.experiments import config, profiling, rounds
+from naive_student.experiments import config, planning, profiling
 from naive_student.hooks import progress, saver
 from naive_student.input_fns import images, records, spec, synthetic
 
@@ -37,7 +37,7 @@ def scenes(folder: Path) -> records.Data:
     return records.Data(CLASSES, SIZE[0], True, train, ())
 
 
-def loop(plan: rounds.Plan, data: records.Data, folder: Path, steps: int) -> None:
+def loop(plan: planning.Plan, data: records.Data, folder: Path, steps: int) -> None:
     """The Estimator, with a student's input and the hooks of a real round."""
 
     def between_turns(count: int) -> None:
@@ -60,7 +60,7 @@ def loop(plan: rounds.Plan, data: records.Data, folder: Path, steps: int) -> Non
 
 def main(kind: str, steps: int, threads: int, folder: Path) -> None:
     config.load(["self_training.gin"], [f"runtime.threads = {threads}"])
-    plan, data = rounds.plan("student"), scenes(folder / "data")
+    plan, data = planning.plan("student"), scenes(folder / "data")
     if kind == "loop":
         return loop(plan, data, folder / "model", steps)
     if kind == "plain":

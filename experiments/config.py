@@ -17,7 +17,11 @@ from naive_student import errors
 from naive_student.estimators.methods import adversarial, distillation, mean_teacher  # noqa: F401
 from naive_student.estimators.networks import dinov2, tiny  # noqa: F401  Registers them with gin.
 from naive_student.estimators.tasks import classification, panoptic  # noqa: F401
-from naive_student.experiments import gin_files, rounds
+from naive_student.experiments import (
+    gin_files,
+    planning,  # noqa: F401
+    rounds,
+)
 from naive_student.experiments.gin_files import Binding, Pointer
 from naive_student.experiments.sweeps import space  # noqa: F401
 from naive_student.input_fns import options  # noqa: F401

@@ -4,20 +4,20 @@ import dataclasses
 from typing import Dict, List, Sequence
 
 from naive_student import errors
-from naive_student.experiments import rounds
+from naive_student.experiments import planning, rounds
 
 SUFFIX = "_control"
 
 
-def plans_for(plans: Sequence[rounds.Plan]) -> List[rounds.Plan]:
+def plans_for(plans: Sequence[planning.Plan]) -> List[planning.Plan]:
     """Returns a control for the last round of each network that has learned from unlabelled data.
 
     A round's lineage is the rounds whose weights it carries on. The control starts where the
     lineage does, takes all of its steps, and has the settings of its longest round, since those of
     a closing fine-tune would be unfair to it.
     """
-    lineages: Dict[str, List[rounds.Plan]] = {}
-    last: List[rounds.Plan] = []
+    lineages: Dict[str, List[planning.Plan]] = {}
+    last: List[planning.Plan] = []
     for place, plan in enumerate(plans):
         source = plan.round.warm_start_from
         # Which round is 'best' is not known yet, so it counts as the one just before.
@@ -37,7 +37,7 @@ def plans_for(plans: Sequence[rounds.Plan]) -> List[rounds.Plan]:
     return [_control(lineages[plan.name]) for plan in last]
 
 
-def _control(lineage: Sequence[rounds.Plan]) -> rounds.Plan:
+def _control(lineage: Sequence[planning.Plan]) -> planning.Plan:
     first, last = lineage[0], lineage[-1]
     longest = max(reversed(lineage), key=lambda plan: plan.steps)
     steps = sum(plan.steps for plan in lineage)
@@ -62,16 +62,16 @@ def _control(lineage: Sequence[rounds.Plan]) -> rounds.Plan:
     )
 
 
-def all_plans(amount: rounds.Amount = rounds.Amount()) -> List[rounds.Plan]:  # noqa: B008
+def all_plans(amount: planning.Amount = planning.Amount()) -> List[planning.Plan]:  # noqa: B008
     """Returns the experiment's rounds, followed by any controls."""
-    plans = rounds.plans(amount)
+    plans = planning.plans(amount)
     return plans + plans_for(plans) if rounds.Experiment().controls else plans
 
 
-def plan_named(name: str, amount: rounds.Amount) -> rounds.Plan:
+def plan_named(name: str, amount: planning.Amount) -> planning.Plan:
     """Returns any round's plan, even that of a control which is no longer asked for."""
     if name in rounds.Experiment().rounds:
-        return rounds.plan(name, amount)
+        return planning.plan(name, amount)
     names = list(rounds.Experiment().rounds)
-    until_its_round = rounds.plans(amount)[: names.index(name[: -len(SUFFIX)]) + 1]
+    until_its_round = planning.plans(amount)[: names.index(name[: -len(SUFFIX)]) + 1]
     return plans_for(until_its_round)[-1]

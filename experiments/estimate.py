@@ -6,7 +6,7 @@ from typing import NamedTuple, Sequence
 import numpy as np
 
 from naive_student.estimators.model import Outline
-from naive_student.experiments import rounds
+from naive_student.experiments import planning
 from naive_student.input_fns import images, records
 
 # Rough figures for a server core, set by hand and not fitted to measurements.
@@ -44,7 +44,7 @@ def frame_bytes(data: records.Data, frame_count: int) -> float:
 
 
 def of_round(
-    plan: rounds.Plan,
+    plan: planning.Plan,
     own: Outline,
     teachers: Sequence[Outline],
     data: records.Data,

@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterator, List, Mapping, Tuple
 import gin
 
 from naive_student import files, settings
-from naive_student.experiments import rounds
+from naive_student.experiments import planning
 from naive_student.input_fns import records
 
 Fingerprint = Dict[str, Any]
@@ -33,7 +33,7 @@ def _fields(*groups: Any) -> Iterator[Tuple[str, dataclasses.Field, Any]]:
                     yield from _fields(value)
 
 
-def _groups(plan: rounds.Plan) -> List[Any]:
+def _groups(plan: planning.Plan) -> List[Any]:
     groups = [plan.round, plan.optimizer, plan.augment, plan.warm_start, plan.evaluation]
     return groups + [plan.labeling] * bool(plan.round.teacher)
 
@@ -42,7 +42,7 @@ def _is_plug_in(value: Any) -> bool:
     return not getattr(value, "__module__", "naive_student.").startswith(("naive_student.", "gin."))
 
 
-def _plug_in_bindings(plan: rounds.Plan) -> Fingerprint:
+def _plug_in_bindings(plan: planning.Plan) -> Fingerprint:
     """A plug-in may call any configurable of its own, so all their bindings count."""
     if not any(_is_plug_in(value) for _, _, value in _fields(*_groups(plan))):
         return {}
@@ -65,7 +65,7 @@ def _data(data: records.Data, *parts: str) -> Fingerprint:
     }
 
 
-def label(plan: rounds.Plan, data: records.Data) -> Fingerprint:
+def label(plan: planning.Plan, data: records.Data) -> Fingerprint:
     found = {name: _plain(value) for name, _, value in _fields(plan.labeling)}
     found.update({"the stored probabilities": True} if plan.method.reads_stored_scores else {})
     return {
@@ -75,7 +75,7 @@ def label(plan: rounds.Plan, data: records.Data) -> Fingerprint:
     }
 
 
-def train(plan: rounds.Plan, data: records.Data) -> Fingerprint:
+def train(plan: planning.Plan, data: records.Data) -> Fingerprint:
     """Leaves out the teacher and the warm start, which are known only when the round is reached."""
     found = {name: _plain(value) for name, _, value in _fields(*_groups(plan))}
     found.update({"experiment.seed": plan.seed, "augment.crop_size": plan.crop_side(data)})
@@ -96,7 +96,7 @@ def score(data: records.Data, weights_digest: str) -> Fingerprint:
     }
 
 
-def changed(old: Mapping[str, Any], new: Mapping[str, Any], plan: rounds.Plan) -> List[str]:
+def changed(old: Mapping[str, Any], new: Mapping[str, Any], plan: planning.Plan) -> List[str]:
     """Names what differs.
 
     A setting that is newer than the run is unchanged while at its default.

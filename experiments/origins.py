@@ -7,7 +7,7 @@ from naive_student import errors, files
 from naive_student.estimators import checkpoints, export
 from naive_student.estimators.model import Shapes
 from naive_student.estimators.networks import hub, network, pretrained
-from naive_student.experiments import rounds
+from naive_student.experiments import planning, rounds
 from naive_student.experiments.console import Console
 from naive_student.experiments.run_dir import RoundDir, RunDir
 from naive_student.input_fns import records
@@ -30,7 +30,7 @@ class Origin(NamedTuple):
 
 
 def check(
-    plans: Sequence[rounds.Plan],
+    plans: Sequence[planning.Plan],
     shapes: Mapping[str, Shapes],
     data: records.Data,
     run: RunDir,
@@ -65,12 +65,12 @@ def check(
     return found
 
 
-def _source(plan: rounds.Plan) -> str:
+def _source(plan: planning.Plan) -> str:
     name = plan.round.warm_start_from
     return str(plan.round.network.backbone.pretrained() if name == rounds.PRETRAINED else name)
 
 
-def _as_recorded(plan: rounds.Plan, folder: RoundDir) -> Optional[Origin]:
+def _as_recorded(plan: planning.Plan, folder: RoundDir) -> Optional[Origin]:
     """A round that has trained needs its source no longer, so one that has gone is no fault."""
     record, source = folder.record("train"), _source(plan)
     if not (record and folder.has_trained() and record.notes.get("source") == source):
@@ -86,7 +86,7 @@ def _as_recorded(plan: rounds.Plan, folder: RoundDir) -> Optional[Origin]:
     )
 
 
-def _pretrained(plan: rounds.Plan, shapes: Shapes, console: Console, download: bool) -> Origin:
+def _pretrained(plan: planning.Plan, shapes: Shapes, console: Console, download: bool) -> Origin:
     source = _source(plan)
     path = hub.find(source)
     if path is None:
@@ -109,7 +109,7 @@ def _pretrained(plan: rounds.Plan, shapes: Shapes, console: Console, download: b
 
 
 def _checkpoint(
-    plan: rounds.Plan, shapes: Shapes, data: records.Data, earlier: Sequence[str]
+    plan: planning.Plan, shapes: Shapes, data: records.Data, earlier: Sequence[str]
 ) -> Origin:
     source = _source(plan)
     prefix = _prefix(source, earlier)

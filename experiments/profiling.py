@@ -12,7 +12,7 @@ from naive_student import compat
 from naive_student.compat import tf
 from naive_student.estimators import model_fn
 from naive_student.estimators.methods import base as methods
-from naive_student.experiments import rounds
+from naive_student.experiments import planning
 from naive_student.input_fns import cells, pipeline, records
 
 _WARM_UP = 3
@@ -47,7 +47,7 @@ def _turns(run: Callable[[], Any], seconds: float) -> List[float]:
     return np.diff(marks).tolist()
 
 
-def _stand_in_features(plan: rounds.Plan, data: records.Data) -> Optional[cells.Features]:
+def _stand_in_features(plan: planning.Plan, data: records.Data) -> Optional[cells.Features]:
     network = plan.model(data).network
     stride = network.backbone.frozen_stride()
     if not stride:
@@ -63,7 +63,7 @@ def _stand_in_features(plan: rounds.Plan, data: records.Data) -> Optional[cells.
     return cells.Features(stride, of)
 
 
-def source(plan: rounds.Plan, data: records.Data) -> pipeline.InputFn:
+def source(plan: planning.Plan, data: records.Data) -> pipeline.InputFn:
     """Returns the round's input. Human labels stand in for a teacher's, which may not exist yet."""
     pseudo = data.unlabeled if plan.method.READS_UNLABELED else data.train
     batches = plan.batches(
@@ -75,7 +75,7 @@ def source(plan: rounds.Plan, data: records.Data) -> pipeline.InputFn:
     return pipeline.train_input(batches, 0, 1 << 40, lambda step: step, plan.runtime.input_threads)
 
 
-def function(plan: rounds.Plan, data: records.Data) -> model_fn.ModelFn:
+def function(plan: planning.Plan, data: records.Data) -> model_fn.ModelFn:
     """Returns the round's model_fn, without a teacher in the graph."""
     needs_teacher = plan.round.teacher and not plan.method.reads_stored_scores
     return model_fn.ModelFn(
@@ -88,7 +88,7 @@ def function(plan: rounds.Plan, data: records.Data) -> model_fn.ModelFn:
     )
 
 
-def measure(plan: rounds.Plan, data: records.Data, seconds: float) -> Profile:
+def measure(plan: planning.Plan, data: records.Data, seconds: float) -> Profile:
     """Spends about `seconds` on each of the three."""
     with tf.Graph().as_default(), tempfile.TemporaryDirectory() as scratch:
         tf.train.create_global_step()

@@ -7,7 +7,7 @@ from typing import List, Mapping, Optional, Sequence
 from naive_student import errors
 from naive_student.estimators import checkpoints
 from naive_student.estimators.networks import network
-from naive_student.experiments import controls, fingerprints, rounds
+from naive_student.experiments import controls, fingerprints, planning
 from naive_student.experiments.console import as_typed
 from naive_student.experiments.fingerprints import Fingerprint
 from naive_student.experiments.origins import Origin
@@ -23,7 +23,11 @@ class Guard:
     """Compares what a run was started with to what it is given now."""
 
     def __init__(
-        self, run: RunDir, plans: Sequence[rounds.Plan], data: records.Data, command: Sequence[str]
+        self,
+        run: RunDir,
+        plans: Sequence[planning.Plan],
+        data: records.Data,
+        command: Sequence[str],
     ) -> None:
         """Takes the words of the `train` command, without its --run_dir."""
         self._run = run
@@ -49,7 +53,7 @@ class Guard:
                 new["the starting weights"] = origin.digest
             self.check(plan, new, [*unknown, *(name for name in LINKS if name not in new)])
 
-    def check(self, plan: rounds.Plan, new: Fingerprint, unknown: Sequence[str] = ()) -> None:
+    def check(self, plan: planning.Plan, new: Fingerprint, unknown: Sequence[str] = ()) -> None:
         folder = self._run.round(plan.name)
         record = folder.record("train")
         if record is None or not folder.has_trained():

@@ -10,6 +10,7 @@ from naive_student.experiments import console as consoles
 from naive_student.experiments import (
     fingerprints,
     model_card,
+    planning,
     pseudo_labels,
     resume,
     rounds,
@@ -35,7 +36,9 @@ class Runner:
     lock: int
     console: consoles.Console
 
-    def run_rounds(self, plans: Sequence[rounds.Plan], outside: Mapping[str, Origin]) -> Standings:
+    def run_rounds(
+        self, plans: Sequence[planning.Plan], outside: Mapping[str, Origin]
+    ) -> Standings:
         """Takes the origins of the rounds that start from something other than a round."""
         self._standings = standings = Standings(rounds.Experiment())
         # Pseudo-labels are compared with the last ones, or at first with the human labels.
@@ -63,7 +66,7 @@ class Runner:
         assert result is not None
         return result["digest"]
 
-    def _origin_within(self, plan: rounds.Plan) -> Optional[Origin]:
+    def _origin_within(self, plan: planning.Plan) -> Optional[Origin]:
         name = self._standings.resolve(plan.round.warm_start_from)
         if name is None or name == rounds.PRETRAINED:
             return None
@@ -71,7 +74,7 @@ class Runner:
             name, name, self.run.round(name).weights.absolute(), self._weights_digest(name)
         )
 
-    def _run_round(self, plan: rounds.Plan, folder: RoundDir, origin: Optional[Origin]) -> None:
+    def _run_round(self, plan: planning.Plan, folder: RoundDir, origin: Optional[Origin]) -> None:
         teachers = [str(self._standings.resolve(name)) for name in plan.round.teachers]
         taught = {
             "the teacher": " + ".join(teachers) or None,
@@ -115,7 +118,7 @@ class Runner:
             self._reference = labeled["pixels"], f"the pseudo-labels of {plan.name}"
         self._score(plan, job)
 
-    def _score(self, plan: rounds.Plan, job: Job) -> None:
+    def _score(self, plan: planning.Plan, job: Job) -> None:
         folder = self.run.round(plan.name)
         wanted = fingerprints.score(self.data, self._weights_digest(plan.name))
         outdated = self._is_outdated(plan, folder.record("score"), wanted, "scoring again")
@@ -126,7 +129,11 @@ class Runner:
         files.write_text(folder.saved_model / model_card.PATH, card)
 
     def _is_outdated(
-        self, plan: rounds.Plan, record: Optional[StageRecord], wanted: Dict[str, Any], action: str
+        self,
+        plan: planning.Plan,
+        record: Optional[StageRecord],
+        wanted: Dict[str, Any],
+        action: str,
     ) -> bool:
         changed = fingerprints.changed(record.fingerprint, wanted, plan) if record else []
         if changed:
@@ -163,7 +170,7 @@ class Runner:
             )
         return StageRecord(fingerprint, None, old.seconds, {**notes, "batch_size_changes": changes})
 
-    def _label(self, plan: rounds.Plan, job: Job, fingerprint: Dict[str, Any]) -> None:
+    def _label(self, plan: planning.Plan, job: Job, fingerprint: Dict[str, Any]) -> None:
         folder = self.run.round(plan.name)
         record = folder.record("label")
         if record is None or self._is_outdated(plan, record, fingerprint, "labelling afresh"):
@@ -188,7 +195,7 @@ class Runner:
         ):
             self.console.warn(warning)
 
-    def _launch(self, plan: rounds.Plan, job: Job, record: StageRecord) -> None:
+    def _launch(self, plan: planning.Plan, job: Job, record: StageRecord) -> None:
         if not self._worked:
             self._standings.publish(self.run)
         self._worked = True

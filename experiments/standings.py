@@ -5,7 +5,7 @@ from typing import Any, Dict, List, Optional
 
 from naive_student import files
 from naive_student.estimators import export, metrics
-from naive_student.experiments import model_card, rounds, run_dir
+from naive_student.experiments import model_card, planning, rounds, run_dir
 from naive_student.experiments.report import pages
 
 
@@ -31,7 +31,7 @@ class Standings:
     def row(self, name: Optional[str]) -> Dict[str, Any]:
         return next(row for row in self.rows if row["name"] == name)
 
-    def skips(self, plan: rounds.Plan) -> Optional[str]:
+    def skips(self, plan: planning.Plan) -> Optional[str]:
         """Returns why a round should not run, if so, and remembers that."""
         patience = self._experiment.patience
         for needed in (*plan.round.teachers, plan.round.warm_start_from, plan.control_of):
@@ -43,7 +43,7 @@ class Standings:
             )
         return self.skipped.get(plan.name)
 
-    def add(self, plan: rounds.Plan, folder: run_dir.RoundDir) -> Dict[str, Any]:
+    def add(self, plan: planning.Plan, folder: run_dir.RoundDir) -> Dict[str, Any]:
         found = {stage: folder.record(stage) for stage in ("label", "train", "score")}
         train, score = found["train"], found["score"]
         assert train and train.result and score and score.result

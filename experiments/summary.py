@@ -6,7 +6,7 @@ from typing import Any, Mapping, Optional, Sequence
 from naive_student import compat, files
 from naive_student.estimators.model import Outline
 from naive_student.estimators.networks import network, resnet
-from naive_student.experiments import estimate, rounds
+from naive_student.experiments import estimate, planning, rounds
 from naive_student.experiments.console import Console, as_typed, duration, percent, size
 from naive_student.experiments.origins import Origin
 from naive_student.experiments.run_dir import RunDir
@@ -20,7 +20,7 @@ def _network_name(model: network.Network) -> str:
 
 
 def show_plan(
-    plans: Sequence[rounds.Plan],
+    plans: Sequence[planning.Plan],
     outlines: Mapping[str, Outline],
     outside: Mapping[str, Origin],
     prepared: prepare.Prepared,
@@ -83,7 +83,7 @@ def _what_it_bought(student: Mapping[str, Any], control: Mapping[str, Any], name
 
 def show_results(
     standings: Standings,
-    plans: Sequence[rounds.Plan],
+    plans: Sequence[planning.Plan],
     run: RunDir,
     data_dir: Optional[Path],
     data: records.Data,

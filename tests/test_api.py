@@ -13,7 +13,7 @@ from helpers import ROOT, cli, finish, noise, params, read_json, save, start, wa
 
 import naive_student as ns
 from naive_student.estimators import checkpoints
-from naive_student.experiments import config, profiling, rounds
+from naive_student.experiments import config, planning, profiling
 from naive_student.experiments.commands import profile
 
 
@@ -119,5 +119,5 @@ def test_profile_measures_and_leaves_the_folder_fit_for_a_run(run, monkeypatch):
 def test_the_verdict_names_what_limits(seconds, words):
     config.load(["demo.gin"])
     assert words in profile.verdict(
-        profiling.Profile(*seconds, [("Conv2D", 1)], ""), rounds.plans()[0]
+        profiling.Profile(*seconds, [("Conv2D", 1)], ""), planning.plans()[0]
     )

@@ -12,7 +12,7 @@ from naive_student.estimators import checkpoints, encoding
 from naive_student.estimators.networks import dinov2, hub, layers, network, pretrained
 from naive_student.estimators.predictor import Predictor
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.experiments import config, rounds
+from naive_student.experiments import config, planning
 from naive_student.input_fns import augment, cells
 
 
@@ -135,11 +135,11 @@ def test_a_crops_features_pixels_and_labels_line_up(view):
 def test_the_default_recipe_and_a_network_chosen_after_it():
     def networks(*added, bindings=()):
         config.load(["default.gin", *added], bindings)
-        return [type(plan.round.network.backbone).__name__ for plan in rounds.plans()]
+        return [type(plan.round.network.backbone).__name__ for plan in planning.plans()]
 
     assert networks() == ["DINOv2", "ResNet", "ResNet"]
-    assert [plan.steps for plan in rounds.plans(rounds.Amount(23, 344))] == [1100, 2200, 100]
-    assert rounds.plans()[-1].name == "small"
+    assert [plan.steps for plan in planning.plans(planning.Amount(23, 344))] == [1100, 2200, 100]
+    assert planning.plans()[-1].name == "small"
     assert networks("tiny.gin") == ["Tiny"] * 3
     assert networks(bindings=["Network.decoder = @DeepLabV3Plus()"]) == ["ResNet"] * 3
     assert "has no effect" in config.load(["default.gin"], ["finetune/Round.steps = 5"]).warnings[0]

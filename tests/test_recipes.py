@@ -22,7 +22,7 @@ from helpers import (
 )
 
 from naive_student import errors
-from naive_student.experiments import config, controls, gin_files, rounds
+from naive_student.experiments import config, controls, gin_files, planning, rounds
 from naive_student.input_fns import camvid_download
 
 
@@ -95,7 +95,7 @@ def test_the_cityscapes_recipe_trains_briefly_on_the_layout_sample(real_data, tm
 
 def test_the_papers_loop():
     config.load(["paper.gin"])
-    students = [plan for plan in rounds.plans() if plan.round.teacher]
+    students = [plan for plan in planning.plans() if plan.round.teacher]
     assert rounds.Experiment().always_promote
     assert [plan.round.teacher for plan in students] == ["teacher", "finetune_1"]
     assert all(

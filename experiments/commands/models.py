@@ -6,7 +6,7 @@ from typing import Optional, Tuple
 from naive_student import errors
 from naive_student.estimators import export
 from naive_student.estimators.predictor import Predictor
-from naive_student.experiments import config, controls, rounds
+from naive_student.experiments import config, controls, planning
 from naive_student.experiments.run_dir import RoundDir, RunDir
 from naive_student.experiments.runtime import Runtime
 from naive_student.input_fns import records
@@ -41,11 +41,11 @@ def locate(model: Path, round_name: Optional[str]) -> Path:
     )
 
 
-def stored_plan(run: RunDir, name: str) -> Tuple[rounds.Plan, records.Data]:
+def stored_plan(run: RunDir, name: str) -> Tuple[planning.Plan, records.Data]:
     """Applies a run's own configuration, and returns a round's plan and the data as recorded."""
     config.load([str(run.config)], import_paths=run.import_paths())
     data = records.Data.load(run.data)
-    return controls.plan_named(name, rounds.Amount.of(data)), data
+    return controls.plan_named(name, planning.Amount.of(data)), data
 
 
 def run_of(saved_model: Path) -> Optional[Tuple[RunDir, str]]:

@@ -6,7 +6,7 @@ from typing import Optional
 import gin
 
 from naive_student import compat, errors, files
-from naive_student.experiments import controls, profiling, rounds, runtime
+from naive_student.experiments import controls, planning, profiling, runtime
 from naive_student.experiments.commands import train
 from naive_student.experiments.commands.inputs import Inputs
 from naive_student.experiments.console import Console, duration
@@ -54,7 +54,7 @@ def run(inputs: Inputs, run_dir: Path, round_name: Optional[str], console: Conso
     console.say(f"Verdict: {verdict(found, plan)}")
 
 
-def verdict(found: profiling.Profile, plan: rounds.Plan) -> str:
+def verdict(found: profiling.Profile, plan: planning.Plan) -> str:
     lost = max(0.0, 1 - found.step_alone / found.both)
     if found.input_alone > found.step_alone:
         return (

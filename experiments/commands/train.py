@@ -9,7 +9,7 @@ import gin
 from naive_student import errors, files
 from naive_student.estimators import metrics
 from naive_student.estimators.model import Outline
-from naive_student.experiments import controls, origins, resume, rounds, summary
+from naive_student.experiments import controls, origins, planning, resume, summary
 from naive_student.experiments.commands.inputs import Inputs
 from naive_student.experiments.console import Console, as_typed
 from naive_student.experiments.run_dir import RunDir
@@ -69,17 +69,17 @@ def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
     summary.show_results(standings, plans, folder, inputs.data_dir, data, console)
 
 
-def checked_plans(prepared: prepare.Prepared, findings: Findings) -> List[rounds.Plan]:
+def checked_plans(prepared: prepare.Prepared, findings: Findings) -> List[planning.Plan]:
     """Returns the rounds as fitted to the data, or raises if the data cannot serve them."""
     raise_all(findings.obstacles)
-    plans = controls.all_plans(rounds.Amount.of(prepared.data, prepared.pending_frames))
+    plans = controls.all_plans(planning.Amount.of(prepared.data, prepared.pending_frames))
     for plan in plans:
         with errors.prefixed(f"Round {plan.name}"):
             _check_against_data(plan, prepared)
     return plans
 
 
-def _outlines(plans: Sequence[rounds.Plan], data: records.Data) -> Dict[str, Outline]:
+def _outlines(plans: Sequence[planning.Plan], data: records.Data) -> Dict[str, Outline]:
     """Builds each distinct network once."""
     outlines: Dict[str, Outline] = {}
     models = [plan.model(data) for plan in plans]
@@ -90,7 +90,7 @@ def _outlines(plans: Sequence[rounds.Plan], data: records.Data) -> Dict[str, Out
     return outlines
 
 
-def _check_against_data(plan: rounds.Plan, prepared: prepare.Prepared) -> None:
+def _check_against_data(plan: planning.Plan, prepared: prepare.Prepared) -> None:
     data, task = prepared.data, plan.round.task
     task.check_domain(plan.model(data).domain)
     if task.DENSE and prepared.format == class_folders.NAME:

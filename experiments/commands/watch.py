@@ -12,7 +12,7 @@ import gin
 from naive_student import errors, files
 from naive_student.compat import tf
 from naive_student.estimators import checkpoints, model_fn
-from naive_student.experiments import rounds
+from naive_student.experiments import planning
 from naive_student.experiments.commands.models import stored_plan
 from naive_student.experiments.console import Console, percent
 from naive_student.experiments.run_dir import RunDir
@@ -105,7 +105,7 @@ class _Watcher:
         return False
 
     def _evaluate(
-        self, found: RunDir, plan: rounds.Plan, data: records.Data, prefix: Path
+        self, found: RunDir, plan: planning.Plan, data: records.Data, prefix: Path
     ) -> Optional[Dict[str, Any]]:
         """Returns None if the checkpoint is half written, or is cleaned up before it is loaded."""
         scored = getattr(data, self._split)

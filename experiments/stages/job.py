@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any, Dict, List, NamedTuple, Optional, Sequence
 
 from naive_student import errors
-from naive_student.experiments import controls, rounds
+from naive_student.experiments import controls, planning
 from naive_student.experiments.run_dir import RunDir
 from naive_student.input_fns import records
 
@@ -79,7 +79,7 @@ class Context:
         self.run = RunDir(Path(job.run_dir))
         self.folder = self.run.round(job.round)
         self.data = records.Data.load(self.run.data)
-        self.plan = controls.plan_named(job.round, rounds.Amount.of(self.data))
+        self.plan = controls.plan_named(job.round, planning.Amount.of(self.data))
         record = self.folder.record(job.stage)
         assert record is not None, "the parent writes it first"
         self._record = record

@@ -10,7 +10,7 @@ import numpy as np
 
 from naive_student import errors, files
 from naive_student.estimators import predictor
-from naive_student.experiments import pseudo_labels, rounds
+from naive_student.experiments import planning, pseudo_labels
 from naive_student.experiments.stages.job import Context
 from naive_student.input_fns import cache, images, prepare, records, soft_labels, spec
 
@@ -20,7 +20,7 @@ _FRAMES_BETWEEN_RECORDS = 100
 def run(context: Context) -> Dict[str, Any]:
     data, folder, options = context.data, context.folder, context.plan.labeling
     names, config = context.job.teachers, context.plan.runtime.session_config()
-    task = rounds.plan(names[0]).round.task
+    task = planning.plan(names[0]).round.task
     teacher, *others = (
         predictor.Predictor(context.run.round(name).saved_model, config) for name in names
     )

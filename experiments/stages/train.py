@@ -105,10 +105,10 @@ class _Training:
             )
         if latest is None:
             prefix, loaded = self._source()
-            stored = checkpoints.read(prefix)
-            weights = {name: stored[theirs] for name, theirs in loaded.items()}
         else:
-            weights = checkpoints.read(checkpoints.at_step(self._dir, latest))
+            prefix, loaded = checkpoints.at_step(self._dir, latest), {n: n for n in self._shapes}
+        stored = checkpoints.read(prefix)
+        weights = {name: stored[theirs] for name, theirs in loaded.items()}
         encoder = encoding.Encoder(model, weights, self._plan.runtime.session_config())
         return cells.Features(stride, encoding.Store(str(encoding.key(model, weights)), encoder))
 
