@@ -44,7 +44,9 @@ class InputFn:
         options = tf.data.Options()
         # Threads of its own, or the input would queue behind the training step's ops.
         options.experimental_threading.private_threadpool_size = self._threads
-        dataset = tf.data.Dataset.range(*self.numbers).map(self._tensors, self._threads)
+        # AutoGraph has nothing to convert here, and would spend a second on imports.
+        tensors = tf.autograph.experimental.do_not_convert(self._tensors)
+        dataset = tf.data.Dataset.range(*self.numbers).map(tensors, self._threads)
         return dataset.prefetch(2).with_options(options)
 
     def _arrays(self, number: np.ndarray) -> List[np.ndarray]:

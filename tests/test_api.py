@@ -73,7 +73,7 @@ def test_the_example_task_trains_resumes_and_exports(scenes, tmp_path):
     process = start(*words)
     wait_until(lambda: any(checkpoints.steps_in(tmp_path / "run/rounds/teacher")) or process.poll())
     os.kill(process.pid, signal.SIGTERM)
-    finish(process).refused("saved at step", status=1)
+    finish(process).refused("To resume", status=1)
     assert "resuming at step" in cli(*words).ok()
     score = read_json(tmp_path / "run/results.json")["rounds"][0]["metrics"]["test"]["f1"]
     assert score > 0.3

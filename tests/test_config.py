@@ -118,7 +118,7 @@ def test_each_round_has_its_own_network_mix_and_schedule():
         "student/evaluation.every = 300",
         "experiment.step_scale = 0.1",
     ]
-    config.load(["default.gin"], [*bindings, "student/Round.steps = 500"])
+    config.load(["self_training.gin"], [*bindings, "student/Round.steps = 500"])
     teacher, student, _ = planning.plans()
     assert (teacher.round.network.backbone.depth, student.round.network.backbone.depth) == (18, 50)
     assert (teacher.round.batch_counts, student.round.batch_counts) == ((8, 0), (2, 6))
@@ -126,7 +126,7 @@ def test_each_round_has_its_own_network_mix_and_schedule():
 
 
 def test_a_binding_that_the_recipe_overrides_is_pointed_out():
-    (warning,) = config.load(["default.gin"], ["Round.steps = 5"]).warnings
+    (warning,) = config.load(["self_training.gin"], ["Round.steps = 5"]).warnings
     assert "teacher/Round.steps" in warning
 
 
@@ -136,7 +136,7 @@ def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_setti
         "student/optimizer.warmup = 0.5",
     ]
     config.load(
-        ["default.gin", "control.gin"],
+        ["self_training.gin", "control.gin"],
         [*bindings, "large/Round.teacher = 'best'", "large/ResNet.depth = 50"],
     )
     *plans, small, large = controls.all_plans()

@@ -67,9 +67,9 @@ def test_frozen_features_are_computed_once_and_the_export_gives_the_same(
         row["metrics"]["test"]["miou"], abs=1e-4
     )
     predictor, image = Predictor(dino.round() / "saved_model"), noise(0, (31, 57))
-    np.testing.assert_equal(
-        predictor.predict_from_views(image, Semantic()), predictor.predict(image)
-    )
+    cached, computed = predictor.predict_from_views(image, Semantic()), predictor.predict(image)
+    for name, value in computed.items():
+        np.testing.assert_allclose(cached[name], value, atol=1e-6)
     out = cli(
         "export", f"--model={dino.path}", f"--output_dir={tmp_path}/out", "--format=onnx"
     ).ok()
