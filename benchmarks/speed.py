@@ -17,7 +17,7 @@ from naive_student.experiments import runtime
 HERE = Path(__file__).absolute().parent
 TURNS = 10
 # The loop's turns add up to one checkpoint interval.
-STEPS = {"loop": 10, "step": 3, "plain": 3, "infer": 10}
+STEPS = {"loop": 10, "step": 3, "plain": 3, "infer": 10, "onnx": 10}
 
 
 class Contender:
@@ -70,6 +70,7 @@ def main() -> None:
     ratios = {
         "train_vs_torch": mean["torch_step"] / min(mean[name] for name in ("step", *others)),
         "infer_vs_torch": mean["torch_infer"] / mean["infer"],
+        "onnx_vs_torch": mean["torch_infer"] / mean["onnx"],
         "train_vs_plain_tf": mean["plain"] / mean["step"],
         "loop_vs_bare_step": mean["step"] / mean["loop"],
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Callable
 
 from naive_student.compat import tf
-from naive_student.estimators import export
+from naive_student.estimators import export, onnx_export
 from naive_student.estimators.networks import convolution
 from naive_student.estimators.predictor import Predictor
 from naive_student.experiments import config, planning, profiling
@@ -65,6 +65,7 @@ def main(kind: str, steps: int, threads: int, folder: Path) -> None:
         return loop(plan, data, folder / "model", steps)
     if kind == "plain":
         convolution.same = lambda x, kernel: tf.nn.conv2d(x, kernel, [1] * 4, "SAME")
+        convolution.pad = lambda x, width: tf.pad(x, [[0, 0], [width] * 2, [width] * 2, [0, 0]])
     tf.train.create_global_step()
     features, labels = tf.data.make_one_shot_iterator(profiling.source(plan, data)()).get_next()
     step = profiling.function(plan, data)(
@@ -72,15 +73,19 @@ def main(kind: str, steps: int, threads: int, folder: Path) -> None:
     )
     session = tf.Session(config=None if kind == "plain" else plan.runtime.session_config())
     session.run(tf.global_variables_initializer())
-    if kind != "infer":
+    if kind in ("step", "plain"):
         batch = [features["image"], labels]
         fixed = dict(zip(batch, session.run(batch)))
         return take_turns(lambda: session.run(step.train_op, fixed), steps)
     weights = session.run({variable.op.name: variable for variable in tf.global_variables()})
     export.write(folder / "export", plan.model(data), weights, {})
-    predictor = Predictor(folder / "export", plan.runtime.session_config())
+    if kind == "onnx":
+        onnx_export.write(folder / "export", folder / onnx_export.FILE)
+        predict = onnx_export.load(folder / onnx_export.FILE, threads)
+    else:
+        predict = Predictor(folder / "export", plan.runtime.session_config()).predict
     image = images.read(Path(data.train[0].image))
-    return take_turns(lambda: predictor.predict(image), steps)
+    return take_turns(lambda: predict(image), steps)
 
 
 if __name__ == "__main__":

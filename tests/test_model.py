@@ -68,6 +68,15 @@ def test_the_faster_gradients_equal_the_stock_ones(side, channels, session):
         np.testing.assert_allclose(ours, stock, atol=1e-4)
 
 
+@pytest.mark.parametrize("width", [0, 1, 3])
+def test_padding_by_rows_matches_the_stock_op(session, width):
+    x = tf.constant(np.random.RandomState(0).normal(size=(2, 1, 2, 3)), tf.float32)
+    both = convolution.pad(x, width), tf.pad(x, [[0, 0], [width] * 2, [width] * 2, [0, 0]])
+    assert both[0].shape == both[1].shape
+    for ours, stock in zip(*session.run([[y, *tf.gradients(y * y, x)] for y in both])):
+        np.testing.assert_array_equal(ours, stock)
+
+
 def test_void_pixels_add_nothing_to_the_loss(session):
     logits = tf.zeros([2, 2, 2, 3])
     labels = tf.constant([[[0, 1], [255, 255]], [[255, 255], [255, 255]]])

@@ -78,6 +78,11 @@ def test_help_does_not_import_tensorflow(words):
     assert "tensorflow" not in modules
 
 
+def test_ci_lints_and_runs_the_readmes_test_command():
+    assert {"make lint", "make test"} <= set((ROOT / ".ci/run").read_text().splitlines())
+    assert "make test" in (ROOT / "README.md").read_text(encoding="utf-8").splitlines()
+
+
 def test_the_settings_page_is_current():
     made = runpy.run_path(str(ROOT / "tools/settings_page.py"))["page"]()
     assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == made + "\n", "run `make docs`"

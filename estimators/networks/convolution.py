@@ -1,4 +1,4 @@
-"""A convolution whose gradients are forward convolutions, which TF 1.15 runs faster on a CPU."""
+"""Padding and a convolution's gradients, in the forms that TF 1.15 runs fastest on a CPU."""
 
 from typing import Callable, Tuple
 
@@ -8,6 +8,16 @@ from naive_student.compat import tf
 _UNIT_STRIDES = [1, 1, 1, 1]
 # With more channels and so fewer pixels, the stock op for the kernel's gradient is as fast.
 _MOST_CHANNELS_FOR_KERNEL = 128
+
+
+def pad(x: tf.Tensor, width: int) -> tf.Tensor:
+    """Puts zeros around [N, H, W, C]. The stock op copies value by value, and this by rows."""
+    if width:
+        columns = [tf.zeros_like(x[:, :, :1])] * width
+        x = tf.concat([*columns, x, *columns], 2)
+        rows = [tf.zeros_like(x[:, :1])] * width
+        x = tf.concat([*rows, x, *rows], 1)
+    return x
 
 
 def same(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -31,7 +41,6 @@ def _of_kernel(x: tf.Tensor, kernel: tf.Tensor, back: tf.Tensor) -> tf.Tensor:
     if channels > _MOST_CHANNELS_FOR_KERNEL:
         return tf.nn.conv2d_backprop_filter(x, kernel.shape, back, _UNIT_STRIDES, "SAME")
     # Channels and batch swap roles, and the incoming gradient is the kernel.
-    margin = [side // 2] * 2
-    padded = tf.transpose(tf.pad(x, [[0, 0], margin, margin, [0, 0]]), [3, 1, 2, 0])
+    padded = tf.transpose(pad(x, side // 2), [3, 1, 2, 0])
     found = tf.nn.conv2d(padded, tf.transpose(back, [1, 2, 0, 3]), _UNIT_STRIDES, "VALID")
     return tf.transpose(found, [1, 2, 0, 3])

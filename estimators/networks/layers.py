@@ -77,17 +77,14 @@ def vector(name: str, length: int, value: float, trainable: bool = True) -> tf.V
     )
 
 
-def _pad(x: tf.Tensor, width: int) -> tf.Tensor:
-    return tf.pad(x, [[0, 0], [width, width], [width, width], [0, 0]]) if width else x
-
-
 def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, dilation: int) -> tf.Tensor:
     if dilation > 1:
         return tf.nn.convolution(x, kernel, "SAME", dilation_rate=[dilation] * 2)
     if stride == 1:
         return convolution.same(x, kernel)
     # With a stride, SAME pads even sizes on one side only, unlike the imported networks.
-    return tf.nn.conv2d(_pad(x, int(kernel.shape[0]) // 2), kernel, [1, stride, stride, 1], "VALID")
+    padded = convolution.pad(x, int(kernel.shape[0]) // 2)
+    return tf.nn.conv2d(padded, kernel, [1, stride, stride, 1], "VALID")
 
 
 def conv(
@@ -158,4 +155,4 @@ def drop_channels(x: tf.Tensor, share: float) -> tf.Tensor:
 
 def max_pool(x: tf.Tensor) -> tf.Tensor:
     """Pools 3×3 with stride 2. It pads with zeros, so `x` must come from a ReLU."""
-    return tf.nn.max_pool(_pad(x, 1), [1, 3, 3, 1], [1, 2, 2, 1], "VALID")
+    return tf.nn.max_pool(convolution.pad(x, 1), [1, 3, 3, 1], [1, 2, 2, 1], "VALID")
