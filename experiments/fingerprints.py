@@ -65,14 +65,14 @@ def _data(data: records.Data, *parts: str) -> Fingerprint:
     }
 
 
+def _frames(data: records.Data) -> Fingerprint:
+    return {**_data(data, "unlabeled"), "the void mask": data.void_mask and data.void_mask.digest}
+
+
 def label(plan: planning.Plan, data: records.Data) -> Fingerprint:
     found = {name: _plain(value) for name, _, value in _fields(plan.labeling)}
     found.update({"the stored probabilities": True} if plan.method.reads_stored_scores else {})
-    return {
-        **found,
-        **_data(data, "unlabeled"),
-        "the void mask": data.void_mask and data.void_mask.digest,
-    }
+    return {**found, **_frames(data)}
 
 
 def train(plan: planning.Plan, data: records.Data) -> Fingerprint:
@@ -82,7 +82,7 @@ def train(plan: planning.Plan, data: records.Data) -> Fingerprint:
     if plan.round.task.USES_INSTANCES:
         found["the things"] = data.thing_names
     if plan.method.READS_UNLABELED:
-        found.update(_data(data, "unlabeled"))
+        found.update(_frames(data))
     found.update(_plug_in_bindings(plan), **_data(data, "train", "val"))
     return {**found, **label(plan, data)} if plan.round.teacher else found
 

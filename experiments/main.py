@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import textwrap
+import types
 from pathlib import Path
 from typing import Any, Dict, NamedTuple, Optional, Sequence
 
@@ -27,6 +28,7 @@ class _Command(NamedTuple):
 
 
 _DATA_FLAGS = ("data_dir", "unlabeled", "gin_file", "gin_param")
+_PATH_FLAGS = ("data_dir", "unlabeled", "run_dir", "output_dir", "model", "input")
 _COMMANDS = {
     "train": _Command(
         "Train a teacher and its students. The same command again resumes.",
@@ -144,7 +146,7 @@ def _parse(name: str, words: Sequence[str]) -> flags.FlagValues:
     known = [*command.required, *command.optional]
     for flag in known:
         define, text = _FLAGS[flag]
-        define(flag, None, text, flag_values=values)
+        define(flag, False if define is flags.DEFINE_boolean else None, text, flag_values=values)
     try:
         stray = values([name, *words])[1:]
     except flags.UnrecognizedFlagError as error:
@@ -188,71 +190,57 @@ def _within(flag: str, value: Optional[int], default: int, least: int, most: int
     return default if value is None else value
 
 
-def _path(text: str) -> Path:
+def _as_paths(value: Any) -> Any:
     # A shell leaves the ~ in --flag=~/x as it is.
-    return Path(os.path.expanduser(text))
+    if isinstance(value, list):
+        return [_as_paths(text) for text in value]
+    return value and Path(os.path.expanduser(value))
+
+
+def _arguments(name: str, values: flags.FlagValues) -> Sequence[Any]:
+    """Returns what the command's `run` takes, but for the console."""
+    from naive_student.experiments.commands.inputs import Inputs
+
+    given = {**dict.fromkeys(_FLAGS), **values.flag_values_dict()}
+    given.update({flag: _as_paths(given[flag]) for flag in _PATH_FLAGS})
+    flag = types.SimpleNamespace(**given)
+    inputs = Inputs(flag.data_dir, *(given[key] or () for key in _DATA_FLAGS[1:]))
+    model = flag.model, flag.round
+    if name == "watch":
+        _require(values, "run_dir")
+        _refuse(values, "has no use with --watch", "model", "data_dir", "round", "gin_param")
+        return flag.run_dir, _choice("split", flag.split, ["val", "test"]), flag.json
+    if name == "evaluate":
+        _refuse(values, "is for --watch, and --model names what to score", "run_dir")
+        _require(values, "model")
+        split = _choice("split", flag.split, ["test", "val", "train", "all"])
+        return (*model, inputs, split, flag.json)
+    if flag.fps is not None and not 0 < flag.fps < math.inf:
+        raise errors.InputError(f"--fps must be above 0, not {flag.fps:g}.")
+    run_dir = flag.run_dir and flag.run_dir[-1]
+    address = flag.host or "127.0.0.1", _within("port", flag.port, 8501, 0, 65535)
+    with_onnx = _choice("format", flag.format, ["saved_model", "onnx"]) == "onnx"
+    return {
+        "train": (inputs, run_dir, flag.dry_run),
+        "check": (inputs, flag.output_dir, flag.json),
+        "predict": (*model, flag.input, flag.output_dir, flag.fps, flag.frame_labels),
+        "export": (*model, flag.output_dir, with_onnx),
+        "serve": (*model, *address, flag.model_name or "default"),
+        "report": (flag.run_dir, flag.output_dir),
+        "sweep": (inputs, run_dir, _within("parallel", flag.parallel, 1, 1, 1024), flag.dry_run),
+        "profile": (inputs, run_dir, flag.round),
+    }[name]
 
 
 def _dispatch(name: str, values: flags.FlagValues) -> None:
     given = values.flag_values_dict()
-    as_json = bool(given.get("json"))
-    console = Console(sys.stderr if as_json else sys.stdout)
+    console = Console(sys.stderr if given.get("json") else sys.stdout)
     if given.get("cpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-
-    command = "watch" if given.get("watch") else name
-    run = importlib.import_module(f"naive_student.experiments.commands.{command}").run
-    from naive_student.experiments.commands.inputs import Inputs
-
-    inputs = Inputs(
-        _path(values.data_dir) if given.get("data_dir") else None,
-        [_path(text) for text in given.get("unlabeled") or ()],
-        given.get("gin_file") or (),
-        given.get("gin_param") or (),
-    )
+    name = "watch" if given.get("watch") else name
+    command = importlib.import_module(f"naive_student.experiments.commands.{name}")
     try:
-        if name == "train":
-            run(inputs, _path(values.run_dir[-1]), bool(values.dry_run), console)
-        elif name == "check":
-            run(inputs, values.output_dir and _path(values.output_dir), as_json, console)
-        elif name == "predict":
-            if values.fps is not None and not 0 < values.fps < math.inf:
-                raise errors.InputError(f"--fps must be above 0, not {values.fps:g}.")
-            paths = _path(values.input), _path(values.output_dir)
-            run(
-                _path(values.model),
-                values.round,
-                *paths,
-                values.fps,
-                bool(values.frame_labels),
-                console,
-            )
-        elif name == "export":
-            with_onnx = _choice("format", values.format, ["saved_model", "onnx"]) == "onnx"
-            run(_path(values.model), values.round, _path(values.output_dir), with_onnx, console)
-        elif name == "serve":
-            address = values.host or "127.0.0.1", _within("port", values.port, 8501, 0, 65535)
-            run(
-                _path(values.model), values.round, *address, values.model_name or "default", console
-            )
-        elif name == "report":
-            output_dir = values.output_dir and _path(values.output_dir)
-            run([_path(text) for text in values.run_dir], output_dir, console)
-        elif name == "sweep":
-            parallel = _within("parallel", values.parallel, 1, 1, 1024)
-            run(inputs, _path(values.run_dir[-1]), parallel, bool(values.dry_run), console)
-        elif name == "profile":
-            run(inputs, _path(values.run_dir[-1]), values.round, console)
-        elif values.watch:
-            _require(values, "run_dir")
-            _refuse(values, "has no use with --watch", "model", "data_dir", "round", "gin_param")
-            split = _choice("split", values.split, ["val", "test"])
-            run([_path(text) for text in values.run_dir], split, as_json, console)
-        else:
-            _refuse(values, "is for --watch, and --model names what to score", "run_dir")
-            _require(values, "model")
-            split = _choice("split", values.split, ["test", "val", "train", "all"])
-            run(_path(values.model), values.round, inputs, split, as_json, console)
+        command.run(*_arguments(name, values), console)
     finally:
         console.end_progress()
 

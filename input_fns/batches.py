@@ -14,7 +14,17 @@ from typing import Callable, Dict, Iterator, NamedTuple, Optional, Sequence, Tup
 
 import numpy as np
 
-from naive_student.input_fns import augment, cache, cells, records, segments, soft_labels
+from naive_student.input_fns import (
+    augment,
+    cache,
+    cells,
+    images,
+    masks,
+    records,
+    segments,
+    soft_labels,
+    spec,
+)
 
 WEAK = "weak"
 _DECODED_BYTES = 256 << 20
@@ -47,9 +57,11 @@ def _pool(number: int, members: Sequence[records.Record], per_batch: int) -> _Po
 class _Decoded:
     """The most recently used examples, up to a fixed number of bytes."""
 
-    def __init__(self, upright: bool, with_instances: bool) -> None:
+    def __init__(self, data: records.Data, with_instances: bool) -> None:
         self._with_instances = with_instances
-        self._upright = upright
+        self._upright = data.upright
+        covered = masks.read_void_mask(Path(data.void_mask.image)) if data.void_mask else [[False]]
+        self._no_label = np.where(covered, spec.VOID, 0).astype(np.uint8)
         self._examples: collections.OrderedDict[Tuple, augment.Example] = collections.OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
@@ -64,7 +76,7 @@ class _Decoded:
         if record.label:
             example.update(segments.read_maps(record, self._with_instances))
         else:
-            example["labels"] = np.zeros(record.size, np.uint8)
+            example["labels"] = images.resize_labels(self._no_label, record.size)
         if scores:
             example[soft_labels.KEY] = scores(record)
         with self._lock:
@@ -122,7 +134,7 @@ class TrainBatches:
         self._pools = _pool(0, data.train, counts[0]), _pool(1, pseudo, counts[1])
         self._options = options
         self._seed = seed, zlib.crc32(round_name.encode())
-        self._decoded = _Decoded(data.upright, with_instances)
+        self._decoded = _Decoded(data, with_instances)
         self._classes = data.classes
         self._order = functools.lru_cache(maxsize=8)(self._shuffle)
 

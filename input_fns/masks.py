@@ -122,6 +122,12 @@ def read_values(path: Path, upright: bool = True) -> Tuple[str, np.ndarray, List
     return ("palette" if palette else "grey"), values, palette
 
 
+def read_void_mask(path: Path) -> np.ndarray:
+    """Returns bool [H, W], true where the picture is bright. A mask of 0 and 1 counts too."""
+    levels = images.read(path).max(axis=-1)
+    return levels > levels.max() // 2
+
+
 def _refuse_lossy(path: Path, image: Image.Image) -> None:
     if image.format in ("JPEG", "MPO"):
         raise errors.InputError(

@@ -5,14 +5,12 @@ import statistics
 from pathlib import Path
 from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-import numpy as np
-
 from naive_student import errors
 from naive_student.input_fns import (
     class_map,
     holdout,
-    images,
     inspection,
+    masks,
     readers,
     records,
     spec,
@@ -202,19 +200,13 @@ def _void_mask(root: Path, options: UnlabeledOptions) -> Optional[records.Record
     if options.void_mask is None:
         return None
     path = errors.existing(root / Path(options.void_mask).expanduser(), "unlabeled.void_mask")
-    covered = read_void_mask(path)
+    covered = masks.read_void_mask(path)
     if covered.all() or not covered.any():
         raise errors.InputError(
             f"{path} would cover nothing or everything. Draw it white where frames are void, and "
             "black elsewhere."
         )
     return inspection.image("void mask", path, upright=True).record
-
-
-def read_void_mask(path: Path) -> np.ndarray:
-    """Returns bool [H, W], true where the picture is bright. A mask of 0 and 1 counts too."""
-    levels = images.read(path).max(axis=-1)
-    return levels > levels.max() // 2
 
 
 def _review_images(

@@ -52,6 +52,19 @@ def test_each_batch_has_its_share_of_labels_and_each_epoch_has_every_image(data)
     assert sorted(names[:, 2:].flat) == [b"val%d" % number for number in range(6)]
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_void_mask_covers_frames_that_are_labelled_online(data, tmp_path, masked):
+    lower_half = np.zeros((8, 8), np.uint8)
+    lower_half[4:] = 255
+    mask = data.val[0]._replace(image=str(save(tmp_path / "bonnet.png", lower_half)))
+    frames = [record._replace(label=None, pixels=()) for record in data.val]
+    whole = dataclasses.replace(UNTOUCHED, crop_size=24, scales=(1, 1))
+    data = dataclasses.replace(data, void_mask=mask if masked else None)
+    labels = batches.TrainBatches(data, frames, (1, 2), whole, 0, "round")(0)["labels"][1:]
+    assert (labels[:, :12] == 0).all()
+    assert (labels[:, 12:] == spec.VOID * masked).all()
+
+
 def test_padding_is_void_and_never_a_pseudo_label(tmp_path):
     plain_data(tmp_path)
     for number in range(2):

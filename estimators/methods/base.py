@@ -21,7 +21,7 @@ class Step:
       model: The round's network, task and domain.
       optimizer: The round's settings.
       features: 'image' is uint8 [N, H, W, 3], and 'name' each crop's source.
-      labels: int32 [N, H, W]. An unlabelled crop has 0 on the image, and void on its padding.
+      labels: int32 [N, H, W]. An unlabelled crop has 0, and void on padding and the void mask.
       labeled: How many crops, the first ones, have human labels.
       progress: The share of the round's steps that are done.
       teachers: The folders of the teachers' SavedModels.

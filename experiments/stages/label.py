@@ -12,7 +12,7 @@ from naive_student import errors, files
 from naive_student.estimators import predictor
 from naive_student.experiments import planning, pseudo_labels
 from naive_student.experiments.stages.job import Context
-from naive_student.input_fns import cache, images, prepare, records, soft_labels, spec
+from naive_student.input_fns import cache, images, masks, records, soft_labels, spec
 
 _FRAMES_BETWEEN_RECORDS = 100
 
@@ -24,7 +24,7 @@ def run(context: Context) -> Dict[str, Any]:
     teacher, *others = (
         predictor.Predictor(context.run.round(name).saved_model, config) for name in names
     )
-    covered = prepare.read_void_mask(Path(data.void_mask.image)) if data.void_mask else None
+    covered = masks.read_void_mask(Path(data.void_mask.image)) if data.void_mask else None
     soft = context.plan.method.reads_stored_scores
     least = np.zeros(spec.VOID + 1, np.float32)
     least[: len(data.classes)] = options.thresholds(data.class_names)

@@ -36,14 +36,12 @@ READERS: Dict[str, Any] = {
     "coco": coco,
     class_folders.NAME: class_folders,
 }
+_OWN: Dict[str, Callable[[Path], spec.DatasetSpec]] = {}
 
 
 def register_reader(name: str, read: Callable[[Path], spec.DatasetSpec]) -> None:
     """Adds a format of your own, which is used when `dataset.format` names it."""
     _OWN[name] = read
-
-
-_OWN: Dict[str, Callable[[Path], spec.DatasetSpec]] = {}
 
 
 def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
