@@ -99,8 +99,10 @@ def test_the_soft_loss_by_hand(session, tmp_path):
     assert terms["cross_entropy"] == pytest.approx([hard[0].mean(), hard[1, :6].sum() / 256], 1e-4)
 
 
-def test_the_mean_teachers_labels_come_from_the_copy(session):
+def test_the_mean_teachers_labels_come_from_the_copy_and_get_no_class_weights(session):
     step = batch(updates.Optimizer(average_decay=0.9), weak=np.zeros((2, 8, 8, 3), np.uint8))
+    step.model = Model(MODEL.network, Semantic(), Domain(CLASSES, [8, 1, 1], None, 8))
+    common = 1 / (0.8 + 0.2 * np.log(1.9) / np.log(1.2))
     (update,) = mean_teacher.MeanTeacher(weight=2.0).updates(step)
     session.run(tf.global_variables_initializer())
     session.run(step.target.start)
@@ -108,7 +110,7 @@ def test_the_mean_teachers_labels_come_from_the_copy(session):
     bias.load([0, 0, 100], session)
     terms, logits = session.run([update.loss(), MODEL.task.logits(step.outputs, [8, 8])])
     loss = np.log(np.exp(logits).sum(-1, keepdims=True)) - logits
-    expected = [loss[0, ..., 0].mean(), 2 * loss[1, :6, :, 2].sum() / 64]
+    expected = [common * loss[0, ..., 0].mean(), 2 * loss[1, :6, :, 2].sum() / 64]
     assert terms["cross_entropy"] == pytest.approx(expected, 1e-4)
     assert len(tf.get_collection(tf.GraphKeys.UPDATE_OPS)) == 4  # The copy's statistics stay.
 

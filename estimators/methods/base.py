@@ -50,12 +50,9 @@ class Step:
             self.target = target_copy.TargetCopy(options.average_decay, options.copy_every)
         return self.outputs
 
-    def task_losses(
-        self, unlabeled_weight: Union[float, tf.Tensor] = 1.0, labels: Optional[tf.Tensor] = None
-    ) -> Tensors:
+    def task_losses(self, unlabeled_weight: Union[float, tf.Tensor] = 1.0) -> Tensors:
         """Returns the task's terms as [N], with a weight on the crops that have no human label."""
-        labels = self.labels if labels is None else labels
-        terms = self.model.task.losses(self.outputs, labels, self.model.domain)
+        terms = self.model.task.losses(self.outputs, self.labels, self.model.domain)
         weights = 1 + (unlabeled_weight - 1) * self.is_unlabeled()
         return {name: term * weights for name, term in terms.items()}
 

@@ -9,7 +9,7 @@ from naive_student import errors, settings
 from naive_student.compat import tf
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
-from naive_student.estimators.tasks.base import Task
+from naive_student.estimators.tasks.base import Domain, Task, Tensors
 from naive_student.estimators.updates import Optimizer, Update
 from naive_student.input_fns import batches, spec
 
@@ -20,7 +20,7 @@ class MeanTeacher(settings.Settings, base.Method):
     """The target copy labels clean unlabelled crops, and the network learns from noisy ones.
 
     Attributes:
-      weight: Of the unlabelled crops' loss.
+      weight: Of the unlabelled crops' loss, which has no class weights.
       ramp: The share of the steps over which that weight rises from 0.
       threshold: Labels with less confidence are void.
       cutmix: The share of noisy crops that get a box, and its labels, from their neighbour.
@@ -63,9 +63,16 @@ class MeanTeacher(settings.Settings, base.Method):
             tf.argmax(shares, 3, output_type=tf.int32),
             spec.VOID,
         )
-        labels = tf.concat([step.labels[:count], mixed(guessed, boxes)], 0)
+        # Class weights on its own labels would feed back, until the rare classes fill the image.
+        evenly = model.domain._replace(class_pixels=[1] * len(model.domain.classes))
+
+        def losses(part: slice, labels: tf.Tensor, domain: Domain) -> Tensors:
+            return model.task.losses({k: v[part] for k, v in step.outputs.items()}, labels, domain)
+
+        human = losses(slice(count), step.labels[:count], model.domain)
+        online = losses(slice(count, None), mixed(guessed, boxes), evenly)
         weight = self.weight * tf.minimum(step.progress / max(self.ramp, 1e-9), 1.0)
-        terms = step.task_losses(weight, labels)
+        terms = {name: tf.concat([human[name], weight * online[name]], 0) for name in human}
         return [Update(lambda: terms)]
 
     def _boxes(self, count: int, side: int) -> tf.Tensor:
