@@ -10,6 +10,7 @@ from naive_student.compat import tf
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.classification import Classification
 from naive_student.input_fns import spec
+from naive_student.input_fns.readers import class_folders
 
 NAMES = [AWKWARD[1], "green", "sky blue"]
 CLASSES = [spec.Class(name, (0, 0, 0)) for name in "abcdef"]
@@ -102,3 +103,19 @@ def test_noisy_student_from_folders_to_predictions(tmp_path):
     found = naive_student.load(run).predict(np.stack([tinted(n) for n in (200, 201)]))
     assert (found["labels"].tolist(), found["probabilities"].shape) == ([2, 0], (2, 3))
     cli("export", model, f"--output_dir={tmp_path}/onnx", "--format=onnx").ok()
+
+
+@pytest.mark.parametrize(
+    ("names", "are_classes"),
+    [
+        (["mask", "no_mask"], True),
+        (["cat_images", "dog_images"], True),
+        (["image_2", "semantic_rgb"], False),
+        (["rgb", "gt"], False),
+        (["images", "depth"], False),
+    ],
+)
+def test_images_beside_masks_are_not_taken_for_classes(names, are_classes, tmp_path):
+    for name in names:
+        save(tmp_path / "train" / name / "0.png", noise(0))
+    assert class_folders.detect(tmp_path) == are_classes

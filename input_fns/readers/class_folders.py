@@ -1,6 +1,8 @@
 """Classification data: for each split, a folder of images a class."""
 
 import dataclasses
+import itertools
+import re
 import unicodedata
 from pathlib import Path
 from typing import Dict, List
@@ -14,6 +16,8 @@ from naive_student.input_fns.options import DatasetOptions
 
 NAME = "class_folders"
 LAYOUT = "train/<class>/, for classification (val/, test/ and unlabeled/ are optional)"
+_IMAGE_WORDS = {*folders.IMAGE_FOLDERS, "rgb", "frames", "photos"}
+_MASK_WORDS = {*folders.MASK_FOLDERS, *folders.INSTANCE_FOLDERS, "semantic", "segmentation", "gt"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +43,13 @@ def _classes(root: Path, split: str) -> Dict[str, Path]:
 def detect(root: Path) -> bool:
     found = [_classes(root, split) for split in spec.SPLITS]
     names = {name.lower() for classes in found for name in classes}
-    return len(names) > 1 and not names & {*folders.IMAGE_FOLDERS, *folders.MASK_FOLDERS}
+    words = [set(re.findall("[a-z]+", name)) for name in names]
+    # Images beside masks are a layout that we do not know. 'mask' beside 'no_mask' is two classes.
+    has_masks = any(
+        first & _IMAGE_WORDS and second & _MASK_WORDS
+        for first, second in itertools.permutations(words, 2)
+    )
+    return len(names) > 1 and not has_masks and not names.intersection(folders.IMAGE_FOLDERS)
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
