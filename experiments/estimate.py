@@ -1,7 +1,7 @@
 """A rough forecast of a round's time on a CPU and of its disk, from the network's arithmetic."""
 
 import statistics
-from typing import NamedTuple, Sequence
+from typing import NamedTuple, Sequence, Set, Tuple
 
 import numpy as np
 
@@ -49,7 +49,9 @@ def of_round(
     teachers: Sequence[Outline],
     data: records.Data,
     pending_frames: int,
+    counted: Set[Tuple[float, float]],
 ) -> Cost:
+    """Adds the features that it computes to `counted`, as later rounds find them in the cache."""
     rate = _MULTIPLY_ADDS_PER_SECOND * plan.runtime.thread_count**_GAIN_FROM_THREADS
 
     def seconds(outline: Outline, pixels: float) -> float:
@@ -73,6 +75,10 @@ def of_round(
     if teachers:
         encoded.append((teachers[0], views * unlabeled))
         kept += unlabeled * _LABEL_BYTES_PER_PIXEL
+    encoded = [
+        (o, pixels) for o, pixels in encoded if (o.frozen_multiply_adds, pixels) not in counted
+    ]
+    counted.update((o.frozen_multiply_adds, pixels) for o, pixels in encoded)
     total += (
         _ATTENTION_FACTOR * sum(o.frozen_multiply_adds * pixels for o, pixels in encoded) / rate
     )

@@ -1,7 +1,7 @@
 """The two tables of `train`: the plan, and the results."""
 
 from pathlib import Path
-from typing import Any, Mapping, Optional, Sequence
+from typing import Any, Mapping, Optional, Sequence, Set, Tuple
 
 from naive_student import compat, files
 from naive_student.estimators.model import Outline
@@ -28,10 +28,13 @@ def show_plan(
     console: Console,
 ) -> None:
     data, rows, costs = prepared.data, [], []
+    counted: Set[Tuple[float, float]] = set()
     for plan in plans:
         options, done = plan.round, run.round(plan.name).result("score")
         teachers = [outlines.get(name, outlines[plans[0].name]) for name in options.teachers]
-        cost = estimate.of_round(plan, outlines[plan.name], teachers, data, prepared.pending_frames)
+        cost = estimate.of_round(
+            plan, outlines[plan.name], teachers, data, prepared.pending_frames, counted
+        )
         costs += [] if done else [cost]
         start = outside[plan.name].source if plan.name in outside else options.warm_start_from
         side = plan.crop_side(data)
@@ -57,8 +60,7 @@ def show_plan(
         return
     disk = sum(cost.kept_bytes for cost in costs) + max(cost.passing_bytes for cost in costs)
     frames = estimate.frame_bytes(data, prepared.pending_frames)
-    # Rounds on one frozen backbone share its features.
-    cached = frames + max(cost.cached_bytes for cost in costs)
+    cached = frames + sum(cost.cached_bytes for cost in costs)
     console.say(
         f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}"
         f"{' on the CPU, and far less on the GPU' * compat.has_gpu()}, and {size(disk)} of disk "

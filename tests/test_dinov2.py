@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import TESTS, Run, cli, noise, random_dinov2_folder
+from helpers import TESTS, Run, cli, noise, prepared, random_dinov2_folder
 
 from naive_student import files
 from naive_student.compat import tf
@@ -12,7 +12,7 @@ from naive_student.estimators import checkpoints, encoding
 from naive_student.estimators.networks import dinov2, hub, layers, network, pretrained
 from naive_student.estimators.predictor import Predictor
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.experiments import config, planning
+from naive_student.experiments import config, estimate, planning
 from naive_student.input_fns import augment, cells
 
 
@@ -143,3 +143,13 @@ def test_the_default_recipe_and_a_network_chosen_after_it():
     assert networks("tiny.gin") == ["Tiny"] * 3
     assert networks(bindings=["Network.decoder = @DeepLabV3Plus()"]) == ["ResNet"] * 3
     assert "has no effect" in config.load(["default.gin"], ["finetune/Round.steps = 5"]).warnings[0]
+
+
+def test_the_estimate_counts_shared_features_once(scenes):
+    data = prepared(scenes)[0]
+    config.load(["supervised.gin", "dinov2.gin"])
+    plan, counted = planning.plan("teacher"), set()
+    outline = plan.model(data).outline()
+    first, second = (estimate.of_round(plan, outline, [], data, 0, counted) for _ in range(2))
+    assert first.cached_bytes > second.cached_bytes == 0
+    assert first.seconds > second.seconds

@@ -64,6 +64,14 @@ def test_it_says_when_there_is_no_gain_and_when_the_score_also_chose(copy):
     assert "10 validation images that also chose the model" in text
 
 
+def test_it_does_not_ask_for_a_control_that_is_planned(copy):
+    with open(copy / "config.gin", "a") as config:
+        config.write("experiment.controls = True\n")
+    cli("report", f"--run_dir={copy}").ok()
+    assert "One is planned" in text_of(copy / "report.html")
+    assert "control.gin" not in text_of(copy / "report.html")
+
+
 @pytest.mark.slow
 def test_the_command_that_it_gives_adds_a_control(copy):
     cli("report", f"--run_dir={copy}").ok()

@@ -62,8 +62,13 @@ def cautions(run: facts.Run, command: Sequence[str]) -> List[Tuple[str, Sequence
     if not any(map(run.used_unlabeled, run.rounds)):
         found.append(("No round has used unlabelled data.", ()))
     elif not any(other.row["control_of"] for other in run.rounds):
-        text = "No control ran, so any gain may come from the further steps alone. This adds one:"
-        found.append((text, [*command, "--gin_file=control.gin"]))
+        text = "No control ran, so any gain may come from the further steps alone."
+        if run.bindings().get("experiment.controls") == "True":
+            found.append(
+                (f"{text} One is planned. If the run has stopped, carry on with:", command)
+            )
+        else:
+            found.append((f"{text} This adds one:", [*command, "--gin_file=control.gin"]))
     if run.split == "val":
         text = (
             f"This score comes from the {len(run.data.val)} validation images that also chose the "
