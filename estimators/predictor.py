@@ -16,6 +16,9 @@ from naive_student.estimators import encoding, export
 from naive_student.estimators.tasks import base
 from naive_student.input_fns import images, tiles
 
+# A warning that is raised inside protobuf's C code comes out as a SystemError.
+_DAMAGE = OSError, RuntimeError, RuntimeWarning, SystemError, ValueError, message.DecodeError
+
 
 class NotFinite(Exception):
     """The model's outputs hold a NaN or an infinity, whose argmax would pass for class 0."""
@@ -39,7 +42,7 @@ class Predictor:
             with warnings.catch_warnings():  # Protobuf only warns of some damage.
                 warnings.filterwarnings("error", "Unexpected end-group")
                 loaded = tf.saved_model.load(self.session, [tf.saved_model.SERVING], str(folder))
-        except (OSError, RuntimeError, RuntimeWarning, ValueError, message.DecodeError) as error:
+        except _DAMAGE as error:
             raise errors.InputError(
                 f"{folder / export.GRAPH} is damaged. Copy it again, or run `train` again to "
                 "export it anew."

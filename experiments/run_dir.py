@@ -104,19 +104,12 @@ class RunDir:
         return files.read_stored(self.marker, FORMAT_VERSION).get("edition", 1)
 
     def train_command(self) -> List[str]:
-        """Returns the words of a command that carries the run on, from any folder."""
-        place = self.path.absolute()
+        """Returns the words of a command that carries the run on, from within its folder."""
         # A run that has not recorded its data flags needs the user to fill them in.
         flags = files.read_stored(self.marker, FORMAT_VERSION).get(
             "data_flags", ["--data_dir=DATA"]
         )
-        return [
-            "naive-student",
-            "train",
-            *flags,
-            f"--run_dir={place}",
-            f"--gin_file={place / self.config.name}",
-        ]
+        return ["naive-student", "train", *flags, "--run_dir=.", f"--gin_file={self.config.name}"]
 
     def finished_round(self, name: Optional[str], what: str) -> RoundDir:
         """Returns a round that has an export, or the chosen one if `name` is None."""

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 from helpers import cli, noise
 
 import naive_student
@@ -58,3 +59,10 @@ def test_what_cannot_be_converted_is_refused_at_the_start(undisturbed, tmp_path)
     files.write_json(folder / export.CARD, {**card, "task": "panoptic"})
     cli(*words).refused("a panoptic model cannot be converted")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("content", [b"", b"half written", b"\x08\x01\x12\xff"])
+def test_a_damaged_graph_is_named(content, undisturbed, tmp_path):
+    folder = shutil.copytree(undisturbed.round() / "saved_model", tmp_path / "model")
+    (folder / "saved_model.pb").write_bytes(content)
+    cli("export", f"--model={folder}", f"--output_dir={tmp_path}/out").refused("is damaged")

@@ -136,6 +136,7 @@ def test_damaged_results_of_a_finished_round_are_made_again(name, finished, undi
     )
 
 
+@pytest.mark.slow
 def test_lost_pseudo_labels_are_made_again_and_edited_ones_are_never_overwritten(finished, inject):
     bindings = "experiment.rounds = ['first', 'second']", "second/Round.teacher = 'first'"
     inject("second.kill_train.7")
@@ -176,6 +177,7 @@ def test_a_stalled_input_gets_its_stacks_dumped_and_is_restarted(unfinished, und
     assert unfinished.digest() == undisturbed.digest()
 
 
+@pytest.mark.slow
 def test_restarts_are_bounded(unfinished, inject):
     inject("any.stall_input.17", always=True)
     outcome = unfinished.train("runtime.stall_seconds = 3", "runtime.max_restarts = 1")

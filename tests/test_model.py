@@ -165,6 +165,7 @@ def test_a_warm_start_plan_names_what_does_not_fit():
         warm_start.WarmStart(rename={"a": "b"}).plan({"a": (), "b": ()}, {"b": ()}, "old")
 
 
+@pytest.mark.slow
 def test_pretrained_weights_from_a_file_are_checked_converted_once_and_loaded(
     run, tmp_path, inject
 ):

@@ -187,6 +187,7 @@ def peak_growth_at_full_size():
     return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 
 
+@pytest.mark.slow
 def test_grouping_takes_bounded_memory():
     program = "import test_panoptic; print(test_panoptic.peak_growth_at_full_size())"
     # All distances at once would take 3,200.

@@ -73,7 +73,8 @@ def test_it_does_not_ask_for_a_control_that_is_planned(copy):
 
 
 @pytest.mark.slow
-def test_the_command_that_it_gives_adds_a_control(copy):
+def test_the_command_that_it_gives_adds_a_control(copy, monkeypatch):
+    monkeypatch.chdir(copy)
     cli("report", f"--run_dir={copy}").ok()
     command = re.search("<pre>(.*control.gin)</pre>", (copy / "report.html").read_text())[1]
     cli(*shlex.split(html.unescape(command))[1:]).ok()

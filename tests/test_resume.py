@@ -26,6 +26,7 @@ third/Round.warm_start_from = 'second'
 """
 
 
+@pytest.mark.slow
 def test_every_optimizer_and_the_labelling_resume_exactly(tmp_path, scenes, inject):
     whole, broken = (Run(tmp_path / name, scenes, OPTIMIZERS) for name in ("whole", "broken"))
     whole.train().ok()
@@ -196,6 +197,7 @@ def test_an_unfinished_round_takes_a_new_batch_size_on_the_record(unfinished):
     ]
 
 
+@pytest.mark.slow
 def test_more_labels_get_the_command_for_a_new_run_which_outlives_its_source(
     finished, tmp_path, inject
 ):

@@ -181,6 +181,7 @@ def test_a_run_names_none_of_its_own_files_by_an_absolute_path(chain):
             assert str(chain.path).encode() not in content, path
 
 
+@pytest.mark.slow
 def test_students_stop_once_they_no_longer_improve_and_promotion_can_be_forced(finished):
     bindings = ["experiment.rounds = ['first', 'a', 'b', 'c']", "c/Round.warm_start_from = 'b'"]
     bindings += ["a/Round.teacher = 'best'", "b/Round.teacher = 'best'", "experiment.patience = 1"]

@@ -36,6 +36,7 @@ def test_a_grid_has_each_point_once_and_keeps_references(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_tpe_closes_in_where_random_search_does_not(tmp_path):
     def miss(point):
         return abs(float(point["optimizer.warmup"]) - 0.8)

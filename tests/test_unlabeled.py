@@ -130,10 +130,11 @@ def test_a_dry_run_bounds_hours_of_video_without_decoding_it(tmp_path, monkeypat
     assert "working size 540" in out
     assert "up to 2000 unlabelled" in out
     assert "4 x 256 px" in out
-    assert "of video frames in" in out
+    assert f"MB in {tmp_path}/cache." in out
     assert not (tmp_path / "cache/v1/videos").exists()
 
 
+@pytest.mark.slow
 def test_the_void_mask_is_void_in_every_pseudo_label(finished, tmp_path):
     bonnet = np.zeros((12, 16), np.uint8)
     bonnet[9:] = 255

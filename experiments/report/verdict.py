@@ -65,10 +65,15 @@ def cautions(run: facts.Run, command: Sequence[str]) -> List[Tuple[str, Sequence
         text = "No control ran, so any gain may come from the further steps alone."
         if run.bindings().get("experiment.controls") == "True":
             found.append(
-                (f"{text} One is planned. If the run has stopped, carry on with:", command)
+                (f"{text} One is planned. If the run has stopped, run this in its folder:", command)
             )
         else:
-            found.append((f"{text} This adds one:", [*command, "--gin_file=control.gin"]))
+            found.append(
+                (
+                    f"{text} In the run's folder, this adds one:",
+                    [*command, "--gin_file=control.gin"],
+                )
+            )
     if run.split == "val":
         text = (
             f"This score comes from the {len(run.data.val)} validation images that also chose the "
@@ -78,7 +83,7 @@ def cautions(run: facts.Run, command: Sequence[str]) -> List[Tuple[str, Sequence
     if not all(other.details for other in run.rounds):
         text = (
             "Some rounds were scored without pictures and intervals. To add them, delete each "
-            "one's score.json, and run:"
+            "one's score.json, and run this in the run's folder:"
         )
         found.append((text, command))
     return found

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Optional, Tuple
 import numpy as np
 
 from naive_student import errors
-from naive_student.compat import tf
 from naive_student.estimators import export
 from naive_student.estimators.predictor import Predictor
 from naive_student.experiments import runtime
@@ -55,7 +54,7 @@ class Versions:
         try:
             self.current = _load(newest[0])
             self._console.say(f"Now serving version {self.current.number}, from {newest[0]}.")
-        except (errors.Error, OSError, KeyError, tf.errors.OpError) as error:
+        except Exception as error:  # Whatever is wrong with it, the next one must be seen.
             self._console.warn(f"Still serving version {self.current.number}. {error}")
 
 
