@@ -3,9 +3,16 @@
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
+import numpy as np
+
 from naive_student.estimators.predictor import Predictor
 from naive_student.estimators.tasks import base
 from naive_student.input_fns import images, records, segments, tiles
+
+
+def skipped_outputs(predictor: Predictor, image: np.ndarray) -> Sequence[str]:
+    """A very large image is scored without the outputs that only take memory."""
+    return predictor.spare_outputs * (image.shape[0] * image.shape[1] > tiles.MAX_PIXELS)
 
 
 def score(
@@ -36,9 +43,7 @@ def score(
         if cached:
             found = predictor.predict_from_views(image, task)
         else:
-            found = predictor.predict(
-                image, predictor.spare_outputs * (truth.size > tiles.MAX_PIXELS)
-            )
+            found = predictor.predict(image, skipped_outputs(predictor, image))
         tally = task.tally(found, truth, classes)
         on_sample(record, {**found, "image": image, "truth": truth}, tally)
         total += tally

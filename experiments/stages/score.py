@@ -37,9 +37,10 @@ def run(context: Context) -> Dict[str, Any]:
             )
             metrics[split] = task.metrics(tally, data.classes)
     details.write(folder.details, kept, context.reporter.beat)
-    # Latency is what a user of the export would see, without the cache.
-    for _ in range(_TIMED_CALLS * cached):
-        predictor.predict(images.read(Path(data.val[0].image), data.upright))
+    # Latency is what a user of the export would see: warmed up, and without the cache.
+    while len(predictor.seconds) < _TIMED_CALLS:
+        image = images.read(Path(data.val[0].image), data.upright)
+        predictor.predict(image, scoring.skipped_outputs(predictor, image))
         context.reporter.beat()
     milliseconds = round(1000 * statistics.median_low(predictor.seconds), 1)
     return {
