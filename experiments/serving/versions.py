@@ -60,5 +60,6 @@ class Versions:
 
 def _load(folder: Path) -> Version:
     predictor = Predictor(folder, runtime.Runtime().session_config())
-    predictor.predict(np.zeros((32, 32, 3), np.uint8))  # The first call optimizes the graph.
+    for skip in ((), predictor.spare_outputs):  # A first call optimizes the graph for its outputs.
+        predictor.predict(np.zeros((32, 32, 3), np.uint8), skip)
     return Version(int(folder.name) if folder.name.isdecimal() else 1, predictor)
