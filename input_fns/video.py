@@ -1,6 +1,7 @@
 """Reads and writes video through ffmpeg, one frame in memory at a time."""
 
 import contextlib
+import functools
 import re
 import subprocess
 import tempfile
@@ -43,6 +44,13 @@ class Info(NamedTuple):
 
 def _ffmpeg(*arguments: str) -> List[str]:
     return [imageio_ffmpeg.get_ffmpeg_exe(), "-hide_banner", "-nostdin", *arguments]
+
+
+@functools.lru_cache(maxsize=1)
+def _as_stored() -> List[str]:
+    """Returns the option that neither repeats nor drops frames. Old and new ffmpegs differ."""
+    known = subprocess.run(_ffmpeg("-h", "long"), capture_output=True, check=False).stdout
+    return ["-fps_mode" if b"-fps_mode" in known else "-vsync", "passthrough"]
 
 
 def _input(path: Path) -> List[str]:
@@ -90,11 +98,11 @@ def probe(path: Path) -> Info:
 def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.ndarray]:
     """Yields upright uint8 RGB frames, `fps` a second from the start, or else all of them."""
     if fps is None or fps >= info.fps:
-        decoded = _decode(path, [], ["-vsync", "passthrough"])
+        decoded = _decode(path, [], _as_stored())
     elif 1 / fps < _SEEK_SECONDS:
         # The first frame of each period. Unlike the fps filter, this never makes frames up.
         first_of_period = f"isnan(prev_t)+gt(floor(t*{fps}+1e-4),floor(prev_t*{fps}+1e-4))"
-        decoded = _decode(path, [], ["-vf", f"select='{first_of_period}'", "-vsync", "passthrough"])
+        decoded = _decode(path, [], ["-vf", f"select='{first_of_period}'", *_as_stored()])
     else:
         times = np.arange(0, max(info.seconds, 1e-3), 1 / fps)
         decoded = (
