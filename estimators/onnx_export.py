@@ -19,6 +19,7 @@ _LOOP_OPS = ("Enter", "Exit", "Merge", "Switch", "NextIteration", "LoopCond", "T
 def check(folder: Path) -> None:
     """Raises unless the model can be converted."""
     errors.extra("onnxruntime", "onnx")
+    errors.extra("tf2onnx.onnx_opset", "onnx")  # Registers the handlers.
     handlers = errors.extra("tf2onnx.handler", "onnx").tf_op.create_mapping(_OPSET, None)
     task = export.Card.load(folder).task
     ops = {node.op for node in export.read_signature(folder, "serving_default")[1].node}
@@ -38,7 +39,7 @@ def write(folder: Path, path: Path) -> None:
     names = {output.name: name for name, output in signature.outputs.items()}
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     with tf.Graph().as_default():
-        errors.extra("tf2onnx", "onnx").convert.from_graph_def(
+        errors.extra("tf2onnx.convert", "onnx").from_graph_def(
             graph,
             input_names=[source],
             output_names=sorted(names, key=lambda tensor: names[tensor] != "labels"),
