@@ -104,7 +104,7 @@ def test_profile_measures_and_leaves_the_folder_fit_for_a_run(run, monkeypatch):
     assert "Conv2D" in out
     assert "Verdict: the " in out
     trace = read_json(run.path / "profile/first_trace.json")["traceEvents"]
-    assert any("Conv2D" in event["name"] for event in trace)
+    assert any(event["name"] in ("Conv2D", "_MklNativeConv2D") for event in trace)
     run.plan().ok()
 
 

@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 from pathlib import Path
-from typing import Dict, List
+from typing import Dict, List, Set
 
 import numpy as np
 
@@ -43,12 +43,13 @@ def _classes(root: Path, split: str) -> Dict[str, Path]:
 def detect(root: Path) -> bool:
     found = [_classes(root, split) for split in spec.SPLITS]
     names = {name.lower() for classes in found for name in classes}
-    words = [set(re.findall("[a-z]+", name)) for name in names]
+
+    def named_with(words: Set[str]) -> List[str]:
+        return [name for name in names if words.intersection(re.findall("[a-z]+", name))]
+
     # Images beside masks are a layout that we do not know. 'mask' beside 'no_mask' is two classes.
-    has_masks = any(
-        first & _IMAGE_WORDS and second & _MASK_WORDS
-        for first, second in itertools.permutations(words, 2)
-    )
+    pairs = itertools.product(named_with(_IMAGE_WORDS), named_with(_MASK_WORDS))
+    has_masks = any(first != second for first, second in pairs)
     return len(names) > 1 and not has_masks and not names.intersection(folders.IMAGE_FOLDERS)
 
 
