@@ -19,10 +19,14 @@ tf.get_logger().handlers = [logging.NullHandler()]
 tf.disable_v2_behavior()
 tf.enable_resource_variables()
 
-__all__ = ["SavedModel", "Timeline", "has_gpu", "tf"]
+__all__ = ["SavedModel", "Timeline", "gpu_count", "has_gpu", "tf"]
 
 
 @functools.lru_cache(maxsize=1)
-def has_gpu() -> bool:
+def gpu_count() -> int:
     """Asks the driver, without opening a session or taking memory."""
-    return bool(tf.config.experimental.list_physical_devices("GPU"))
+    return len(tf.config.experimental.list_physical_devices("GPU"))
+
+
+def has_gpu() -> bool:
+    return gpu_count() > 0

@@ -8,7 +8,7 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import Any, Dict, Iterable, Iterator
+from typing import Any, Dict, Iterable, Iterator, Optional
 
 from naive_student import errors
 
@@ -128,6 +128,17 @@ def write_text(path: Path, text: str, durable: bool = True) -> None:
 
 def write_json(path: Path, content: Any, durable: bool = True) -> None:
     write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n", durable)
+
+
+def read_shared(path: Path) -> Optional[str]:
+    """Returns what another machine may just have written, or None if it is not there."""
+    try:
+        os.scandir(path.parent).close()  # Opening the folder has NFS check what it has cached.
+        return path.read_text(encoding="utf-8")
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):
+            return None
+        raise
 
 
 def read_stored(path: Path, format_version: int) -> Dict[str, Any]:

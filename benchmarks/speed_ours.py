@@ -52,7 +52,7 @@ def loop(plan: planning.Plan, data: records.Data, folder: Path, steps: int) -> N
         saver.SafeSaverHook(folder, plan.saving.every, plan.steps, plan.steps),
         progress.CallbackHook(between_turns),
     ]
-    function = dataclasses.replace(profiling.function(plan, data), chief_hooks=hooks)
+    function = dataclasses.replace(profiling.function(plan, data), hooks=hooks)
     input()
     started = time.perf_counter()
     function.estimator(folder, plan.runtime.session_config()).train(profiling.source(plan, data))

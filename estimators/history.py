@@ -1,9 +1,10 @@
-"""A round's evaluations and rollbacks.
+"""A round's evaluations, its rollbacks, and who took its steps.
 
 The best model and early stopping follow from these alone.
 """
 
 import dataclasses
+import itertools
 import math
 from pathlib import Path
 from typing import Any, Collection, Dict, List, NamedTuple, Optional, Sequence, Tuple
@@ -69,6 +70,9 @@ class History:
         self.rollbacks: List[Rollback] = [
             Rollback(**entry) for entry in stored.get("rollbacks", ())
         ]
+        self._worker_steps: Dict[int, List[int]] = {
+            entry["step"]: entry["counts"] for entry in stored.get("worker_steps", ())
+        }
 
     def _save(self) -> None:
         content = {
@@ -77,6 +81,9 @@ class History:
                 {"step": step, "metrics": found} for step, found in sorted(self.evaluations.items())
             ],
             "rollbacks": [rollback._asdict() for rollback in self.rollbacks],
+            "worker_steps": [
+                {"step": step, "counts": counts} for step, counts in self._worker_steps.items()
+            ],
         }
         files.write_json(self._path, content)
 
@@ -87,6 +94,19 @@ class History:
     def forget_after(self, last: int) -> None:
         """Drops the evaluations of an abandoned branch."""
         self.evaluations = {step: found for step, found in self.evaluations.items() if step <= last}
+        self._worker_steps = {step: n for step, n in self._worker_steps.items() if step <= last}
+        self._save()
+
+    def worker_steps(self, step: int) -> List[int]:
+        """Returns each worker's steps up to a checkpoint. Any not noted are the chief's."""
+        noted = max((other for other in self._worker_steps if other <= step), default=0)
+        chief, *others = self._worker_steps.get(noted, [0])
+        return [chief + step - noted, *others]
+
+    def add_worker_steps(self, step: int, start: int, since: Sequence[int]) -> None:
+        """Takes the counts from `start` to `step`. The number of workers may have changed."""
+        pairs = itertools.zip_longest(self.worker_steps(start), since, fillvalue=0)
+        self._worker_steps[step] = [before + now for before, now in pairs]
         self._save()
 
     def best(self, among: Collection[int]) -> Optional[int]:
@@ -116,11 +136,17 @@ class History:
         return [(rollback.restored, rollback.rate_factor) for rollback in self.rollbacks]
 
     def add_rollback(
-        self, step: int, tensor: str, samples: Sequence[str], restored: int, rate_factor: float
+        self,
+        step: int,
+        tensor: str,
+        samples: Sequence[str],
+        restored: int,
+        rate_factor: float,
+        drawn: int = 0,
     ) -> None:
-        """Records that all batches from `restored` through the `step`-th are to be skipped."""
+        """Skips the batches from `restored` through the `step`-th, or a later `drawn`-th."""
         previous = self._in_force(step - 1)
         factor = rate_factor * (previous.rate_factor if previous else 1)
-        offset = self.batch_at(step - 1) + 1 - restored
+        offset = self.batch_at(max(step, drawn) - 1) + 1 - restored
         self.rollbacks.append(Rollback(step, tensor, samples, restored, offset, factor))
         self._save()

@@ -5,15 +5,17 @@ import functools
 from pathlib import Path
 from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
 
+import gin
 import numpy as np
 
 from naive_student.compat import tf
-from naive_student.estimators import metrics, target_copy, updates
+from naive_student.estimators import metrics, replicas, target_copy, updates
+from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.methods import base as methods
 from naive_student.estimators.model import Model
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Tensors
-from naive_student.hooks import image_summaries, nan_guard, progress
+from naive_student.hooks import image_summaries, nan_guard, progress, worker_steps
 from naive_student.input_fns import cells
 
 EVAL_NAME = "val"
@@ -31,10 +33,12 @@ class ModelFn:
       steps: The length of the schedule.
       pictures: Which evaluated samples get an image summary.
       rate_factors: Cuts to the learning rate, as (first step, factor).
-      chief_hooks: Run after the NaN guard. The saver belongs here.
+      hooks: Run after the NaN guard. The saver belongs here.
       method: Makes the updates.
       labeled: How many crops of a training batch have human labels.
       teachers: The teachers' SavedModels, for a method that runs them.
+      distribution: How the training is shared. None trains alone, and can start a round: the
+        others carry on from a checkpoint.
     """
 
     model: Model
@@ -42,10 +46,11 @@ class ModelFn:
     steps: int
     pictures: image_summaries.Choice
     rate_factors: Sequence[Tuple[int, float]] = ()
-    chief_hooks: Sequence[tf.train.SessionRunHook] = ()
+    hooks: Sequence[tf.train.SessionRunHook] = ()
     method: methods.Method = dataclasses.field(default_factory=methods.Method)
     labeled: int = 0
     teachers: Sequence[Path] = ()
+    distribution: Optional[Distribution] = None
 
     def __call__(
         self,
@@ -55,7 +60,8 @@ class ModelFn:
         config: tf.estimator.RunConfig,
     ) -> tf.estimator.EstimatorSpec:
         if mode == tf.estimator.ModeKeys.TRAIN:
-            return self._train(features, labels, Path(config.model_dir))
+            with replicas.building((self.distribution or Distribution()).replica()):
+                return self._train(features, labels, Path(config.model_dir))
         features = dict(features)
         outputs = self.model.infer(features["image"], encoded=features.pop(cells.KEY, None))
         task, domain, size = self.model.task, self.model.domain, tf.shape(features["image"])[1:3]
@@ -78,23 +84,41 @@ class ModelFn:
     def _train(
         self, features: Tensors, labels: tf.Tensor, model_dir: Path
     ) -> tf.estimator.EstimatorSpec:
+        replica = replicas.current()
+        if replica.count > 1:
+            for crops in (*features.values(), labels):
+                if crops.shape.ndims:
+                    crops.set_shape([replica.share(replica.batch_size), *crops.shape[1:]])
         share_done = tf.cast(tf.train.get_global_step(), tf.float32) / self.steps
+        labeled = replica.share(self.labeled)
         step = methods.Step(
-            self.model, self.optimizer, features, labels, self.labeled, share_done, self.teachers
+            self.model, self.optimizer, features, labels, labeled, share_done, self.teachers
         )
         wanted = self.method.updates(step)
-        train = updates.build(wanted, self.optimizer, self.steps, self.rate_factors, step.target)
-        outputs = {f"output {name}": output for name, output in step.outputs.items()}
+        train = updates.build(
+            wanted, self.optimizer, self.steps, self.rate_factors, step.target, step.outputs
+        )
+        guard = nan_guard.NanGuardHook(train.watched, features["name"])
+        curves = progress.ScalarsHook(train.curves, model_dir, max(1, self.steps // _CURVE_POINTS))
+        if self.distribution:
+            tf.add_to_collection(worker_steps.PRESENT, train.present)
+            is_chief = not self.distribution.worker
+            return tf.estimator.EstimatorSpec(
+                tf.estimator.ModeKeys.TRAIN,
+                # The stock NaN hook would end a worker before the chief could roll back.
+                loss=tf.zeros([]),
+                train_op=train.op,
+                training_chief_hooks=[guard, curves, *self.hooks] if is_chief else [],
+                # Where they share a batch, the chief's guard sees every worker's values.
+                training_hooks=[] if is_chief else [*[guard] * (replica.count == 1), *self.hooks],
+                scaffold=tf.train.Scaffold(saver=self.distribution.saver()),
+            )
         start = step.target.start if step.target else tf.no_op()
         return tf.estimator.EstimatorSpec(
             tf.estimator.ModeKeys.TRAIN,
             loss=train.loss,
             train_op=train.op,
-            training_chief_hooks=[
-                nan_guard.NanGuardHook({**outputs, **train.watched}, features["name"]),
-                progress.ScalarsHook(train.curves, model_dir, max(1, self.steps // _CURVE_POINTS)),
-                *self.chief_hooks,
-            ],
+            training_chief_hooks=[guard, curves, *self.hooks],
             # Runs after a warm start, and never on a resume.
             scaffold=tf.train.Scaffold(init_fn=lambda _, session: session.run(start)),
         )
@@ -146,6 +170,9 @@ class ModelFn:
         warm_start_from: Optional[tf.estimator.WarmStartSettings] = None,
     ) -> tf.estimator.Estimator:
         """Returns an Estimator with the stock saver and summaries off, as our hooks do both."""
+        if self.optimizer.mixed_precision:
+            rewrites = session_config.graph_options.rewrite_options
+            rewrites.auto_mixed_precision = rewrites.ON
         config = tf.estimator.RunConfig(
             str(model_dir),
             tf_random_seed=seed,
@@ -153,9 +180,18 @@ class ModelFn:
             save_checkpoints_steps=None,
             save_checkpoints_secs=None,
             log_step_count_steps=None,
-            session_config=session_config,
+            **(self.distribution or Distribution()).run_options(session_config),
         )
-        return tf.estimator.Estimator(self, config=config, warm_start_from=warm_start_from)
+        scope = gin.current_scope()
+
+        # A strategy copies the Estimator, but not a function, and calls this on other threads.
+        def model_fn(
+            features: Tensors, labels: tf.Tensor, mode: str, config: tf.estimator.RunConfig
+        ) -> tf.estimator.EstimatorSpec:
+            with gin.config_scope(scope):
+                return self(features, labels, mode, config)
+
+        return tf.estimator.Estimator(model_fn, config=config, warm_start_from=warm_start_from)
 
 
 def metrics_of(result: Mapping[str, Any]) -> Dict[str, Any]:

@@ -1,20 +1,17 @@
-"""A second set of weights that follows the trained ones. Its ops are built once."""
+"""A second set of weights that follows the trained ones."""
 
 import contextlib
 from typing import Any, Callable, Optional, Sequence
 
 from naive_student.compat import tf
+from naive_student.estimators import replicas
 from naive_student.estimators.networks import layers
 
 SUFFIX = "/average"
 
 
 class TargetCopy:
-    """Copies the float variables that the graph has so far, batch norm's statistics included.
-
-    Attributes:
-      start: Sets the copy to the weights. Run it once, after any warm start.
-    """
+    """Copies the float variables that the graph has so far, batch norm's statistics included."""
 
     def __init__(self, decay: Optional[float], every: Optional[int]) -> None:
         """Takes the decay of a moving average, or else the period of a hard copy in steps."""
@@ -29,7 +26,6 @@ class TargetCopy:
             )
             for source in self._sources
         }
-        self.start = self._copy()
 
     def scope(self) -> contextlib.AbstractContextManager:
         """Returns a scope in which the network runs on the copy."""
@@ -43,23 +39,22 @@ class TargetCopy:
         """Returns the op that ends the step which began at the count `step`."""
         with tf.control_dependencies(after):
             if self._decay is None:
-                return tf.cond(tf.equal((step + 1) % self._every, 0), self._copy, tf.no_op)
+                return tf.cond(tf.equal((step + 1) % self._every, 0), lambda: self.start, tf.no_op)
             count = tf.cast(step, tf.float32)
             # A short memory at first, or a short round's average would stay near its first weights.
             rate = 1 - tf.minimum(self._decay, (1 + count) / (10 + count))
-            return tf.group(
-                [
-                    copy.assign_sub(
-                        rate * (copy.read_value() - source.read_value()), read_value=False
-                    )
-                    for source, copy in zip(self._sources, self._copies.values())
-                ]
-            )
 
-    def _copy(self) -> tf.Operation:
-        return tf.group(
-            [
-                copy.assign(source.read_value(), read_value=False)
-                for source, copy in zip(self._sources, self._copies.values())
-            ]
-        )
+            def approach(copy: tf.Variable, source: tf.Variable) -> tf.Operation:
+                gap = copy.read_value() - source.read_value()
+                return copy.assign_sub(rate * gap, read_value=False)
+
+            return self._alter(approach)
+
+    @property
+    def start(self) -> tf.Operation:
+        """Builds an op that sets the copy to the weights. Run one after any warm start."""
+        return self._alter(lambda copy, source: copy.assign(source.read_value(), read_value=False))
+
+    def _alter(self, change: Callable[[tf.Variable, tf.Variable], tf.Operation]) -> tf.Operation:
+        pairs = zip(self._copies.values(), self._sources)
+        return tf.group([replicas.current().alter(copy, change, source) for copy, source in pairs])

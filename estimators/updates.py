@@ -1,73 +1,15 @@
-"""How a loss changes the weights: the optimizer, its schedule, and updates that alternate."""
+"""How losses change the weights: one update, or several that alternate."""
 
-import dataclasses
-import functools
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
-import gin
 import numpy as np
 
-from naive_student import errors, settings
+from naive_student import errors
 from naive_student.compat import tf
-from naive_student.estimators.networks import network
+from naive_student.estimators import optimizers, replicas
+from naive_student.estimators.networks import layers
+from naive_student.estimators.optimizers import Optimizer
 from naive_student.estimators.target_copy import TargetCopy
-
-
-@gin.configurable("optimizer")
-@dataclasses.dataclass(frozen=True)
-class Optimizer(settings.Settings):
-    """The learning rate rises linearly, and then falls to zero at the round's last step.
-
-    Attributes:
-      kind: 'adam', 'momentum' or 'adagrad'.
-      learning_rate: The peak. 0 freezes the model, batch norm's statistics included.
-      backbone_rate: The backbone's share of the learning rate.
-      warmup: The share of the steps over which it rises.
-      decay_power: The exponent of its fall. 0 keeps it constant.
-      momentum: For 'momentum', and Adam's first beta.
-      weight_decay: Kernels shrink by this times the learning rate at each step, apart from the
-        gradient.
-      clip_norm: The largest global norm of the gradients. None does not clip.
-      average_decay: Evaluates and exports a moving average of all weights and statistics.
-      copy_every: Or else a copy of them that is renewed after every n-th step.
-    """
-
-    GIN_NAME = "optimizer"
-
-    kind: str = "adam"
-    learning_rate: float = 1e-3
-    backbone_rate: float = 1.0
-    warmup: float = 0.03
-    decay_power: float = 0.9
-    momentum: float = 0.9
-    weight_decay: float = 0.01
-    clip_norm: Optional[float] = None
-    average_decay: Optional[float] = None
-    copy_every: Optional[int] = None
-
-    def check(self) -> None:
-        self.one_of("kind", ("adam", "momentum", "adagrad"))
-        self.at_least(0, "learning_rate", "backbone_rate", "decay_power", "weight_decay")
-        self.fraction("warmup")
-        self.require("momentum", 0 <= self.momentum < 1, "from 0 up to, but not, 1")
-        self.require("clip_norm", self.clip_norm is None or self.clip_norm > 0, "above 0")
-        self.require(
-            "average_decay",
-            self.average_decay is None or 0 < self.average_decay < 1,
-            "above 0 and below 1",
-        )
-        self.at_least(1, "copy_every")
-        alone = self.copy_every is None or self.average_decay is None
-        self.require("copy_every", alone, "None while optimizer.average_decay is set")
-
-    @property
-    def has_target(self) -> bool:
-        return self.average_decay is not None or self.copy_every is not None
-
-    @classmethod
-    def plain(cls, **changes: Any) -> "Optimizer":
-        """Returns one that takes no gin binding, for an update that is not the network's."""
-        return cls(**{**{f.name: f.default for f in dataclasses.fields(cls)}, **changes})
 
 
 class Update(NamedTuple):
@@ -94,12 +36,14 @@ class TrainOp(NamedTuple):
       loss: The first update's, or 0 when it is not due.
       curves: Scalars to plot. One whose update was not due is NaN.
       watched: What must be finite, in the order in which it is computed.
+      present: [replicas]: whether each has had a part in the step.
     """
 
     op: tf.Operation
     loss: tf.Tensor
     curves: Dict[str, tf.Tensor]
     watched: Dict[str, tf.Tensor]
+    present: tf.Tensor
 
 
 def build(
@@ -108,6 +52,7 @@ def build(
     steps: int,
     rate_factors: Sequence[Tuple[int, float]] = (),
     target: Optional[TargetCopy] = None,
+    outputs: Optional[Mapping[str, tf.Tensor]] = None,
 ) -> TrainOp:
     """Chains the updates, so that each sees the weights that the one before has left.
 
@@ -117,19 +62,22 @@ def build(
       steps: The length of the schedule.
       rate_factors: (first step, factor) pairs. The last one that has begun scales the rate.
       target: Follows the weights at the end of the step.
+      outputs: The network's, to be watched too.
     """
-    global_step = tf.train.get_global_step()
+    replica, global_step = replicas.current(), tf.train.get_global_step()
     step = global_step.read_value()
     named = [scope for update in updates for scope in update.variables or ()]
+    scale = options.loss_scale if options.mixed_precision else 1
     # The statistics of a forward pass that the updates share move on every step.
     done = list(tf.get_collection(tf.GraphKeys.UPDATE_OPS)) if options.learning_rate else []
+    statistics = replica.take_statistics()[: None if options.learning_rate else 0]
     totals, curves, watched = [], {}, {}
     for number, update in enumerate(updates):
         own = update.optimizer or options
-        rate = _learning_rate(own, tf.cast(step, tf.float32), steps, rate_factors)
+        rate = optimizers.learning_rate(own, tf.cast(step, tf.float32), steps, rate_factors)
         due = tf.equal((step + 1) % update.period, 0)
         with tf.control_dependencies(done if number else []):
-            found = _when(due, update.period, functools.partial(_take, update, own, rate, named))
+            found = _take(update, own, rate, named, due, scale)
         done = [*done, *found.values()]
         terms = {name: value for name, value in found.items() if name.startswith("loss/")}
         totals.append(tf.add_n(list(terms.values())))
@@ -137,90 +85,114 @@ def build(
         shown.update(terms if len(terms) > 1 or len(updates) > 1 else {})
         curves.update({name: tf.where(due, value, np.nan) for name, value in shown.items()})
         watched.update(found)
-    done += [target.follow(step, done)] if target else []
-    with tf.control_dependencies(done):
-        return TrainOp(global_step.assign_add(1, read_value=False), totals[0], curves, watched)
+
+    def end(measured: Sequence[Any], _: Any) -> tf.Operation:
+        moved = _follow(statistics, measured)
+        with tf.control_dependencies([target.follow(step, [moved]) if target else moved]):
+            return replicas.current().alter(
+                global_step, lambda copy: copy.assign_add(1, read_value=False)
+            )
+
+    sums = {
+        f"output {name}": tf.reduce_sum(tf.cast(output, tf.float32))
+        for name, output in (outputs or {}).items()
+    }
+    with tf.control_dependencies([*done, step]):
+        others = [tf.one_hot(replica.index, replica.count), *sums.values()]
+        means = replica.mean(
+            [*others, *(value for value, _ in statistics)],
+            [*[global_step] * len(others), *(moving for _, moving in statistics)],
+        )
+        op = replica.once(end, means[len(others) :], means[:1])
+    watched = {**dict(zip(sums, means[1:])), **watched}
+    return TrainOp(op, totals[0], curves, watched, means[0] > 0)
 
 
-def _when(
-    due: tf.Tensor, period: int, take: Callable[[], Dict[str, tf.Tensor]]
-) -> Dict[str, tf.Tensor]:
-    if period == 1:
-        return take()
-    names: List[str] = []
+class _Measured(NamedTuple):
+    """What one replica's share of the batch says about an update."""
 
-    def if_due() -> List[tf.Tensor]:
-        found = take()
-        names.extend(found)
-        return list(found.values())
-
-    values = tf.cond(due, if_due, lambda: [tf.zeros([]) for _ in names], strict=True)
-    return dict(zip(names, values))
+    terms: Dict[str, tf.Tensor]
+    gradients: replicas.Pairs
+    statistics: replicas.Pairs
 
 
-def _take(
-    update: Update, options: Optimizer, rate: tf.Tensor, named: Sequence[str]
-) -> Dict[str, tf.Tensor]:
-    """Returns each term and each gradient's sum, as scalars that wait for the change."""
-    shared = len(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
-    found = {f"loss/{name}": tf.reduce_mean(term) for name, term in update.loss().items()}
+def _measure(update: Update, named: Sequence[str], scale: float, frozen: bool) -> _Measured:
+    collected = tf.get_collection_ref(tf.GraphKeys.UPDATE_OPS)
+    shared = len(collected)
+    terms = {f"loss/{name}": tf.reduce_mean(term) for name, term in update.loss().items()}
+    own, statistics = collected[shared:], replicas.current().take_statistics()
+    del collected[shared:]
     scopes = tuple(f"{scope}/" for scope in update.variables or named)
     variables = [
         variable
         for variable in tf.trainable_variables()
         if f"{variable.op.name}/".startswith(scopes) == bool(update.variables)
     ]
-    gradients = tf.gradients(tf.add_n(list(found.values())), variables)
+    gradients = tf.gradients(tf.add_n(list(terms.values())), variables, float(scale))
     pairs = [(tf.convert_to_tensor(g), v) for g, v in zip(gradients, variables) if g is not None]
     if not pairs:
         raise errors.InputError(
-            f"The loss of {', '.join(found)} depends on no variable in "
+            f"The loss of {', '.join(terms)} depends on no variable in "
             f"{update.variables or 'the network'}. Check the Update's scopes."
         )
-    found.update({f"gradient of {v.op.name}": tf.reduce_sum(g) for g, v in reversed(pairs)})
+    for gradient, variable in pairs:
+        gradient.set_shape(variable.shape)
+    with tf.control_dependencies([] if frozen else own):
+        terms = {name: tf.identity(value) for name, value in terms.items()}
+    pairs = pairs if scale == 1 else [(gradient / scale, variable) for gradient, variable in pairs]
+    return _Measured(terms, pairs, [] if frozen else statistics)
+
+
+def _take(
+    update: Update,
+    options: Optimizer,
+    rate: tf.Tensor,
+    named: Sequence[str],
+    due: tf.Tensor,
+    scale: float,
+) -> Dict[str, tf.Tensor]:
+    """Returns each term and each gradient's sum, as scalars that wait for the change.
+
+    Replicas cannot meet within a condition, so there is one before they do and one after.
+    """
+    replica, built = replicas.current(), []
+
+    def measure() -> List[tf.Tensor]:
+        built.append(_measure(update, named, scale, not options.learning_rate))
+        return flat()
+
+    def flat() -> List[tf.Tensor]:
+        terms, gradients, statistics = built[0]
+        return [*terms.values(), *(value for value, _ in (*gradients, *statistics))]
+
+    def nothing() -> List[tf.Tensor]:
+        return [tf.zeros(value.shape) for value in flat()]
+
+    always = update.period == 1
+    values = measure() if always else tf.cond(due, measure, nothing, strict=True, name="if_due")
+    terms, pairs, statistics = built[0]
+    variables = [variable for _, variable in pairs]
+    homes = [*[variables[0]] * len(terms), *variables, *(moving for _, moving in statistics)]
+    means = iter(replica.mean(values, homes))
+    found = {name: next(means) for name in terms}
+    gradients = [next(means) for _ in variables]
+    for gradient, variable in zip(gradients[::-1], variables[::-1]):
+        with tf.colocate_with(gradient):
+            found[f"gradient of {variable.op.name}"] = tf.reduce_sum(gradient)
     if options.clip_norm is not None:
-        clipped, _ = tf.clip_by_global_norm([gradient for gradient, _ in pairs], options.clip_norm)
-        pairs = [(gradient, variable) for gradient, (_, variable) in zip(clipped, pairs)]
-    changes = tf.get_collection(tf.GraphKeys.UPDATE_OPS)[shared:] if options.learning_rate else []
-    for in_backbone, share in ((True, options.backbone_rate), (False, 1.0)):
-        group = [
-            pair
-            for pair in pairs
-            if pair[1].op.name.startswith(f"{network.BACKBONE}/") == in_backbone
-        ]
-        if group:
-            changes.append(_apply(options, rate * share, group))
-    with tf.control_dependencies([tf.group(changes)]):
+        gradients, _ = tf.clip_by_global_norm(gradients, options.clip_norm)
+
+    def change(gradients: Sequence[Any], measured: Sequence[Any]) -> tf.Operation:
+        def make() -> tf.Operation:
+            applied = optimizers.apply(options, rate, list(zip(gradients, variables)))
+            return tf.group(applied, _follow(statistics, measured))
+
+        return make() if always else tf.cond(due, make, tf.no_op)
+
+    with tf.control_dependencies([replica.once(change, gradients, list(means))]):
         return {name: tf.identity(value) for name, value in found.items()}
 
 
-def _learning_rate(
-    options: Optimizer, step: tf.Tensor, steps: int, factors: Sequence[Tuple[int, float]]
-) -> tf.Tensor:
-    factor = tf.constant(1.0)
-    for first, value in factors:
-        factor = tf.where(step >= first, float(value), factor)
-    rise = tf.minimum((step + 1) / max(1.0, options.warmup * steps), 1.0)
-    fall = tf.maximum(1 - step / steps, 0.0) ** float(options.decay_power)
-    return float(options.learning_rate) * rise * fall * factor
-
-
-def _apply(
-    options: Optimizer, rate: tf.Tensor, pairs: Sequence[Tuple[tf.Tensor, tf.Variable]]
-) -> tf.Operation:
-    if options.kind == "adam":
-        optimizer = tf.train.AdamOptimizer(rate, beta1=float(options.momentum))
-    elif options.kind == "momentum":
-        optimizer = tf.train.MomentumOptimizer(rate, float(options.momentum))
-    else:
-        optimizer = tf.train.AdagradOptimizer(rate)
-    applied = optimizer.apply_gradients(pairs)
-    if not options.weight_decay:
-        return applied
-    kept = 1 - rate * float(options.weight_decay)
-    with tf.control_dependencies([applied]):
-        kernels = [variable for _, variable in pairs if variable.shape.ndims > 1]
-        return tf.group(
-            applied,
-            *(kernel.assign(kernel.read_value() * kept, read_value=False) for kernel in kernels),
-        )
+def _follow(statistics: replicas.Pairs, means: Sequence[Any]) -> tf.Operation:
+    alter = replicas.current().alter
+    return tf.group([alter(pair[1], layers.follow, mean) for pair, mean in zip(statistics, means)])

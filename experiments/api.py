@@ -28,6 +28,7 @@ def train(
     unlabeled: Sequence[Place] = (),
     gin_files: Sequence[Place] = (),
     gin_params: Sequence[str] = (),
+    workers: int = 1,
 ) -> Dict[str, Any]:
     """Is the `train` command, and returns results.json. It replaces this process's gin bindings.
 
@@ -41,7 +42,7 @@ def train(
         [os.fspath(name) for name in _listed(gin_files)],
         _listed(gin_params),
     )
-    train_command.run(inputs, Path(run_dir), False, Console(sys.stdout))
+    train_command.run(inputs, Path(run_dir), workers, False, Console(sys.stdout))
     return files.read_stored(run_dirs.RunDir(Path(run_dir)).results, run_dirs.FORMAT_VERSION)
 
 

@@ -22,11 +22,12 @@ from naive_student.experiments import (
     planning,  # noqa: F401
     rounds,
 )
+from naive_student.experiments.cluster import options as cluster_options  # noqa: F401
 from naive_student.experiments.gin_files import Binding, Pointer
 from naive_student.experiments.sweeps import space  # noqa: F401
 from naive_student.input_fns import options  # noqa: F401
 
-_WHOLE_RUN = ("experiment", "dataset", "unlabeled", "sweep")
+_WHOLE_RUN = ("experiment", "dataset", "unlabeled", "sweep", "cluster")
 _ROUNDS = "experiment.rounds"
 
 

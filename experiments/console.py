@@ -37,7 +37,7 @@ def percent(fraction: Optional[float]) -> str:
     return "-" if fraction is None else f"{100 * fraction:.1f}"
 
 
-def as_typed(words: Sequence[str]) -> str:
+def as_typed(words: Sequence[str], from_anywhere: bool = False) -> str:
     """Joins a command for a shell. One of our programs that is not on PATH gets its path."""
 
     def quoted(word: str) -> str:
@@ -48,7 +48,8 @@ def as_typed(words: Sequence[str]) -> str:
 
     program, ours = words[0], Path(sys.executable).with_name(words[0])
     if ours.exists() and not shutil.which(program):
-        program = str(ours.relative_to(Path.cwd()) if Path.cwd() in ours.parent.parents else ours)
+        is_near = Path.cwd() in ours.parent.parents and not from_anywhere
+        program = str(ours.relative_to(Path.cwd()) if is_near else ours)
     return " ".join(quoted(word) for word in [program, *words[1:]])
 
 

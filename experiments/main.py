@@ -33,7 +33,7 @@ _COMMANDS = {
     "train": _Command(
         "Train a teacher and its students. The same command again resumes.",
         ["run_dir"],
-        [*_DATA_FLAGS, "dry_run"],
+        [*_DATA_FLAGS, "workers", "dry_run"],
     ),
     "check": _Command(
         "Say what is in a data set, and what is wrong with it.",
@@ -109,6 +109,10 @@ _FLAGS: Dict[str, Any] = {
     "host": (flags.DEFINE_string, "The address to listen on. Default: 127.0.0.1."),
     "port": (flags.DEFINE_integer, "Default: 8501. 0 takes a free one."),
     "model_name": (flags.DEFINE_string, "The model's name in URLs. Default: default."),
+    "workers": (
+        flags.DEFINE_integer,
+        "Processes that train together, each on its own cores or GPU. Default: 1.",
+    ),
     "parallel": (flags.DEFINE_integer, "Runs at a time, each on its own cores or GPU. Default: 1."),
 }
 
@@ -221,7 +225,7 @@ def _arguments(name: str, values: flags.FlagValues) -> Sequence[Any]:
     address = flag.host or "127.0.0.1", _within("port", flag.port, 8501, 0, 65535)
     with_onnx = _choice("format", flag.format, ["saved_model", "onnx"]) == "onnx"
     return {
-        "train": (inputs, run_dir, flag.dry_run),
+        "train": (inputs, run_dir, _within("workers", flag.workers, 1, 1, 1024), flag.dry_run),
         "check": (inputs, flag.output_dir, flag.json),
         "predict": (*model, flag.input, flag.output_dir, flag.fps, flag.frame_labels),
         "export": (*model, flag.output_dir, with_onnx),
@@ -290,9 +294,10 @@ def main(words: Sequence[str]) -> int:
 
 def run() -> None:
     """The entry point of the `naive-student` command."""
-    # TensorFlow's notices belong in the stages' logs, and a cluster's settings are not ours.
+    # TensorFlow's notices belong in the stages' logs, and only `train` joins a cluster.
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    os.environ.pop("TF_CONFIG", None)
+    if sys.argv[1:2] != ["train"]:
+        os.environ.pop("TF_CONFIG", None)
     logging.getLogger("tensorflow").propagate = False
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]

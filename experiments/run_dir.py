@@ -87,6 +87,8 @@ class RunDir:
         self.export = path / "export"
         self.report = path / "report.html"
         self.profile = path / "profile"
+        self.cluster = path / "cluster"
+        self.cache = path / "cache"
 
     def round(self, name: str) -> RoundDir:
         return RoundDir(self.path / "rounds" / name)
@@ -135,13 +137,11 @@ class RunDir:
             return
         files.check_folder(self.path, "--run_dir")
         names = sorted(os.listdir(self.path)) if self.path.exists() else []
-        foreign = [
-            name
-            for name in names
-            if name not in (_LOCK, "lost+found", self.profile.name)
-            and not name.endswith(files.PARTIAL)
-        ]
-        if foreign:
+        ours = [_LOCK, "lost+found", self.profile.name]
+        if self.cluster.exists():  # Another node has been here, and may be making the run.
+            ours += [self.cluster.name, self.cache.name]
+        foreign = [name for name in names if name not in ours and not name.endswith(files.PARTIAL)]
+        if foreign and not self.marker.exists():
             raise errors.InputError(
                 f"--run_dir: {self.path} is not a run, and holds other things "
                 f"({errors.some(foreign)}). Choose a new or an empty folder."

@@ -16,6 +16,7 @@ from naive_student.experiments import (
     rounds,
     supervisor,
 )
+from naive_student.experiments.cluster.crews import Crew
 from naive_student.experiments.config import Config
 from naive_student.experiments.origins import Origin
 from naive_student.experiments.run_dir import RoundDir, RunDir, StageRecord
@@ -33,7 +34,7 @@ class Runner:
     config: Config
     data: records.Data
     guard: resume.Guard
-    lock: int
+    crew: Crew
     console: consoles.Console
 
     def run_rounds(
@@ -201,4 +202,4 @@ class Runner:
         self._worked = True
         folder = self.run.round(plan.name)
         folder.save_record(job.stage, record)
-        supervisor.run(job, plan.runtime, folder.log, self.lock, self.console)
+        supervisor.run(job, plan.runtime, self.crew, self.console)

@@ -5,13 +5,18 @@ import ctypes
 import dataclasses
 import math
 import os
+import shlex
+import subprocess
+import sys
 from pathlib import Path
-from typing import Dict, Optional
+from typing import Dict, Optional, Sequence
 
 import gin
 
-from naive_student import settings
+from naive_student import errors, settings
 from naive_student.compat import has_gpu, tf
+
+_WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
 
 
 @gin.configurable("runtime")
@@ -86,8 +91,8 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def stage_environment() -> Dict[str, str]:
-    """Returns the environment of a stage's process."""
+def stage_environment(peers: Sequence[str] = ()) -> Dict[str, str]:
+    """Returns the environment of a stage's process, which may talk to the hosts in `peers`."""
     # glibc would otherwise hand every large tensor back to the kernel, and fault it in again.
     tuned = {
         "MALLOC_MMAP_MAX_": "0",
@@ -98,4 +103,31 @@ def stage_environment() -> Dict[str, str]:
     fixed = {"PYTHONHASHSEED": "0", "TF_CPP_MIN_LOG_LEVEL": "0"}
     environment = {**tuned, **os.environ, **fixed}
     environment.pop("TF_CONFIG", None)
+    if peers:  # gRPC would send its traffic through a web proxy.
+        environment["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), *peers]))
     return environment
+
+
+def unused_gpu() -> Optional[str]:
+    """Returns a notice with the fix, if the driver lists a GPU that TensorFlow cannot use."""
+    if has_gpu() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    try:
+        listed = subprocess.check_output(
+            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"],
+            stderr=subprocess.DEVNULL,
+            text=True,
+            timeout=20,
+        ).splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return None
+    if tf.__version__.startswith("1."):
+        needs, fix = "10.0", "make setup RUNTIME=tf2"
+    else:
+        needs, fix = "12", f"{shlex.quote(sys.executable)} -m pip install '{_WITH_CUDA}'"
+    notice = (
+        f"This machine has a GPU ({errors.some(dict.fromkeys(listed))}) that TensorFlow "
+        f"{tf.__version__} cannot use without CUDA {needs}, so the run is on the CPU. To use it:"
+        f"\n  {fix}"
+    )
+    return notice if listed else None

@@ -58,6 +58,7 @@ class Standings:
             "teacher": train.fingerprint.get("the teacher"),
             "warm_start_from": train.notes["warm_start_from"],
             "steps": train.result["steps"],
+            "worker_steps": train.result.get("worker_steps", [train.result["steps"]]),
             "best_step": train.result["best_step"],
             "stopped_early": train.result["steps"] < plan.steps,
             "rollbacks": train.result["rollbacks"],

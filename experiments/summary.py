@@ -7,6 +7,8 @@ from naive_student import compat, files
 from naive_student.estimators.model import Outline
 from naive_student.estimators.networks import network, resnet
 from naive_student.experiments import estimate, planning, rounds
+from naive_student.experiments.cluster.crews import Crew
+from naive_student.experiments.cluster.options import devices_for
 from naive_student.experiments.console import Console, as_typed, duration, percent, size
 from naive_student.experiments.origins import Origin
 from naive_student.experiments.run_dir import RunDir
@@ -25,6 +27,7 @@ def show_plan(
     outside: Mapping[str, Origin],
     prepared: prepare.Prepared,
     run: RunDir,
+    crew: Crew,
     console: Console,
 ) -> None:
     data, rows, costs = prepared.data, [], []
@@ -49,7 +52,12 @@ def show_plan(
                 "done" if done else duration(cost.seconds),
             ]
         )
-    console.say(f"Device: {plans[0].runtime.device()}")
+    devices = max((devices_for(plan) for plan in plans), key=len)
+    if crew.mode:
+        console.say(f"Cluster: {crew.describe()}")
+    else:
+        several = len(devices) > 1 and ", ".join(devices)
+        console.say(f"Device: {several or plans[0].runtime.device()}")
     console.say("Plan:")
     console.table(
         ["round", "network", "teacher", "starts from", "steps", "batch", "time"],
@@ -63,8 +71,9 @@ def show_plan(
     cached = frames + sum(cost.cached_bytes for cost in costs)
     console.say(
         f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}"
-        f"{' on the CPU, and far less on the GPU' * compat.has_gpu()}, and {size(disk)} of disk "
-        f"in {run.path}"
+        f"{' on the CPU, and far less on the GPU' * compat.has_gpu()}"
+        f"{' for one worker with this machine to itself' * bool(crew.mode)}, and "
+        f"{size(disk)} of disk in {run.path}"
         + (f", with up to {size(cached)} in {files.cache_dir()}." if cached else ".")
     )
     if disk > files.free_bytes(run.path):

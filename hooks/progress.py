@@ -51,11 +51,13 @@ class ScalarsHook(tf.train.SessionRunHook):
     def after_run(
         self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
     ) -> None:
-        self._step += 1
+        # Other workers may have taken steps meanwhile.
+        session, before = run_context.session, self._step
+        self._step = int(session.run(tf.train.get_global_step(session.graph)))
         for name, value in run_values.results.items():
             if not math.isnan(value):
                 self._values[name].append(float(value))
-        if self._step % self._every == 0:
+        if self._step // self._every > before // self._every:
             self._write_means()
 
     def end(self, session: tf.Session) -> None:

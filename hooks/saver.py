@@ -37,6 +37,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         last_step: int,
         after_save: Callable[[int], bool] = lambda step: False,
         is_interrupted: Callable[[], bool] = lambda: False,
+        before_save: Callable[[int], None] = lambda step: None,
     ) -> None:
         """Sets the periods, in steps.
 
@@ -47,6 +48,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
           last_step: Is saved and evaluated whatever the periods are.
           after_save: Called with the step after a save and its evaluation. True stops training.
           is_interrupted: Polled after each step. True saves, then raises Interrupted.
+          before_save: Called with the step, for what must be on record if its checkpoint is.
         """
         super().__init__(str(model_dir), save_steps=save_every)
         self._model_dir = model_dir
@@ -54,7 +56,13 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         self._evaluate_every = evaluate_every
         self._last_step = last_step
         self._after_save = after_save
-        self._is_interrupted = is_interrupted
+        self.is_interrupted = is_interrupted
+        self._before_save = before_save
+
+    def next_save(self, step: int) -> int:
+        """Returns the first step after `step` that is saved, or else the last step."""
+        periods = self._save_every, self._evaluate_every
+        return min(self._last_step, *((step // every + 1) * every for every in periods))
 
     def begin(self) -> None:
         self._step_variable = tf.train.get_global_step()
@@ -83,7 +91,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         session = run_context.session
         step = int(session.run(self._step_variable))
         evaluates = step % self._evaluate_every == 0 or step == self._last_step
-        interrupted = self._is_interrupted()
+        interrupted = self.is_interrupted()
         if not (evaluates or interrupted or step % self._save_every == 0):
             return
         self._write(session, step)
@@ -102,6 +110,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
             raise nan_guard.Diverged(
                 step, f"variable {self._floats[int(np.argmin(finite))].op.name}"
             )
+        self._before_save(step)
         name = f"{BASENAME}-{step}"
         try:
             self._get_saver().save(

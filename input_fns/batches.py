@@ -27,6 +27,7 @@ from naive_student.input_fns import (
 )
 
 WEAK = "weak"
+WHOLE = slice(None)
 _DECODED_BYTES = 256 << 20
 
 Scores = Callable[[records.Record], np.ndarray]
@@ -60,7 +61,7 @@ class _Decoded:
     def __init__(self, data: records.Data, with_instances: bool) -> None:
         self._with_instances = with_instances
         self._upright = data.upright
-        covered = masks.read_void_mask(Path(data.void_mask.image)) if data.void_mask else [[False]]
+        covered = masks.covered(data)
         self._no_label = np.where(covered, spec.VOID, 0).astype(np.uint8)
         self._examples: collections.OrderedDict[Tuple, augment.Example] = collections.OrderedDict()
         self._bytes = 0
@@ -132,18 +133,18 @@ class TrainBatches:
         self._views = options.frozen_views(len(data.train)), [augment.View()]
         self.batch_size = sum(counts)
         self._pools = _pool(0, data.train, counts[0]), _pool(1, pseudo, counts[1])
+        self._places = [(pool, place) for pool in self._pools for place in range(pool.per_batch)]
         self._options = options
         self._seed = seed, zlib.crc32(round_name.encode())
         self._decoded = _Decoded(data, with_instances)
         self._classes = data.classes
         self._order = functools.lru_cache(maxsize=8)(self._shuffle)
 
-    def __call__(self, number: int) -> Dict[str, np.ndarray]:
+    def __call__(self, number: int, share: slice = WHOLE) -> Dict[str, np.ndarray]:
         """Returns 'name' [N], 'image' [N, side, side, 3], 'labels' [N, side, side] and extras."""
         drawn = [
             self._example(pool, number * pool.per_batch + place)
-            for pool in self._pools
-            for place in range(pool.per_batch)
+            for pool, place in self._places[share]
         ]
         batch = {key: np.stack([example[key] for _, example in drawn]) for key in drawn[0][1]}
         return {"name": np.array([encode(name) for name, _ in drawn], object), **batch}

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from naive_student import errors, files
-from naive_student.input_fns import cache, images, spec
+from naive_student.input_fns import cache, images, records, spec
 
 
 class Survey(NamedTuple):
@@ -126,6 +126,11 @@ def read_void_mask(path: Path) -> np.ndarray:
     """Returns bool [H, W], true where the picture is bright. A mask of 0 and 1 counts too."""
     levels = images.read(path).max(axis=-1)
     return levels > levels.max() // 2
+
+
+def covered(data: records.Data) -> np.ndarray:
+    """Returns the data's void mask, or else one pixel that is not covered."""
+    return read_void_mask(Path(data.void_mask.image)) if data.void_mask else np.zeros((1, 1), bool)
 
 
 def _refuse_lossy(path: Path, image: Image.Image) -> None:

@@ -75,10 +75,20 @@ def train_input(
     stop: int,
     batch_at: Callable[[int], int],
     threads: int,
+    shares: Sequence[slice] = (batches.WHOLE,),
 ) -> InputFn:
-    """Returns the input for steps `start` to `stop`; `batch_at` gives each step's batch number."""
-    shape = source.batch_size, source.side, source.side
-    return InputFn(lambda step: source(batch_at(step)), start, stop, shape, threads, source.extras)
+    """Returns the input for steps `start` to `stop`; `batch_at` gives each step's batch number.
+
+    Each step gets one element for each of the `shares`, with those crops of its batch.
+    """
+
+    def make(number: int) -> Batch:
+        step, place = divmod(number, len(shares))
+        return source(batch_at(step), shares[place])
+
+    crops = source.batch_size if shares[0] == batches.WHOLE else None
+    numbers = start * len(shares), stop * len(shares)
+    return InputFn(make, *numbers, (crops, source.side, source.side), threads, source.extras)
 
 
 def eval_input(

@@ -41,12 +41,12 @@ def interfere(scope, phase, step):
 _make_batch = batches.TrainBatches.__call__
 
 
-def _make_batch_or_stall(self, number):
+def _make_batch_or_stall(self, number, *share):
     if strikes("any", "stall_input", number):
         time.sleep(3600)
     if strikes("any", "dry_input", number):
         raise StopIteration
-    return _make_batch(self, number)
+    return _make_batch(self, number, *share)
 
 
 batches.TrainBatches.__call__ = _make_batch_or_stall
@@ -62,7 +62,7 @@ def loss_factor(value=1.0):
 class Faulty(Semantic):
     def losses(self, outputs, labels, domain):
         scope, graph = gin.current_scope_str(), tf.get_default_graph()
-        training = bool(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
+        training = labels.shape.is_fully_defined()
 
         def on_step(step, labels):
             step += training
@@ -86,7 +86,7 @@ class Faulty(Semantic):
         logits = tf.custom_gradient(lambda x: (tf.identity(x), lambda back: back * on_gradient))(
             outputs["classes"]
         )
-        if training:
+        if training and not tf.distribute.has_strategy():
             moving = next(
                 variable for variable in tf.global_variables() if "moving_mean" in variable.name
             )

@@ -17,15 +17,15 @@ SECTIONS = {
     "Methods": "Distillation MeanTeacher Adversarial",
     "Training": "optimizer augment evaluation image_summaries",
     "Data": "dataset unlabeled",
-    "Running": "checkpoints rollback runtime sweep",
+    "Running": "checkpoints rollback runtime cluster sweep",
 }
-FREE = "image_summaries", "evaluation.batch_size", "checkpoints", "rollback", "runtime"
+FREE = "image_summaries", "evaluation.batch_size", "checkpoints", "rollback", "runtime", "cluster"
 HEAD = """# Settings
 
 Every gin setting, generated from the code by `make docs`. The defaults are the code's, which
 [recipes](configuration.md) override. Settings marked † only say how to run, and may change when a
-run is [resumed](reliability.md#changes). `experiment`, `dataset`, `unlabeled` and `sweep` hold for
-the whole run, and take no scope.
+run is [resumed](reliability.md#changes). `experiment`, `dataset`, `unlabeled`, `cluster` and
+`sweep` hold for the whole run, and take no scope.
 """
 
 

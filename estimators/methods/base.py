@@ -15,7 +15,7 @@ from naive_student.input_fns import cells
 
 @dataclasses.dataclass
 class Step:
-    """One training batch, as tensors.
+    """One training batch, or a replica's share of it, as tensors.
 
     Attributes:
       model: The round's network, task and domain.
@@ -47,7 +47,10 @@ class Step:
         )
         if self.optimizer.has_target:
             options = self.optimizer
-            self.target = target_copy.TargetCopy(options.average_decay, options.copy_every)
+            # One for all replicas.
+            self.target = tf.distribute.get_replica_context().merge_call(
+                lambda _: target_copy.TargetCopy(options.average_decay, options.copy_every)
+            )
         return self.outputs
 
     def task_losses(self, unlabeled_weight: Union[float, tf.Tensor] = 1.0) -> Tensors:

@@ -7,6 +7,7 @@ import gin
 
 from naive_student import errors, settings
 from naive_student.compat import tf
+from naive_student.estimators import replicas
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Domain, Task, Tensors
@@ -77,7 +78,7 @@ class MeanTeacher(settings.Settings, base.Method):
 
     def _boxes(self, count: int, side: int) -> tf.Tensor:
         """Returns bool [count, side, side], as a pure function of the step."""
-        seed = tf.stack([tf.train.get_global_step(), 0])
+        seed = tf.stack([tf.train.get_global_step(), replicas.current().index])
         chance, *draws = tf.unstack(tf.random.stateless_uniform([5, count, 1], seed))
         places, spans = tf.range(float(side)) / side, []
         for size, start in (draws[:2], draws[2:]):

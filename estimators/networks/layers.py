@@ -7,6 +7,7 @@ from typing import Any, Callable, Dict, Iterator, Mapping, Sequence, Union
 import numpy as np
 
 from naive_student.compat import tf
+from naive_student.estimators import replicas
 from naive_student.estimators.networks import convolution
 
 _EPSILON = 1e-5
@@ -129,10 +130,18 @@ def _by_batch(
     x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, statistics: Sequence[tf.Variable]
 ) -> tf.Tensor:
     y, *measured = tf.nn.fused_batch_norm(x, gamma, beta, epsilon=_EPSILON)
+    replica = replicas.current()
     for moving, value in zip(statistics, measured):
-        update = moving.assign_sub((1 - _MOMENTUM) * (moving - value), read_value=False)
-        tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update)
+        if replica.count > 1:
+            replica.statistics.append((value, moving))
+        else:
+            tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, follow(moving, value))
     return y
+
+
+def follow(moving: tf.Variable, measured: tf.Tensor) -> tf.Operation:
+    """Moves one of batch norm's statistics towards that of a batch."""
+    return moving.assign_sub((1 - _MOMENTUM) * (moving - measured), read_value=False)
 
 
 def standardize(x: tf.Tensor, name: str, training: bool) -> tf.Tensor:
@@ -149,7 +158,9 @@ def drop_channels(x: tf.Tensor, share: float) -> tf.Tensor:
     """Zeroes whole channels, as a pure function of the step, so that a resume draws the same."""
     scope = zlib.crc32(tf.get_variable_scope().name.encode())
     seed = tf.stack([tf.train.get_or_create_global_step(), scope])
-    draws = tf.random.stateless_uniform([tf.shape(x)[0], 1, 1, int(x.shape[-1])], seed)
+    replica = replicas.current()
+    shape = [tf.shape(x)[0] * replica.count, 1, 1, int(x.shape[-1])]
+    draws = tf.random.stateless_uniform(shape, seed)[replica.index :: replica.count]
     return x * (tf.cast(draws >= share, tf.float32) / (1 - share))
 
 

@@ -86,7 +86,7 @@ def _check_points(
     for warning in loaded.warnings:
         console.warn(warning)
     console.say("The first run:")
-    train.run(_with(inputs, points[0]), folder / "plan", True, console)
+    train.run(_with(inputs, points[0]), folder / "plan", 1, True, console)
 
 
 class _Scheduler:

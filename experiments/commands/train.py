@@ -2,14 +2,17 @@
 
 import contextlib
 from pathlib import Path
-from typing import Dict, List, Sequence
+from typing import Dict, List, Mapping, Sequence
 
 import gin
 
-from naive_student import errors, files
+from naive_student import compat, errors, files
 from naive_student.estimators import metrics
-from naive_student.estimators.model import Outline
-from naive_student.experiments import controls, origins, planning, resume, summary
+from naive_student.estimators.model import Outline, Shapes
+from naive_student.experiments import controls, origins, planning, resume, runtime, summary
+from naive_student.experiments.cluster import chief, joining, options
+from naive_student.experiments.cluster.crews import Crew
+from naive_student.experiments.cluster.follower import Follower
 from naive_student.experiments.commands.inputs import Inputs
 from naive_student.experiments.console import Console, as_typed
 from naive_student.experiments.run_dir import RunDir
@@ -25,16 +28,30 @@ _ALONE = {
 }
 
 
-def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
+def run(inputs: Inputs, run_dir: Path, workers: int, dry_run: bool, console: Console) -> None:
     folder = RunDir(run_dir)
     config = inputs.configure(console, folder.edition())
     controls.all_plans()  # A mistake in the settings need not wait for the data.
+    settings = options.Cluster()
+    nodes = joining.layout_of(settings, workers, console)
     folder.check_usable(inputs.paths())
+    notice = runtime.unused_gpu()
+    if notice:
+        console.warn(notice)
+    joins = nodes is not None and not dry_run
+    if nodes and joins and nodes.name != nodes.chief:
+        with joining.shared_cache(folder):
+            Follower(nodes, folder, settings, console).run()
+        return
     with contextlib.ExitStack() as stack:
-        # A new run's folder is made only once its inputs have proved good.
-        lock = (
-            stack.enter_context(folder.locked()) if folder.marker.exists() and not dry_run else None
-        )
+        # A new run's folder is made only once its inputs have proved good. Other nodes, though,
+        # must hear of bad ones there.
+        locks_now = joins or (folder.marker.exists() and not dry_run)
+        lock = stack.enter_context(folder.locked()) if locks_now else None
+        crew = joining.crew_of(nodes, workers, folder, settings, console)
+        if isinstance(crew, chief.Remote) and joins:
+            stack.enter_context(joining.shared_cache(folder))
+            stack.enter_context(crew.leading())
         findings = Findings()
         prepared = inputs.read(findings, console, decode_video=not dry_run)
         data = prepared.data
@@ -42,31 +59,45 @@ def run(inputs: Inputs, run_dir: Path, dry_run: bool, console: Console) -> None:
         plans = checked_plans(prepared, findings)
         outlines = _outlines(plans, data)
         shapes = {name: outline.shapes for name, outline in outlines.items()}
+        _check_shares(plans, shapes, crew, console)
         outside = origins.check(plans, shapes, data, folder, console, download=not dry_run)
         if lock is None and not dry_run:
             lock = stack.enter_context(folder.locked())
         guard = resume.Guard(folder, plans, data, ["naive-student", "train", *inputs.as_flags()])
         unknown = ["the unlabeled data", "Round.steps"] if prepared.pending_frames else []
         guard.check_all(outside, unknown)
-        summary.show_plan(plans, outlines, outside, prepared, folder, console)
+        summary.show_plan(plans, outlines, outside, prepared, folder, crew, console)
         if lock is None:
             return
+        crew.lock = lock
         folder.mark(config.import_paths, inputs.data_flags())
         files.write_text(folder.config, config.text)
         data.save(folder.data)
         try:
-            standings = Runner(folder, config, data, guard, lock, console).run_rounds(
+            crew.assemble()
+            standings = Runner(folder, config, data, guard, crew, console).run_rounds(
                 plans, outside
             )
         except (errors.Interrupted, KeyboardInterrupt) as error:
-            command = as_typed(
-                ["naive-student", "train", *inputs.as_flags(), f"--run_dir={run_dir}"]
-            )
+            places = [f"--run_dir={run_dir}", *[f"--workers={workers}"] * (workers > 1)]
+            command = as_typed(["naive-student", "train", *inputs.as_flags(), *places])
             said = error.text if isinstance(error, errors.Interrupted) else "Interrupted."
             raise errors.Interrupted(
                 f"{said} To resume, run the same command:\n  {command}"
             ) from None
     summary.show_results(standings, plans, folder, inputs.data_dir, data, console)
+
+
+def _check_shares(
+    plans: Sequence[planning.Plan], shapes: Mapping[str, Shapes], crew: Crew, console: Console
+) -> None:
+    for plan in plans:
+        count = crew.sharing if crew.mode else len(options.devices_for(plan))
+        warning = options.check_shares(plan, shapes[plan.name], count)
+        if warning:
+            console.warn(warning)
+    if any(plan.optimizer.mixed_precision for plan in plans) and not compat.has_gpu():
+        console.warn("optimizer.mixed_precision has no effect without a GPU.")
 
 
 def checked_plans(prepared: prepare.Prepared, findings: Findings) -> List[planning.Plan]:

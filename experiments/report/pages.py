@@ -25,7 +25,7 @@ def _write(path: Path, template: str, **values: Any) -> None:
     environment.filters.update(
         percent=console.percent,
         duration=console.duration,
-        typed=console.as_typed,
+        typed=lambda words: console.as_typed(words, from_anywhere=True),
         metric=lambda name: verdict.NAMES.get(name, name),
     )
     files.write_text(path, environment.get_template(template).render(values))

@@ -5,11 +5,12 @@ import json
 import logging
 import time
 from pathlib import Path
-from typing import IO, Any, Dict, List, NamedTuple, Optional, Sequence
+from typing import IO, Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
 from naive_student import errors
 from naive_student.experiments import controls, planning
 from naive_student.experiments.run_dir import RunDir
+from naive_student.experiments.stages.team import Team
 from naive_student.input_fns import records
 
 
@@ -24,6 +25,11 @@ class Job(NamedTuple):
       import_paths: Folders in which its imports may lie.
       teachers: The names of the rounds that label.
       warm_start: The path of the checkpoint or the pretrained file to start from.
+      node: In a cluster, the name of the node that this process runs for.
+      workers: Each one's name and address, the chief's first.
+      servers: Likewise for the parameter servers.
+      mode: How they train.
+      meeting: The folder for their notes to each other.
     """
 
     stage: str
@@ -33,6 +39,27 @@ class Job(NamedTuple):
     import_paths: List[str]
     teachers: Sequence[str] = ()
     warm_start: Optional[str] = None
+    node: str = ""
+    workers: Sequence[Sequence[str]] = ()
+    servers: Sequence[Sequence[str]] = ()
+    mode: str = ""
+    meeting: str = ""
+
+    @property
+    def is_chief(self) -> bool:
+        return not self.workers or self.workers[0][0] == self.node
+
+    @property
+    def log(self) -> Path:
+        log = RunDir(Path(self.run_dir)).round(self.round).log
+        return log if self.is_chief else log.with_name(f"log_{self.node}.txt")
+
+    def team(self, while_waiting: Callable[[], None]) -> Team:
+        return Team(self.node, self.workers, self.servers, Path(self.meeting), while_waiting)
+
+
+class Again(Exception):
+    """The stage has recorded how to go on, and needs fresh processes for that."""
 
 
 @dataclasses.dataclass
@@ -58,10 +85,13 @@ class Reporter:
         logging.warning("%s", text)
         self.send("warn", text)
 
-    def beat(self) -> None:
-        """Reports life from a point at which stopping loses nothing."""
+    def stop_if_asked(self) -> None:
         if self.interrupted:
             raise errors.Interrupted
+
+    def beat(self) -> None:
+        """Reports life from a point at which stopping loses nothing."""
+        self.stop_if_asked()
         self.send("beat")
 
     def progress(self, done: int, total: int, doing: Optional[str] = None) -> None:
@@ -76,6 +106,7 @@ class Context:
         """Takes the `time.monotonic()` at which the process began."""
         self.job = job
         self.reporter = reporter
+        self.team = job.team(reporter.stop_if_asked)
         self.run = RunDir(Path(job.run_dir))
         self.folder = self.run.round(job.round)
         self.data = records.Data.load(self.run.data)
@@ -87,6 +118,8 @@ class Context:
 
     def save_record(self, result: Optional[Dict[str, Any]] = None) -> None:
         """Notes the time spent so far. With a result, this marks the stage as done."""
+        if not self.team.is_chief:
+            return
         seconds = time.monotonic() - self._clock_zero
         self.folder.save_record(
             self.job.stage, dataclasses.replace(self._record, result=result, seconds=seconds)

@@ -1,6 +1,6 @@
 """The teacher labels the unlabelled frames.
 
-Each file is final once written, so a rerun carries on.
+Each file is final once written, so a rerun carries on, with any number of workers.
 """
 
 from pathlib import Path
@@ -24,7 +24,7 @@ def run(context: Context) -> Dict[str, Any]:
     teacher, *others = (
         predictor.Predictor(context.run.round(name).saved_model, config) for name in names
     )
-    covered = masks.read_void_mask(Path(data.void_mask.image)) if data.void_mask else None
+    covered = masks.covered(data)
     soft = context.plan.method.reads_stored_scores
     least = np.zeros(spec.VOID + 1, np.float32)
     least[: len(data.classes)] = options.thresholds(data.class_names)
@@ -48,13 +48,13 @@ def run(context: Context) -> Dict[str, Any]:
         sure = found["confidence"] >= least[found["labels"]]
         # A class for the whole image fills the map.
         found["labels"] = np.full(record.size, np.where(sure, found["labels"], spec.VOID), np.uint8)
-        if covered is not None:
+        if covered.any():
             found["labels"][images.resize_labels(covered, record.size)] = spec.VOID
         return pseudo_labels.write(folder, record.name, found, data.classes)
 
-    files.sweep(folder.path, "pseudo_*/**")
+    team, shard = context.team, context.team.shard(data.unlabeled)
     frames: Dict[str, Any] = {}
-    for done, record in enumerate(data.unlabeled, 1):
+    for done, record in enumerate(shard, 1):
         context.reporter.beat()
         frames[record.name] = pseudo_labels.entry(
             folder, record, len(data.classes), task.USES_INSTANCES
@@ -63,9 +63,16 @@ def run(context: Context) -> Dict[str, Any]:
             soft and pseudo_labels.read_scores(folder, record) is None
         ):
             frames[record.name] = label(record)
-            context.reporter.progress(done, len(data.unlabeled))
+            context.reporter.progress(done * len(data.unlabeled) // len(shard), len(data.unlabeled))
             if done % _FRAMES_BETWEEN_RECORDS == 0:
                 context.save_record()
+    if not team.is_chief:
+        team.post("frames", frames)
+        return {}
+    for theirs in team.gather("frames", team.others):
+        frames.update(theirs)
+    frames = {record.name: frames[record.name] for record in data.unlabeled}
+    files.sweep(folder.path, "pseudo_*/**")
     pseudo_labels.save_index(folder, frames)
     pixels = np.sum([found["pixels"] for found in frames.values()], axis=0)
     return {"frames": len(frames), "pixels": pixels.tolist()}

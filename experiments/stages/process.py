@@ -12,11 +12,15 @@ import time
 from typing import Any
 
 from naive_student import errors, files
+from naive_student.experiments.cluster import namespace
+
+_OF_A_LOST_PEER = "AbortedError", "CancelledError", "DeadlineExceededError", "UnavailableError"
 
 
 def main(event_descriptor: int) -> None:
     started = time.monotonic()
     fields = json.loads(sys.stdin.readline())
+    namespace.enter(fields.pop("namespaces"))  # Before there is a second thread.
     end_with_parent()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
@@ -27,25 +31,32 @@ def main(event_descriptor: int) -> None:
     import gin
 
     from naive_student.experiments import config
-    from naive_student.experiments.stages import job, label, score, train
+    from naive_student.experiments.stages import job, label, score, together, train
 
     reporter = job.Reporter(os.fdopen(event_descriptor, "w"))
+    task = job.Job(**fields)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: setattr(reporter, "interrupted", True))
+        # The others go on until the chief has saved.
+        signal.signal(number, lambda *_: setattr(reporter, "interrupted", task.is_chief))
     status = 1
     try:
         reporter.beat()
-        task = job.Job(**fields)
+        if task.node in (name for name, _ in task.servers):
+            together.serve(task.team(reporter.stop_if_asked))
         config.Config(task.config, task.import_paths).apply()
         context = job.Context(task, reporter, started)
         stages: Any = {"label": label, "train": train, "score": score}
         with gin.config_scope(context.plan.scope):
             result = stages[task.stage].run(context)
+        if not task.is_chief:
+            together.wait_for_the_end()
         files.write_text(
             context.folder.path / f"operative_{task.stage}.gin", gin.operative_config_str()
         )
         context.save_record(result)
         status = 0
+    except job.Again:
+        reporter.send("failed", "again", "")
     except errors.Error as error:
         logging.error("%s", error.text)
         reporter.send("failed", type(error).__name__, error.text)
@@ -82,4 +93,6 @@ def _kind(error: Exception) -> str:
         return "disk"
     if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
         return "memory"
+    if isinstance(error, ConnectionError) or type(error).__name__ in _OF_A_LOST_PEER:
+        return "connection"
     return "unexpected"

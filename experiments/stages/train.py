@@ -1,37 +1,33 @@
 """Trains one round with `train_and_evaluate`, from wherever it had got to."""
 
-import contextlib
 import dataclasses
-import functools
-from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, Optional, Tuple
+from typing import Any, Callable, Dict, Optional
 
 from naive_student import errors, files
 from naive_student.compat import tf
-from naive_student.estimators import (
-    checkpoints,
-    encoding,
-    metrics,
-    model_fn,
-    target_copy,
-    warm_start,
-)
+from naive_student.estimators import checkpoints, metrics, model_fn, target_copy, warm_start
 from naive_student.estimators.history import History
-from naive_student.estimators.networks import network, pretrained
-from naive_student.experiments import console, pseudo_labels, rounds
-from naive_student.experiments.stages.job import Context
+from naive_student.experiments import console
+from naive_student.experiments.stages import feed, together
+from naive_student.experiments.stages.job import Again, Context
 from naive_student.hooks import events, nan_guard, progress, saver
-from naive_student.input_fns import cache, cells, pipeline
+from naive_student.input_fns import pipeline
 
 
 def run(context: Context) -> Dict[str, Any]:
-    training = _Training(context)
+    fed, distribution = feed.Feed(context), together.distribution_of(context)
+    if distribution and not context.team.is_chief:
+        (start,) = context.team.gather("start", context.team.workers[:1])
+        together.Training(context, fed, distribution, start).follow()
+    training = _Training(context, fed)
     while True:
         try:
             training.carry_on()
             return training.finish()
         except nan_guard.Diverged as diverged:
             training.roll_back(diverged)
+            if distribution:
+                raise Again from None
 
 
 class _Recorder(tf.estimator.Exporter):
@@ -53,151 +49,101 @@ class _Recorder(tf.estimator.Exporter):
         self._record(eval_result)
 
 
-@contextlib.contextmanager
-def _original_failures(*inputs: pipeline.InputFn) -> Iterator[None]:
-    try:
-        yield
-    except tf.errors.OpError as error:
-        raise next((source.failure for source in inputs if source.failure), error) from None
-
-
 class _Training:
-    def __init__(self, context: Context) -> None:
+    """The chief's side, or all there is."""
+
+    def __init__(self, context: Context, fed: feed.Feed) -> None:
         self._context = context
-        self._plan = plan = context.plan
+        self._feed = fed
+        self._plan = context.plan
         self._reporter = context.reporter
         self._dir = context.folder.path
-        self._history = History(self._dir, plan.metric)
-        data, with_instances = context.data, plan.round.task.USES_INSTANCES
-        self._model_fn = model_fn.ModelFn(
-            plan.model(data),
-            plan.optimizer,
-            plan.steps,
-            plan.pictures,
-            method=plan.method,
-            labeled=plan.round.batch_counts[0],
-            teachers=[context.run.round(name).saved_model for name in context.job.teachers],
-        )
-        self._shapes = self._model_fn.model.outline().shapes
-        features = self._frozen_features()
-        pseudo = data.unlabeled if plan.method.READS_UNLABELED else []
-        if plan.round.teacher:
-            pseudo = pseudo_labels.as_records(context.folder, data, plan.labeling.keep_share)
-        scores = functools.partial(pseudo_labels.read_scores, context.folder)
-        self._batches = plan.batches(data, pseudo, features, scores)
-        self._val = pipeline.eval_input(
-            data, data.val, plan.evaluation.batch_size, with_instances, features
-        )
+        self._history = History(self._dir, context.plan.metric)
         self._eval_hooks = [progress.CallbackHook(lambda _: self._reporter.beat())]
-        if features:
-            self._encode_all(features)
-
-    def _frozen_features(self) -> Optional[cells.Features]:
-        model = self._model_fn.model
-        stride = model.network.backbone.frozen_stride()
-        if not stride:
-            return None
-        latest = checkpoints.recover(self._dir, self._reporter.warn)
-        if latest is None and self._context.job.warm_start is None:
-            raise errors.InputError(
-                f"Round {self._plan.name} has a frozen backbone, and no weights for it. Set "
-                "Round.warm_start_from."
-            )
-        if latest is None:
-            prefix, loaded = self._source()
-        else:
-            prefix, loaded = checkpoints.at_step(self._dir, latest), {n: n for n in self._shapes}
-        stored = checkpoints.read(prefix)
-        weights = {name: stored[theirs] for name, theirs in loaded.items()}
-        encoder = encoding.Encoder(model, weights, self._plan.runtime.session_config())
-        return cells.Features(stride, encoding.Store(str(encoding.key(model, weights)), encoder))
-
-    def _encode_all(self, features: cells.Features) -> None:
-        """Fills the cache ahead of training, where it can be shown and interrupted."""
-        views, upright = list(self._batches.views()), self._context.data.upright
-        total = len(views) + self._val.numbers[1]
-        for done in range(total):
-            self._reporter.beat()
-            if done < len(views):
-                record, view = views[done]
-                image = cache.read_image(Path(record.image), upright)
-                features.of(image[:, ::-1] if view.mirrored else image, view.zoom)
-            else:
-                self._val.make_batch(done - len(views))
-            self._reporter.progress(done + 1, total, "encoding")
+        self._together: Optional[together.Training] = None
 
     def carry_on(self) -> None:
         """Trains from the newest sound checkpoint until the last step or an early stop."""
         plan, steps = self._plan, self._plan.steps
         latest = checkpoints.recover(self._dir, self._reporter.warn)
-        start = latest or 0
+        start = self._start = latest or 0
         self._history.forget_after(-1 if latest is None else latest)
         events.EventFile(self._dir / model_fn.EVAL_FOLDER).forget_after(start)
         if start:
             self._reporter.say(f"{plan.name}: resuming at step {start} of {steps}.")
-        hook = saver.SafeSaverHook(
-            self._dir,
-            plan.saving.every,
-            plan.evaluate_every,
-            steps,
-            self._after_save,
-            lambda: self._reporter.interrupted,
-        )
-        chief_hooks = [
+        hooks = [
             progress.StepTimeHook(self._reporter.warn),
             progress.CallbackHook(lambda count: self._reporter.progress(start + count, steps)),
-            hook,
+            self._saver(),
         ]
         self._estimator = dataclasses.replace(
-            self._model_fn, rate_factors=self._history.rate_factors(), chief_hooks=chief_hooks
+            self._feed.model_fn, rate_factors=self._history.rate_factors(), hooks=hooks
         ).estimator(
             self._dir,
             plan.runtime.session_config(),
             plan.seed,
             self._warm_start() if latest is None else None,
         )
+        distribution = together.distribution_of(self._context)
         train_input = pipeline.train_input(
-            self._batches, start, steps, self._history.batch_at, plan.runtime.input_threads
+            self._feed.batches,
+            start,
+            start if distribution else steps,
+            self._history.batch_at,
+            plan.runtime.input_threads,
         )
-        with _original_failures(train_input, self._val):
+        with feed.original_failures(train_input, self._feed.val):
             # A kill may have come between this checkpoint's save and its evaluation.
             if latest is not None and (self._after_save(latest) or latest == steps):
                 return
-            tf.estimator.train_and_evaluate(
-                self._estimator,
-                tf.estimator.TrainSpec(train_input, max_steps=steps),
-                tf.estimator.EvalSpec(
-                    self._val,
-                    steps=None,
-                    name=model_fn.EVAL_NAME,
-                    hooks=self._eval_hooks,
-                    exporters=_Recorder(self._record),
-                    throttle_secs=0,
-                ),
-            )
+            if distribution:
+                if latest is None:  # With no input, this only warm-starts and saves step 0.
+                    self._estimator.train(train_input)
+                self._context.team.post("start", start)
+                self._together = together.Training(self._context, self._feed, distribution, start)
+                self._together.lead(self._saver())
+            else:
+                self._train_alone(train_input)
         # The Estimator takes an input that runs dry for success.
         if steps not in self._history.evaluations and not self._has_stalled():
             raise errors.RunError(
                 f"Round {plan.name} ended before step {steps}. Run the same command again."
             )
 
-    def _source(self) -> Tuple[Path, Dict[str, str]]:
-        """Returns the checkpoint to start from, and its name for each variable to load."""
-        options, prefix, scope = self._plan.round, Path(str(self._context.job.warm_start)), None
-        if options.warm_start_from == rounds.PRETRAINED:
-            checkpoints.check_path(files.cache_dir(), "NAIVE_STUDENT_CACHE")
-            prefix, scope = (
-                pretrained.as_checkpoint(options.network.backbone, prefix),
-                network.BACKBONE,
-            )
-        theirs = {name: tuple(shape) for name, shape in tf.train.list_variables(str(prefix))}
-        return prefix, self._plan.warm_start.plan(self._shapes, theirs, str(prefix), scope)
+    def _train_alone(self, train_input: pipeline.InputFn) -> None:
+        tf.estimator.train_and_evaluate(
+            self._estimator,
+            tf.estimator.TrainSpec(train_input, max_steps=self._plan.steps),
+            tf.estimator.EvalSpec(
+                self._feed.val,
+                steps=None,
+                name=model_fn.EVAL_NAME,
+                hooks=self._eval_hooks,
+                exporters=_Recorder(self._record),
+                throttle_secs=0,
+            ),
+        )
+
+    def _saver(self) -> saver.SafeSaverHook:
+        def note_workers(step: int) -> None:
+            if self._together:
+                self._history.add_worker_steps(step, self._start, self._together.counts)
+
+        return saver.SafeSaverHook(
+            self._dir,
+            self._plan.saving.every,
+            self._plan.evaluate_every,
+            self._plan.steps,
+            self._after_save,
+            lambda: self._reporter.interrupted,
+            note_workers,
+        )
 
     def _warm_start(self) -> Optional[tf.estimator.WarmStartSettings]:
         if self._context.job.warm_start is None:
             return None
-        prefix, loaded = self._source()
-        fresh = [name for name in self._shapes if name not in loaded]
+        prefix, loaded = self._feed.source()
+        fresh = [name for name in self._feed.shapes if name not in loaded]
         files.write_json(
             self._dir / "warm_start.json", {"format_version": 1, "loaded": loaded, "fresh": fresh}
         )
@@ -231,7 +177,7 @@ class _Training:
             prefix = str(checkpoints.at_step(self._dir, step))
             self._record(
                 self._estimator.evaluate(
-                    self._val, None, self._eval_hooks, prefix, model_fn.EVAL_NAME
+                    self._feed.val, None, self._eval_hooks, prefix, model_fn.EVAL_NAME
                 )
             )
         saved = checkpoints.steps_in(self._dir)
@@ -244,7 +190,13 @@ class _Training:
 
     def roll_back(self, diverged: nan_guard.Diverged) -> None:
         options, earlier = self._plan.rolling_back, self._history.rollbacks
-        batch = f", on the samples {', '.join(diverged.samples)}" if diverged.samples else ""
+        samples, drawn = diverged.samples, 0
+        if self._together:
+            drawn = self._together.steps_drawn
+            if samples and not drawn:  # The chief has seen only its share.
+                whole = self._feed.batches(self._history.batch_at(diverged.step - 1))
+                samples = [name.decode() for name in whole["name"]]
+        batch = f", on the samples {', '.join(samples)}" if samples else ""
         what = f"{diverged.tensor} was NaN or infinite at step {diverged.step}{batch}"
         if len(earlier) >= options.max_tries or not diverged.step:
             raise errors.RunError(
@@ -258,7 +210,7 @@ class _Training:
             checkpoints.set_aside(self._dir, saved[-1])
         restored = checkpoints.recover(self._dir, self._reporter.warn) or 0
         self._history.add_rollback(
-            diverged.step, diverged.tensor, diverged.samples, restored, options.rate_factor
+            diverged.step, diverged.tensor, samples, restored, options.rate_factor, drawn
         )
         self._reporter.warn(
             f"{self._plan.name}: {what}. Rolling back to step {restored} and skipping those "
@@ -277,7 +229,7 @@ class _Training:
                 )
             tensors = checkpoints.read_or_set_aside(self._dir, best, self._reporter.warn)
         suffix = target_copy.SUFFIX * self._plan.optimizer.has_target
-        weights = {name: tensors[name + suffix] for name in self._shapes}
+        weights = {name: tensors[name + suffix] for name in self._feed.shapes}
         prefix = self._context.folder.weights
         checkpoints.write(prefix, {**weights, checkpoints.STEP: tensors[checkpoints.STEP]})
         if last < self._plan.steps:
@@ -288,6 +240,7 @@ class _Training:
             )
         return {
             "steps": last,
+            "worker_steps": self._history.worker_steps(last),
             "best_step": best,
             "metrics": self._history.evaluations[best],
             "rollbacks": len(self._history.rollbacks),

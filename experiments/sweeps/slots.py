@@ -6,10 +6,9 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Sequence, Tuple
+from typing import Any, List, Sequence, Tuple
 
-from naive_student import compat, errors
-from naive_student.experiments import runtime
+from naive_student.experiments import shares
 
 # The parent's module path is passed on whole, as it is to a stage.
 _BOOTSTRAP = (
@@ -19,38 +18,12 @@ _BOOTSTRAP = (
 )
 
 
-class _Slot(NamedTuple):
-    cores: Sequence[int]
-    environment: Dict[str, str]
-
-
-def _share(count: int) -> List[_Slot]:
-    if count == 1:
-        return [_Slot((), {})]
-    gpus = len(compat.tf.config.experimental.list_physical_devices("GPU"))
-    total = runtime.available_cores()
-    if count > (gpus or total):
-        raise errors.InputError(
-            f"--parallel is {count}, and there are {gpus or total} {'GPUs' if gpus else 'cores'} "
-            "to share out. Lower it."
-        )
-    cores = sorted(os.sched_getaffinity(0))[:total] if hasattr(os, "sched_getaffinity") else []
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-    each = len(cores) // count
-    return [
-        _Slot(
-            cores[n * each : (n + 1) * each], {"CUDA_VISIBLE_DEVICES": visible[n]} if gpus else {}
-        )
-        for n in range(count)
-    ]
-
-
 class Slots:
     """The commands end with this process."""
 
     def __init__(self, count: int) -> None:
-        self._free = _share(count)
-        self._busy: List[Tuple[subprocess.Popen, _Slot, Any]] = []
+        self._free = shares.divide(count, "--parallel")
+        self._busy: List[Tuple[subprocess.Popen, shares.Share, Any]] = []
 
     @property
     def has_room(self) -> bool:
@@ -68,12 +41,11 @@ class Slots:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, **slot.environment},
+                env={**os.environ, **slot.environment, "TF_CONFIG": ""},
                 # So that Ctrl-C reaches only us, and a stop is never taken for a crash.
                 start_new_session=True,
             )
-        if slot.cores:
-            os.sched_setaffinity(child.pid, slot.cores)
+        slot.confine(child.pid)
         self._busy.append((child, slot, tag))
 
     def wait(self) -> Tuple[Any, int]:

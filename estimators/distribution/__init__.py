@@ -1,0 +1,1 @@
+"""The ways in which several devices or machines train one Estimator."""
