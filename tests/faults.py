@@ -2,6 +2,7 @@
 
 A file named `<round>.<kind>.<step>` strikes once, on the step that would bring the count to
 `<step>`, unless it holds the word 'always'. Being outside gin, they change no fingerprint.
+With `.worker` at its end, it strikes a worker other than the chief, on that step or a later one.
 """
 
 import dataclasses
@@ -20,7 +21,11 @@ from naive_student.input_fns import batches
 
 
 def strikes(scope, kind, step):
-    path = Path(os.environ.get("FAULTS", "/nonexistent")) / f"{scope}.{kind}.{step}"
+    folder = Path(os.environ.get("FAULTS", "/nonexistent"))
+    path = folder / f"{scope}.{kind}.{step}"
+    if '"type": "worker"' in os.environ.get("TF_CONFIG", ""):
+        aimed = folder.glob(f"{scope}.{kind}.*.worker")
+        path = next((one for one in aimed if int(one.suffixes[-2][1:]) <= step), path)
     if not path.exists():
         return False
     if path.read_text() != "always":
@@ -86,10 +91,8 @@ class Faulty(Semantic):
         logits = tf.custom_gradient(lambda x: (tf.identity(x), lambda back: back * on_gradient))(
             outputs["classes"]
         )
-        if training and not tf.distribute.has_strategy():
-            moving = next(
-                variable for variable in tf.global_variables() if "moving_mean" in variable.name
-            )
+        moving = next((v for v in tf.global_variables() if "moving_mean" in v.name), None)
+        if training and moving is not None and not tf.distribute.has_strategy():
             with tf.control_dependencies(tf.get_collection(tf.GraphKeys.UPDATE_OPS)):
                 tf.add_to_collection(
                     tf.GraphKeys.UPDATE_OPS, moving.assign_add(tf.fill(moving.shape, on_weight))

@@ -110,9 +110,11 @@ class Run:
         checkpoints.read(self.round(name) / "best.ckpt")
         return checkpoints.digest(self.round(name) / "best.ckpt")
 
-    def batches(self, name="first"):
+    def batches(self, name="first", node=None):
         """Returns (step, digest of the batch) for every step taken, by any attempt."""
-        lines = (self.round(name) / "log.txt").read_text().splitlines()
+        lines = (
+            (self.round(name) / (f"log_{node}.txt" if node else "log.txt")).read_text().splitlines()
+        )
         return [
             (int(line.split()[1]), line.split()[2]) for line in lines if line.startswith("batch ")
         ]

@@ -5,7 +5,7 @@ from typing import Any, Callable, Dict, List, Sequence
 
 from naive_student.compat import tf
 from naive_student.estimators import replicas
-from naive_student.estimators.distribution.base import Distribution
+from naive_student.estimators.distribution.base import OP_THREADS, Distribution
 
 
 class _Mirror(replicas.Replica):
@@ -68,6 +68,7 @@ class AllReduce(Distribution):
         return _Mirror(self.worker, self.workers, self.batch_size)
 
     def run_options(self, session_config: tf.ConfigProto) -> Dict[str, Any]:
+        session_config.inter_op_parallelism_threads = OP_THREADS
         strategy = tf.distribute.experimental.MultiWorkerMirroredStrategy()
         return {"session_config": session_config, "train_distribute": _with_whole_batches(strategy)}
 
@@ -93,8 +94,7 @@ class Devices(Distribution):
         specs = [tf.DeviceSpec.from_string(name) for name in self.names]
         cpus = [spec.device_index for spec in specs if spec.device_type == "CPU"]
         session_config.device_count["CPU"] = 1 + max(cpus, default=0)
-        # Each device needs a thread on which to start its ops.
-        session_config.session_inter_op_thread_pool.add(num_threads=len(self.names))
+        session_config.session_inter_op_thread_pool.add(num_threads=OP_THREADS * len(self.names))
         strategy = tf.distribute.MirroredStrategy(
             self.names, tf.distribute.ReductionToOneDevice() if cpus else None
         )

@@ -17,6 +17,7 @@ from typing import Any, Iterator, List, NoReturn, Optional, Sequence
 from naive_student.compat import tf
 from naive_student.estimators.distribution import base, mirrored, servers
 from naive_student.estimators.history import History
+from naive_student.experiments import runtime
 from naive_student.experiments.cluster import options
 from naive_student.experiments.stages import feed
 from naive_student.experiments.stages.job import Context
@@ -56,8 +57,11 @@ def _tf_config(team: Team) -> Any:
 
 
 @contextlib.contextmanager
-def _in_cluster(team: Team) -> Iterator[None]:
+def _in_cluster(team: Team, threads: int) -> Iterator[None]:
     if team.others:
+        # The server that `train_and_evaluate` starts is not given the session's settings.
+        os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
+        os.environ["TF_NUM_INTEROP_THREADS"] = str(base.OP_THREADS)
         os.environ["TF_CONFIG"] = json.dumps(_tf_config(team))
     try:
         yield
@@ -73,7 +77,11 @@ def wait_for_the_end() -> NoReturn:
 def serve(team: Team) -> NoReturn:
     """Is a parameter server."""
     config = _tf_config(team)
-    server = tf.train.Server(config["cluster"], "ps", config["task"]["index"])
+    threads = tf.ConfigProto(
+        intra_op_parallelism_threads=runtime.available_cores(),
+        inter_op_parallelism_threads=base.OP_THREADS,
+    )
+    server = tf.train.Server(config["cluster"], "ps", config["task"]["index"], config=threads)
     team.post("listening")
     server.join()
     wait_for_the_end()
@@ -202,7 +210,9 @@ class Training:
             hooks=[*hooks, _Meeting(self._team)],
             distribution=distribution,
         )
-        with _in_cluster(self._team), feed.original_failures(train_input, self._feed.val):
+        with _in_cluster(self._team, plan.runtime.thread_count), feed.original_failures(
+            train_input, self._feed.val
+        ):
             folder, config = self._context.folder.path, plan.runtime.session_config()
             estimator = function.estimator(folder, config, plan.seed)
             if not self._team.others:  # `train_and_evaluate` would evaluate under the strategy.

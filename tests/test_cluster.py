@@ -1,0 +1,223 @@
+"""Clusters on one machine. Their servers are always in a network namespace of their own."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import psutil
+import pytest
+from helpers import COMMAND, Run, cli, finish, read_json, snapshot, start, wait_until
+
+from naive_student.estimators import checkpoints
+from naive_student.estimators.history import History
+from naive_student.experiments.cluster import layout, namespace
+
+slow = pytest.mark.slow
+
+PLAIN = (
+    "import plain_network",
+    "Network.backbone = @PlainBackbone()",
+    "Network.decoder = @PlainDecoder()",
+    "evaluation.every = 20",
+)
+RECIPES = {
+    "uneven": (*PLAIN, "Round.batch_size = 5", "optimizer.learning_rate = 0.005"),
+    "alternating": (
+        *PLAIN,
+        "Round.method = @Adversarial()",
+        "Adversarial.period = 3",
+        "Adversarial.weight = 0.5",
+        "Round.labeled_share = 0.5",
+        "optimizer.kind = 'momentum'",
+        "optimizer.clip_norm = 0.5",
+        "optimizer.average_decay = 0.9",
+    ),
+}
+NO_HANG = "runtime.stall_seconds = 90"
+TWO_DEVICES = "cluster.devices = ['/cpu:0', '/cpu:1']"
+
+
+@pytest.fixture(scope="module")
+def isolated():
+    with namespace.made() as descriptors:
+        if not descriptors:
+            pytest.skip("this system allows no network namespace")
+
+
+def on_workers(run, mode, *bindings, workers=2):
+    return [*run.words(NO_HANG, *bindings), f"--gin_file={mode}.gin", f"--workers={workers}"]
+
+
+def stages():
+    return psutil.Process().children(recursive=True)
+
+
+@pytest.mark.parametrize(
+    "recipe, mode",
+    [
+        ("uneven", "all_reduce"),
+        pytest.param("uneven", "ps_sync", marks=slow),
+        *(pytest.param("alternating", m, marks=slow) for m in ("all_reduce", "ps_sync", "devices")),
+    ],
+)
+def test_shared_batches_give_the_weights_of_one_process(recipe, mode, isolated, run, once, scenes):
+    bindings = RECIPES[recipe]
+    alone = Run(once(recipe, lambda path: Run(path, scenes).train(*bindings).ok()), scenes)
+    if mode == "devices":
+        run.train(*bindings, TWO_DEVICES, NO_HANG).ok()
+    else:
+        words = on_workers(run, mode, *bindings, "cluster.servers = 2", "runtime.max_restarts = 0")
+        cli(*words).ok()
+        assert run.results()["rounds"][0]["worker_steps"] == [20, 20]
+        chief, worker = run.batches(), run.batches(node="worker_0")
+        assert [step for step, _ in chief] == [step for step, _ in worker][:20] == [*range(1, 21)]
+        assert not {digest for _, digest in chief} & {digest for _, digest in worker}
+    ours, theirs = (checkpoints.read(one.round() / "best.ckpt") for one in (run, alone))
+    assert ours.keys() == theirs.keys() and ours["global_step"] == 20
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4, rtol=0, err_msg=name)
+    assert np.abs(ours["heads/classes/bias"]).max() > 0.01  # It began at 0.
+    assert alone.results()["rounds"][0]["worker_steps"] == [20]
+    assert stages() == [] and not (run.path / "cluster").exists()
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [pytest.param("all_reduce", marks=slow), pytest.param("ps_sync", marks=slow), "ps_async"],
+)
+def test_a_workers_nan_rolls_back_its_death_is_survived_and_all_stop_early(
+    mode, isolated, run, inject
+):
+    inject("first.nan_loss.7.worker")
+    inject("first.kill_train.13.worker")
+    bindings = "Round.steps = 400", "evaluation.patience = 1", "evaluation.min_delta = 1.0"
+    out = cli(*on_workers(run, mode, *bindings, "evaluation.every = 20")).ok()
+    assert "failed on worker_0 (it was killed by signal 9). Restarting it (1 of 2)" in out
+    (rollback,) = run.history()["rollbacks"]
+    assert rollback["tensor"] == "loss/cross_entropy" and len(rollback["samples"]) == 4
+    (row,) = run.results()["rounds"]
+    assert row["steps"] == 40 and row["stopped_early"] and list(run.evaluations()) == [20, 40]
+    counts = row["worker_steps"]
+    assert min(counts) > 0 and sum(counts) == 40 if mode == "ps_async" else counts == [40, 40]
+    assert stages() == []
+
+
+@slow
+def test_servers_are_private_and_a_stop_saves_a_step_that_one_process_carries_on(
+    isolated, run, inject
+):
+    pause = inject("first.pause_train.12")
+    process = start(*on_workers(run, "ps_async", "Round.steps = 60", "checkpoints.every = 50"))
+    wait_until(lambda: (run.round() / "log.txt").exists() and run.batches())
+    children = psutil.Process(process.pid).children()
+    networks = {os.readlink(f"/proc/{child.pid}/ns/net") for child in children}
+    assert len(children) == 3 and len(networks) == 1
+    assert networks != {os.readlink("/proc/self/ns/net")}
+    with open(f"/proc/{children[0].pid}/net/dev") as interfaces:
+        used = [line.split() for line in interfaces if ":" in line]
+    assert [name for name, received, *_ in used if int(received)] == ["lo:"]
+    os.killpg(process.pid, signal.SIGINT)
+    pause.unlink()
+    finish(process).refused("Interrupted, and saved at step", "--workers=2", status=1)
+    assert not psutil.wait_procs(children, 15)[1]
+    saved = checkpoints.steps_in(run.round())[-1]
+    assert checkpoints.read(checkpoints.at_step(run.round(), saved))["global_step"] == saved < 60
+    before = History(run.round(), "miou").worker_steps(saved)
+    run.train("Round.steps = 60").ok()
+    assert run.results()["rounds"][0]["worker_steps"] == [before[0] + 60 - saved, before[1]]
+
+
+@slow
+def test_shards_give_the_labels_of_one_process_even_if_one_is_empty(
+    isolated, finished, tmp_path, scenes
+):
+    bindings = "experiment.rounds = ['first', 'second']", "second/Round.teacher = 'first'"
+    bindings += "second/Round.steps = 2", "unlabeled.max_frames = 2"
+    alone = Run(shutil.copytree(finished.path, tmp_path / "alone"), scenes)
+    alone.train(*bindings).ok()
+    cli(*on_workers(finished, "all_reduce", *bindings, workers=3)).ok()
+    ours, theirs = finished.round("second"), alone.round("second")
+    assert len(snapshot(ours / "pseudo_labels")) == 2
+    assert snapshot(ours / "pseudo_labels") == snapshot(theirs / "pseudo_labels")
+    assert read_json(ours / "pseudo_labels.json") == read_json(theirs / "pseudo_labels.json")
+    assert [row["worker_steps"] for row in finished.results()["rounds"]] == [[20], [2, 2, 2]]
+
+
+def test_a_batch_that_cannot_be_shared_is_refused_and_a_thin_share_is_warned_of(run):
+    def plan(mode, *bindings, workers=2):
+        return cli(*on_workers(run, mode, *bindings, workers=workers), "--dry_run")
+
+    assert "batch norm sees only 2 of the 4 crops" in plan("all_reduce").ok()
+    assert "batch norm" not in plan("ps_sync", "Round.batch_size = 8").ok()
+    assert "batch norm" not in plan("ps_async", workers=5).ok()
+    assert "batch norm" not in plan("all_reduce", *PLAIN).ok()
+    plan("ps_sync", workers=5).refused("each of 5 workers needs a crop", "first/Round.batch_size")
+    plan("all_reduce", "Round.method = @Adversarial()").refused("needs a labelled crop")
+    run.plan("cluster.devices = ['/gpu:98', '/gpu:99']").refused("cluster.devices")
+    assert not run.path.exists()
+
+
+def test_a_system_without_namespaces_gets_a_warning(isolated, run):
+    # A user whose id is not mapped may make no namespace.
+    words = [*COMMAND, *on_workers(run, "all_reduce"), "--dry_run"]
+    if not shutil.which("unshare") or subprocess.call(["unshare", "--user", "true"]):
+        pytest.skip("`unshare --user` does not work here")
+    assert "listen on every interface" in subprocess.check_output(
+        ["unshare", "--user", *words], text=True
+    )
+    assert "every interface" not in cli(*words[len(COMMAND) :]).ok()
+
+
+def tf_config(kind="worker", index=0, **jobs):
+    return json.dumps({"cluster": jobs, "task": {"type": kind, "index": index}})
+
+
+def test_the_first_worker_is_the_chief_unless_one_is_named():
+    found = layout.parse(tf_config("worker", 1, worker=["a:1", "b:1"], ps=["c:1"]), "all_reduce")
+    assert (found.name, found.chief, found.servers) == ("worker_1", "worker_0", ())
+    assert found.followers == ["worker_1", "ps_0"]
+    found = layout.parse(tf_config(worker=["a:1"], master=["[::1]:1"], ps=["c:1"]), "ps_sync")
+    assert [node.name for node in found.workers] == ["master_0", "worker_0"]
+
+
+@pytest.mark.parametrize(
+    "text, told",
+    [
+        ("{'cluster': 1}", "not JSON"),
+        ("[]", "needs a 'cluster' and a 'task'"),
+        (tf_config(workers=["a:1"]), "Did you mean 'worker'?"),
+        (tf_config(worker="a:1"), "must be a list"),
+        (tf_config(worker=["a"]), '"a" is not host:port'),
+        (tf_config(worker=["a:70000"]), "is not host:port"),
+        (tf_config(index=1, worker=["a:1"]), "has no task"),
+        (tf_config("chief", chief=["a:1", "b:1"]), "needs one chief"),
+        (tf_config(worker=["a:1", "a:1"]), "two tasks share a:1"),
+        (tf_config(worker=["a:1", "b:1"]), "needs a 'ps' job"),
+        (tf_config("evaluator", worker=["a:1"]), "evaluate --watch"),
+    ],
+)
+def test_a_bad_tf_config_is_refused(text, told, run, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", text)
+    cli(*run.words(), "--gin_file=ps_sync.gin", "--dry_run").refused("TF_CONFIG", told)
+
+
+def test_tf_config_counts_only_with_a_mode_and_never_with_workers(run, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", tf_config(worker=["127.0.0.1:1", "127.0.0.1:2"]))
+    assert "TF_CONFIG is set, and is not used" in run.plan().ok()
+    words = [*run.words(), "--gin_file=all_reduce.gin", "--dry_run"]
+    assert "Cluster: all_reduce, 2 workers" in cli(*words).ok()
+    cli(*words, "--workers=2").refused("--workers", "TF_CONFIG")
+    assert not run.path.exists()
+
+
+@pytest.mark.parametrize(
+    "index, told", [(0, "worker_1 did not join"), (1, "worker_0 did not start")]
+)
+def test_a_node_does_not_wait_for_ever(index, told, run, monkeypatch):
+    # No server starts before all have joined.
+    monkeypatch.setenv("TF_CONFIG", tf_config(index=index, worker=["127.0.0.1:1", "127.0.0.1:2"]))
+    words = run.words("cluster.wait_seconds = 1")
+    cli(*words, "--gin_file=all_reduce.gin").refused(told, "cluster.wait_seconds", status=1)
