@@ -10,9 +10,9 @@ UNLABELED ?=
 RUN_DIR ?= runs/$@
 ARGS ?=
 
-BENCHMARKS = $(addprefix bench-,fashion frames kills memory penn-fudan serving sweep)
+BENCHMARKS = $(addprefix bench-,cluster fashion frames kills memory penn-fudan serving sweep)
 
-.PHONY: demo setup camvid test test-all docs lint bazel-test bench-accuracy bench-speed $(BENCHMARKS)
+.PHONY: demo setup camvid test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed $(BENCHMARKS)
 
 demo: setup
 	$(BIN)/naive-student train --gin_file=demo.gin --run_dir="$(RUN_DIR)" $(ARGS)
@@ -27,6 +27,11 @@ camvid: setup
 
 test: setup
 	$(PYTEST) -m "not slow" $(ARGS)
+
+# A short set on TensorFlow 2.15, in an environment beside VENV, which must have TensorFlow 1.15.
+TF2_TESTS = $(addprefix tests/test_,$(addsuffix .py,runtimes cluster model methods export))
+test-tf2: setup
+	TF1_PYTHON="$(abspath $(BIN))/python" $(MAKE) test RUNTIME=tf2 VENV=.venv-tf2 ARGS="$(TF2_TESTS)"
 
 # PyTorch is the reference for the imported networks, and lives in an environment of its own.
 TORCH_PYTHON ?= .venv-torch/bin/python

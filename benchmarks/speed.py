@@ -1,7 +1,8 @@
 """ResNet-18 with the FPN against PyTorch and against a plain graph, taking turns on the same cores.
 
 Each contender is a process that works only when told to, so a drift of the machine's speed falls
-on all of them alike. The last line is JSON. Above 1, ours is the faster.
+on all of them alike. The last line is JSON. Above 1, ours is the faster. Against PyTorch, the
+fastest of the runtimes given counts.
 """
 
 import argparse
@@ -55,9 +56,9 @@ def main() -> None:
     }
     for kind in ("step", "infer"):
         field[f"torch_{kind}"] = Contender(options.torch_python, "speed_torch.py", kind)
-    others = [f"step_on_runtime_{n}" for n in range(len(options.other_runtimes))]
-    for name, python in zip(others, options.other_runtimes):
-        field[name] = Contender(python, "speed_ours.py", "step")
+    for number, python in enumerate(options.other_runtimes):
+        for kind in ("step", "infer", "onnx"):
+            field[f"{kind}_on_runtime_{number}"] = Contender(python, "speed_ours.py", kind)
     try:
         for _ in range(1 + TURNS):
             for contender in field.values():
@@ -67,10 +68,14 @@ def main() -> None:
             contender.close()
     # The first turn warms up. A mean, as a median would leave out the loop's checkpoint.
     mean = {name: statistics.mean(found.seconds[1:]) for name, found in field.items()}
+
+    def fastest(kind: str) -> float:
+        return min(seconds for name, seconds in mean.items() if name.startswith(kind))
+
     ratios = {
-        "train_vs_torch": mean["torch_step"] / min(mean[name] for name in ("step", *others)),
-        "infer_vs_torch": mean["torch_infer"] / mean["infer"],
-        "onnx_vs_torch": mean["torch_infer"] / mean["onnx"],
+        "train_vs_torch": mean["torch_step"] / fastest("step"),
+        "infer_vs_torch": mean["torch_infer"] / fastest("infer"),
+        "onnx_vs_torch": mean["torch_infer"] / fastest("onnx"),
         "train_vs_plain_tf": mean["plain"] / mean["step"],
         "loop_vs_bare_step": mean["step"] / mean["loop"],
     }

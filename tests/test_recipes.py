@@ -1,6 +1,7 @@
 """Every shipped gin file trains, and `make camvid`'s download is verified.
 
-classification.gin needs other data, and is in test_classification.py.
+classification.gin needs other data, and is in test_classification.py. The clusters' files train in
+test_cluster.py.
 """
 
 import functools
@@ -25,6 +26,8 @@ from naive_student import errors
 from naive_student.experiments import config, controls, gin_files, planning, rounds
 from naive_student.input_fns import camvid_download
 
+FOR_CLUSTERS = "all_reduce.gin", "ps_sync.gin", "ps_async.gin"
+
 
 def flags_for(name):
     """A file that is no whole recipe is added to a short one."""
@@ -47,7 +50,7 @@ def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    sorted(set(gin_files.shipped()) - {"cityscapes.gin", "classification.gin"}),
+    sorted(set(gin_files.shipped()) - {"cityscapes.gin", "classification.gin", *FOR_CLUSTERS}),
 )
 def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
     weights = random_resnet_file(tmp_path / "random.safetensors", 50 if "resnet50" in name else 18)
