@@ -48,7 +48,10 @@ class Replica:
         return list(values)
 
     def once(self, change: Callable[..., tf.Operation], *values: Sequence[Any]) -> tf.Operation:
-        """Returns an op that ends when `change(*values)` has been made, once for all replicas."""
+        """Returns an op that ends when `change(*values)` has been made, once for all replicas.
+
+        Some result of each call to `mean` must be among the `values` of a call to this.
+        """
         return change(*values)
 
     def alter(self, variable: tf.Variable, change: Callable, *values: Any) -> tf.Operation:

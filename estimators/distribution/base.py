@@ -6,8 +6,7 @@ from typing import Any, Dict, Optional, Sequence
 from naive_student.compat import tf
 from naive_student.estimators.replicas import Replica
 
-# With one, an op that waits for a peer or for input can keep the very op that it waits for from
-# running.
+# So that messages to and from peers need not queue behind the arithmetic.
 OP_THREADS = 4
 
 

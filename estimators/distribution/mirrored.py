@@ -23,7 +23,9 @@ class _Mirror(replicas.Replica):
             with replicas.building(self):  # This runs on another thread.
                 return change(*merged)
 
-        return tf.distribute.get_replica_context().merge_call(for_all, values)
+        # A mean that only the chief's hooks read would be pruned elsewhere, and never end.
+        with tf.control_dependencies(tf.nest.flatten(values)):
+            return tf.distribute.get_replica_context().merge_call(for_all, values)
 
     def alter(self, variable: tf.Variable, change: Callable, *values: Any) -> tf.Operation:
         strategy = tf.distribute.get_strategy()
