@@ -7,7 +7,7 @@ command line can answer without TensorFlow.
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _PUBLIC = {
     "compat": ["tf"],

@@ -138,7 +138,7 @@ class RunDir:
         files.check_folder(self.path, "--run_dir")
         names = sorted(os.listdir(self.path)) if self.path.exists() else []
         ours = [_LOCK, "lost+found", self.profile.name]
-        if self.cluster.exists():  # Another node has been here, and may be making the run.
+        if self.cluster.name in names or _LOCK in names:  # A cluster is starting, or has tried to.
             ours += [self.cluster.name, self.cache.name]
         foreign = [name for name in names if name not in ours and not name.endswith(files.PARTIAL)]
         if foreign and not self.marker.exists():

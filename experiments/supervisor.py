@@ -152,11 +152,8 @@ class _Watch:
 
     def culprit(self) -> Optional[Member]:
         """Returns the process to blame: by choice, one that has not merely lost another."""
-        return min(
-            self.ended,
-            key=lambda member: self.failures.get(member, [""])[0] == "connection",
-            default=None,
-        )
+        causes = [one for one in self.ended if self.failures.get(one, [""])[0] != "connection"]
+        return next(iter([*causes, *self.ended]), None)
 
     def _listen(self) -> bool:
         """Returns whether any has reported."""

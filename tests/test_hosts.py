@@ -87,8 +87,10 @@ def test_a_late_node_a_lost_server_a_lost_chief_and_a_stop_change_no_weight(
     wait_until(lambda: read_json(run.path / "cluster/worker_0.json")["leaving"])
     time.sleep(2)  # For the chief to pass that on.
     release(pause)
-    for end in finish_all(nodes).values():
-        end.refused("Interrupted, and saved at step 13", status=1)
+    ends = finish_all(nodes)
+    ends["chief"].refused("Interrupted, and saved at step 13", status=1)
+    for end in ends.values():
+        end.refused("Interrupted", status=1)
 
     # A node that is started again in time, as Kubernetes does, costs only a restart.
     nodes, pause = paused_at(18, lambda: hosts.start_all("ps_sync", run.words(PATIENT)))

@@ -1,7 +1,11 @@
 import html
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,10 +78,12 @@ def test_it_does_not_ask_for_a_control_that_is_planned(copy):
 
 @pytest.mark.slow
 def test_the_command_that_it_gives_adds_a_control(copy, monkeypatch):
-    monkeypatch.chdir(copy)
+    # As after `make demo`: the environment is in the current folder, and not on PATH.
+    monkeypatch.chdir(Path(sys.prefix).parent)
+    monkeypatch.setenv("PATH", os.defpath)
     cli("report", f"--run_dir={copy}").ok()
     command = re.search("<pre>(.*control.gin)</pre>", (copy / "report.html").read_text())[1]
-    cli(*shlex.split(html.unescape(command))[1:]).ok()
+    subprocess.run(shlex.split(html.unescape(command)), cwd=copy, check=True)
     text = text_of(copy / "report.html")
     assert "over its control (" in text
     assert "No control ran" not in text

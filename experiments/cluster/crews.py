@@ -97,8 +97,10 @@ class Local(Crew):
 
 
 def _free_addresses(count: int) -> List[str]:
+    addresses = []
     with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for each in sockets:
-            each.bind(("127.0.0.1", 0))
-        return [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+        for _ in range(count):
+            bound = stack.enter_context(socket.socket())
+            bound.bind(("127.0.0.1", 0))
+            addresses.append(f"127.0.0.1:{bound.getsockname()[1]}")
+    return addresses

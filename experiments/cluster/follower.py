@@ -35,7 +35,7 @@ class Follower:
         self._events: List[Event] = []
         self._status: Optional[int] = None
         self._pulse = 0
-        self._leaving = False
+        self._asked_to_leave: Optional[float] = None
 
     def run(self) -> None:
         """Returns if the run ends well, and raises the chief's error if not."""
@@ -49,7 +49,7 @@ class Follower:
                 if self._outbox.token in state.get("heard", ()):
                     self._obey(state["order"])
                 self._report()
-                if self._leaving and self._child is None and "end" not in self._order:
+                if self._asked_to_leave and self._child is None and "end" not in self._order:
                     raise errors.Interrupted("Interrupted. The same command on every node resumes.")
                 self._check_chief(time.monotonic() - started)
         end = self._order["end"]
@@ -59,9 +59,9 @@ class Follower:
         self._console.say(f"The run is done. Its results are in {self._run.path}.")
 
     def _leave(self) -> None:
-        if self._leaving and time.monotonic() - self._asked_at > 1:
+        self._asked_to_leave = self._asked_to_leave or time.monotonic()
+        if time.monotonic() - self._asked_to_leave > 1:  # A second request means "now".
             raise errors.Interrupted
-        self._leaving, self._asked_at = True, time.monotonic()
 
     def close(self) -> None:
         if self._child:
@@ -98,7 +98,7 @@ class Follower:
             self._pulse += len(events)
             self._events += [event for event in events if event[0] not in ("beat", "progress")]
         news = {"order": self._order.get("id"), "events": self._events, "status": self._status}
-        news.update(leaving=self._leaving, is_idle=self._child is None)
+        news.update(leaving=bool(self._asked_to_leave), is_idle=self._child is None)
         self._outbox.write(news, pulse=self._pulse)
 
     def _check_chief(self, waited: float) -> None:
