@@ -9,7 +9,17 @@ import subprocess
 import numpy as np
 import psutil
 import pytest
-from helpers import COMMAND, Run, cli, finish, read_json, snapshot, start, wait_until
+from helpers import (
+    COMMAND,
+    Run,
+    cli,
+    finish,
+    random_dinov2_folder,
+    read_json,
+    snapshot,
+    start,
+    wait_until,
+)
 
 from naive_student.estimators import checkpoints
 from naive_student.estimators.history import History
@@ -144,6 +154,20 @@ def test_shards_give_the_labels_of_one_process_even_if_one_is_empty(
     assert snapshot(ours / "pseudo_labels") == snapshot(theirs / "pseudo_labels")
     assert read_json(ours / "pseudo_labels.json") == read_json(theirs / "pseudo_labels.json")
     assert [row["worker_steps"] for row in finished.results()["rounds"]] == [[20], [2, 2, 2]]
+
+
+@slow
+def test_a_frozen_backbone_and_a_mean_teacher_train_on_workers(isolated, run, tmp_path):
+    bindings = "Network.backbone = @DINOv2()", "Network.decoder = @Detail()", "Round.steps = 4"
+    bindings += (f"DINOv2.weights = '{random_dinov2_folder(tmp_path / 'dino')}'",)
+    bindings += "Round.task = @Semantic()", "experiment.rounds = ['first', 'second']"
+    bindings += "second/Round.method = @MeanTeacher()", "second/Round.labeled_share = 0.5"
+    bindings += "second/optimizer.average_decay = 0.9", "second/Round.warm_start_from = 'first'"
+    cli(*on_workers(run, "all_reduce", *bindings)).ok()
+    assert [row["worker_steps"] for row in run.results()["rounds"]] == [[4, 4], [4, 4]]
+    first, second = (checkpoints.read(run.round(n) / "best.ckpt") for n in ("first", "second"))
+    moved = {name.split("/")[0] for name in first if not np.allclose(first[name], second[name])}
+    assert moved - {"global_step"} == {"decoder", "heads"}
 
 
 def test_a_batch_that_cannot_be_shared_is_refused_and_a_thin_share_is_warned_of(run):
