@@ -85,7 +85,7 @@ class ModelFn:
         self, features: Tensors, labels: tf.Tensor, model_dir: Path
     ) -> tf.estimator.EstimatorSpec:
         replica = replicas.current()
-        if replica.count > 1:
+        if replica.count > 1:  # Devices with unequal shares have one input between them.
             for crops in (*features.values(), labels):
                 if crops.shape.ndims:
                     crops.set_shape([replica.share(replica.batch_size), *crops.shape[1:]])

@@ -86,7 +86,8 @@ def train_input(
         step, place = divmod(number, len(shares))
         return source(batch_at(step), shares[place])
 
-    crops = source.batch_size if shares[0] == batches.WHOLE else None
+    sizes = {len(range(source.batch_size)[share]) for share in shares}
+    crops = sizes.pop() if len(sizes) == 1 else None
     numbers = start * len(shares), stop * len(shares)
     return InputFn(make, *numbers, (crops, source.side, source.side), threads, source.extras)
 

@@ -120,9 +120,9 @@ class Run:
         ]
 
 
-def start(*words):
+def start(*words, prefix=()):
     return subprocess.Popen(
-        [*COMMAND, *map(str, words)],
+        [*prefix, *COMMAND, *map(str, words)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

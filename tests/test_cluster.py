@@ -120,7 +120,10 @@ def test_servers_are_private_and_a_stop_saves_a_step_that_one_process_carries_on
     isolated, run, inject
 ):
     pause = inject("first.pause_train.12")
-    process = start(*on_workers(run, "ps_async", "Round.steps = 60", "checkpoints.every = 50"))
+    words = on_workers(run, "ps_async", "Round.steps = 60", "checkpoints.every = 50")
+    # Without this right, root must take the way of any other user.
+    humbled = ["setpriv", "--bounding-set=-sys_admin"] * (not os.geteuid())
+    process = start(*words, prefix=humbled)
     wait_until(lambda: (run.round() / "log.txt").exists() and run.batches())
     children = psutil.Process(process.pid).children()
     networks = {os.readlink(f"/proc/{child.pid}/ns/net") for child in children}

@@ -1,13 +1,14 @@
 """The chief's side of a cluster of machines: it posts each stage as an order, and the end."""
 
 import contextlib
+import shutil
 import signal
 import threading
 import time
 import uuid
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set
 
-from naive_student import errors, files
+from naive_student import errors
 from naive_student.experiments import shares
 from naive_student.experiments.cluster import crews, mailbox, options
 from naive_student.experiments.cluster.layout import Layout
@@ -127,7 +128,7 @@ class Remote(crews.Crew):
             ended.set()
             thread.join()
             if not self._behind():
-                files.remove(self._folder)
+                shutil.rmtree(self._folder, ignore_errors=True)
 
     def _has_left(self, name: str) -> bool:
         state = self._inboxes[name].state
@@ -163,7 +164,7 @@ class Remote(crews.Crew):
                     f"{name} has {inbox.state['software']}, and the chief has "
                     f"{self._outbox.software}. Install the same on every node."
                 )
-        files.remove(self._folder / crews.MEETINGS)
+        shutil.rmtree(self._folder / crews.MEETINGS, ignore_errors=True)
 
     @contextlib.contextmanager
     def started(self, job: Job) -> Iterator[Sequence[Member]]:

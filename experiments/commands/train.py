@@ -59,7 +59,8 @@ def run(inputs: Inputs, run_dir: Path, workers: int, dry_run: bool, console: Con
         plans = checked_plans(prepared, findings)
         outlines = _outlines(plans, data)
         shapes = {name: outline.shapes for name, outline in outlines.items()}
-        _check_shares(plans, shapes, crew, console)
+        undone = [plan for plan in plans if not folder.round(plan.name).result("train")]
+        _check_shares(undone, shapes, crew, console)
         outside = origins.check(plans, shapes, data, folder, console, download=not dry_run)
         if lock is None and not dry_run:
             lock = stack.enter_context(folder.locked())

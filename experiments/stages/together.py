@@ -134,6 +134,7 @@ class Training:
         self._start = start
         self._takes_turns = isinstance(distribution, servers.Asynchronous)
         self._counter: Any = worker_steps.Attendance(distribution.workers)
+        self._shown, self._next_look = 0, 0.0
 
     @property
     def counts(self) -> List[int]:
@@ -151,7 +152,6 @@ class Training:
         reporter, steps = self._context.reporter, self._context.plan.steps
         hooks: List[tf.train.SessionRunHook] = [progress.StepTimeHook(reporter.warn)]
         if self._takes_turns:
-            self._shown = -1
             self._counter = worker_steps.ChiefTurns(len(self.counts), saving, self._on_count)
             hooks.append(self._counter)
         else:
@@ -177,7 +177,9 @@ class Training:
         wait_for_the_end()
 
     def _on_count(self) -> None:
-        self._raise_reported()
+        if time.monotonic() > self._next_look:  # A shared disk is not for every step.
+            self._next_look = time.monotonic() + _SECONDS_FOR_BLAME / 4
+            self._raise_reported()
         if sum(self.counts) != self._shown:
             self._shown = sum(self.counts)
             self._context.reporter.progress(self._start + self._shown, self._context.plan.steps)
