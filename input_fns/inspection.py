@@ -108,6 +108,7 @@ def labeled(sample: spec.Sample, new_ids: Sequence[int], upright: bool) -> Inspe
         label=str(path),
         instances=str(instances_path) if has_instances else None,
         digest=files.digest_of(found.record.digest, converted["digest"])[:32],
+        source=files.digest_of(found.record.digest, key)[:32],
         **converted["facts"],
     )
     return found._replace(record=record)

@@ -10,7 +10,7 @@ import numpy as np
 from naive_student import files
 from naive_student.input_fns import spec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has no `source` in its records.
 PARTS = ("train", "val", "test", "unlabeled")
 
 
@@ -27,6 +27,7 @@ class Record(NamedTuple):
       instances: A file of instance numbers, if the label has any.
       instance_counts: How many instances each class has.
       instance_shares: How much of the image they cover.
+      source: For a labelled image, a digest of what the label was drawn from.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Record(NamedTuple):
     instances: Optional[str] = None
     instance_counts: Sequence[int] = ()
     instance_shares: Sequence[float] = ()
+    source: Optional[str] = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +87,20 @@ class Data:
     def contents(self, part: str) -> Dict[str, str]:
         """Returns each sample's digest by name: what a part is, wherever its files lie."""
         return {record.name: record.digest for record in getattr(self, part)}
+
+    def known_as(self, before: "Data") -> "Data":
+        """Returns this data with the earlier digest for each sample whose source is unchanged.
+
+        Another release of a library, as on the other runtime, may draw a shape a pixel differently.
+        """
+        known = {record.source: record.digest for part in PARTS for record in getattr(before, part)}
+        known.pop(None, None)
+        parts = {
+            part: [one._replace(digest=known.get(one.source, one.digest)) for one in listed]
+            for part, listed in vars(self).items()
+            if part in PARTS
+        }
+        return dataclasses.replace(self, **parts)
 
     def save(self, path: Path) -> None:
         files.write_json(path, {"format_version": FORMAT_VERSION, **vars(self)})

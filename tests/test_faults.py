@@ -154,7 +154,7 @@ def test_a_diverged_teacher_writes_no_pseudo_labels(finished):
     # Finite weights that overflow: only the outputs can show it.
     folder = RunDir(finished.path).round("first")
     weights = {
-        name: value * 1e25 if "kernel" in name else value
+        name: value * 1e25 if name in ("backbone/conv1/kernel", "heads/classes/kernel") else value
         for name, value in checkpoints.read(folder.weights).items()
     }
     checkpoints.write(

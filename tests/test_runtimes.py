@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import COMMAND, ROOT, Outcome
+from helpers import COMMAND, ROOT, Outcome, Run, cli
 
 from naive_student import compat
 from naive_student.compat import tf
@@ -34,6 +34,19 @@ def test_a_run_begun_on_tf_1_resumes_on_tf_2(run, inject):
     assert [step for step, _ in later] == [16, 17, 18, 19, 20] and later[:3] == earlier[-3:]
     losses = [found["loss"] for found in run.evaluations("second").values()]
     assert losses[1] < losses[0]
+
+
+def test_shapes_that_the_runtimes_draw_differently_are_the_same_data(real_data, tmp_path):
+    if "TF1_PYTHON" not in os.environ or tf.__version__.startswith("1."):
+        pytest.skip("`make test-tf2` runs this")
+    run = Run(tmp_path / "run", real_data / "formats/labelme/semantic_segmentation")
+    words = run.words("Round.steps = 1", "dataset.working_size = 48")
+    subprocess.run(
+        [os.environ["TF1_PYTHON"], *COMMAND[1:], *words],
+        env={**os.environ, "NAIVE_STUDENT_CACHE": str(tmp_path / "elsewhere")},
+        check=True,
+    )
+    assert "first: already done" in cli(*words).ok()
 
 
 @without_gpu

@@ -65,7 +65,8 @@ def text(path, lines, start="", end="\n", encoding="utf-8"):
 
 def numbered(splits):
     """Yields (split, name, image, boxes)."""
-    for place, (split, listed) in enumerate(splits.items()):
+    for split, listed in splits.items():
+        place = ["train", "val", "test"].index(split)
         for number, boxes in enumerate(listed):
             yield split, f"{split}_{number}", noise(100 * place + number), boxes
 

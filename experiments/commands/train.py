@@ -55,6 +55,8 @@ def run(inputs: Inputs, run_dir: Path, workers: int, dry_run: bool, console: Con
         findings = Findings()
         prepared = inputs.read(findings, console, decode_video=not dry_run)
         data = prepared.data
+        with contextlib.suppress(FileNotFoundError, errors.InputError):  # It is written afresh.
+            data = data.known_as(records.Data.load(folder.data))
         inputs.describe(prepared, findings, console)
         plans = checked_plans(prepared, findings)
         outlines = _outlines(plans, data)
