@@ -75,7 +75,11 @@ py_binary(
     )
     for path in glob(
         ["tests/test_*.py"],
-        # It has only slow tests, which need a checkout and the network.
-        exclude = ["tests/test_install.py"],
+        # These have only slow tests, which need a checkout, the network or root.
+        exclude = [
+            "tests/test_hosts.py",
+            "tests/test_install.py",
+            "tests/test_releases.py",
+        ],
     )
 ]
