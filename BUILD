@@ -64,6 +64,7 @@ py_binary(
         ),
         args = [path],
         data = [
+            ".ci/run",
             "README.md",
             "pyproject.toml",
         ] + glob([
