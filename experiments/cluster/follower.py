@@ -79,9 +79,7 @@ class Follower:
 
     def _start(self, job: Job) -> None:
         self._console.say(f"{supervisor.title(job)}...", "dim")
-        is_server = job.node in (name for name, _ in job.servers)
-        run = RunDir(Path(job.run_dir))
-        missing = next((path for path in _needed(run, is_server) if not path.exists()), None)
+        missing = next((path for path in _needed(job) if not path.exists()), None)
         if missing:
             text = (
                 f"it cannot see {missing}. The data, the run directory and NAIVE_STUDENT_CACHE, if "
@@ -89,7 +87,7 @@ class Follower:
             )
             self._events, self._status = [["failed", "InputError", text]], 1
         else:
-            share = shares.WITHOUT_GPU if is_server else shares.Share((), shares.gpu(0))
+            share = shares.WITHOUT_GPU if job.is_server else shares.Share((), shares.gpu(0))
             self._child = Child(job, share)
 
     def _report(self) -> None:
@@ -116,9 +114,10 @@ class Follower:
             )
 
 
-def _needed(run: RunDir, is_server: bool) -> List[Path]:
+def _needed(job: Job) -> List[Path]:
     """Returns a sample of the files that a stage will open."""
-    if is_server or not run.data.exists():
+    run = RunDir(Path(job.run_dir))
+    if job.is_server or not run.data.exists():
         return [run.data]
     data = records.Data.load(run.data)
     ends = itertools.chain(data.train[:1], data.unlabeled[:1], data.unlabeled[-1:])

@@ -50,6 +50,10 @@ class Job(NamedTuple):
         return not self.workers or self.workers[0][0] == self.node
 
     @property
+    def is_server(self) -> bool:
+        return self.node in (name for name, _ in self.servers)
+
+    @property
     def log(self) -> Path:
         log = RunDir(Path(self.run_dir)).round(self.round).log
         return log if self.is_chief else log.with_name(f"log_{self.node}.txt")

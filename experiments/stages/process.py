@@ -41,7 +41,7 @@ def main(event_descriptor: int) -> None:
     status = 1
     try:
         reporter.beat()
-        if task.node in (name for name, _ in task.servers):
+        if task.is_server:
             together.serve(task.team(reporter.stop_if_asked))
         config.Config(task.config, task.import_paths).apply()
         context = job.Context(task, reporter, started)

@@ -6,6 +6,7 @@ from typing import Any, Callable, Dict, Optional
 from naive_student import errors, files
 from naive_student.compat import tf
 from naive_student.estimators import checkpoints, metrics, model_fn, target_copy, warm_start
+from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.history import History
 from naive_student.experiments import console
 from naive_student.experiments.stages import feed, together
@@ -22,7 +23,7 @@ def run(context: Context) -> Dict[str, Any]:
     training = _Training(context, fed)
     while True:
         try:
-            training.carry_on()
+            training.carry_on(distribution)
             return training.finish()
         except nan_guard.Diverged as diverged:
             training.roll_back(diverged)
@@ -62,7 +63,7 @@ class _Training:
         self._eval_hooks = [progress.CallbackHook(lambda _: self._reporter.beat())]
         self._together: Optional[together.Training] = None
 
-    def carry_on(self) -> None:
+    def carry_on(self, distribution: Optional[Distribution]) -> None:
         """Trains from the newest sound checkpoint until the last step or an early stop."""
         plan, steps = self._plan, self._plan.steps
         latest = checkpoints.recover(self._dir, self._reporter.warn)
@@ -84,7 +85,6 @@ class _Training:
             plan.seed,
             self._warm_start() if latest is None else None,
         )
-        distribution = together.distribution_of(self._context)
         train_input = pipeline.train_input(
             self._feed.batches,
             start,
