@@ -58,8 +58,10 @@ def run(job: Job, options: runtime.Runtime, crew: Crew, console: Console) -> Non
             advice = "If it is only slow, raise runtime.stall_seconds."
         else:
             status, failure = watch.ended[culprit], watch.failures.get(culprit, ("", ""))
-            was_killed = status < 0 and len(members) > 1
-            if failure[0] != "connection" and not (was_killed and restarts < options.max_restarts):
+            may_pass = failure[0] == "connection" or (
+                status < 0 and restarts < options.max_restarts
+            )
+            if len(members) == 1 or not may_pass:
                 raise _explain(culprit.job, status, *failure)
             what = failure[1] or f"it was killed by signal {-status}"
             cause = f"{title(job)} failed on {culprit.job.node} ({what})."

@@ -51,6 +51,8 @@ def _make_batch_or_stall(self, number, *share):
         time.sleep(3600)
     if strikes("any", "dry_input", number):
         raise StopIteration
+    if strikes("any", "refused_input", number):
+        raise ConnectionRefusedError("the image store is down")
     return _make_batch(self, number, *share)
 
 

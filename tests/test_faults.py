@@ -170,6 +170,13 @@ def test_a_diverged_teacher_writes_no_pseudo_labels(finished):
     assert not list(finished.round("second").rglob("*.png"))
 
 
+def test_a_lone_stages_connection_error_is_not_taken_for_a_lost_node(run, inject):
+    inject("any.refused_input.2")
+    outcome = run.train()
+    outcome.refused("training failed (ConnectionRefusedError: the image store is down)", status=1)
+    assert "Restarting" not in outcome.out
+
+
 def test_a_stalled_input_gets_its_stacks_dumped_and_is_restarted(unfinished, undisturbed, inject):
     inject("any.stall_input.17")
     assert "Restarting it (1 of 2)" in unfinished.train("runtime.stall_seconds = 15").ok()
