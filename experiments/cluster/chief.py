@@ -143,11 +143,7 @@ class Remote(crews.Crew):
                 if self._has_left(name):
                     raise errors.Interrupted(f"{name} was asked to stop.")
                 if self._is_lost(name):
-                    raise errors.RunError(
-                        f"{name} has not answered for {self._settings.silence_seconds:g} s. If it "
-                        "is only slow, raise cluster.silence_seconds. The same command on every "
-                        "node resumes."
-                    )
+                    raise self._settings.silence_of(name)
             if waited > self._settings.wait_seconds:
                 raise errors.RunError(
                     f"{names} did not join within {self._settings.wait_seconds:g} s. Run the same "
@@ -167,11 +163,7 @@ class Remote(crews.Crew):
         shutil.rmtree(self._folder / crews.MEETINGS, ignore_errors=True)
 
     @contextlib.contextmanager
-    def started(self, job: Job) -> Iterator[Sequence[Member]]:
-        if job.stage == "score":
-            with super().started(job) as alone:
-                yield alone
-            return
+    def _together(self, job: Job) -> Iterator[Sequence[Member]]:
         self.assemble()
         own, *theirs = self._jobs(job, self._layout.workers, self._layout.servers)
         tokens = [self._inboxes[other.node].state["token"] for other in theirs]

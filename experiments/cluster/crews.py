@@ -4,7 +4,7 @@ import contextlib
 import socket
 import uuid
 from pathlib import Path
-from typing import Iterator, List, Optional, Sequence
+from typing import ContextManager, Iterator, List, Optional, Sequence
 
 from naive_student import files
 from naive_student.experiments import runtime, shares
@@ -45,11 +45,17 @@ class Crew:
     def assemble(self) -> None:
         """Returns when all are ready for a stage."""
 
-    @contextlib.contextmanager
-    def started(self, job: Job) -> Iterator[Sequence[Member]]:
+    def started(self, job: Job) -> ContextManager[Sequence[Member]]:
         """Yields the stage's processes, the chief's first. They all end with the block."""
+        return self._alone(job) if job.stage == "score" else self._together(job)
+
+    @contextlib.contextmanager
+    def _alone(self, job: Job) -> Iterator[Sequence[Member]]:
         with contextlib.closing(Child(job, shares.Share(), self.lock)) as child:
             yield [child]
+
+    def _together(self, job: Job) -> ContextManager[Sequence[Member]]:
+        return self._alone(job)
 
     def _jobs(self, job: Job, workers: Sequence[Node], servers: Sequence[Node]) -> List[Job]:
         servers = servers if job.stage == "train" else ()
@@ -79,11 +85,8 @@ class Local(Crew):
                 )
 
     @contextlib.contextmanager
-    def started(self, job: Job) -> Iterator[Sequence[Member]]:
+    def _together(self, job: Job) -> Iterator[Sequence[Member]]:
         with contextlib.ExitStack() as stack:
-            if job.stage == "score":
-                yield stack.enter_context(super().started(job))
-                return
             names = ["chief_0", *(f"worker_{n}" for n in range(self.workers - 1))]
             names += [f"ps_{n}" for n in range(self.servers)]
             nodes = [Node(*pair) for pair in zip(names, _free_addresses(len(names)))]

@@ -108,10 +108,7 @@ class Follower:
                 "raise cluster.wait_seconds."
             )
         if self._order and self._inbox.silence > settings.silence_seconds:
-            raise errors.RunError(
-                f"{chief} has not answered for {settings.silence_seconds:g} s. If it is only slow, "
-                "raise cluster.silence_seconds. The same command on every node resumes."
-            )
+            raise settings.silence_of(chief)
 
 
 def _needed(job: Job) -> List[Path]:

@@ -50,6 +50,12 @@ class Cluster(settings.Settings):
             is_first = len(self.devices) > 1 or self.devices[0] == [*_gpus(), "/cpu:0"][0]
             self.require("devices", is_first, "several, as CUDA_VISIBLE_DEVICES chooses one")
 
+    def silence_of(self, node: str) -> errors.RunError:
+        return errors.RunError(
+            f"{node} has not answered for {self.silence_seconds:g} s. If it is only slow, raise "
+            "cluster.silence_seconds. The same command on every node resumes."
+        )
+
 
 def _gpus() -> List[str]:
     return [f"/gpu:{number}" for number in range(compat.gpu_count())]
