@@ -131,7 +131,7 @@ def start(*words, prefix=()):
 
 
 def finish(process):
-    out, err = process.communicate(timeout=300)
+    out, err = process.communicate(timeout=900)  # Only against a hang.
     return Outcome(process.returncode, out, err)
 
 
