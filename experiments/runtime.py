@@ -58,6 +58,15 @@ class Runtime(settings.Settings):
         config.gpu_options.allow_growth = True
         return config
 
+    def size_pools(self, op_threads: int = 1) -> None:
+        """Call this before the process opens any session.
+
+        TensorFlow's pools are made once, by whatever comes first: a session that only writes a
+        file, a cluster's server, or TF 2's eager context. None of them is given `session_config`.
+        """
+        os.environ["TF_NUM_INTRAOP_THREADS"] = str(self.thread_count)
+        os.environ["TF_NUM_INTEROP_THREADS"] = str(op_threads)
+
     def device(self) -> str:
         """Names the device in use, without opening a session."""
         if has_gpu():

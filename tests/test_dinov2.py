@@ -3,8 +3,9 @@ import os
 import subprocess
 
 import numpy as np
+import psutil
 import pytest
-from helpers import TESTS, Run, cli, noise, prepared, random_dinov2_folder
+from helpers import TESTS, Run, cli, finish, noise, prepared, random_dinov2_folder, wait_until
 
 from naive_student import files
 from naive_student.compat import tf
@@ -85,6 +86,22 @@ def test_a_frozen_round_resumes_exactly_without_its_cache(dino, inject, tmp_path
     files.remove(files.cache_dir() / "v1/features")
     dino.train().ok()
     assert dino.digest() == calm.digest()
+
+
+@pytest.mark.slow
+def test_the_thread_count_holds_though_other_sessions_come_first(
+    dino, inject, tmp_path, monkeypatch
+):
+    # With an empty cache, the first session only converts the weights.
+    monkeypatch.setenv("NAIVE_STUDENT_CACHE", str(tmp_path / "cache"))
+    wanted, pause = 16 * os.cpu_count() + 32, inject("first.pause_train.1")
+    process = dino.start(f"runtime.threads = {wanted}", "Round.steps = 2")
+    wait_until(pause.with_name("paused").exists)
+    (stage,) = psutil.Process(process.pid).children()
+    threads = stage.num_threads()
+    pause.unlink()
+    finish(process).ok()
+    assert threads >= wanted
 
 
 @pytest.mark.slow

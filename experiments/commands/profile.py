@@ -32,6 +32,7 @@ def run(inputs: Inputs, run_dir: Path, round_name: Optional[str], console: Conso
     side, size = plan.crop_side(data), plan.round.batch_size
     console.say(f"Round {plan.name}, {size} x {side} px, on {plan.runtime.device()}:")
     runtime.keep_freed_memory()
+    plan.runtime.size_pools()
     with gin.config_scope(plan.scope):
         found = profiling.measure(plan, data, _SECONDS_EACH)
     parts = {"input alone": found.input_alone, "step alone": found.step_alone, "both": found.both}

@@ -30,6 +30,7 @@ def main(event_descriptor: int) -> None:
     # Imported late, so that a parent's death during these seconds is noticed too.
     import gin
 
+    from naive_student.estimators.distribution.base import OP_THREADS
     from naive_student.experiments import config
     from naive_student.experiments.stages import job, label, score, together, train
 
@@ -45,6 +46,8 @@ def main(event_descriptor: int) -> None:
             together.serve(task.team(reporter.stop_if_asked))
         config.Config(task.config, task.import_paths).apply()
         context = job.Context(task, reporter, started)
+        has_peers = task.stage == "train" and context.team.others
+        context.plan.runtime.size_pools(OP_THREADS if has_peers else 1)
         stages: Any = {"label": label, "train": train, "score": score}
         with gin.config_scope(context.plan.scope):
             result = stages[task.stage].run(context)

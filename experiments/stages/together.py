@@ -57,11 +57,8 @@ def _tf_config(team: Team) -> Any:
 
 
 @contextlib.contextmanager
-def _in_cluster(team: Team, threads: int) -> Iterator[None]:
+def _in_cluster(team: Team) -> Iterator[None]:
     if team.others:
-        # The server that `train_and_evaluate` starts is not given the session's settings.
-        os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
-        os.environ["TF_NUM_INTEROP_THREADS"] = str(base.OP_THREADS)
         os.environ["TF_CONFIG"] = json.dumps(_tf_config(team))
     try:
         yield
@@ -212,9 +209,7 @@ class Training:
             hooks=[*hooks, _Meeting(self._team)],
             distribution=distribution,
         )
-        with _in_cluster(self._team, plan.runtime.thread_count), feed.original_failures(
-            train_input, self._feed.val
-        ):
+        with _in_cluster(self._team), feed.original_failures(train_input, self._feed.val):
             folder, config = self._context.folder.path, plan.runtime.session_config()
             estimator = function.estimator(folder, config, plan.seed)
             if not self._team.others:  # `train_and_evaluate` would evaluate under the strategy.
