@@ -11,9 +11,12 @@ from naive_student.input_fns import texts
 
 FLAG = "--gin_param"
 # A run keeps the edition of the shipped recipes that it began with, so that the same command
-# resumes it after an upgrade. These are the files that now hold an earlier edition's.
-EDITION = 2
+# resumes it after an upgrade.
+EDITION = 3
+# The files that now hold an earlier edition's recipes.
 _MOVED = {1: {"default.gin": "self_training.gin"}}
+# The first edition to have a file's binding.
+_ADDED = {("default.gin", "teacher/Semantic.overlap_weight"): 3}
 
 
 class Pointer:
@@ -142,6 +145,7 @@ def _read_text(
             f"{place(line)}: cannot read {f'`{written}`' if written else 'this'} ({cause}). Write "
             "name.setting = value, with text in quotes, and without arithmetic."
         ) from error
+    shipped_name = path.name if path and path in shipped().values() else ""
     for statement in statements:
         where = place(statement.location.line_num)
         if isinstance(statement, config_parser.IncludeStatement):
@@ -149,8 +153,8 @@ def _read_text(
         elif isinstance(statement, config_parser.ImportStatement):
             found.imports.append((statement.module, statement.format(), where))
         elif isinstance(statement, config_parser.BindingStatement):
-            found.bindings.append(
-                Binding(
-                    statement.scope, statement.selector, statement.arg_name, statement.value, where
-                )
+            binding = Binding(
+                statement.scope, statement.selector, statement.arg_name, statement.value, where
             )
+            if _ADDED.get((shipped_name, binding.key), 1) <= found.edition:
+                found.bindings.append(binding)

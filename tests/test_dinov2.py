@@ -162,6 +162,16 @@ def test_the_default_recipe_and_a_network_chosen_after_it():
     assert "has no effect" in config.load(["default.gin"], ["finetune/Round.steps = 5"]).warnings[0]
 
 
+def test_an_earlier_edition_keeps_its_loss_unless_the_user_asks(tmp_path):
+    def weight(edition, *added):
+        config.load(["camvid.gin", *added], edition=edition)
+        return planning.plans()[0].round.task.overlap_weight
+
+    (tmp_path / "default.gin").write_text("teacher/Semantic.overlap_weight = 2.0")
+    assert [weight(edition) for edition in (1, 2, 3)] == [0, 0, 1]
+    assert weight(2, str(tmp_path / "default.gin")) == 2
+
+
 def test_the_estimate_counts_shared_features_once(scenes):
     data = prepared(scenes)[0]
     config.load(["supervised.gin", "dinov2.gin"])

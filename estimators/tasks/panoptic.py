@@ -161,9 +161,7 @@ class Panoptic(semantic.Semantic):
 
         offset_weight = self.offset_weight * _PAPER_SIDE / domain.side
         return {
-            "cross_entropy": self._cross_entropy(
-                outputs["classes"], labels % 256, domain, emphasis[..., 0]
-            ),
+            **self._class_losses(outputs, labels % 256, domain, emphasis[..., 0]),
             "centers": self.center_weight * mean(tf.square(found["centers"] - heat), heat_weights),
             "offsets": offset_weight * mean(tf.abs(found["offsets"] - offsets), offset_weights),
         }

@@ -23,6 +23,7 @@ class Semantic(settings.Settings, base.Task):
     Attributes:
       class_weights: Whether a class's pixels weigh 1 / ln(1.1 + its share of the labelled pixels).
       hardest_share: The share of each image's pixels, those with the highest loss, that counts.
+      overlap_weight: Of a second term: 1 minus the batch's soft IoU, averaged over its classes.
     """
 
     NAME = "semantic"
@@ -30,22 +31,38 @@ class Semantic(settings.Settings, base.Task):
 
     class_weights: bool = True
     hardest_share: float = 1.0
+    overlap_weight: float = 0.0
 
     def check(self) -> None:
         self.require("hardest_share", 0 < self.hardest_share <= 1, "above 0 and at most 1")
+        self.at_least(0, "overlap_weight")
 
     def heads(self, domain: base.Domain) -> Dict[str, Head]:
         return {"classes": Head(len(domain.classes))}
 
     def losses(self, outputs: base.Tensors, labels: tf.Tensor, domain: base.Domain) -> base.Tensors:
-        return {"cross_entropy": self._cross_entropy(outputs["classes"], labels, domain)}
+        return self._class_losses(outputs, labels, domain)
+
+    def _class_losses(
+        self,
+        outputs: base.Tensors,
+        labels: tf.Tensor,
+        domain: base.Domain,
+        emphasis: Optional[tf.Tensor] = None,
+    ) -> base.Tensors:
+        logits = layers.resize(outputs["classes"], layers.size_of(labels))
+        terms = {"cross_entropy": self._cross_entropy(logits, labels, domain, emphasis)}
+        if self.overlap_weight:
+            missed = self.overlap_weight * (1 - _soft_iou(logits, labels))
+            terms["overlap"] = missed * tf.ones_like(terms["cross_entropy"])
+        return terms
 
     def _cross_entropy(
         self,
         logits: tf.Tensor,
         labels: tf.Tensor,
         domain: base.Domain,
-        emphasis: Optional[tf.Tensor] = None,
+        emphasis: Optional[tf.Tensor],
     ) -> tf.Tensor:
         shares = np.divide(domain.class_pixels, sum(domain.class_pixels))
         by_class = 1 / np.log(1.1 + shares) if self.class_weights else np.ones_like(shares)
@@ -53,7 +70,6 @@ class Semantic(settings.Settings, base.Task):
         weights[: len(shares)] = by_class / (by_class * shares).sum()
         # The op refuses an id past the classes, even at weight 0.
         known = tf.minimum(labels, len(shares) - 1)
-        logits = layers.resize(logits, layers.size_of(labels))
         loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=known, logits=logits)
         loss *= tf.gather(weights, labels) * (1.0 if emphasis is None else emphasis)
         loss = tf.reshape(loss, [tf.shape(loss)[0], -1])
@@ -84,3 +100,16 @@ class Semantic(settings.Settings, base.Task):
 
     def confusion(self, tally: Any) -> np.ndarray:
         return tally[:, :-1]
+
+
+def _soft_iou(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """The mean over the classes that the labels show, or 1 if all is void.
+
+    Pixels are pooled over the batch, as the metric pools them over a split.
+    """
+    truth = tf.one_hot(labels, tf.shape(logits)[3])
+    guess = tf.nn.softmax(logits) * tf.reduce_sum(truth, 3, keepdims=True)
+    shared, true, guessed = (tf.reduce_sum(x, [0, 1, 2]) for x in (guess * truth, truth, guess))
+    shown = tf.sign(true)
+    missed = shown * (1 - shared / (guessed + true - shared + 1))
+    return 1 - tf.reduce_sum(missed) / tf.maximum(tf.reduce_sum(shown), 1.0)
