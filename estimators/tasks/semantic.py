@@ -53,7 +53,7 @@ class Semantic(settings.Settings, base.Task):
         logits = layers.resize(outputs["classes"], layers.size_of(labels))
         terms = {"cross_entropy": self._cross_entropy(logits, labels, domain, emphasis)}
         if self.overlap_weight:
-            missed = self.overlap_weight * (1 - _soft_iou(logits, labels))
+            missed = self.overlap_weight * _missed_overlap(logits, labels)
             terms["overlap"] = missed * tf.ones_like(terms["cross_entropy"])
         return terms
 
@@ -102,8 +102,8 @@ class Semantic(settings.Settings, base.Task):
         return tally[:, :-1]
 
 
-def _soft_iou(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """The mean over the classes that the labels show, or 1 if all is void.
+def _missed_overlap(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """The mean of 1 - soft IoU over the classes that the labels show, or 0 if all is void.
 
     Pixels are pooled over the batch, as the metric pools them over a split.
     """
@@ -112,4 +112,4 @@ def _soft_iou(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     shared, true, guessed = (tf.reduce_sum(x, [0, 1, 2]) for x in (guess * truth, truth, guess))
     shown = tf.sign(true)
     missed = shown * (1 - shared / (guessed + true - shared + 1))
-    return 1 - tf.reduce_sum(missed) / tf.maximum(tf.reduce_sum(shown), 1.0)
+    return tf.reduce_sum(missed) / tf.maximum(tf.reduce_sum(shown), 1.0)
