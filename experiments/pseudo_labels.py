@@ -1,5 +1,6 @@
 """A round's pseudo-labels: palette PNGs of classes, any 16-bit ones of instances, and an index."""
 
+import contextlib
 import math
 from pathlib import Path
 from typing import Any, Dict, List, Mapping, Optional, Sequence
@@ -93,26 +94,40 @@ def read_scores(folder: RoundDir, record: records.Record) -> Optional[np.ndarray
     return soft_labels.read(scores_path(folder, record.name), record.size)
 
 
-def are_whole(folder: RoundDir, data: records.Data, with_scores: bool = False) -> bool:
-    """Whether every file is there. One that a person has edited is an error, and is left alone."""
-    if not folder.pseudo_index.exists():
-        return False
-    index, whole, edited = read_index(folder), True, []
-    for record in data.unlabeled:
-        found = index[record.name]
-        whole &= not with_scores or read_scores(folder, record) is not None
-        paths = _paths(folder, record.name, found["instances"])
-        if files.digest_files(path for path in paths if path.exists()) != found["digest"]:
-            whole = False
-            if entry(folder, record, len(data.classes), found["instances"]):
-                edited.append(" or ".join(map(str, paths)))
+def _altered_frames(folder: RoundDir) -> List[List[Path]]:
+    """Returns the files of each frame that no longer has the digest in the index."""
+    index = read_index(folder) if folder.pseudo_index.exists() else {}
+    frames = [(_paths(folder, name, frame["instances"]), frame) for name, frame in index.items()]
+    return [
+        paths
+        for paths, frame in frames
+        if files.digest_files(filter(Path.exists, paths)) != frame["digest"]
+    ]
+
+
+def refuse_edited(folder: RoundDir) -> None:
+    """Raises InputError if a person has edited a file. One that is torn or absent is no edit."""
+    edited = []
+    for paths in _altered_frames(folder):
+        with contextlib.suppress(errors.InputError):
+            for path in paths:
+                images.read_labels(path)
+            edited.append(" or ".join(map(str, paths)))
     if edited:
         raise errors.InputError(
             "Pseudo-labels have been edited since the teacher made them: "
             f"{errors.some(edited, 3)}. Move them away to have them made again. Corrected ones "
             "belong in the data's train split."
         )
-    return whole
+
+
+def are_whole(folder: RoundDir, data: records.Data, with_scores: bool = False) -> bool:
+    """Whether every file is there, as the teacher wrote it."""
+    if not folder.pseudo_index.exists() or _altered_frames(folder):
+        return False
+    return not with_scores or all(
+        read_scores(folder, record) is not None for record in data.unlabeled
+    )
 
 
 def review(

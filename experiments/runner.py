@@ -24,6 +24,7 @@ from naive_student.experiments.stages.job import Job
 from naive_student.experiments.standings import Standings
 from naive_student.hooks import saver
 from naive_student.input_fns import records
+from naive_student.output_folders import RunOutputs
 
 
 @dataclasses.dataclass
@@ -31,6 +32,7 @@ class Runner:
     """The parent's side of a run. It opens no TensorFlow session."""
 
     run: RunDir
+    outputs: RunOutputs
     config: Config
     data: records.Data
     guard: resume.Guard
@@ -59,7 +61,7 @@ class Runner:
             elif best_before and not plan.control_of:
                 verdict = "promoted" if row["promoted"] else f"not better than {best_before}"
                 self.console.say(f"{plan.name}: {verdict}.")
-        standings.publish(self.run)
+        standings.publish(self.run, self.outputs)
         return standings
 
     def _weights_digest(self, name: str) -> str:
@@ -125,9 +127,10 @@ class Runner:
         outdated = self._is_outdated(plan, folder.record("score"), wanted, "scoring again")
         digest = export.digest(folder.saved_model)
         if outdated or not self._is_intact(folder.result("score"), digest, folder.saved_model):
+            self.outputs.make_way(folder.saved_model / model_card.PATH)
             self._launch(plan, job._replace(stage="score"), StageRecord(wanted))
         card = model_card.text(self.run, plan.name, rounds.Experiment().data_terms)
-        files.write_text(folder.saved_model / model_card.PATH, card)
+        self.outputs.write_text(folder.saved_model / model_card.PATH, card)
 
     def _is_outdated(
         self,
@@ -175,6 +178,8 @@ class Runner:
         folder = self.run.round(plan.name)
         record = folder.record("label")
         if record is None or self._is_outdated(plan, record, fingerprint, "labelling afresh"):
+            pseudo_labels.refuse_edited(folder)
+            files.remove(folder.pseudo_index)
             files.remove(folder.record_path("label"))
             files.remove(folder.pseudo_labels)
             files.remove(folder.pseudo_instances)
@@ -183,6 +188,7 @@ class Runner:
         if record.result is not None:
             if pseudo_labels.are_whole(folder, self.data, plan.method.reads_stored_scores):
                 return
+            pseudo_labels.refuse_edited(folder)
             self.console.warn(
                 f"Some of {folder.pseudo_labels} are damaged or missing, so they are made again."
             )
@@ -198,7 +204,7 @@ class Runner:
 
     def _launch(self, plan: planning.Plan, job: Job, record: StageRecord) -> None:
         if not self._worked:
-            self._standings.publish(self.run)
+            self._standings.publish(self.run, self.outputs)
         self._worked = True
         folder = self.run.round(plan.name)
         folder.save_record(job.stage, record)

@@ -1,12 +1,12 @@
 """Which round is the best so far, which are skipped, and results.json. Only validation decides."""
 
-import shutil
 from typing import Any, Dict, List, Optional
 
 from naive_student import files
-from naive_student.estimators import export, metrics
-from naive_student.experiments import model_card, planning, rounds, run_dir
+from naive_student.estimators import metrics
+from naive_student.experiments import planning, rounds, run_dir
 from naive_student.experiments.report import pages
+from naive_student.output_folders import RunOutputs
 
 
 class Standings:
@@ -76,7 +76,7 @@ class Standings:
             self._students_without_gain = 0 if gains else self._students_without_gain + 1
         return row
 
-    def publish(self, run: run_dir.RunDir) -> None:
+    def publish(self, run: run_dir.RunDir, outputs: RunOutputs) -> None:
         """Brings export/, results.json and report.html up to date.
 
         A version is its round's place in the list.
@@ -85,18 +85,14 @@ class Standings:
             return
         source = run.round(self.best).saved_model
         target = run.export / str(list(self._experiment.rounds).index(self.best) + 1)
-        if export.digest(target) != export.digest(source):
-            with files.replacing(target) as temporary:
-                shutil.copytree(source, temporary)
-        with files.replacing(target / model_card.PATH) as temporary:
-            shutil.copyfile(source / model_card.PATH, temporary)
+        outputs.copy_folder(source, target)
         for other in run.export.iterdir():
             if other != target and other.name.isdigit():
-                files.remove(other)
+                outputs.remove(other)
         content = {
             "exported_round": self.best,
             "rounds": self.rows,
             "skipped_rounds": list(self.skipped),
         }
         files.write_json(run.results, {"format_version": run_dir.FORMAT_VERSION, **content})
-        pages.write_run(run, run.report)
+        outputs.write_text(run.report, pages.of_run(run))

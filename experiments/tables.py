@@ -2,10 +2,7 @@
 
 import csv
 import io
-from pathlib import Path
 from typing import Any, Iterable, Sequence
-
-from naive_student import files
 
 
 def _as_text(cell: Any) -> Any:
@@ -13,7 +10,7 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if could_run else cell
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([_as_text(cell) for cell in row] for row in [header, *rows])
-    files.write_text(path, text.getvalue())
+    return text.getvalue()

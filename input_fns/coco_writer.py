@@ -8,13 +8,15 @@ import numpy as np
 
 from naive_student import files
 from naive_student.input_fns import images, segments, spec
+from naive_student.output_folders import OutputFolder
 
 
 class CocoWriter:
-    """Fills a folder with images/, panoptic/ and, on `close`, panoptic.json."""
+    """Fills coco/ with images/, panoptic/ and, on `close`, panoptic.json."""
 
-    def __init__(self, folder: Path, classes: Sequence[spec.Class]) -> None:
-        self._folder = folder
+    def __init__(self, outputs: OutputFolder, classes: Sequence[spec.Class]) -> None:
+        self._outputs = outputs
+        self._folder = outputs.path / "coco"
         self._classes = classes
         self._images: List[Dict[str, Any]] = []
         self._annotations: List[Dict[str, Any]] = []
@@ -24,16 +26,17 @@ class CocoWriter:
     ) -> None:
         """Takes the image as a file to copy or as pixels, and a panoptic model's prediction."""
         file_name = name + (image.suffix if isinstance(image, Path) else ".jpg")
-        if isinstance(image, Path):
-            with files.replacing(self._folder / "images" / file_name, durable=False) as temporary:
+        with self._outputs.replacing(self._folder / "images" / file_name, False) as temporary:
+            if isinstance(image, Path):
                 shutil.copyfile(image, temporary)
-        else:
-            images.write(self._folder / "images" / file_name, image, "JPEG", quality=95)
+            else:
+                images.write(temporary, image, "JPEG", quality=95)
         ids = segments.pack(prediction, self._classes)
         # COCO's void is 0, and its ids are spread over the three channels, red lowest.
         stored = np.where(ids == spec.VOID, 0, ids + 1)
         channels = np.dstack([stored & 255, stored >> 8 & 255, stored >> 16]).astype(np.uint8)
-        images.write(self._folder / "panoptic" / f"{name}.png", channels, "PNG")
+        with self._outputs.replacing(self._folder / "panoptic" / f"{name}.png", False) as temporary:
+            images.write(temporary, channels, "PNG")
         number, (height, width) = len(self._images) + 1, ids.shape
         self._images.append(
             {"id": number, "file_name": file_name, "height": height, "width": width}
@@ -76,4 +79,5 @@ class CocoWriter:
                 "annotations": self._annotations,
                 "categories": categories,
             }
-            files.write_json(self._folder / "panoptic.json", content)
+            with self._outputs.replacing(self._folder / "panoptic.json") as temporary:
+                files.write_json(temporary, content)

@@ -158,6 +158,58 @@ def test_outputs_never_overwrite_what_is_not_ours(undisturbed, scenes, tmp_path)
     assert snapshot(tmp_path) == before
 
 
+def test_another_tools_predictions_json_does_not_open_a_folder_to_predict(
+    undisturbed, scenes, tmp_path
+):
+    shutil.copytree(scenes / "train", tmp_path / "train")
+    (tmp_path / "train/predictions.json").write_text('[{"bbox": [1, 2, 3, 4]}]')
+    before = snapshot(tmp_path)
+    outcome = predict(undisturbed.path, tmp_path / "train/images", tmp_path / "train")
+    outcome.refused("predictions.json", "is not replaced")
+    assert snapshot(tmp_path) == before
+
+
+def test_a_second_predict_keeps_corrected_masks_and_writes_the_rest(undisturbed, scenes, tmp_path):
+    predict(undisturbed.path, scenes / "val/images", tmp_path).ok()
+    corrected, deleted, *_ = sorted((tmp_path / "labels").iterdir())
+    save(corrected, np.zeros((48, 64), np.uint8))
+    deleted.unlink()
+    outcome = predict(undisturbed.path, scenes / "val/images", tmp_path)
+    outcome.refused(corrected, "has been edited")
+    assert "9 of 10 files" in outcome.out
+    assert not images.read_labels(corrected).any()
+    assert deleted.exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("export --model={run}", "assets.extra/model_card.md"),
+        ("report --run_dir={run}", "report.html"),
+        ("check --data_dir={data}", "contact_sheet.png"),
+    ],
+)
+def test_a_command_replaces_its_own_file_until_it_is_edited(words, name, undisturbed, tmp_path):
+    words = words.format(run=undisturbed.path, data=undisturbed.data_dir).split()
+    for _ in range(2):
+        cli(*words, f"--output_dir={tmp_path}").ok()
+    (tmp_path / name).write_text("mine")
+    before = snapshot(tmp_path)
+    cli(*words, f"--output_dir={tmp_path}").refused(tmp_path / name, "has been edited")
+    assert snapshot(tmp_path) == before
+
+
+def test_train_keeps_what_was_edited_in_its_run(finished):
+    names = "config.gin", "report.html", "export/1/assets.extra/model_card.md", "export/7/notes.txt"
+    (finished.path / "export/7").mkdir()
+    for name in names:
+        (finished.path / name).write_text(f"my {name}")
+    assert finished.train().ok().count("It is kept as") == len(names)
+    for name in names:
+        assert (finished.path / "kept" / name).read_text() == f"my {name}"
+    assert "It is kept as" not in finished.train().ok()
+
+
 def test_tiles_leave_no_seams_and_predicting_adds_no_op(undisturbed, monkeypatch):
     predictor = Predictor(undisturbed.path / "export/1")
     count = len(predictor.session.graph.get_operations())

@@ -12,6 +12,7 @@ from naive_student.experiments.console import Console, as_typed
 from naive_student.input_fns import contact_sheet, prepare, spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.readers import class_folders
+from naive_student.output_folders import OutputFolder
 
 
 def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Console) -> None:
@@ -31,7 +32,8 @@ def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Cons
     findings.warnings += findings.obstacles
     data, sheet = prepared.data, output_dir and output_dir / "contact_sheet.png"
     if sheet:
-        contact_sheet.write(sheet, data)
+        with OutputFolder(sheet.parent).replacing(sheet) as temporary:
+            contact_sheet.write(temporary, data)
     if as_json:
         print(
             json.dumps(

@@ -11,6 +11,7 @@ from naive_student.estimators.predictor import Predictor
 from naive_student.experiments import agreement, model_card, runtime
 from naive_student.experiments.commands import models
 from naive_student.experiments.console import Console
+from naive_student.output_folders import OutputFolder
 
 
 def run(
@@ -38,12 +39,16 @@ def run(
             onnx_export.write(source, converted)
             reference.compare("The ONNX model", onnx_export.load(converted, options.thread_count))
             parts = {onnx_export.FILE: converted, **parts}
+        outputs = OutputFolder(output_dir)
+        # Checked before anything is written, so that a refusal leaves the old export whole.
+        for name in (onnx_export.FILE, model_card.PATH, export.CARD, export.GRAPH):
+            outputs.make_way(output_dir / name)
         (output_dir / "variables").mkdir(parents=True, exist_ok=True)
         for name in (onnx_export.FILE, model_card.PATH):  # Of a model that this one replaces.
-            files.remove(output_dir / name)
+            outputs.remove(output_dir / name)
         for name, path in parts.items():
             if path.exists():
-                with files.replacing(output_dir / name) as temporary:
+                with outputs.replacing(output_dir / name) as temporary:
                     shutil.copyfile(path, temporary)
     console.say(
         f"Wrote a SavedModel{f' and {onnx_export.FILE}' * with_onnx} to {output_dir}. Its classes "

@@ -17,6 +17,7 @@ from naive_student.experiments.console import Console
 from naive_student.input_fns import folders, images, video
 from naive_student.input_fns.coco_writer import CocoWriter
 from naive_student.input_fns.findings import Findings
+from naive_student.output_folders import OutputFolder
 
 _MARKER = "predictions.json"
 _TABLE = "predictions.csv"
@@ -37,9 +38,11 @@ def run(
     _check_output(output_dir)
     predictor = models.load(model, round_name)
     classes = [entry._asdict() for entry in predictor.card.classes]
-    files.write_json(output_dir / _MARKER, {"format_version": 1, "classes": classes})
-    coco = CocoWriter(output_dir / "coco", predictor.card.classes)
-    writer, findings = _Writer(predictor, output_dir, console, coco), Findings()
+    outputs = OutputFolder(output_dir)
+    with outputs.replacing(output_dir / _MARKER) as temporary:
+        files.write_json(temporary, {"format_version": 1, "classes": classes})
+    coco = CocoWriter(outputs, predictor.card.classes)
+    writer, findings = _Writer(predictor, outputs, console, coco), Findings()
     for done, (name, path) in enumerate(found.items(), 1):
         with findings.collecting():
             if path.suffix.lower() in video.SUFFIXES:
@@ -49,7 +52,8 @@ def run(
                 console.progress("Predicting", done, len(found))
     coco.close()
     if not predictor.dense:
-        tables.write_csv(output_dir / _TABLE, ["name", "class", "confidence"], writer.rows)
+        table = tables.as_csv(["name", "class", "confidence"], writer.rows)
+        outputs.write_text(output_dir / _TABLE, table)
     console.end_progress()
     console.say(
         f"Predicted {len(found) - len(findings.problems)} of {len(found)} files into {output_dir}."
@@ -89,7 +93,7 @@ def _check_output(output_dir: Path) -> None:
 @dataclasses.dataclass(frozen=True)
 class _Writer:
     predictor: Predictor
-    output_dir: Path
+    outputs: OutputFolder
     console: Console
     coco: CocoWriter
     rows: List[Sequence] = dataclasses.field(default_factory=list)
@@ -107,9 +111,9 @@ class _Writer:
                 [name, classes[found["labels"]].name, round(float(found["confidence"]), 4)]
             )
         elif keep_labels:
-            images.write_labels(
-                self.output_dir / "labels" / f"{name}.png", found["labels"], classes
-            )
+            path = self.outputs.path / "labels" / f"{name}.png"
+            with self.outputs.replacing(path, durable=False) as temporary:
+                images.write_labels(temporary, found["labels"], classes)
             if "instances" in found:
                 self.coco.add(name, source or image, found)
         return pictures.overlay(image, found, classes)
@@ -118,18 +122,21 @@ class _Writer:
         overlay = self._predict(
             name, images.read(path, self.predictor.card.upright), path, keep_labels=True
         )
-        images.write(self.output_dir / "overlays" / f"{name}.png", overlay, "PNG", compress_level=1)
+        target = self.outputs.path / "overlays" / f"{name}.png"
+        with self.outputs.replacing(target, durable=False) as temporary:
+            images.write(temporary, overlay, "PNG", compress_level=1)
 
     def video(self, name: str, path: Path, fps: Optional[float], frame_labels: bool) -> None:
         info = video.probe(path)
         rate = min(fps or info.fps, info.fps)
         with contextlib.ExitStack() as stack:
             add_frame = None
+            target = self.outputs.path / "overlays" / f"{name}.mp4"
+            temporary = stack.enter_context(self.outputs.replacing(target, durable=False))
             for number, frame in enumerate(video.frames(path, info, fps)):
-                target = self.output_dir / "overlays" / f"{name}.mp4"
                 overlay = self._predict(f"{name}/{number:06d}", frame, None, frame_labels)
                 add_frame = add_frame or stack.enter_context(
-                    video.writing(target, overlay.shape[:2], rate)
+                    video.writing(temporary, overlay.shape[:2], rate)
                 )
                 add_frame(overlay)
                 self.console.progress(

@@ -5,13 +5,14 @@ from typing import Optional
 
 import gin
 
-from naive_student import compat, errors, files
+from naive_student import compat, errors
 from naive_student.experiments import controls, planning, profiling, runtime
 from naive_student.experiments.commands import train
 from naive_student.experiments.commands.inputs import Inputs
 from naive_student.experiments.console import Console, duration
 from naive_student.experiments.run_dir import RunDir
 from naive_student.input_fns.findings import Findings
+from naive_student.output_folders import RunOutputs
 
 _SECONDS_EACH = 3.0
 _OPS_SHOWN = 8
@@ -47,7 +48,7 @@ def run(inputs: Inputs, run_dir: Path, round_name: Optional[str], console: Conso
         [[op, f"{1000 * time:.1f}", f"{time / total:.0%}"] for op, time in found.ops[:_OPS_SHOWN]],
     )
     trace = folder.profile / f"{plan.name}_trace.json"
-    files.write_text(trace, found.trace)
+    RunOutputs(folder.profile, console.warn).write_text(trace, found.trace)
     console.say(f"Open {trace} in chrome://tracing or Perfetto for every op.")
     console.say(
         f"At this rate, the round's {plan.steps} steps take {duration(plan.steps * found.both)}."

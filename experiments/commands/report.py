@@ -8,6 +8,7 @@ from naive_student.experiments.console import Console
 from naive_student.experiments.report import pages
 from naive_student.experiments.run_dir import RunDir
 from naive_student.experiments.sweeps import ledger
+from naive_student.output_folders import OutputFolder, RunOutputs
 
 
 def run(run_dirs: Sequence[Path], output_dir: Optional[Path], console: Console) -> None:
@@ -16,10 +17,8 @@ def run(run_dirs: Sequence[Path], output_dir: Optional[Path], console: Console) 
     # A comparison must not replace the first run's own report.
     path = (output_dir or given[0]) / ("comparison.html" if len(given) > 1 else "report.html")
     files.check_folder(path.parent, "--output_dir")
-    if len(runs) == 1:
-        pages.write_run(runs[0], path)
-    else:
-        pages.write_comparison(runs, path)
+    outputs = OutputFolder(output_dir) if output_dir else RunOutputs(given[0], console.warn)
+    outputs.write_text(path, pages.of_run(runs[0]) if len(runs) == 1 else pages.of_comparison(runs))
     console.say(f"Wrote {path}")
 
 

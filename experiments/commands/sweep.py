@@ -12,6 +12,7 @@ from naive_student.experiments.commands.inputs import Inputs
 from naive_student.experiments.console import Console, as_typed
 from naive_student.experiments.run_dir import RunDir
 from naive_student.experiments.sweeps import ledger, results, slots, space
+from naive_student.output_folders import RunOutputs
 
 # These may change when a sweep is resumed.
 _FREE = ("sweep.trials", "runtime.", "checkpoints.", "rollback.", "image_summaries.")
@@ -41,14 +42,15 @@ def run(inputs: Inputs, folder: Path, parallel: int, dry_run: bool, console: Con
         finally:
             workers.stop()
     console.say("Results, as mean ± standard deviation. Validation alone sets the order:")
-    results.publish(folder, book.trials, list(repeats), metric, console)
+    outputs = RunOutputs(folder, console.warn)
+    results.publish(outputs, book.trials, list(repeats), metric, console)
     done = [trial for trial in book.trials if trial.value is not None]
     if not done:
         raise errors.RunError(f"Every trial failed. Their output is in {folder / 'logs'}.")
     best = max(done, key=lambda trial: trial.value or 0)
     chosen = _with(inputs, space.as_bindings(best.point)).configure(Console(io.StringIO()))
     lines = [line for line in chosen.text.splitlines(True) if not line.startswith("sweep.")]
-    files.write_text(folder / "best.gin", "".join(lines))
+    outputs.write_text(folder / "best.gin", "".join(lines))
     console.say(f"The best is {best.name}. Its settings are in {folder / 'best.gin'}. To compare:")
     console.say(f"  {as_typed(['naive-student', 'report', f'--run_dir={folder}'])}")
 

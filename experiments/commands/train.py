@@ -6,7 +6,7 @@ from typing import Dict, List, Mapping, Sequence
 
 import gin
 
-from naive_student import compat, errors, files
+from naive_student import compat, errors
 from naive_student.estimators import metrics
 from naive_student.estimators.model import Outline, Shapes
 from naive_student.experiments import controls, origins, planning, resume, runtime, summary
@@ -21,6 +21,7 @@ from naive_student.hooks import image_summaries
 from naive_student.input_fns import prepare, records
 from naive_student.input_fns.findings import Findings, raise_all
 from naive_student.input_fns.readers import class_folders
+from naive_student.output_folders import RunOutputs
 
 _ALONE = {
     True: "--gin_file=supervised.gin",
@@ -74,11 +75,12 @@ def run(inputs: Inputs, run_dir: Path, workers: int, dry_run: bool, console: Con
             return
         crew.lock = lock
         folder.mark(config.import_paths, inputs.data_flags())
-        files.write_text(folder.config, config.text)
+        outputs = RunOutputs(run_dir, console.warn)
+        outputs.write_text(folder.config, config.text)
         data.save(folder.data)
         try:
             crew.assemble()
-            standings = Runner(folder, config, data, guard, crew, console).run_rounds(
+            standings = Runner(folder, outputs, config, data, guard, crew, console).run_rounds(
                 plans, outside
             )
         except (errors.Interrupted, KeyboardInterrupt) as error:

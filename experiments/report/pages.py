@@ -6,7 +6,6 @@ from typing import Any, Dict, List, Optional, Sequence
 import jinja2
 import numpy as np
 
-from naive_student import files
 from naive_student.experiments import console, run_dir
 from naive_student.experiments.report import charts, facts, verdict
 from naive_student.experiments.sweeps import results
@@ -14,7 +13,7 @@ from naive_student.experiments.sweeps import results
 _MOST_CONFUSED_CLASSES = 30
 
 
-def _write(path: Path, template: str, **values: Any) -> None:
+def _render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(str(Path(__file__).parent)),
         autoescape=True,
@@ -28,14 +27,13 @@ def _write(path: Path, template: str, **values: Any) -> None:
         typed=lambda words: console.as_typed(words, from_anywhere=True),
         metric=lambda name: verdict.NAMES.get(name, name),
     )
-    files.write_text(path, environment.get_template(template).render(values))
+    return environment.get_template(template).render(values)
 
 
-def write_run(folder: run_dir.RunDir, path: Path) -> None:
+def of_run(folder: run_dir.RunDir) -> str:
     run = facts.Run(folder)
     scores = run.best.row["metrics"][run.split]
-    _write(
-        path,
+    return _render(
         "run.html",
         run=run,
         headline=verdict.headline(run),
@@ -48,7 +46,7 @@ def write_run(folder: run_dir.RunDir, path: Path) -> None:
     )
 
 
-def write_comparison(folders: Sequence[run_dir.RunDir], path: Path) -> None:
+def of_comparison(folders: Sequence[run_dir.RunDir]) -> str:
     runs = [facts.Run(folder) for folder in folders]
     if len({run.name for run in runs}) < len(runs):
         for run in runs:
@@ -56,8 +54,7 @@ def write_comparison(folders: Sequence[run_dir.RunDir], path: Path) -> None:
     bindings = [run.bindings() for run in runs]
     keys = dict.fromkeys(key for found in bindings for key in found)
     scored = {(run.metric, *sorted(run.data.contents(run.split).values())) for run in runs}
-    _write(
-        path,
+    return _render(
         "runs.html",
         runs=list(zip(runs, bindings)),
         differing=[key for key in keys if len({found.get(key) for found in bindings}) > 1],

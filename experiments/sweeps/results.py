@@ -9,6 +9,7 @@ from naive_student.estimators import metrics
 from naive_student.experiments import run_dir, tables
 from naive_student.experiments.console import Console, percent
 from naive_student.experiments.sweeps.ledger import Trial
+from naive_student.output_folders import OutputFolder
 
 
 class Spread(NamedTuple):
@@ -43,7 +44,11 @@ def merit(runs: Sequence[Path], metric: str) -> float:
 
 
 def publish(
-    folder: Path, trials: Sequence[Trial], endings: Sequence[str], metric: str, console: Console
+    outputs: OutputFolder,
+    trials: Sequence[Trial],
+    endings: Sequence[str],
+    metric: str,
+    console: Console,
 ) -> None:
     """Prints the table, best trial first, and writes it as results.csv."""
     keys, shown = list(trials[0].point), []
@@ -56,7 +61,7 @@ def publish(
             continue
         by_round: Dict[str, List[Any]] = {}
         for ending in endings:
-            for row in read(folder / (trial.name + ending))["rounds"]:
+            for row in read(outputs.path / (trial.name + ending))["rounds"]:
                 by_round.setdefault(row["name"], []).append(row["metrics"])
         for name, scores in by_round.items():
             val, test = (
@@ -69,4 +74,5 @@ def publish(
     header = ["trial", *keys, "round", "runs"]
     console.table([*header, f"val {metric}", f"test {metric}"], shown, len(header) - 1)
     figures = [f"{split}_{metric}_{kind}" for split in ("val", "test") for kind in ("mean", "std")]
-    tables.write_csv(folder / "results.csv", [*header, *figures, "failure"], stored)
+    table = tables.as_csv([*header, *figures, "failure"], stored)
+    outputs.write_text(outputs.path / "results.csv", table)
