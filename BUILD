@@ -6,7 +6,10 @@ py_library(
     name = "base",
     srcs = glob(
         ["*.py"],
-        exclude = ["__main__.py"],
+        exclude = [
+            "__main__.py",
+            "setup.py",
+        ],
     ),
 )
 

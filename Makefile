@@ -21,7 +21,7 @@ setup:
 	@tools/setup "$(RUNTIME)" "$(VENV)"
 
 camvid: setup
-	$(if $(CAMVID),,$(BIN)/python -m naive_student.input_fns.camvid_download data/camvid)
+	$(if $(CAMVID),,$(BIN)/python -m naive_student.input_fns.datasets.camvid_download data/camvid)
 	$(BIN)/naive-student train --gin_file=camvid.gin --data_dir="$(or $(CAMVID),data/camvid)" \
 		--run_dir="$(RUN_DIR)" $(if $(UNLABELED),--unlabeled="$(UNLABELED)") $(ARGS)
 
@@ -62,5 +62,5 @@ bench-speed: setup $(TORCH_PYTHON)
 	$(BIN)/python benchmarks/speed.py "$(abspath $(TORCH_PYTHON))" $(ARGS)
 
 bench-accuracy: setup
-	$(if $(CAMVID),,$(BIN)/python -m naive_student.input_fns.camvid_download data/camvid)
+	$(if $(CAMVID),,$(BIN)/python -m naive_student.input_fns.datasets.camvid_download data/camvid)
 	$(BIN)/python benchmarks/accuracy.py "$(or $(CAMVID),data/camvid)" $(ARGS)

@@ -5,17 +5,54 @@ command line can answer without TensorFlow.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+# For editors and type checkers, which cannot follow `__getattr__`. A test compares the lists.
+if TYPE_CHECKING:
+    from naive_student.compat import tf as tf
+    from naive_student.errors import Error as Error
+    from naive_student.errors import InputError as InputError
+    from naive_student.estimators.methods.base import Method as Method
+    from naive_student.estimators.methods.base import Step as Step
+    from naive_student.estimators.networks.base import Backbone as Backbone
+    from naive_student.estimators.networks.base import Decoder as Decoder
+    from naive_student.estimators.networks.layers import conv as conv
+    from naive_student.estimators.networks.layers import conv_norm as conv_norm
+    from naive_student.estimators.networks.layers import resize as resize
+    from naive_student.estimators.networks.layers import size_of as size_of
+    from naive_student.estimators.networks.network import Head as Head
+    from naive_student.estimators.networks.network import Network as Network
+    from naive_student.estimators.tasks.base import Task as Task
+    from naive_student.estimators.tasks.classification import Classification as Classification
+    from naive_student.estimators.tasks.semantic import Semantic as Semantic
+    from naive_student.estimators.training.optimizers import Optimizer as Optimizer
+    from naive_student.estimators.training.updates import Update as Update
+    from naive_student.experiments.cli.api import load as load
+    from naive_student.experiments.cli.api import train as train
+    from naive_student.hooks.image_summaries import Choice as Choice
+    from naive_student.hooks.image_summaries import ImageSummaryHook as ImageSummaryHook
+    from naive_student.hooks.nan_guard import Diverged as Diverged
+    from naive_student.hooks.nan_guard import NanGuardHook as NanGuardHook
+    from naive_student.hooks.progress import ScalarsHook as ScalarsHook
+    from naive_student.hooks.progress import StepTimeHook as StepTimeHook
+    from naive_student.hooks.saver import SafeSaverHook as SafeSaverHook
+    from naive_student.input_fns.datasets.registry import register_reader as register_reader
+    from naive_student.input_fns.spec import Annotation as Annotation
+    from naive_student.input_fns.spec import Class as Class
+    from naive_student.input_fns.spec import DatasetSpec as DatasetSpec
+    from naive_student.input_fns.spec import Label as Label
+    from naive_student.input_fns.spec import Sample as Sample
+    from naive_student.settings import Settings as Settings
+
+__version__ = "0.4.0"
 
 _PUBLIC = {
     "compat": ["tf"],
     "errors": ["Error", "InputError"],
     "settings": ["Settings"],
-    "experiments.api": ["train", "load"],
+    "experiments.cli.api": ["train", "load"],
     "input_fns.spec": ["DatasetSpec", "Class", "Sample", "Label", "Annotation"],
-    "input_fns.readers": ["register_reader"],
+    "input_fns.datasets.registry": ["register_reader"],
     "estimators.networks.base": ["Backbone", "Decoder"],
     "estimators.networks.network": ["Network", "Head"],
     "estimators.networks.layers": ["conv", "conv_norm", "resize", "size_of"],
@@ -23,8 +60,8 @@ _PUBLIC = {
     "estimators.tasks.semantic": ["Semantic"],
     "estimators.tasks.classification": ["Classification"],
     "estimators.methods.base": ["Method", "Step"],
-    "estimators.updates": ["Update"],
-    "estimators.optimizers": ["Optimizer"],
+    "estimators.training.updates": ["Update"],
+    "estimators.training.optimizers": ["Optimizer"],
     "hooks.saver": ["SafeSaverHook"],
     "hooks.nan_guard": ["NanGuardHook", "Diverged"],
     "hooks.progress": ["ScalarsHook", "StepTimeHook"],

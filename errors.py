@@ -45,7 +45,7 @@ def prefixed(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error.text}") from error
 
 
-def extra(module: str, name: str) -> Any:
+def import_extra(module: str, name: str) -> Any:
     """Imports a library that only the extra `name` installs."""
     try:
         return importlib.import_module(module)
@@ -56,7 +56,7 @@ def extra(module: str, name: str) -> Any:
         ) from error
 
 
-def nearest(name: str, known: Iterable[str]) -> Optional[str]:
+def closest_name(name: str, known: Iterable[str]) -> Optional[str]:
     """Returns the known name that `name` is most likely a misspelling of."""
     names = list(known)
     exact_case = difflib.get_close_matches(name, names, n=1, cutoff=0.8)
@@ -70,27 +70,29 @@ def nearest(name: str, known: Iterable[str]) -> Optional[str]:
 def suggest(name: str, known: Iterable[str]) -> str:
     """Returns a sentence with the nearest right name, or else with the choices."""
     names = sorted(set(known))
-    match = nearest(name, names)
+    match = closest_name(name, names)
     if match is not None:
         return f"Did you mean '{match}'?"
-    return f"The choices are: {some(names, 12)}." if names else "There are none to choose from."
+    return (
+        f"The choices are: {short_list(names, 12)}." if names else "There are none to choose from."
+    )
 
 
-def some(names: Iterable[str], limit: int = 5) -> str:
+def short_list(names: Iterable[str], limit: int = 5) -> str:
     """Lists the first few names and counts the rest."""
     listed = list(names)
     rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
 
 
-def existing(path: Path, what: str) -> Path:
+def existing_path(path: Path, what: str) -> Path:
     """Returns `path` if it exists, and otherwise raises with the nearest path that does."""
     if os.path.exists(path):
         return path
     guess = Path()
     for part in path.parts:
         if not os.path.exists(guess / part):
-            match = nearest(part, os.listdir(guess)) if os.path.isdir(guess) else None
+            match = closest_name(part, os.listdir(guess)) if os.path.isdir(guess) else None
             if match is None or not os.path.exists(guess / match):
                 raise InputError(f"{what}: {path} does not exist. Check the path.")
             part = match

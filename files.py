@@ -28,7 +28,7 @@ def cache_path(kind: str, key: str, suffix: str) -> Path:
     return cache_dir() / "v1" / kind / key[:2] / f"{key[:32]}{suffix}"
 
 
-def check_folder(path: Path, what: str) -> None:
+def check_writable_folder(path: Path, what: str) -> None:
     """Refuses a path at which no folder can be made or written to."""
     existing = next(
         place for place in (path.absolute(), *path.absolute().parents) if os.path.lexists(place)
@@ -85,7 +85,7 @@ def remove(path: Path) -> None:
             path.unlink()
 
 
-def sweep(folder: Path, within: str = ".") -> None:
+def remove_partial_files(folder: Path, within: str = ".") -> None:
     """Deletes what interrupted writes have left in a folder, or in those that `within` matches."""
     for leftover in list(folder.glob(f"{within}/.*{PARTIAL}")):
         remove(leftover)

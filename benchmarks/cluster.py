@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Dict, Sequence
 
 from naive_student.compat import tf
-from naive_student.experiments.run_dir import RoundDir, RunDir
-from naive_student.input_fns import synthetic
+from naive_student.experiments.store.run_dir import RoundDir, RunDir
+from naive_student.input_fns.datasets import synthetic
 
 WARM_UP = 5
 RECIPE = """

@@ -17,11 +17,15 @@ from typing import Dict, Iterator
 import numpy as np
 import peak
 
+from naive_student import serialization
 from naive_student.compat import tf
-from naive_student.estimators import updates
-from naive_student.experiments import config, planning
-from naive_student.experiments.run_dir import RunDir
-from naive_student.input_fns import batches, cache, images, pipeline, records, synthetic, video
+from naive_student.estimators.training import updates
+from naive_student.experiments.planning import config, planner
+from naive_student.experiments.store.run_dir import RunDir
+from naive_student.input_fns import records
+from naive_student.input_fns.datasets import synthetic
+from naive_student.input_fns.loading import batches, pipeline
+from naive_student.input_fns.media import cache, images, video
 
 SIZE = (96, 128)
 INPUT_SIZE = (360, 480)
@@ -61,7 +65,7 @@ def measure_run(folder: Path, count: int) -> Dict[str, float]:
     started, worked = time.monotonic(), cpu_seconds()
     most = max(peak.megabytes(["train", *flags, f"--gin_param={RECIPE}"], period=0.1))
     seconds, worked = time.monotonic() - started, cpu_seconds() - worked
-    frames = len(records.Data.load(run.data).unlabeled)
+    frames = len(serialization.read(run.data, records.Data).unlabeled)
     return {
         "frames": frames,
         "seconds": round(seconds),
@@ -97,7 +101,7 @@ def frames_on_disk(folder: Path, count: int) -> Iterator[records.Record]:
 
 def measure_input(folder: Path) -> Dict[str, float]:
     config.load(["self_training.gin"])
-    plan, pseudo = planning.plan("student"), list(frames_on_disk(folder, 2000))
+    plan, pseudo = planner.plan("student"), list(frames_on_disk(folder, 2000))
     data = records.Data(synthetic.CLASSES, INPUT_SIZE[0], True, train=pseudo[::100], val=())
     source = batches.TrainBatches(data, pseudo, plan.round.batch_counts, plan.augment, 0, plan.name)
     with tf.Graph().as_default(), tf.Session(config=plan.runtime.session_config()) as session:

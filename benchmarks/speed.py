@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from naive_student.experiments import runtime
+from naive_student.experiments.planning import runtime
 
 HERE = Path(__file__).absolute().parent
 TURNS = 10

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Callable
 
 from naive_student.compat import tf
-from naive_student.estimators import export, onnx_export
+from naive_student.estimators import estimator as estimators
+from naive_student.estimators.inference import export, onnx_export
 from naive_student.estimators.networks import convolution
-from naive_student.estimators.predictor import Predictor
-from naive_student.experiments import config, planning, profiling
+from naive_student.experiments.evaluation import profiling
+from naive_student.experiments.planning import config, planner
 from naive_student.hooks import progress, saver
-from naive_student.input_fns import images, records, spec, synthetic
+from naive_student.input_fns import records, spec
+from naive_student.input_fns.datasets import synthetic
+from naive_student.input_fns.media import images
 
 SIZE = 360, 480
 CLASSES = [spec.Class(str(number), (0, 0, 0)) for number in range(11)]
@@ -37,7 +40,7 @@ def scenes(folder: Path) -> records.Data:
     return records.Data(CLASSES, SIZE[0], True, train, ())
 
 
-def loop(plan: planning.Plan, data: records.Data, folder: Path, steps: int) -> None:
+def loop(plan: planner.Plan, data: records.Data, folder: Path, steps: int) -> None:
     """The Estimator, with a student's input and the hooks of a real round."""
 
     def between_turns(count: int) -> None:
@@ -55,12 +58,14 @@ def loop(plan: planning.Plan, data: records.Data, folder: Path, steps: int) -> N
     function = dataclasses.replace(profiling.function(plan, data), hooks=hooks)
     input()
     started = time.perf_counter()
-    function.estimator(folder, plan.runtime.session_config()).train(profiling.source(plan, data))
+    estimators.build(function, folder, plan.runtime.session_config()).train(
+        profiling.source(plan, data)
+    )
 
 
 def main(kind: str, steps: int, threads: int, folder: Path) -> None:
     config.load(["self_training.gin"], [f"runtime.threads = {threads}"])
-    plan, data = planning.plan("student"), scenes(folder / "data")
+    plan, data = planner.plan("student"), scenes(folder / "data")
     if kind == "loop":
         return loop(plan, data, folder / "model", steps)
     if kind == "plain":
@@ -83,7 +88,7 @@ def main(kind: str, steps: int, threads: int, folder: Path) -> None:
         onnx_export.write(folder / "export", folder / onnx_export.FILE)
         predict = onnx_export.load(folder / onnx_export.FILE, threads)
     else:
-        predict = Predictor(folder / "export", plan.runtime.session_config()).predict
+        predict = plan.runtime.load_model(folder / "export").predict
     image = images.read(Path(data.train[0].image))
     return take_turns(lambda: predict(image), steps)
 

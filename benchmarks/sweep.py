@@ -10,7 +10,7 @@ from typing import Dict
 
 import psutil
 
-from naive_student.input_fns import synthetic
+from naive_student.input_fns.datasets import synthetic
 
 TRIALS = 20
 BINDINGS = f"""

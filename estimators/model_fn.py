@@ -1,25 +1,25 @@
-"""The only builder of EstimatorSpecs."""
+"""The `model_fn` for images: builds the EstimatorSpec of any network, task and method."""
 
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import Dict, List, Optional, Sequence, Tuple
 
-import gin
 import numpy as np
 
 from naive_student.compat import tf
-from naive_student.estimators import metrics, replicas, target_copy, updates
+from naive_student.estimators import estimator
+from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.methods import base as methods
-from naive_student.estimators.model import Model
+from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Tensors
+from naive_student.estimators.tasks.model import Model
+from naive_student.estimators.training import target_copy, updates
 from naive_student.hooks import image_summaries, nan_guard, progress, worker_steps
-from naive_student.input_fns import cells
+from naive_student.input_fns.loading import cached_features
 
-EVAL_NAME = "val"
-EVAL_FOLDER = f"eval_{EVAL_NAME}"  # The Estimator's own rule.
 _CURVE_POINTS = 200
 
 
@@ -63,7 +63,9 @@ class ModelFn:
             with replicas.building((self.distribution or Distribution()).replica()):
                 return self._train(features, labels, Path(config.model_dir))
         features = dict(features)
-        outputs = self.model.infer(features["image"], encoded=features.pop(cells.KEY, None))
+        outputs = self.model.infer(
+            features["image"], encoded=features.pop(cached_features.KEY, None)
+        )
         task, domain, size = self.model.task, self.model.domain, tf.shape(features["image"])[1:3]
         predictions = task.decide(task.scores(outputs, size), domain)
         if mode == tf.estimator.ModeKeys.PREDICT:
@@ -77,7 +79,9 @@ class ModelFn:
             # through, so that a small last batch does not weigh as much as a full one.
             loss=tf.placeholder_with_default(losses, shape=None),
             eval_metric_ops=self._metric_ops(predictions, labels),
-            evaluation_hooks=[self._picture_hook(shown, Path(config.model_dir) / EVAL_FOLDER)],
+            evaluation_hooks=[
+                self._picture_hook(shown, Path(config.model_dir) / estimator.EVAL_FOLDER)
+            ],
             scaffold=self._restoring(),
         )
 
@@ -145,10 +149,10 @@ class ModelFn:
                 total += task.tally(dict(zip(predictions, predicted)), true, classes)
 
         def read() -> List[np.float64]:
-            found = metrics.flatten(task.metrics(total, classes))
+            found = metric_values.flatten(task.metrics(total, classes))
             return [np.float64(np.nan if value is None else value) for value in found.values()]
 
-        names = list(metrics.flatten(task.metrics(total, classes)))
+        names = list(metric_values.flatten(task.metrics(total, classes)))
         update = tf.py_func(add, [truth, *predictions.values()], [])
         values = tf.py_func(read, [], [tf.float64] * len(names))
         return {name: (value, update) for name, value in zip(names, values)}
@@ -161,39 +165,3 @@ class ModelFn:
 
         score = functools.partial(task.rate, classes=classes)
         return image_summaries.ImageSummaryHook(tensors, self.pictures, score, draw, folder)
-
-    def estimator(
-        self,
-        model_dir: Path,
-        session_config: tf.ConfigProto,
-        seed: int = 0,
-        warm_start_from: Optional[tf.estimator.WarmStartSettings] = None,
-    ) -> tf.estimator.Estimator:
-        """Returns an Estimator with the stock saver and summaries off, as our hooks do both."""
-        if self.optimizer.mixed_precision:
-            rewrites = session_config.graph_options.rewrite_options
-            rewrites.auto_mixed_precision = rewrites.ON
-        config = tf.estimator.RunConfig(
-            str(model_dir),
-            tf_random_seed=seed,
-            save_summary_steps=0,
-            save_checkpoints_steps=None,
-            save_checkpoints_secs=None,
-            log_step_count_steps=None,
-            **(self.distribution or Distribution()).run_options(session_config),
-        )
-        scope = gin.current_scope()
-
-        # A strategy copies the Estimator, but not a function, and calls this on other threads.
-        def model_fn(
-            features: Tensors, labels: tf.Tensor, mode: str, config: tf.estimator.RunConfig
-        ) -> tf.estimator.EstimatorSpec:
-            with gin.config_scope(scope):
-                return self(features, labels, mode, config)
-
-        return tf.estimator.Estimator(model_fn, config=config, warm_start_from=warm_start_from)
-
-
-def metrics_of(result: Mapping[str, Any]) -> Dict[str, Any]:
-    """Turns what `Estimator.evaluate` returns into plain metrics."""
-    return metrics.nest({name: value for name, value in result.items() if name != "global_step"})

@@ -1,1 +1,4 @@
-"""From flags and gin files to finished runs."""
+"""Runs experiments: the commands, the plan of rounds, their processes and their results.
+
+Imports: `estimators`, `hooks`, `input_fns`.
+"""

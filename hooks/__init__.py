@@ -1,1 +1,4 @@
-"""Small hooks, each usable with any Estimator."""
+"""Session hooks that work with any Estimator: saving, the NaN guard, curves and images.
+
+Imports: the root modules.
+"""

@@ -19,6 +19,6 @@ class EventFile:
         writer.add_event(event)
         writer.flush()
 
-    def forget_after(self, step: int) -> None:
+    def discard_after(self, step: int) -> None:
         """Tells TensorBoard to drop later steps, which a kill or a rollback has undone."""
         self.write(tf.Event(step=step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START)))

@@ -43,7 +43,7 @@ class ScalarsHook(tf.train.SessionRunHook):
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
         self._step = int(session.run(tf.train.get_global_step(session.graph)))
-        self._events.forget_after(self._step)
+        self._events.discard_after(self._step)
 
     def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
         return tf.train.SessionRunArgs(self._scalars)

@@ -5,14 +5,14 @@ from typing import Callable, Optional
 
 import numpy as np
 
-from naive_student import errors, files
+from naive_student import errors, files, private_apis
 from naive_student.compat import tf
 from naive_student.hooks import nan_guard
 
 BASENAME = "model.ckpt"
 
 
-def point_to(model_dir: Path, name: Optional[str]) -> None:
+def write_checkpoint_state(model_dir: Path, name: Optional[str]) -> None:
     """Writes the `checkpoint` file, with a relative path so that the folder can be moved."""
     if name is None:
         files.remove(model_dir / "checkpoint")
@@ -70,7 +70,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
             variable for variable in tf.global_variables() if variable.dtype.is_floating
         ]
         self._finite = nan_guard.finite_flags(self._floats)
-        for listener in self._listeners:
+        for listener in private_apis.saving_listeners(self):
             listener.begin()
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
@@ -79,7 +79,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
             self._write(session, step)
             self._after_save(step)
         # The Estimator's evaluator ignores the first call that it gets.
-        for listener in self._listeners:
+        for listener in private_apis.saving_listeners(self):
             listener.after_save(session, step)
 
     def before_run(self, run_context: tf.train.SessionRunContext) -> None:
@@ -97,7 +97,11 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         self._write(session, step)
         if interrupted:
             raise errors.Interrupted(f"Interrupted, and saved at step {step}.")
-        stops = [listener.after_save(session, step) for listener in self._listeners if evaluates]
+        stops = [
+            listener.after_save(session, step)
+            for listener in private_apis.saving_listeners(self)
+            if evaluates
+        ]
         if self._after_save(step) or any(stops):
             run_context.request_stop()
 
@@ -113,7 +117,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         self._before_save(step)
         name = f"{BASENAME}-{step}"
         try:
-            self._get_saver().save(
+            private_apis.saver_of(self).save(
                 session, str(self._model_dir / name), write_meta_graph=False, write_state=False
             )
         except tf.errors.OutOfRangeError as error:
@@ -121,4 +125,4 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
             raise OSError(error.message) from error
         for path in self._model_dir.glob(f"{name}.*"):
             files.sync(path)
-        point_to(self._model_dir, name)
+        write_checkpoint_state(self._model_dir, name)

@@ -12,7 +12,7 @@ PRESENT = "present"  # The collection with bool [workers]: who has had a part in
 _POLL_SECONDS = 0.01
 
 
-class Attendance(tf.train.SessionRunHook):
+class SyncStepCounterHook(tf.train.SessionRunHook):
     """Counts for workers that take each step together.
 
     Attributes:
@@ -31,7 +31,7 @@ class Attendance(tf.train.SessionRunHook):
         self.counts = np.add(self.counts, run_values.results[: len(self.counts)]).tolist()
 
 
-class Turns(tf.train.SessionRunHook):
+class AsyncStepHook(tf.train.SessionRunHook):
     """Draws a step's number from the parameter server, and waits until that step may begin.
 
     So a faster worker takes more steps, and yet all of them together take an exact number.
@@ -61,7 +61,7 @@ class Turns(tf.train.SessionRunHook):
         run_context.session.run(self._count)
 
 
-class ChiefTurns(Turns):
+class AsyncChiefHook(AsyncStepHook):
     """Also holds all workers at each save, so that a checkpoint is of one exact step.
 
     Attributes:

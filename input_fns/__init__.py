@@ -1,1 +1,4 @@
-"""Files to tensors: readers, checks, the cache, augmentation and pipelines."""
+"""From the user's files to batches of tensors. The loose modules hold the shared types.
+
+Imports: the root modules.
+"""

@@ -13,14 +13,14 @@ class Findings:
 
     Attributes:
       problems: Files that cannot be read as they are.
-      obstacles: Reasons why data that reads well cannot be trained on.
+      training_blockers: Reasons why data that reads well cannot be trained on.
       warnings: What a user should know, but may accept.
       notes: Choices that were made by rule.
     """
 
     def __init__(self) -> None:
         self.problems: List[str] = []
-        self.obstacles: List[str] = []
+        self.training_blockers: List[str] = []
         self.warnings: List[str] = []
         self.notes: List[str] = []
 

@@ -2,19 +2,25 @@
 
 import dataclasses
 import statistics
-from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, Optional, Sequence
 
 import numpy as np
 
-from naive_student import files
+from naive_student import serialization
 from naive_student.input_fns import spec
 
-FORMAT_VERSION = 2  # Version 1 has no `source` in its records.
 PARTS = ("train", "val", "test", "unlabeled")
 
 
-class Record(NamedTuple):
+# As a NamedTuple, a class would be stored as a list without its fields' names.
+serialization.converter.register_unstructure_hook(spec.Class, spec.Class._asdict)
+serialization.converter.register_structure_hook(
+    spec.Class, lambda fields, _: spec.Class(**{**fields, "color": tuple(fields["color"])})
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
     """One image that is known to be readable.
 
     Attributes:
@@ -43,8 +49,11 @@ class Record(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Data:
+class Data(serialization.StoredRecord):
     """Training records are at the working size. Validation and test ones keep their own."""
+
+    FORMAT = "data"
+    FORMAT_VERSION = 3
 
     classes: Sequence[spec.Class]
     working_size: Optional[int]
@@ -64,7 +73,7 @@ class Data:
         return [entry.name for entry in self.classes if entry.is_thing]
 
     @property
-    def side(self) -> int:
+    def typical_side(self) -> int:
         """The shorter side of a typical training image."""
         return statistics.median_low(min(record.size) for record in self.train)
 
@@ -79,16 +88,16 @@ class Data:
                 area += entry.is_thing * share * record.size[0] * record.size[1]
         return area / max(count, 1)
 
-    def pixels(self, part: str) -> np.ndarray:
+    def class_pixels(self, part: str) -> np.ndarray:
         """Returns the labelled pixels of each class in one part, as int64."""
         counts = [record.pixels for record in getattr(self, part)]
         return np.array(counts, np.int64).reshape(-1, len(self.classes)).sum(axis=0)
 
-    def contents(self, part: str) -> Dict[str, str]:
+    def digests(self, part: str) -> Dict[str, str]:
         """Returns each sample's digest by name: what a part is, wherever its files lie."""
         return {record.name: record.digest for record in getattr(self, part)}
 
-    def known_as(self, before: "Data") -> "Data":
+    def with_digests_from(self, before: "Data") -> "Data":
         """Returns this data with the earlier digest for each sample whose source is unchanged.
 
         Another release of a library, as on the other runtime, may draw a shape a pixel differently.
@@ -96,31 +105,13 @@ class Data:
         known = {record.source: record.digest for part in PARTS for record in getattr(before, part)}
         known.pop(None, None)
         parts = {
-            part: [one._replace(digest=known.get(one.source, one.digest)) for one in listed]
+            part: [
+                dataclasses.replace(one, digest=known.get(one.source, one.digest)) for one in listed
+            ]
             for part, listed in vars(self).items()
             if part in PARTS
         }
         return dataclasses.replace(self, **parts)
-
-    def save(self, path: Path) -> None:
-        files.write_json(path, {"format_version": FORMAT_VERSION, **vars(self)})
-
-    @classmethod
-    def load(cls, path: Path) -> "Data":
-        stored = files.read_stored(path, FORMAT_VERSION)
-        return cls(
-            classes=[
-                spec.Class(name, (r, g, b), thing) for name, (r, g, b), thing in stored["classes"]
-            ],
-            working_size=stored["working_size"],
-            upright=stored["upright"],
-            void_mask=stored["void_mask"] and _record(stored["void_mask"]),
-            **{part: [_record(row) for row in stored[part]] for part in PARTS},
-        )
-
-
-def _record(row: List[Any]) -> Record:
-    return Record(*row)._replace(size=(row[2][0], row[2][1]))
 
 
 def count_pixels(labels: np.ndarray, class_count: int) -> List[int]:

@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("helpers")
 import browser  # noqa: E402
 import helpers  # noqa: E402
 
-from naive_student.input_fns import synthetic  # noqa: E402
+from naive_student.input_fns.datasets import synthetic  # noqa: E402
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")

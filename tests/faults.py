@@ -17,7 +17,7 @@ import numpy as np
 
 from naive_student.compat import tf
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.input_fns import batches
+from naive_student.input_fns.loading import batches
 
 
 def strikes(scope, kind, step):

@@ -14,12 +14,13 @@ import safetensors.numpy
 from PIL import Image
 
 from naive_student.compat import tf
-from naive_student.estimators import checkpoints
 from naive_student.estimators.networks.dinov2 import Size
 from naive_student.estimators.networks.resnet import ResNet
-from naive_student.experiments import main
-from naive_student.input_fns import cache, prepare
+from naive_student.estimators.training import checkpoints
+from naive_student.experiments.cli import main
 from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.media import cache
+from naive_student.input_fns.preparation import prepare
 
 TESTS = Path(__file__).absolute().parent
 ROOT = TESTS.parent

@@ -12,9 +12,10 @@ import pytest
 from helpers import ROOT, cli, finish, noise, params, read_json, save, start, wait_until
 
 import naive_student as ns
-from naive_student.estimators import checkpoints
-from naive_student.experiments import config, planning, profiling
-from naive_student.experiments.commands import profile
+from naive_student.estimators.training import checkpoints
+from naive_student.experiments.cli.commands import profile
+from naive_student.experiments.evaluation import profiling
+from naive_student.experiments.planning import config, planner
 
 
 def test_every_public_name_exists_and_is_listed():
@@ -71,7 +72,9 @@ def test_the_example_task_trains_resumes_and_exports(scenes, tmp_path):
         *params("experiment.step_scale = 0.3", "Tiny.stages = 2", "runtime.threads = 1"),
     )
     process = start(*words)
-    wait_until(lambda: any(checkpoints.steps_in(tmp_path / "run/rounds/teacher")) or process.poll())
+    wait_until(
+        lambda: any(checkpoints.saved_steps(tmp_path / "run/rounds/teacher")) or process.poll()
+    )
     os.kill(process.pid, signal.SIGTERM)
     finish(process).refused("To resume", status=1)
     assert "resuming at step" in cli(*words).ok()
@@ -119,5 +122,5 @@ def test_profile_measures_and_leaves_the_folder_fit_for_a_run(run, monkeypatch):
 def test_the_verdict_names_what_limits(seconds, words):
     config.load(["demo.gin"])
     assert words in profile.verdict(
-        profiling.Profile(*seconds, [("Conv2D", 1)], ""), planning.plans()[0]
+        profiling.Profile(*seconds, [("Conv2D", 1)], ""), planner.plans()[0]
     )

@@ -10,7 +10,7 @@ from naive_student.compat import tf
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.classification import Classification
 from naive_student.input_fns import spec
-from naive_student.input_fns.readers import class_folders
+from naive_student.input_fns.datasets.readers import class_folders
 
 NAMES = [AWKWARD[1], "green", "sky blue"]
 CLASSES = [spec.Class(name, (0, 0, 0)) for name in "abcdef"]

@@ -21,9 +21,10 @@ from helpers import (
     wait_until,
 )
 
-from naive_student.estimators import checkpoints
-from naive_student.estimators.history import History
-from naive_student.experiments.cluster import layout, namespace
+from naive_student.estimators.training import checkpoints
+from naive_student.estimators.training.history import History
+from naive_student.experiments.launch import tf_config
+from naive_student.experiments.stages import network_namespace
 
 slow = pytest.mark.slow
 
@@ -52,7 +53,7 @@ TWO_DEVICES = "cluster.devices = ['/cpu:0', '/cpu:1']"
 
 @pytest.fixture(scope="module")
 def isolated():
-    with namespace.made() as descriptors:
+    with network_namespace.made() as descriptors:
         if not descriptors:
             pytest.skip("this system allows no network namespace")
 
@@ -136,8 +137,12 @@ def test_servers_are_private_and_a_stop_saves_a_step_that_one_process_carries_on
     pause.unlink()
     finish(process).refused("Interrupted, and saved at step", "--workers=2", status=1)
     assert not psutil.wait_procs(children, 15)[1]
-    saved = checkpoints.steps_in(run.round())[-1]
-    assert checkpoints.read(checkpoints.at_step(run.round(), saved))["global_step"] == saved < 60
+    saved = checkpoints.saved_steps(run.round())[-1]
+    assert (
+        checkpoints.read(checkpoints.prefix_at_step(run.round(), saved))["global_step"]
+        == saved
+        < 60
+    )
     before = History(run.round(), "miou").worker_steps(saved)
     run.train("Round.steps = 60").ok()
     assert run.results()["rounds"][0]["worker_steps"] == [before[0] + 60 - saved, before[1]]
@@ -198,15 +203,19 @@ def test_a_system_without_namespaces_gets_a_warning(isolated, run):
     assert "every interface" not in cli(*words[len(COMMAND) :]).ok()
 
 
-def tf_config(kind="worker", index=0, **jobs):
+def tf_config_text(kind="worker", index=0, **jobs):
     return json.dumps({"cluster": jobs, "task": {"type": kind, "index": index}})
 
 
 def test_the_first_worker_is_the_chief_unless_one_is_named():
-    found = layout.parse(tf_config("worker", 1, worker=["a:1", "b:1"], ps=["c:1"]), "all_reduce")
+    found = tf_config.parse(
+        tf_config_text("worker", 1, worker=["a:1", "b:1"], ps=["c:1"]), "all_reduce"
+    )
     assert (found.name, found.chief, found.servers) == ("worker_1", "worker_0", ())
     assert found.followers == ["worker_1", "ps_0"]
-    found = layout.parse(tf_config(worker=["a:1"], master=["[::1]:1"], ps=["c:1"]), "ps_sync")
+    found = tf_config.parse(
+        tf_config_text(worker=["a:1"], master=["[::1]:1"], ps=["c:1"]), "ps_sync"
+    )
     assert [node.name for node in found.workers] == ["master_0", "worker_0"]
 
 
@@ -215,15 +224,15 @@ def test_the_first_worker_is_the_chief_unless_one_is_named():
     [
         ("{'cluster': 1}", "not JSON"),
         ("[]", "needs a 'cluster' and a 'task'"),
-        (tf_config(workers=["a:1"]), "Did you mean 'worker'?"),
-        (tf_config(worker="a:1"), "must be a list"),
-        (tf_config(worker=["a"]), '"a" is not host:port'),
-        (tf_config(worker=["a:70000"]), "is not host:port"),
-        (tf_config(index=1, worker=["a:1"]), "has no task"),
-        (tf_config("chief", chief=["a:1", "b:1"]), "needs one chief"),
-        (tf_config(worker=["a:1", "a:1"]), "two tasks share a:1"),
-        (tf_config(worker=["a:1", "b:1"]), "needs a 'ps' job"),
-        (tf_config("evaluator", worker=["a:1"]), "evaluate --watch"),
+        (tf_config_text(workers=["a:1"]), "Did you mean 'worker'?"),
+        (tf_config_text(worker="a:1"), "must be a list"),
+        (tf_config_text(worker=["a"]), '"a" is not host:port'),
+        (tf_config_text(worker=["a:70000"]), "is not host:port"),
+        (tf_config_text(index=1, worker=["a:1"]), "has no task"),
+        (tf_config_text("chief", chief=["a:1", "b:1"]), "needs one chief"),
+        (tf_config_text(worker=["a:1", "a:1"]), "two tasks share a:1"),
+        (tf_config_text(worker=["a:1", "b:1"]), "needs a 'ps' job"),
+        (tf_config_text("evaluator", worker=["a:1"]), "evaluate --watch"),
     ],
 )
 def test_a_bad_tf_config_is_refused(text, told, run, monkeypatch):
@@ -232,7 +241,7 @@ def test_a_bad_tf_config_is_refused(text, told, run, monkeypatch):
 
 
 def test_tf_config_counts_only_with_a_mode_and_never_with_workers(run, monkeypatch):
-    monkeypatch.setenv("TF_CONFIG", tf_config(worker=["127.0.0.1:1", "127.0.0.1:2"]))
+    monkeypatch.setenv("TF_CONFIG", tf_config_text(worker=["127.0.0.1:1", "127.0.0.1:2"]))
     assert "TF_CONFIG is set, and is not used" in run.plan().ok()
     words = [*run.words(), "--gin_file=all_reduce.gin", "--dry_run"]
     assert "Cluster: all_reduce, 2 workers" in cli(*words).ok()
@@ -245,6 +254,8 @@ def test_tf_config_counts_only_with_a_mode_and_never_with_workers(run, monkeypat
 )
 def test_a_node_does_not_wait_for_ever(index, told, run, monkeypatch):
     # No server starts before all have joined.
-    monkeypatch.setenv("TF_CONFIG", tf_config(index=index, worker=["127.0.0.1:1", "127.0.0.1:2"]))
+    monkeypatch.setenv(
+        "TF_CONFIG", tf_config_text(index=index, worker=["127.0.0.1:1", "127.0.0.1:2"])
+    )
     words = run.words("cluster.wait_seconds = 1")
     cli(*words, "--gin_file=all_reduce.gin").refused(told, "cluster.wait_seconds", status=1)

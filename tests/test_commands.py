@@ -25,10 +25,10 @@ from helpers import (
 )
 from PIL import Image
 
-from naive_student.estimators import checkpoints
-from naive_student.estimators.predictor import Predictor
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.input_fns import images, tiles, video
+from naive_student.estimators.training import checkpoints
+from naive_student.experiments.planning.runtime import Runtime
+from naive_student.input_fns.media import images, tiles, video
 
 PLAIN_TENSORFLOW = """
 import sys, pathlib, numpy as np, tensorflow.compat.v1 as tf
@@ -94,7 +94,7 @@ def test_an_export_scales_large_jpegs_inside_the_graph(undisturbed, scenes, tmp_
         served["encoded_confidence"], served["serving_default_confidence"]
     )
     shrunk = images.resize(images.read(tmp_path / "in/large.jpg"), (48, 64))
-    at_working_size = Predictor(tmp_path / "model").predict(shrunk)["labels"]
+    at_working_size = Runtime().load_model(tmp_path / "model").predict(shrunk)["labels"]
     assert served["encoded_labels"].shape == (1, 193, 255)
     assert (
         np.mean(images.resize_labels(served["encoded_labels"][0], (48, 64)) == at_working_size)
@@ -211,19 +211,19 @@ def test_train_keeps_what_was_edited_in_its_run(finished):
 
 
 def test_tiles_leave_no_seams_and_predicting_adds_no_op(undisturbed, monkeypatch):
-    predictor = Predictor(undisturbed.path / "export/1")
-    count = len(predictor.session.graph.get_operations())
-    predictor.card = dataclasses.replace(predictor.card, working_size=None)
+    predictor = Runtime().load_model(undisturbed.path / "export/1")
+    count = len(predictor.engine.session.graph.get_operations())
+    predictor.metadata = dataclasses.replace(predictor.metadata, working_size=None)
     strip = np.tile(noise(0, (48, 64)), (1, 64, 1))
     whole = predictor.predict(strip)["labels"]
     monkeypatch.setattr(tiles, "MAX_PIXELS", 100_000)
     assert len(tiles.cover(strip.shape)) == 4
     assert np.mean(predictor.predict(strip)["labels"] == whole) > 0.9999
-    assert len(predictor.session.graph.get_operations()) == count
+    assert len(predictor.engine.session.graph.get_operations()) == count
 
 
 def test_flipped_and_scaled_labelling_commutes_with_a_flip(undisturbed, scenes):
-    predictor = Predictor(undisturbed.path / "export/1")
+    predictor = Runtime().load_model(undisturbed.path / "export/1")
     image = images.read(scenes / "val/images/synthetic_00_0.png")
 
     def label(pixels, scales, flip):
@@ -266,7 +266,7 @@ def test_watch_scores_each_checkpoint_of_two_runs_once_and_ends_with_them(
     pause = inject("first.pause_train.12")
     training = live.start()
     wait_until(pause.with_name("paused").exists)
-    assert checkpoints.steps_in(live.round()) == [5, 10]
+    assert checkpoints.saved_steps(live.round()) == [5, 10]
     (live.round() / "model.ckpt-7.index").write_bytes(b"half written")
     flags = (
         "evaluate",

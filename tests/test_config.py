@@ -4,7 +4,7 @@ import gin
 import pytest
 from helpers import cli, params, plain_data
 
-from naive_student.experiments import config, controls, planning
+from naive_student.experiments.planning import config, controls, planner
 
 
 @pytest.mark.parametrize(
@@ -104,11 +104,11 @@ def test_the_text_that_stages_get_gives_the_same_plans(tmp_path):
         "dataset.rename = {'é': \"it's\"}",
     ]
     loaded = config.load(["demo.gin"], [*bindings, "experiment.rounds = ['teacher', 'student_1']"])
-    plans = planning.plans()
+    plans = planner.plans()
     assert [plan.optimizer.learning_rate for plan in plans] == [0.01, 0.25]
     (tmp_path / "config.gin").write_text(loaded.text, encoding="utf-8")
     assert config.load([str(tmp_path / "config.gin")]).text == loaded.text
-    assert planning.plans() == plans
+    assert planner.plans() == plans
     assert gin.query_parameter("dataset.rename") == {"é": "it's"}
 
 
@@ -119,7 +119,7 @@ def test_each_round_has_its_own_network_mix_and_schedule():
         "experiment.step_scale = 0.1",
     ]
     config.load(["self_training.gin"], [*bindings, "student/Round.steps = 500"])
-    teacher, student, _ = planning.plans()
+    teacher, student, _ = planner.plans()
     assert (teacher.round.network.backbone.depth, student.round.network.backbone.depth) == (18, 50)
     assert (teacher.round.batch_counts, student.round.batch_counts) == ((8, 0), (2, 6))
     assert (student.round.steps, student.evaluate_every, student.saving.every) == (50, 30, 10)
@@ -152,7 +152,7 @@ def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_setti
         plans[3].round.steps,
         plans[3].round.network,
     )
-    assert [controls.plan_named(plan.name, planning.Amount()) for plan in (small, large)] == [
+    assert [controls.plan_named(plan.name, planner.DatasetSize()) for plan in (small, large)] == [
         small,
         large,
     ]

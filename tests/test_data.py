@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from naive_student.input_fns import images, tiles
+from naive_student.input_fns.media import images, tiles
 
 HALF = np.repeat(np.uint8([0, 1]), 12)[:, None].repeat(32, 1)
 
@@ -141,8 +141,8 @@ def test_a_held_out_split_keeps_neighbours_together_and_covers_the_classes(tmp_p
     data, findings = prepared(tmp_path)
     held = [int(record.name[5:]) for record in data.val]
     assert held == list(range(held[0], held[0] + 4))
-    assert data.pixels("val").all()
-    assert data.pixels("train").all()
+    assert data.class_pixels("val").all()
+    assert data.class_pixels("train").all()
     assert "4 of the labelled images are held out" in findings.notes[0]
 
 

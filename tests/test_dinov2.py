@@ -9,12 +9,13 @@ from helpers import TESTS, Run, cli, finish, noise, prepared, random_dinov2_fold
 
 from naive_student import files
 from naive_student.compat import tf
-from naive_student.estimators import checkpoints, encoding
-from naive_student.estimators.networks import dinov2, hub, layers, network, pretrained
-from naive_student.estimators.predictor import Predictor
+from naive_student.estimators.inference import feature_cache
+from naive_student.estimators.networks import dinov2, hub, layers, network
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.experiments import config, estimate, planning
-from naive_student.input_fns import augment, cells
+from naive_student.estimators.training import checkpoints, pretrained
+from naive_student.experiments.planning import config, cost_estimate, planner
+from naive_student.experiments.planning.runtime import Runtime
+from naive_student.input_fns.loading import augment, cached_features
 
 
 @pytest.mark.slow
@@ -67,7 +68,7 @@ def test_frozen_features_are_computed_once_and_the_export_gives_the_same(
     assert json.loads(without_cache.ok())["miou"] == pytest.approx(
         row["metrics"]["test"]["miou"], abs=1e-4
     )
-    predictor, image = Predictor(dino.round() / "saved_model"), noise(0, (31, 57))
+    predictor, image = Runtime().load_model(dino.round() / "saved_model"), noise(0, (31, 57))
     cached, computed = predictor.predict_from_views(image, Semantic()), predictor.predict(image)
     for name, value in computed.items():
         np.testing.assert_allclose(cached[name], value, atol=1e-6)
@@ -118,7 +119,9 @@ def test_a_folder_without_a_fitting_config_is_refused(dino, tmp_path):
 def test_a_torn_cache_entry_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setenv("NAIVE_STUDENT_CACHE", str(tmp_path))
     calls = []
-    store = encoding.Store("key", lambda image, scale: calls.append(scale) or np.float16(image))
+    store = feature_cache.FeatureCache(
+        "key", lambda image, scale: calls.append(scale) or np.float16(image)
+    )
     for scale in (1, 1.0, 2.0):
         np.testing.assert_array_equal(store(noise(0), scale), noise(0))
     for path in tmp_path.rglob("*.npy"):
@@ -139,8 +142,10 @@ def test_a_crops_features_pixels_and_labels_line_up(view):
         rows, columns = (np.arange(cell / 2, side, cell).astype(int) for side in image.shape[:2])
         return image[np.ix_(rows, columns)].astype(np.float16)
 
-    random, features = np.random.default_rng(0), cells.Features(4, centres)
-    first, second = (cells.crop(example, random, 32, view, features, (40, 100)) for _ in range(2))
+    random, features = np.random.default_rng(0), cached_features.FeatureSource(4, centres)
+    first, second = (
+        cached_features.crop(example, random, 32, view, features, (40, 100)) for _ in range(2)
+    )
     assert labels[40, 100] in first["labels"]
     for crop in (first, augment.cutmix(first, second, random)):
         known = crop["labels"][2::4, 2::4] != 255
@@ -152,11 +157,11 @@ def test_a_crops_features_pixels_and_labels_line_up(view):
 def test_the_default_recipe_and_a_network_chosen_after_it():
     def networks(*added, bindings=()):
         config.load(["default.gin", *added], bindings)
-        return [type(plan.round.network.backbone).__name__ for plan in planning.plans()]
+        return [type(plan.round.network.backbone).__name__ for plan in planner.plans()]
 
     assert networks() == ["DINOv2", "ResNet", "ResNet"]
-    assert [plan.steps for plan in planning.plans(planning.Amount(23, 344))] == [1100, 2200, 100]
-    assert planning.plans()[-1].name == "small"
+    assert [plan.steps for plan in planner.plans(planner.DatasetSize(23, 344))] == [1100, 2200, 100]
+    assert planner.plans()[-1].name == "small"
     assert networks("tiny.gin") == ["Tiny"] * 3
     assert networks(bindings=["Network.decoder = @DeepLabV3Plus()"]) == ["ResNet"] * 3
     assert "has no effect" in config.load(["default.gin"], ["finetune/Round.steps = 5"]).warnings[0]
@@ -165,7 +170,7 @@ def test_the_default_recipe_and_a_network_chosen_after_it():
 def test_an_earlier_edition_keeps_its_loss_unless_the_user_asks(tmp_path):
     def weight(edition, *added):
         config.load(["camvid.gin", *added], edition=edition)
-        return planning.plans()[0].round.task.overlap_weight
+        return planner.plans()[0].round.task.overlap_weight
 
     (tmp_path / "default.gin").write_text("teacher/Semantic.overlap_weight = 2.0")
     assert [weight(edition) for edition in (1, 2, 3)] == [0, 0, 1]
@@ -175,8 +180,8 @@ def test_an_earlier_edition_keeps_its_loss_unless_the_user_asks(tmp_path):
 def test_the_estimate_counts_shared_features_once(scenes):
     data = prepared(scenes)[0]
     config.load(["supervised.gin", "dinov2.gin"])
-    plan, counted = planning.plan("teacher"), set()
-    outline = plan.model(data).outline()
-    first, second = (estimate.of_round(plan, outline, [], data, 0, counted) for _ in range(2))
+    plan, counted = planner.plan("teacher"), set()
+    outline = plan.model(data).summary()
+    first, second = (cost_estimate.of_round(plan, outline, [], data, 0, counted) for _ in range(2))
     assert first.cached_bytes > second.cached_bytes == 0
     assert first.seconds > second.seconds

@@ -4,11 +4,12 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import cli, noise
+from helpers import cli, noise, read_json
 
 import naive_student
 from naive_student import files
-from naive_student.estimators import checkpoints, export, onnx_export
+from naive_student.estimators.inference import export, onnx_export
+from naive_student.estimators.training import checkpoints
 
 
 def agreement(folder, size):
@@ -52,11 +53,11 @@ def test_an_export_that_differs_from_its_checkpoint_is_not_written(finished, tmp
 def test_what_cannot_be_converted_is_refused_at_the_start(undisturbed, tmp_path):
     folder = shutil.copytree(undisturbed.round() / "saved_model", tmp_path / "model")
     words = "export", f"--model={folder}", f"--output_dir={tmp_path}/out", "--format=onnx"
-    graph = (folder / export.GRAPH).read_bytes()
-    (folder / export.GRAPH).write_bytes(graph.replace(b"\x12\x04Relu", b"\x12\x04Zeta"))
+    graph = (folder / export.GRAPH_FILE).read_bytes()
+    (folder / export.GRAPH_FILE).write_bytes(graph.replace(b"\x12\x04Relu", b"\x12\x04Zeta"))
     cli(*words).refused("the ops Zeta cannot be converted")
-    card = files.read_stored(folder / export.CARD, 1)
-    files.write_json(folder / export.CARD, {**card, "task": "panoptic"})
+    card = read_json(folder / export.METADATA_FILE)
+    files.write_json(folder / export.METADATA_FILE, {**card, "task": "panoptic"})
     cli(*words).refused("a panoptic model cannot be converted")
     assert not (tmp_path / "out").exists()
 

@@ -9,8 +9,8 @@ import psutil
 import pytest
 from helpers import COMMAND, events, finish, read_json, wait_until
 
-from naive_student.estimators import checkpoints, history
-from naive_student.experiments.run_dir import RunDir
+from naive_student.estimators.training import checkpoints, history
+from naive_student.experiments.store.run_dir import RunDir
 
 
 def test_every_kind_of_nan_is_rolled_back_and_its_batches_are_skipped(run, undisturbed, inject):
@@ -58,9 +58,10 @@ def test_a_lasting_nan_goes_further_back_and_then_stops_with_the_facts(unfinishe
         "after 2 rollbacks", "step 17", "loss/cross_entropy", "samples synthetic_0", status=1
     )
     assert [entry["restored"] for entry in unfinished.history()["rollbacks"]] == [15, 10]
-    for step in checkpoints.steps_in(unfinished.round()):
+    for step in checkpoints.saved_steps(unfinished.round()):
         assert (
-            checkpoints.read(checkpoints.at_step(unfinished.round(), step))["global_step"] == step
+            checkpoints.read(checkpoints.prefix_at_step(unfinished.round(), step))["global_step"]
+            == step
         )
     assert not (unfinished.path / "export").exists()
     fault.unlink()
@@ -120,7 +121,7 @@ def test_no_damage_to_an_index_goes_unseen(tmp_path):
                 np.testing.assert_equal(
                     checkpoints.read(tmp_path / "c"), tensors
                 )  # Only padding was hit.
-            except checkpoints.Damaged:
+            except checkpoints.DamagedCheckpoint:
                 seen += 1
     assert seen > 1.5 * len(whole)
 

@@ -15,8 +15,10 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools.coco import COCO
 
-from naive_student.input_fns import images, readers, spec
+from naive_student.input_fns import spec
+from naive_student.input_fns.datasets import registry
 from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 
 
@@ -51,7 +53,7 @@ data_sets = st.fixed_dictionaries(
 
 def read(root):
     findings = Findings()
-    dataset = readers.read(root, DatasetOptions(), findings)
+    dataset = registry.read(root, DatasetOptions(), findings)
     findings.raise_problems()
     return dataset
 

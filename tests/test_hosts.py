@@ -9,7 +9,7 @@ import pytest
 from helpers import Run, cli, finish, params, read_json, wait_until
 from hosts import Hosts, finish_all
 
-from naive_student.estimators import checkpoints
+from naive_student.estimators.training import checkpoints
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from helpers import ROOT, read_json
 
-from naive_student.experiments import gin_files
+from naive_student.experiments.planning import gin_parser
 
 
 @pytest.mark.slow
@@ -23,7 +23,7 @@ def test_an_installed_copy_runs_the_demo(source, tmp_path):
         (requirement,) = tmp_path.glob("*.whl")
         names = zipfile.ZipFile(requirement).namelist()
         assert {name.rpartition("/")[2] for name in names if name.endswith(".gin")} == set(
-            gin_files.shipped()
+            gin_parser.shipped()
         )
         assert all(name.startswith("naive_student") and "/tests/" not in name for name in names)
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "venv"])

@@ -8,7 +8,7 @@ import numpy as np
 from helpers import ROOT, cli, noise, params, random_dinov2_folder, read_json
 from test_serve import encoded, serving
 
-from naive_student.input_fns import video
+from naive_student.input_fns.media import video
 
 
 def commands_in(page):

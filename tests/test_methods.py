@@ -5,16 +5,19 @@ import pytest
 from helpers import Run, events, read_json
 from PIL import Image
 
+from naive_student import serialization
 from naive_student.compat import tf
-from naive_student.estimators import checkpoints, updates
 from naive_student.estimators.methods import base, distillation, mean_teacher
-from naive_student.estimators.model import Model
 from naive_student.estimators.networks import decoders, network, tiny
 from naive_student.estimators.tasks.base import Domain
+from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.experiments import config, controls, pseudo_labels
-from naive_student.experiments.run_dir import RoundDir
-from naive_student.input_fns import records, soft_labels, spec
+from naive_student.estimators.training import checkpoints, updates
+from naive_student.experiments.planning import config, controls
+from naive_student.experiments.store import pseudo_labels
+from naive_student.experiments.store.run_dir import RoundDir
+from naive_student.input_fns import records, spec
+from naive_student.input_fns.formats import soft_labels
 
 CLASSES = [spec.Class(name, (0, 0, 0)) for name in "abc"]
 MODEL = Model(
@@ -59,7 +62,7 @@ def test_each_set_and_the_target_copy_change_on_exactly_their_steps_across_a_res
     for step in (8, 17):
         inject(f"first.kill_train.{step}")
         run.train(*bindings).refused("killed", status=1)
-    saved = [checkpoints.read(checkpoints.at_step(run.round(), step)) for step in range(17)]
+    saved = [checkpoints.read(checkpoints.prefix_at_step(run.round(), step)) for step in range(17)]
 
     def moves(name):
         return [n for n in range(1, 17) if not np.array_equal(saved[n][name], saved[n - 1][name])]
@@ -181,7 +184,10 @@ def test_a_killed_mean_teacher_ends_like_an_undisturbed_one(run, inject, tmp_pat
 
 
 def test_the_surest_frames_are_kept(awkward):
-    folder, data = RoundDir(awkward.round("second")), records.Data.load(awkward.path / "data.json")
+    folder, data = (
+        RoundDir(awkward.round("second")),
+        serialization.read(awkward.path / "data.json", records.Data),
+    )
     sureness = {
         name: found["confidence"] for name, found in pseudo_labels.read_index(folder).items()
     }

@@ -9,23 +9,25 @@ from helpers import TESTS, events, plain_data, prepared, random_resnet_file, sav
 
 from naive_student import errors
 from naive_student.compat import tf
-from naive_student.estimators import checkpoints, metrics, model_fn, updates, warm_start
-from naive_student.estimators.model import Model
+from naive_student.estimators import estimator as estimators
+from naive_student.estimators import model_fn
+from naive_student.estimators.metrics import metric_values, semantic_metrics
 from naive_student.estimators.networks import (
     convolution,
     decoders,
     hub,
     layers,
     network,
-    pretrained,
     resnet,
     tiny,
 )
-from naive_student.estimators.target_copy import TargetCopy
 from naive_student.estimators.tasks.base import Domain
+from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.tasks.semantic import Semantic
+from naive_student.estimators.training import checkpoints, pretrained, updates, warm_start
+from naive_student.estimators.training.target_copy import TargetCopy
 from naive_student.hooks import image_summaries, nan_guard, progress, saver
-from naive_student.input_fns import pipeline
+from naive_student.input_fns.loading import pipeline
 
 
 @pytest.fixture
@@ -36,19 +38,23 @@ def session():
 
 def test_metrics_by_hand():
     truth, predicted = np.uint8([0, 0, 0, 1, 1, 255]), np.int32([0, 0, 1, 1, 2, 0])
-    found = metrics.from_confusion(metrics.confusion(predicted, truth, 3), ["a", "b/c", "absent"])
+    found = semantic_metrics.from_confusion(
+        semantic_metrics.confusion(predicted, truth, 3), ["a", "b/c", "absent"]
+    )
     assert found == {
         "miou": 0.5,
         "accuracy": 0.6,
         "iou": {"a": 2 / 3, "b/c": 1 / 3, "absent": None},
     }
     assert (
-        metrics.nest({name: value or np.nan for name, value in metrics.flatten(found).items()})
+        metric_values.nest(
+            {name: value or np.nan for name, value in metric_values.flatten(found).items()}
+        )
         == found
     )
-    assert metrics.from_confusion(np.zeros((2, 2)), "ab")["miou"] is None
+    assert semantic_metrics.from_confusion(np.zeros((2, 2)), "ab")["miou"] is None
     ones = np.ones(2**24 + 1, np.uint8)
-    assert metrics.confusion(ones, ones, 2)[1, 1] == 2**24 + 1
+    assert semantic_metrics.confusion(ones, ones, 2)[1, 1] == 2**24 + 1
 
 
 def test_the_graphs_resize_is_centred_and_commutes_with_a_flip(session):
@@ -253,12 +259,12 @@ def evaluate(tmp_path):
         folder = tmp_path / f"model_{len(list(tmp_path.iterdir()))}"
         function = model_fn.ModelFn(model, updates.Optimizer(), 1, image_summaries.Choice(**choice))
         source = pipeline.eval_input(data, data.val, batch_size)
-        result = function.estimator(folder, tf.ConfigProto()).evaluate(
-            source, name=model_fn.EVAL_NAME
+        result = estimators.build(function, folder, tf.ConfigProto()).evaluate(
+            source, name=estimators.EVAL_NAME
         )
         values = [
             value
-            for event in events(folder / model_fn.EVAL_FOLDER)
+            for event in events(folder / estimators.EVAL_FOLDER)
             for value in event.summary.value
         ]
         return result, sorted(
@@ -300,10 +306,10 @@ def test_the_hooks_work_on_a_plain_estimator(tmp_path):
     estimator = tf.estimator.Estimator(plain_model_fn, str(tmp_path))
     with pytest.raises(nan_guard.Diverged, match="loss is not finite at step 4"):
         estimator.train(lambda: tf.data.Dataset.from_tensor_slices([1.0, 1.0, 1.0, 0.0]))
-    assert checkpoints.steps_in(tmp_path) == [0, 2]
+    assert checkpoints.saved_steps(tmp_path) == [0, 2]
     before = (tmp_path / "model.ckpt-2.index").stat()
     estimator.train(lambda: tf.data.Dataset.from_tensor_slices([1.0, 1.0]))
-    assert checkpoints.steps_in(tmp_path) == [0, 2, 4]
+    assert checkpoints.saved_steps(tmp_path) == [0, 2, 4]
     assert (tmp_path / "model.ckpt-2.index").stat().st_mtime_ns == before.st_mtime_ns
 
 

@@ -13,10 +13,13 @@ from helpers import TESTS, Run, cli, events, noise, params, plain_data, prepared
 
 from naive_student.compat import tf
 from naive_student.estimators.networks import layers
-from naive_student.estimators.predictor import Predictor
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.panoptic import Panoptic
-from naive_student.input_fns import augment, batches, images, segments, synthetic, tiles
+from naive_student.experiments.planning.runtime import Runtime
+from naive_student.input_fns.datasets import synthetic
+from naive_student.input_fns.formats import segments
+from naive_student.input_fns.loading import augment, batches
+from naive_student.input_fns.media import images, tiles
 
 CLASSES = synthetic.CLASSES
 ROAD, CAR, PERSON = 1, 5, 6
@@ -311,7 +314,7 @@ def test_the_export_holds_the_grouping_and_evaluate_repeats_the_results(
         served = session.run(
             signature.outputs["instances"].name, {signature.inputs["image"].name: batch}
         )
-    predictor = Predictor(export)
+    predictor = Runtime().load_model(export)
     np.testing.assert_array_equal(
         served, [predictor.predict(image)["instances"] for image in batch]
     )

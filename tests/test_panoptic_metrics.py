@@ -9,8 +9,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from naive_student.estimators.tasks.panoptic import Panoptic
-from naive_student.input_fns import class_lists, images, readers, segments, spec
+from naive_student.input_fns import spec
+from naive_student.input_fns.datasets import registry
 from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats import class_lists, segments
+from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 
 CLASSES = [entry._replace(is_thing=entry.name > "b") for entry in class_lists.named("abcde")]
@@ -159,7 +162,7 @@ def test_the_real_samples_with_disturbed_predictions(seed, real_data, tmp_path):
     root, random = real_data / "formats/coco_panoptic", np.random.RandomState(seed)
     content, dataset = (
         read_json(root / "panoptic_examples.json"),
-        readers.read(root, DatasetOptions(), Findings()),
+        registry.read(root, DatasetOptions(), Findings()),
     )
     categories = {entry["id"]: entry for entry in content["categories"]}
     pairs, annotations = [], []

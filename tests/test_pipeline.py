@@ -7,7 +7,9 @@ import pytest
 from helpers import noise, plain_data, prepared, save
 
 from naive_student.compat import tf
-from naive_student.input_fns import augment, batches, pipeline, spec, tiles
+from naive_student.input_fns import spec
+from naive_student.input_fns.loading import augment, batches, pipeline
+from naive_student.input_fns.media import tiles
 
 UNTOUCHED = augment.Augment(crop_size=16, balanced_share=0, color=0, pseudo_color=0, cutmix=0)
 
@@ -57,7 +59,7 @@ def test_the_void_mask_covers_frames_that_are_labelled_online(data, tmp_path, ma
     lower_half = np.zeros((8, 8), np.uint8)
     lower_half[4:] = 255
     mask = data.val[0]._replace(image=str(save(tmp_path / "bonnet.png", lower_half)))
-    frames = [record._replace(label=None, pixels=()) for record in data.val]
+    frames = [dataclasses.replace(record, label=None, pixels=()) for record in data.val]
     whole = dataclasses.replace(UNTOUCHED, crop_size=24, scales=(1, 1))
     data = dataclasses.replace(data, void_mask=mask if masked else None)
     labels = batches.TrainBatches(data, frames, (1, 2), whole, 0, "round")(0)["labels"][1:]

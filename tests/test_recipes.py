@@ -23,8 +23,8 @@ from helpers import (
 )
 
 from naive_student import errors
-from naive_student.experiments import config, controls, gin_files, planning, rounds
-from naive_student.input_fns import camvid_download
+from naive_student.experiments.planning import config, controls, gin_parser, planner, rounds
+from naive_student.input_fns.datasets import camvid_download
 
 FOR_CLUSTERS = "all_reduce.gin", "ps_sync.gin", "ps_async.gin"
 
@@ -33,11 +33,11 @@ def flags_for(name):
     """A file that is no whole recipe is added to a short one."""
     if name == "control.gin":
         return ["--gin_file=demo.gin", f"--gin_file={name}"]
-    is_recipe = gin_files.shipped()[name].parent.name == "recipes"
+    is_recipe = gin_parser.shipped()[name].parent.name == "recipes"
     return [*["--gin_file=supervised.gin"] * (not is_recipe), f"--gin_file={name}"]
 
 
-@pytest.mark.parametrize("name", sorted(set(gin_files.shipped()) - {"classification.gin"}))
+@pytest.mark.parametrize("name", sorted(set(gin_parser.shipped()) - {"classification.gin"}))
 def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
     assert (
         "Plan:"
@@ -50,7 +50,7 @@ def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    sorted(set(gin_files.shipped()) - {"cityscapes.gin", "classification.gin", *FOR_CLUSTERS}),
+    sorted(set(gin_parser.shipped()) - {"cityscapes.gin", "classification.gin", *FOR_CLUSTERS}),
 )
 def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
     weights = random_resnet_file(tmp_path / "random.safetensors", 50 if "resnet50" in name else 18)
@@ -98,7 +98,7 @@ def test_the_cityscapes_recipe_trains_briefly_on_the_layout_sample(real_data, tm
 
 def test_the_papers_loop():
     config.load(["paper.gin"])
-    students = [plan for plan in planning.plans() if plan.round.teacher]
+    students = [plan for plan in planner.plans() if plan.round.teacher]
     assert rounds.Experiment().always_promote
     assert [plan.round.teacher for plan in students] == ["teacher", "finetune_1"]
     assert all(

@@ -13,7 +13,7 @@ from helpers import AWKWARD, cli, read_json
 
 from naive_student import files
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.experiments import details
+from naive_student.experiments.store import eval_artifacts
 from naive_student.input_fns import records, spec
 
 
@@ -112,7 +112,7 @@ def test_resamples_vary_as_a_proportion_does(count):
 
     task, classes = Accuracy(), [spec.Class(name, (0, 0, 0)) for name in "ab"]
     scored = [records.Record(str(number), "", (1, 1), "") for number in range(count)]
-    collector = details.Collector(task, classes, scored, with_pictures=False)
+    collector = eval_artifacts.Collector(task, classes, scored, with_pictures=False)
     for number, record in enumerate(scored):
         said = np.full((1, 1), number < 0.3 * count, np.uint8)
         collector.add(record, {}, task.tally({"labels": said}, np.zeros_like(said), classes))

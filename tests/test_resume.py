@@ -13,7 +13,7 @@ import psutil
 import pytest
 from helpers import Run, cli, finish, noise, save, snapshot, wait_until
 
-from naive_student.estimators import checkpoints
+from naive_student.estimators.training import checkpoints
 
 OPTIMIZERS = """
 experiment.rounds = ['first', 'second', 'third']
@@ -78,7 +78,7 @@ def test_a_kill_between_the_last_save_and_the_last_evaluation(unfinished, undist
     unfinished.train().refused(
         "killed, most likely for lack of memory", "Round.batch_size", status=1
     )
-    assert checkpoints.steps_in(unfinished.round())[-1] == 20
+    assert checkpoints.saved_steps(unfinished.round())[-1] == 20
     assert list(unfinished.evaluations()) == [10]
     unfinished.train().ok()
     assert unfinished.evaluations() == undisturbed.evaluations()
@@ -91,7 +91,7 @@ def test_a_best_that_came_first_outlives_pruning_and_a_restart_as_does_patience(
         inject(f"first.worse_eval.{step}", always=True)
     inject("first.kill_train.9")
     run.train(*bindings).refused("killed", status=1)
-    assert checkpoints.steps_in(run.round()) == [2, 6, 8]
+    assert checkpoints.saved_steps(run.round()) == [2, 6, 8]
     first = checkpoints.read(run.round() / "model.ckpt-2")
     run.train(*bindings).ok()
     assert list(run.evaluations()) == [2, 4, 6, 8, 10, 12]
@@ -111,7 +111,7 @@ def test_a_signal_saves_and_says_how_to_resume(number, unfinished, undisturbed, 
     pause.unlink()
     err = finish(process).refused("Interrupted, and saved at step 1", status=1)
     assert "tensorflow" not in err.lower()
-    saved = checkpoints.steps_in(unfinished.round())[-1]
+    saved = checkpoints.saved_steps(unfinished.round())[-1]
     assert saved in (17, 18)
     assert f"resuming at step {saved}" in cli(*shlex.split(err.partition("command:")[2])[1:]).ok()
     assert unfinished.digest() == undisturbed.digest()

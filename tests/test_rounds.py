@@ -9,9 +9,10 @@ from helpers import Run, events, read_json, snapshot
 from PIL import Image
 
 from naive_student.compat import tf
-from naive_student.estimators import checkpoints
-from naive_student.experiments import pseudo_labels
-from naive_student.input_fns import images, synthetic
+from naive_student.estimators.training import checkpoints
+from naive_student.experiments.store import pseudo_labels
+from naive_student.input_fns.datasets import synthetic
+from naive_student.input_fns.media import images
 
 # In batches of four, the last of the ten validation images is in a partial batch.
 PICTURED = ["synthetic_00_1", "synthetic_04_1"]

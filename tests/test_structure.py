@@ -9,7 +9,11 @@ import sys
 import pytest
 from helpers import ROOT, cli
 
-from naive_student.experiments import config, gin_files, main  # noqa: F401
+from naive_student.experiments.cli import main  # noqa: F401
+from naive_student.experiments.planning import (
+    config,  # noqa: F401
+    gin_parser,  # noqa: F401
+)
 
 MAY_IMPORT = {
     "input_fns": set(),
@@ -70,7 +74,7 @@ def test_every_package_is_shipped():
 @pytest.mark.parametrize("words", [["--help"], ["train", "--help"], ["train", "--no_such_flag"]])
 def test_help_does_not_import_tensorflow(words):
     program = (
-        "import sys; from naive_student.experiments import main; "
+        "import sys; from naive_student.experiments.cli import main; "
         "main.main(sys.argv[1:]); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", program, *words], text=True).split()
@@ -97,7 +101,7 @@ def test_the_docs_list_every_flag_and_gin_file():
         for flag in re.findall(r"^  (--\w+)", cli(name, "--help").ok(), re.M)
     ]
     assert len(commands) == 9
-    assert [name for name in [*flags, *gin_files.shipped()] if name not in docs] == []
+    assert [name for name in [*flags, *gin_parser.shipped()] if name not in docs] == []
 
 
 def test_the_docs_links_lead_somewhere():

@@ -8,8 +8,8 @@ import psutil
 import pytest
 from helpers import cli, finish, noise, plain_data, prepared, read_json, save, start, wait_until
 
-from naive_student.experiments import config, controls
-from naive_student.experiments.sweeps import ledger, space
+from naive_student.experiments.planning import config, controls
+from naive_student.experiments.sweeps import space, study
 
 
 def sweep(run, *bindings):
@@ -21,7 +21,7 @@ def drawn(folder, *bindings, score=lambda point: 0.0):
     text, options = config.load(["demo.gin"], bindings).text, space.Sweep()
     searched = space.Space(text, options)
     for _ in range(searched.trials):
-        book = ledger.Ledger(folder, searched, options)
+        book = study.Ledger(folder, searched, options)
         trial = book.draw()
         book.finish(trial, score(trial.point))
     return [trial.point for trial in book.trials]

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from helpers import Run, noise, plain_data, prepared, save
 
-from naive_student.input_fns import images, likeness, video
+from naive_student.input_fns.media import images, video
 from naive_student.input_fns.options import UnlabeledOptions
+from naive_student.input_fns.preparation import near_duplicates
 
 
 def film(path, seeds, fps=10, size=(48, 64)):
@@ -89,8 +90,8 @@ def test_repeats_of_scored_images_are_left_out_and_reported(root):
 
 def test_real_frames_are_known_again_after_rescaling_and_compression(real_data, tmp_path):
     scored = [images.read(path) for path in sorted((real_data / "camvid/test").iterdir())[::8]]
-    gallery = likeness.Gallery(
-        [likeness.thumbnail(image) for image in scored], UnlabeledOptions().leak_threshold
+    gallery = near_duplicates.Gallery(
+        [near_duplicates.thumbnail(image) for image in scored], UnlabeledOptions().leak_threshold
     )
     with video.writing(tmp_path / "clip.mp4", (720, 960), 2) as add_frame:
         for image in scored:
@@ -102,7 +103,8 @@ def test_real_frames_are_known_again_after_rescaling_and_compression(real_data, 
         )
         brighter = (image * 1.05 + 3).clip(0, 255).astype(np.uint8)
         assert [
-            gallery.find(likeness.thumbnail(copy)) for copy in (small, filmed[index], brighter)
+            gallery.find(near_duplicates.thumbnail(copy))
+            for copy in (small, filmed[index], brighter)
         ] == [index] * 3
 
 
@@ -110,7 +112,9 @@ def test_a_person_before_a_fixed_camera_is_a_new_picture():
     scene = noise(0, (360, 480))
     entered = scene.copy()
     entered[100:140, 200:215] = 255 * (scene[120, 207].mean() < 128)
-    assert not likeness.alike(likeness.thumbnail(scene), likeness.thumbnail(entered), 0.2)
+    assert not near_duplicates.alike(
+        near_duplicates.thumbnail(scene), near_duplicates.thumbnail(entered), 0.2
+    )
 
 
 def test_unreadable_files_are_skipped_with_a_counted_warning(root):

@@ -8,7 +8,7 @@ from typing import Dict, Iterator
 import gin
 
 from naive_student import settings
-from naive_student.experiments import config  # noqa: F401  Registers every setting.
+from naive_student.experiments.planning import config  # noqa: F401
 
 SECTIONS = {
     "Rounds": "experiment Round labeling warm_start",

@@ -1,1 +1,4 @@
-"""The ways in which several devices or machines train one Estimator."""
+"""How several devices or machines share the training of one Estimator.
+
+Imports: no other folder of `estimators`.
+"""

@@ -4,10 +4,10 @@ import dataclasses
 from typing import Any, Dict, Optional, Sequence
 
 from naive_student.compat import tf
-from naive_student.estimators.replicas import Replica
+from naive_student.estimators.distribution.replicas import Replica
 
 # So that messages to and from peers need not queue behind the arithmetic.
-OP_THREADS = 4
+INTER_OP_THREADS = 4
 
 
 @dataclasses.dataclass
@@ -26,7 +26,7 @@ class Distribution:
     workers: int = 1
     servers: int = 0
 
-    def shares(self) -> Sequence[slice]:
+    def batch_slices(self) -> Sequence[slice]:
         """Returns the crops of a batch that each of this process's devices takes."""
         return [slice(self.worker, None, self.workers)]
 

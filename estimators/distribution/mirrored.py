@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Any, Callable, Dict, List, Sequence
 
+from naive_student import private_apis
 from naive_student.compat import tf
-from naive_student.estimators import replicas
-from naive_student.estimators.distribution.base import OP_THREADS, Distribution
+from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution.base import INTER_OP_THREADS, Distribution
 
 
 class _Mirror(replicas.Replica):
@@ -40,17 +41,18 @@ class _Mirror(replicas.Replica):
     def apply(self, optimizer: tf.train.Optimizer, pairs: replicas.Pairs) -> tf.Operation:
         # These are the steps of `apply_gradients`, which would send the gradients round again.
         extended, variables = tf.distribute.get_strategy().extended, [pair[1] for pair in pairs]
+        create_slots, prepare, apply_dense, finish = private_apis.optimizer_steps(optimizer)
         with tf.init_scope():
-            optimizer._create_slots(variables)
-        optimizer._prepare()
+            create_slots(variables)
+        prepare()
         changes = [
-            self.alter(variable, lambda v, g: optimizer._resource_apply_dense(g, v), gradient)
+            self.alter(variable, lambda v, g: apply_dense(g, v), gradient)
             for gradient, variable in pairs
         ]
         return tf.group(
             extended.update_non_slot(
                 extended.non_slot_devices(variables),
-                lambda: optimizer._finish(changes, "update"),
+                lambda: finish(changes, "update"),
                 group=False,
             )
         )
@@ -70,7 +72,7 @@ class AllReduce(Distribution):
         return _Mirror(self.worker, self.workers, self.batch_size)
 
     def run_options(self, session_config: tf.ConfigProto) -> Dict[str, Any]:
-        session_config.inter_op_parallelism_threads = OP_THREADS
+        session_config.inter_op_parallelism_threads = INTER_OP_THREADS
         strategy = tf.distribute.experimental.MultiWorkerMirroredStrategy()
         return {"session_config": session_config, "train_distribute": _with_whole_batches(strategy)}
 
@@ -85,7 +87,7 @@ class Devices(Distribution):
 
     names: Sequence[str] = ()
 
-    def shares(self) -> Sequence[slice]:
+    def batch_slices(self) -> Sequence[slice]:
         return [slice(place, None, len(self.names)) for place in range(len(self.names))]
 
     def replica(self) -> replicas.Replica:
@@ -96,7 +98,9 @@ class Devices(Distribution):
         specs = [tf.DeviceSpec.from_string(name) for name in self.names]
         cpus = [spec.device_index for spec in specs if spec.device_type == "CPU"]
         session_config.device_count["CPU"] = 1 + max(cpus, default=0)
-        session_config.session_inter_op_thread_pool.add(num_threads=OP_THREADS * len(self.names))
+        session_config.session_inter_op_thread_pool.add(
+            num_threads=INTER_OP_THREADS * len(self.names)
+        )
         strategy = tf.distribute.MirroredStrategy(
             self.names, tf.distribute.ReductionToOneDevice() if cpus else None
         )

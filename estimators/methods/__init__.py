@@ -1,1 +1,4 @@
-"""Ways to train: each turns a batch into one or more updates."""
+"""Training methods, such as distillation. Each turns a batch into one or more updates.
+
+Imports: `inference`, `training`, `tasks`, `networks`, `distribution`.
+"""

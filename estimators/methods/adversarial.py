@@ -10,7 +10,7 @@ from naive_student.compat import tf
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Task, Tensors
-from naive_student.estimators.updates import Optimizer, Update
+from naive_student.estimators.training.updates import Optimizer, Update
 from naive_student.input_fns import spec
 
 SCOPE = "discriminator"
@@ -42,7 +42,7 @@ class Adversarial(settings.Settings, base.Method):
 
     def check_round(self, task: Task, optimizer: Optimizer, has_teacher: bool) -> None:
         base.require_logits(self, task)
-        if not task.DENSE:
+        if not task.output_type.HAS_MASK:
             raise errors.InputError("@Adversarial() judges label maps. Set Round.method = None.")
 
     def updates(self, step: base.Step) -> List[Update]:

@@ -6,11 +6,11 @@ from typing import List, Optional, Sequence, Union
 
 from naive_student import errors
 from naive_student.compat import tf
-from naive_student.estimators import target_copy
-from naive_student.estimators.model import Model
 from naive_student.estimators.tasks.base import Task, Tensors
-from naive_student.estimators.updates import Optimizer, Update
-from naive_student.input_fns import cells
+from naive_student.estimators.tasks.model import Model
+from naive_student.estimators.training import target_copy
+from naive_student.estimators.training.updates import Optimizer, Update
+from naive_student.input_fns.loading import cached_features
 
 
 @dataclasses.dataclass
@@ -41,7 +41,7 @@ class Step:
 
     def forward(self, images: Optional[tf.Tensor] = None) -> Tensors:
         """Runs the network on the batch, or on `images` in its place. Call it once, and first."""
-        encoded = self.features.get(cells.KEY) if images is None else None
+        encoded = self.features.get(cached_features.KEY) if images is None else None
         self.outputs = self.model.outputs(
             self.features["image"] if images is None else images, True, encoded
         )
@@ -89,7 +89,7 @@ class Method:
 
 
 def require_logits(method: Method, task: Task) -> None:
-    if task.USES_INSTANCES or type(task).logits is Task.logits:
+    if not task.learns_from_logits_alone:
         raise errors.InputError(
             f"@{type(method).__name__}() works on class scores alone, which is not how the "
             f"{task.NAME} task learns. Set Round.method = None."

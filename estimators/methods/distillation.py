@@ -7,12 +7,13 @@ import gin
 
 from naive_student import errors, settings
 from naive_student.compat import tf
-from naive_student.estimators import export
+from naive_student.estimators.inference import export
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Task
-from naive_student.estimators.updates import Optimizer, Update
-from naive_student.input_fns import soft_labels, spec
+from naive_student.estimators.training.updates import Optimizer, Update
+from naive_student.input_fns import spec
+from naive_student.input_fns.formats import soft_labels
 
 
 @gin.configurable
@@ -64,4 +65,4 @@ class Distillation(settings.Settings, base.Method):
         images = step.features["image"][step.labeled :]
         each = [export.import_scores(folder, images)["probabilities"] for folder in step.teachers]
         mean = tf.stop_gradient(tf.add_n(each) / len(each))
-        return tf.log((mean if step.model.task.DENSE else mean[:, None, None]) + 1e-12)
+        return tf.log(step.model.task.output_type.as_map(mean) + 1e-12)

@@ -7,12 +7,13 @@ import gin
 
 from naive_student import errors, settings
 from naive_student.compat import tf
-from naive_student.estimators import replicas
+from naive_student.estimators.distribution import replicas
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Domain, Task, Tensors
-from naive_student.estimators.updates import Optimizer, Update
-from naive_student.input_fns import batches, spec
+from naive_student.estimators.training.updates import Optimizer, Update
+from naive_student.input_fns import spec
+from naive_student.input_fns.loading import batches
 
 
 @gin.configurable

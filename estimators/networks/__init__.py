@@ -1,1 +1,4 @@
-"""Backbones and decoders."""
+"""Backbones, decoders, and the layers that they are built from.
+
+Imports: `distribution`.
+"""

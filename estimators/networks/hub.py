@@ -25,10 +25,12 @@ def find(source: str, file: str = WEIGHTS) -> Optional[Path]:
     if is_name(source):
         cached = huggingface_hub.try_to_load_from_cache(source, file)
         return Path(cached) if isinstance(cached, str) else None
-    path = errors.existing(Path(source).expanduser(), "Pretrained weights")
+    path = errors.existing_path(Path(source).expanduser(), "Pretrained weights")
     if not path.is_dir() and file == WEIGHTS:
         return path
-    return errors.existing((path if path.is_dir() else path.parent) / file, "Pretrained weights")
+    return errors.existing_path(
+        (path if path.is_dir() else path.parent) / file, "Pretrained weights"
+    )
 
 
 def download(name: str, file: str = WEIGHTS) -> Path:

@@ -1,1 +1,4 @@
-"""What a network is asked to predict, and how that is scored."""
+"""All that differs between semantic segmentation, panoptic segmentation and classification.
+
+Imports: `networks`, `metrics`.
+"""

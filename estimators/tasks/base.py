@@ -6,16 +6,16 @@ from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence
 import numpy as np
 
 from naive_student.compat import tf
-from naive_student.estimators import pictures
+from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
-from naive_student.input_fns import records, segments, spec
+from naive_student.estimators.tasks import output_types, visualization
+from naive_student.input_fns import records, spec
+from naive_student.input_fns.formats import segments
 
 Tensors = Dict[str, tf.Tensor]
 Arrays = Mapping[str, np.ndarray]
 Classes = Sequence[spec.Class]
-# Fractions, or None where undefined. A dict holds one for each class.
-Metrics = Dict[str, Any]
 
 
 class Domain(NamedTuple):
@@ -39,9 +39,9 @@ class Domain(NamedTuple):
     def of(cls, data: records.Data) -> "Domain":
         return cls(
             data.classes,
-            data.pixels("train").tolist(),
+            data.class_pixels("train").tolist(),
             data.working_size,
-            data.side,
+            data.typical_side,
             data.instance_area(),
         )
 
@@ -61,12 +61,24 @@ class Task(abc.ABC):
       MAIN_METRICS: Those to show in a table. The first chooses between models by default.
       USES_INSTANCES: Whether its labels carry instances.
       DENSE: Whether it answers for each pixel, and not once for the image.
+      CONVERTS_TO_ONNX: False if the converter cannot handle its `decide`.
     """
 
     NAME: str
     MAIN_METRICS: Sequence[str]
     USES_INSTANCES = False
     DENSE = True
+    CONVERTS_TO_ONNX = True
+
+    @property
+    def output_type(self) -> output_types.ClassMask:
+        """How its predictions are cropped, tiled, drawn and saved."""
+        return output_types.choose(self.DENSE, self.USES_INSTANCES)
+
+    @property
+    def learns_from_logits_alone(self) -> bool:
+        """Whether a method may train it through `logits`, with no other target."""
+        return not self.USES_INSTANCES and type(self).logits is not Task.logits
 
     def check_domain(self, domain: Domain) -> None:  # noqa: B027
         """Raises InputError if the data cannot teach this task."""
@@ -124,4 +136,4 @@ class Task(abc.ABC):
     def panels(self, sample: Arrays, classes: Classes) -> Dict[str, np.ndarray]:
         """Draws such a sample in RGB panels of one height, 'truth' and 'prediction' among them."""
         predicted = segments.pack(sample, classes)
-        return pictures.of_labels(sample["image"], sample["truth"], predicted, classes)
+        return visualization.of_labels(sample["image"], sample["truth"], predicted, classes)

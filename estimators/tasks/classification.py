@@ -12,10 +12,9 @@ import numpy as np
 
 from naive_student import settings
 from naive_student.compat import tf
-from naive_student.estimators import pictures
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
-from naive_student.estimators.tasks import base
+from naive_student.estimators.tasks import base, visualization
 
 _CELLS = 32  # Shares are counted on a grid of this side.
 _TOP_K = (3, 5)
@@ -100,6 +99,6 @@ class Classification(settings.Settings, base.Task):
         said = f"{names[int(sample['labels'])]} {float(sample['confidence']):.0%}"
         true = names.get(int(sample["truth"].min()), "void")
         return {
-            "truth": pictures.captioned(sample["image"], f"is: {true}"),
-            "prediction": pictures.captioned(sample["image"], f"said: {said}"),
+            "truth": visualization.captioned(sample["image"], f"is: {true}"),
+            "prediction": visualization.captioned(sample["image"], f"said: {said}"),
         }

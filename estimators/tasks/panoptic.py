@@ -11,11 +11,12 @@ import numpy as np
 
 from naive_student import errors
 from naive_student.compat import tf
-from naive_student.estimators import panoptic_metrics
+from naive_student.estimators.metrics import panoptic_metrics
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
 from naive_student.estimators.tasks import base, grouping, semantic
-from naive_student.input_fns import segments, spec
+from naive_student.input_fns import spec
+from naive_student.input_fns.formats import segments
 
 _PAPER_SIDE = 1024  # The published constants are for images of 1024×2048.
 _SMALL_INSTANCE_WEIGHT = 3
@@ -55,6 +56,7 @@ class Panoptic(semantic.Semantic):
     NAME = "panoptic"
     MAIN_METRICS = ["pq", "ap", "miou"]
     USES_INSTANCES = True
+    CONVERTS_TO_ONNX = False
 
     class_weights: bool = False
     hardest_share: float = 0.2

@@ -8,11 +8,12 @@ import numpy as np
 
 from naive_student import settings
 from naive_student.compat import tf
-from naive_student.estimators import metrics
+from naive_student.estimators.metrics import semantic_metrics
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
 from naive_student.estimators.tasks import base
-from naive_student.input_fns import segments, spec
+from naive_student.input_fns import spec
+from naive_student.input_fns.formats import segments
 
 
 @gin.configurable
@@ -93,10 +94,12 @@ class Semantic(settings.Settings, base.Task):
         }
 
     def tally(self, prediction: base.Arrays, truth: np.ndarray, classes: base.Classes) -> Any:
-        return metrics.confusion(prediction["labels"], segments.classes_of(truth), len(classes))
+        return semantic_metrics.confusion(
+            prediction["labels"], segments.classes_of(truth), len(classes)
+        )
 
     def metrics(self, tally: Any, classes: base.Classes) -> base.Metrics:
-        return metrics.from_confusion(tally, [entry.name for entry in classes])
+        return semantic_metrics.from_confusion(tally, [entry.name for entry in classes])
 
     def confusion(self, tally: Any) -> np.ndarray:
         return tally[:, :-1]

@@ -1,1 +1,4 @@
-"""The shipped gin files, found by bare name."""
+"""The shipped gin files, which users name without their folder.
+
+Imports: nothing.
+"""

@@ -1,1 +1,4 @@
-"""One self-contained page about a run, or about several."""
+"""The HTML report of a run, and the page that compares several runs.
+
+Imports: `sweeps`, `store`.
+"""

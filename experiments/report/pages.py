@@ -6,8 +6,9 @@ from typing import Any, Dict, List, Optional, Sequence
 import jinja2
 import numpy as np
 
-from naive_student.experiments import console, run_dir
-from naive_student.experiments.report import charts, facts, verdict
+from naive_student.experiments import console
+from naive_student.experiments.report import charts, run_data, verdict
+from naive_student.experiments.store import run_dir
 from naive_student.experiments.sweeps import results
 
 _MOST_CONFUSED_CLASSES = 30
@@ -31,7 +32,7 @@ def _render(template: str, **values: Any) -> str:
 
 
 def of_run(folder: run_dir.RunDir) -> str:
-    run = facts.Run(folder)
+    run = run_data.Run(folder)
     scores = run.best.row["metrics"][run.split]
     return _render(
         "run.html",
@@ -47,13 +48,13 @@ def of_run(folder: run_dir.RunDir) -> str:
 
 
 def of_comparison(folders: Sequence[run_dir.RunDir]) -> str:
-    runs = [facts.Run(folder) for folder in folders]
+    runs = [run_data.Run(folder) for folder in folders]
     if len({run.name for run in runs}) < len(runs):
         for run in runs:
             run.name = str(run.folder.path)
     bindings = [run.bindings() for run in runs]
     keys = dict.fromkeys(key for found in bindings for key in found)
-    scored = {(run.metric, *sorted(run.data.contents(run.split).values())) for run in runs}
+    scored = {(run.metric, *sorted(run.data.digests(run.split).values())) for run in runs}
     return _render(
         "runs.html",
         runs=list(zip(runs, bindings)),
@@ -65,9 +66,9 @@ def of_comparison(folders: Sequence[run_dir.RunDir]) -> str:
     )
 
 
-def _groups(runs: Sequence[facts.Run]) -> List[Dict[str, Any]]:
+def _groups(runs: Sequence[run_data.Run]) -> List[Dict[str, Any]]:
     """Sums up the runs that differ only in seed and fold, best on validation first."""
-    groups: Dict[Any, List[facts.Run]] = {}
+    groups: Dict[Any, List[run_data.Run]] = {}
     for run in runs:
         settings = run.bindings()
         for key in ("experiment.seed", "dataset.fold"):
@@ -99,7 +100,7 @@ def _latency(entries: Sequence[Any]) -> Optional[Dict[str, Any]]:
     )
 
 
-def _curves(run: facts.Run, found: facts.Round, tone: int) -> Dict[str, Any]:
+def _curves(run: run_data.Run, found: run_data.Round, tone: int) -> Dict[str, Any]:
     history = found.history()
     scores = [
         (step, 100 * scored[run.metric])
@@ -120,7 +121,7 @@ def _curves(run: facts.Run, found: facts.Round, tone: int) -> Dict[str, Any]:
     }
 
 
-def _confusion(run: facts.Run) -> Optional[Dict[str, Any]]:
+def _confusion(run: run_data.Run) -> Optional[Dict[str, Any]]:
     counts = run.best.details and run.best.details[run.split]["confusion"]
     if not counts:
         return None

@@ -5,13 +5,13 @@ from typing import List, Optional, Sequence, Tuple
 import numpy as np
 
 from naive_student.experiments.console import percent
-from naive_student.experiments.report import facts
+from naive_student.experiments.report import run_data
 
 NAMES = {"miou": "mIoU", "pq": "PQ", "ap": "AP", "iou": "IoU"}
 
 
 def interval(
-    run: facts.Run, first: facts.Round, second: facts.Round
+    run: run_data.Run, first: run_data.Round, second: run_data.Round
 ) -> Optional[Tuple[float, float]]:
     """Returns the paired 95% bootstrap interval of first - second, over images."""
     if not (first.details and second.details):
@@ -23,7 +23,7 @@ def interval(
     return (float(np.percentile(gains, 2.5)), float(np.percentile(gains, 97.5))) if gains else None
 
 
-def _gain(run: facts.Run, first: facts.Round, second: facts.Round, other: str) -> str:
+def _gain(run: run_data.Run, first: run_data.Round, second: run_data.Round, other: str) -> str:
     ours, theirs = (found.score(run.split, run.metric) or 0 for found in (first, second))
     gain, ends = 100 * (ours - theirs), interval(run, first, second)
     within = f"95% interval {100 * ends[0]:+.1f} to {100 * ends[1]:+.1f}" if ends else "no interval"
@@ -34,7 +34,7 @@ def _gain(run: facts.Run, first: facts.Round, second: facts.Round, other: str) -
     return f"a gain of {gain:.1f} points over {other} ({within})"
 
 
-def headline(run: facts.Run) -> str:
+def headline(run: run_data.Run) -> str:
     best, first, metric = run.best, run.rounds[0], NAMES.get(run.metric, run.metric)
     controls = {found.row["control_of"]: found for found in run.rounds if found.row["control_of"]}
     gains = []
@@ -56,7 +56,7 @@ def headline(run: facts.Run) -> str:
     return text
 
 
-def cautions(run: facts.Run, command: Sequence[str]) -> List[Tuple[str, Sequence[str]]]:
+def cautions(run: run_data.Run, command: Sequence[str]) -> List[Tuple[str, Sequence[str]]]:
     """Returns each caution, with any command that removes it. Takes the `train` command."""
     found: List[Tuple[str, Sequence[str]]] = []
     if not any(map(run.used_unlabeled, run.rounds)):

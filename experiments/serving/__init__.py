@@ -1,1 +1,4 @@
-"""A WSGI application that serves an export."""
+"""An HTTP server for an export, with TensorFlow Serving's REST API.
+
+Imports: `store`, `planning`.
+"""

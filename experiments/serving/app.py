@@ -13,11 +13,10 @@ from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple
 import jinja2
 from PIL import Image
 
-from naive_student.estimators import pictures
-from naive_student.estimators.predictor import Predictor
+from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.serving import limits, rest
 from naive_student.experiments.serving.versions import Versions
-from naive_student.input_fns import images
+from naive_student.input_fns.media import images
 
 _ROUTE = re.compile(
     r"/v1/models/(?P<name>[^/:]+)(/versions/(?P<version>[0-9]{1,18}))?"
@@ -83,7 +82,10 @@ class App:
             raise limits.Refused(HTTPStatus.METHOD_NOT_ALLOWED, f"This route takes {allowed[0]}.")
         if verb == "/":
             page = self._page.render(
-                name=self._name, version=number, card=predictor.card, dense=predictor.dense
+                name=self._name,
+                version=number,
+                card=predictor.metadata,
+                dense=predictor.output_type.HAS_MASK,
             )
             content = page.encode(errors="backslashreplace")
             return Reply(
@@ -123,15 +125,15 @@ def _file_in(body: bytes, content_type: str) -> bytes:
 
 
 def _picture(predictor: Predictor, content: bytes, verb: str) -> Reply:
-    if verb == ":mask" and not predictor.dense:
+    if verb == ":mask" and not predictor.output_type.HAS_MASK:
         raise limits.malformed("This model names one class an image. Use :overlay or :predict.")
     limits.check_pixels(limits.pixels_in(content), limits.FILE_PIXELS)
-    image, classes = limits.decode(content, predictor.card.upright), predictor.card.classes
-    found = predictor.predict(image, predictor.spare_outputs)
+    image, classes = limits.decode(content, predictor.metadata.upright), predictor.metadata.classes
+    found = predictor.predict(image, labels_only=True)
     if verb == ":mask":
         picture = images.with_palette(found["labels"], classes)
     else:
-        picture = Image.fromarray(pictures.overlay(image, found, classes))
+        picture = Image.fromarray(predictor.output_type.overlay(image, found, classes))
     stream = io.BytesIO()
     picture.save(stream, "PNG", compress_level=1)
     return Reply(stream.getvalue(), "image/png")

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from naive_student import errors
-from naive_student.input_fns import images
+from naive_student.input_fns.media import images
 
 BODY_BYTES = 32 << 20
 FILE_PIXELS = 50_000_000  # For the route that answers with a PNG.

@@ -8,7 +8,8 @@ import numpy as np
 from google.protobuf import json_format
 
 from naive_student.compat import tf
-from naive_student.estimators.predictor import Predictor
+from naive_student.estimators.inference import engines
+from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.serving import limits
 
 _DEFAULT = "serving_default"
@@ -26,7 +27,7 @@ def status(version: int) -> Dict[str, Any]:
 def metadata(predictor: Predictor, name: str, version: int) -> Dict[str, Any]:
     signatures = {
         key: json_format.MessageToDict(signature, True, preserving_proto_field_name=True)
-        for key, signature in predictor.signatures.items()
+        for key, signature in predictor.engine.signatures.items()
     }
     return {
         "model_spec": {"name": name, "signature_name": "", "version": str(version)},
@@ -42,9 +43,11 @@ def predict(predictor: Predictor, body: bytes) -> Dict[str, Any]:
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
         raise limits.malformed("The body must be an object with either 'instances' or 'inputs'.")
     name = request.get("signature_name") or _DEFAULT
-    if not isinstance(name, str) or name not in list(predictor.signatures):
-        raise limits.malformed(f"'signature_name' must be one of {sorted(predictor.signatures)}.")
-    wanted, by_row = predictor.signatures[name].inputs, "instances" in request
+    if not isinstance(name, str) or name not in list(predictor.engine.signatures):
+        raise limits.malformed(
+            f"'signature_name' must be one of {sorted(predictor.engine.signatures)}."
+        )
+    wanted, by_row = predictor.engine.signatures[name].inputs, "instances" in request
     given = (
         _from_rows(request["instances"], wanted) if by_row else _named(request["inputs"], wanted)
     )
@@ -73,9 +76,9 @@ def _from_rows(rows: Any, wanted: Mapping[str, Any]) -> Dict[str, Any]:
 
 
 def _run(predictor: Predictor, name: str, given: Mapping[str, Any]) -> Dict[str, np.ndarray]:
-    signature = predictor.signatures[name]
+    signature = predictor.engine.signatures[name]
     if name == "encoded":
-        return _each(predictor, _decoded(given["image_bytes"], predictor.card.upright))
+        return _each(predictor, _decoded(given["image_bytes"], predictor.metadata.upright))
     arrays = {key: _array(key, given[key], info) for key, info in signature.inputs.items()}
     scale = float(arrays.get("scale", 1))
     if not 0 < scale <= _LARGEST_SCALE:
@@ -85,16 +88,13 @@ def _run(predictor: Predictor, name: str, given: Mapping[str, Any]) -> Dict[str,
     if name == _DEFAULT:
         return _each(predictor, list(arrays["image"]))
     try:
-        return predictor.session.run(
-            {key: output.name for key, output in signature.outputs.items()},
-            {signature.inputs[key].name: array for key, array in arrays.items()},
-        )
-    except tf.errors.InvalidArgumentError as error:
-        raise limits.malformed(error.message.splitlines()[0]) from error
+        return predictor.engine.run(name, arrays)
+    except engines.InvalidInput as error:
+        raise limits.malformed(str(error)) from error
 
 
 def _each(predictor: Predictor, batch: List[np.ndarray]) -> Dict[str, np.ndarray]:
-    if predictor.dense and len({image.shape for image in batch}) > 1:
+    if predictor.output_type.HAS_MASK and len({image.shape for image in batch}) > 1:
         raise limits.malformed("The images of one request must have one size.")
     found = [predictor.predict(image) for image in batch]
     return {key: np.stack([one[key] for one in found]) for key in found[0]}

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Optional, Tuple
 import numpy as np
 
 from naive_student import errors
-from naive_student.estimators import export
-from naive_student.estimators.predictor import Predictor
-from naive_student.experiments import runtime
-from naive_student.experiments.commands import models
+from naive_student.estimators.inference import export
+from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console
-from naive_student.experiments.run_dir import RunDir
+from naive_student.experiments.planning import runtime
+from naive_student.experiments.store import models
+from naive_student.experiments.store.run_dir import RunDir
 
 
 class Version(NamedTuple):
@@ -33,7 +33,7 @@ class Versions:
         if round_name is None:
             # The folder of numbered versions, where there is one.
             exported = RunDir(model).export
-            self._place = exported if any(exported.glob(f"*/{export.GRAPH}")) else model
+            self._place = exported if any(exported.glob(f"*/{export.GRAPH_FILE}")) else model
             self._place = self._place if self._newest() else models.locate(model, None)
         self._seen = self._newest()
         self.current = _load(models.locate(self._place, None))
@@ -41,7 +41,7 @@ class Versions:
     def _newest(self) -> Optional[Tuple[Path, Any]]:
         with contextlib.suppress(errors.InputError, OSError):
             folder = models.locate(self._place, None)
-            found = [(folder / name).stat() for name in (export.GRAPH, export.CARD)]
+            found = [(folder / name).stat() for name in (export.GRAPH_FILE, export.METADATA_FILE)]
             return folder, [(status.st_mtime_ns, status.st_size) for status in found]
         return None
 
@@ -59,7 +59,7 @@ class Versions:
 
 
 def _load(folder: Path) -> Version:
-    predictor = Predictor(folder, runtime.Runtime().session_config())
-    for skip in ((), predictor.spare_outputs):  # A first call optimizes the graph for its outputs.
+    predictor = runtime.Runtime().load_model(folder)
+    for skip in (False, True):  # A first call optimizes the graph for its outputs.
         predictor.predict(np.zeros((32, 32, 3), np.uint8), skip)
     return Version(int(folder.name) if folder.name.isdecimal() else 1, predictor)

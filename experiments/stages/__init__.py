@@ -1,1 +1,4 @@
-"""The steps of a round. Each runs in a process of its own."""
+"""What runs inside a stage's own process: its entry point, and the trainers.
+
+Imports: `workloads`, `ipc`, `store`, `planning`.
+"""

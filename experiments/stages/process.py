@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 from naive_student import errors, files
-from naive_student.experiments.cluster import namespace
+from naive_student.experiments.stages import network_namespace
 
 _OF_A_LOST_PEER = "AbortedError", "CancelledError", "DeadlineExceededError", "UnavailableError"
 
@@ -20,7 +20,7 @@ _OF_A_LOST_PEER = "AbortedError", "CancelledError", "DeadlineExceededError", "Un
 def main(event_descriptor: int) -> None:
     started = time.monotonic()
     fields = json.loads(sys.stdin.readline())
-    namespace.enter(fields.pop("namespaces"))  # Before there is a second thread.
+    network_namespace.enter(fields.pop("namespaces"))  # Before there is a second thread.
     end_with_parent()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
@@ -30,9 +30,11 @@ def main(event_descriptor: int) -> None:
     # Imported late, so that a parent's death during these seconds is noticed too.
     import gin
 
-    from naive_student.estimators.distribution.base import OP_THREADS
-    from naive_student.experiments import config
-    from naive_student.experiments.stages import job, label, score, together, train
+    from naive_student.estimators.distribution.base import INTER_OP_THREADS
+    from naive_student.experiments.ipc import job
+    from naive_student.experiments.planning import config
+    from naive_student.experiments.stages import distributed_trainer, trainer
+    from naive_student.experiments.workloads.images import export_and_score, labeling
 
     reporter = job.Reporter(os.fdopen(event_descriptor, "w"))
     task = job.Job(**fields)
@@ -43,16 +45,16 @@ def main(event_descriptor: int) -> None:
     try:
         reporter.beat()
         if task.is_server:
-            together.serve(task.team(reporter.stop_if_asked))
+            distributed_trainer.serve(task.team(reporter.stop_if_asked))
         config.Config(task.config, task.import_paths).apply()
         context = job.Context(task, reporter, started)
         has_peers = task.stage == "train" and context.team.others
-        context.plan.runtime.size_pools(OP_THREADS if has_peers else 1)
-        stages: Any = {"label": label, "train": train, "score": score}
+        context.plan.runtime.size_pools(INTER_OP_THREADS if has_peers else 1)
+        stages: Any = {"label": labeling, "train": trainer, "score": export_and_score}
         with gin.config_scope(context.plan.scope):
             result = stages[task.stage].run(context)
         if not task.is_chief:
-            together.wait_for_the_end()
+            distributed_trainer.wait_for_the_end()
         files.write_text(
             context.folder.path / f"operative_{task.stage}.gin", gin.operative_config_str()
         )

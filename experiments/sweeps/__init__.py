@@ -1,1 +1,4 @@
-"""A sweep: a folder of ordinary runs, chosen by Optuna."""
+"""Hyperparameter sweeps: a folder of ordinary runs, whose settings Optuna chooses.
+
+Imports: `launch`, `store`, `planning`.
+"""

@@ -4,11 +4,11 @@ import statistics
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
-from naive_student import files
-from naive_student.estimators import metrics
-from naive_student.experiments import run_dir, tables
+from naive_student import csv_tables, files
+from naive_student.estimators.metrics import metric_values
 from naive_student.experiments.console import Console, percent
-from naive_student.experiments.sweeps.ledger import Trial
+from naive_student.experiments.store import run_dir
+from naive_student.experiments.sweeps.study import Trial
 from naive_student.output_folders import OutputFolder
 
 
@@ -36,7 +36,7 @@ def read(run: Path) -> Dict[str, Any]:
 def merit(runs: Sequence[Path], metric: str) -> float:
     """Returns the mean validation score of the runs' chosen models."""
     return statistics.mean(
-        metrics.merit(row["metrics"]["val"], metric)
+        metric_values.selection_score(row["metrics"]["val"], metric)
         for found in map(read, runs)
         for row in found["rounds"]
         if row["name"] == found["exported_round"]
@@ -65,7 +65,9 @@ def publish(
                 by_round.setdefault(row["name"], []).append(row["metrics"])
         for name, scores in by_round.items():
             val, test = (
-                Spread.of([metrics.flatten(found.get(split, {})).get(metric) for found in scores])
+                Spread.of(
+                    [metric_values.flatten(found.get(split, {})).get(metric) for found in scores]
+                )
                 for split in ("val", "test")
             )
             head = [trial.name, *point, name, len(scores)]
@@ -74,5 +76,5 @@ def publish(
     header = ["trial", *keys, "round", "runs"]
     console.table([*header, f"val {metric}", f"test {metric}"], shown, len(header) - 1)
     figures = [f"{split}_{metric}_{kind}" for split in ("val", "test") for kind in ("mean", "std")]
-    table = tables.as_csv([*header, *figures, "failure"], stored)
+    table = csv_tables.as_csv([*header, *figures, "failure"], stored)
     outputs.write_text(outputs.path / "results.csv", table)

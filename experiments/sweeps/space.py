@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterator, List, Mapping, Optional, Sequence
 import gin
 
 from naive_student import errors, settings
-from naive_student.experiments import gin_files
+from naive_student.experiments.planning import gin_parser
 
 _SPACE = "sweep.space"
 _LOG = "log"
@@ -61,7 +61,7 @@ class Space:
     """The search space. Choices are kept as gin text, so that they may be @references."""
 
     def __init__(self, config_text: str, options: Sweep) -> None:
-        found = gin_files.read([], [config_text]).bindings
+        found = gin_parser.read([], [config_text]).bindings
         given = next((binding.value for binding in found if binding.key == _SPACE), None) or {}
         if not isinstance(given, dict):
             raise errors.InputError(f"Write {_SPACE} as a {{dictionary}}, and not as a macro.")

@@ -1,0 +1,4 @@
+"""Gin files that choose the data.
+
+Imports: nothing.
+"""

@@ -1,0 +1,4 @@
+"""Gin files that choose a network for every round.
+
+Imports: nothing.
+"""

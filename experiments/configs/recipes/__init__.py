@@ -1,0 +1,4 @@
+"""Complete recipes. Each sets `experiment.rounds`.
+
+Imports: nothing.
+"""

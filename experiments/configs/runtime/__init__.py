@@ -1,0 +1,4 @@
+"""Gin files that choose how several workers train together.
+
+Imports: nothing.
+"""

@@ -1,0 +1,62 @@
+"""Builds a round's tf.estimator.Estimator around any `model_fn`."""
+
+from pathlib import Path
+from typing import Any, Callable, Mapping, Optional
+
+import gin
+
+from naive_student.compat import tf
+from naive_student.estimators.distribution.base import Distribution
+from naive_student.estimators.metrics import metric_values
+
+EVAL_NAME = "val"
+EVAL_FOLDER = f"eval_{EVAL_NAME}"  # The Estimator's own rule.
+
+# Takes features, labels, the mode and the RunConfig.
+ModelFunction = Callable[[Any, Any, str, tf.estimator.RunConfig], tf.estimator.EstimatorSpec]
+
+
+def build(
+    model_function: ModelFunction,
+    model_dir: Path,
+    session_config: tf.ConfigProto,
+    seed: int = 0,
+    warm_start_from: Optional[tf.estimator.WarmStartSettings] = None,
+    distribution: Optional[Distribution] = None,
+) -> tf.estimator.Estimator:
+    """Returns an Estimator with the stock saver and summaries off, as our hooks do both.
+
+    Args:
+      model_function: Runs in the gin scope of this call, on whichever thread it is called.
+      model_dir: The folder for checkpoints and events.
+      session_config: For all of its sessions.
+      seed: The graph's random seed.
+      warm_start_from: The first weights, for a round that has no checkpoint yet.
+      distribution: How the training is shared. None trains on one device.
+    """
+    run_config = tf.estimator.RunConfig(
+        str(model_dir),
+        tf_random_seed=seed,
+        save_summary_steps=0,
+        save_checkpoints_steps=None,
+        save_checkpoints_secs=None,
+        log_step_count_steps=None,
+        **(distribution or Distribution()).run_options(session_config),
+    )
+    scope = gin.current_scope()
+
+    # A closure, because a strategy deep-copies the Estimator but not a function.
+    def model_fn(
+        features: Any, labels: Any, mode: str, config: tf.estimator.RunConfig
+    ) -> tf.estimator.EstimatorSpec:
+        with gin.config_scope(scope):
+            return model_function(features, labels, mode, config)
+
+    return tf.estimator.Estimator(model_fn, config=run_config, warm_start_from=warm_start_from)
+
+
+def metrics_of(eval_result: Mapping[str, Any]) -> metric_values.Metrics:
+    """Turns what `Estimator.evaluate` returns into plain, nested metrics."""
+    return metric_values.nest(
+        {name: value for name, value in eval_result.items() if name != "global_step"}
+    )

@@ -1,0 +1,4 @@
+"""Exports a model, and runs an export on images.
+
+Imports: `tasks`, `networks`.
+"""

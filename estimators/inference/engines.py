@@ -1,0 +1,83 @@
+"""Engines: the runtimes that execute an export's signatures. TensorFlow is the reference."""
+
+import abc
+import warnings
+from pathlib import Path
+from typing import Any, Collection, Dict, Mapping, Optional
+
+import numpy as np
+from google.protobuf import message
+
+from naive_student import errors
+from naive_student.compat import tf
+from naive_student.estimators.inference import export
+
+# A warning that is raised inside protobuf's C code comes out as a SystemError.
+_DAMAGE = OSError, RuntimeError, RuntimeWarning, SystemError, ValueError, message.DecodeError
+
+
+class InvalidInput(Exception):
+    """The graph rejects the values that it was given."""
+
+
+class Engine(abc.ABC):
+    """Runs the signatures of one loaded export, from any thread.
+
+    Attributes:
+      signatures: The SavedModel's SignatureDefs, by name.
+    """
+
+    signatures: Mapping[str, Any]
+
+    @abc.abstractmethod
+    def run(
+        self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()
+    ) -> Dict[str, np.ndarray]:
+        """Runs one signature on a batch.
+
+        Args:
+          signature: Its name.
+          inputs: Its inputs by name, such as 'image', uint8 [N, H, W, 3]. An extra 'features',
+            float16 [N, rows, columns, channels], stands in for a frozen backbone's output.
+          skip: Names of the outputs not to compute.
+
+        Returns:
+          The other outputs by name, each with the batch as its first axis.
+
+        Raises:
+          InvalidInput: If the inputs do not fit the graph.
+        """
+
+
+class TensorFlowEngine(Engine):
+    """Runs a SavedModel in a session of its own. The graph is final, so no call adds to it."""
+
+    def __init__(self, folder: Path, session_config: Optional[tf.ConfigProto] = None) -> None:
+        self.session = tf.Session(graph=tf.Graph(), config=session_config)
+        try:
+            with warnings.catch_warnings():  # Protobuf only warns of some damage.
+                warnings.filterwarnings("error", "Unexpected end-group")
+                loaded = tf.saved_model.load(self.session, [tf.saved_model.SERVING], str(folder))
+        except _DAMAGE as error:
+            raise errors.InputError(
+                f"{folder / export.GRAPH_FILE} is damaged. Copy it again, or run `train` again to "
+                "export it anew."
+            ) from error
+        self.signatures = loaded.signature_def
+        self.session.graph.finalize()
+
+    def run(
+        self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()
+    ) -> Dict[str, np.ndarray]:
+        signature_def = self.signatures[signature]
+        fetches = {
+            name: output.name for name, output in signature_def.outputs.items() if name not in skip
+        }
+        feedable = dict(signature_def.inputs)
+        if "features" in inputs:
+            feedable["features"] = self.signatures["features"].outputs["features"]
+        feeds = {feedable[name].name: value for name, value in inputs.items()}
+        try:
+            return self.session.run(fetches, feeds)
+        except tf.errors.InvalidArgumentError as error:
+            raise InvalidInput(error.message.splitlines()[0]) from error

@@ -1,0 +1,77 @@
+"""Converts an export's `serving_default` to ONNX, and runs the result."""
+
+import logging
+from pathlib import Path
+from typing import Callable, Dict
+
+import numpy as np
+
+from naive_student import errors
+from naive_student.compat import tf
+from naive_student.estimators.inference import export
+from naive_student.estimators.tasks import built_in
+
+FILE = "model.onnx"
+_OPSET = 15
+# The converter rewrites these as part of a loop, and lists no handler for them.
+_LOOP_OPS = ("Enter", "Exit", "Merge", "Switch", "NextIteration", "LoopCond", "TensorArray")
+
+
+def check(folder: Path) -> None:
+    """Raises unless the model can be converted."""
+    errors.import_extra("onnxruntime", "onnx")
+    errors.import_extra("tf2onnx.onnx_opset", "onnx")  # Registers the handlers.
+    handlers = errors.import_extra("tf2onnx.handler", "onnx").tf_op.create_mapping(_OPSET, None)
+    task = built_in.TASKS.get(export.Metadata.load(folder).task)
+    ops = {node.op for node in export.read_signature(folder, "serving_default")[1].node}
+    unknown = sorted(op for op in ops if op not in handlers and not op.startswith(_LOOP_OPS))
+    what = f"the ops {errors.short_list(unknown)}" if unknown else None
+    if task and not task.CONVERTS_TO_ONNX:
+        what = f"a {task.NAME} model"
+    if what:
+        raise errors.InputError(
+            f"{folder}: {what} cannot be converted to ONNX. Use --format=saved_model."
+        )
+
+
+def write(folder: Path, path: Path) -> None:
+    """Writes a model that takes 'image' and gives the signature's outputs by their names."""
+    signature, graph = export.read_signature(folder, "serving_default")
+    _cast_before_resizing(graph)
+    source = signature.inputs["image"].name
+    names = {output.name: name for name, output in signature.outputs.items()}
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    with tf.Graph().as_default():
+        errors.import_extra("tf2onnx.convert", "onnx").from_graph_def(
+            graph,
+            input_names=[source],
+            output_names=sorted(names, key=lambda tensor: names[tensor] != "labels"),
+            opset=_OPSET,
+            tensors_to_rename={source: "image", **names},
+            output_path=str(path),
+        )
+
+
+def _cast_before_resizing(graph: tf.GraphDef) -> None:
+    """TensorFlow's resize gives floats whatever it takes.
+
+    ONNX's would round to the input's type.
+    """
+    floats = tf.float32.as_datatype_enum
+    for node in list(graph.node):
+        if node.op == "ResizeBilinear" and node.attr["T"].type != floats:
+            cast = graph.node.add(name=f"{node.name}/cast", op="Cast", input=node.input[:1])
+            cast.attr["SrcT"].type, cast.attr["DstT"].type = node.attr["T"].type, floats
+            node.input[0], node.attr["T"].type = cast.name, floats
+
+
+def load(path: Path, threads: int) -> Callable[[np.ndarray], Dict[str, np.ndarray]]:
+    """Returns a function that predicts on one image with ONNX Runtime."""
+    runtime = errors.import_extra("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = runtime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda image: {
+        name: value[0] for name, value in zip(names, session.run(names, {"image": image[None]}))
+    }

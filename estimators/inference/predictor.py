@@ -1,0 +1,120 @@
+"""Predicts with an export on single images of any size, in bounded memory."""
+
+import collections
+import itertools
+import time
+from typing import Any, Callable, Collection, Deque, Dict, Mapping, Sequence
+
+import numpy as np
+
+from naive_student.estimators.inference import engines, export, feature_cache
+from naive_student.estimators.tasks import base, output_types
+from naive_student.input_fns.media import images, tiles
+
+# One image's outputs by name, without a batch axis: 'labels', 'confidence' and any more.
+Prediction = Dict[str, np.ndarray]
+
+
+class NotFinite(Exception):
+    """The model's outputs hold a NaN or an infinity, whose argmax would pass for class 0."""
+
+
+class Predictor:
+    """Adds tiling and test-time augmentation to an engine.
+
+    Attributes:
+      metadata: The classes and settings that travel with the export.
+      engine: Runs its signatures.
+      output_type: Whether it gives a mask, instances, or one class for the image.
+      latencies: The seconds that the last calls to `predict` took.
+    """
+
+    def __init__(self, metadata: export.Metadata, engine: engines.Engine) -> None:
+        self.metadata = metadata
+        self.engine = engine
+        self.output_type = output_types.of_signature(engine.signatures["serving_default"])
+        self.latencies: Deque[float] = collections.deque(maxlen=1000)
+
+    def predict(self, image: np.ndarray, labels_only: bool = False) -> Prediction:
+        """Runs `serving_default`.
+
+        Args:
+          image: uint8 RGB [H, W, 3].
+          labels_only: Whether to leave out the outputs that labels and overlays do not need.
+
+        Returns:
+          Maps as [H, W], or for a classifier scalars and 'probabilities' [classes].
+        """
+        started = time.perf_counter()
+        skip = self.output_type.OPTIONAL_OUTPUTS if labels_only else ()
+        prediction = self._in_tiles(
+            image, lambda tile: self._run("serving_default", {"image": tile}, skip)
+        )
+        self.latencies.append(time.perf_counter() - started)
+        return prediction
+
+    def predict_from_views(
+        self,
+        image: np.ndarray,
+        task: base.Task,
+        scales: Sequence[float] = (1.0,),
+        flip: bool = False,
+        others: Sequence["Predictor"] = (),
+        with_probabilities: bool = False,
+    ) -> Prediction:
+        """Predicts from the mean scores of several views and models (test-time augmentation).
+
+        A frozen backbone's features are taken from the cache, and left there.
+
+        Args:
+          image: uint8 RGB [H, W, 3].
+          task: Turns a mirrored view's scores back.
+          scales: Multiples of the working size.
+          flip: Whether to add each scale's mirror image.
+          others: Further models of the ensemble.
+          with_probabilities: Whether to return the mean 'probabilities' [H, W, classes] too.
+
+        Returns:
+          The same outputs as `predict`.
+
+        Raises:
+          NotFinite: If a score is a NaN or an infinity.
+        """
+        flips = [False, True] if flip else [False]
+        views = list(itertools.product([self, *others], scales, flips))
+
+        def predict_tile(tile: np.ndarray) -> Prediction:
+            mean: Dict[str, np.ndarray] = {}
+            for model, scale, mirrored in views:
+                scores = model._scores(tile[:, ::-1] if mirrored else tile, scale)
+                for name, value in (task.unflip(scores) if mirrored else scores).items():
+                    mean[name] = mean.get(name, 0) + value / len(views)
+            if not all(np.isfinite(value).all() for value in mean.values()):
+                raise NotFinite
+            extras = {"probabilities": mean["probabilities"]} if with_probabilities else {}
+            return {**self._run("decide", mean), **extras}
+
+        return self._in_tiles(image, predict_tile)
+
+    def _run(
+        self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()
+    ) -> Prediction:
+        """Runs a signature on a batch of one."""
+        batch = {name: value[None] if np.ndim(value) else value for name, value in inputs.items()}
+        return {name: value[0] for name, value in self.engine.run(signature, batch, skip).items()}
+
+    def _backbone_features(self, image: np.ndarray, scale: float) -> np.ndarray:
+        return self._run("features", {"image": image, "scale": scale})["features"]
+
+    def _scores(self, image: np.ndarray, scale: float) -> Prediction:
+        inputs = {"image": image, "scale": scale}
+        if self.metadata.features:
+            cache = feature_cache.FeatureCache(self.metadata.features, self._backbone_features)
+            inputs["features"] = cache(image, scale)
+        return self._run("scores", inputs)
+
+    def _in_tiles(
+        self, image: np.ndarray, predict_tile: Callable[[np.ndarray], Prediction]
+    ) -> Prediction:
+        resized = images.resize(image, tiles.input_shape(image.shape, self.metadata.working_size))
+        return self.output_type.predict_in_tiles(resized, predict_tile, image.shape[:2])

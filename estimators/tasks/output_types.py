@@ -1,0 +1,146 @@
+"""The three types of prediction: a class mask, a mask with instances, and one class an image.
+
+Each knows how its predictions are tiled, drawn and saved. They stand apart from `Task` because an
+export holds no code: its type is told from its signature, so a plug-in's export needs no plug-in.
+"""
+
+from typing import Any, Callable, Dict, Mapping, Sequence, Type
+
+import numpy as np
+
+from naive_student import errors
+from naive_student.compat import tf
+from naive_student.estimators.tasks import prediction_writers, visualization
+from naive_student.input_fns import records, spec
+from naive_student.input_fns.datasets.readers import class_folders
+from naive_student.input_fns.formats import segments
+from naive_student.input_fns.loading.augment import Augment
+from naive_student.input_fns.media import images, tiles
+
+Prediction = Mapping[str, np.ndarray]
+
+
+class ClassMask:
+    """'labels' is [H, W]: a class for each pixel.
+
+    Attributes:
+      HAS_MASK: Whether 'labels' can be saved as a mask.
+      OPTIONAL_OUTPUTS: Those that labels and overlays do not need.
+      WRITER: Saves predictions for the `predict` command.
+      SUPERVISED_FLAG: The flag that trains on the labelled images alone.
+    """
+
+    HAS_MASK = True
+    OPTIONAL_OUTPUTS: Sequence[str] = ("confidence",)  # It takes four times the labels' memory.
+    WRITER: Type[prediction_writers.MaskWriter] = prediction_writers.MaskWriter
+    SUPERVISED_FLAG = "--gin_file=supervised.gin"
+
+    def check_data(self, task_name: str, data: records.Data, data_format: str) -> None:
+        """Raises InputError if the data's labels are of another type."""
+        if data_format == class_folders.NAME:
+            raise errors.InputError(
+                "the data has a folder for each class, and no masks. Use "
+                "--gin_file=classification.gin."
+            )
+
+    def crop_size(self, augment: Augment, typical_side: int) -> int:
+        """Returns the side of a training crop, given a typical image's shorter side."""
+        return augment.crop_side(typical_side)
+
+    def as_map(self, probabilities: tf.Tensor) -> tf.Tensor:
+        """Returns an export's 'probabilities' as [N, H, W, classes], like `Task.logits`."""
+        return probabilities
+
+    def overlay(
+        self, image: np.ndarray, prediction: Prediction, classes: Sequence[spec.Class]
+    ) -> np.ndarray:
+        """Draws a prediction on its image, uint8 [H, W, 3], and returns uint8 RGB."""
+        return segments.overlay(image, prediction["labels"], classes)
+
+    def predict_in_tiles(
+        self, image: np.ndarray, predict: Callable[[np.ndarray], Prediction], size: Sequence[int]
+    ) -> Dict[str, np.ndarray]:
+        """Predicts on each tile of an image, and stitches the maps.
+
+        Args:
+          image: uint8 [h, w, 3], as the model is to see it.
+          predict: Takes one tile, and returns its maps.
+          size: The (height, width) to return the maps at.
+        """
+        stitched: Dict[str, np.ndarray] = {}
+        for tile in tiles.cover(image.shape):
+            maps = dict(predict(image[tile.window]))
+            maps["labels"] = maps["labels"].astype(np.uint8)
+            for name, values in maps.items():
+                if name not in stitched:
+                    stitched[name] = np.zeros((*image.shape[:2], *values.shape[2:]), values.dtype)
+                self._paste(name, values[tile.core_in_window], stitched[name], tile.core)
+        return {
+            name: images.resize_labels(values, (size[0], size[1]))
+            for name, values in stitched.items()
+        }
+
+    def _paste(self, name: str, part: np.ndarray, whole: np.ndarray, core: tiles.Window) -> None:
+        whole[core] = part
+
+
+class InstanceMask(ClassMask):
+    """Adds 'instances' [H, W]. An instance that crosses from one tile into another becomes two."""
+
+    OPTIONAL_OUTPUTS = ()  # The confidence is each instance's score.
+    WRITER = prediction_writers.PanopticWriter
+
+    def overlay(
+        self, image: np.ndarray, prediction: Prediction, classes: Sequence[spec.Class]
+    ) -> np.ndarray:
+        return segments.overlay(image, segments.pack(prediction, classes), classes)
+
+    def _paste(self, name: str, part: np.ndarray, whole: np.ndarray, core: tiles.Window) -> None:
+        # Each tile numbers its instances from 1.
+        whole[core] = np.where(part > 0, part + whole.max(), 0) if name == "instances" else part
+
+
+class ImageClass(ClassMask):
+    """'labels' is a scalar: one class for the image. As a training label, it fills a mask."""
+
+    HAS_MASK = False
+    OPTIONAL_OUTPUTS = ()
+    WRITER = prediction_writers.ClassTableWriter
+    SUPERVISED_FLAG = "--gin_param=\"experiment.rounds=['teacher']\""
+
+    def check_data(self, task_name: str, data: records.Data, data_format: str) -> None:
+        if any(np.count_nonzero(record.pixels) > 1 for record in data.train):
+            raise errors.InputError(
+                f"the {task_name} task needs one class an image, and the data has masks. Lay it "
+                f"out as {class_folders.LAYOUT}, or use another recipe."
+            )
+
+    def crop_size(self, augment: Augment, typical_side: int) -> int:
+        return augment.crop_size or max(typical_side, 16)  # It must see all of the image.
+
+    def as_map(self, probabilities: tf.Tensor) -> tf.Tensor:
+        return probabilities[:, None, None]
+
+    def overlay(
+        self, image: np.ndarray, prediction: Prediction, classes: Sequence[spec.Class]
+    ) -> np.ndarray:
+        caption = f"{classes[prediction['labels']].name} {float(prediction['confidence']):.0%}"
+        return visualization.captioned(image, caption)
+
+    def predict_in_tiles(
+        self, image: np.ndarray, predict: Callable[[np.ndarray], Prediction], size: Sequence[int]
+    ) -> Dict[str, np.ndarray]:
+        return dict(predict(image))
+
+
+def choose(is_dense: bool, has_instances: bool) -> ClassMask:
+    """Returns the type of a task that answers for each pixel or not, with or without instances."""
+    if not is_dense:
+        return ImageClass()
+    return InstanceMask() if has_instances else ClassMask()
+
+
+def of_signature(serving_signature: Any) -> ClassMask:
+    """Returns an export's type, from the SignatureDef of its `serving_default`."""
+    outputs = serving_signature.outputs
+    return choose(len(outputs["labels"].tensor_shape.dim) != 1, "instances" in outputs)

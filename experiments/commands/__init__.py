@@ -1,1 +1,0 @@
-"""One module a command, each with a `run` that takes plain arguments."""

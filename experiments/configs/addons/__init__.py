@@ -1,0 +1,4 @@
+"""Gin files that add rounds to any recipe.
+
+Imports: nothing.
+"""

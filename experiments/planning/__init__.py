@@ -1,0 +1,4 @@
+"""From gin files to one checked `Plan` for each round.
+
+Imports: no other folder of `experiments`.
+"""

@@ -1,0 +1,192 @@
+"""The settings of an experiment and its rounds."""
+
+import dataclasses
+import re
+from typing import List, Mapping, Optional, Sequence, Tuple, Union
+
+import gin
+
+from naive_student import errors, settings
+from naive_student.estimators.methods import base as methods
+from naive_student.estimators.networks.network import Network
+from naive_student.estimators.tasks import base, semantic
+
+_GIN_MODULE = "naive_student.experiments.rounds"  # Part of the settings' public gin names.
+BEST = "best"
+PRETRAINED = "pretrained"
+
+
+@gin.configurable("experiment", module=_GIN_MODULE)
+@dataclasses.dataclass(frozen=True)
+class Experiment(settings.Settings):
+    """What holds for the whole run.
+
+    Attributes:
+      rounds: The names, in order. Each is a gin scope.
+      seed: Decides the first weights, the order of samples and every augmentation.
+      step_scale: Multiplies every round's steps and periods.
+      always_promote: Whether each round replaces the best, even if it scores lower.
+      patience: Skips the remaining students after this many in a row have not beaten the best.
+      controls: Whether to add a control round for each student network.
+      data_terms: Who made the data and how it may be used, for the model card.
+    """
+
+    GIN_NAME = "experiment"
+
+    rounds: Sequence[str] = ()
+    seed: int = 0
+    step_scale: float = 1.0
+    always_promote: bool = False
+    patience: Optional[int] = None
+    controls: bool = False
+    data_terms: Optional[str] = None
+
+    def check(self) -> None:
+        self.require("seed", 0 <= self.seed < 2**31, f"from 0 to {2**31 - 1}")
+        self.require("step_scale", self.step_scale > 0, "above 0")
+        self.at_least(1, "patience")
+        names = [name.lower() for name in self.rounds]
+        self.require("rounds", len(set(names)) == len(names), "without repeats")
+        usable = all(
+            re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in (BEST, PRETRAINED)
+            for name in names
+        )
+        self.require(
+            "rounds", usable, f"names like 'student_1', other than '{BEST}' and '{PRETRAINED}'"
+        )
+
+
+@gin.configurable(module=_GIN_MODULE)
+@dataclasses.dataclass(frozen=True)
+class Round(settings.Settings):
+    """One Estimator's training.
+
+    Attributes:
+      network: @Network(), set up by `Network.*` in the round's scope.
+      task: @Semantic(), @Panoptic(), @Classification(), or a Task of your own.
+      teacher: The earlier round, or 'best', that labels the unlabelled frames. None uses none.
+        A list of rounds labels together, by the mean of their scores.
+      warm_start_from: 'pretrained', an earlier round, 'best', the path of a run or a checkpoint,
+        or None for random weights.
+      steps: How many batches to train on. None takes 500 times the fourth root of the images.
+      batch_size: Crops in a batch.
+      labeled_share: The share of a student's batch that has human labels.
+      method: @Distillation(), @MeanTeacher(), @Adversarial() or your own. None trains plainly.
+    """
+
+    network: Network = dataclasses.field(default_factory=Network)
+    task: base.Task = dataclasses.field(default_factory=semantic.Semantic)
+    # What these two resolve to is fingerprinted, by content.
+    teacher: Union[str, Sequence[str], None] = dataclasses.field(
+        default=None, metadata=settings.NOT_FINGERPRINTED
+    )
+    warm_start_from: Optional[str] = dataclasses.field(
+        default=PRETRAINED, metadata=settings.NOT_FINGERPRINTED
+    )
+    steps: Optional[int] = 1000
+    batch_size: int = 8
+    labeled_share: float = 0.25
+    method: Optional[methods.Method] = None
+
+    def check(self) -> None:
+        self.at_least(1, "steps", "batch_size")
+        self.require("labeled_share", 0 <= self.labeled_share < 1, "from 0 up to, but not, 1")
+
+        self.require("teacher", self.teacher is None or bool(self.teacher), "None, or name a round")
+
+    @property
+    def teachers(self) -> List[str]:
+        return [self.teacher] if isinstance(self.teacher, str) else list(self.teacher or ())
+
+    @property
+    def uses_unlabeled(self) -> bool:
+        return bool(self.teacher or (self.method and self.method.READS_UNLABELED))
+
+    @property
+    def batch_counts(self) -> Tuple[int, int]:
+        """The labelled and the pseudo-labelled crops in a batch."""
+        if not self.uses_unlabeled:
+            return self.batch_size, 0
+        wanted = max(round(self.batch_size * self.labeled_share), int(self.labeled_share > 0))
+        labeled = min(wanted, self.batch_size - 1)
+        return labeled, self.batch_size - labeled
+
+
+@gin.configurable("labeling", module=_GIN_MODULE)
+@dataclasses.dataclass(frozen=True)
+class Labeling(settings.Settings):
+    """How a round's teacher labels: the views that it averages, and what is kept.
+
+    Attributes:
+      scales: Multiples of the working size.
+      flip: Whether to add each one's mirror image.
+      threshold: Pixels with less confidence become void. One number, or some by class name.
+      keep_share: The share of the frames, those with the highest mean confidence, to train on.
+    """
+
+    GIN_NAME = "labeling"
+
+    scales: Sequence[float] = (1.0,)
+    flip: bool = True
+    threshold: Union[float, Mapping[str, float]] = 0.0
+    keep_share: float = 1.0
+
+    def check(self) -> None:
+        in_range = bool(self.scales) and all(0 < scale <= 4 for scale in self.scales)
+        self.require("scales", in_range, "one or more numbers above 0 and up to 4")
+        given = self.threshold
+        values = given.values() if isinstance(given, Mapping) else [given]
+        self.require("threshold", all(0 <= value < 1 for value in values), "from 0 to below 1")
+        self.require("keep_share", 0 < self.keep_share <= 1, "above 0 and at most 1")
+
+    def thresholds(self, class_names: Sequence[str]) -> List[float]:
+        """Returns each class's least confidence."""
+        if not isinstance(self.threshold, Mapping):
+            return [self.threshold] * len(class_names)
+        for name in self.threshold:
+            if name not in class_names:
+                raise errors.InputError(
+                    f"labeling.threshold names '{name}', which is no class. "
+                    f"{errors.suggest(name, class_names)}"
+                )
+        return [self.threshold.get(name, 0.0) for name in class_names]
+
+
+@gin.configurable("checkpoints", module=_GIN_MODULE)
+@dataclasses.dataclass(frozen=True)
+class CheckpointOptions(settings.Settings):
+    """How much work a kill can cost.
+
+    Attributes:
+      every: The period of saves, in steps. Each evaluation saves too.
+      keep: How many of the newest to keep, besides the best.
+    """
+
+    GIN_NAME = "checkpoints"
+
+    every: int = 100
+    keep: int = 2
+
+    def check(self) -> None:
+        self.at_least(1, "every")
+        self.at_least(2, "keep")
+
+
+@gin.configurable("rollback", module=_GIN_MODULE)
+@dataclasses.dataclass(frozen=True)
+class RollbackOptions(settings.Settings):
+    """What to do about a NaN or an infinity.
+
+    Attributes:
+      max_tries: How often a round may go back to a checkpoint before it gives up.
+      rate_factor: Multiplies the learning rate each time.
+    """
+
+    GIN_NAME = "rollback"
+
+    max_tries: int = 3
+    rate_factor: float = 0.5
+
+    def check(self) -> None:
+        self.at_least(0, "max_tries")
+        self.require("rate_factor", 0 < self.rate_factor <= 1, "above 0 and at most 1")

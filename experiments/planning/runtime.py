@@ -1,0 +1,150 @@
+"""Settings that say how to run, and never what comes out."""
+
+import contextlib
+import ctypes
+import dataclasses
+import math
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Dict, Optional, Sequence
+
+import gin
+
+from naive_student import errors, settings
+from naive_student.compat import has_gpu, tf
+from naive_student.estimators.inference import engines, export
+from naive_student.estimators.inference.predictor import Predictor
+
+_GIN_MODULE = "naive_student.experiments.runtime"  # Part of the settings' public gin names.
+_WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
+
+
+@gin.configurable("runtime", module=_GIN_MODULE)
+@dataclasses.dataclass(frozen=True)
+class Runtime(settings.Settings):
+    """Threads and the watchdog.
+
+    Attributes:
+      threads: For the network. None takes the cores that this process may use.
+      stall_seconds: How long a stage may go without progress before it is restarted.
+      max_restarts: How often one stage may be restarted.
+    """
+
+    GIN_NAME = "runtime"
+
+    threads: Optional[int] = None
+    stall_seconds: float = 600.0
+    max_restarts: int = 2
+
+    def check(self) -> None:
+        self.at_least(1, "threads", "stall_seconds")
+        self.at_least(0, "max_restarts")
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or available_cores()
+
+    @property
+    def input_threads(self) -> int:
+        return min(self.thread_count, 4)
+
+    def session_config(self) -> tf.ConfigProto:
+        # One op at a time, so that sums are always taken in the same order.
+        config = tf.ConfigProto(
+            intra_op_parallelism_threads=self.thread_count,
+            inter_op_parallelism_threads=1,
+            allow_soft_placement=True,
+        )
+        config.gpu_options.allow_growth = True
+        return config
+
+    def load_model(self, saved_model: Path) -> Predictor:
+        """Loads an export. This is the one place that chooses an engine."""
+        metadata = export.Metadata.load(saved_model)
+        return Predictor(metadata, engines.TensorFlowEngine(saved_model, self.session_config()))
+
+    def size_pools(self, op_threads: int = 1) -> None:
+        """Call this before the process opens any session.
+
+        TensorFlow's pools are made once, by whatever comes first: a session that only writes a
+        file, a cluster's server, or TF 2's eager context. None of them is given `session_config`.
+        """
+        os.environ["TF_NUM_INTRAOP_THREADS"] = str(self.thread_count)
+        os.environ["TF_NUM_INTEROP_THREADS"] = str(op_threads)
+
+    def device(self) -> str:
+        """Names the device in use, without opening a session."""
+        if has_gpu():
+            return "GPU 0"
+        return f"CPU, {self.thread_count} thread{'s' * (self.thread_count > 1)}"
+
+
+def available_cores() -> int:
+    """Counts the cores that affinity and a container's quota leave.
+
+    TensorFlow ignores the quota.
+    """
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    groups = Path("/sys/fs/cgroup")
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = (
+                int(word) for name in names for word in (groups / name).read_text().split()
+            )
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+def keep_freed_memory() -> None:
+    """Sets glibc's allocator in this process as `stage_environment` does for a stage."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    with contextlib.suppress(AttributeError):  # Another C library.
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def stage_environment(peers: Sequence[str] = ()) -> Dict[str, str]:
+    """Returns the environment of a stage's process, which may talk to the hosts in `peers`."""
+    # glibc would otherwise hand every large tensor back to the kernel, and fault it in again.
+    tuned = {
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+        "MALLOC_ARENA_MAX": "1",
+    }
+    # The order of a set must not change the graph from one process to the next.
+    fixed = {"PYTHONHASHSEED": "0", "TF_CPP_MIN_LOG_LEVEL": "0"}
+    environment = {**tuned, **os.environ, **fixed}
+    environment.pop("TF_CONFIG", None)
+    if peers:  # gRPC would send its traffic through a web proxy.
+        environment["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), *peers]))
+    return environment
+
+
+def unused_gpu() -> Optional[str]:
+    """Returns a notice with the fix, if the driver lists a GPU that TensorFlow cannot use."""
+    if has_gpu() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    try:
+        listed = subprocess.check_output(
+            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"],
+            stderr=subprocess.DEVNULL,
+            text=True,
+            timeout=20,
+        ).splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return None
+    if tf.__version__.startswith("1."):
+        needs, fix = "10.0", "make setup RUNTIME=tf2"
+    else:
+        needs, fix = "12", f"{shlex.quote(sys.executable)} -m pip install '{_WITH_CUDA}'"
+    notice = (
+        f"This machine has a GPU ({errors.short_list(dict.fromkeys(listed))}) that TensorFlow "
+        f"{tf.__version__} cannot use without CUDA {needs}, so the run is on the CPU. To use it:"
+        f"\n  {fix}"
+    )
+    return notice if listed else None

@@ -1,0 +1,93 @@
+"""COCO instances: polygons and run-length masks, with crowds."""
+
+from pathlib import Path
+from typing import Any, Dict, List
+
+import numpy as np
+
+from naive_student import errors
+from naive_student.input_fns import spec
+from naive_student.input_fns.datasets.readers import coco_files
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats import shapes
+from naive_student.input_fns.media import images, text_files
+from naive_student.input_fns.options import DatasetOptions
+
+LAYOUT = "images and a COCO .json for each split, with segmentations"
+
+
+def detect(root: Path) -> bool:
+    return bool(coco_files.candidates(root, "segmentation"))
+
+
+def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+    chosen = coco_files.by_split(
+        root, coco_files.candidates(root, "segmentation"), options, findings
+    )
+    contents = {path: text_files.read_json(path) for _, path in chosen}
+    categories = coco_files.categories(contents)
+    names = [category["name"] for category in categories.values()]
+    classes, indices, uncovered = shapes.classes_with_background(names, options)
+    index_of = dict(zip(categories, indices))
+    finder = coco_files.ImageFinder(root)
+    splits = {}
+    for split, path in chosen:
+        samples = []
+        with findings.collecting(), text_files.structure(path, "COCO JSON"):
+            for name, image, size, annotations in finder.entries(
+                path, split, contents[path], findings
+            ):
+                with findings.collecting():
+                    drawn = _shapes(path, annotations, index_of)
+                    label = shapes.Shapes(
+                        path, tuple(drawn), _draw_coco, uncovered, size, largest_first=True
+                    )
+                    samples.append(spec.Sample(name, image, label))
+        splits[split] = tuple(samples)
+    return spec.DatasetSpec(classes, splits)
+
+
+def _shapes(path: Path, annotations: List[Any], index_of: Dict[int, int]) -> List[shapes.Shape]:
+    drawn, count = [], 0
+    for annotation in annotations:
+        if not annotation.get("segmentation"):
+            raise errors.InputError(
+                f"{path}: annotation {annotation.get('id')} has no segmentation, so its object "
+                "would count as background. Outline it, or remove it."
+            )
+        is_crowd = bool(int(annotation.get("iscrowd") or 0))
+        count += not is_crowd
+        index = coco_files.class_index(path, annotation, index_of)
+        drawn.append(shapes.Shape(index, 0 if is_crowd else count, annotation["segmentation"]))
+    return drawn
+
+
+def _draw_coco(segmentation: Any, size: spec.Size) -> np.ndarray:
+    if not isinstance(segmentation, dict):
+        is_flat = not isinstance(segmentation[0], list)
+        return shapes.draw_polygons([segmentation] if is_flat else segmentation, size)
+    counts = segmentation["counts"]
+    runs = _unpack(counts) if isinstance(counts, str) else [int(count) for count in counts]
+    # Checked and decoded here because pycocotools writes past its buffer when the runs are too
+    # long.
+    if tuple(segmentation["size"]) != size or sum(runs) != size[0] * size[1] or min(runs) < 0:
+        raise ValueError(f"a run-length mask does not fill its image of {images.describe(size)}")
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size, order="F")
+
+
+def _unpack(text: str) -> List[int]:
+    """Reads COCO's compressed runs: signed numbers in 5-bit groups, low group first.
+
+    From the fourth on, each is the difference from the run two places back.
+    """
+    runs: List[int] = []
+    number = bits = 0
+    for code in (ord(character) - ord("0") for character in text):
+        number |= (code & 31) << bits
+        bits += 5
+        if not code & 32:
+            if code & 16:
+                number -= 1 << bits
+            runs.append(number + (runs[-2] if len(runs) > 2 else 0))
+            number = bits = 0
+    return runs

@@ -1,0 +1,150 @@
+"""Augmentations: functions from an example to an example, with all chance in `random`.
+
+An example is a dict with 'image' (uint8 [H, W, 3]) and 'labels' ([H, W]). Until it is cropped,
+it may hold 'instances' apart from those.
+"""
+
+import dataclasses
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+import gin
+import numpy as np
+from numpy.random import Generator
+from PIL import Image, ImageEnhance, ImageFilter
+
+from naive_student import settings
+from naive_student.input_fns import spec
+from naive_student.input_fns.media import images
+
+_GIN_MODULE = "naive_student.input_fns.augment"  # Part of the settings' public gin names.
+Example = Dict[str, np.ndarray]
+
+PADDING = {"image": 115, "labels": spec.VOID}
+_MOST_VIEWS = 150  # Of all labelled images together: each costs a pass through the backbone.
+
+
+class View(NamedTuple):
+    zoom: float = 1.0
+    mirrored: bool = False
+
+
+@gin.configurable("augment", module=_GIN_MODULE)
+@dataclasses.dataclass(frozen=True)
+class Augment(settings.Settings):
+    """How training crops are made.
+
+    Attributes:
+      crop_size: The side of the square crop. None takes `crop_share`, from 64 to 256 pixels.
+      crop_share: That side, as a share of a typical image's shorter one.
+      scales: The least and the greatest zoom.
+      flip: Whether to mirror half of the crops. Turn it off, with `labeling.flip`, if left and
+        right are different classes.
+      balanced_share: The share of crops that are placed on a class drawn uniformly.
+      color: The strength of brightness, contrast and saturation changes on human labels.
+      pseudo_color: The same on pseudo-labelled images, which also get hue shifts and blur.
+      cutmix: The share of pseudo-labelled crops that get a box pasted in from another.
+      frozen_scales: For a frozen backbone, the zooms at which labelled images are encoded, in
+        place of `scales`. With many images, only the first ones are used.
+    """
+
+    GIN_NAME = "augment"
+
+    crop_size: Optional[int] = None
+    crop_share: float = 0.45
+    scales: Sequence[float] = (0.75, 1.5)
+    flip: bool = True
+    balanced_share: float = 0.6
+    color: float = 0.25
+    pseudo_color: float = 0.4
+    cutmix: float = 0.5
+    frozen_scales: Sequence[float] = (1.0, 1.3, 0.75)
+
+    def check(self) -> None:
+        self.at_least(16, "crop_size")
+        in_order = len(self.scales) == 2 and 0 < self.scales[0] <= self.scales[1]
+        self.require("scales", in_order, "(least, greatest), both above 0")
+        self.fraction("crop_share", "balanced_share", "color", "pseudo_color", "cutmix")
+        in_range = bool(self.frozen_scales) and all(0 < zoom <= 4 for zoom in self.frozen_scales)
+        self.require("frozen_scales", in_range, "one or more numbers above 0 and up to 4")
+
+    def frozen_views(self, image_count: int) -> List[View]:
+        sides = (False, True)[: 1 + self.flip]
+        zooms = self.frozen_scales[: max(1, _MOST_VIEWS // (image_count * len(sides)))]
+        return [View(zoom, mirrored) for zoom in zooms for mirrored in sides]
+
+    def crop_side(self, shorter_side: int) -> int:
+        return self.crop_size or min(max(round(self.crop_share * shorter_side / 32) * 32, 64), 256)
+
+
+def place(random: Generator, length: int, span: int, held: Optional[int]) -> int:
+    """Draws the start of a span that lies within `length` and holds the index `held`."""
+    first, last = 0, length - span
+    if held is not None:
+        first, last = max(first, held - span + 1), min(last, held)
+    return int(random.integers(first, last + 1))
+
+
+def crop(
+    example: Example,
+    random: Generator,
+    side: int,
+    scales: Sequence[float],
+    anchor: Optional[Tuple[int, int]] = None,
+) -> Example:
+    """Zooms and cuts a square that holds the pixel `anchor`. What lies past the image is void."""
+    zoom = np.exp(random.uniform(*np.log(scales)))
+    reach = max(1, round(float(side / zoom)))
+    window, size = [], []
+    for axis, length in enumerate(example["labels"].shape):
+        span = min(reach, length)
+        start = place(random, length, span, anchor and anchor[axis])
+        window.append(slice(start, start + span))
+        size.append(max(1, side * span // reach))
+    top, left = (int(random.integers(side - length + 1)) for length in size)
+    inside = np.s_[top : top + size[0], left : left + size[1]]
+    cropped = {}
+    for key, whole in example.items():
+        resize = images.resize if key == "image" else images.resize_labels
+        cropped[key] = np.full((side, side, *whole.shape[2:]), PADDING.get(key, 0), whole.dtype)
+        cropped[key][inside] = resize(
+            np.ascontiguousarray(whole[tuple(window)]), (size[0], size[1])
+        )
+    return cropped
+
+
+def flip(example: Example, random: Generator) -> Example:
+    return (
+        example
+        if random.random() < 0.5
+        else {key: value[:, ::-1] for key, value in example.items()}
+    )
+
+
+def jitter_color(example: Example, random: Generator, strength: float, strong: bool) -> Example:
+    if not strength:
+        return example
+    image = Image.fromarray(example["image"])
+    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = enhancer(image).enhance(random.uniform(1 - strength, 1 + strength))
+    if strong:
+        gains = random.uniform(1 - strength / 4, 1 + strength / 4, (3, 1))
+        image = image.point((gains * np.arange(256)).clip(0, 255).astype(int).ravel().tolist())
+        if random.random() < strength / 2:
+            image = image.filter(ImageFilter.GaussianBlur(random.uniform(0.3, 1.2)))
+    return {**example, "image": np.asarray(image)}
+
+
+def cutmix(example: Example, other: Example, random: Generator) -> Example:
+    """Pastes a box of `other`, with its labels, over the same place in `example`."""
+    side = min(len(value) for value in example.values())  # In cells, if there are features.
+    height, width = (side * random.uniform(0.3, 0.7, 2)).astype(int)
+    top, left = random.integers(side - height + 1), random.integers(side - width + 1)
+    # Instances of the two crops must not share a number.
+    shift = example["labels"].max() >> 8 << 8
+    other = {**other, "labels": other["labels"] + shift * (other["labels"] > spec.VOID)}
+    mixed = {key: value.copy() for key, value in example.items()}
+    for key, value in mixed.items():
+        unit = len(value) // side
+        box = np.s_[top * unit : (top + height) * unit, left * unit : (left + width) * unit]
+        value[box] = other[key][box]
+    return mixed
