@@ -1,6 +1,6 @@
-"""Converts pretrained weights, once, into a checkpoint to warm-start from."""
+"""Converts a safetensors file of pretrained weights into a checkpoint to warm-start from."""
 
-import contextlib
+import hashlib
 from pathlib import Path
 from typing import Dict
 
@@ -13,7 +13,14 @@ from naive_student.estimators.training import checkpoints
 
 
 def read(backbone: base.Backbone, path: Path) -> Dict[str, np.ndarray]:
-    """Returns a file's weights under the names of the network's variables."""
+    """Reads a safetensors file and converts it for a backbone.
+
+    Returns:
+      float32 weights, by the names of the network's variables.
+
+    Raises:
+      InputError: If the file cannot be read.
+    """
     try:
         tensors = safetensors.numpy.load_file(str(path))
     except Exception as error:  # safetensors raises several kinds, bare ones too.
@@ -28,13 +35,21 @@ def read(backbone: base.Backbone, path: Path) -> Dict[str, np.ndarray]:
 
 
 def as_checkpoint(backbone: base.Backbone, path: Path) -> Path:
-    """Returns the prefix of a cached checkpoint with the file's weights."""
-    key = files.digest_of(files.digest_input(path), type(backbone).__qualname__)
-    prefix = files.cache_path("weights", key, "") / "weights"
-    with contextlib.suppress(checkpoints.DamagedCheckpoint):
+    """Returns the prefix of a checkpoint in the cache that holds what `read` gives.
+
+    The checkpoint is named by the converted weights themselves, so no change to the file or to
+    the converter can go unnoticed. A damaged one is written again.
+    """
+    weights = read(backbone, path)
+    digests = [
+        (name, value.shape, hashlib.sha256(value.tobytes()).hexdigest())
+        for name, value in sorted(weights.items())
+    ]
+    prefix = files.cache_path("weights", files.digest_of(digests), "") / "weights"
+    try:
         checkpoints.read(prefix)
-        return prefix
-    with files.replacing(prefix.parent) as folder:
-        folder.mkdir()
-        checkpoints.write(folder / prefix.name, read(backbone, path))
+    except checkpoints.DamagedCheckpoint:
+        with files.replacing(prefix.parent) as folder:
+            folder.mkdir()
+            checkpoints.write(folder / prefix.name, weights)
     return prefix
