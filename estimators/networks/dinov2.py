@@ -1,7 +1,6 @@
 """DINOv2 (Oquab et al. 2023), a vision transformer, for the weights that Hugging Face hosts."""
 
 import dataclasses
-import functools
 import json
 import re
 from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
@@ -46,7 +45,6 @@ class Size(NamedTuple):
     image_size: int = 518
 
 
-@functools.lru_cache(maxsize=None)
 def _size_of(source: str) -> Size:
     path = hub.find(source, hub.CONFIG) or hub.download(source, hub.CONFIG)
     try:

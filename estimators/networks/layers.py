@@ -17,7 +17,7 @@ Size = Union[tf.Tensor, Sequence[int]]
 
 
 @contextlib.contextmanager
-def made_by(getter: Callable) -> Iterator[None]:
+def custom_getter_scope(getter: Callable) -> Iterator[None]:
     """Has `getter` answer each call to `tf.get_variable`."""
     with tf.variable_scope(
         tf.get_variable_scope(), custom_getter=getter, auxiliary_name_scope=False
@@ -31,7 +31,7 @@ def trained_if(trained: bool) -> contextlib.AbstractContextManager:
     def fixed(getter: Callable, *args: Any, **options: Any) -> tf.Variable:
         return getter(*args, **{**options, "trainable": False})
 
-    return contextlib.nullcontext() if trained else made_by(fixed)
+    return contextlib.nullcontext() if trained else custom_getter_scope(fixed)
 
 
 def as_constants(weights: Mapping[str, np.ndarray]) -> contextlib.AbstractContextManager:
@@ -43,7 +43,7 @@ def as_constants(weights: Mapping[str, np.ndarray]) -> contextlib.AbstractContex
             constants[name] = tf.constant(weights[name], name=name.rpartition("/")[2])
         return constants[name]
 
-    return made_by(constant)
+    return custom_getter_scope(constant)
 
 
 def size_of(x: tf.Tensor) -> Size:

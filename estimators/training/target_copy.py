@@ -33,7 +33,7 @@ class TargetCopy:
         def copy(getter: Callable, name: str, **_: Any) -> tf.Variable:
             return self._copies[name]
 
-        return layers.made_by(copy)
+        return layers.custom_getter_scope(copy)
 
     def follow(self, step: tf.Tensor, after: Sequence[tf.Operation]) -> tf.Operation:
         """Returns the op that ends the step which began at the count `step`."""
