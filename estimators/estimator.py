@@ -34,22 +34,22 @@ def build(
       warm_start_from: The first weights, for a round that has no checkpoint yet.
       distribution: How the training is shared. None trains on one device.
     """
-    run_config = tf.estimator.RunConfig(
-        str(model_dir),
+    run_config = (distribution or Distribution()).run_config(
+        session_config,
+        model_dir=str(model_dir),
         tf_random_seed=seed,
         save_summary_steps=0,
         save_checkpoints_steps=None,
         save_checkpoints_secs=None,
         log_step_count_steps=None,
-        **(distribution or Distribution()).run_options(session_config),
     )
-    scope = gin.current_scope()
+    gin_scope = gin.current_scope()
 
     # A closure, because a strategy deep-copies the Estimator but not a function.
     def model_fn(
         features: Any, labels: Any, mode: str, config: tf.estimator.RunConfig
     ) -> tf.estimator.EstimatorSpec:
-        with gin.config_scope(scope):
+        with gin.config_scope(gin_scope):
             return model_function(features, labels, mode, config)
 
     return tf.estimator.Estimator(model_fn, config=run_config, warm_start_from=warm_start_from)

@@ -16,17 +16,18 @@ VOID = 255
 
 def borders(labels):
     """Marks each pixel whose right or lower neighbour has another class. Takes [..., H, W]."""
-    found = np.zeros(labels.shape, bool)
-    for here, there in ((np.s_[..., :-1], np.s_[..., 1:]), (np.s_[..., :-1, :], np.s_[..., 1:, :])):
-        known = (labels[here] != VOID) & (labels[there] != VOID)
-        found[here] |= known & (labels[here] != labels[there])
-    return found
+    is_border = np.zeros(labels.shape, bool)
+    across, down = (np.s_[..., :-1], np.s_[..., 1:]), (np.s_[..., :-1, :], np.s_[..., 1:, :])
+    for pixel, neighbor in (across, down):
+        not_void = (labels[pixel] != VOID) & (labels[neighbor] != VOID)
+        is_border[pixel] |= not_void & (labels[pixel] != labels[neighbor])
+    return is_border
 
 
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Edges(ns.Settings, ns.Task):
-    """Its 'labels' are 1 on a border and 0 elsewhere."""
+    """Border detection. Its predicted 'labels' are 1 on a border and 0 elsewhere."""
 
     NAME = "edges"
     MAIN_METRICS = ["f1"]
@@ -46,25 +47,25 @@ class Edges(ns.Settings, ns.Task):
         return {"border": tf.sigmoid(ns.resize(outputs["border"], size))}
 
     def decide(self, scores, domain):
-        chance = scores["border"][..., 0]
+        probability = scores["border"][..., 0]
         return {
-            "labels": tf.cast(chance > 0.5, tf.int32),
-            "confidence": tf.maximum(chance, 1 - chance),
+            "labels": tf.cast(probability > 0.5, tf.int32),
+            "confidence": tf.maximum(probability, 1 - probability),
         }
 
     def tally(self, prediction, truth, classes):
-        said, true = (prediction["labels"] == 1) & (truth != VOID), borders(truth)
-        return np.array([(said & true).sum(), said.sum() + true.sum()])
+        predicted, true = (prediction["labels"] == 1) & (truth != VOID), borders(truth)
+        return np.array([(predicted & true).sum(), predicted.sum() + true.sum()])
 
     def metrics(self, tally, classes):
-        hits, claims = tally
-        return {"f1": float(2 * hits / claims) if claims else None}
+        intersection, summed_areas = tally
+        return {"f1": float(2 * intersection / summed_areas) if summed_areas else None}
 
     def panels(self, sample, classes):
-        def drawn(marked):
-            return np.where(marked[..., None], np.uint8(255), sample["image"] // 2)
+        def highlight(is_border):
+            return np.where(is_border[..., None], np.uint8(255), sample["image"] // 2)
 
         return {
-            "truth": drawn(borders(sample["truth"])),
-            "prediction": drawn(sample["labels"] == 1),
+            "truth": highlight(borders(sample["truth"])),
+            "prediction": highlight(sample["labels"] == 1),
         }

@@ -1,4 +1,4 @@
-"""Our hooks on an Estimator that knows nothing else of naive-student. Run it again to go on.
+"""naive-student's hooks on a plain Estimator that fits a line. Run it again to resume.
 
 python examples/plain_estimator.py MODEL_DIR [STEPS] [LEARNING_RATE]
 """

@@ -1,4 +1,4 @@
-"""Appends to the event file that the Estimator itself uses in a folder."""
+"""Writes TensorBoard events into the same event file that the Estimator uses in a folder."""
 
 import time
 from pathlib import Path
@@ -7,7 +7,7 @@ from naive_student.compat import tf
 
 
 class EventFile:
-    """TensorBoard follows only a folder's newest file, so all writers must share one."""
+    """A folder's one event file. All writers must share it: TensorBoard follows only the newest."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,4 +1,4 @@
-"""Pictures in TensorBoard for chosen evaluation samples, and for no others."""
+"""An evaluation hook that writes TensorBoard image summaries of chosen samples, and no others."""
 
 import dataclasses
 import io
@@ -14,19 +14,20 @@ from naive_student.compat import tf
 from naive_student.hooks import events
 
 # One sample's share of each fetched tensor, with 'name' as text and its 'score' (higher is better).
+# It is open, as the hook takes any tensors.
 Sample = Dict[str, Any]
 
 
 @gin.configurable("image_summaries")
 @dataclasses.dataclass(frozen=True)
 class Choice(settings.Settings):
-    """Which validation samples get a picture. One condition met is enough.
+    """Which validation samples get an image summary. One condition met is enough.
 
     Attributes:
       samples: Names, as a stem or as a path within the split, without the extension.
       worst: How many of the lowest-scoring samples, at each evaluation.
-      predicate: A function that takes a sample's dict and returns whether to picture it.
-      max_matches: The most pictures that the predicate may ask for in one evaluation.
+      predicate: A function that takes a sample's dict and returns whether to show it.
+      max_matches: The most images that the predicate may ask for in one evaluation.
     """
 
     GIN_NAME = "image_summaries"
@@ -46,7 +47,7 @@ def spellings(name: str) -> Tuple[str, str]:
 
 
 class ImageSummaryHook(tf.train.SessionRunHook):
-    """Collects chosen samples over an evaluation, and writes each once, at its end."""
+    """Collects chosen samples over an evaluation, and writes each one's image at its end."""
 
     def __init__(
         self,
@@ -60,9 +61,9 @@ class ImageSummaryHook(tf.train.SessionRunHook):
 
         Args:
           tensors: Batched tensors. 'name' holds each sample's name.
-          choice: The conditions.
+          choice: Which samples to show.
           score: Rates a sample; the lowest are the worst.
-          draw: Makes a sample's picture, as uint8 RGB.
+          draw: Draws a sample, as uint8 RGB [H, W, 3].
           output_dir: The folder of the evaluation's event file.
         """
         self._tensors = dict(tensors)
@@ -74,39 +75,35 @@ class ImageSummaryHook(tf.train.SessionRunHook):
     def begin(self) -> None:
         self._chosen: Dict[str, tf.Summary.Image] = {}
         self._worst: Dict[str, Sample] = {}
-        self._matches = 0
+        self._match_count = 0
 
     def before_run(
         self, run_context: tf.train.SessionRunContext
     ) -> Optional[tf.train.SessionRunArgs]:
-        choice = self._choice
-        return (
-            tf.train.SessionRunArgs(self._tensors)
-            if choice.samples or choice.worst or choice.predicate
-            else None
-        )
+        chooses_any = self._choice.samples or self._choice.worst or self._choice.predicate
+        return tf.train.SessionRunArgs(self._tensors) if chooses_any else None
 
     def after_run(
         self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
     ) -> None:
         batch = run_values.results or {"name": ()}
-        for place, name in enumerate(batch["name"]):
-            sample = {key: values[place] for key, values in batch.items()}
+        for index, name in enumerate(batch["name"]):
+            sample = {key: values[index] for key, values in batch.items()}
             sample["name"] = name.decode()
             sample["score"] = self._score(sample)
             if sample["name"] not in self._chosen and self._is_chosen(sample):
                 self._chosen[sample["name"]] = self._encode(sample)
-            self._rank(sample)
+            self._keep_if_among_worst(sample)
 
     def end(self, session: tf.Session) -> None:
-        pictures = {
+        images = {
             **self._chosen,
             **{name: self._encode(sample) for name, sample in self._worst.items()},
         }
-        if pictures:
+        if images:
             values = [
                 tf.Summary.Value(tag=f"samples/{name}", image=image)
-                for name, image in pictures.items()
+                for name, image in images.items()
             ]
             step = int(session.run(tf.train.get_global_step(session.graph)))
             self._events.write(tf.Event(step=step, summary=tf.Summary(value=values)))
@@ -117,13 +114,13 @@ class ImageSummaryHook(tf.train.SessionRunHook):
             return True
         matches = (
             choice.predicate is not None
-            and self._matches < choice.max_matches
+            and self._match_count < choice.max_matches
             and bool(choice.predicate(sample))
         )
-        self._matches += matches
+        self._match_count += matches
         return matches
 
-    def _rank(self, sample: Sample) -> None:
+    def _keep_if_among_worst(self, sample: Sample) -> None:
         # The tiles of a large image share its name, and the worst one stands for it.
         if sample["score"] <= self._worst.get(sample["name"], sample)["score"]:
             self._worst[sample["name"]] = sample
@@ -131,12 +128,12 @@ class ImageSummaryHook(tf.train.SessionRunHook):
             del self._worst[max(self._worst, key=lambda name: (self._worst[name]["score"], name))]
 
     def _encode(self, sample: Sample) -> tf.Summary.Image:
-        picture = Image.fromarray(self._draw(sample))
+        image = Image.fromarray(self._draw(sample))
         stream = io.BytesIO()
-        picture.save(stream, "PNG", compress_level=3)
+        image.save(stream, "PNG", compress_level=3)
         return tf.Summary.Image(
-            height=picture.height,
-            width=picture.width,
+            height=image.height,
+            width=image.width,
             colorspace=3,
             encoded_image_string=stream.getvalue(),
         )

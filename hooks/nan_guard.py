@@ -1,4 +1,4 @@
-"""Stops training at the first value that is not finite, before anything is saved."""
+"""A hook that stops training at the first NaN or infinity, before anything is saved."""
 
 from typing import Mapping, Optional, Sequence
 
@@ -24,7 +24,8 @@ class Diverged(Exception):
 
 
 def finite_flags(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    """Returns bool [len(tensors)]. A sum is finite only if all its terms are, and is cheap."""
+    """Returns bool [len(tensors)]: whether each tensor is finite throughout."""
+    # A sum is finite only if all its terms are, and is cheap.
     return tf.is_finite(
         tf.stack([tf.reduce_sum(tf.cast(tensor, tf.float32)) for tensor in tensors])
     )
@@ -40,7 +41,12 @@ class NanGuardHook(tf.train.SessionRunHook):
     def __init__(
         self, tensors: Mapping[str, tf.Tensor], sample_names: Optional[tf.Tensor] = None
     ) -> None:
-        """Takes the tensors by name, in the order in which they are computed."""
+        """Sets what to watch.
+
+        Args:
+          tensors: By name, in the order in which they are computed. The first bad one is reported.
+          sample_names: string [N]: the names of the batch's samples, to report with it.
+        """
         self._names = list(tensors)
         self._fetches = {"finite": finite_flags(list(tensors.values()))}
         if sample_names is not None:

@@ -1,4 +1,4 @@
-"""Hooks that tell how a run is going: a callback, training curves, and creeping step times."""
+"""Hooks that report progress: a callback, scalar summaries, and a warning when steps slow down."""
 
 import collections
 import math
@@ -36,6 +36,13 @@ class ScalarsHook(tf.train.SessionRunHook):
     """
 
     def __init__(self, scalars: Mapping[str, tf.Tensor], output_dir: Path, every: int) -> None:
+        """Sets what to write.
+
+        Args:
+          scalars: By their tags in TensorBoard.
+          output_dir: The folder of the event file, usually the Estimator's `model_dir`.
+          every: The period in steps.
+        """
         self._scalars = dict(scalars)
         self._events = events.EventFile(output_dir)
         self._every = every
@@ -52,12 +59,12 @@ class ScalarsHook(tf.train.SessionRunHook):
         self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
     ) -> None:
         # Other workers may have taken steps meanwhile.
-        session, before = run_context.session, self._step
+        session, previous_step = run_context.session, self._step
         self._step = int(session.run(tf.train.get_global_step(session.graph)))
         for name, value in run_values.results.items():
             if not math.isnan(value):
                 self._values[name].append(float(value))
-        if self._step // self._every > before // self._every:
+        if self._step // self._every > previous_step // self._every:
             self._write_means()
 
     def end(self, session: tf.Session) -> None:
@@ -80,12 +87,18 @@ class StepTimeHook(tf.train.SessionRunHook):
     """
 
     def __init__(self, warn: Callable[[str], None], window: int = 50, factor: float = 2.0) -> None:
-        """Compares the median of each `window` steps with that of the first."""
+        """Sets when to warn.
+
+        Args:
+          warn: Gets the message.
+          window: How many steps make one median. The first median is the baseline.
+          factor: A median that is this many times the baseline warns, and is the new baseline.
+        """
         self._warn = warn
         self._window = window
         self._factor = factor
         self._times: List[float] = []
-        self._usual: Optional[float] = None
+        self._baseline: Optional[float] = None
 
     def before_run(self, run_context: tf.train.SessionRunContext) -> None:
         self._started = time.monotonic()
@@ -98,10 +111,10 @@ class StepTimeHook(tf.train.SessionRunHook):
             return
         median = statistics.median(self._times)
         self._times.clear()
-        if self._usual is not None and median > self._factor * self._usual:
+        if self._baseline is not None and median > self._factor * self._baseline:
             self._warn(
-                f"Steps have slowed from {1000 * self._usual:.0f} ms to {1000 * median:.0f} ms. "
+                f"Steps have slowed from {1000 * self._baseline:.0f} ms to {1000 * median:.0f} ms. "
                 "Look for another program on these cores, swapping, or a slow disk."
             )
-            self._usual = median
-        self._usual = self._usual or median
+            self._baseline = median
+        self._baseline = self._baseline or median

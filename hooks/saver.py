@@ -1,4 +1,4 @@
-"""A checkpoint saver that never harms a good checkpoint and never writes a bad one."""
+"""A checkpoint saver hook that never overwrites a checkpoint, and never saves a NaN."""
 
 from pathlib import Path
 from typing import Callable, Optional
@@ -13,7 +13,13 @@ BASENAME = "model.ckpt"
 
 
 def write_checkpoint_state(model_dir: Path, name: Optional[str]) -> None:
-    """Writes the `checkpoint` file, with a relative path so that the folder can be moved."""
+    """Writes the `checkpoint` file, which tells TensorFlow which checkpoint is the latest.
+
+    Args:
+      model_dir: The Estimator's.
+      name: Such as 'model.ckpt-100'. It stays relative, so that the folder can be moved. None
+        removes the file.
+    """
     if name is None:
         files.remove(model_dir / "checkpoint")
     else:
@@ -66,10 +72,10 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
 
     def begin(self) -> None:
         self._step_variable = tf.train.get_global_step()
-        self._floats = [
+        self._float_variables = [
             variable for variable in tf.global_variables() if variable.dtype.is_floating
         ]
-        self._finite = nan_guard.finite_flags(self._floats)
+        self._finite_flags = nan_guard.finite_flags(self._float_variables)
         for listener in private_apis.saving_listeners(self):
             listener.begin()
 
@@ -97,23 +103,22 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         self._write(session, step)
         if interrupted:
             raise errors.Interrupted(f"Interrupted, and saved at step {step}.")
-        stops = [
+        stop_requests = [
             listener.after_save(session, step)
             for listener in private_apis.saving_listeners(self)
             if evaluates
         ]
-        if self._after_save(step) or any(stops):
+        if self._after_save(step) or any(stop_requests):
             run_context.request_stop()
 
     def end(self, session: tf.Session) -> None:
         """Saves nothing: every step on which training may end has been saved already."""
 
     def _write(self, session: tf.Session, step: int) -> None:
-        finite = session.run(self._finite)
+        finite = session.run(self._finite_flags)
         if not finite.all():
-            raise nan_guard.Diverged(
-                step, f"variable {self._floats[int(np.argmin(finite))].op.name}"
-            )
+            variable = self._float_variables[int(np.argmin(finite))]
+            raise nan_guard.Diverged(step, f"variable {variable.op.name}")
         self._before_save(step)
         name = f"{BASENAME}-{step}"
         try:

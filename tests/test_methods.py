@@ -50,7 +50,8 @@ def test_only_the_due_update_computes_and_it_sees_the_one_before(session):
     train = updates.build(wanted, plain, 100)
     session.run(tf.global_variables_initializer())
     curve = [
-        session.run([train.op, train.curves, train.watched])[1]["loss/slow"] for _ in range(10)
+        session.run([train.op, train.scalars, train.must_be_finite])[1]["loss/slow"]
+        for _ in range(10)
     ]
     assert seen == pytest.approx([0.5, 0.5 - 5 * 0.095], abs=1e-6)
     assert np.flatnonzero(np.isfinite(curve)).tolist() == [4, 9]

@@ -1,7 +1,7 @@
-"""What a way of distributing must say."""
+"""The base of the ways to distribute training, which itself trains on one device."""
 
 import dataclasses
-from typing import Any, Dict, Optional, Sequence
+from typing import Any, Optional, Sequence
 
 from naive_student.compat import tf
 from naive_student.estimators.distribution.replicas import Replica
@@ -12,11 +12,11 @@ INTER_OP_THREADS = 4
 
 @dataclasses.dataclass
 class Distribution:
-    """One process's side of it. This base has one device and no peers.
+    """One process's part in a distributed training. This base has one device and no peers.
 
     Attributes:
-      batch_size: The crops that make one update.
-      worker: This process's place among the workers. The chief's is 0.
+      batch_size: The number of crops that make one update.
+      worker: This process's index among the workers. The chief's is 0.
       workers: How many processes compute.
       servers: How many parameter servers there are.
     """
@@ -31,13 +31,18 @@ class Distribution:
         return [slice(self.worker, None, self.workers)]
 
     def replica(self) -> Replica:
-        """Returns a new one, for the graph that the calling thread is about to build."""
+        """Returns a new Replica, for the graph that the calling thread is about to build."""
         return Replica(batch_size=self.batch_size)
 
-    def run_options(self, session_config: tf.ConfigProto) -> Dict[str, Any]:
-        """Returns arguments for RunConfig."""
-        return {"session_config": session_config}
+    def run_config(self, session_config: tf.ConfigProto, **options: Any) -> tf.estimator.RunConfig:
+        """Returns the Estimator's RunConfig, with this distribution's strategy or placement.
+
+        Args:
+          session_config: For all sessions. It may be changed in place.
+          **options: Further arguments of RunConfig.
+        """
+        return tf.estimator.RunConfig(session_config=session_config, **options)
 
     def saver(self) -> Optional[tf.train.Saver]:
-        """Returns one to use in place of the Estimator's."""
+        """Returns a Saver to use in place of the Estimator's, or None to keep that."""
         return None

@@ -1,7 +1,7 @@
-"""Every device keeps all the weights, and they average their gradients in each step."""
+"""All-reduce training: every device keeps all the weights, and each step averages the gradients."""
 
 import dataclasses
-from typing import Any, Callable, Dict, List, Sequence
+from typing import Any, Callable, List, Sequence
 
 from naive_student import private_apis
 from naive_student.compat import tf
@@ -9,52 +9,56 @@ from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import INTER_OP_THREADS, Distribution
 
 
-class _Mirror(replicas.Replica):
-    def mean(self, values: Sequence[tf.Tensor], homes: Sequence[tf.Variable]) -> List[tf.Tensor]:
-        def add(strategy: tf.distribute.Strategy, message: Any) -> Any:
-            return strategy.extended.reduce_to(tf.distribute.ReduceOp.SUM, message, message)
+class _MirroredReplica(replicas.Replica):
+    """Communicates through the current tf.distribute.Strategy."""
+
+    def mean(self, values: Sequence[tf.Tensor], owners: Sequence[tf.Variable]) -> List[tf.Tensor]:
+        def all_reduce(strategy: tf.distribute.Strategy, packed: Any) -> Any:
+            return strategy.extended.reduce_to(tf.distribute.ReduceOp.SUM, packed, packed)
 
         # TensorFlow fuses the collectives of one name scope, even those that wait for each other.
         with tf.name_scope("mean"):
-            total = tf.distribute.get_replica_context().merge_call(add, (self.pack(values),))
+            total = tf.distribute.get_replica_context().merge_call(all_reduce, (self.pack(values),))
             return replicas.unpack(total, values)
 
-    def once(self, change: Callable[..., tf.Operation], *values: Sequence[Any]) -> tf.Operation:
-        def for_all(_: tf.distribute.Strategy, *merged: Sequence[Any]) -> tf.Operation:
-            with replicas.building(self):  # This runs on another thread.
-                return change(*merged)
+    def run_once(
+        self, update: Callable[..., tf.Operation], *arguments: Sequence[Any]
+    ) -> tf.Operation:
+        def merge_fn(_: tf.distribute.Strategy, *merged: Sequence[Any]) -> tf.Operation:
+            with replicas.as_current(self):  # This runs on another thread.
+                return update(*merged)
 
         # A mean that only the chief's hooks read would be pruned elsewhere, and never end.
-        with tf.control_dependencies(tf.nest.flatten(values)):
-            return tf.distribute.get_replica_context().merge_call(for_all, values)
+        with tf.control_dependencies(tf.nest.flatten(arguments)):
+            return tf.distribute.get_replica_context().merge_call(merge_fn, arguments)
 
-    def alter(self, variable: tf.Variable, change: Callable, *values: Any) -> tf.Operation:
+    def update_variable(self, variable: tf.Variable, update: Callable, *args: Any) -> tf.Operation:
         strategy = tf.distribute.get_strategy()
-        copies = strategy.experimental_local_results
+        copies_of = strategy.experimental_local_results
 
-        def on_copy(copy: tf.Variable) -> tf.Operation:
-            place = [id(other) for other in copies(variable)].index(id(copy))
-            return tf.group(change(copy, *(copies(value)[place] for value in values)))
+        def update_copy(copy: tf.Variable) -> tf.Operation:
+            index = [id(candidate) for candidate in copies_of(variable)].index(id(copy))
+            return tf.group(update(copy, *(copies_of(argument)[index] for argument in args)))
 
-        return tf.group(strategy.extended.update(variable, on_copy, group=False))
+        return tf.group(strategy.extended.update(variable, update_copy, group=False))
 
-    def apply(self, optimizer: tf.train.Optimizer, pairs: replicas.Pairs) -> tf.Operation:
-        # These are the steps of `apply_gradients`, which would send the gradients round again.
-        extended, variables = tf.distribute.get_strategy().extended, [pair[1] for pair in pairs]
+    def apply_gradients(
+        self, optimizer: tf.train.Optimizer, grads_and_vars: replicas.ValuesAndVariables
+    ) -> tf.Operation:
+        # The steps of the optimizer's own method, which would all-reduce the gradients again.
         create_slots, prepare, apply_dense, finish = private_apis.optimizer_steps(optimizer)
+        extended = tf.distribute.get_strategy().extended
+        variables = [variable for _, variable in grads_and_vars]
         with tf.init_scope():
             create_slots(variables)
         prepare()
-        changes = [
-            self.alter(variable, lambda v, g: apply_dense(g, v), gradient)
-            for gradient, variable in pairs
+        update_ops = [
+            self.update_variable(variable, lambda copy, grad: apply_dense(grad, copy), gradient)
+            for gradient, variable in grads_and_vars
         ]
+        devices = extended.non_slot_devices(variables)
         return tf.group(
-            extended.update_non_slot(
-                extended.non_slot_devices(variables),
-                lambda: finish(changes, "update"),
-                group=False,
-            )
+            extended.update_non_slot(devices, lambda: finish(update_ops, "update"), group=False)
         )
 
 
@@ -69,12 +73,12 @@ class AllReduce(Distribution):
     """Workers with one device each, on MultiWorkerMirroredStrategy."""
 
     def replica(self) -> replicas.Replica:
-        return _Mirror(self.worker, self.workers, self.batch_size)
+        return _MirroredReplica(self.worker, self.workers, self.batch_size)
 
-    def run_options(self, session_config: tf.ConfigProto) -> Dict[str, Any]:
+    def run_config(self, session_config: tf.ConfigProto, **options: Any) -> tf.estimator.RunConfig:
         session_config.inter_op_parallelism_threads = INTER_OP_THREADS
-        strategy = tf.distribute.experimental.MultiWorkerMirroredStrategy()
-        return {"session_config": session_config, "train_distribute": _with_whole_batches(strategy)}
+        strategy = _with_whole_batches(tf.distribute.experimental.MultiWorkerMirroredStrategy())
+        return super().run_config(session_config, train_distribute=strategy, **options)
 
 
 @dataclasses.dataclass
@@ -82,26 +86,24 @@ class Devices(Distribution):
     """Several devices of one process, on MirroredStrategy.
 
     Attributes:
-      names: Such as '/gpu:0'.
+      names: The devices, such as '/gpu:0'.
     """
 
     names: Sequence[str] = ()
 
     def batch_slices(self) -> Sequence[slice]:
-        return [slice(place, None, len(self.names)) for place in range(len(self.names))]
+        return [slice(index, None, len(self.names)) for index in range(len(self.names))]
 
     def replica(self) -> replicas.Replica:
-        place = tf.distribute.get_replica_context().replica_id_in_sync_group
-        return _Mirror(int(tf.get_static_value(place)), len(self.names), self.batch_size)
+        index = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return _MirroredReplica(int(tf.get_static_value(index)), len(self.names), self.batch_size)
 
-    def run_options(self, session_config: tf.ConfigProto) -> Dict[str, Any]:
-        specs = [tf.DeviceSpec.from_string(name) for name in self.names]
+    def run_config(self, session_config: tf.ConfigProto, **options: Any) -> tf.estimator.RunConfig:
+        specs = map(tf.DeviceSpec.from_string, self.names)
         cpus = [spec.device_index for spec in specs if spec.device_type == "CPU"]
         session_config.device_count["CPU"] = 1 + max(cpus, default=0)
-        session_config.session_inter_op_thread_pool.add(
-            num_threads=INTER_OP_THREADS * len(self.names)
-        )
-        strategy = tf.distribute.MirroredStrategy(
-            self.names, tf.distribute.ReductionToOneDevice() if cpus else None
-        )
-        return {"session_config": session_config, "train_distribute": _with_whole_batches(strategy)}
+        threads = INTER_OP_THREADS * len(self.names)
+        session_config.session_inter_op_thread_pool.add(num_threads=threads)
+        reduction = tf.distribute.ReductionToOneDevice() if cpus else None
+        strategy = _with_whole_batches(tf.distribute.MirroredStrategy(self.names, reduction))
+        return super().run_config(session_config, train_distribute=strategy, **options)

@@ -1,82 +1,87 @@
-"""The weights lie on parameter servers."""
+"""Training with the weights on parameter servers, with synchronous or asynchronous workers."""
 
 import collections
 import dataclasses
 import itertools
 import zlib
-from typing import Any, Callable, Dict, Iterator, List, Sequence
+from typing import Any, Callable, Iterator, List, Sequence
 
 from naive_student.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import Distribution
 
-FIRST_SERVER = "/job:ps/task:0"
+_FIRST_SERVER = "/job:ps/task:0"
 
 
 @dataclasses.dataclass
-class _Contributor(replicas.Replica):
-    """Hands its gradients in, and waits while the chief's graph applies their mean.
+class _SyncReplica(replicas.Replica):
+    """Sends its gradients to the servers, and waits while the chief's graph applies their mean.
 
-    SyncReplicasOptimizer covers one optimizer's step, and this covers every change. Each worker
+    SyncReplicasOptimizer covers one optimizer's step, and this covers every update. Each worker
     has a queue of its own, so no gradient is stale or dropped, and the sum has a fixed order.
     """
 
-    _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+    _exchange_numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
-    def _queues(self, shape: Sequence[int]) -> List[tf.FIFOQueue]:
-        """Returns one for each worker but the chief. All number them alike, in building order."""
-        number = next(self._numbers)
+    def _new_queues(self, shape: Sequence[int]) -> List[tf.FIFOQueue]:
+        """Returns a queue for each worker but the chief. All name them alike, in building order."""
+        number = next(self._exchange_numbers)
         with tf.init_scope():
             return [
                 tf.FIFOQueue(1, tf.float32, [shape], shared_name=f"exchange_{number}_{worker}")
                 for worker in range(1, self.count)
             ]
 
-    def mean(self, values: Sequence[tf.Tensor], homes: Sequence[tf.Variable]) -> List[tf.Tensor]:
-        by_server = collections.defaultdict(list)
-        for place, home in enumerate(homes):
-            by_server[home.device].append(place)
-        found, sent = list(values), []
-        for server, places in by_server.items():
-            part = [values[place] for place in places]
-            message = self.pack(part)
+    def mean(self, values: Sequence[tf.Tensor], owners: Sequence[tf.Variable]) -> List[tf.Tensor]:
+        """Only the chief gets the means. The others get their own values, once those are sent."""
+        indices_by_server = collections.defaultdict(list)
+        for index, variable in enumerate(owners):
+            indices_by_server[variable.device].append(index)
+        means, enqueue_ops = list(values), []
+        for server, indices in indices_by_server.items():
+            server_values = [values[index] for index in indices]
+            packed = self.pack(server_values)
             with tf.device(server):
-                queues = self._queues(message.shape)
+                queues = self._new_queues(packed.shape)
                 if self.index:
-                    sent.append(queues[self.index - 1].enqueue(message))
+                    enqueue_ops.append(queues[self.index - 1].enqueue(packed))
                     continue
-                total = tf.add_n([message, *(queue.dequeue() for queue in queues)])
-                for place, value in zip(places, replicas.unpack(total, part)):
-                    found[place] = value
-        with tf.control_dependencies(sent):
-            return [tf.identity(value) for value in found] if sent else found
+                total = tf.add_n([packed, *(queue.dequeue() for queue in queues)])
+                for index, mean in zip(indices, replicas.unpack(total, server_values)):
+                    means[index] = mean
+        with tf.control_dependencies(enqueue_ops):
+            return [tf.identity(value) for value in means] if enqueue_ops else means
 
-    def once(self, change: Callable[..., tf.Operation], *values: Sequence[Any]) -> tf.Operation:
-        with tf.device(FIRST_SERVER):
-            queues = self._queues([])
-        with tf.control_dependencies(tf.nest.flatten(values) if self.index else [change(*values)]):
-            if self.index:
+    def run_once(
+        self, update: Callable[..., tf.Operation], *arguments: Sequence[Any]
+    ) -> tf.Operation:
+        """The chief updates, and then sends each other worker the token that it waits for."""
+        with tf.device(_FIRST_SERVER):
+            queues = self._new_queues([])
+        if self.index:
+            with tf.control_dependencies(tf.nest.flatten(arguments)):
                 return queues[self.index - 1].dequeue().op
+        with tf.control_dependencies([update(*arguments)]):
             return tf.group([queue.enqueue(0.0) for queue in queues])
 
 
 @dataclasses.dataclass
-class _OnServers(Distribution):
-    def run_options(self, session_config: tf.ConfigProto) -> Dict[str, Any]:
-        own = f"/job:worker/task:{self.worker - 1}" if self.worker else "/job:chief/task:0"
+class _ParameterServers(Distribution):
+    """Spreads the variables over the servers, and computes on this worker."""
+
+    def run_config(self, session_config: tf.ConfigProto, **options: Any) -> tf.estimator.RunConfig:
+        device = f"/job:worker/task:{self.worker - 1}" if self.worker else "/job:chief/task:0"
         # Or else a session would wait for every other worker, and fail when one has left.
-        session_config.device_filters.extend(["/job:ps", own])
-        placement = tf.train.replica_device_setter(
+        session_config.device_filters.extend(["/job:ps", device])
+        device_fn = tf.train.replica_device_setter(
             self.servers,
-            worker_device=own,
+            worker_device=device,
             # By name, as the chief makes more variables than the others do.
             ps_strategy=lambda op: zlib.crc32(op.name.encode()) % self.servers,
         )
-        return {
-            "session_config": session_config,
-            "device_fn": placement,
-            "experimental_max_worker_delay_secs": 0,
-        }
+        return super().run_config(
+            session_config, device_fn=device_fn, experimental_max_worker_delay_secs=0, **options
+        )
 
     def saver(self) -> tf.train.Saver:
         # The Estimator's is sharded, so that the servers would write, each its own part.
@@ -86,15 +91,15 @@ class _OnServers(Distribution):
 
 
 @dataclasses.dataclass
-class Synchronous(_OnServers):
-    """The workers share each batch."""
+class Synchronous(_ParameterServers):
+    """The workers share each batch, and wait for each other in every step."""
 
     def replica(self) -> replicas.Replica:
-        return _Contributor(self.worker, self.workers, self.batch_size)
+        return _SyncReplica(self.worker, self.workers, self.batch_size)
 
 
 @dataclasses.dataclass
-class Asynchronous(_OnServers):
+class Asynchronous(_ParameterServers):
     """Each worker takes whole batches, and applies its own gradients as they come."""
 
     def batch_slices(self) -> Sequence[slice]:

@@ -1,7 +1,7 @@
-"""The part that one copy of the network has in a training step.
+"""A replica is one copy of the network in a training step, which gets a share of the batch.
 
-Replica `i` of `n` takes every n-th crop of the batch, from the i-th on. `distribution/` has the
-kinds that work together.
+Replica `i` of `n` takes every n-th crop of the batch, from the i-th on. The `train_op` is built
+through a Replica's methods, which `mirrored` and `parameter_servers` override to communicate.
 """
 
 import contextlib
@@ -13,77 +13,93 @@ import numpy as np
 
 from naive_student.compat import tf
 
-Pairs = Sequence[Tuple[Any, tf.Variable]]
+# Gradients with their variables, or batch norm's statistics with their moving averages.
+ValuesAndVariables = Sequence[Tuple[Any, tf.Variable]]
 
-_building = threading.local()
+_thread_state = threading.local()
 
 
 @dataclasses.dataclass
 class Replica:
-    """Works alone.
+    """Averages values and updates variables. This base is the only replica, and sends nothing.
 
     Attributes:
-      index: Its place, from 0.
-      count: How many share each batch.
+      index: Its number, from 0.
+      count: How many replicas share each batch.
       batch_size: The crops of all of them together.
-      statistics: What batch norm has measured, with the moving average that it belongs to. Those
-        that share a batch gather these, so as to follow their mean.
+      batch_statistics: Batch norm's means and variances, each with its moving average. Replicas
+        that share a batch collect these, so that the moving averages follow their mean.
     """
 
     index: int = 0
     count: int = 1
     batch_size: int = 1
-    statistics: List[Tuple[tf.Tensor, tf.Variable]] = dataclasses.field(default_factory=list)
+    batch_statistics: List[Tuple[tf.Tensor, tf.Variable]] = dataclasses.field(default_factory=list)
 
     def share(self, crops: int) -> int:
         """Returns how many of the batch's first `crops` are this replica's."""
         return len(range(self.index, crops, self.count))
 
-    def take_statistics(self) -> Pairs:
-        taken, self.statistics = self.statistics, []
-        return taken
+    def pop_batch_statistics(self) -> ValuesAndVariables:
+        """Returns the statistics that have been collected since the last call."""
+        statistics, self.batch_statistics = self.batch_statistics, []
+        return statistics
 
-    def mean(self, values: Sequence[tf.Tensor], homes: Sequence[tf.Variable]) -> List[tf.Tensor]:
-        """Averages over the replicas by their crops. Each value is needed where its home lies."""
+    def mean(self, values: Sequence[tf.Tensor], owners: Sequence[tf.Variable]) -> List[tf.Tensor]:
+        """Averages values over the replicas, each of which weighs as much as it has crops.
+
+        Args:
+          values: float32 tensors with static shapes.
+          owners: For each value, the variable on whose device its mean is needed.
+
+        Returns:
+          The means, in the same order and shapes.
+        """
         return list(values)
 
-    def once(self, change: Callable[..., tf.Operation], *values: Sequence[Any]) -> tf.Operation:
-        """Returns an op that ends when `change(*values)` has been made, once for all replicas.
+    def run_once(
+        self, update: Callable[..., tf.Operation], *arguments: Sequence[Any]
+    ) -> tf.Operation:
+        """Returns an op that ends when `update(*arguments)` has run, once for all replicas.
 
-        Some result of each call to `mean` must be among the `values` of a call to this.
+        Some result of each call to `mean` must be among the `arguments` of a call to this.
         """
-        return change(*values)
+        return update(*arguments)
 
-    def alter(self, variable: tf.Variable, change: Callable, *values: Any) -> tf.Operation:
-        """Within `once`, calls `change(variable, *values)` for each copy of the variable."""
+    def update_variable(self, variable: tf.Variable, update: Callable, *args: Any) -> tf.Operation:
+        """Within `run_once`, calls `update(variable, *args)` for each copy of the variable."""
         with tf.colocate_with(variable):
-            return change(variable, *values)
+            return update(variable, *args)
 
-    def apply(self, optimizer: tf.train.Optimizer, pairs: Pairs) -> tf.Operation:
-        """Within `once`, takes the optimizer's step on gradients that are averaged already."""
-        return optimizer.apply_gradients(pairs)
+    def apply_gradients(
+        self, optimizer: tf.train.Optimizer, grads_and_vars: ValuesAndVariables
+    ) -> tf.Operation:
+        """Within `run_once`, takes the optimizer's step on gradients that are averaged already."""
+        return optimizer.apply_gradients(grads_and_vars)
 
     def pack(self, values: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Joins values into one message, weighted so that the replicas' sum is their mean."""
+        """Joins values into one vector, weighted so that the replicas' sum is their mean."""
         weight = self.share(self.batch_size) / self.batch_size
         return weight * tf.concat([tf.reshape(value, [-1]) for value in values], 0)
 
 
-def unpack(message: tf.Tensor, like: Sequence[tf.Tensor]) -> List[tf.Tensor]:
+def unpack(packed: tf.Tensor, like: Sequence[tf.Tensor]) -> List[tf.Tensor]:
+    """Splits a vector from `Replica.pack` into tensors with the shapes of `like`."""
     shapes = [value.shape.as_list() for value in like]
-    parts = tf.split(message, [int(np.prod(shape)) for shape in shapes])
+    parts = tf.split(packed, [int(np.prod(shape)) for shape in shapes])
     return [tf.reshape(part, shape) for part, shape in zip(parts, shapes)]
 
 
 def current() -> Replica:
     """Returns the replica whose graph this thread is building."""
-    return getattr(_building, "replica", None) or Replica()
+    return getattr(_thread_state, "replica", None) or Replica()
 
 
 @contextlib.contextmanager
-def building(replica: Replica) -> Iterator[None]:
-    _building.replica = replica
+def as_current(replica: Replica) -> Iterator[None]:
+    """Makes `current` return this replica on this thread, within the block."""
+    _thread_state.replica = replica
     try:
         yield
     finally:
-        _building.replica = None
+        _thread_state.replica = None

@@ -53,6 +53,7 @@ class TensorFlowEngine(Engine):
     """Runs a SavedModel in a session of its own. The graph is final, so no call adds to it."""
 
     def __init__(self, folder: Path, session_config: Optional[tf.ConfigProto] = None) -> None:
+        """Loads the export in `folder`, or raises InputError if it is damaged."""
         self.session = tf.Session(graph=tf.Graph(), config=session_config)
         try:
             with warnings.catch_warnings():  # Protobuf only warns of some damage.

@@ -1,4 +1,4 @@
-"""Writes a SavedModel that needs nothing but TensorFlow, and the card that describes it."""
+"""Writes a model as a SavedModel that needs only TensorFlow, and reads its graph and metadata."""
 
 import dataclasses
 from pathlib import Path
@@ -27,7 +27,7 @@ class Metadata(serialization.StoredRecord):
       classes: In id order.
       working_size: The shorter side to which the graph shrinks larger images.
       dataset: The `dataset.*` settings that it was trained with, the EXIF rule among them.
-      features: Names a frozen backbone's features in the cache.
+      features: The key of a frozen backbone's features in the cache, or None for any other.
     """
 
     FORMAT = "model"
@@ -40,10 +40,12 @@ class Metadata(serialization.StoredRecord):
 
     @property
     def upright(self) -> bool:
+        """Whether images are rotated by their EXIF orientation before the model sees them."""
         return self.dataset["exif"] == "apply"
 
     @classmethod
     def load(cls, folder: Path) -> "Metadata":
+        """Reads an export's metadata, or raises InputError if it is missing or damaged."""
         if not (folder / METADATA_FILE).exists():
             raise errors.InputError(
                 f"{folder / METADATA_FILE} is missing. Copy the export whole, or export it again."
@@ -54,47 +56,60 @@ class Metadata(serialization.StoredRecord):
 def write(
     folder: Path, model: Model, weights: Mapping[str, np.ndarray], dataset: Mapping[str, Any]
 ) -> None:
-    """Writes the folder in one step."""
+    """Writes a SavedModel with its metadata, so that the folder appears whole or not at all.
+
+    Its signatures are:
+      serving_default: From 'image', uint8 RGB [N, H, W, 3], to the outputs of `Task.decide`.
+      encoded: The same from 'image_bytes', string [N]: JPEG or PNG files of one size.
+      scores: From 'image' and a float 'scale' of the working size, to those of `Task.scores`.
+      decide: From such scores, perhaps averaged over views, to the outputs of `Task.decide`.
+      features: Only for a frozen backbone: from 'image' and 'scale' to its float16 'features'.
+
+    Args:
+      folder: Is replaced if it exists.
+      model: The network and task to build.
+      weights: By variable name. They become constants.
+      dataset: The `dataset.*` settings that it was trained with.
+    """
+    task, domain = model.task, model.domain
+
+    def predict(images: tf.Tensor) -> Tensors:
+        return task.decide(task.scores(model.infer(images), tf.shape(images)[1:3]), domain)
+
     with tf.Graph().as_default(), layers.as_constants(weights):
         image = tf.placeholder(tf.uint8, [None, None, None, 3], "image")
         scale = tf.placeholder(tf.float32, [], "scale")
-        encoded = tf.placeholder(tf.string, [None], "image_bytes")
-        decoded = tf.map_fn(_decode, encoded, tf.uint8, back_prop=False)
-
-        task, domain = model.task, model.domain
-
-        def scores(pixels: tf.Tensor) -> Tensors:
-            return task.scores(model.infer(pixels), tf.shape(pixels)[1:3])
-
+        image_bytes = tf.placeholder(tf.string, [None], "image_bytes")
+        decoded = tf.map_fn(_decode_image, image_bytes, tf.uint8, back_prop=False)
         outputs = model.infer(image, scale)
-        scaled = task.scores(outputs, tf.shape(image)[1:3])
-        given = {
-            name: tf.placeholder(value.dtype, value.shape, name) for name, value in scaled.items()
+        scores = task.scores(outputs, tf.shape(image)[1:3])
+        score_inputs = {
+            name: tf.placeholder(value.dtype, value.shape, name) for name, value in scores.items()
         }
         signature = tf.saved_model.predict_signature_def
         signatures = {
-            "serving_default": signature({"image": image}, task.decide(scores(image), domain)),
-            "encoded": signature({"image_bytes": encoded}, task.decide(scores(decoded), domain)),
-            "scores": signature({"image": image, "scale": scale}, scaled),
-            "decide": signature(given, task.decide(given, domain)),
+            "serving_default": signature({"image": image}, predict(image)),
+            "encoded": signature({"image_bytes": image_bytes}, predict(decoded)),
+            "scores": signature({"image": image, "scale": scale}, scores),
+            "decide": signature(score_inputs, task.decide(score_inputs, domain)),
         }
         if network.ENCODED in outputs:
             signatures["features"] = signature(
                 {"image": image, "scale": scale}, {"features": outputs[network.ENCODED]}
             )
-        features = feature_cache.cache_key(model, weights)
+        cache_key = feature_cache.cache_key(model, weights)
         with files.replacing(folder) as temporary, tf.Session() as session:
             builder = tf.saved_model.Builder(str(temporary))
             builder.add_meta_graph_and_variables(
                 session, [tf.saved_model.SERVING], signatures, strip_default_attrs=True
             )
             builder.save()
-            metadata = Metadata(task.NAME, domain.classes, domain.working_size, dataset, features)
+            metadata = Metadata(task.NAME, domain.classes, domain.working_size, dataset, cache_key)
             serialization.write(temporary / METADATA_FILE, metadata)
 
 
-def _decode(content: tf.Tensor) -> tf.Tensor:
-    # This method gives Pillow's pixels, which the model was trained on. The default does not.
+def _decode_image(content: tf.Tensor) -> tf.Tensor:
+    # This DCT method gives Pillow's pixels, which the model was trained on. The default does not.
     image = tf.cond(
         tf.image.is_jpeg(content),
         lambda: tf.image.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE"),
@@ -105,25 +120,29 @@ def _decode(content: tf.Tensor) -> tf.Tensor:
 
 
 def read_signature(folder: Path, name: str) -> Tuple[Any, tf.GraphDef]:
-    """Returns one signature of an export, and the part of the graph that it needs."""
-    stored = compat.SavedModel.FromString((folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
-    signature = stored.signature_def[name]
-    needed = [output.name.partition(":")[0] for output in signature.outputs.values()]
-    return signature, tf.graph_util.extract_sub_graph(stored.graph_def, needed)
+    """Returns one SignatureDef of an export, and the part of the graph that it needs."""
+    meta_graph = compat.SavedModel.FromString((folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
+    signature = meta_graph.signature_def[name]
+    output_ops = [output.name.partition(":")[0] for output in signature.outputs.values()]
+    return signature, tf.graph_util.extract_sub_graph(meta_graph.graph_def, output_ops)
 
 
 def import_scores(folder: Path, images: tf.Tensor) -> Tensors:
-    """Runs an export within the current graph.
+    """Runs an export within the current graph. Its weights are constants, so nothing trains them.
 
-    Its weights are constants, so nothing trains them.
+    Args:
+      folder: The SavedModel.
+      images: uint8 RGB [N, H, W, 3].
+
+    Returns:
+      The outputs of its `scores` signature, at a scale of 1.
     """
-    signature, graph = read_signature(folder, "scores")
-    given = {signature.inputs["image"].name: images, signature.inputs["scale"].name: tf.ones([])}
+    signature, graph_def = read_signature(folder, "scores")
+    inputs = {signature.inputs["image"].name: images, signature.inputs["scale"].name: tf.ones([])}
     names = {key: output.name for key, output in signature.outputs.items()}
-    return dict(zip(names, tf.import_graph_def(graph, given, list(names.values()), "teacher")))
+    return dict(zip(names, tf.import_graph_def(graph_def, inputs, list(names.values()), "teacher")))
 
 
 def digest(folder: Path) -> str:
-    return files.digest_files(
-        path for path in (folder / GRAPH_FILE, folder / METADATA_FILE) if path.is_file()
-    )
+    """Returns the SHA-256 of an export's graph and metadata, or of whichever is there."""
+    return files.digest_files(filter(Path.is_file, (folder / GRAPH_FILE, folder / METADATA_FILE)))

@@ -18,55 +18,69 @@ _LOOP_OPS = ("Enter", "Exit", "Merge", "Switch", "NextIteration", "LoopCond", "T
 
 
 def check(folder: Path) -> None:
-    """Raises unless the model can be converted."""
+    """Checks that the export in `folder` can be converted.
+
+    Raises:
+      InputError: If the converter cannot handle its task, or one of its ops.
+      RunError: If the 'onnx' extra is not installed.
+    """
     errors.import_extra("onnxruntime", "onnx")
     errors.import_extra("tf2onnx.onnx_opset", "onnx")  # Registers the handlers.
     handlers = errors.import_extra("tf2onnx.handler", "onnx").tf_op.create_mapping(_OPSET, None)
     task = built_in.TASKS.get(export.Metadata.load(folder).task)
     ops = {node.op for node in export.read_signature(folder, "serving_default")[1].node}
     unknown = sorted(op for op in ops if op not in handlers and not op.startswith(_LOOP_OPS))
-    what = f"the ops {errors.short_list(unknown)}" if unknown else None
+    obstacle = f"the ops {errors.short_list(unknown)}" if unknown else None
     if task and not task.CONVERTS_TO_ONNX:
-        what = f"a {task.NAME} model"
-    if what:
+        obstacle = f"a {task.NAME} model"
+    if obstacle:
         raise errors.InputError(
-            f"{folder}: {what} cannot be converted to ONNX. Use --format=saved_model."
+            f"{folder}: {obstacle} cannot be converted to ONNX. Use --format=saved_model."
         )
 
 
 def write(folder: Path, path: Path) -> None:
-    """Writes a model that takes 'image' and gives the signature's outputs by their names."""
+    """Converts an export. The result takes 'image', and gives the same outputs, 'labels' first.
+
+    Args:
+      folder: The SavedModel.
+      path: The ONNX file to write.
+    """
     signature, graph = export.read_signature(folder, "serving_default")
     _cast_before_resizing(graph)
-    source = signature.inputs["image"].name
+    input_name = signature.inputs["image"].name
     names = {output.name: name for name, output in signature.outputs.items()}
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     with tf.Graph().as_default():
         errors.import_extra("tf2onnx.convert", "onnx").from_graph_def(
             graph,
-            input_names=[source],
+            input_names=[input_name],
             output_names=sorted(names, key=lambda tensor: names[tensor] != "labels"),
             opset=_OPSET,
-            tensors_to_rename={source: "image", **names},
+            tensors_to_rename={input_name: "image", **names},
             output_path=str(path),
         )
 
 
 def _cast_before_resizing(graph: tf.GraphDef) -> None:
-    """TensorFlow's resize gives floats whatever it takes.
+    """Casts each bilinear resize's input to float32, as ONNX would round to the input's type.
 
-    ONNX's would round to the input's type.
+    TensorFlow's resize gives floats whatever it takes.
     """
-    floats = tf.float32.as_datatype_enum
+    float32 = tf.float32.as_datatype_enum
     for node in list(graph.node):
-        if node.op == "ResizeBilinear" and node.attr["T"].type != floats:
+        if node.op == "ResizeBilinear" and node.attr["T"].type != float32:
             cast = graph.node.add(name=f"{node.name}/cast", op="Cast", input=node.input[:1])
-            cast.attr["SrcT"].type, cast.attr["DstT"].type = node.attr["T"].type, floats
-            node.input[0], node.attr["T"].type = cast.name, floats
+            cast.attr["SrcT"].type, cast.attr["DstT"].type = node.attr["T"].type, float32
+            node.input[0], node.attr["T"].type = cast.name, float32
 
 
 def load(path: Path, threads: int) -> Callable[[np.ndarray], Dict[str, np.ndarray]]:
-    """Returns a function that predicts on one image with ONNX Runtime."""
+    """Loads an ONNX file with ONNX Runtime, to run on the CPU with this many threads.
+
+    Returns:
+      A function from uint8 RGB [H, W, 3] to the outputs by name, without a batch axis.
+    """
     runtime = errors.import_extra("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3

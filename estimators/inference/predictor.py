@@ -68,7 +68,7 @@ class Predictor:
 
         Args:
           image: uint8 RGB [H, W, 3].
-          task: Turns a mirrored view's scores back.
+          task: Flips a mirrored view's scores back.
           scales: Multiples of the working size.
           flip: Whether to add each scale's mirror image.
           others: Further models of the ensemble.

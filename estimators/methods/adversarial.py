@@ -1,4 +1,4 @@
-"""Adversarial training for segmentation, after Hung et al. (2018)."""
+"""The adversarial training method for semi-supervised segmentation, after Hung et al. (2018)."""
 
 import dataclasses
 from typing import List
@@ -13,19 +13,19 @@ from naive_student.estimators.tasks.base import Task, Tensors
 from naive_student.estimators.training.updates import Optimizer, Update
 from naive_student.input_fns import spec
 
-SCOPE = "discriminator"
-_CELL = 2  # Label maps are judged at half their size.
+_SCOPE = "discriminator"
+_DOWNSCALE = 2  # The discriminator sees label maps at half their size.
 
 
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Adversarial(settings.Settings, base.Method):
-    """A discriminator tells predicted label maps from true ones, and the network tries to pass.
+    """A discriminator tells predicted label maps from true ones, and the network tries to fool it.
 
     Attributes:
-      weight: Of the network's loss for being found out, on labelled and unlabelled crops.
+      weight: Of the network's adversarial loss, on labelled and unlabelled crops.
       period: The discriminator trains on every n-th step.
-      learning_rate: The discriminator's peak, with Adam.
+      learning_rate: The peak of the discriminator's schedule, with Adam.
       width: The channels of its first layer.
     """
 
@@ -46,28 +46,28 @@ class Adversarial(settings.Settings, base.Method):
             raise errors.InputError("@Adversarial() judges label maps. Set Round.method = None.")
 
     def updates(self, step: base.Step) -> List[Update]:
-        size = [side // _CELL for side in layers.size_of(step.labels)]
+        size = [side // _DOWNSCALE for side in layers.size_of(step.labels)]
         labels = layers.resize_labels(step.labels, size)
-        known = tf.cast(tf.not_equal(labels, spec.VOID), tf.float32)[..., None]
-        predicted = tf.nn.softmax(step.model.task.logits(step.forward(), size)) * known
+        not_void = tf.cast(tf.not_equal(labels, spec.VOID), tf.float32)[..., None]
+        predicted = tf.nn.softmax(step.model.task.logits(step.forward(), size)) * not_void
 
-        def of_network() -> Tensors:
-            found_out = tf.nn.softplus(-self._realness(predicted))
-            return {**step.task_losses(0.0), "adversarial": self.weight * found_out}
+        def network_loss() -> Tensors:
+            loss = tf.nn.softplus(-self._discriminate(predicted))
+            return {**step.task_losses(0.0), "adversarial": self.weight * loss}
 
-        def of_discriminator() -> Tensors:
-            true = tf.one_hot(labels[: step.labeled], len(step.model.domain.classes))
+        def discriminator_loss() -> Tensors:
+            truth = tf.one_hot(labels[: step.labeled], len(step.model.domain.classes))
             return {
-                "on_true": tf.nn.softplus(-self._realness(true)),
-                "on_predicted": tf.nn.softplus(self._realness(tf.stop_gradient(predicted))),
+                "on_true": tf.nn.softplus(-self._discriminate(truth)),
+                "on_predicted": tf.nn.softplus(self._discriminate(tf.stop_gradient(predicted))),
             }
 
         adam = Optimizer.plain(learning_rate=self.learning_rate, momentum=0.5, weight_decay=0.0)
-        return [Update(of_network), Update(of_discriminator, [SCOPE], adam, self.period)]
+        return [Update(network_loss), Update(discriminator_loss, [_SCOPE], adam, self.period)]
 
-    def _realness(self, maps: tf.Tensor) -> tf.Tensor:
-        """Returns a logit for each patch, as [N, h, w, 1]."""
-        with tf.variable_scope(SCOPE, reuse=tf.AUTO_REUSE):
+    def _discriminate(self, maps: tf.Tensor) -> tf.Tensor:
+        """Takes [N, H, W, classes]. Returns [N, h, w, 1]: the logit that each patch is true."""
+        with tf.variable_scope(_SCOPE, reuse=tf.AUTO_REUSE):
             for level in range(3):
                 maps = layers.conv(maps, f"conv{level}", self.width << level, side=3, stride=2)
                 maps = tf.nn.leaky_relu(maps)

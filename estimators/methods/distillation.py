@@ -22,7 +22,7 @@ class Distillation(settings.Settings, base.Method):
     """Mixes a hard and a soft loss on pseudo-labelled crops. Human labels stay hard.
 
     Attributes:
-      temperature: Flattens both sides' probabilities. The soft loss is scaled by its square.
+      temperature: Flattens both models' probabilities. The soft loss is scaled by its square.
       soft_share: The soft loss's share of the mix.
       source: 'stored' keeps the probabilities that the teacher gave each whole frame. 'graph'
         runs the frozen teacher on each noisy crop, at every step.
@@ -50,19 +50,22 @@ class Distillation(settings.Settings, base.Method):
 
     def updates(self, step: base.Step) -> List[Update]:
         logits = step.model.task.logits(step.forward(), layers.size_of(step.labels))
-        theirs = tf.nn.log_softmax(self._teacher_logits(step) / self.temperature)
-        ours = tf.nn.log_softmax(logits[step.labeled :] / self.temperature)
-        divergence = tf.reduce_sum(tf.exp(theirs) * (theirs - ours), 3)
-        known = tf.cast(tf.not_equal(step.labels[step.labeled :], spec.VOID), tf.float32)
-        soft = self.soft_share * self.temperature**2 * tf.reduce_mean(divergence * known, [1, 2])
+        teacher = tf.nn.log_softmax(self._teacher_logits(step) / self.temperature)
+        student = tf.nn.log_softmax(logits[step.labeled :] / self.temperature)
+        divergence = tf.reduce_sum(tf.exp(teacher) * (teacher - student), 3)
+        not_void = tf.cast(tf.not_equal(step.labels[step.labeled :], spec.VOID), tf.float32)
+        soft = self.soft_share * self.temperature**2 * tf.reduce_mean(divergence * not_void, [1, 2])
         terms = {**step.task_losses(1 - self.soft_share), "soft": tf.pad(soft, [[step.labeled, 0]])}
         return [Update(lambda: terms)]
 
     def _teacher_logits(self, step: base.Step) -> tf.Tensor:
+        """Returns the teachers' log probabilities for the pseudo-labelled crops."""
         if self.reads_stored_scores:
             stored = step.features[soft_labels.KEY][step.labeled :]
             return tf.cast(stored, tf.float32) / -soft_labels.LEVELS_PER_NAT
         images = step.features["image"][step.labeled :]
-        each = [export.import_scores(folder, images)["probabilities"] for folder in step.teachers]
-        mean = tf.stop_gradient(tf.add_n(each) / len(each))
+        probabilities = [
+            export.import_scores(folder, images)["probabilities"] for folder in step.teachers
+        ]
+        mean = tf.stop_gradient(tf.add_n(probabilities) / len(probabilities))
         return tf.log(step.model.task.output_type.as_map(mean) + 1e-12)

@@ -1,4 +1,4 @@
-"""Mean teacher (Tarvainen and Valpola 2017), with weak and strong views as in FixMatch."""
+"""The mean teacher method (Tarvainen and Valpola 2017), with FixMatch's weak and strong views."""
 
 import dataclasses
 from typing import List
@@ -48,42 +48,42 @@ class MeanTeacher(settings.Settings, base.Method):
             )
 
     def updates(self, step: base.Step) -> List[Update]:
-        model, count, images = step.model, step.labeled, step.features["image"]
-        boxes = self._boxes(*step.labels[count:].shape.as_list()[:2])
+        model, labeled, images = step.model, step.labeled, step.features["image"]
+        boxes = self._cutmix_boxes(*step.labels[labeled:].shape.as_list()[:2])
 
-        def mixed(crops: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
-            return tf.where_v2(inside, tf.roll(crops, 1, 0), crops)
+        def cutmix(crops: tf.Tensor, in_box: tf.Tensor) -> tf.Tensor:
+            return tf.where_v2(in_box, tf.roll(crops, 1, 0), crops)
 
-        step.forward(tf.concat([images[:count], mixed(images[count:], boxes[..., None])], 0))
+        step.forward(tf.concat([images[:labeled], cutmix(images[labeled:], boxes[..., None])], 0))
         assert step.target is not None
         with step.target.scope():
-            outputs = model.outputs(step.features[batches.WEAK][count:], training=False)
-        shares = tf.nn.softmax(model.task.logits(outputs, layers.size_of(step.labels)))
-        sure = tf.reduce_max(shares, 3) >= self.threshold
-        guessed = tf.where_v2(
-            sure & tf.not_equal(step.labels[count:], spec.VOID),
-            tf.argmax(shares, 3, output_type=tf.int32),
+            outputs = model.outputs(step.features[batches.WEAK][labeled:], training=False)
+        probabilities = tf.nn.softmax(model.task.logits(outputs, layers.size_of(step.labels)))
+        is_confident = tf.reduce_max(probabilities, 3) >= self.threshold
+        pseudo_labels = tf.where_v2(
+            is_confident & tf.not_equal(step.labels[labeled:], spec.VOID),
+            tf.argmax(probabilities, 3, output_type=tf.int32),
             spec.VOID,
         )
         # Class weights on its own labels would feed back, until the rare classes fill the image.
-        evenly = model.domain._replace(class_pixels=[1] * len(model.domain.classes))
+        unweighted = model.domain._replace(class_pixels=[1] * len(model.domain.classes))
 
         def losses(part: slice, labels: tf.Tensor, domain: Domain) -> Tensors:
             return model.task.losses({k: v[part] for k, v in step.outputs.items()}, labels, domain)
 
-        human = losses(slice(count), step.labels[:count], model.domain)
-        online = losses(slice(count, None), mixed(guessed, boxes), evenly)
+        human = losses(slice(labeled), step.labels[:labeled], model.domain)
+        pseudo = losses(slice(labeled, None), cutmix(pseudo_labels, boxes), unweighted)
         weight = self.weight * tf.minimum(step.progress / max(self.ramp, 1e-9), 1.0)
-        terms = {name: tf.concat([human[name], weight * online[name]], 0) for name in human}
+        terms = {name: tf.concat([human[name], weight * pseudo[name]], 0) for name in human}
         return [Update(lambda: terms)]
 
-    def _boxes(self, count: int, side: int) -> tf.Tensor:
-        """Returns bool [count, side, side], as a pure function of the step."""
+    def _cutmix_boxes(self, crops: int, side: int) -> tf.Tensor:
+        """Returns bool [crops, side, side], as a pure function of the step, for exact resumes."""
         seed = tf.stack([tf.train.get_global_step(), replicas.current().index])
-        chance, *draws = tf.unstack(tf.random.stateless_uniform([5, count, 1], seed))
-        places, spans = tf.range(float(side)) / side, []
-        for size, start in (draws[:2], draws[2:]):
-            length = 0.3 + 0.4 * size
-            first = start * (1 - length)
-            spans.append((places >= first) & (places < first + length) & (chance < self.cutmix))
+        chance, *draws = tf.unstack(tf.random.stateless_uniform([5, crops, 1], seed))
+        position, spans = tf.range(float(side)) / side, []
+        for length_draw, start_draw in (draws[:2], draws[2:]):
+            length = 0.3 + 0.4 * length_draw
+            start = start_draw * (1 - length)
+            spans.append((position >= start) & (position < start + length) & (chance < self.cutmix))
         return spans[0][:, :, None] & spans[1][:, None, :]

@@ -3,7 +3,8 @@
 import math
 from typing import Any, Dict, Mapping, Optional
 
-# Fractions by name, or None where undefined. A nested dict holds one value for each class.
+# Fractions by name, or None where undefined. A nested dict holds one value for each class. Each
+# task chooses the names, so this cannot be a record.
 Metrics = Dict[str, Any]
 
 
@@ -11,25 +12,26 @@ def flatten(metrics: Mapping[str, Any]) -> Dict[str, Optional[float]]:
     """Turns {'iou': {'sky': x}} into {'iou/sky': x}."""
     flat = {}
     for name, value in metrics.items():
-        flat.update(
-            {f"{name}/{key}": item for key, item in value.items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
+        if isinstance(value, dict):
+            flat.update({f"{name}/{class_name}": value[class_name] for class_name in value})
+        else:
+            flat[name] = value
     return flat
 
 
-def nest(flat: Mapping[str, float]) -> Dict[str, Any]:
+def nest(flat: Mapping[str, float]) -> Metrics:
     """Undoes `flatten`, giving plain floats, and None for NaN."""
-    metrics: Dict[str, Any] = {}
-    for name, value in flat.items():
-        group, slash, key = name.partition("/")
-        place = metrics.setdefault(group, {}) if slash else metrics
-        place[key or group] = float(value) if math.isfinite(value) else None
+    metrics: Metrics = {}
+    for flat_name, value in flat.items():
+        name, slash, class_name = flat_name.partition("/")
+        parent = metrics.setdefault(name, {}) if slash else metrics
+        parent[class_name or name] = float(value) if math.isfinite(value) else None
     return metrics
 
 
 def selection_score(metrics: Mapping[str, Any], name: str) -> float:
-    """Returns a metric such that higher is better. An undefined one loses to any other."""
+    """Returns the metric with this flat name such that higher is better, or -inf if undefined."""
     value = flatten(metrics).get(name)
-    return -math.inf if value is None else -value if name == "loss" else value
+    if value is None:
+        return -math.inf
+    return -value if name == "loss" else value

@@ -1,23 +1,33 @@
 """Panoptic quality (Kirillov et al. 2019) and mask AP by COCO's rules, from segment ids."""
 
 import dataclasses
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from naive_student.estimators.metrics import semantic_metrics
+from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.input_fns import spec
 from naive_student.input_fns.formats import segments
 
 _IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-_MOST_DETECTIONS = 100  # Of one class in one image.
+_MAX_DETECTIONS = 100  # Of one class in one image.
 
 
 class Detection(NamedTuple):
+    """One predicted instance.
+
+    Attributes:
+      class_index: Its class.
+      score: Its confidence.
+      outcomes: int8, for each IoU threshold: 1 for a true positive, 0 for a false one, and -1 if
+        it lies on a crowd and is ignored.
+    """
+
     class_index: int
     score: float
-    outcomes: np.ndarray  # At each threshold: 1 for a hit, 0 for a miss, -1 if it lies on a crowd.
+    outcomes: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,10 +35,11 @@ class Tally:
     """Counts that add up over images.
 
     Attributes:
-      confusion: Of the classes.
-      matches: [class, 4]: the summed IoU of matches, their number, false and missed segments.
-      instances: The true instances of each class.
-      detections: The predicted ones.
+      confusion: The pixels' confusion matrix, from `semantic_metrics.confusion`.
+      matches: [classes, 4]: the summed IoU of the matched segments, and the numbers of true
+        positives, false positives and false negatives.
+      instances: int64 [classes]: the number of true instances.
+      detections: The predicted instances.
     """
 
     confusion: np.ndarray
@@ -43,103 +54,112 @@ class Tally:
 def tally(
     predicted: np.ndarray, confidence: np.ndarray, truth: np.ndarray, classes: Sequence[spec.Class]
 ) -> Tally:
-    pairs, first, counts = np.unique(
+    """Matches one image's predicted segments with its true ones.
+
+    Args:
+      predicted: Integer [H, W] segment ids, `class + 256 * instance`.
+      confidence: float [H, W], which within an instance is that instance's score.
+      truth: Segment ids too. 255 is void, and a thing without an instance is a crowd.
+      classes: In id order.
+
+    Returns:
+      The image's counts.
+    """
+    pairs, first_pixels, counts = np.unique(
         truth.astype(np.int64) << 32 | predicted, return_index=True, return_counts=True
     )
     true_ids, rows = np.unique(pairs >> 32, return_inverse=True)
-    found_ids, columns = np.unique(pairs & 0xFFFFFFFF, return_inverse=True)
-    shared = np.zeros((len(true_ids), len(found_ids)))
-    shared[rows, columns] = counts
-    scores = np.zeros(len(found_ids))
-    scores[columns] = confidence.ravel()[first]
-    true_areas, found_areas, on_void = (
-        shared.sum(1),
-        shared.sum(0),
-        shared[true_ids == spec.VOID].sum(0),
-    )
+    predicted_ids, columns = np.unique(pairs & 0xFFFFFFFF, return_inverse=True)
+    intersections = np.zeros((len(true_ids), len(predicted_ids)))
+    intersections[rows, columns] = counts
+    scores = np.zeros(len(predicted_ids))
+    scores[columns] = confidence.ravel()[first_pixels]
+    true_areas, predicted_areas = intersections.sum(1), intersections.sum(0)
+    on_void = intersections[true_ids == spec.VOID].sum(0)
 
-    matches, instances, detections = (
-        np.zeros((len(classes), 4)),
-        np.zeros(len(classes), np.int64),
-        [],
-    )
-    for index in {*(true_ids & 255), *(found_ids & 255)} - {spec.VOID}:
+    matches, instances = np.zeros((len(classes), 4)), np.zeros(len(classes), np.int64)
+    detections = []
+    for index in {*(true_ids & 255), *(predicted_ids & 255)} - {spec.VOID}:
         is_crowd = (true_ids == index) & classes[index].is_thing
-        is_true, is_found = (true_ids & 255 == index) & ~is_crowd, found_ids & 255 == index
-        overlap, areas = shared[is_true][:, is_found], found_areas[is_found]
+        is_true, is_predicted = (true_ids & 255 == index) & ~is_crowd, predicted_ids & 255 == index
+        overlap, areas = intersections[is_true][:, is_predicted], predicted_areas[is_predicted]
         union = true_areas[is_true, None] + areas - overlap
-        on_crowd = shared[is_crowd].sum(0)[is_found]
+        on_crowd = intersections[is_crowd].sum(0)[is_predicted]
 
-        iou = overlap / (union - on_void[is_found])
-        hits = iou > 0.5
-        is_false = ~hits.any(0) & ((on_void[is_found] + on_crowd) / areas <= 0.5)
-        matches[index] = iou[hits].sum(), hits.sum(), is_false.sum(), (~hits.any(1)).sum()
+        iou = overlap / (union - on_void[is_predicted])
+        is_match = iou > 0.5
+        is_false = ~is_match.any(0) & ((on_void[is_predicted] + on_crowd) / areas <= 0.5)
+        is_missed = ~is_match.any(1)
+        matches[index] = iou[is_match].sum(), is_match.sum(), is_false.sum(), is_missed.sum()
         if classes[index].is_thing:
             instances[index] = is_true.sum()
-            detections += _detect(index, scores[is_found], overlap / union, on_crowd / areas)
+            detections += _match(index, scores[is_predicted], overlap / union, on_crowd / areas)
     confusion = semantic_metrics.confusion(
         segments.classes_of(predicted), segments.classes_of(truth), len(classes)
     )
     return Tally(confusion, matches, instances, detections)
 
 
-def _detect(
-    index: int, scores: np.ndarray, iou: np.ndarray, share_on_crowd: np.ndarray
+def _match(
+    class_index: int, scores: np.ndarray, iou: np.ndarray, share_on_crowd: np.ndarray
 ) -> List[Detection]:
-    """Lets each prediction, the surest first, take the best true instance that is still free."""
-    detections, taken = [], np.zeros((len(_IOU_THRESHOLDS), len(iou)), bool)
-    for column in np.argsort(-scores, kind="stable")[:_MOST_DETECTIONS]:
-        outcomes = -(share_on_crowd[column] >= _IOU_THRESHOLDS).astype(np.int8)
+    """Lets each prediction, by falling score, take the best true instance that is still free.
+
+    `iou` is [true instances, predictions], and the other arrays are [predictions].
+    """
+    detections, is_taken = [], np.zeros((len(_IOU_THRESHOLDS), len(iou)), bool)
+    for column in np.argsort(-scores, kind="stable")[:_MAX_DETECTIONS]:
+        outcomes = np.where(share_on_crowd[column] >= _IOU_THRESHOLDS, -1, 0).astype(np.int8)
         for level, threshold in enumerate(_IOU_THRESHOLDS):
-            free = np.where(taken[level], 0, iou[:, column])
-            if free.max(initial=0) >= threshold:
+            free_iou = np.where(is_taken[level], 0, iou[:, column])
+            if free_iou.max(initial=0) >= threshold:
                 # Of two equals, COCO's evaluator takes the later.
-                taken[level, np.flatnonzero(free == free.max())[-1]] = True
+                is_taken[level, np.flatnonzero(free_iou == free_iou.max())[-1]] = True
                 outcomes[level] = 1
-        detections.append(Detection(index, float(scores[column]), outcomes))
+        detections.append(Detection(class_index, float(scores[column]), outcomes))
     return detections
 
 
-def _average_precision(detections: Sequence[Detection], true_count: int) -> float:
-    ranked = sorted(detections, key=lambda detection: -detection.score)
+def _average_precision(total: Tally, class_index: int) -> float:
+    """Returns one class's interpolated precision, averaged over recalls and IoU thresholds."""
+    ranked_outcomes = [
+        detection.outcomes
+        for detection in sorted(total.detections, key=lambda detection: -detection.score)
+        if detection.class_index == class_index
+    ]
     precisions = []
-    for outcomes in np.reshape([found.outcomes for found in ranked], (-1, len(_IOU_THRESHOLDS))).T:
-        hits = np.cumsum(outcomes[outcomes >= 0])
-        precision = np.append(hits / np.arange(1, len(hits) + 1), 0)
-        best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
-        precisions.append(best_from_here[np.searchsorted(hits / true_count, _RECALLS)])
+    for outcomes in np.reshape(ranked_outcomes, (-1, len(_IOU_THRESHOLDS))).T:
+        true_positives = np.cumsum(outcomes[outcomes >= 0])
+        recall = true_positives / total.instances[class_index]
+        precision = np.append(true_positives / np.arange(1, len(true_positives) + 1), 0)
+        interpolated = np.maximum.accumulate(precision[::-1])[::-1]
+        precisions.append(interpolated[np.searchsorted(recall, _RECALLS)])
     return float(np.mean(precisions))
 
 
-def _mean(values: Any) -> Optional[float]:
+def _mean_or_none(values: Any) -> Optional[float]:
     return float(np.mean(values)) if len(values) else None
 
 
-def from_tally(total: Tally, classes: Sequence[spec.Class]) -> Dict[str, Any]:
+def from_tally(total: Tally, classes: Sequence[spec.Class]) -> Metrics:
     """Returns PQ, SQ and RQ over all classes, things and stuff, each class's PQ, and AP.
 
     A class that is neither present nor predicted has no PQ. One with no true instance has no AP.
     """
-    iou, hits, false, missed = total.matches.T
-    is_scored, is_thing = hits + false + missed > 0, np.array([entry.is_thing for entry in classes])
-    weight = np.maximum(hits + (false + missed) / 2, 0.5)
-    by_class = {"pq": iou / weight, "sq": iou / np.maximum(hits, 1), "rq": hits / weight}
-    found: Dict[str, Any] = {
-        name + suffix: _mean(values[is_scored & is_chosen])
-        for suffix, is_chosen in (("", True), ("_things", is_thing), ("_stuff", ~is_thing))
+    iou, matched, false, missed = total.matches.T
+    is_scored = matched + false + missed > 0
+    is_thing = np.array([class_.is_thing for class_ in classes])
+    divisor = np.maximum(matched + (false + missed) / 2, 0.5)
+    by_class = {"pq": iou / divisor, "sq": iou / np.maximum(matched, 1), "rq": matched / divisor}
+    metrics: Metrics = {
+        name + suffix: _mean_or_none(values[is_scored & is_in_group])
+        for suffix, is_in_group in (("", True), ("_things", is_thing), ("_stuff", ~is_thing))
         for name, values in by_class.items()
     }
-    found["ap"] = _mean(
-        [
-            _average_precision(
-                [entry for entry in total.detections if entry.class_index == index], count
-            )
-            for index, count in enumerate(total.instances)
-            if count
-        ]
-    )
-    found["class_pq"] = {
-        entry.name: float(by_class["pq"][i]) if is_scored[i] else None
-        for i, entry in enumerate(classes)
+    precisions = [_average_precision(total, index) for index in np.flatnonzero(total.instances)]
+    metrics["ap"] = _mean_or_none(precisions)
+    metrics["class_pq"] = {
+        class_.name: float(by_class["pq"][i]) if is_scored[i] else None
+        for i, class_ in enumerate(classes)
     }
-    return found
+    return metrics

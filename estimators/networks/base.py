@@ -1,4 +1,4 @@
-"""The two parts of a network."""
+"""The base classes of a network's two parts, the backbone and the decoder, for plug-ins too."""
 
 import abc
 from typing import Dict, List, Mapping, Optional, Sequence
@@ -13,10 +13,23 @@ class Backbone(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:
-        """Takes float [N, H, W, 3] with ImageNet's normalisation. Returns maps, finest first."""
+        """Builds the backbone, with variables from `tf.get_variable`.
+
+        Args:
+          images: float32 RGB [N, H, W, 3] of any size, with ImageNet's normalisation.
+          training: Whether batch norm uses the batch's statistics, and dropout is on.
+
+        Returns:
+          Feature maps, each float32 [N, h, w, C], finest first.
+        """
 
     def fitted(self, side: int, has_weights: bool) -> "Backbone":
-        """Adapts to a typical image's shorter side. Without weights, nothing may stay frozen."""
+        """Returns this backbone with its settings adapted to a round.
+
+        Args:
+          side: The shorter side of a typical image, in pixels at the working size.
+          has_weights: Whether the round warm-starts. If not, nothing may stay frozen.
+        """
         return self
 
     def frozen_stride(self) -> Optional[int]:
@@ -27,11 +40,18 @@ class Backbone(abc.ABC):
         return None
 
     def pretrained(self) -> Optional[str]:
-        """Returns the hub name or the path of pretrained weights, if there are any."""
+        """Returns the Hugging Face name or the path of pretrained weights, if there are any."""
         return None
 
     def convert(self, tensors: Mapping[str, np.ndarray]) -> Dict[str, np.ndarray]:
-        """Gives a pretrained file's tensors the names and layout of this backbone's variables."""
+        """Gives a pretrained file's tensors the names and layout of this backbone's variables.
+
+        Args:
+          tensors: The safetensors file's, by their names there.
+
+        Returns:
+          Weights by variable name, without the leading 'backbone/'.
+        """
         return dict(tensors)
 
 
@@ -40,4 +60,12 @@ class Decoder(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
-        """Takes maps, finest first. Returns [N, h, w, C] that spans the whole image."""
+        """Builds the decoder, with variables from `tf.get_variable`.
+
+        Args:
+          features: The backbone's maps, each float32 [N, h, w, C], finest first.
+          training: Whether batch norm uses the batch's statistics, and dropout is on.
+
+        Returns:
+          One float32 [N, h, w, C] of any resolution, which spans the whole image.
+        """

@@ -1,4 +1,4 @@
-"""Padding and a convolution's gradients, in the forms that TF 1.15 runs fastest on a CPU."""
+"""Zero padding and convolution, in the forms that TensorFlow 1.15 trains fastest on a CPU."""
 
 from typing import Callable, Tuple
 
@@ -7,11 +7,11 @@ from naive_student.compat import tf
 
 _UNIT_STRIDES = [1, 1, 1, 1]
 # With more channels and so fewer pixels, the stock op for the kernel's gradient is as fast.
-_MOST_CHANNELS_FOR_KERNEL = 128
+_MAX_CHANNELS_FOR_FAST_GRADIENT = 128
 
 
 def pad(x: tf.Tensor, width: int) -> tf.Tensor:
-    """Puts zeros around [N, H, W, C]. The stock op copies value by value, and this by rows."""
+    """Puts zeros around [N, H, W, C]. `tf.pad` copies value by value, and this by rows."""
     if width:
         columns = [tf.zeros_like(x[:, :, :1])] * width
         x = tf.concat([*columns, x, *columns], 2)
@@ -21,7 +21,7 @@ def pad(x: tf.Tensor, width: int) -> tf.Tensor:
 
 
 def same(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """Convolves with stride 1 and an odd square kernel, keeping the size."""
+    """Convolves [N, H, W, C] with an odd square kernel, at stride 1 and with SAME padding."""
     if kernel.shape[0] == 1 or compat.has_gpu() or not tf.__version__.startswith("1."):
         return tf.nn.conv2d(x, kernel, _UNIT_STRIDES, "SAME")
     return with_forward_gradients(x, tf.convert_to_tensor(kernel))
@@ -29,18 +29,21 @@ def same(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 @tf.custom_gradient
 def with_forward_gradients(x: tf.Tensor, kernel: tf.Tensor) -> Tuple[tf.Tensor, Callable]:
-    def gradients(back: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
-        turned = tf.transpose(tf.reverse(kernel, [0, 1]), [0, 1, 3, 2])
-        return tf.nn.conv2d(back, turned, _UNIT_STRIDES, "SAME"), _of_kernel(x, kernel, back)
+    """Convolves like `same`, with gradients that are forward convolutions too, which are faster."""
+
+    def gradients(upstream: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
+        flipped = tf.transpose(tf.reverse(kernel, [0, 1]), [0, 1, 3, 2])
+        x_gradient = tf.nn.conv2d(upstream, flipped, _UNIT_STRIDES, "SAME")
+        return x_gradient, _kernel_gradient(x, kernel, upstream)
 
     return tf.nn.conv2d(x, kernel, _UNIT_STRIDES, "SAME"), gradients
 
 
-def _of_kernel(x: tf.Tensor, kernel: tf.Tensor, back: tf.Tensor) -> tf.Tensor:
+def _kernel_gradient(x: tf.Tensor, kernel: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
     side, _, channels, _ = kernel.shape.as_list()
-    if channels > _MOST_CHANNELS_FOR_KERNEL:
-        return tf.nn.conv2d_backprop_filter(x, kernel.shape, back, _UNIT_STRIDES, "SAME")
-    # Channels and batch swap roles, and the incoming gradient is the kernel.
+    if channels > _MAX_CHANNELS_FOR_FAST_GRADIENT:
+        return tf.nn.conv2d_backprop_filter(x, kernel.shape, upstream, _UNIT_STRIDES, "SAME")
+    # Channels and batch swap roles, and the upstream gradient is the kernel.
     padded = tf.transpose(pad(x, side // 2), [3, 1, 2, 0])
-    found = tf.nn.conv2d(padded, tf.transpose(back, [1, 2, 0, 3]), _UNIT_STRIDES, "VALID")
-    return tf.transpose(found, [1, 2, 0, 3])
+    gradient = tf.nn.conv2d(padded, tf.transpose(upstream, [1, 2, 0, 3]), _UNIT_STRIDES, "VALID")
+    return tf.transpose(gradient, [1, 2, 0, 3])

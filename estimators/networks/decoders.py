@@ -1,4 +1,8 @@
-"""Decoders: a light feature pyramid, DeepLabv3+ (Chen et al. 2018), one for tokens, and a pool."""
+"""The built-in decoders, which merge a backbone's feature maps for the heads.
+
+They are a light feature pyramid, DeepLabv3+ (Chen et al. 2018), one for vision transformers, and
+global average pooling for classification.
+"""
 
 import dataclasses
 from typing import Sequence
@@ -13,7 +17,7 @@ from naive_student.estimators.networks import base, layers
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class FPN(settings.Settings, base.Decoder):
-    """Adds each map to the enlarged coarser one, and smooths the sum.
+    """A feature pyramid: adds each map to the upsampled coarser one, and convolves the sum.
 
     Attributes:
       width: The channels at every level.
@@ -38,11 +42,11 @@ class FPN(settings.Settings, base.Decoder):
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class DeepLabV3Plus(settings.Settings, base.Decoder):
-    """Pools the coarsest map at several dilations, and refines it with the finest.
+    """Atrous spatial pyramid pooling on the coarsest map, refined with the finest.
 
     Attributes:
       width: The channels of each branch.
-      rates: The dilations.
+      rates: The dilation rates of the 3×3 branches.
     """
 
     width: int = 256
@@ -53,31 +57,33 @@ class DeepLabV3Plus(settings.Settings, base.Decoder):
         self.require("rates", all(rate >= 1 for rate in self.rates), "a list of numbers from 1 up")
 
     def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
-        def layer(
+        def conv_relu(
             x: tf.Tensor, name: str, side: int, dilation: int = 1, width: int = self.width
         ) -> tf.Tensor:
             return tf.nn.relu(layers.conv_norm(x, name, width, training, side, dilation=dilation))
 
         fine, coarse = features[0], features[-1]
-        branches = [layer(coarse, "point", 1)]
-        branches += [layer(coarse, f"dilated{n}", 3, rate) for n, rate in enumerate(self.rates)]
+        branches = [conv_relu(coarse, "point", 1)]
+        branches += [conv_relu(coarse, f"dilated{n}", 3, rate) for n, rate in enumerate(self.rates)]
         # No batch norm here: on one pooled sample it would give zeros.
         pooled = layers.conv(tf.reduce_mean(coarse, [1, 2], keepdims=True), "pooled", self.width)
         branches.append(tf.nn.relu(pooled) + tf.zeros_like(branches[0]))
-        context = layers.resize(layer(tf.concat(branches, -1), "merge", 1), layers.size_of(fine))
-        x = tf.concat([context, layer(fine, "detail", 1, width=48)], -1)
-        return layer(layer(x, "refine1", 3), "refine2", 3)
+        context = layers.resize(
+            conv_relu(tf.concat(branches, -1), "merge", 1), layers.size_of(fine)
+        )
+        x = tf.concat([context, conv_relu(fine, "detail", 1, width=48)], -1)
+        return conv_relu(conv_relu(x, "refine1", 3), "refine2", 3)
 
 
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Detail(settings.Settings, base.Decoder):
-    """For a backbone that gives the image and one coarse map: sharpens the map with the image.
+    """Sharpens one coarse map with detail from the image, for a backbone such as DINOv2.
 
     Attributes:
       width: The channels of the coarse path. The fine ones have about half as many.
       dropout: The share of the coarse map's channels that each crop loses in training.
-      refinements: How many convolutions follow the join, at stride 4.
+      refinements: How many convolutions follow where the two paths join, at stride 4.
     """
 
     width: int = 64
@@ -90,18 +96,22 @@ class Detail(settings.Settings, base.Decoder):
         self.require("dropout", 0 <= self.dropout < 1, "from 0 up to, but not, 1")
 
     def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
-        def layer(x: tf.Tensor, name: str, width: int, side: int = 3, stride: int = 1) -> tf.Tensor:
+        def conv_relu(
+            x: tf.Tensor, name: str, width: int, side: int = 3, stride: int = 1
+        ) -> tf.Tensor:
             return tf.nn.relu(layers.conv_norm(x, name, width, training, side, stride))
 
         coarse = layers.standardize(features[-1], "input", training)
         if training and self.dropout:
             coarse = layers.drop_channels(coarse, self.dropout)
-        coarse = layer(layer(coarse, "reduce", 2 * self.width, side=1), "context", self.width)
-        fine = layer(features[0], "detail1", self.width // 4, stride=2)
-        fine = layer(fine, "detail2", self.width // 2, stride=2)
+        coarse = conv_relu(
+            conv_relu(coarse, "reduce", 2 * self.width, side=1), "context", self.width
+        )
+        fine = conv_relu(features[0], "detail1", self.width // 4, stride=2)
+        fine = conv_relu(fine, "detail2", self.width // 2, stride=2)
         x = tf.concat([layers.resize(coarse, layers.size_of(fine)), fine], -1)
         for number in range(self.refinements):
-            x = layer(x, f"refine{number}", 3 * self.width // 4)
+            x = conv_relu(x, f"refine{number}", 3 * self.width // 4)
         return x
 
 

@@ -1,7 +1,8 @@
-"""DINOv2 (Oquab et al. 2023), a vision transformer, for the weights that Hugging Face hosts."""
+"""The DINOv2 backbone (Oquab et al. 2023), a vision transformer, with Hugging Face's weights."""
 
 import dataclasses
 import json
+import math
 import re
 from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
@@ -12,11 +13,12 @@ from naive_student import errors, settings
 from naive_student.compat import tf
 from naive_student.estimators.networks import base, hub, layers, transformer
 
-_SMALL = "facebook/dinov2-small"
-_USUAL_ROWS = 36
-_LEAST_STRIDE = 4
+_DEFAULT_WEIGHTS = "facebook/dinov2-small"
+_TOKENS_PER_SIDE = 36
+_MIN_STRIDE = 4
 # Attention takes memory by the square of this. Larger images are shrunk to it.
-_MOST_TOKENS = 10_000
+_MAX_TOKENS = 10_000
+# From Hugging Face's tensor names to this backbone's variable names, applied in order.
 _RENAMES = (
     (r"^embeddings\.patch_embeddings\.projection", "patches"),
     (r"^embeddings\.", ""),
@@ -31,10 +33,7 @@ _RENAMES = (
 
 
 class Size(NamedTuple):
-    """The entries of a checkpoint's config.json that shape the network.
-
-    Defaults are the small's.
-    """
+    """The entries of a config.json that shape the network. The defaults are dinov2-small's."""
 
     hidden_size: int = 384
     num_hidden_layers: int = 12
@@ -45,7 +44,7 @@ class Size(NamedTuple):
     image_size: int = 518
 
 
-def _size_of(source: str) -> Size:
+def _read_config(source: str) -> Size:
     path = hub.find(source, hub.CONFIG) or hub.download(source, hub.CONFIG)
     try:
         config = json.loads(path.read_text(encoding="utf-8"))
@@ -60,7 +59,9 @@ def _size_of(source: str) -> Size:
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class DINOv2(settings.Settings, base.Backbone):
-    """Gives the image itself, and the tokens of four evenly spaced blocks side by side.
+    """A vision transformer, which gives the image and the joined tokens of four of its blocks.
+
+    Those blocks are evenly spaced.
 
     Attributes:
       weights: A Hugging Face model's name, such as facebook/dinov2-base, or a folder with its
@@ -79,12 +80,13 @@ class DINOv2(settings.Settings, base.Backbone):
 
     @property
     def size(self) -> Size:
-        return _size_of(self.weights) if self.weights else Size()
+        """The dimensions of the network that `weights` names."""
+        return _read_config(self.weights) if self.weights else Size()
 
     def fitted(self, side: int, has_weights: bool) -> "DINOv2":
         return dataclasses.replace(
             self,
-            stride=self.stride or max(round(side / _USUAL_ROWS), _LEAST_STRIDE),
+            stride=self.stride or max(round(side / _TOKENS_PER_SIDE), _MIN_STRIDE),
             trained_blocks=self.trained_blocks if has_weights else self.size.num_hidden_layers,
         )
 
@@ -96,47 +98,53 @@ class DINOv2(settings.Settings, base.Backbone):
         rows, columns = self._grid(images)
         with layers.trained_if(self.trained_blocks >= depth):
             x = self._embed(images, rows, columns)
-        taps, tapped = {-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)}, []
+        output_depths = {math.ceil(depth * quarter / 4) for quarter in (1, 2, 3, 4)}
+        block_outputs = []
         for number in range(depth):
             trained = number >= depth - self.trained_blocks
             with tf.variable_scope(f"block{number}"), layers.trained_if(trained):
                 x = transformer.block(
                     x, size.num_attention_heads, size.mlp_ratio, size.use_swiglu_ffn
                 )
-            tapped += [x[:, 1:]] * (number + 1 in taps)
+            patch_tokens = x[:, 1:]
+            if number + 1 in output_depths:
+                block_outputs.append(patch_tokens)
         with layers.trained_if(self.trained_blocks > 0):
-            tokens = transformer.layer_norm(tf.stack(tapped, 2), "layernorm")
-        return [images, tf.reshape(tokens, [-1, rows, columns, len(taps) * size.hidden_size])]
+            tokens = transformer.layer_norm(tf.stack(block_outputs, 2), "layernorm")
+        channels = len(block_outputs) * size.hidden_size
+        return [images, tf.reshape(tokens, [-1, rows, columns, channels])]
 
     def _grid(self, images: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
-        stride, known = self.stride or self.size.patch_size, images.shape.as_list()[1:3]
-        if None not in known:
-            return max(int(known[0] / stride + 0.5), 1), max(int(known[1] / stride + 0.5), 1)
-        cells = tf.cast(tf.shape(images)[1:3], tf.float32) / stride
-        cells *= tf.minimum(1.0, tf.sqrt(_MOST_TOKENS / (cells[0] * cells[1])))
-        grid = tf.maximum(tf.cast(cells + 0.5, tf.int32), 1)
+        """Returns the rows and columns of tokens, as numbers if the images' size is static."""
+        stride, (height, width) = self.stride or self.size.patch_size, images.shape.as_list()[1:3]
+        if None not in (height, width):
+            return max(int(height / stride + 0.5), 1), max(int(width / stride + 0.5), 1)
+        exact_grid = tf.cast(tf.shape(images)[1:3], tf.float32) / stride
+        exact_grid *= tf.minimum(1.0, tf.sqrt(_MAX_TOKENS / (exact_grid[0] * exact_grid[1])))
+        grid = tf.maximum(tf.cast(exact_grid + 0.5, tf.int32), 1)
         return grid[0], grid[1]
 
     def _embed(self, images: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-        """Returns [N, 1 + rows * columns, width], the class token first."""
+        """Returns the embedded tokens, [N, 1 + rows * columns, width], the class token first."""
         patch, width = self.size.patch_size, self.size.hidden_size
-        stored = self.size.image_size // patch
-        fitted = layers.resize(images, [rows * patch, columns * patch])
+        side = self.size.image_size // patch
+        resized = layers.resize(images, [rows * patch, columns * patch])
         with tf.variable_scope("patches"):
             kernel = transformer.weight("kernel", [patch, patch, 3, width])
-            patches = tf.nn.conv2d(fitted, kernel, [1, patch, patch, 1], "VALID")
+            patches = tf.nn.conv2d(resized, kernel, [1, patch, patch, 1], "VALID")
             patches = tf.nn.bias_add(patches, layers.vector("bias", width, 0))
-        places = transformer.weight("position_embeddings", [1 + stored**2, width])
-        by_row = tf.matmul(_bicubic(stored, rows), tf.reshape(places[1:], [stored, -1]))
-        turned = tf.transpose(tf.reshape(by_row, [rows, stored, width]), [1, 0, 2])
-        both = tf.matmul(_bicubic(stored, columns), tf.reshape(turned, [stored, -1]))
-        patches += tf.transpose(tf.reshape(both, [columns, rows, width]), [1, 0, 2])
+        # The position embeddings are resized to the grid, first in height and then in width.
+        positions = transformer.weight("position_embeddings", [1 + side**2, width])
+        by_row = tf.matmul(_bicubic(side, rows), tf.reshape(positions[1:], [side, -1]))
+        by_column = tf.transpose(tf.reshape(by_row, [rows, side, width]), [1, 0, 2])
+        on_grid = tf.matmul(_bicubic(side, columns), tf.reshape(by_column, [side, -1]))
+        patches += tf.transpose(tf.reshape(on_grid, [columns, rows, width]), [1, 0, 2])
         tokens = tf.reshape(patches, [-1, rows * columns, width])
-        first = transformer.weight("cls_token", [1, width]) + places[:1]
-        return tf.concat([first + tf.zeros_like(tokens[:, :1]), tokens], 1)
+        class_token = transformer.weight("cls_token", [1, width]) + positions[:1]
+        return tf.concat([class_token + tf.zeros_like(tokens[:, :1]), tokens], 1)
 
     def pretrained(self) -> str:
-        return self.weights or _SMALL
+        return self.weights or _DEFAULT_WEIGHTS
 
     def convert(self, tensors: Mapping[str, np.ndarray]) -> Dict[str, np.ndarray]:
         converted = {}
@@ -150,15 +158,12 @@ class DINOv2(settings.Settings, base.Backbone):
 
 
 def _bicubic(old: int, new: tf.Tensor) -> tf.Tensor:
-    """Returns the [new, old] matrix of PyTorch's bicubic resize.
-
-    TensorFlow's has another kernel.
-    """
-    count = tf.cast(new, tf.float32)
-    centres = (tf.cast(tf.range(new), tf.float32) + 0.5) * (old / count) - 0.5
-    reached = np.arange(-2, old + 2)
-    d = tf.abs(centres[:, None] - reached.astype(np.float32))
+    """Returns the [new, old] matrix of PyTorch's bicubic resize. TensorFlow's kernel differs."""
+    length = tf.cast(new, tf.float32)
+    centres = (tf.cast(tf.range(new), tf.float32) + 0.5) * (old / length) - 0.5
+    sources = np.arange(-2, old + 2)
+    distance = tf.abs(centres[:, None] - sources.astype(np.float32))
     # Each piece of the kernel is zero at the distance where it is clamped.
-    near, far = tf.minimum(d, 1.0), tf.clip_by_value(d, 1.0, 2.0)
-    taps = (1.25 * near - 2.25) * near * near + 1 - 0.75 * (((far - 5) * far + 8) * far - 4)
-    return tf.matmul(taps, np.eye(old, dtype=np.float32)[reached.clip(0, old - 1)])
+    near, far = tf.minimum(distance, 1.0), tf.clip_by_value(distance, 1.0, 2.0)
+    weights = (1.25 * near - 2.25) * near * near + 1 - 0.75 * (((far - 5) * far + 8) * far - 4)
+    return tf.matmul(weights, np.eye(old, dtype=np.float32)[sources.clip(0, old - 1)])

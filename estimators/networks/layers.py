@@ -1,4 +1,8 @@
-"""Layers from `get_variable` and `tf.nn`, with explicit names. All tensors are [N, H, W, C]."""
+"""The layers that networks are built from: convolution, batch norm, dropout and resizing.
+
+They use `tf.get_variable` with explicit names, and take float32 [N, H, W, C] unless they say
+otherwise. Also here are the variable scopes that freeze weights or make them constants.
+"""
 
 import contextlib
 import zlib
@@ -10,9 +14,10 @@ from naive_student.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.networks import convolution
 
-_EPSILON = 1e-5
-_MOMENTUM = 0.9
+_BATCH_NORM_EPSILON = 1e-5
+_BATCH_NORM_MOMENTUM = 0.9
 
+# (height, width), in pixels.
 Size = Union[tf.Tensor, Sequence[int]]
 
 
@@ -28,40 +33,42 @@ def custom_getter_scope(getter: Callable) -> Iterator[None]:
 def trained_if(trained: bool) -> contextlib.AbstractContextManager:
     """Returns a scope whose variables get no gradient unless `trained`."""
 
-    def fixed(getter: Callable, *args: Any, **options: Any) -> tf.Variable:
+    def get_untrainable(getter: Callable, *args: Any, **options: Any) -> tf.Variable:
         return getter(*args, **{**options, "trainable": False})
 
-    return contextlib.nullcontext() if trained else custom_getter_scope(fixed)
+    return contextlib.nullcontext() if trained else custom_getter_scope(get_untrainable)
 
 
 def as_constants(weights: Mapping[str, np.ndarray]) -> contextlib.AbstractContextManager:
     """Returns a scope in which each variable is a constant, made once, that TensorFlow can fold."""
     constants: Dict[str, tf.Tensor] = {}
 
-    def constant(getter: Callable, name: str, **_: Any) -> tf.Tensor:
+    def get_constant(getter: Callable, name: str, **_: Any) -> tf.Tensor:
         if name not in constants:
             constants[name] = tf.constant(weights[name], name=name.rpartition("/")[2])
         return constants[name]
 
-    return custom_getter_scope(constant)
+    return custom_getter_scope(get_constant)
 
 
 def size_of(x: tf.Tensor) -> Size:
-    """Returns (height, width), as numbers where they are known."""
-    known = x.shape.as_list()[1:3]
-    return tf.shape(x)[1:3] if None in known else known
+    """Returns the (height, width) of [N, H, W, ...]: as numbers if static, or else as a tensor."""
+    static_size = x.shape.as_list()[1:3]
+    return tf.shape(x)[1:3] if None in static_size else static_size
 
 
 def resize(x: tf.Tensor, size: Size) -> tf.Tensor:
-    """Resizes bilinearly about pixel centres. TensorFlow's default shifts towards the top left."""
+    """Resizes [N, H, W, C] bilinearly to (height, width), and returns float32.
+
+    It aligns pixel centres. TensorFlow's default shifts the image towards the top left.
+    """
     return tf.image.resize_bilinear(x, size, half_pixel_centers=True)
 
 
 def resize_labels(labels: tf.Tensor, size: Size) -> tf.Tensor:
     """Resizes [N, H, W] ids by the nearest pixel centre."""
-    return tf.image.resize_nearest_neighbor(labels[..., None], size, half_pixel_centers=True)[
-        ..., 0
-    ]
+    resized = tf.image.resize_nearest_neighbor(labels[..., None], size, half_pixel_centers=True)
+    return resized[..., 0]
 
 
 def _kernel(x: tf.Tensor, filters: int, side: int, gain: float) -> tf.Variable:
@@ -73,6 +80,7 @@ def _kernel(x: tf.Tensor, filters: int, side: int, gain: float) -> tf.Variable:
 
 
 def vector(name: str, length: int, value: float, trainable: bool = True) -> tf.Variable:
+    """Returns a variable [length] that starts at `value`, such as a bias."""
     return tf.get_variable(
         name, [length], initializer=tf.constant_initializer(value), trainable=trainable
     )
@@ -91,7 +99,19 @@ def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, dilation: int) -> tf
 def conv(
     x: tf.Tensor, name: str, filters: int, gain: float = 2.0, side: int = 1, stride: int = 1
 ) -> tf.Tensor:
-    """A convolution with a bias. `gain` scales the variance of the first weights."""
+    """A convolution with a bias, and no activation.
+
+    Args:
+      x: float32 [N, H, W, C].
+      name: The variable scope of its 'kernel' and 'bias'.
+      filters: The number of output channels.
+      gain: The initial kernel's variance is this over the fan-in. 2 suits a ReLU.
+      side: Of the square kernel. It must be odd.
+      stride: In both directions.
+
+    Returns:
+      float32 [N, ceil(H / stride), ceil(W / stride), filters].
+    """
     with tf.variable_scope(name):
         convolved = _convolve(x, _kernel(x, filters, side, gain), stride, 1)
         return tf.nn.bias_add(convolved, vector("bias", filters, 0))
@@ -106,58 +126,77 @@ def conv_norm(
     stride: int = 1,
     dilation: int = 1,
 ) -> tf.Tensor:
-    """A convolution and batch norm. Outside training, the norm is folded into the kernel."""
+    """A convolution and batch norm, with no activation.
+
+    Args:
+      x: float32 [N, H, W, C].
+      name: The variable scope of both.
+      filters: The number of output channels.
+      training: Whether to use the batch's statistics, and update their moving averages. If not,
+        those averages are folded into the kernel.
+      side: Of the square kernel. It must be odd.
+      stride: In both directions. It is ignored with a dilation above 1.
+      dilation: The distance between the kernel's taps.
+
+    Returns:
+      float32 [N, ceil(H / stride), ceil(W / stride), filters].
+    """
     with tf.variable_scope(name):
         kernel = _kernel(x, filters, side, 2.0)
         gamma, beta = vector("gamma", filters, 1), vector("beta", filters, 0)
-        mean, variance = _statistics(filters)
+        mean, variance = _moving_averages(filters)
         if not training:
-            scale = gamma * tf.rsqrt(variance + _EPSILON)
+            scale = gamma * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
             return tf.nn.bias_add(
                 _convolve(x, kernel * scale, stride, dilation), beta - mean * scale
             )
-        return _by_batch(_convolve(x, kernel, stride, dilation), gamma, beta, (mean, variance))
+        return _batch_norm(_convolve(x, kernel, stride, dilation), gamma, beta, (mean, variance))
 
 
-def _statistics(channels: int) -> Sequence[tf.Variable]:
+def _moving_averages(channels: int) -> Sequence[tf.Variable]:
     return [
         vector("moving_mean", channels, 0, trainable=False),
         vector("moving_variance", channels, 1, trainable=False),
     ]
 
 
-def _by_batch(
-    x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, statistics: Sequence[tf.Variable]
+def _batch_norm(
+    x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, averages: Sequence[tf.Variable]
 ) -> tf.Tensor:
-    y, *measured = tf.nn.fused_batch_norm(x, gamma, beta, epsilon=_EPSILON)
+    """Normalises by the batch's statistics, and has the step update their moving averages."""
+    normalized, *statistics = tf.nn.fused_batch_norm(x, gamma, beta, epsilon=_BATCH_NORM_EPSILON)
     replica = replicas.current()
-    for moving, value in zip(statistics, measured):
+    for average, statistic in zip(averages, statistics):
         if replica.count > 1:
-            replica.statistics.append((value, moving))
+            replica.batch_statistics.append((statistic, average))
         else:
-            tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, follow(moving, value))
-    return y
+            tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update_moving_average(average, statistic))
+    return normalized
 
 
-def follow(moving: tf.Variable, measured: tf.Tensor) -> tf.Operation:
-    """Moves one of batch norm's statistics towards that of a batch."""
-    return moving.assign_sub((1 - _MOMENTUM) * (moving - measured), read_value=False)
+def update_moving_average(average: tf.Variable, statistic: tf.Tensor) -> tf.Operation:
+    """Moves batch norm's moving mean or variance towards that of a batch."""
+    return average.assign_sub((1 - _BATCH_NORM_MOMENTUM) * (average - statistic), read_value=False)
 
 
 def standardize(x: tf.Tensor, name: str, training: bool) -> tf.Tensor:
-    """Batch norm with nothing to learn, so that frozen features need no gradient."""
+    """Batch norm without a scale or an offset to learn, so that frozen features need no gradient."""
     channels = int(x.shape[-1])
     with tf.variable_scope(name):
-        mean, variance = _statistics(channels)
+        mean, variance = _moving_averages(channels)
         if not training:
-            return (x - mean) * tf.rsqrt(variance + _EPSILON)
-        return _by_batch(x, tf.ones([channels]), tf.zeros([channels]), (mean, variance))
+            return (x - mean) * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
+        return _batch_norm(x, tf.ones([channels]), tf.zeros([channels]), (mean, variance))
 
 
 def drop_channels(x: tf.Tensor, share: float) -> tf.Tensor:
-    """Zeroes whole channels, as a pure function of the step, so that a resume draws the same."""
-    scope = zlib.crc32(tf.get_variable_scope().name.encode())
-    seed = tf.stack([tf.train.get_or_create_global_step(), scope])
+    """Spatial dropout: zeroes a `share` of each crop's channels, and scales up the others.
+
+    The draws are a pure function of the global step, so that a resume draws the same, and so do
+    replicas that share the batch.
+    """
+    scope_hash = zlib.crc32(tf.get_variable_scope().name.encode())
+    seed = tf.stack([tf.train.get_or_create_global_step(), scope_hash])
     replica = replicas.current()
     shape = [tf.shape(x)[0] * replica.count, 1, 1, int(x.shape[-1])]
     draws = tf.random.stateless_uniform(shape, seed)[replica.index :: replica.count]
@@ -165,5 +204,5 @@ def drop_channels(x: tf.Tensor, share: float) -> tf.Tensor:
 
 
 def max_pool(x: tf.Tensor) -> tf.Tensor:
-    """Pools 3×3 with stride 2. It pads with zeros, so `x` must come from a ReLU."""
+    """Max-pools 3×3 with stride 2. It pads with zeros, so `x` must come from a ReLU."""
     return tf.nn.max_pool(convolution.pad(x, 1), [1, 3, 3, 1], [1, 2, 2, 1], "VALID")

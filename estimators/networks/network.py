@@ -1,4 +1,4 @@
-"""A network: images and head shapes in, named tensors out."""
+"""The Network, which joins a backbone, decoders and 1×1 heads, from RGB images to named outputs."""
 
 import dataclasses
 from typing import Dict, List, Mapping, NamedTuple, Optional
@@ -9,20 +9,22 @@ from naive_student import settings
 from naive_student.compat import tf
 from naive_student.estimators.networks import base, decoders, layers, resnet
 
+# Variable scopes.
 BACKBONE = "backbone"
 HEADS = "heads"
+# The key of a frozen backbone's features among the outputs.
 ENCODED = "encoded"
 _IMAGENET_MEAN = (123.675, 116.28, 103.53)
 _IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
 
 
 class Head(NamedTuple):
-    """One output.
+    """One output that a task needs of the network: a 1×1 convolution on a decoder's map.
 
     Attributes:
-      channels: How many it has.
-      decoder: The scope of its decoder, which the heads that name it share.
-      gain: Scales the variance of its first weights.
+      channels: The number of output channels.
+      decoder: The variable scope of its decoder. Heads that name the same scope share one.
+      gain: Scales the variance of its initial weights.
     """
 
     channels: int
@@ -33,7 +35,9 @@ class Head(NamedTuple):
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Network(settings.Settings):
-    """Its variables lie under backbone/, each decoder's scope, and heads/.
+    """A backbone and a decoder, on which the task puts its heads.
+
+    Its variables lie under backbone/, each decoder's scope, and heads/.
 
     Attributes:
       backbone: @ResNet(), @DINOv2(), @Tiny(), or a Backbone of your own.
@@ -48,7 +52,7 @@ class Network(settings.Settings):
             return self.backbone((images - _IMAGENET_MEAN) / _IMAGENET_DEVIATION, training)
 
     def encode(self, images: tf.Tensor) -> tf.Tensor:
-        """Returns a frozen backbone's last map, as it is cached."""
+        """Returns a frozen backbone's last map as it is cached, float16 [N, rows, columns, C]."""
         return tf.cast(self._features(images, training=False)[-1], tf.float16)
 
     def __call__(
@@ -58,27 +62,34 @@ class Network(settings.Settings):
         training: bool,
         encoded: Optional[tf.Tensor] = None,
     ) -> Dict[str, tf.Tensor]:
-        """Takes float RGB from 0 to 255, and perhaps what `encode` gave for it.
+        """Builds the network.
+
+        Args:
+          images: float32 RGB [N, H, W, 3], from 0 to 255.
+          heads: The outputs to give, by name.
+          training: Whether batch norm uses the batch's statistics, and dropout is on.
+          encoded: What `encode` gave for these images, which spares running a frozen backbone.
 
         Returns:
-          [N, h, w, channels] for each head, and a frozen backbone's map if it was computed here.
+          float32 [N, h, w, channels] for each head, at its decoder's resolution. A frozen
+          backbone's map is under ENCODED, if it was computed here.
         """
         *features, last = self._features(images, training)
-        computed = {}
+        extra_outputs = {}
         if self.backbone.frozen_stride():
             # Rounded like the cache's, so that an export gives exactly what was scored.
             if encoded is None:
-                encoded = computed[ENCODED] = tf.cast(last, tf.float16)
+                encoded = extra_outputs[ENCODED] = tf.cast(last, tf.float16)
             encoded.set_shape(last.shape)
             last = tf.cast(encoded, tf.float32)
         features.append(last)
-        merged = {}
+        decoded = {}
         for scope in dict.fromkeys(head.decoder for head in heads.values()):
             with tf.variable_scope(scope):
-                merged[scope] = self.decoder(features, training)
+                decoded[scope] = self.decoder(features, training)
         with tf.variable_scope(HEADS):
             outputs = {
-                name: layers.conv(merged[head.decoder], name, head.channels, gain=head.gain)
+                name: layers.conv(decoded[head.decoder], name, head.channels, gain=head.gain)
                 for name, head in heads.items()
             }
-        return {**outputs, **computed}
+        return {**outputs, **extra_outputs}

@@ -1,4 +1,4 @@
-"""ResNets with the layout of timm's and torchvision's, so that their weights fit."""
+"""The ResNet-18 and ResNet-50 backbones, laid out so that timm's and torchvision's weights fit."""
 
 import dataclasses
 import re
@@ -11,7 +11,7 @@ from naive_student import settings
 from naive_student.compat import tf
 from naive_student.estimators.networks import base, layers
 
-_BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+_BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
 _NORM_NAMES = {
     "weight": "gamma",
     "bias": "beta",
@@ -23,7 +23,7 @@ _NORM_NAMES = {
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class ResNet(settings.Settings, base.Backbone):
-    """Gives features at strides 4, 8, 16 and `output_stride`.
+    """A residual network, which gives feature maps at strides 4, 8, 16 and `output_stride`.
 
     Attributes:
       depth: 18 or 50.
@@ -39,7 +39,7 @@ class ResNet(settings.Settings, base.Backbone):
     frozen_stages: int = 0
 
     def check(self) -> None:
-        self.require("depth", self.depth in _BLOCKS, "18 or 50")
+        self.require("depth", self.depth in _BLOCKS_PER_STAGE, "18 or 50")
         self.require("output_stride", self.output_stride in (16, 32), "16 or 32")
         self.require("frozen_stages", 0 <= self.frozen_stages <= 5, "from 0 to 5")
 
@@ -52,10 +52,10 @@ class ResNet(settings.Settings, base.Backbone):
             x = layers.conv_norm(images, "conv1", 64, training and trained, side=7, stride=2)
         x = layers.max_pool(tf.nn.relu(x))
         features = []
-        for stage, count in enumerate(_BLOCKS[self.depth]):
+        for stage, blocks in enumerate(_BLOCKS_PER_STAGE[self.depth]):
             dilated = stage == 3 and self.output_stride == 16
             trained = stage + 1 >= self.frozen_stages
-            for block in range(count):
+            for block in range(blocks):
                 stride = 2 if stage and not block and not dilated else 1
                 with tf.variable_scope(f"layer{stage + 1}/{block}"), layers.trained_if(trained):
                     dilation = 2 if dilated and block else 1
@@ -66,17 +66,17 @@ class ResNet(settings.Settings, base.Backbone):
     def _block(
         self, x: tf.Tensor, width: int, stride: int, dilation: int, training: bool
     ) -> tf.Tensor:
+        """A residual block: the basic one at depth 18, and the bottleneck at 50."""
         # Filters, kernel side and stride of each convolution.
         if self.depth == 18:
             shapes = [(width, 3, stride), (width, 3, 1)]
         else:
             shapes = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
         y = x
-        for number, (filters, side, step) in enumerate(shapes, 1):
+        for number, (filters, side, conv_stride) in enumerate(shapes, 1):
             y = tf.nn.relu(y) if number > 1 else y
-            y = layers.conv_norm(
-                y, f"conv{number}", filters, training, side, step, dilation if side > 1 else 1
-            )
+            rate = dilation if side > 1 else 1
+            y = layers.conv_norm(y, f"conv{number}", filters, training, side, conv_stride, rate)
         if stride > 1 or int(x.shape[-1]) != filters:
             x = layers.conv_norm(x, "downsample", filters, training, side=1, stride=stride)
         return tf.nn.relu(x + y)
@@ -91,9 +91,8 @@ class ResNet(settings.Settings, base.Backbone):
             if layer == "fc" or kind not in _NORM_NAMES:
                 continue
             # Here a convolution and its norm share a scope.
-            scope = (
-                re.sub(r"(downsample)\.\d", r"\1", layer).replace("bn", "conv").replace(".", "/")
-            )
+            layer = re.sub(r"(downsample)\.\d", r"\1", layer)
+            scope = layer.replace("bn", "conv").replace(".", "/")
             if value.ndim == 4:
                 converted[f"{scope}/kernel"] = value.transpose(2, 3, 1, 0)
             else:

@@ -1,4 +1,4 @@
-"""A backbone small enough for tests and the demo."""
+"""A plain convolutional backbone, small enough for tests and the demo."""
 
 import dataclasses
 from typing import List
@@ -13,7 +13,7 @@ from naive_student.estimators.networks import base, layers
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Tiny(settings.Settings, base.Backbone):
-    """Has no pretrained weights.
+    """A few strided convolutions, with no pretrained weights.
 
     Attributes:
       width: The channels of the first stage. Stage n has n times as many.
@@ -31,12 +31,9 @@ class Tiny(settings.Settings, base.Backbone):
     def __call__(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:
         x, features = images, []
         for stage in range(1, self.stages + 1):
-            x = tf.nn.relu(
-                layers.conv_norm(x, f"conv{stage}", stage * self.width, training, stride=2)
-            )
+            width = stage * self.width
+            x = tf.nn.relu(layers.conv_norm(x, f"conv{stage}", width, training, stride=2))
             for extra in range(1, self.depth):
-                x = tf.nn.relu(
-                    layers.conv_norm(x, f"conv{stage}_{extra}", stage * self.width, training)
-                )
+                x = tf.nn.relu(layers.conv_norm(x, f"conv{stage}_{extra}", width, training))
             features.append(x)
         return features

@@ -1,4 +1,4 @@
-"""The block of a vision transformer. Tokens are [N, count, width]."""
+"""The layers of a vision transformer: layer norm, self-attention and the block that joins them."""
 
 import zlib
 from typing import Sequence
@@ -10,12 +10,14 @@ _EPSILON = 1e-6
 
 
 def weight(name: str, shape: Sequence[int]) -> tf.Variable:
+    """Returns a variable whose initial values are seeded by its full name."""
     seed = zlib.crc32(f"{tf.get_variable_scope().name}/{name}".encode())
     initializer = tf.truncated_normal_initializer(stddev=0.02, seed=seed)
     return tf.get_variable(name, shape, initializer=initializer)
 
 
 def layer_norm(x: tf.Tensor, name: str) -> tf.Tensor:
+    """Normalises the last axis, with a learned scale and offset in the scope `name`."""
     width = int(x.shape[-1])
     with tf.variable_scope(name):
         centred = x - tf.reduce_mean(x, -1, keepdims=True)
@@ -36,35 +38,44 @@ def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
 
 
 def _attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
-    """Takes queries, keys and values as [images * heads, count, width]."""
-    # Turned here, as a product that turns it itself takes nearly twice as long.
-    parts = query, tf.transpose(key, [0, 2, 1]), value
+    """Dot-product attention. All tensors are [images * heads, tokens, head width]."""
+    # Transposed here, as a matmul with `transpose_b` takes nearly twice as long.
+    operands = query, tf.transpose(key, [0, 2, 1]), value
     if query.shape.as_list()[1] is not None:
-        return _attend(*parts)
+        return _attend(*operands)
     # A whole image has many tokens. One head at a time bounds the memory, and on a CPU a plain
     # matrix product is over twice as fast as a batched one.
     return tf.map_fn(
-        lambda head: _attend(*head), parts, tf.float32, parallel_iterations=1, back_prop=False
+        lambda head: _attend(*head), operands, tf.float32, parallel_iterations=1, back_prop=False
     )
 
 
 def block(tokens: tf.Tensor, heads: int, mlp_ratio: float, swiglu: bool) -> tf.Tensor:
-    """Attention and an MLP, each after a norm and added back through a learned scale."""
+    """Self-attention and an MLP, each after a layer norm and added back through a learned scale.
+
+    Args:
+      tokens: float32 [N, count, width].
+      heads: The number of attention heads.
+      mlp_ratio: The MLP's hidden width over `width`.
+      swiglu: Whether the MLP is gated, with two thirds of that width. If not, it uses GELU.
+
+    Returns:
+      Tokens of the same shape.
+    """
     width, count = int(tokens.shape[-1]), tokens.shape.as_list()[1] or tf.shape(tokens)[1]
     x = tf.reshape(tokens, [-1, width])
     normed = layer_norm(x, "norm1")
 
-    def by_head(name: str) -> tf.Tensor:
+    def project(name: str) -> tf.Tensor:
         split = tf.reshape(_dense(normed, name, width), [-1, count, heads, width // heads])
         return tf.reshape(tf.transpose(split, [0, 2, 1, 3]), [-1, count, width // heads])
 
-    mixed = _attention(
-        by_head("query") * (width // heads) ** -0.5, by_head("key"), by_head("value")
+    attended = _attention(
+        project("query") * (width // heads) ** -0.5, project("key"), project("value")
     )
-    mixed = tf.transpose(tf.reshape(mixed, [-1, heads, count, width // heads]), [0, 2, 1, 3])
-    x += _dense(tf.reshape(mixed, [-1, width]), "output", width) * layers.vector(
-        "layer_scale1", width, 1
-    )
+    attended = tf.transpose(tf.reshape(attended, [-1, heads, count, width // heads]), [0, 2, 1, 3])
+    attended = _dense(tf.reshape(attended, [-1, width]), "output", width)
+    x += attended * layers.vector("layer_scale1", width, 1)
     normed, hidden = layer_norm(x, "norm2"), int(width * mlp_ratio)
     if swiglu:
         hidden = (int(hidden * 2 / 3) + 7) // 8 * 8

@@ -1,4 +1,7 @@
-"""What a task must say. It knows no folder and no optimizer."""
+"""The base class of tasks, which defines a model's heads, losses, predictions and metrics.
+
+A task reads no files and knows no optimizer. What it needs to know of the data is in a Domain.
+"""
 
 import abc
 from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence
@@ -23,7 +26,7 @@ class Domain(NamedTuple):
 
     Attributes:
       classes: In id order.
-      class_pixels: Each one's pixel count in the training labels.
+      class_pixels: Each class's pixel count in the training labels.
       working_size: The shorter side to which larger images are shrunk.
       side: The shorter side of a typical training image.
       instance_area: The mean area of the training labels' instances, or 0.
@@ -37,6 +40,7 @@ class Domain(NamedTuple):
 
     @classmethod
     def of(cls, data: records.Data) -> "Domain":
+        """Returns the domain of a prepared data set."""
         return cls(
             data.classes,
             data.class_pixels("train").tolist(),
@@ -46,7 +50,7 @@ class Domain(NamedTuple):
         )
 
     def working_shape(self, size: tf.Tensor) -> tf.Tensor:
-        """Is `images.working_shape`, in the graph."""
+        """Shrinks an int32 (height, width) to the working size, as `images.working_shape` does."""
         if self.working_size is None:
             return size
         shorter = tf.reduce_min(size)
@@ -54,13 +58,16 @@ class Domain(NamedTuple):
 
 
 class Task(abc.ABC):
-    """Heads, losses, predictions and metrics. Labels are int32 ids, as `segments` describes.
+    """What a model learns: its heads, losses, predictions and metrics.
+
+    Labels are int32 maps of `class + 256 * instance`, with 255 for void. Without USES_INSTANCES,
+    they are plain class ids.
 
     Attributes:
       NAME: Identifies the task in an export.
-      MAIN_METRICS: Those to show in a table. The first chooses between models by default.
+      MAIN_METRICS: The names of the metrics to show in a table. The first chooses between models by default.
       USES_INSTANCES: Whether its labels carry instances.
-      DENSE: Whether it answers for each pixel, and not once for the image.
+      DENSE: Whether it predicts for each pixel, and not once for the image.
       CONVERTS_TO_ONNX: False if the converter cannot handle its `decide`.
     """
 
@@ -85,55 +92,105 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def heads(self, domain: Domain) -> Dict[str, Head]:
-        """Returns what the network must put out."""
+        """Returns the outputs that the network must give, by name."""
 
     @abc.abstractmethod
     def losses(self, outputs: Tensors, labels: tf.Tensor, domain: Domain) -> Tensors:
-        """Returns each term as [N], for labels at the scale that the network saw."""
+        """Builds the loss.
+
+        Args:
+          outputs: float32 [N, h, w, channels] for each head, at its decoder's resolution.
+          labels: int32 [N, H, W], at the size of the images that the network saw.
+          domain: The data's classes and sizes.
+
+        Returns:
+          Named terms, each float32 [N]. The loss is the sum of their means.
+        """
 
     @abc.abstractmethod
     def scores(self, outputs: Tensors, size: tf.Tensor) -> Tensors:
-        """Returns maps [N, *size, channels] that can be averaged over views of an image."""
+        """Turns the heads' outputs into scores, such as probabilities, that can be averaged.
+
+        Args:
+          outputs: float32 [N, h, w, channels] for each head.
+          size: int32 [2]: the (height, width) of the image.
+
+        Returns:
+          Named float32 maps [N, height, width, channels], or [N, channels] if it is not DENSE.
+          Test-time augmentation averages them over the views of an image.
+        """
 
     def logits(self, outputs: Tensors, size: layers.Size) -> tf.Tensor:
-        """Returns [N, *size, classes], or [N, 1, 1, classes]. Only some methods need them."""
+        """Returns class logits, [N, *size, classes] or [N, 1, 1, classes], for some methods."""
         raise NotImplementedError
 
     def unflip(self, scores: Arrays) -> Arrays:
-        """Turns the scores of one mirrored image into those of the image itself."""
+        """Turns one mirrored image's scores, each [H, W, channels], into the image's own."""
         return {name: value[:, ::-1] for name, value in scores.items()}
 
     @abc.abstractmethod
     def decide(self, scores: Tensors, domain: Domain) -> Tensors:
-        """Returns what a served model answers: 'labels', 'confidence', and any more."""
+        """Turns scores into predictions, which are what an exported model returns.
+
+        Args:
+          scores: From `scores`, perhaps averaged over views.
+          domain: The data's classes and sizes.
+
+        Returns:
+          int32 'labels' and float32 'confidence', each [N, H, W], or [N] if it is not DENSE. There
+          may be more, such as 'instances'.
+        """
 
     @abc.abstractmethod
     def tally(self, prediction: Arrays, truth: np.ndarray, classes: Classes) -> Any:
-        """Returns one image's counts, which `+` adds up."""
+        """Counts what the metrics need, in NumPy, for one image.
+
+        Args:
+          prediction: The outputs of `decide`, without the batch axis.
+          truth: Its labels, [H, W].
+          classes: In id order.
+
+        Returns:
+          Counts of any type that `+` adds up over images, such as a confusion matrix.
+        """
 
     @abc.abstractmethod
     def metrics(self, tally: Any, classes: Classes) -> Metrics:
-        """Derives every metric from the summed counts."""
+        """Returns every metric by name, from summed counts. Higher is better, None undefined."""
 
     def empty_tally(self, classes: Classes) -> Any:
-        nothing = np.zeros((0, 0), np.int32)
-        return self.tally(
-            dict.fromkeys(("labels", "instances", "confidence"), nothing), nothing, classes
-        )
+        """Returns the counts of no image, with which a sum starts."""
+        no_pixels = np.zeros((0, 0), np.int32)
+        prediction = dict.fromkeys(("labels", "instances", "confidence"), no_pixels)
+        return self.tally(prediction, no_pixels, classes)
 
     def confusion(self, tally: Any) -> Optional[np.ndarray]:
-        """Returns counts as [true class, predicted class], if the task has such."""
+        """Returns the confusion matrix, [true class, predicted class], if the task has one."""
         return None
 
     def rate(self, sample: Arrays, classes: Classes) -> float:
-        """Scores one sample: a prediction with its 'image' and 'truth'.
+        """Scores one sample by the main metric, so that the worst ones can be shown.
 
-        The lowest are the worst.
+        Args:
+          sample: One image's prediction, with the 'image' and its labels as 'truth'.
+          classes: In id order.
+
+        Returns:
+          A score for which higher is better, and 1 if the metric is undefined.
         """
-        value = self.metrics(self.tally(sample, sample["truth"], classes), classes)
-        return 1.0 if value[self.MAIN_METRICS[0]] is None else value[self.MAIN_METRICS[0]]
+        metrics = self.metrics(self.tally(sample, sample["truth"], classes), classes)
+        score = metrics[self.MAIN_METRICS[0]]
+        return 1.0 if score is None else score
 
     def panels(self, sample: Arrays, classes: Classes) -> Dict[str, np.ndarray]:
-        """Draws such a sample in RGB panels of one height, 'truth' and 'prediction' among them."""
+        """Draws one sample for TensorBoard and the report.
+
+        Args:
+          sample: As for `rate`.
+          classes: In id order.
+
+        Returns:
+          uint8 RGB images of one height by name, 'truth' and 'prediction' among them.
+        """
         predicted = segments.pack(sample, classes)
-        return visualization.of_labels(sample["image"], sample["truth"], predicted, classes)
+        return visualization.label_panels(sample["image"], sample["truth"], predicted, classes)

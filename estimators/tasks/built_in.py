@@ -1,4 +1,4 @@
-"""The shipped tasks by the name that an export records, for commands that have no gin files."""
+"""The built-in tasks by the name that an export records, for commands that have no gin files."""
 
 from typing import Dict
 

@@ -1,4 +1,7 @@
-"""Turns one image's probabilities, heatmap and offsets into segments, inside the graph."""
+"""Panoptic post-processing, inside the graph: groups one image's pixels into instances.
+
+It finds the centres in a heatmap, and gives each pixel to the one that its offset points to.
+"""
 
 from typing import Dict, NamedTuple, Sequence
 
@@ -6,42 +9,63 @@ from naive_student.compat import tf
 from naive_student.input_fns import spec
 
 # Distances are taken for this many pixels at a time, which bounds the memory.
-_CHUNK = 8192
+_PIXELS_PER_CHUNK = 8192
 _FAR_AWAY = 1e7
 
 
 class Centers(NamedTuple):
-    places: tf.Tensor  # Float [K, 2], as (y, x).
-    heats: tf.Tensor  # [K].
+    """The centres of an image's instances.
+
+    Attributes:
+      positions: float32 [K, 2], as (y, x) in pixels.
+      scores: float32 [K]: the heatmap's value at each, at most 1.
+    """
+
+    positions: tf.Tensor
+    scores: tf.Tensor
 
 
-def find_centers(heat: tf.Tensor, threshold: float, side: int, limit: int) -> Centers:
-    """Returns the hottest local peaks of a heatmap [H, W, 1]."""
+def find_centers(heatmap: tf.Tensor, threshold: float, side: int, limit: int) -> Centers:
+    """Finds a heatmap's local maxima by non-maximum suppression.
+
+    Args:
+      heatmap: float32 [H, W, 1].
+      threshold: The value that a centre must exceed.
+      side: Of the square in which a centre must be the maximum, in pixels.
+      limit: The most centres to return.
+
+    Returns:
+      The centres, by falling score.
+    """
 
     def is_highest(values: tf.Tensor) -> tf.Tensor:
         pooled = tf.nn.max_pool(values[None], [1, side, 1, 1], [1, 1, 1, 1], "SAME")
         return values >= tf.nn.max_pool(pooled, [1, 1, side, 1], [1, 1, 1, 1], "SAME")[0]
 
-    is_peak = is_highest(heat) & (heat > threshold)
-    # Equally hot neighbours would split an instance, so only the last of them stays.
-    ranks = tf.reshape(tf.cumsum(tf.reshape(tf.cast(is_peak, tf.float32), [-1])), tf.shape(heat))
-    places = tf.where(is_peak & is_highest(ranks * tf.cast(is_peak, tf.float32)))
-    heats = tf.gather_nd(heat, places)
-    heats, order = tf.nn.top_k(heats, tf.minimum(limit, tf.size(heats)))
-    return Centers(tf.cast(tf.gather(places, order)[:, :2], tf.float32), tf.minimum(heats, 1.0))
+    is_peak = is_highest(heatmap) & (heatmap > threshold)
+    # Neighbours of equal value would split an instance, so only the last of them stays.
+    ranks = tf.reshape(tf.cumsum(tf.reshape(tf.cast(is_peak, tf.float32), [-1])), tf.shape(heatmap))
+    positions = tf.where(is_peak & is_highest(ranks * tf.cast(is_peak, tf.float32)))
+    center_scores = tf.gather_nd(heatmap, positions)
+    center_scores, order = tf.nn.top_k(center_scores, tf.minimum(limit, tf.size(center_scores)))
+    positions = tf.cast(tf.gather(positions, order)[:, :2], tf.float32)
+    return Centers(positions, tf.minimum(center_scores, 1.0))
 
 
-def _nearest(points: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    def of_chunk(chunk: tf.Tensor) -> tf.Tensor:
-        down, across = (
-            tf.squared_difference(chunk[:, axis, None], places[:, axis]) for axis in (0, 1)
+def _nearest(points: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """Returns int32 [P]: for each of `points` [P, 2], its nearest among `positions` [K, 2]."""
+
+    def nearest_in_chunk(chunk: tf.Tensor) -> tf.Tensor:
+        dy_squared, dx_squared = (
+            tf.squared_difference(chunk[:, axis, None], positions[:, axis]) for axis in (0, 1)
         )
-        return tf.argmin(down + across, 1, output_type=tf.int32)
+        return tf.argmin(dy_squared + dx_squared, 1, output_type=tf.int32)
 
     count = tf.shape(points)[0]
-    chunks = tf.reshape(tf.pad(points, [[0, _CHUNK - count % _CHUNK], [0, 0]]), [-1, _CHUNK, 2])
-    found = tf.map_fn(of_chunk, chunks, tf.int32, parallel_iterations=1, back_prop=False)
-    return tf.reshape(found, [-1])[:count]
+    padded = tf.pad(points, [[0, _PIXELS_PER_CHUNK - count % _PIXELS_PER_CHUNK], [0, 0]])
+    chunks = tf.reshape(padded, [-1, _PIXELS_PER_CHUNK, 2])
+    indices = tf.map_fn(nearest_in_chunk, chunks, tf.int32, parallel_iterations=1, back_prop=False)
+    return tf.reshape(indices, [-1])[:count]
 
 
 def group(
@@ -53,45 +77,53 @@ def group(
 ) -> Dict[str, tf.Tensor]:
     """Gives each thing pixel to the centre nearest to where it points.
 
+    Args:
+      probabilities: float32 [H, W, classes].
+      offsets: float32 [H, W, 2]: from each pixel to its centre, as (y, x) in pixels.
+      centers: From `find_centers`, in the same pixels.
+      is_thing: For each class, whether it has instances.
+      stuff_area: The least area of a stuff class, in pixels.
+
     Returns:
       'labels', 'instances' (0, or 1…n) and 'confidence', each [H, W]. An instance has the class of
       most of its pixels. Its confidence is its mean probability of that class times its centre's
-      heat. Small stuff is void, and so are things in an image without a centre.
+      score. Small stuff is void, and so are things in an image without a centre.
     """
     class_count = len(is_thing)
     classes = tf.argmax(probabilities, 2, output_type=tf.int32)
     pixels = tf.cast(
-        tf.where(tf.gather(is_thing, classes) & (tf.size(centers.heats) > 0)), tf.int32
+        tf.where(tf.gather(is_thing, classes) & (tf.size(centers.scores) > 0)), tf.int32
     )
     # A centre that no pixel chooses keeps every tensor below from being empty.
-    places = tf.pad(centers.places, [[0, 1], [0, 0]], constant_values=_FAR_AWAY)
-    heats = tf.pad(centers.heats, [[0, 1]])
-    count = tf.size(heats)
+    positions = tf.pad(centers.positions, [[0, 1], [0, 0]], constant_values=_FAR_AWAY)
+    center_scores = tf.pad(centers.scores, [[0, 1]])
+    center_count = tf.size(center_scores)
 
-    owners = _nearest(tf.cast(pixels, tf.float32) + tf.gather_nd(offsets, pixels), places)
-    ballots = owners * class_count + tf.gather_nd(classes, pixels)
+    nearest = _nearest(tf.cast(pixels, tf.float32) + tf.gather_nd(offsets, pixels), positions)
+    pairs = nearest * class_count + tf.gather_nd(classes, pixels)
     votes = tf.reshape(
-        tf.unsorted_segment_sum(tf.ones_like(owners), ballots, count * class_count),
+        tf.unsorted_segment_sum(tf.ones_like(nearest), pairs, center_count * class_count),
         [-1, class_count],
     )
-    elected = tf.gather(tf.argmax(votes, 1, output_type=tf.int32), owners)
-    sureness = tf.gather_nd(probabilities, tf.concat([pixels, elected[:, None]], 1))
-    scores = tf.unsorted_segment_mean(sureness, owners, count) * heats
+    majority = tf.gather(tf.argmax(votes, 1, output_type=tf.int32), nearest)
+    majority_probability = tf.gather_nd(probabilities, tf.concat([pixels, majority[:, None]], 1))
+    scores = tf.unsorted_segment_mean(majority_probability, nearest, center_count) * center_scores
+    # Numbered from 1, leaving out the centres without a pixel.
     numbers = tf.cumsum(tf.minimum(tf.reduce_sum(votes, 1), 1))
 
     def as_map(values: tf.Tensor) -> tf.Tensor:
         return tf.scatter_nd(pixels, values, tf.shape(classes))
 
-    instances = as_map(tf.gather(numbers, owners))
+    instances = as_map(tf.gather(numbers, nearest))
     areas = tf.unsorted_segment_sum(tf.ones_like(classes), classes, class_count)
     is_kept = ~tf.constant(is_thing) & (tf.cast(areas, tf.float32) >= stuff_area)
     stuff = tf.gather(
         tf.where(is_kept, tf.range(class_count), tf.fill([class_count], spec.VOID)), classes
     )
     return {
-        "labels": tf.where(instances > 0, as_map(elected), stuff),
+        "labels": tf.where(instances > 0, as_map(majority), stuff),
         "instances": instances,
         "confidence": tf.where(
-            instances > 0, as_map(tf.gather(scores, owners)), tf.reduce_max(probabilities, 2)
+            instances > 0, as_map(tf.gather(scores, nearest)), tf.reduce_max(probabilities, 2)
         ),
     }

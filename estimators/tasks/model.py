@@ -1,4 +1,4 @@
-"""A network and a task, fitted to a data set."""
+"""The Model, which joins a network, a task and a data set's classes, and counts its own cost."""
 
 import dataclasses
 from typing import Dict, NamedTuple, Optional, Tuple
@@ -11,27 +11,39 @@ from naive_student.estimators.networks.network import BACKBONE, ENCODED, Network
 from naive_student.estimators.tasks import base
 
 Shapes = Dict[str, Tuple[int, ...]]
-_OUTLINE_SIDE = 256
-_PRODUCTS = ("Conv2D", "MatMul", "BatchMatMulV2")
+_SUMMARY_SIDE = 256  # Of the image on which the cost is counted.
+_PRODUCT_OPS = ("Conv2D", "MatMul", "BatchMatMulV2")
 
 
 class ModelSummary(NamedTuple):
-    """What can be told about a model without running it."""
+    """A model's size and cost, read from its graph. Each cost is for one input pixel.
+
+    Attributes:
+      shapes: Of its variables, by name.
+      multiply_adds: Of its convolutions and matrix products.
+      activations: The number of values that those write.
+      frozen_multiply_adds: Of a frozen backbone, which the two above leave out.
+      frozen_bytes: Of a frozen backbone's cached features.
+    """
 
     shapes: Shapes
-    multiply_adds: float  # Of its convolutions and matrix products, for each input pixel.
-    activations: float  # Values that they write, for each input pixel.
-    frozen_multiply_adds: float = 0.0  # Of a frozen backbone, which those two leave out.
-    frozen_bytes: float = 0.0  # Of its features.
+    multiply_adds: float
+    activations: float
+    frozen_multiply_adds: float = 0.0
+    frozen_bytes: float = 0.0
 
     @property
     def parameters(self) -> int:
+        """The number of values in all variables."""
         return sum(int(np.prod(shape)) for shape in self.shapes.values())
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """Evaluation, labelling and serving all go through `infer`, so they cannot disagree."""
+    """A network with a task's heads, for one data set's classes and working size.
+
+    Evaluation, labelling and serving all go through `infer`, so they cannot disagree.
+    """
 
     network: Network
     task: base.Task
@@ -40,6 +52,7 @@ class Model:
     def outputs(
         self, images: tf.Tensor, training: bool, encoded: Optional[tf.Tensor] = None
     ) -> base.Tensors:
+        """Runs the network on images as they are. The arguments and result are `Network`'s."""
         heads = self.task.heads(self.domain)
         return self.network(tf.cast(images, tf.float32), heads, training, encoded)
 
@@ -49,10 +62,20 @@ class Model:
         scale: Optional[tf.Tensor] = None,
         encoded: Optional[tf.Tensor] = None,
     ) -> base.Tensors:
-        """Runs the network on uint8 images, at `scale` times the working size."""
+        """Shrinks images to the working size, and runs the network in inference mode.
+
+        Args:
+          images: uint8 RGB [N, H, W, 3].
+          scale: float32 scalar: a multiple of the working size. None is 1.
+          encoded: A frozen backbone's cached features for them, if there are any.
+
+        Returns:
+          float32 [N, h, w, channels] for each head.
+        """
         return self.outputs(self.resized(images, scale), False, encoded)
 
     def resized(self, images: tf.Tensor, scale: Optional[tf.Tensor] = None) -> tf.Tensor:
+        """Returns images [N, H, W, 3] as float32, at `scale` times the working size."""
         size = tf.shape(images)[1:3]
         target = self.domain.working_shape(size)
         if scale is not None:
@@ -62,21 +85,22 @@ class Model:
         return layers.resize(halfway, target)
 
     def summary(self) -> ModelSummary:
+        """Builds the model in a graph of its own, to list its variables and count its cost."""
         is_frozen = bool(self.network.backbone.frozen_stride())
         # A transformer's cost for each pixel grows with the image.
-        side = self.domain.side if is_frozen else _OUTLINE_SIDE
+        side = self.domain.side if is_frozen else _SUMMARY_SIDE
         with tf.Graph().as_default() as graph:
             outputs = self.outputs(tf.placeholder(tf.uint8, [1, side, side, 3]), training=False)
             shapes = {
                 variable.op.name: tuple(variable.shape.as_list())
                 for variable in tf.global_variables()
             }
-        work = {True: np.zeros(2), False: np.zeros(2)}
+        trained, frozen = np.zeros(2), np.zeros(2)  # Multiply-adds and activations.
         for op in graph.get_operations():
-            if op.type in _PRODUCTS:
-                written = (op.outputs[0].shape.num_elements() or 0) / side**2
-                read = op.inputs[1].shape[:3] if op.type == "Conv2D" else op.inputs[0].shape[-1:]
-                frozen = is_frozen and op.name.startswith(f"{BACKBONE}/")
-                work[frozen] += written * (read.num_elements() or 0), written
-        stored = 2 * (outputs[ENCODED].shape.num_elements() or 0) / side**2 if is_frozen else 0
-        return ModelSummary(shapes, work[False][0], work[False][1], work[True][0], stored)
+            if op.type in _PRODUCT_OPS:
+                activations = (op.outputs[0].shape.num_elements() or 0) / side**2
+                fan_in = op.inputs[1].shape[:3] if op.type == "Conv2D" else op.inputs[0].shape[-1:]
+                cost = frozen if is_frozen and op.name.startswith(f"{BACKBONE}/") else trained
+                cost += activations * (fan_in.num_elements() or 0), activations
+        cached = 2 * (outputs[ENCODED].shape.num_elements() or 0) / side**2 if is_frozen else 0
+        return ModelSummary(shapes, trained[0], trained[1], frozen[0], cached)

@@ -25,7 +25,7 @@ class ClassMask:
 
     Attributes:
       HAS_MASK: Whether 'labels' can be saved as a mask.
-      OPTIONAL_OUTPUTS: Those that labels and overlays do not need.
+      OPTIONAL_OUTPUTS: Names of the outputs to skip when only labels and overlays are needed.
       WRITER: Saves predictions for the `predict` command.
       SUPERVISED_FLAG: The flag that trains on the labelled images alone.
     """
@@ -81,6 +81,7 @@ class ClassMask:
         }
 
     def _paste(self, name: str, part: np.ndarray, whole: np.ndarray, core: tiles.Window) -> None:
+        """Puts one tile's part of the map `name` in its place."""
         whole[core] = part
 
 
@@ -134,7 +135,7 @@ class ImageClass(ClassMask):
 
 
 def choose(is_dense: bool, has_instances: bool) -> ClassMask:
-    """Returns the type of a task that answers for each pixel or not, with or without instances."""
+    """Returns the type of a task that predicts for each pixel or not, with or without instances."""
     if not is_dense:
         return ImageClass()
     return InstanceMask() if has_instances else ClassMask()

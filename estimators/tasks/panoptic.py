@@ -1,4 +1,4 @@
-"""Panoptic segmentation in the manner of Panoptic-DeepLab (Cheng et al. 2020).
+"""The panoptic segmentation task, in the manner of Panoptic-DeepLab (Cheng et al. 2020).
 
 Besides classes, the network finds each instance's centre, and points from each pixel to its own.
 """
@@ -20,11 +20,12 @@ from naive_student.input_fns.formats import segments
 
 _PAPER_SIDE = 1024  # The published constants are for images of 1024×2048.
 _SMALL_INSTANCE_WEIGHT = 3
-_CELLS_PER_UNIT = 8  # The offset head speaks in these many of its own cells, to stay near 1.
+# The offset head's unit is this many of its own pixels, so that its outputs stay near 1.
+_OFFSET_UNIT = 8
 
 
 class Lengths(NamedTuple):
-    """The constants that are in pixels, at the working size."""
+    """The settings of `Panoptic` that are in pixels, with each None worked out for the data."""
 
     sigma: float
     suppression: int
@@ -35,8 +36,9 @@ class Lengths(NamedTuple):
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Panoptic(semantic.Semantic):
-    """Lengths and areas are in pixels at the working size. None scales the paper's to the data.
+    """Panoptic segmentation: a class for every pixel, and an instance for those of things.
 
+    Lengths and areas are in pixels at the working size. None scales the paper's to the data.
     Below, s is the working images' shorter side / 1024.
 
     Attributes:
@@ -46,9 +48,9 @@ class Panoptic(semantic.Semantic):
         instance's side.
       small_instance_area: Smaller instances weigh three times as much in the cross-entropy.
         None is 4096 s².
-      center_threshold: The least heat of a centre.
-      suppression: The side of the square in which a centre must be the hottest pixel. None is
-        about 1.5 sigma + 1, and at least 7.
+      center_threshold: The heatmap value that a centre must exceed.
+      suppression: The side of the square in which a centre must be the heatmap's maximum. None
+        is about 1.5 sigma + 1, and at least 7.
       max_instances: The most centres in an image.
       stuff_area: A stuff class with fewer pixels in an image becomes void. None is 2048 s².
     """
@@ -89,12 +91,13 @@ class Panoptic(semantic.Semantic):
             )
 
     def lengths(self, domain: base.Domain) -> Lengths:
+        """Returns the lengths and areas for a data set, in pixels at its working size."""
         scale = domain.side / _PAPER_SIDE
-        # A large object's centre cannot be placed to a few pixels, nor any to less than a cell.
+        # A large object's centre cannot be placed to a few pixels, nor any to within the stride.
         sigma = self.sigma or max(8 * scale, domain.instance_area**0.5 / 10, 2.0)
 
-        def area(given: Optional[float], published: int) -> float:
-            return published * scale**2 if given is None else given
+        def area(setting: Optional[float], published: int) -> float:
+            return published * scale**2 if setting is None else setting
 
         suppression = self.suppression or max(2 * round(0.75 * sigma) + 1, 7)
         return Lengths(
@@ -103,25 +106,30 @@ class Panoptic(semantic.Semantic):
 
     def heads(self, domain: base.Domain) -> Dict[str, Head]:
         # They start near zero, or the heatmap's large weight would swamp the first steps.
-        added = {"centers": 1, "offsets": 2}
+        channels = {"centers": 1, "offsets": 2}
         return {
             **super().heads(domain),
-            **{name: Head(count, "instance_decoder", 1e-4) for name, count in added.items()},
+            **{name: Head(count, "instance_decoder", 1e-4) for name, count in channels.items()},
         }
 
     def targets(self, ids: np.ndarray, domain: base.Domain) -> List[np.ndarray]:
-        """Returns one image's maps as float32 [H, W, channels].
+        """Makes one image's training targets, in NumPy.
 
-        They are the heatmap, the (y, x) offsets to the centres, the weight of each of those two,
-        and the emphasis for the cross-entropy. Void and crowds say nothing about centres.
+        Args:
+          ids: Its labels, int32 [H, W].
+          domain: The data's classes and sizes.
+
+        Returns:
+          Five float32 maps [H, W, channels]: the centre heatmap, the (y, x) offsets to the centres,
+          and each pixel's weight in the heatmap's loss, the offsets' and the cross-entropy. Void
+          and crowds say nothing about centres.
         """
         lengths, (height, width) = self.lengths(domain), ids.shape
-        is_crowd_or_void = np.isin(
-            ids, [spec.VOID, *(i for i, entry in enumerate(domain.classes) if entry.is_thing)]
-        )
+        things = [index for index, class_ in enumerate(domain.classes) if class_.is_thing]
+        is_crowd_or_void = np.isin(ids, [spec.VOID, *things])
         rows, columns = np.nonzero(segments.instances_of(ids))
-        _, owners, areas = np.unique(ids[rows, columns], return_inverse=True, return_counts=True)
-        centers = np.stack([np.bincount(owners, along) / areas for along in (rows, columns)], -1)
+        _, instance, areas = np.unique(ids[rows, columns], return_inverse=True, return_counts=True)
+        centers = np.stack([np.bincount(instance, axis) / areas for axis in (rows, columns)], -1)
         heat, reach = np.zeros((height, width, 1), np.float32), int(3 * lengths.sigma) + 1
         for center in centers:
             ys, xs = (
@@ -129,55 +137,51 @@ class Panoptic(semantic.Semantic):
                 for c, n in zip(center, ids.shape)
             )
             squared = (ys[:, None] - center[0]) ** 2 + (xs - center[1]) ** 2
-            near = heat[ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1, 0]
-            np.maximum(near, np.exp(-squared / (2 * lengths.sigma**2)), out=near)
+            window = heat[ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1, 0]
+            np.maximum(window, np.exp(-squared / (2 * lengths.sigma**2)), out=window)
         offsets, on_instance = np.zeros((height, width, 2), np.float32), np.zeros_like(heat)
-        offsets[rows, columns] = centers[owners] - np.stack([rows, columns], -1)
+        offsets[rows, columns] = centers[instance] - np.stack([rows, columns], -1)
         on_instance[rows, columns] = 1
-        emphasis = np.ones_like(heat)
-        emphasis[rows, columns, 0] = np.where(
-            areas < lengths.small_instance_area, _SMALL_INSTANCE_WEIGHT, 1
-        )[owners]
-        return [
-            heat,
-            offsets,
-            (~is_crowd_or_void[..., None]).astype(np.float32),
-            on_instance,
-            emphasis,
-        ]
+        pixel_weights = np.ones_like(heat)
+        is_small = areas[instance] < lengths.small_instance_area
+        pixel_weights[rows, columns, 0] = np.where(is_small, _SMALL_INSTANCE_WEIGHT, 1)
+        heat_weights = (~is_crowd_or_void[..., None]).astype(np.float32)
+        return [heat, offsets, heat_weights, on_instance, pixel_weights]
 
     def losses(self, outputs: base.Tensors, labels: tf.Tensor, domain: base.Domain) -> base.Tensors:
-        def of_batch(batch: np.ndarray) -> List[np.ndarray]:
+        def batch_targets(batch: np.ndarray) -> List[np.ndarray]:
             return [np.stack(maps) for maps in zip(*(self.targets(ids, domain) for ids in batch))]
 
-        targets = tf.py_func(of_batch, [labels], [tf.float32] * 5)
+        targets = tf.py_func(batch_targets, [labels], [tf.float32] * 5)
         for target in targets:
             target.set_shape([*labels.shape, None])
-        heat, offsets, heat_weights, offset_weights, emphasis = targets
-        found = self._instance_maps(outputs, layers.size_of(labels))
+        heat, offsets, heat_weights, offset_weights, pixel_weights = targets
+        maps = self._instance_maps(outputs, layers.size_of(labels))
 
-        def mean(error: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        def weighted_mean(error: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
             # Over the whole batch's pixels, or a sliver of an instance would weigh like a full one.
             total = tf.maximum(tf.reduce_mean(tf.reduce_sum(weights, [1, 2, 3])), 1.0)
             return tf.reduce_sum(error * weights, [1, 2, 3]) / total
 
         offset_weight = self.offset_weight * _PAPER_SIDE / domain.side
-        return {
-            **self._class_losses(outputs, labels % 256, domain, emphasis[..., 0]),
-            "centers": self.center_weight * mean(tf.square(found["centers"] - heat), heat_weights),
-            "offsets": offset_weight * mean(tf.abs(found["offsets"] - offsets), offset_weights),
-        }
+        terms = self._class_losses(outputs, labels % 256, domain, pixel_weights[..., 0])
+        center_error = tf.square(maps["centers"] - heat)
+        terms["centers"] = self.center_weight * weighted_mean(center_error, heat_weights)
+        offset_error = tf.abs(maps["offsets"] - offsets)
+        terms["offsets"] = offset_weight * weighted_mean(offset_error, offset_weights)
+        return terms
 
     def _instance_maps(self, outputs: base.Tensors, size: layers.Size) -> base.Tensors:
-        cell = tf.cast(size, tf.float32) / tf.cast(layers.size_of(outputs["offsets"]), tf.float32)
-        offsets = outputs["offsets"] * (cell * _CELLS_PER_UNIT)
+        """Returns the heatmap and the offsets, resized to `size` and in its pixels."""
+        stride = tf.cast(size, tf.float32) / tf.cast(layers.size_of(outputs["offsets"]), tf.float32)
+        offsets = outputs["offsets"] * (stride * _OFFSET_UNIT)
         return {
             "centers": layers.resize(outputs["centers"], size),
             "offsets": layers.resize(offsets, size),
         }
 
     def scores(self, outputs: base.Tensors, size: tf.Tensor) -> base.Tensors:
-        """Offsets are in pixels of `size`, whatever scale the network saw."""
+        """Adds 'centers' and 'offsets', in pixels of `size` whatever scale the network saw."""
         return {**super().scores(outputs, size), **self._instance_maps(outputs, size)}
 
     def unflip(self, scores: base.Arrays) -> base.Arrays:
@@ -188,21 +192,22 @@ class Panoptic(semantic.Semantic):
         lengths, size = self.lengths(domain), tf.shape(scores["centers"])[1:3]
         working = domain.working_shape(size)
         zoom = tf.cast(size, tf.float32) / tf.cast(working, tf.float32)
-        is_thing = [entry.is_thing for entry in domain.classes]
+        is_thing = [class_.is_thing for class_ in domain.classes]
 
-        def of_image(maps: base.Tensors) -> base.Tensors:
-            places, heats = grouping.find_centers(
+        def group_image(maps: base.Tensors) -> base.Tensors:
+            positions, center_scores = grouping.find_centers(
                 maps["centers"], self.center_threshold, lengths.suppression, self.max_instances
             )
-            centers = grouping.Centers((places + 0.5) * zoom - 0.5, heats)
+            centers = grouping.Centers((positions + 0.5) * zoom - 0.5, center_scores)
             stuff_area = lengths.stuff_area * tf.reduce_prod(zoom)
             return grouping.group(
                 maps["probabilities"], maps["offsets"], centers, is_thing, stuff_area
             )
 
+        # Centres are found at the working size, for which `suppression` is meant.
         batch = {**scores, "centers": layers.resize(scores["centers"], working)}
-        kinds = {"labels": tf.int32, "instances": tf.int32, "confidence": tf.float32}
-        return tf.map_fn(of_image, batch, kinds, parallel_iterations=1, back_prop=False)
+        dtypes = {"labels": tf.int32, "instances": tf.int32, "confidence": tf.float32}
+        return tf.map_fn(group_image, batch, dtypes, parallel_iterations=1, back_prop=False)
 
     def tally(self, prediction: base.Arrays, truth: np.ndarray, classes: base.Classes) -> Any:
         return panoptic_metrics.tally(

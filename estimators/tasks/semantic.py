@@ -1,4 +1,4 @@
-"""Semantic segmentation: a class for every pixel."""
+"""The semantic segmentation task: a class for every pixel."""
 
 import dataclasses
 from typing import Any, Dict, Optional
@@ -19,7 +19,7 @@ from naive_student.input_fns.formats import segments
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Semantic(settings.Settings, base.Task):
-    """Cross-entropy on the pixels that are not void.
+    """Semantic segmentation, with cross-entropy on the pixels that are not void.
 
     Attributes:
       class_weights: Whether a class's pixels weigh 1 / ln(1.1 + its share of the labelled pixels).
@@ -49,13 +49,13 @@ class Semantic(settings.Settings, base.Task):
         outputs: base.Tensors,
         labels: tf.Tensor,
         domain: base.Domain,
-        emphasis: Optional[tf.Tensor] = None,
+        pixel_weights: Optional[tf.Tensor] = None,
     ) -> base.Tensors:
         logits = layers.resize(outputs["classes"], layers.size_of(labels))
-        terms = {"cross_entropy": self._cross_entropy(logits, labels, domain, emphasis)}
+        terms = {"cross_entropy": self._cross_entropy(logits, labels, domain, pixel_weights)}
         if self.overlap_weight:
-            missed = self.overlap_weight * _missed_overlap(logits, labels)
-            terms["overlap"] = missed * tf.ones_like(terms["cross_entropy"])
+            overlap_loss = self.overlap_weight * _soft_iou_loss(logits, labels)
+            terms["overlap"] = overlap_loss * tf.ones_like(terms["cross_entropy"])
         return terms
 
     def _cross_entropy(
@@ -63,21 +63,21 @@ class Semantic(settings.Settings, base.Task):
         logits: tf.Tensor,
         labels: tf.Tensor,
         domain: base.Domain,
-        emphasis: Optional[tf.Tensor],
+        pixel_weights: Optional[tf.Tensor],
     ) -> tf.Tensor:
+        """Returns [N]. The class weights average 1 over the training labels, and void's is 0."""
         shares = np.divide(domain.class_pixels, sum(domain.class_pixels))
         by_class = 1 / np.log(1.1 + shares) if self.class_weights else np.ones_like(shares)
         weights = np.zeros(spec.VOID + 1, np.float32)
         weights[: len(shares)] = by_class / (by_class * shares).sum()
         # The op refuses an id past the classes, even at weight 0.
-        known = tf.minimum(labels, len(shares) - 1)
-        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=known, logits=logits)
-        loss *= tf.gather(weights, labels) * (1.0 if emphasis is None else emphasis)
+        valid_ids = tf.minimum(labels, len(shares) - 1)
+        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=valid_ids, logits=logits)
+        loss *= tf.gather(weights, labels) * (1.0 if pixel_weights is None else pixel_weights)
         loss = tf.reshape(loss, [tf.shape(loss)[0], -1])
         if self.hardest_share < 1:
-            count = tf.cast(
-                tf.ceil(self.hardest_share * tf.cast(tf.shape(loss)[1], tf.float32)), tf.int32
-            )
+            pixels = tf.cast(tf.shape(loss)[1], tf.float32)
+            count = tf.cast(tf.ceil(self.hardest_share * pixels), tf.int32)
             loss = tf.nn.top_k(loss, count, sorted=False).values
         return tf.reduce_mean(loss, 1)
 
@@ -99,20 +99,22 @@ class Semantic(settings.Settings, base.Task):
         )
 
     def metrics(self, tally: Any, classes: base.Classes) -> base.Metrics:
-        return semantic_metrics.from_confusion(tally, [entry.name for entry in classes])
+        return semantic_metrics.from_confusion(tally, [class_.name for class_ in classes])
 
     def confusion(self, tally: Any) -> np.ndarray:
         return tally[:, :-1]
 
 
-def _missed_overlap(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """The mean of 1 - soft IoU over the classes that the labels show, or 0 if all is void.
+def _soft_iou_loss(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Returns the mean of 1 - soft IoU over the classes in the labels, or 0 if all is void.
 
     Pixels are pooled over the batch, as the metric pools them over a split.
     """
     truth = tf.one_hot(labels, tf.shape(logits)[3])
-    guess = tf.nn.softmax(logits) * tf.reduce_sum(truth, 3, keepdims=True)
-    shared, true, guessed = (tf.reduce_sum(x, [0, 1, 2]) for x in (guess * truth, truth, guess))
-    shown = tf.sign(true)
-    missed = shown * (1 - shared / (guessed + true - shared + 1))
-    return tf.reduce_sum(missed) / tf.maximum(tf.reduce_sum(shown), 1.0)
+    predicted = tf.nn.softmax(logits) * tf.reduce_sum(truth, 3, keepdims=True)
+    intersection, true_area, predicted_area = (
+        tf.reduce_sum(x, [0, 1, 2]) for x in (predicted * truth, truth, predicted)
+    )
+    is_present = tf.sign(true_area)
+    losses = is_present * (1 - intersection / (predicted_area + true_area - intersection + 1))
+    return tf.reduce_sum(losses) / tf.maximum(tf.reduce_sum(is_present), 1.0)

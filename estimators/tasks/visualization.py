@@ -1,4 +1,4 @@
-"""Draws one evaluated sample, for TensorBoard and the report."""
+"""Draws an image beside its true and predicted labels, for TensorBoard and the report."""
 
 from typing import Dict, Sequence
 
@@ -10,21 +10,30 @@ from naive_student.input_fns.formats import segments
 from naive_student.input_fns.media import images
 
 _PANEL_SIDE = 360
-_SQUARE = 160
+_THUMBNAIL_SIDE = 160
 _ERROR_COLOR = (255, 40, 40)
 
 
-def of_labels(
+def label_panels(
     image: np.ndarray, truth: np.ndarray, predicted: np.ndarray, classes: Sequence[spec.Class]
 ) -> Dict[str, np.ndarray]:
-    """Returns input, truth, prediction and the pixels of a wrong class, as uint8 RGB."""
+    """Draws one segmented image, shrunk to a size for viewing.
+
+    Args:
+      image: uint8 RGB [H, W, 3].
+      truth: Segment ids [H, W], with 255 for void.
+      predicted: The same, from the model.
+      classes: In id order, for their colours.
+
+    Returns:
+      uint8 RGB panels: 'input', 'truth', 'prediction', and 'errors' with wrong classes in red.
+    """
     size = images.working_shape(image.shape, _PANEL_SIDE)
     image = images.resize(image, size)
     truth, predicted = (images.resize_labels(ids, size) for ids in (truth, predicted))
+    is_wrong = segments.classes_of(predicted) != segments.classes_of(truth)
     mistakes = image // 3
-    mistakes[
-        (segments.classes_of(predicted) != segments.classes_of(truth)) & (truth != spec.VOID)
-    ] = _ERROR_COLOR
+    mistakes[is_wrong & (truth != spec.VOID)] = _ERROR_COLOR
     return {
         "input": image,
         "truth": segments.paint(truth, classes),
@@ -34,10 +43,10 @@ def of_labels(
 
 
 def captioned(image: np.ndarray, text: str) -> np.ndarray:
-    """Returns the image as a square, above a line of text."""
-    sheet = Image.new("RGB", (_SQUARE, _SQUARE + 16), "white")
-    sheet.paste(Image.fromarray(images.resize(image, (_SQUARE, _SQUARE))))
-    # The built-in font has no other letters.
+    """Returns a uint8 RGB image as a square thumbnail, above a line of text."""
+    sheet = Image.new("RGB", (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE + 16), "white")
+    sheet.paste(Image.fromarray(images.resize(image, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))))
+    # Pillow's built-in font has only Latin-1.
     line = " ".join(text.encode("latin-1", "backslashreplace").decode("latin-1").split())
-    ImageDraw.Draw(sheet).text((2, _SQUARE + 3), line, "black")
+    ImageDraw.Draw(sheet).text((2, _THUMBNAIL_SIDE + 3), line, "black")
     return np.asarray(sheet)

@@ -1,4 +1,7 @@
-"""Reads, verifies, sets aside and prunes checkpoints. Each is named by its path prefix."""
+"""Reads, writes, verifies and prunes TensorFlow checkpoints, and recovers from damaged ones.
+
+A checkpoint is named by the prefix of its files' paths, such as `<model_dir>/model.ckpt-100`.
+"""
 
 import glob
 import re
@@ -12,33 +15,44 @@ from naive_student.compat import tf
 from naive_student.hooks import saver
 
 GLOBAL_STEP = "global_step"
-SET_ASIDE = "set_aside"
+SET_ASIDE = "set_aside"  # The folder in a model_dir for checkpoints that must not be used.
 
 
 class DamagedCheckpoint(Exception):
     """A checkpoint is incomplete, fails its checksums, or is not finite."""
 
 
-def check_path(path: Path, what: str) -> None:
-    """Refuses a path under which TensorFlow could not find a checkpoint again."""
-    found = re.search(r"[\[\]*?\\\udc80-\udcff]", str(path.absolute()))
-    if found:
+def check_path(path: Path, setting: str) -> None:
+    """Refuses a path under which TensorFlow could not find a checkpoint again.
+
+    Args:
+      path: A folder or a prefix.
+      setting: The flag or setting that gave the path, for the message.
+
+    Raises:
+      InputError: If it has a character of a glob pattern, or a byte that is not UTF-8.
+    """
+    match = re.search(r"[\[\]*?\\\udc80-\udcff]", str(path.absolute()))
+    if match:
         raise errors.InputError(
-            f"{what}: {path.absolute()} has a '{found[0]}' in it, and TensorFlow cannot find "
+            f"{setting}: {path.absolute()} has a '{match[0]}' in it, and TensorFlow cannot find "
             "checkpoints under such a path. Choose one without [ ] * ? or a backslash."
         )
 
 
 def prefix_at_step(model_dir: Path, step: int) -> Path:
+    """Returns the prefix of the checkpoint of a step, whether or not it exists."""
     return model_dir / f"{saver.BASENAME}-{step}"
 
 
 def files_of(prefix: Path) -> List[Path]:
+    """Lists those of a checkpoint's index and data files that exist."""
     name = glob.escape(prefix.name)
     return sorted([*prefix.parent.glob(f"{name}.index"), *prefix.parent.glob(f"{name}.data-*")])
 
 
 def digest(prefix: Path) -> str:
+    """Returns the SHA-256 of a checkpoint's files."""
     return files.digest_files(files_of(prefix))
 
 
@@ -50,9 +64,10 @@ def saved_steps(model_dir: Path) -> List[int]:
 
 
 def read(prefix: Path) -> Dict[str, np.ndarray]:
-    """Returns every tensor, or raises DamagedCheckpoint.
+    """Returns every tensor by name, which also verifies: nothing less finds a flipped bit.
 
-    Nothing short of reading them finds a flipped bit.
+    Raises:
+      DamagedCheckpoint: If it is missing, incomplete, fails a checksum or is not finite.
     """
     try:
         reader = tf.train.NewCheckpointReader(str(prefix))
@@ -60,9 +75,8 @@ def read(prefix: Path) -> Dict[str, np.ndarray]:
             name: np.asarray(reader.get_tensor(name)) for name in reader.get_variable_to_shape_map()
         }
     except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
-        cause = (
-            "a checksum is wrong" if "hecksum" in str(error) else "a file is missing or cut short"
-        )
+        bad_checksum = "checksum" in str(error).lower()
+        cause = "a checksum is wrong" if bad_checksum else "a file is missing or cut short"
         raise DamagedCheckpoint(cause) from error
     if not tensors:
         raise DamagedCheckpoint("it is empty")
@@ -73,6 +87,7 @@ def read(prefix: Path) -> Dict[str, np.ndarray]:
 
 
 def write(prefix: Path, tensors: Mapping[str, np.ndarray]) -> None:
+    """Writes arrays by name as a checkpoint, and forces it to disk."""
     names = sorted(tensors)
     with tf.Graph().as_default(), tf.Session() as session:
         inputs = [tf.placeholder(tf.as_dtype(tensors[name].dtype)) for name in names]
@@ -82,7 +97,7 @@ def write(prefix: Path, tensors: Mapping[str, np.ndarray]) -> None:
             shape_and_slices=[""] * len(names),
             tensors=inputs,
         )
-        session.run(save, {fed: tensors[name] for fed, name in zip(inputs, names)})
+        session.run(save, {tensor: tensors[name] for tensor, name in zip(inputs, names)})
     for path in files_of(prefix):
         files.sync(path)
 
@@ -90,34 +105,41 @@ def write(prefix: Path, tensors: Mapping[str, np.ndarray]) -> None:
 def read_or_set_aside(
     model_dir: Path, step: int, warn: Callable[[str], None]
 ) -> Optional[Dict[str, np.ndarray]]:
+    """Returns a step's tensors. If they are damaged, sets them aside, warns and returns None."""
+    prefix = prefix_at_step(model_dir, step)
     try:
-        return read(prefix_at_step(model_dir, step))
+        return read(prefix)
     except DamagedCheckpoint as error:
         set_aside(model_dir, step)
         warn(
-            f"{prefix_at_step(model_dir, step)} is damaged ({error}). It is set aside in {SET_ASIDE}/, "
+            f"{prefix} is damaged ({error}). It is set aside in {SET_ASIDE}/, "
             "and the round falls back on what else it has saved."
         )
         return None
 
 
 def recover(model_dir: Path, warn: Callable[[str], None]) -> Optional[int]:
-    """Makes the newest sound checkpoint the latest, and returns its step."""
+    """Makes the newest intact checkpoint the latest, and sets the damaged ones after it aside.
+
+    Args:
+      model_dir: The Estimator's.
+      warn: Gets a message for each damaged checkpoint.
+
+    Returns:
+      Its step, or None if no checkpoint is intact.
+    """
     remove_temporary_files(model_dir)
-    sound = (
-        step
-        for step in reversed(saved_steps(model_dir))
-        if read_or_set_aside(model_dir, step, warn)
-    )
-    latest = next(sound, None)
-    # Whatever the `checkpoint` file said: TensorFlow takes a garbled one for a fresh start.
-    saver.write_checkpoint_state(
-        model_dir, None if latest is None else prefix_at_step(model_dir, latest).name
-    )
-    return latest
+    # The `checkpoint` file is written anew, as TensorFlow takes a garbled one for a fresh start.
+    for step in reversed(saved_steps(model_dir)):
+        if read_or_set_aside(model_dir, step, warn):
+            saver.write_checkpoint_state(model_dir, prefix_at_step(model_dir, step).name)
+            return step
+    saver.write_checkpoint_state(model_dir, None)
+    return None
 
 
 def set_aside(model_dir: Path, step: int) -> None:
+    """Moves a checkpoint into set_aside/, where it can be inspected but is never loaded."""
     (model_dir / SET_ASIDE).mkdir(exist_ok=True)
     for path in files_of(prefix_at_step(model_dir, step)):
         path.replace(model_dir / SET_ASIDE / path.name)
@@ -132,6 +154,7 @@ def remove_temporary_files(model_dir: Path) -> None:
 
 
 def prune(model_dir: Path, keep: Collection[int]) -> None:
+    """Deletes the checkpoints of all steps but those in `keep`."""
     for step in saved_steps(model_dir):
         if step not in keep:
             for path in files_of(prefix_at_step(model_dir, step)):

@@ -1,4 +1,4 @@
-"""A round's evaluations, its rollbacks, and who took its steps.
+"""A round's history.json: its evaluations, its rollbacks after a NaN, and each worker's steps.
 
 The best model and early stopping follow from these alone.
 """
@@ -20,13 +20,13 @@ _GIN_MODULE = "naive_student.estimators.history"  # Part of the settings' public
 @gin.configurable("evaluation", module=_GIN_MODULE)
 @dataclasses.dataclass(frozen=True)
 class Evaluation(settings.Settings):
-    """When to score the validation split, and what to conclude.
+    """When to score the validation split, how to choose the best checkpoint, and when to stop.
 
     Attributes:
       every: The period in steps. None evaluates four times a round.
       at_start: Whether to score the starting weights too. They can then win.
-      metric: What chooses, such as 'accuracy', 'loss' or 'iou/<class>'. None takes the task's own:
-        'miou', 'pq' or 'accuracy'.
+      metric: The one that chooses the best checkpoint, such as 'accuracy', 'loss' or 'iou/<class>'.
+        None takes the task's own: 'miou', 'pq' or 'accuracy'.
       patience: Stops after this many evaluations in a row without a gain. None never stops early.
       min_delta: The least rise that counts as a gain for `patience`.
       batch_size: The most images in an evaluation batch.
@@ -48,7 +48,16 @@ class Evaluation(settings.Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Rollback:
-    """From `restored` on, step n takes batch n + `batch_offset`, at `rate_factor` of the rate."""
+    """A return to an earlier checkpoint, after training has diverged.
+
+    Attributes:
+      step: The step that diverged, counted from 1.
+      tensor: The name of the first tensor that was not finite.
+      samples: The names in that step's batch.
+      restored: The step of the checkpoint that training went back to.
+      batch_offset: From there on, step n takes batch n + `batch_offset`.
+      rate_factor: And the learning rate is multiplied by this, which includes earlier rollbacks'.
+    """
 
     step: int
     tensor: str
@@ -84,70 +93,79 @@ class _HistoryFile(serialization.StoredRecord):
 
 
 class History:
-    """The contents of a round's history.json. Every change is on disk before it returns."""
+    """The contents of a round's history.json. Every change is on disk before it returns.
+
+    Attributes:
+      evaluations: The validation metrics, by step.
+      rollbacks: Oldest first.
+    """
 
     def __init__(self, model_dir: Path, metric: str) -> None:
+        """Reads the file, if there is one. `metric` is the flat name of the one that ranks."""
         self._path = model_dir / "history.json"
         self._metric = metric
         exists = self._path.exists()
         stored = serialization.read(self._path, _HistoryFile) if exists else _HistoryFile()
-        self.evaluations = {entry.step: entry.metrics for entry in stored.evaluations}
+        self.evaluations = {row.step: row.metrics for row in stored.evaluations}
         self.rollbacks = list(stored.rollbacks)
-        self._worker_steps = {entry.step: entry.counts for entry in stored.worker_steps}
+        self._worker_steps = {row.step: row.counts for row in stored.worker_steps}
 
     def _save(self) -> None:
-        evaluations = [StepMetrics(*entry) for entry in sorted(self.evaluations.items())]
-        worker_steps = [_WorkerSteps(*entry) for entry in self._worker_steps.items()]
+        evaluations = [StepMetrics(*row) for row in sorted(self.evaluations.items())]
+        worker_steps = [_WorkerSteps(*row) for row in self._worker_steps.items()]
         serialization.write(self._path, _HistoryFile(evaluations, self.rollbacks, worker_steps))
 
-    def add_evaluation(self, step: int, found: metric_values.Metrics) -> None:
-        self.evaluations[step] = found
+    def add_evaluation(self, step: int, metrics: metric_values.Metrics) -> None:
+        """Records the validation metrics of a step's checkpoint."""
+        self.evaluations[step] = metrics
         self._save()
 
     def discard_after(self, last: int) -> None:
-        """Drops the evaluations of an abandoned branch."""
-        self.evaluations = {step: found for step, found in self.evaluations.items() if step <= last}
+        """Drops what is recorded of the steps after `last`, which a kill or a rollback undid."""
+        self.evaluations = {step: m for step, m in self.evaluations.items() if step <= last}
         self._worker_steps = {step: n for step, n in self._worker_steps.items() if step <= last}
         self._save()
 
     def worker_steps(self, step: int) -> List[int]:
-        """Returns each worker's steps up to a checkpoint. Any not noted are the chief's."""
-        noted = max((other for other in self._worker_steps if other <= step), default=0)
-        chief, *others = self._worker_steps.get(noted, [0])
-        return [chief + step - noted, *others]
+        """Returns each worker's steps up to a checkpoint. Any not recorded are the chief's."""
+        last_recorded = max((saved for saved in self._worker_steps if saved <= step), default=0)
+        chief, *workers = self._worker_steps.get(last_recorded, [0])
+        return [chief + step - last_recorded, *workers]
 
-    def add_worker_steps(self, step: int, start: int, since: Sequence[int]) -> None:
-        """Takes the counts from `start` to `step`. The number of workers may have changed."""
-        pairs = itertools.zip_longest(self.worker_steps(start), since, fillvalue=0)
-        self._worker_steps[step] = [before + now for before, now in pairs]
+    def add_worker_steps(self, step: int, start: int, counts: Sequence[int]) -> None:
+        """Records each worker's steps from `start` to `step`. There may be more or fewer now."""
+        pairs = itertools.zip_longest(self.worker_steps(start), counts, fillvalue=0)
+        self._worker_steps[step] = [before + since for before, since in pairs]
         self._save()
 
+    def _score_at(self, step: int) -> float:
+        return metric_values.selection_score(self.evaluations[step], self._metric)
+
     def best(self, among: Collection[int]) -> Optional[int]:
-        """Returns the best evaluated step of those given. The earliest wins a tie."""
+        """Returns the best evaluated step among these, or None. The earliest wins a tie."""
         steps = sorted(step for step in among if step in self.evaluations)
-        merits = [
-            metric_values.selection_score(self.evaluations[step], self._metric) for step in steps
-        ]
-        return steps[merits.index(max(merits))] if steps else None
+        return max(steps, key=self._score_at) if steps else None
 
     def should_stop_early(self, patience: Optional[int], min_delta: float) -> bool:
-        record, waited = -math.inf, 0
-        for _, found in sorted(self.evaluations.items()):
-            merit = metric_values.selection_score(found, self._metric)
-            record, waited = (merit, 0) if merit > record + min_delta else (record, waited + 1)
+        """Whether the last `patience` evaluations all failed to gain more than `min_delta`."""
+        best_score, waited = -math.inf, 0
+        for score in map(self._score_at, sorted(self.evaluations)):
+            waited += 1
+            if score > best_score + min_delta:
+                best_score, waited = score, 0
         return patience is not None and waited >= patience
 
-    def _in_force(self, step: int) -> Optional[Rollback]:
-        return next(
-            (rollback for rollback in reversed(self.rollbacks) if rollback.restored <= step), None
-        )
+    def _rollback_in_force(self, step: int) -> Optional[Rollback]:
+        begun = [rollback for rollback in self.rollbacks if rollback.restored <= step]
+        return begun[-1] if begun else None
 
     def batch_at(self, step: int) -> int:
-        """Returns the number of the batch for a step, counted from 0."""
-        rollback = self._in_force(step)
+        """Returns the number of the batch for a step, both counted from 0."""
+        rollback = self._rollback_in_force(step)
         return step + (rollback.batch_offset if rollback else 0)
 
     def rate_factors(self) -> List[Tuple[int, float]]:
+        """Returns the rollbacks' cuts to the learning rate, as (first step, factor)."""
         return [(rollback.restored, rollback.rate_factor) for rollback in self.rollbacks]
 
     def add_rollback(
@@ -159,8 +177,17 @@ class History:
         rate_factor: float,
         drawn: int = 0,
     ) -> None:
-        """Skips the batches from `restored` through the `step`-th, or a later `drawn`-th."""
-        previous = self._in_force(step - 1)
+        """Records a rollback, which skips all batches that were used since the checkpoint.
+
+        Args:
+          step: The step that diverged, counted from 1.
+          tensor: The name of the first tensor that was not finite.
+          samples: The names in that step's batch.
+          restored: The step of the checkpoint that training goes back to.
+          rate_factor: Multiplies the learning rate, on top of earlier rollbacks.
+          drawn: A later step up to which asynchronous workers may have used batches.
+        """
+        previous = self._rollback_in_force(step - 1)
         factor = rate_factor * (previous.rate_factor if previous else 1)
         offset = self.batch_at(max(step, drawn) - 1) + 1 - restored
         self.rollbacks.append(Rollback(step, tensor, samples, restored, offset, factor))

@@ -1,4 +1,4 @@
-"""The optimizer: its settings, its schedule and its step."""
+"""The optimizer's gin settings, its learning rate schedule, and its step with weight decay."""
 
 import dataclasses
 from typing import Any, Optional, Sequence, Tuple
@@ -16,13 +16,15 @@ _GIN_MODULE = "naive_student.estimators.optimizers"  # Part of the settings' pub
 @gin.configurable("optimizer", module=_GIN_MODULE)
 @dataclasses.dataclass(frozen=True)
 class Optimizer(settings.Settings):
-    """The learning rate rises linearly, and then falls to zero at the round's last step.
+    """How a round's weights are trained.
+
+    The learning rate rises linearly, and then falls to zero at the round's last step.
 
     Attributes:
       kind: 'adam', 'momentum' or 'adagrad'.
-      learning_rate: The peak. 0 freezes the model, batch norm's statistics included.
+      learning_rate: The schedule's peak. 0 freezes the model, batch norm's statistics included.
       backbone_rate: The backbone's share of the learning rate.
-      warmup: The share of the steps over which it rises.
+      warmup: The share of the steps over which the learning rate rises.
       decay_power: The exponent of its fall. 0 keeps it constant.
       momentum: For 'momentum', and Adam's first beta.
       weight_decay: Kernels shrink by this times the learning rate at each step, apart from the
@@ -57,50 +59,78 @@ class Optimizer(settings.Settings):
         self.fraction("warmup")
         self.require("momentum", 0 <= self.momentum < 1, "from 0 up to, but not, 1")
         self.require("clip_norm", self.clip_norm is None or self.clip_norm > 0, "above 0")
-        self.require(
-            "average_decay",
-            self.average_decay is None or 0 < self.average_decay < 1,
-            "above 0 and below 1",
-        )
+        decay = self.average_decay
+        self.require("average_decay", decay is None or 0 < decay < 1, "above 0 and below 1")
         self.at_least(1, "copy_every", "loss_scale")
-        alone = self.copy_every is None or self.average_decay is None
-        self.require("copy_every", alone, "None while optimizer.average_decay is set")
+        at_most_one = self.copy_every is None or self.average_decay is None
+        self.require("copy_every", at_most_one, "None while optimizer.average_decay is set")
 
     @property
     def has_target(self) -> bool:
+        """Whether a target copy of the weights is kept, to be evaluated and exported."""
         return self.average_decay is not None or self.copy_every is not None
 
     @classmethod
     def plain(cls, **changes: Any) -> "Optimizer":
-        """Returns one that takes no gin binding, for an update that is not the network's."""
-        return cls(**{**{f.name: f.default for f in dataclasses.fields(cls)}, **changes})
+        """Returns an Optimizer that takes no gin binding, for an update that is not the network's.
 
-
-def apply(options: Optimizer, rate: tf.Tensor, pairs: replicas.Pairs) -> tf.Operation:
-    changes = []
-    for in_backbone, share in ((True, options.backbone_rate), (False, 1.0)):
-        group = [
-            pair
-            for pair in pairs
-            if pair[1].op.name.startswith(f"{network.BACKBONE}/") == in_backbone
-        ]
-        if group:
-            changes.append(_apply(options, rate * share, group))
-    return tf.group(changes)
+        Args:
+          **changes: The fields that are not to have their defaults.
+        """
+        defaults = {field.name: field.default for field in dataclasses.fields(cls)}
+        return cls(**{**defaults, **changes})
 
 
 def learning_rate(
-    options: Optimizer, step: tf.Tensor, steps: int, factors: Sequence[Tuple[int, float]]
+    options: Optimizer, step: tf.Tensor, steps: int, rate_factors: Sequence[Tuple[int, float]]
 ) -> tf.Tensor:
+    """Builds the schedule: a linear warmup times a polynomial decay.
+
+    Args:
+      options: The peak, the warmup and the decay's power.
+      step: float32 scalar: how many steps are complete.
+      steps: The step at which the rate reaches zero.
+      rate_factors: (first step, factor) pairs. The last one that has begun scales the rate.
+
+    Returns:
+      A float32 scalar.
+    """
     factor = tf.constant(1.0)
-    for first, value in factors:
-        factor = tf.where(step >= first, float(value), factor)
-    rise = tf.minimum((step + 1) / max(1.0, options.warmup * steps), 1.0)
-    fall = tf.maximum(1 - step / steps, 0.0) ** float(options.decay_power)
-    return float(options.learning_rate) * rise * fall * factor
+    for first_step, value in rate_factors:
+        factor = tf.where(step >= first_step, float(value), factor)
+    warmup = tf.minimum((step + 1) / max(1.0, options.warmup * steps), 1.0)
+    decay = tf.maximum(1 - step / steps, 0.0) ** float(options.decay_power)
+    return float(options.learning_rate) * warmup * decay * factor
 
 
-def _apply(options: Optimizer, rate: tf.Tensor, pairs: replicas.Pairs) -> tf.Operation:
+def apply_gradients(
+    options: Optimizer, rate: tf.Tensor, grads_and_vars: replicas.ValuesAndVariables
+) -> tf.Operation:
+    """Builds the optimizer's step and the weight decay, with the backbone at its own rate.
+
+    Args:
+      options: The kind of optimizer, and its constants.
+      rate: The step's learning rate, a float32 scalar.
+      grads_and_vars: Gradients that are averaged over the replicas already.
+
+    Returns:
+      The op that changes the variables. Build it within `Replica.run_once`.
+    """
+    update_ops = []
+    for in_backbone, rate_factor in ((True, options.backbone_rate), (False, 1.0)):
+        group = [
+            (gradient, variable)
+            for gradient, variable in grads_and_vars
+            if variable.op.name.startswith(f"{network.BACKBONE}/") == in_backbone
+        ]
+        if group:
+            update_ops.append(_apply_at_rate(options, rate * rate_factor, group))
+    return tf.group(update_ops)
+
+
+def _apply_at_rate(
+    options: Optimizer, rate: tf.Tensor, grads_and_vars: replicas.ValuesAndVariables
+) -> tf.Operation:
     if options.kind == "adam":
         optimizer = tf.train.AdamOptimizer(rate, beta1=float(options.momentum))
     elif options.kind == "momentum":
@@ -108,14 +138,14 @@ def _apply(options: Optimizer, rate: tf.Tensor, pairs: replicas.Pairs) -> tf.Ope
     else:
         optimizer = tf.train.AdagradOptimizer(rate)
     replica = replicas.current()
-    applied = replica.apply(optimizer, pairs)
+    applied = replica.apply_gradients(optimizer, grads_and_vars)
     if not options.weight_decay:
         return applied
-    kept = 1 - rate * float(options.weight_decay)
+    decay_factor = 1 - rate * float(options.weight_decay)
 
-    def shrink(kernel: tf.Variable) -> tf.Operation:
-        return kernel.assign(kernel.read_value() * kept, read_value=False)
+    def decay(kernel: tf.Variable) -> tf.Operation:
+        return kernel.assign(kernel.read_value() * decay_factor, read_value=False)
 
     with tf.control_dependencies([applied]):
-        kernels = [variable for _, variable in pairs if variable.shape.ndims > 1]
-        return tf.group(applied, *(replica.alter(kernel, shrink) for kernel in kernels))
+        kernels = [variable for _, variable in grads_and_vars if variable.shape.ndims > 1]
+        return tf.group(applied, *(replica.update_variable(kernel, decay) for kernel in kernels))

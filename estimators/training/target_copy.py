@@ -1,13 +1,13 @@
-"""A second set of weights that follows the trained ones."""
+"""The target copy of the weights: their moving average, or a copy that is renewed periodically."""
 
 import contextlib
-from typing import Any, Callable, Optional, Sequence
+from typing import Callable, Optional, Sequence
 
 from naive_student.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.networks import layers
 
-SUFFIX = "/average"
+SUFFIX = "/average"  # Follows a variable's name in the name of its copy.
 
 
 class TargetCopy:
@@ -28,33 +28,34 @@ class TargetCopy:
         }
 
     def scope(self) -> contextlib.AbstractContextManager:
-        """Returns a scope in which the network runs on the copy."""
-
-        def copy(getter: Callable, name: str, **_: Any) -> tf.Variable:
-            return self._copies[name]
-
-        return layers.custom_getter_scope(copy)
+        """Returns a variable scope in which the network is built on the copy's weights."""
+        return layers.custom_getter_scope(lambda getter, name, **_: self._copies[name])
 
     def follow(self, step: tf.Tensor, after: Sequence[tf.Operation]) -> tf.Operation:
-        """Returns the op that ends the step which began at the count `step`."""
+        """Builds the op that updates the copy at the end of a training step.
+
+        Args:
+          step: int64 scalar: the global step when this step began.
+          after: The ops that change the weights, and so must run first.
+        """
         with tf.control_dependencies(after):
             if self._decay is None:
                 return tf.cond(tf.equal((step + 1) % self._every, 0), lambda: self.start, tf.no_op)
-            count = tf.cast(step, tf.float32)
+            steps_done = tf.cast(step, tf.float32)
             # A short memory at first, or a short round's average would stay near its first weights.
-            rate = 1 - tf.minimum(self._decay, (1 + count) / (10 + count))
+            rate = 1 - tf.minimum(self._decay, (1 + steps_done) / (10 + steps_done))
 
-            def approach(copy: tf.Variable, source: tf.Variable) -> tf.Operation:
+            def update_average(copy: tf.Variable, source: tf.Variable) -> tf.Operation:
                 gap = copy.read_value() - source.read_value()
                 return copy.assign_sub(rate * gap, read_value=False)
 
-            return self._alter(approach)
+            return self._update(update_average)
 
     @property
     def start(self) -> tf.Operation:
         """Builds an op that sets the copy to the weights. Run one after any warm start."""
-        return self._alter(lambda copy, source: copy.assign(source.read_value(), read_value=False))
+        return self._update(lambda copy, source: copy.assign(source.read_value(), read_value=False))
 
-    def _alter(self, change: Callable[[tf.Variable, tf.Variable], tf.Operation]) -> tf.Operation:
-        pairs = zip(self._copies.values(), self._sources)
-        return tf.group([replicas.current().alter(copy, change, source) for copy, source in pairs])
+    def _update(self, update: Callable[[tf.Variable, tf.Variable], tf.Operation]) -> tf.Operation:
+        replica, pairs = replicas.current(), zip(self._copies.values(), self._sources)
+        return tf.group([replica.update_variable(copy, update, source) for copy, source in pairs])

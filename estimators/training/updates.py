@@ -1,4 +1,4 @@
-"""How losses change the weights: one update, or several that alternate."""
+"""Builds the `train_op` from one update or several that alternate, on one or more replicas."""
 
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
@@ -14,12 +14,14 @@ from naive_student.estimators.training.target_copy import TargetCopy
 
 
 class Update(NamedTuple):
-    """A loss, its variables, an optimizer and a period.
+    """One optimizer step: a loss, the variables that it trains, and how often it runs.
 
     Attributes:
-      loss: Builds the named terms, whose means are summed. What it builds runs only when it is due.
-      variables: The scopes to train. None takes all that no other update names.
-      optimizer: None takes the round's.
+      loss: Takes no argument, and returns named float32 terms of any shape, usually [N]. The loss
+        is the sum of their means. The ops that it builds run only when the update is due.
+      variables: The variable scopes to train, such as ['backbone']. None trains all variables
+        that no other update names.
+      optimizer: None takes the round's. `Optimizer.plain` makes another.
       period: It is due on every n-th step, counted from 1.
     """
 
@@ -30,26 +32,26 @@ class Update(NamedTuple):
 
 
 class TrainOp(NamedTuple):
-    """One training step.
+    """One training step, and the tensors that hooks read from it.
 
     Attributes:
-      op: Takes the step, and counts it.
+      op: Runs the updates that are due, and increments the global step.
       loss: The first update's, or 0 when it is not due.
-      curves: Scalars to plot. One whose update was not due is NaN.
-      watched: What must be finite, in the order in which it is computed.
-      present: [replicas]: whether each has had a part in the step.
+      scalars: For TensorBoard. One whose update was not due is NaN.
+      must_be_finite: Scalars for the NaN guard, in the order in which they are computed.
+      participants: bool [replicas]: whether each has had a part in the step.
     """
 
     op: tf.Operation
     loss: tf.Tensor
-    curves: Dict[str, tf.Tensor]
-    watched: Dict[str, tf.Tensor]
-    present: tf.Tensor
+    scalars: Dict[str, tf.Tensor]
+    must_be_finite: Dict[str, tf.Tensor]
+    participants: tf.Tensor
 
 
 def build(
     updates: Sequence[Update],
-    options: Optimizer,
+    round_optimizer: Optimizer,
     steps: int,
     rate_factors: Sequence[Tuple[int, float]] = (),
     target: Optional[TargetCopy] = None,
@@ -59,77 +61,93 @@ def build(
 
     Args:
       updates: In order.
-      options: The round's optimizer.
-      steps: The length of the schedule.
+      round_optimizer: For the updates that have none of their own.
+      steps: The length of the learning rate's schedule.
       rate_factors: (first step, factor) pairs. The last one that has begun scales the rate.
-      target: Follows the weights at the end of the step.
-      outputs: The network's, to be watched too.
+      target: The target copy, to update at the end of the step.
+      outputs: The network's, which must be finite too.
+
+    Returns:
+      The step of the current replica.
+
+    Raises:
+      InputError: If a loss depends on none of its update's variables.
     """
     replica, global_step = replicas.current(), tf.train.get_global_step()
     step = global_step.read_value()
-    named = [scope for update in updates for scope in update.variables or ()]
-    scale = options.loss_scale if options.mixed_precision else 1
-    # The statistics of a forward pass that the updates share move on every step.
-    done = list(tf.get_collection(tf.GraphKeys.UPDATE_OPS)) if options.learning_rate else []
-    statistics = replica.take_statistics()[: None if options.learning_rate else 0]
-    totals, curves, watched = [], {}, {}
-    for number, update in enumerate(updates):
-        own = update.optimizer or options
-        rate = optimizers.learning_rate(own, tf.cast(step, tf.float32), steps, rate_factors)
-        due = tf.equal((step + 1) % update.period, 0)
-        with tf.control_dependencies(done if number else []):
-            found = _take(update, own, rate, named, due, scale)
-        done = [*done, *found.values()]
-        terms = {name: value for name, value in found.items() if name.startswith("loss/")}
-        totals.append(tf.add_n(list(terms.values())))
-        shown = {} if number else {"loss": totals[0], "learning_rate": rate}
-        shown.update(terms if len(terms) > 1 or len(updates) > 1 else {})
-        curves.update({name: tf.where(due, value, np.nan) for name, value in shown.items()})
-        watched.update(found)
+    named_scopes = [scope for update in updates for scope in update.variables or ()]
+    loss_scale = round_optimizer.loss_scale if round_optimizer.mixed_precision else 1
+    # Batch norm in a forward pass that the updates share moves its averages on every step.
+    earlier_ops = list(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
+    statistics = replica.pop_batch_statistics()
+    if not round_optimizer.learning_rate:
+        earlier_ops, statistics = [], []
+    losses, scalars, must_be_finite = [], {}, {}
+    for index, update in enumerate(updates):
+        optimizer = update.optimizer or round_optimizer
+        rate = optimizers.learning_rate(optimizer, tf.cast(step, tf.float32), steps, rate_factors)
+        is_due = tf.equal((step + 1) % update.period, 0)
+        with tf.control_dependencies(earlier_ops if index else []):
+            results = _run_update(update, optimizer, rate, named_scopes, is_due, loss_scale)
+        earlier_ops = [*earlier_ops, *results.values()]
+        terms = {name: value for name, value in results.items() if name.startswith("loss/")}
+        losses.append(tf.add_n(list(terms.values())))
+        plotted = {} if index else {"loss": losses[0], "learning_rate": rate}
+        if len(terms) > 1 or len(updates) > 1:
+            plotted.update(terms)
+        scalars.update({name: tf.where(is_due, value, np.nan) for name, value in plotted.items()})
+        must_be_finite.update(results)
 
-    def end(measured: Sequence[Any], _: Any) -> tf.Operation:
-        moved = _follow(statistics, measured)
-        with tf.control_dependencies([target.follow(step, [moved]) if target else moved]):
-            return replicas.current().alter(
+    def end_step(mean_statistics: Sequence[Any], _: Any) -> tf.Operation:
+        averaged = _update_moving_averages(statistics, mean_statistics)
+        with tf.control_dependencies([target.follow(step, [averaged]) if target else averaged]):
+            return replicas.current().update_variable(
                 global_step, lambda copy: copy.assign_add(1, read_value=False)
             )
 
-    sums = {
+    output_sums = {
         f"output {name}": tf.reduce_sum(tf.cast(output, tf.float32))
         for name, output in (outputs or {}).items()
     }
-    with tf.control_dependencies([*done, step]):
-        others = [tf.one_hot(replica.index, replica.count), *sums.values()]
-        means = replica.mean(
-            [*others, *(value for value, _ in statistics)],
-            [*[global_step] * len(others), *(moving for _, moving in statistics)],
+    with tf.control_dependencies([*earlier_ops, step]):
+        for_hooks = [tf.one_hot(replica.index, replica.count), *output_sums.values()]
+        batch_shares, *means = replica.mean(
+            [*for_hooks, *(value for value, _ in statistics)],
+            [*[global_step] * len(for_hooks), *(average for _, average in statistics)],
         )
-        op = replica.once(end, means[len(others) :], means[:1])
-    watched = {**dict(zip(sums, means[1:])), **watched}
-    return TrainOp(op, totals[0], curves, watched, means[0] > 0)
+        op = replica.run_once(end_step, means[len(output_sums) :], [batch_shares])
+    must_be_finite = {**dict(zip(output_sums, means)), **must_be_finite}
+    return TrainOp(op, losses[0], scalars, must_be_finite, batch_shares > 0)
 
 
-class _Measured(NamedTuple):
-    """What one replica's share of the batch says about an update."""
+class _ReplicaResult(NamedTuple):
+    """What one replica computes for an update, from its share of the batch."""
 
     terms: Dict[str, tf.Tensor]
-    gradients: replicas.Pairs
-    statistics: replicas.Pairs
+    grads_and_vars: replicas.ValuesAndVariables
+    statistics: replicas.ValuesAndVariables
 
 
-def _measure(update: Update, named: Sequence[str], scale: float, frozen: bool) -> _Measured:
-    collected = tf.get_collection_ref(tf.GraphKeys.UPDATE_OPS)
-    shared = len(collected)
+def _compute_gradients(
+    update: Update, named_scopes: Sequence[str], loss_scale: float, is_frozen: bool
+) -> _ReplicaResult:
+    """Builds an update's loss and gradients. Batch norm within that loss belongs to the update."""
+    collection = tf.get_collection_ref(tf.GraphKeys.UPDATE_OPS)
+    count_before = len(collection)
     terms = {f"loss/{name}": tf.reduce_mean(term) for name, term in update.loss().items()}
-    own, statistics = collected[shared:], replicas.current().take_statistics()
-    del collected[shared:]
-    scopes = tuple(f"{scope}/" for scope in update.variables or named)
+    batch_norm_ops = collection[count_before:]
+    del collection[count_before:]
+    statistics = replicas.current().pop_batch_statistics()
+    if is_frozen:
+        batch_norm_ops, statistics = [], []
+    # Those inside the update's own scopes, or if it has none, those outside all named scopes.
+    scopes = tuple(f"{scope}/" for scope in update.variables or named_scopes)
     variables = [
         variable
         for variable in tf.trainable_variables()
         if f"{variable.op.name}/".startswith(scopes) == bool(update.variables)
     ]
-    gradients = tf.gradients(tf.add_n(list(terms.values())), variables, float(scale))
+    gradients = tf.gradients(tf.add_n(list(terms.values())), variables, float(loss_scale))
     pairs = [(tf.convert_to_tensor(g), v) for g, v in zip(gradients, variables) if g is not None]
     if not pairs:
         raise errors.InputError(
@@ -138,62 +156,72 @@ def _measure(update: Update, named: Sequence[str], scale: float, frozen: bool) -
         )
     for gradient, variable in pairs:
         gradient.set_shape(variable.shape)
-    with tf.control_dependencies([] if frozen else own):
+    with tf.control_dependencies(batch_norm_ops):
         terms = {name: tf.identity(value) for name, value in terms.items()}
-    pairs = pairs if scale == 1 else [(gradient / scale, variable) for gradient, variable in pairs]
-    return _Measured(terms, pairs, [] if frozen else statistics)
+    if loss_scale != 1:
+        pairs = [(gradient / loss_scale, variable) for gradient, variable in pairs]
+    return _ReplicaResult(terms, pairs, statistics)
 
 
-def _take(
+def _run_update(
     update: Update,
-    options: Optimizer,
+    optimizer: Optimizer,
     rate: tf.Tensor,
-    named: Sequence[str],
-    due: tf.Tensor,
-    scale: float,
+    named_scopes: Sequence[str],
+    is_due: tf.Tensor,
+    loss_scale: float,
 ) -> Dict[str, tf.Tensor]:
-    """Returns each term and each gradient's sum, as scalars that wait for the change.
+    """Returns each term and each gradient's sum, as scalars that wait for the update.
 
-    Replicas cannot meet within a condition, so there is one before they do and one after.
+    Replicas cannot communicate within a `tf.cond`, so there is one before they do and one after.
     """
-    replica, built = replicas.current(), []
+    replica = replicas.current()
+    result: _ReplicaResult
 
-    def measure() -> List[tf.Tensor]:
-        built.append(_measure(update, named, scale, not options.learning_rate))
-        return flat()
+    def compute() -> List[tf.Tensor]:
+        nonlocal result
+        result = _compute_gradients(update, named_scopes, loss_scale, not optimizer.learning_rate)
+        return flat_result()
 
-    def flat() -> List[tf.Tensor]:
-        terms, gradients, statistics = built[0]
-        return [*terms.values(), *(value for value, _ in (*gradients, *statistics))]
+    def flat_result() -> List[tf.Tensor]:
+        pairs = [*result.grads_and_vars, *result.statistics]
+        return [*result.terms.values(), *(value for value, _ in pairs)]
 
-    def nothing() -> List[tf.Tensor]:
-        return [tf.zeros(value.shape) for value in flat()]
+    def zeros() -> List[tf.Tensor]:
+        return [tf.zeros(value.shape) for value in flat_result()]
 
     always = update.period == 1
-    values = measure() if always else tf.cond(due, measure, nothing, strict=True, name="if_due")
-    terms, pairs, statistics = built[0]
-    variables = [variable for _, variable in pairs]
-    homes = [*[variables[0]] * len(terms), *variables, *(moving for _, moving in statistics)]
-    means = iter(replica.mean(values, homes))
-    found = {name: next(means) for name in terms}
+    values = compute() if always else tf.cond(is_due, compute, zeros, strict=True, name="if_due")
+    terms, grads_and_vars, statistics = result
+    variables = [variable for _, variable in grads_and_vars]
+    owners = [*[variables[0]] * len(terms), *variables, *(average for _, average in statistics)]
+    means = iter(replica.mean(values, owners))
+    scalars = {name: next(means) for name in terms}
     gradients = [next(means) for _ in variables]
+    # From the last layer to the first, the order in which they are computed.
     for gradient, variable in zip(gradients[::-1], variables[::-1]):
         with tf.colocate_with(gradient):
-            found[f"gradient of {variable.op.name}"] = tf.reduce_sum(gradient)
-    if options.clip_norm is not None:
-        gradients, _ = tf.clip_by_global_norm(gradients, options.clip_norm)
+            scalars[f"gradient of {variable.op.name}"] = tf.reduce_sum(gradient)
+    if optimizer.clip_norm is not None:
+        gradients, _ = tf.clip_by_global_norm(gradients, optimizer.clip_norm)
 
-    def change(gradients: Sequence[Any], measured: Sequence[Any]) -> tf.Operation:
-        def make() -> tf.Operation:
-            applied = optimizers.apply(options, rate, list(zip(gradients, variables)))
-            return tf.group(applied, _follow(statistics, measured))
+    def apply_if_due(gradients: Sequence[Any], mean_statistics: Sequence[Any]) -> tf.Operation:
+        def apply() -> tf.Operation:
+            applied = optimizers.apply_gradients(optimizer, rate, list(zip(gradients, variables)))
+            return tf.group(applied, _update_moving_averages(statistics, mean_statistics))
 
-        return make() if always else tf.cond(due, make, tf.no_op)
+        return apply() if always else tf.cond(is_due, apply, tf.no_op)
 
-    with tf.control_dependencies([replica.once(change, gradients, list(means))]):
-        return {name: tf.identity(value) for name, value in found.items()}
+    with tf.control_dependencies([replica.run_once(apply_if_due, gradients, list(means))]):
+        return {name: tf.identity(value) for name, value in scalars.items()}
 
 
-def _follow(statistics: replicas.Pairs, means: Sequence[Any]) -> tf.Operation:
-    alter = replicas.current().alter
-    return tf.group([alter(pair[1], layers.follow, mean) for pair, mean in zip(statistics, means)])
+def _update_moving_averages(
+    statistics: replicas.ValuesAndVariables, means: Sequence[Any]
+) -> tf.Operation:
+    """Moves batch norm's averages towards the replicas' mean statistics."""
+    update_ops = [
+        replicas.current().update_variable(average, layers.update_moving_average, mean)
+        for (_, average), mean in zip(statistics, means)
+    ]
+    return tf.group(update_ops)

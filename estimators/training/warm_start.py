@@ -1,4 +1,4 @@
-"""Works out exactly which variables a round takes over.
+"""Works out exactly which variables a round loads from a checkpoint when it warm-starts.
 
 Left to itself, `warm_start_from` loads either too little (no batch norm statistics) or too much
 (the step and the optimizer's slots), and says nothing when a pattern matches nothing.
@@ -7,7 +7,7 @@ Left to itself, `warm_start_from` loads either too little (no batch norm statist
 import dataclasses
 import re
 from pathlib import Path
-from typing import Dict, Mapping, Optional, Sequence
+from typing import Collection, Dict, Iterable, List, Mapping, Optional, Sequence
 
 import gin
 
@@ -21,11 +21,11 @@ _GIN_MODULE = "naive_student.estimators.warm_start"  # Part of the settings' pub
 @gin.configurable("warm_start", module=_GIN_MODULE)
 @dataclasses.dataclass(frozen=True)
 class WarmStart(settings.Settings):
-    """Exceptions to taking over every weight.
+    """Exceptions to loading every weight of a warm start under its own name.
 
     Attributes:
       skip: Variables or scopes that start afresh: 'backbone', 'decoder', 'heads', or any below.
-      rename: The checkpoint's name for a variable or scope, by our name.
+      rename: The checkpoint's name for a variable or scope, by its name in this network.
     """
 
     GIN_NAME = "warm_start"
@@ -34,67 +34,77 @@ class WarmStart(settings.Settings):
     rename: Optional[Mapping[str, str]] = None
 
     def plan(
-        self, ours: Shapes, theirs: Shapes, source: str, scope: Optional[str] = None
+        self, shapes: Shapes, stored_shapes: Shapes, source: str, scope: Optional[str] = None
     ) -> Dict[str, str]:
-        """Returns the stored name of each variable to load, or raises if one does not fit.
+        """Matches the model's variables with a checkpoint's.
 
         Args:
-          ours: The model's variables.
-          theirs: The checkpoint's.
+          shapes: Of the model's variables, by name.
+          stored_shapes: Of the checkpoint's.
           source: Names the checkpoint in messages.
           scope: The only part that the checkpoint is meant to hold, if it holds only one.
+
+        Returns:
+          For each variable to load, its name in the checkpoint.
+
+        Raises:
+          InputError: If one is missing or has another shape, or the settings make no sense.
         """
         rename = self.rename or {}
-        for setting, used in (("skip", self.skip), ("rename", rename)):
-            for prefix in used:
-                if not any(_within(name, prefix) for name in ours):
-                    scopes = {
-                        name.rsplit("/", cut)[0]
-                        for name in ours
-                        for cut in range(name.count("/") + 1)
-                    }
-                    raise errors.InputError(
-                        f"warm_start.{setting}: '{prefix}' matches no variable. "
-                        f"{errors.suggest(prefix, scopes)}"
-                    )
-        loaded = {}
-        for name in ours:
-            if (scope is None or _within(name, scope)) and not any(
-                _within(name, prefix) for prefix in self.skip
-            ):
-                prefix = max(
-                    (prefix for prefix in rename if _within(name, prefix)), key=len, default=""
-                )
-                loaded[name] = rename.get(prefix, "") + name[len(prefix) :]
-        misfits = [name for name, stored in loaded.items() if theirs.get(stored) != ours[name]]
-        if misfits:
-            first, parts = misfits[0], sorted({name.partition("/")[0] for name in misfits})
-            there = f"is {list(theirs[loaded[first]])}" if loaded[first] in theirs else "is missing"
+        _check_prefixes("skip", self.skip, shapes)
+        _check_prefixes("rename", rename, shapes)
+        stored_names = {}
+        for name in shapes:
+            if (scope is None or _is_within(name, scope)) and not _prefixes_of(name, self.skip):
+                prefix = max(_prefixes_of(name, rename), key=len, default="")
+                stored_names[name] = rename.get(prefix, "") + name[len(prefix) :]
+        mismatched = [
+            name for name in stored_names if stored_shapes.get(stored_names[name]) != shapes[name]
+        ]
+        if mismatched:
+            first, parts = mismatched[0], sorted({name.partition("/")[0] for name in mismatched})
+            stored_shape = stored_shapes.get(stored_names[first])
             fix = "Use the same network as the source"
-            if not all(name.partition("/")[0] in parts for name in loaded):
-                fix += (
-                    f", or start those parts afresh with warm_start.skip = {[*self.skip, *parts]}"
-                )
+            if not all(name.partition("/")[0] in parts for name in stored_names):
+                skip = [*self.skip, *parts]
+                fix += f", or start those parts afresh with warm_start.skip = {skip}"
             raise errors.InputError(
-                f"{source} does not fit the network in {len(misfits)} variables: {first} is "
-                f"{list(ours[first])} here, and {there} there. {fix}."
+                f"{source} does not fit the network in {len(mismatched)} variables: {first} is "
+                f"{list(shapes[first])} here, and is "
+                f"{'missing' if stored_shape is None else list(stored_shape)} there. {fix}."
             )
-        if not loaded:
+        if not stored_names:
             raise errors.InputError(
                 "warm_start.skip leaves nothing to load. Set Round.warm_start_from = None instead."
             )
-        if len(set(loaded.values())) < len(loaded):
+        if len(set(stored_names.values())) < len(stored_names):
             raise errors.InputError(
                 "warm_start.rename gives two variables one source. Give each its own."
             )
-        return loaded
+        return stored_names
 
 
-def _within(name: str, prefix: str) -> bool:
+def _is_within(name: str, prefix: str) -> bool:
+    """Whether `prefix` is this variable's name, or a scope around it."""
     return f"{name}/".startswith(f"{prefix.rstrip('/')}/")
 
 
+def _prefixes_of(name: str, prefixes: Iterable[str]) -> List[str]:
+    return [prefix for prefix in prefixes if _is_within(name, prefix)]
+
+
+def _check_prefixes(setting: str, prefixes: Iterable[str], names: Collection[str]) -> None:
+    for prefix in prefixes:
+        if not any(_is_within(name, prefix) for name in names):
+            scopes = {name.rsplit("/", n)[0] for name in names for n in range(name.count("/") + 1)}
+            raise errors.InputError(
+                f"warm_start.{setting}: '{prefix}' matches no variable. "
+                f"{errors.suggest(prefix, scopes)}"
+            )
+
+
 def estimator_settings(prefix: Path, plan: Mapping[str, str]) -> tf.estimator.WarmStartSettings:
+    """Returns settings that load exactly the variables of a `WarmStart.plan` from a checkpoint."""
     return tf.estimator.WarmStartSettings(
         str(prefix),
         vars_to_warm_start=[f"{re.escape(name)}:0$" for name in plan],
