@@ -180,7 +180,7 @@ def update_moving_average(average: tf.Variable, statistic: tf.Tensor) -> tf.Oper
 
 
 def standardize(x: tf.Tensor, name: str, training: bool) -> tf.Tensor:
-    """Batch norm without a scale or an offset to learn, so that frozen features need no gradient."""
+    """Batch norm with no scale or offset to learn, so that frozen features need no gradient."""
     channels = int(x.shape[-1])
     with tf.variable_scope(name):
         mean, variance = _moving_averages(channels)

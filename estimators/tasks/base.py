@@ -65,7 +65,7 @@ class Task(abc.ABC):
 
     Attributes:
       NAME: Identifies the task in an export.
-      MAIN_METRICS: The names of the metrics to show in a table. The first chooses between models by default.
+      MAIN_METRICS: Names of the metrics for tables. By default, the first picks the best model.
       USES_INSTANCES: Whether its labels carry instances.
       DENSE: Whether it predicts for each pixel, and not once for the image.
       CONVERTS_TO_ONNX: False if the converter cannot handle its `decide`.

@@ -71,15 +71,16 @@ def test_the_key_changes_with_all_that_shapes_the_features_and_with_nothing_else
     assert key(dinov2.DINOv2(trained_blocks=1)) is None
 
 
-def test_a_dinov2s_key_follows_its_config_and_not_its_folder(tmp_path):
-    def key(folder):
-        backbone = dinov2.DINOv2(str(folder), stride=4)
+def test_a_dinov2s_key_follows_its_stride_and_config_and_not_its_folder(tmp_path):
+    def key(folder, stride=4):
+        backbone = dinov2.DINOv2(str(folder), stride)
         weights = pretrained.read(backbone, folder / "model.safetensors")
         return feature_cache.cache_key(model_of(backbone), weights)
 
     folder = random_dinov2_folder(tmp_path / "dino")
     original = key(folder)
     assert key(shutil.copytree(folder, tmp_path / "moved")) == original
+    assert key(folder, stride=2) != original
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps({**config, "num_attention_heads": 4}))
     assert key(folder) != original

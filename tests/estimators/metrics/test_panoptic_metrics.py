@@ -31,24 +31,24 @@ def score_of(image_number, value):
     return np.random.RandomState([image_number, value]).uniform(0.1, 1)
 
 
-def ours(pairs, classes):
+def metrics_of(pairs, classes):
     task = Panoptic()
     total = task.empty_tally(classes)
     for number, (truth, ids) in enumerate(pairs):
         confidence = sum(score_of(number, value) * (ids == value) for value in np.unique(ids))
-        found = {
+        prediction = {
             "labels": segments.classes_of(ids),
             "instances": segments.instances_of(ids),
             "confidence": confidence,
         }
-        total += task.tally(found, truth, classes)
+        total += task.tally(prediction, truth, classes)
     return task.metrics(total, classes)
 
 
 def annotation(path, ids, classes):
     stored = np.where(ids == spec.VOID, 0, ids + 1)
     save(path, np.dstack([stored & 255, stored >> 8 & 255, stored >> 16]).astype(np.uint8))
-    found = [
+    segments_info = [
         {
             "id": value + 1,
             "category_id": value & 255,
@@ -57,17 +57,19 @@ def annotation(path, ids, classes):
         }
         for value in present(ids)
     ]
-    return {"image_id": 0, "file_name": str(path), "segments_info": found}
+    return {"image_id": 0, "file_name": str(path), "segments_info": segments_info}
 
 
-def assert_pq_is_the_references(found, annotations, folders, categories):
+def assert_pq_is_the_references(metrics, annotations, folders, categories):
     counts = cityscapes.pq_compute_single_core(0, annotations, *folders, categories)
     expected = cityscapes.average_pq(counts, categories)
     for suffix, group in (("", "All"), ("_things", "Things"), ("_stuff", "Stuff")):
         for name in ("pq", "sq", "rq"):
-            assert found[name + suffix] == pytest.approx(expected[group][name], abs=1e-9)
+            assert metrics[name + suffix] == pytest.approx(expected[group][name], abs=1e-9)
     by_class = [expected["per_class"][key]["pq"] for key in sorted(categories)]
-    assert [value or 0 for value in found["class_pq"].values()] == pytest.approx(by_class, abs=1e-9)
+    assert [value or 0 for value in metrics["class_pq"].values()] == pytest.approx(
+        by_class, abs=1e-9
+    )
 
 
 def reference_ap(pairs, classes):
@@ -136,7 +138,7 @@ def test_random_cases_with_void_and_crowds(seed, tmp_path):
         scribble(np.zeros(size, np.int32), random, 25, CLASSES, 1, crowds=True) for _ in range(4)
     ]
     pairs = [(truth, disturbed(truth, random, CLASSES, shift=seed % 2)) for truth in truths]
-    found = ours(pairs, CLASSES)
+    metrics = metrics_of(pairs, CLASSES)
     annotations = [
         [
             annotation(tmp_path / f"{number}_{side}.png", ids, CLASSES)
@@ -145,15 +147,17 @@ def test_random_cases_with_void_and_crowds(seed, tmp_path):
         for number, pair in enumerate(pairs)
     ]
     categories = {index: {"isthing": int(entry.is_thing)} for index, entry in enumerate(CLASSES)}
-    assert_pq_is_the_references(found, annotations, ("", ""), categories)
-    assert found["ap"] == pytest.approx(reference_ap(pairs, CLASSES), abs=1e-9)
-    assert 0 < found["pq"] < 1
+    assert_pq_is_the_references(metrics, annotations, ("", ""), categories)
+    assert metrics["ap"] == pytest.approx(reference_ap(pairs, CLASSES), abs=1e-9)
+    assert 0 < metrics["pq"] < 1
 
 
 def test_only_the_hundred_surest_instances_of_a_class_count_for_ap():
     ids = (2 + 256 * np.arange(1, 131)).reshape(10, 13)
-    assert ours([(ids, ids)], CLASSES)["ap"] == pytest.approx(reference_ap([(ids, ids)], CLASSES))
-    assert ours([(ids, ids)], CLASSES)["pq"] == 1
+    assert metrics_of([(ids, ids)], CLASSES)["ap"] == pytest.approx(
+        reference_ap([(ids, ids)], CLASSES)
+    )
+    assert metrics_of([(ids, ids)], CLASSES)["pq"] == 1
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -178,7 +182,7 @@ def test_the_real_samples_with_disturbed_predictions(seed, real_data, tmp_path):
             segment["category_id"] = sorted(categories)[segment["category_id"]]
         true = next(entry for entry in content["annotations"] if sample.name in entry["file_name"])
         annotations.append((true, predicted))
-    found = ours(pairs, dataset.classes)
-    assert_pq_is_the_references(found, annotations, (root / "panoptic_examples", ""), categories)
-    assert found["ap"] == pytest.approx(reference_ap(pairs, dataset.classes), abs=1e-9)
-    assert 0.1 < found["pq"] < 0.9
+    metrics = metrics_of(pairs, dataset.classes)
+    assert_pq_is_the_references(metrics, annotations, (root / "panoptic_examples", ""), categories)
+    assert metrics["ap"] == pytest.approx(reference_ap(pairs, dataset.classes), abs=1e-9)
+    assert 0.1 < metrics["pq"] < 0.9

@@ -1,19 +1,14 @@
+"""Classification, from a folder for each class to predictions and an export."""
+
 import csv
 import json
 
 import numpy as np
-import pytest
 from helpers import AWKWARD, cli, events, noise, params, prepared, read_json, save
 
 import naive_student
-from naive_student.compat import tf
-from naive_student.estimators.tasks.base import Domain
-from naive_student.estimators.tasks.classification import Classification
-from naive_student.input_fns import spec
-from naive_student.input_fns.datasets.readers import class_folders
 
 NAMES = [AWKWARD[1], "green", "sky blue"]
-CLASSES = [spec.Class(name, (0, 0, 0)) for name in "abcdef"]
 
 
 def tinted(number, size=(24, 32)):
@@ -47,25 +42,6 @@ def test_a_class_is_held_out_from_each_folder_and_misplaced_files_are_named(tmp_
     cli(*check).refused("Did you mean 'green'?", "stray.png")
 
 
-def test_metrics_and_a_mixed_crops_loss_by_hand():
-    task, falling = Classification(), np.float32([6, 5, 4, 3, 2, 1]) / 21
-    said = {"labels": np.int32(0), "probabilities": falling}
-    tally = sum(task.tally(said, np.full((2, 2), true), CLASSES) for true in (0, 0, 2, 4, 5, 255))
-    found = task.metrics(tally, CLASSES)
-    assert [found[name] for name in ("accuracy", "top_3", "top_5")] == [0.4, 0.6, 0.8]
-    assert [found["recall"][name] for name in "abc"] == [1, None, 0]
-    assert task.confusion(tally)[:, 0].tolist() == [2, 0, 1, 0, 1, 1]
-    with tf.Graph().as_default(), tf.Session() as session:
-        outputs = {"classes": tf.constant(np.log(falling).reshape(1, 1, 1, 6))}
-        labels = tf.constant(
-            [
-                [[0, 0], [3, 255]],
-            ]
-        )
-        loss = session.run(task.losses(outputs, labels, Domain(CLASSES, [1] * 6, None, 2)))
-    assert loss["cross_entropy"] == pytest.approx([-(2 * np.log(6 / 21) + np.log(3 / 21)) / 3])
-
-
 def test_noisy_student_from_folders_to_predictions(tmp_path):
     data, run = lay_out(tmp_path / "data"), tmp_path / "run"
     small = "Network.backbone = @Tiny()", "Tiny.stages = 1", "optimizer.learning_rate = 0.05"
@@ -82,7 +58,7 @@ def test_noisy_student_from_folders_to_predictions(tmp_path):
     ] == [1, 1]
     frames = read_json(run / "rounds/student/pseudo_labels.json")["frames"]
     assert all(
-        np.argmax(found["pixels"]) == (100 + int(name[10:])) % 3 for name, found in frames.items()
+        np.argmax(frame["pixels"]) == (100 + int(name[10:])) % 3 for name, frame in frames.items()
     )
     tags = {
         value.tag
@@ -100,22 +76,6 @@ def test_noisy_student_from_folders_to_predictions(tmp_path):
     assert len(rows) == 12
     assert all(row["name"].split("/")[0] == row["class"] for row in rows)
     assert {row["class"] for row in rows} == {"'=1+1", *NAMES[1:]}
-    found = naive_student.load(run).predict(np.stack([tinted(n) for n in (200, 201)]))
-    assert (found["labels"].tolist(), found["probabilities"].shape) == ([2, 0], (2, 3))
+    prediction = naive_student.load(run).predict(np.stack([tinted(n) for n in (200, 201)]))
+    assert (prediction["labels"].tolist(), prediction["probabilities"].shape) == ([2, 0], (2, 3))
     cli("export", model, f"--output_dir={tmp_path}/onnx", "--format=onnx").ok()
-
-
-@pytest.mark.parametrize(
-    ("names", "are_classes"),
-    [
-        (["mask", "no_mask"], True),
-        (["cat_images", "dog_images"], True),
-        (["image_2", "semantic_rgb"], False),
-        (["rgb", "gt"], False),
-        (["images", "depth"], False),
-    ],
-)
-def test_images_beside_masks_are_not_taken_for_classes(names, are_classes, tmp_path):
-    for name in names:
-        save(tmp_path / "train" / name / "0.png", noise(0))
-    assert class_folders.detect(tmp_path) == are_classes

@@ -1,0 +1,106 @@
+"""A panoptic teacher and student, their export and their predictions."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import Run, cli, events, read_json
+
+from naive_student.compat import tf
+from naive_student.experiments.planning.runtime import Runtime
+from naive_student.input_fns.media import images, tiles
+
+ROUNDS = """
+experiment.rounds = ['first', 'student']
+Round.task = @Panoptic()
+Round.steps = 150
+evaluation.every = 75
+checkpoints.every = 75
+image_summaries.samples = ['synthetic_00_0']
+student/Round.teacher = 'first'
+student/Round.warm_start_from = 'first'
+labeling.scales = (1.0, 1.5)
+"""
+
+
+@pytest.fixture(scope="module")
+def trained(once, scenes):
+    return Run(
+        once("panoptic", lambda path: Run(path, scenes, ROUNDS).train().ok()), scenes, ROUNDS
+    )
+
+
+def test_a_panoptic_run_chooses_by_pq_and_teaches_instances(trained):
+    for row in trained.results()["rounds"]:
+        measured = max(metrics["pq"] for metrics in trained.evaluations(row["name"]).values())
+        assert row["metrics"]["val"]["pq"] == pytest.approx(measured, abs=1e-3)
+        assert row["metrics"]["test"]["pq"] > 0.2
+        assert {"sq", "rq", "pq_things", "pq_stuff", "ap", "miou"} < set(row["metrics"]["test"])
+    numbers = [
+        images.read_labels(path)
+        for path in (trained.round("student") / "pseudo_instances").rglob("*.png")
+    ]
+    assert len(numbers) == 12
+    assert np.max(numbers) > 1
+    assert any(
+        value.HasField("image")
+        for event in events(trained.round() / "eval_val")
+        for value in event.summary.value
+    )
+
+
+def test_the_export_holds_the_grouping_and_evaluate_repeats_the_results(
+    trained, scenes, monkeypatch
+):
+    results = trained.results()
+    expected = next(row for row in results["rounds"] if row["name"] == results["exported_round"])[
+        "metrics"
+    ]["test"]
+    metrics = json.loads(
+        cli("evaluate", f"--model={trained.path}/export", f"--data_dir={scenes}", "--json").ok()
+    )
+    assert [metrics["pq"], metrics["ap"]] == pytest.approx(
+        [expected["pq"], expected["ap"]], abs=1e-3
+    )
+    (export,) = (trained.path / "export").iterdir()
+    batch = np.array([images.read(path) for path in sorted((scenes / "test/images").iterdir())])
+    with tf.Session(graph=tf.Graph()) as session:
+        signature = tf.saved_model.load(session, ["serve"], str(export)).signature_def[
+            "serving_default"
+        ]
+        assert set(signature.outputs) == {"labels", "instances", "confidence"}
+        served = session.run(
+            signature.outputs["instances"].name, {signature.inputs["image"].name: batch}
+        )
+    predictor = Runtime().load_model(export)
+    np.testing.assert_array_equal(
+        served, [predictor.predict(image)["instances"] for image in batch]
+    )
+
+    monkeypatch.setattr(tiles, "MAX_PIXELS", 100_000)
+    numbers = predictor.predict(np.concatenate([*batch] * 4, axis=1))["instances"]
+    assert set(numbers[:, :1280].flat) & set(numbers[:, 1280:].flat) == {0}, "tiles share no number"
+
+
+def test_predictions_in_coco_format_read_back_unchanged(trained, scenes, tmp_path):
+    cli(
+        "predict",
+        f"--model={trained.path}",
+        f"--input={scenes}/test/images",
+        f"--output_dir={tmp_path}",
+    ).ok()
+    annotations = read_json(tmp_path / "coco/panoptic.json")["annotations"]
+    assert len(annotations) == 10
+    assert all(
+        sum(segment["area"] for segment in entry["segments_info"]) <= 48 * 64
+        for entry in annotations
+    )
+    flags = f"--model={trained.path}", f"--data_dir={tmp_path}/coco", "--split=all", "--json"
+    metrics = json.loads(cli("evaluate", *flags).ok())
+    assert [metrics[name] for name in ("images", "pq", "pq_things", "ap", "miou")] == [
+        10,
+        1,
+        1,
+        1,
+        1,
+    ]

@@ -1,0 +1,21 @@
+"""The built-in decoders."""
+
+from naive_student.compat import tf
+from naive_student.estimators.networks import (
+    decoders,
+    network,
+    tiny,
+)
+
+
+def test_deeplabs_pooled_branch_counts_in_a_batch_of_one(session):
+    model = network.Network(tiny.Tiny(4, 2), decoders.DeepLabV3Plus(8, (2,)))
+    logits = model(
+        tf.random_uniform([1, 21, 30, 3], 0, 255, seed=0),
+        {"classes": network.Head(3)},
+        training=True,
+    )["classes"]
+    (kernel,) = tf.trainable_variables("decoder/pooled/kernel")
+    session.run(tf.global_variables_initializer())
+    assert session.run(logits).shape == (1, 11, 15, 3)
+    assert session.run(tf.gradients(tf.square(logits), kernel))[0].any()

@@ -1,0 +1,27 @@
+"""The saver and the NaN guard, on a plain Estimator."""
+
+import pytest
+
+from naive_student.compat import tf
+from naive_student.estimators.training import checkpoints
+from naive_student.hooks import nan_guard, saver
+
+
+def test_the_hooks_work_on_a_plain_estimator(tmp_path):
+    def plain_model_fn(features, mode):
+        weight = tf.get_variable("weight", initializer=1.0)
+        loss = weight / features
+        hooks = [nan_guard.NanGuardHook({"loss": loss}), saver.SafeSaverHook(tmp_path, 2, 100, 100)]
+        step = tf.train.GradientDescentOptimizer(0.1).minimize(loss, tf.train.get_global_step())
+        return tf.estimator.EstimatorSpec(
+            mode, loss=loss, train_op=step, training_chief_hooks=hooks
+        )
+
+    estimator = tf.estimator.Estimator(plain_model_fn, str(tmp_path))
+    with pytest.raises(nan_guard.Diverged, match="loss is not finite at step 4"):
+        estimator.train(lambda: tf.data.Dataset.from_tensor_slices([1.0, 1.0, 1.0, 0.0]))
+    assert checkpoints.saved_steps(tmp_path) == [0, 2]
+    before = (tmp_path / "model.ckpt-2.index").stat()
+    estimator.train(lambda: tf.data.Dataset.from_tensor_slices([1.0, 1.0]))
+    assert checkpoints.saved_steps(tmp_path) == [0, 2, 4]
+    assert (tmp_path / "model.ckpt-2.index").stat().st_mtime_ns == before.st_mtime_ns

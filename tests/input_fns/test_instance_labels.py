@@ -1,0 +1,77 @@
+"""Instances in the data: how they are read, cropped and drawn."""
+
+import json
+
+import gin
+import numpy as np
+import pytest
+from helpers import Run, cli, noise, params, plain_data, prepared, save
+
+from naive_student.input_fns.datasets import synthetic
+from naive_student.input_fns.formats import segments
+from naive_student.input_fns.loading import augment, batches
+
+CLASSES = synthetic.CLASSES
+ROAD, CAR, PERSON = 1, 5, 6
+INSTANCES = np.zeros((24, 32), np.uint16)
+INSTANCES[:8, :8], INSTANCES[:8, 8:20] = 7, 300
+
+
+@pytest.mark.parametrize("folder", ["instances", "labels"])
+def test_instance_masks_alone_serve_two_classes(folder, tmp_path):
+    plain_data(tmp_path, "back\nfront\n", mask=INSTANCES)
+    for split in ("train", "val"):
+        (tmp_path / split / "labels").rename(tmp_path / split / folder)
+    if folder == "labels":
+        cli("check", f"--data_dir={tmp_path}").refused("dataset.mask_values = 'instances'")
+        gin.parse_config("dataset.mask_values = 'instances'")
+    data, _ = prepared(tmp_path)
+    assert [class_.is_thing for class_ in data.classes] == [False, True]
+    assert data.instance_area() == 80
+    assert segments.read(data.val[0], data.classes, True)[[0, 0, 9], [0, 8, 0]].tolist() == [
+        257,
+        513,
+        0,
+    ]
+    (tmp_path / "classes.txt").write_text("a\nb\nc\n")
+    cli("check", f"--data_dir={tmp_path}", *params("dataset.mask_values = 'instances'")).refused(
+        "with 3 classes"
+    )
+
+
+def test_things_come_from_the_masks_or_from_gin(scenes, tmp_path):
+    def things(*bindings):
+        return json.loads(cli("check", f"--data_dir={scenes}", "--json", *params(*bindings)).ok())[
+            "things"
+        ]
+
+    assert things() == ["car", "person"]
+    assert things("dataset.things = ['person']") == ["person"]
+    Run(tmp_path / "run", scenes).plan("Round.task = @Panoptic()", "dataset.things = []").refused(
+        "needs instances"
+    )
+    root = plain_data(tmp_path / "data")
+    save(root / "train/instances/train0.png", INSTANCES)
+    cli("check", f"--data_dir={root}").refused("train1.png has no counterpart")
+
+
+def test_crops_keep_instances_apart(scenes):
+    data, _ = prepared(scenes)
+    options = augment.Augment(crop_size=96, cutmix=1)
+    ids = batches.TrainBatches(data, data.val, (8, 8), options, 0, "round", with_instances=True)(0)[
+        "labels"
+    ]
+    assert set(segments.classes_of(ids[ids > 255])) == {CAR, PERSON}
+    assert not np.isin(ids, [CAR, PERSON]).any()
+    same = {"image": noise(0, (32, 32)), "labels": np.full((32, 32), CAR + 256)}
+    assert np.unique(augment.cutmix(same, same, np.random.default_rng(0))["labels"]).tolist() == [
+        CAR + 256,
+        CAR + 512,
+    ]
+
+
+def test_overlays_outline_each_instance():
+    ids = np.full((6, 9), ROAD)
+    ids[1:5, 1:5], ids[1:5, 5:8] = CAR + 256, CAR + 512
+    is_white = (segments.paint(ids, CLASSES) == 255).all(axis=-1)
+    assert is_white[2].tolist() == [False, True, False, False, False, True, False, True, False]
