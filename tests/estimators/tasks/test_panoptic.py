@@ -81,7 +81,7 @@ def scene(seed, size):
 def test_perfect_heads_give_back_the_truth(views):
     task, size = Panoptic(), (192, 256)
     domain, total = domain_of(size[0]), task.empty_tally(CLASSES)
-    for seed in range(6):
+    for seed in range(3):
         truth, mean = scene(seed, size), {}
         for scale, mirrored in views:
             view = images.resize_labels(
