@@ -8,7 +8,7 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import Any, Dict, Iterable, Iterator, Optional
+from typing import Any, Iterable, Iterator, Optional
 
 from naive_student import errors
 
@@ -139,23 +139,6 @@ def read_shared(path: Path) -> Optional[str]:
         if error.errno in (errno.ENOENT, errno.ESTALE):
             return None
         raise
-
-
-def read_stored(path: Path, format_version: int) -> Dict[str, Any]:
-    """Reads one of our own JSON files, refusing a format newer than `format_version`."""
-    try:
-        content = json.loads(path.read_text(encoding="utf-8"))
-        newer = content["format_version"] > format_version
-    except (ValueError, KeyError, TypeError) as error:
-        raise errors.InputError(
-            f"{path} is damaged ({error}). Restore it from a copy, or start a new run."
-        ) from error
-    if newer:
-        raise errors.InputError(
-            f"{path} has format version {content['format_version']}, and this release reads up to "
-            f"{format_version}. Upgrade naive-student."
-        )
-    return content
 
 
 def digest_of(*values: Any) -> str:

@@ -81,7 +81,7 @@ def upgrade(format_name: str, content: JsonObject) -> JsonObject:
 
 
 def recipe_to_keep(stored_config: str, current_config: Optional[str]) -> Optional[str]:
-    """Finds the recipe of a run or a sweep of format version 1, which kept no shipped gin files.
+    """Finds the recipe of a run or a sweep of format version 1, which stored no shipped gin files.
 
     Args:
       stored_config: The flat gin text that it stored.
@@ -104,7 +104,7 @@ def recipe_to_keep(stored_config: str, current_config: Optional[str]) -> Optiona
         return line.partition(" = ")[0].rpartition("/")[0]
 
     def settings_in(lines: List[str]) -> List[str]:
-        stored_rounds = next(line for line in stored if line.startswith("experiment.rounds"))
+        stored_rounds = next((line for line in stored if line.startswith("experiment.rounds")), "")
         return sorted(
             line
             for line in lines

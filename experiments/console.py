@@ -1,4 +1,4 @@
-"""What the user sees: bars on a terminal, plain lines elsewhere. Nothing is read as markup."""
+"""Terminal output: messages, tables and progress bars. Users' text is never read as markup."""
 
 import re
 import shlex
@@ -10,35 +10,55 @@ from typing import IO, Optional, Sequence
 
 import rich.console
 import rich.progress
+import rich.segment
+import rich.table
 import rich.text
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 15
+_UNLIMITED_WIDTH = 1_000_000
 
 
 def printable(text: str) -> str:
     """Escapes control characters, with which a file's name could drive the terminal."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    return _CONTROL_CHARACTER.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def duration(seconds: float) -> str:
+    """Formats a time in seconds, minutes or hours."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def size(byte_count: float) -> str:
-    return (
-        f"{byte_count / 1e9:.1f} GB" if byte_count >= 1e9 else f"{max(byte_count / 1e6, 1):.0f} MB"
-    )
+def byte_size(count: float) -> str:
+    """Formats a number of bytes in MB or GB."""
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 1):.0f} MB"
 
 
 def percent(fraction: Optional[float]) -> str:
+    """Formats a fraction in percent, without the sign. An undefined one is a dash."""
     return "-" if fraction is None else f"{100 * fraction:.1f}"
 
 
-def as_typed(words: Sequence[str], from_anywhere: bool = False) -> str:
-    """Joins a command for a shell. One of our programs that is not on PATH gets its path."""
+def metric_value(name: str, value: float) -> str:
+    """Formats a loss as it is, and any other metric in percent."""
+    return f"{value:.4f}" if name == "loss" else percent(value)
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns '1 worker' or '2 workers'."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def shell_command(words: Sequence[str], from_anywhere: bool = False) -> str:
+    """Quotes a command so that it can be pasted into a shell.
+
+    Args:
+      words: The program and its flags. A program of this environment that is not on PATH gets its
+        path.
+      from_anywhere: Whether that path must be absolute.
+    """
 
     def quoted(word: str) -> str:
         flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
@@ -46,79 +66,86 @@ def as_typed(words: Sequence[str], from_anywhere: bool = False) -> str:
             return f'{flag}{equals}"{value}"'
         return flag + equals + shlex.quote(value)
 
-    program, ours = words[0], Path(sys.executable).with_name(words[0])
-    if ours.exists() and not shutil.which(program):
-        is_near = Path.cwd() in ours.parent.parents and not from_anywhere
-        program = str(ours.relative_to(Path.cwd()) if is_near else ours)
+    program, installed = words[0], Path(sys.executable).with_name(words[0])
+    if installed.exists() and not shutil.which(program):
+        is_near = Path.cwd() in installed.parent.parents and not from_anywhere
+        program = str(installed.relative_to(Path.cwd()) if is_near else installed)
     return " ".join(quoted(word) for word in [program, *words[1:]])
 
 
 class Console:
+    """Shows progress as a bar on a terminal, and as an occasional plain line elsewhere."""
+
     def __init__(self, stream: IO[str]) -> None:
         self._rich = rich.console.Console(
             file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True
         )
         self._bar: Optional[rich.progress.Progress] = None
-        self._what: Optional[str] = None
-        self._first = (0.0, 0)  # When the current job first reported, and how far it was.
-        self._last_line = 0.0
+        self._activity: Optional[str] = None
+        self._started_at, self._done_at_start = 0.0, 0
+        self._last_line_at = 0.0
 
-    def say(self, text: str = "", style: Optional[str] = None) -> None:
-        self._rich.print(rich.text.Text(printable(text), style or ""))
+    def say(self, text: str = "", style: str = "") -> None:
+        """Prints a message, in one of rich's styles such as 'dim'."""
+        self._rich.print(rich.text.Text(printable(text), style))
 
     def warn(self, text: str) -> None:
+        """Prints a warning."""
         self.say(f"Warning: {text}", "yellow")
 
     def table(
         self, header: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1
     ) -> None:
-        """Prints aligned columns that are never cut short. All but the first few are numbers."""
-        cells = [[printable(str(cell)) for cell in row] for row in [header, *rows]]
-        widths = [max(rich.text.Text(cell).cell_len for cell in column) for column in zip(*cells)]
-        for number, row in enumerate(cells):
-            gaps = [
-                " " * (width - rich.text.Text(cell).cell_len) for cell, width in zip(row, widths)
-            ]
-            padded = [
-                cell + gap if place < text_columns else gap + cell
-                for place, (cell, gap) in enumerate(zip(row, gaps))
-            ]
-            self.say("  " + "  ".join(padded).rstrip(), None if number else "bold")
+        """Prints a table whose cells are never wrapped or cut short.
 
-    def progress(self, what: str, done: int, total: int) -> None:
+        Args:
+          header: The columns' titles.
+          rows: The cells.
+          text_columns: How many columns, from the left, hold text. The rest are aligned as numbers.
+        """
+        table = rich.table.Table(box=None, padding=(0, 0, 0, 2))
+        for index, title in enumerate(header):
+            table.add_column(printable(title), justify="left" if index < text_columns else "right")
+        for row in rows:
+            table.add_row(*(printable(str(cell)) for cell in row))
+        segments = self._rich.render(table, self._rich.options.update_width(_UNLIMITED_WIDTH))
+        self._rich.print(rich.segment.Segments(segments))
+
+    def progress(self, activity: str, done: int, total: int) -> None:
+        """Shows how far an activity is, with the time that is left."""
         now = time.monotonic()
-        if what != self._what or done < self._first[1]:
+        if activity != self._activity or done < self._done_at_start:
             self.end_progress()
-            self._what, self._first, self._last_line = what, (now, done), now
-        started, done_then = self._first
-        left = (
-            f", {duration((now - started) * (total - done) / (done - done_then))} left"
-            if done > done_then
-            else ""
-        )
+            self._activity, self._done_at_start = activity, done
+            self._started_at = self._last_line_at = now
+        state = f"{done}/{total}"
+        if done > self._done_at_start:
+            seconds_each = (now - self._started_at) / (done - self._done_at_start)
+            state += f", {duration(seconds_each * (total - done))} left"
         if done >= total:
             self.end_progress()
         elif self._rich.is_terminal and not self._rich.is_dumb_terminal:
-            if self._bar is None:
-                text = rich.progress.TextColumn
-                columns = (
-                    text("{task.description}", markup=False),
-                    rich.progress.BarColumn(),
-                    text("{task.fields[state]}"),
-                )
-                self._bar = rich.progress.Progress(
-                    *columns, console=self._rich, transient=True, refresh_per_second=2
-                )
-                self._bar.add_task(printable(what), state="")
-                self._bar.start()
-            self._bar.update(
-                self._bar.task_ids[0], completed=done, total=total, state=f"{done}/{total}{left}"
-            )
-        elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._last_line = now
-            self.say(f"{what}: {done}/{total}{left}")
+            self._bar = self._bar or self._start_bar(activity)
+            self._bar.update(self._bar.task_ids[0], completed=done, total=total, state=state)
+        elif now - self._last_line_at >= _SECONDS_BETWEEN_LINES:
+            self._last_line_at = now
+            self.say(f"{activity}: {state}")
 
     def end_progress(self) -> None:
+        """Removes any bar."""
         if self._bar is not None:
             self._bar.stop()
-        self._bar = self._what = None
+        self._bar = self._activity = None
+
+    def _start_bar(self, activity: str) -> rich.progress.Progress:
+        bar = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TextColumn("{task.fields[state]}"),
+            console=self._rich,
+            transient=True,
+            refresh_per_second=2,
+        )
+        bar.add_task(printable(activity), state="")
+        bar.start()
+        return bar

@@ -1,4 +1,4 @@
-"""Training and prediction from Python. `naive_student` itself offers these names."""
+"""The Python API for training and prediction: `naive_student.train` and `naive_student.load`."""
 
 import os
 import sys
@@ -7,43 +7,50 @@ from typing import Any, Dict, List, Optional, Sequence, Union
 
 import numpy as np
 
-from naive_student import errors, files
+from naive_student import errors, serialization
+from naive_student.experiments.cli.arguments import flags
 from naive_student.experiments.cli.commands import train as train_command
-from naive_student.experiments.cli.commands.inputs import Inputs
 from naive_student.experiments.console import Console
 from naive_student.experiments.store import models
-from naive_student.experiments.store import run_dir as run_dirs
+from naive_student.experiments.store.run_dir import RunDir
 
-Place = Union[str, os.PathLike]
-
-
-def _listed(given: Any) -> List[Any]:
-    return [given] if isinstance(given, (str, os.PathLike)) else list(given)
+PathLike = Union[str, os.PathLike]
 
 
 def train(
-    run_dir: Place,
-    data_dir: Optional[Place] = None,
+    run_dir: PathLike,
+    data_dir: Optional[PathLike] = None,
     *,
-    unlabeled: Sequence[Place] = (),
-    gin_files: Sequence[Place] = (),
+    unlabeled: Sequence[PathLike] = (),
+    gin_files: Sequence[PathLike] = (),
     gin_params: Sequence[str] = (),
     workers: int = 1,
 ) -> Dict[str, Any]:
-    """Is the `train` command, and returns results.json. It replaces this process's gin bindings.
+    """Does what the `train` command does. It replaces this process's gin bindings.
+
+    Args:
+      run_dir: A new or empty folder, or a run to resume.
+      data_dir: The labelled data.
+      unlabeled: Images, videos, or folders of them.
+      gin_files: Names of shipped files, or paths. The default is default.gin.
+      gin_params: Single bindings, applied after the files.
+      workers: How many processes train together.
+
+    Returns:
+      The contents of results.json.
 
     Raises:
       InputError: Where the command exits with 2.
       Error: Where it exits with 1.
     """
-    inputs = Inputs(
+    inputs = flags.Inputs(
         None if data_dir is None else Path(data_dir),
-        [Path(path) for path in _listed(unlabeled)],
-        [os.fspath(name) for name in _listed(gin_files)],
-        _listed(gin_params),
+        [Path(path) for path in _as_list(unlabeled)],
+        [os.fspath(name) for name in _as_list(gin_files)],
+        _as_list(gin_params),
     )
-    train_command.run(inputs, Path(run_dir), workers, False, Console(sys.stdout))
-    return files.read_stored(run_dirs.RunDir(Path(run_dir)).results, run_dirs.FORMAT_VERSION)
+    train_command.run(flags.Train(Path(run_dir), inputs, workers), Console(sys.stdout))
+    return serialization.as_json_value(RunDir(Path(run_dir)).read_results())
 
 
 class LoadedModel:
@@ -53,28 +60,46 @@ class LoadedModel:
       classes: Each one's name, color and is_thing, in id order.
     """
 
-    def __init__(self, model: Place, round: Optional[str] = None) -> None:
+    def __init__(self, model: PathLike, round: Optional[str] = None) -> None:
         self._predictor = models.load(Path(model), round)
         self.classes = self._predictor.metadata.classes
 
     def predict(self, images: np.ndarray) -> Dict[str, np.ndarray]:
-        """Takes uint8 RGB as [H, W, 3] or [N, H, W, 3].
+        """Predicts on one image or on a batch.
 
-        Returns 'labels', 'confidence' and any more.
+        Args:
+          images: uint8 RGB as [H, W, 3] or [N, H, W, 3].
+
+        Returns:
+          'labels', 'confidence' and any more, as [H, W] or [N, H, W]. A classifier gives one
+          value an image.
         """
         images = np.asarray(images)
-        fits = images.ndim in (3, 4) and images.shape[-1] == 3 and images.size
-        if images.dtype != np.uint8 or not fits:
+        has_shape = images.ndim in (3, 4) and images.shape[-1] == 3 and images.size
+        if images.dtype != np.uint8 or not has_shape:
             raise errors.InputError(
                 f"predict takes uint8 RGB as [H, W, 3] or [N, H, W, 3], not {images.dtype} "
                 f"{list(images.shape)}. Convert it, with values from 0 to 255."
             )
         if images.ndim == 3:
             return self._predictor.predict(images)
-        each = [self._predictor.predict(image) for image in images]
-        return {name: np.stack([found[name] for found in each]) for name in each[0]}
+        predictions = [self._predictor.predict(image) for image in images]
+        return {
+            name: np.stack([prediction[name] for prediction in predictions])
+            for name in predictions[0]
+        }
 
 
-def load(model: Place, round: Optional[str] = None) -> LoadedModel:
-    """Takes a run or an export, and for a run perhaps another round than its chosen one."""
+def load(model: PathLike, round: Optional[str] = None) -> LoadedModel:
+    """Loads a model for prediction.
+
+    Args:
+      model: A run's folder, or an export.
+      round: For a run, another round than the one that it exports.
+    """
     return LoadedModel(model, round)
+
+
+def _as_list(one_or_several: Any) -> List[Any]:
+    is_one = isinstance(one_or_several, (str, os.PathLike))
+    return [one_or_several] if is_one else list(one_or_several)

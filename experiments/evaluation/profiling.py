@@ -1,4 +1,4 @@
-"""Times a round's input, its step, and both together, on random weights."""
+"""Times a round's input pipeline, its training step, and both together, on random weights."""
 
 import collections
 import statistics
@@ -17,7 +17,7 @@ from naive_student.input_fns import records
 from naive_student.input_fns.loading import cached_features, pipeline
 
 _WARM_UP = 3
-_LEAST_TURNS = 5
+_MIN_REPEATS = 5
 
 
 class Profile(NamedTuple):
@@ -27,7 +27,7 @@ class Profile(NamedTuple):
       input_alone: With nothing consuming it.
       step_alone: On one batch that is already there.
       both: As in training.
-      ops: Each kind's time in one step, costliest first.
+      ops: Each op_type's time in one step, costliest first.
       trace: That step, in Chrome's trace format.
     """
 
@@ -38,14 +38,14 @@ class Profile(NamedTuple):
     trace: str
 
 
-def _turns(run: Callable[[], Any], seconds: float) -> List[float]:
+def _time_repeatedly(run: Callable[[], Any], seconds: float) -> List[float]:
     for _ in range(_WARM_UP):
         run()
-    marks = [time.perf_counter()]
-    while len(marks) <= _LEAST_TURNS or marks[-1] - marks[0] < seconds:
+    timestamps = [time.perf_counter()]
+    while len(timestamps) <= _MIN_REPEATS or timestamps[-1] - timestamps[0] < seconds:
         run()
-        marks.append(time.perf_counter())
-    return np.diff(marks).tolist()
+        timestamps.append(time.perf_counter())
+    return np.diff(timestamps).tolist()
 
 
 def _stand_in_features(
@@ -57,16 +57,16 @@ def _stand_in_features(
         return None
     with tf.Graph().as_default():
         channels = int(network.encode(tf.zeros([1, 64, 64, 3])).shape[-1])
-    cell = np.ones(channels, np.float16)
+    feature = np.ones(channels, np.float16)
 
-    def of(image: np.ndarray, zoom: float) -> np.ndarray:
+    def compute(image: np.ndarray, zoom: float) -> np.ndarray:
         grid = [max(round(side * zoom / stride), 1) for side in image.shape[:2]]
-        return np.broadcast_to(cell, (*grid, channels))
+        return np.broadcast_to(feature, (*grid, channels))
 
-    return cached_features.FeatureSource(stride, of)
+    return cached_features.FeatureSource(stride, compute)
 
 
-def source(plan: planner.Plan, data: records.Data) -> pipeline.InputFn:
+def input_fn(plan: planner.Plan, data: records.Data) -> pipeline.InputFn:
     """Returns the round's input. Human labels stand in for a teacher's, which may not exist yet."""
     pseudo = data.unlabeled if plan.method.READS_UNLABELED else data.train
     batches = plan.batches(
@@ -78,40 +78,44 @@ def source(plan: planner.Plan, data: records.Data) -> pipeline.InputFn:
     return pipeline.train_input(batches, 0, 1 << 40, lambda step: step, plan.runtime.input_threads)
 
 
-def function(plan: planner.Plan, data: records.Data) -> model_fn.ModelFn:
-    """Returns the round's model_fn, without a teacher in the graph."""
+def model_fn_without_teacher(plan: planner.Plan, data: records.Data) -> model_fn.ModelFn:
+    """Returns the round's model_fn, with ordinary training in place of a teacher in the graph."""
     needs_teacher = plan.round.teacher and not plan.method.reads_stored_scores
     return model_fn.ModelFn(
         plan.model(data),
         plan.optimizer,
         plan.steps,
-        plan.pictures,
+        plan.image_summaries,
         method=methods.Method() if needs_teacher else plan.method,
         labeled=plan.round.batch_counts[0],
     )
 
 
 def measure(plan: planner.Plan, data: records.Data, seconds: float) -> Profile:
-    """Spends about `seconds` on each of the three."""
+    """Spends about `seconds` on each of the three measurements, and then traces one step."""
     with tf.Graph().as_default(), tempfile.TemporaryDirectory() as scratch:
         tf.train.create_global_step()
-        features, labels = tf.data.make_one_shot_iterator(source(plan, data)()).get_next()
+        features, labels = tf.data.make_one_shot_iterator(input_fn(plan, data)()).get_next()
         config = tf.estimator.RunConfig(scratch)
-        step = function(plan, data)(features, labels, tf.estimator.ModeKeys.TRAIN, config).train_op
+        step = model_fn_without_teacher(plan, data)(
+            features, labels, tf.estimator.ModeKeys.TRAIN, config
+        ).train_op
         batch = [*features.values(), labels]
         with tf.Session(config=plan.runtime.session_config()) as session:
             session.run(tf.global_variables_initializer())
-            input_alone = statistics.mean(_turns(lambda: session.run(batch), seconds))
+            input_alone = statistics.mean(_time_repeatedly(lambda: session.run(batch), seconds))
             fixed = dict(zip(batch, session.run(batch)))
-            step_alone = statistics.median(_turns(lambda: session.run(step, fixed), seconds))
-            both = statistics.median(_turns(lambda: session.run(step), seconds))
+            step_alone = statistics.median(
+                _time_repeatedly(lambda: session.run(step, fixed), seconds)
+            )
+            both = statistics.median(_time_repeatedly(lambda: session.run(step), seconds))
             traced = tf.RunMetadata()
             session.run(step, fixed, tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE), traced)
     ops: Dict[str, float] = collections.defaultdict(float)
     for device in traced.step_stats.dev_stats:
         for node in device.node_stats:
-            kind = node.timeline_label.partition(" = ")[2].partition("(")[0]
-            ops[kind] += node.all_end_rel_micros / 1e6
+            op_type = node.timeline_label.partition(" = ")[2].partition("(")[0]
+            ops[op_type] += node.all_end_rel_micros / 1e6
     ops.pop("", None)  # The host's own tracer lists every op a second time, without a label.
     trace = compat.Timeline(traced.step_stats).generate_chrome_trace_format()
     return Profile(input_alone, step_alone, both, sorted(ops.items(), key=lambda op: -op[1]), trace)

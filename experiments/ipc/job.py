@@ -1,130 +1,114 @@
-"""What a stage is told, and how it answers."""
+"""The job that a stage's process is given, and the context in which it works and reports."""
 
 import dataclasses
-import json
 import logging
 import time
 from pathlib import Path
-from typing import IO, Any, Callable, Dict, List, NamedTuple, Optional, Sequence
+from typing import IO, Any, Optional, Sequence
 
 from naive_student import errors, serialization
-from naive_student.experiments.ipc.rendezvous import Team
-from naive_student.experiments.planning import controls, planner
+from naive_student.experiments.ipc import events
+from naive_student.experiments.ipc.rendezvous import Rendezvous, Role
+from naive_student.experiments.planning.config import Config
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.run_dir import RunDir
-from naive_student.input_fns import records
 
 
-class Job(NamedTuple):
-    """A stage of a round, in plain strings.
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One stage of one round.
 
     Attributes:
       stage: 'label', 'train' or 'score'.
       run_dir: An absolute path.
       round: The round's name.
-      config: The gin text.
-      import_paths: Folders in which its imports may lie.
-      teachers: The names of the rounds that label.
-      warm_start: The path of the checkpoint or the pretrained file to start from.
-      node: In a cluster, the name of the node that this process runs for.
-      workers: Each one's name and address, the chief's first.
-      servers: Likewise for the parameter servers.
-      mode: How they train.
-      meeting: The folder for their notes to each other.
+      config: The gin configuration.
+      teachers: The names of the rounds that teach this one.
+      warm_start: The checkpoint or the pretrained file to start from.
+      sample_paths: Some of the data's files, by which a node checks that it sees the data.
+      role: The process's place in the cluster.
     """
 
     stage: str
-    run_dir: str
+    run_dir: Path
     round: str
-    config: str
-    import_paths: List[str]
+    config: Config
     teachers: Sequence[str] = ()
-    warm_start: Optional[str] = None
-    node: str = ""
-    workers: Sequence[Sequence[str]] = ()
-    servers: Sequence[Sequence[str]] = ()
-    mode: str = ""
-    meeting: str = ""
-
-    @property
-    def is_chief(self) -> bool:
-        return not self.workers or self.workers[0][0] == self.node
-
-    @property
-    def is_server(self) -> bool:
-        return self.node in (name for name, _ in self.servers)
+    warm_start: Optional[Path] = None
+    sample_paths: Sequence[Path] = ()
+    role: Role = Role()
 
     @property
     def log(self) -> Path:
-        log = RunDir(Path(self.run_dir)).round(self.round).log
-        return log if self.is_chief else log.with_name(f"log_{self.node}.txt")
-
-    def team(self, while_waiting: Callable[[], None]) -> Team:
-        return Team(self.node, self.workers, self.servers, Path(self.meeting), while_waiting)
-
-
-class Again(Exception):
-    """The stage has recorded how to go on, and needs fresh processes for that."""
+        """The file for the process's output."""
+        log = RunDir(self.run_dir).round(self.round).log
+        return log if self.role.is_chief else log.with_name(f"log_{self.role.node}.txt")
 
 
 @dataclasses.dataclass
 class Reporter:
-    """Sends events to the parent, one JSON line each. Any of them satisfies the watchdog.
+    """Sends events to the supervisor, one JSON line each.
 
     Attributes:
+      stream: The pipe to it.
       interrupted: Set by a signal, for the stage to act on at a safe point.
     """
 
     stream: IO[str]
     interrupted: bool = False
 
-    def send(self, kind: str, *values: Any) -> None:
-        self.stream.write(json.dumps([kind, *values]) + "\n")
+    def send(self, event: events.Event) -> None:
+        """Sends any event."""
+        self.stream.write(serialization.encode(event, events.Event) + "\n")
         self.stream.flush()
 
     def say(self, text: str) -> None:
+        """Shows a message on the terminal, and logs it."""
         logging.info("%s", text)
-        self.send("say", text)
+        self.send(events.Message(text))
 
     def warn(self, text: str) -> None:
+        """Shows a warning on the terminal, and logs it."""
         logging.warning("%s", text)
-        self.send("warn", text)
+        self.send(events.Message(text, is_warning=True))
 
-    def stop_if_asked(self) -> None:
+    def stop_if_interrupted(self) -> None:
+        """Raises Interrupted if a signal has come."""
         if self.interrupted:
             raise errors.Interrupted
 
-    def beat(self) -> None:
-        """Reports life from a point at which stopping loses nothing."""
-        self.stop_if_asked()
-        self.send("beat")
+    def heartbeat(self) -> None:
+        """Reports life. Call it only where stopping loses nothing."""
+        self.stop_if_interrupted()
+        self.send(events.Heartbeat())
 
-    def progress(self, done: int, total: int, doing: Optional[str] = None) -> None:
-        """Takes a word for what is counted, if it is not the stage's main work."""
-        self.send("progress", done, total, doing)
+    def progress(self, done: int, total: int, activity: Optional[str] = None) -> None:
+        """Moves the progress bar."""
+        self.send(events.Progress(done, total, activity))
 
 
 class Context:
-    """All that a stage works with."""
+    """All that a stage works with, apart from its workload."""
 
-    def __init__(self, job: Job, reporter: Reporter, started: float) -> None:
-        """Takes the `time.monotonic()` at which the process began."""
+    def __init__(self, job: Job, plan: Plan, reporter: Reporter, started_at: float) -> None:
+        """`started_at` is the `time.monotonic()` at which the process began."""
         self.job = job
+        self.plan = plan
         self.reporter = reporter
-        self.team = job.team(reporter.stop_if_asked)
-        self.run = RunDir(Path(job.run_dir))
+        self.role = job.role
+        self.rendezvous = Rendezvous(job.role, reporter.stop_if_interrupted)
+        self.run = RunDir(job.run_dir)
         self.folder = self.run.round(job.round)
-        self.data = serialization.read(self.run.data, records.Data)
-        self.plan = controls.plan_named(job.round, planner.DatasetSize.of(self.data))
-        record = self.folder.record(job.stage)
+        record = self.folder.read_record(stage_records.BY_STAGE[job.stage])
         assert record is not None, "the parent writes it first"
         self._record = record
-        self._clock_zero = started - record.seconds
+        self._clock_zero = started_at - record.seconds
 
-    def save_record(self, result: Optional[Dict[str, Any]] = None) -> None:
+    def save_record(self, result: Any = None) -> None:
         """Notes the time spent so far. With a result, this marks the stage as done."""
-        if not self.team.is_chief:
-            return
-        seconds = time.monotonic() - self._clock_zero
-        self.folder.save_record(
-            self.job.stage, dataclasses.replace(self._record, result=result, seconds=seconds)
-        )
+        if self.role.is_chief:
+            seconds = time.monotonic() - self._clock_zero
+            self.folder.write_record(
+                dataclasses.replace(self._record, result=result, seconds=seconds)
+            )

@@ -1,84 +1,110 @@
-"""The processes of one attempt at a stage, which leave notes for each other in a shared folder."""
+"""Lets the workers of one stage exchange small values, through files in a shared folder."""
 
-import json
+import dataclasses
 import time
 from pathlib import Path
-from typing import Any, Callable, Iterable, List, NamedTuple, Optional, Sequence, TypeVar
+from typing import Any, Callable, Generic, Iterable, List, Optional, Sequence, TypeVar
 
-from naive_student import files
+from naive_student import files, serialization
 
 _POLL_SECONDS = 0.02
 
-Item = TypeVar("Item")
+_Value = TypeVar("_Value")
 
 
-class Node(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Node:
     """A task of the cluster, by a name such as 'worker_1', and its 'host:port'."""
 
-    name: str
-    address: str
+    name: str = ""
+    address: str = ""
 
 
-class Team:
-    """One process's view. Alone, it is the chief of a team of one.
+@dataclasses.dataclass(frozen=True)
+class Role:
+    """One process's place in the cluster. By default it is the chief, and alone.
 
     Attributes:
+      node: The name of the node that it runs for.
       workers: The chief comes first.
       servers: The parameter servers.
-      worker: This process's place among the workers, or None for a server.
+      mode: How they train: one of `cluster.MODES`.
+      rendezvous_dir: New for each attempt at a stage.
     """
 
-    def __init__(
-        self,
-        name: str,
-        workers: Sequence[Sequence[str]],
-        servers: Sequence[Sequence[str]],
-        folder: Path,
-        while_waiting: Callable[[], None],
-    ) -> None:
-        self.name = name
-        self.workers = [Node(*node) for node in workers] or [Node(name, "")]
-        self.servers = [Node(*node) for node in servers]
-        names = [node.name for node in self.workers]
-        self.worker = names.index(name) if name in names else None
-        self._folder = folder
-        self._while_waiting = while_waiting
+    node: str = ""
+    workers: Sequence[Node] = (Node(),)
+    servers: Sequence[Node] = ()
+    mode: str = ""
+    rendezvous_dir: Path = Path()
+
+    @property
+    def worker_index(self) -> Optional[int]:
+        """Its place among the workers, or None for a parameter server."""
+        names = [worker.name for worker in self.workers]
+        return names.index(self.node) if self.node in names else None
 
     @property
     def is_chief(self) -> bool:
-        return self.worker == 0
+        """Whether it is the worker that saves, evaluates and decides."""
+        return self.worker_index == 0
 
     @property
-    def others(self) -> List[Node]:
-        return [node for node in (*self.workers, *self.servers) if node.name != self.name]
+    def is_server(self) -> bool:
+        """Whether it is a parameter server."""
+        return self.worker_index is None
 
-    def shard(self, items: Sequence[Item]) -> Sequence[Item]:
-        return items[self.worker :: len(self.workers)]
+    @property
+    def peers(self) -> List[Node]:
+        """All the other workers and servers."""
+        return [peer for peer in (*self.workers, *self.servers) if peer.name != self.node]
 
-    def post(self, topic: str, value: Any = True) -> None:
-        if self.others:
-            files.write_json(self._folder / f"{topic}.{self.name}.json", value, durable=False)
+    def shard(self, items: Sequence[_Value]) -> Sequence[_Value]:
+        """Returns this worker's share of some work."""
+        return items[self.worker_index :: len(self.workers)]
 
-    def peek(self, topic: str, node: Node) -> Optional[Any]:
-        text = files.read_shared(self._folder / f"{topic}.{node.name}.json")
-        return text and json.loads(text)
 
-    def gather(self, topic: str, nodes: Iterable[Node]) -> List[Any]:
-        """Waits without a sign of life, so that the watchdog ends a wait that nobody answers."""
-        found = []
+@dataclasses.dataclass(frozen=True)
+class Topic(Generic[_Value]):
+    """Something that each process may post once, and the type of its value."""
+
+    name: str
+    value_type: Any
+
+
+class Rendezvous:
+    """One process's access to the shared folder."""
+
+    def __init__(self, role: Role, while_waiting: Callable[[], None]) -> None:
+        self._role = role
+        self._while_waiting = while_waiting
+
+    def post(self, topic: Topic[_Value], value: _Value) -> None:
+        """Leaves a value for the peers, if there are any."""
+        if self._role.peers:
+            text = serialization.encode(value, topic.value_type)
+            files.write_text(self._path(topic, self._role.node), text, durable=False)
+
+    def peek(self, topic: Topic[_Value], node: Node) -> Optional[_Value]:
+        """Returns what a node has posted, or None if it has not yet."""
+        text = files.read_shared(self._path(topic, node.name))
+        return serialization.decode(text, topic.value_type) if text else None
+
+    def gather(self, topic: Topic[_Value], nodes: Iterable[Node]) -> List[_Value]:
+        """Waits for each node's value. It sends no heartbeat, so the watchdog ends a vain wait."""
+        values = []
         for node in nodes:
             value = self.peek(topic, node)
             while value is None:
                 self._while_waiting()
                 time.sleep(_POLL_SECONDS)
                 value = self.peek(topic, node)
-            found.append(value)
-        return found
+            values.append(value)
+        return values
 
-    def from_chief(self, topic: str, find: Callable[[], Any]) -> Any:
-        """Returns what `find` gives on the chief, which must be plain values."""
-        if not self.is_chief:
-            return self.gather(topic, self.workers[:1])[0]
-        value = find()
-        self.post(topic, value)
-        return value
+    def from_chief(self, topic: Topic[_Value]) -> _Value:
+        """Waits for the chief's value."""
+        return self.gather(topic, self._role.workers[:1])[0]
+
+    def _path(self, topic: Topic, node_name: str) -> Path:
+        return self._role.rendezvous_dir / f"{topic.name}.{node_name}.json"

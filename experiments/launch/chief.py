@@ -1,179 +1,193 @@
-"""The chief's side of a cluster of machines: it posts each stage as an order, and the end."""
+"""The chief's side of a cluster of machines: it hands each stage to the other nodes as an order."""
 
 import contextlib
+import dataclasses
 import shutil
 import signal
 import threading
 import time
-import uuid
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set
+from typing import Callable, Iterator, List, Optional, Sequence, Set
 
 from naive_student import errors
 from naive_student.experiments.console import Console
+from naive_student.experiments.ipc import events
 from naive_student.experiments.ipc.job import Job
 from naive_student.experiments.launch import launchers, mailbox, resources
-from naive_student.experiments.launch.processes import Child, Event, Member
-from naive_student.experiments.launch.tf_config import Layout
+from naive_student.experiments.launch.mailbox import FollowerStatus, Order
+from naive_student.experiments.launch.processes import LocalProcess, StageProcess
+from naive_student.experiments.launch.tf_config import ClusterSpec
 from naive_student.experiments.planning import cluster
 from naive_student.experiments.store.run_dir import RunDir
 
-_SECONDS_FOR_GOODBYES = 8
+_SECONDS_TO_HEAR_THE_END = 8
+_SECONDS_BEFORE_A_NOTICE = 3
 
 
-class _Distant(Member):
-    """A stage's process on another node, as that node tells of it."""
+class _RemoteProcess(StageProcess):
+    """A stage's process on another node, as that node's status file describes it."""
 
     def __init__(
-        self, job: Job, inbox: mailbox.Inbox, order: Dict[str, Any], silence_seconds: float
+        self,
+        job: Job,
+        inbox: mailbox.Inbox[FollowerStatus],
+        order_id: str,
+        silence_seconds: float,
+        request_stacks: Callable[[], None],
     ) -> None:
         self.job = job
-        self.token = inbox.state["token"]
+        self._token = inbox.status.token
         self._inbox = inbox
-        self._order = order
+        self._order_id = order_id
         self._silence_seconds = silence_seconds
-        self._seen = self._pulse = 0
-        self._has_asked = False
+        self._request_stacks = request_stacks
+        self._passed_on = FollowerStatus()
 
-    def _state(self) -> mailbox.State:
-        state = self._inbox.state
-        return state if state["order"] == self._order["id"] else {}
+    def _status(self) -> FollowerStatus:
+        status = self._inbox.status
+        return status if status.order_id == self._order_id else self._passed_on
 
     def _is_lost(self) -> bool:
-        inbox = self._inbox
-        return inbox.state["token"] != self.token or inbox.silence > self._silence_seconds
+        return (
+            self._inbox.status.token != self._token or self._inbox.silence > self._silence_seconds
+        )
 
-    def events(self) -> List[Event]:
+    def new_events(self) -> List[events.Event]:
         if self._is_lost():
-            return [["failed", "connection", "it has stopped answering"]]
-        state = self._state()
-        told, pulse = state.get("events", []), state.get("pulse", 0)
-        found = [*told[self._seen :], *[["beat"]] * (pulse != self._pulse)]
-        self._seen, self._pulse = max(self._seen, len(told)), pulse
-        if state.get("leaving") and not self._has_asked:
-            self._has_asked = True
-            found.append(["stop"])
-        return found
+            return [events.Failure(events.Cause.CONNECTION, "it has stopped answering")]
+        previous, status = self._passed_on, self._status()
+        new_events = list(status.events[len(previous.events) :])
+        if status.event_count != previous.event_count:
+            new_events.append(events.Heartbeat())
+        if status.is_leaving and not previous.is_leaving:
+            new_events.append(events.StopRequest())
+        self._passed_on = status
+        return new_events
 
-    def status(self) -> Optional[int]:
-        return 1 if self._is_lost() else self._state().get("status")
+    def exit_status(self) -> Optional[int]:
+        return 1 if self._is_lost() else self._status().exit_status
 
     def send_signal(self, number: int) -> None:
         if number == signal.SIGUSR1:  # It needs no other: it ends when the order does.
-            self._order["wants_stacks"] = True
+            self._request_stacks()
 
 
-class Remote(launchers.Crew):
-    """The nodes of TF_CONFIG."""
+class RemoteCluster(launchers.Launcher):
+    """Launches stages on the nodes of TF_CONFIG, each of which runs a `Follower`."""
 
     def __init__(
-        self, layout: Layout, run: RunDir, settings: cluster.Cluster, console: Console
+        self, spec: ClusterSpec, run: RunDir, options: cluster.Cluster, console: Console
     ) -> None:
-        self.workers, self.servers = len(layout.workers), len(layout.servers)
-        self.mode = str(settings.mode)
-        self._layout = layout
+        self.workers, self.servers = len(spec.workers), len(spec.servers)
+        self.mode = str(options.mode)
+        self._spec = spec
         self._folder = run.cluster
-        self._settings = settings
+        self._options = options
         self._console = console
-        self._outbox = mailbox.Outbox(run.cluster, layout.name)
-        self._inboxes = {name: mailbox.Inbox(run.cluster, name) for name in layout.followers}
+        self._outbox = mailbox.Outbox(run.cluster, spec.node)
+        self._inboxes = {
+            node: mailbox.Inbox(run.cluster, node, FollowerStatus()) for node in spec.followers
+        }
         self._joined: Set[str] = set()
-        self._orders: Set[str] = set()
-        self._post()
-
-    def _post(self, **content: Any) -> None:
-        """Each order replaces the one before, and a node ends whatever that had started."""
-        order = {"id": uuid.uuid4().hex, "jobs": {}, **content}
-        self._orders.add(order["id"])
-        self._order = order
-
-    def _behind(self) -> List[str]:
-        order = self._order["id"]
-        return [name for name, box in self._inboxes.items() if box.state.get("order") != order]
-
-    def _is_lost(self, name: str) -> bool:
-        return name in self._joined and self._inboxes[name].silence > self._settings.silence_seconds
-
-    def _exchange(self, has_ended: Callable[[float], bool]) -> None:
-        while not has_ended(mailbox.TICK_SECONDS):
-            # If the disk is full, the stage says so, and the other nodes find the chief silent.
-            with contextlib.suppress(OSError):
-                states = {name: inbox.read() for name, inbox in self._inboxes.items()}
-                self._joined |= {n for n in states if states[n].get("order") in self._orders}
-                heard = [state.get("token") for state in states.values()]
-                self._outbox.write({"heard": heard, "order": dict(self._order)})
+        self._order_ids: Set[Optional[str]] = set()
+        self._post(Order())
 
     @contextlib.contextmanager
-    def leading(self) -> Iterator[None]:
-        """Is heard by the other nodes during the block, and tells them how it ended."""
-        ended = threading.Event()
-        thread = threading.Thread(target=self._exchange, args=(ended.wait,), daemon=True)
+    def connected(self) -> Iterator[None]:
+        """Exchanges status files during the block, and then tells the nodes how it ended."""
+        has_ended = threading.Event()
+        thread = threading.Thread(target=self._exchange_status, args=[has_ended], daemon=True)
         thread.start()
-        end = {"kind": "", "text": ""}
+        failure = None
         try:
             yield
-        except errors.Error as error:
-            end = {"kind": type(error).__name__, "text": error.text}
-            raise
         except BaseException as error:
-            kind = "Interrupted" if isinstance(error, KeyboardInterrupt) else "RunError"
-            end = {"kind": kind, "text": f"{type(error).__name__}: {error}".strip(": ")}
+            failure = events.Failure.of(error)
             raise
         finally:
-            self._post(end=end)
-            deadline = time.monotonic() + _SECONDS_FOR_GOODBYES
+            self._post(Order(is_last=True, failure=failure))
+            deadline = time.monotonic() + _SECONDS_TO_HEAR_THE_END
             while time.monotonic() < deadline and not all(
-                self._is_lost(name) or self._has_left(name) for name in self._behind()
+                self._is_lost(node) or self._has_left(node) for node in self._nodes_behind()
             ):
                 time.sleep(mailbox.TICK_SECONDS)
-            ended.set()
+            has_ended.set()
             thread.join()
-            if not self._behind():
+            if not self._nodes_behind():
                 shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _has_left(self, name: str) -> bool:
-        state = self._inboxes[name].state
-        return state.get("order") in self._orders and state["leaving"] and state["is_idle"]
-
-    def assemble(self) -> None:
-        self._post()
-        started, has_told = time.monotonic(), False
-        while self._behind():
-            waited, names = time.monotonic() - started, errors.short_list(self._behind())
-            for name in self._behind():
-                if self._has_left(name):
-                    raise errors.Interrupted(f"{name} was asked to stop.")
-                if self._is_lost(name):
-                    raise self._settings.silence_of(name)
-            if waited > self._settings.wait_seconds:
+    def wait_for_nodes(self) -> None:
+        self._post(Order())
+        started_at, has_given_notice = time.monotonic(), False
+        while self._nodes_behind():
+            waited, names = time.monotonic() - started_at, errors.short_list(self._nodes_behind())
+            for node in self._nodes_behind():
+                if self._has_left(node):
+                    raise errors.Interrupted(f"{node} was asked to stop.")
+                if self._is_lost(node):
+                    raise self._options.lost_node_error(node)
+            if waited > self._options.wait_seconds:
                 raise errors.RunError(
-                    f"{names} did not join within {self._settings.wait_seconds:g} s. Run the same "
+                    f"{names} did not join within {self._options.wait_seconds:g} s. Run the same "
                     f"command on every node, with {self._folder.parent} on a disk that all share, "
                     "or raise cluster.wait_seconds."
                 )
-            if waited > 3 and not has_told:
-                has_told = True
+            if waited > _SECONDS_BEFORE_A_NOTICE and not has_given_notice:
+                has_given_notice = True
                 self._console.say(f"Waiting for {names}...", "dim")
             time.sleep(mailbox.TICK_SECONDS / 2)
-        for name, inbox in self._inboxes.items():
-            if inbox.state["software"] != self._outbox.software:
+        for node, inbox in self._inboxes.items():
+            if inbox.status.software != mailbox.SOFTWARE:
                 raise errors.InputError(
-                    f"{name} has {inbox.state['software']}, and the chief has "
-                    f"{self._outbox.software}. Install the same on every node."
+                    f"{node} has {inbox.status.software}, and the chief has {mailbox.SOFTWARE}. "
+                    "Install the same on every node."
                 )
-        shutil.rmtree(self._folder / launchers.MEETINGS, ignore_errors=True)
+        shutil.rmtree(self._folder / launchers.RENDEZVOUS_DIRS, ignore_errors=True)
 
     @contextlib.contextmanager
-    def _together(self, job: Job) -> Iterator[Sequence[Member]]:
-        self.assemble()
-        own, *theirs = self._jobs(job, self._layout.workers, self._layout.servers)
-        tokens = [self._inboxes[other.node].state["token"] for other in theirs]
-        self._post(jobs={token: other._asdict() for token, other in zip(tokens, theirs)})
-        silence = self._settings.silence_seconds
-        others = [_Distant(j, self._inboxes[j.node], self._order, silence) for j in theirs]
+    def _launch_all(self, job: Job) -> Iterator[Sequence[StageProcess]]:
+        self.wait_for_nodes()
+        own_job, *remote_jobs = self._job_for_each(job, self._spec.workers, self._spec.servers)
+        inboxes = [self._inboxes[remote_job.role.node] for remote_job in remote_jobs]
+        order = Order(jobs=dict(zip((inbox.status.token for inbox in inboxes), remote_jobs)))
+        self._post(order)
+
+        def request_stacks() -> None:
+            self._post(dataclasses.replace(order, wants_stacks=True))
+
+        remote_processes = [
+            _RemoteProcess(
+                remote_job, inbox, order.id, self._options.silence_seconds, request_stacks
+            )
+            for remote_job, inbox in zip(remote_jobs, inboxes)
+        ]
         try:
-            with contextlib.closing(
-                Child(own, resources.Share((), resources.gpu(0)), self.lock)
-            ) as child:
-                yield [child, *others]
+            with contextlib.closing(LocalProcess(own_job, resources.with_gpu(0), self.lock)) as own:
+                yield [own, *remote_processes]
         finally:
-            self._post()
+            self._post(Order())
+
+    def _post(self, order: Order) -> None:
+        self._order_ids.add(order.id)
+        self._order = order
+
+    def _exchange_status(self, has_ended: threading.Event) -> None:
+        while not has_ended.wait(mailbox.TICK_SECONDS):
+            # If the disk is full, the stage says so, and the other nodes find the chief silent.
+            with contextlib.suppress(OSError):
+                for node, inbox in self._inboxes.items():
+                    if inbox.read().order_id in self._order_ids:
+                        self._joined.add(node)
+                tokens = [inbox.status.token for inbox in self._inboxes.values()]
+                self._outbox.write(mailbox.ChiefStatus(known_tokens=tokens, order=self._order))
+
+    def _nodes_behind(self) -> List[str]:
+        """Lists the nodes that have not taken up the current order."""
+        inboxes = self._inboxes.items()
+        return [node for node, inbox in inboxes if inbox.status.order_id != self._order.id]
+
+    def _is_lost(self, node: str) -> bool:
+        return node in self._joined and self._inboxes[node].silence > self._options.silence_seconds
+
+    def _has_left(self, node: str) -> bool:
+        status = self._inboxes[node].status
+        return status.order_id in self._order_ids and status.is_leaving and status.is_idle

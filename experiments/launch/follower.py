@@ -1,123 +1,122 @@
-"""Any node but the chief: it runs the stages that it is given, and ends as the chief does."""
+"""A cluster's nodes other than the chief: each runs the stages that it is ordered to."""
 
 import contextlib
-import itertools
 import signal
 import time
-from pathlib import Path
-from typing import Any, Dict, List, Optional
+from typing import List, Optional
 
-from naive_student import errors, serialization
+from naive_student import errors
 from naive_student.experiments.console import Console
+from naive_student.experiments.ipc import events
 from naive_student.experiments.ipc.job import Job
 from naive_student.experiments.launch import mailbox, resources, supervisor
-from naive_student.experiments.launch.processes import Child, Event
-from naive_student.experiments.launch.tf_config import Layout
+from naive_student.experiments.launch.processes import LocalProcess
+from naive_student.experiments.launch.tf_config import ClusterSpec
 from naive_student.experiments.planning import cluster
 from naive_student.experiments.store.run_dir import RunDir
-from naive_student.input_fns import records
 
-_ENDINGS = {"InputError": errors.InputError, "Interrupted": errors.Interrupted}
+_ERRORS = {events.Cause.BAD_INPUT: errors.InputError, events.Cause.INTERRUPTED: errors.Interrupted}
 
 
 class Follower:
+    """Polls the chief's status file, and answers in its own."""
+
     def __init__(
-        self, layout: Layout, run: RunDir, settings: cluster.Cluster, console: Console
+        self, spec: ClusterSpec, run: RunDir, options: cluster.Cluster, console: Console
     ) -> None:
-        self._layout = layout
+        self._spec = spec
         self._run = run
-        self._settings = settings
+        self._options = options
         self._console = console
-        self._outbox = mailbox.Outbox(run.cluster, layout.name)
-        self._inbox = mailbox.Inbox(run.cluster, layout.chief)
-        self._order: Dict[str, Any] = {}
-        self._child: Optional[Child] = None
-        self._events: List[Event] = []
-        self._status: Optional[int] = None
-        self._pulse = 0
-        self._asked_to_leave: Optional[float] = None
+        self._outbox = mailbox.Outbox(run.cluster, spec.node)
+        self._inbox = mailbox.Inbox(run.cluster, spec.chief, mailbox.ChiefStatus())
+        self._order: Optional[mailbox.Order] = None
+        self._process: Optional[LocalProcess] = None
+        self._events: List[events.Event] = []
+        self._event_count = 0
+        self._exit_status: Optional[int] = None
+        self._asked_to_leave_at: Optional[float] = None
 
     def run(self) -> None:
         """Returns if the run ends well, and raises the chief's error if not."""
-        self._console.say(f"This is {self._layout.name}. Waiting for {self._layout.chief}...")
-        started = time.monotonic()
-        with supervisor.on_stop_requests(self._leave), contextlib.closing(self):
-            while "end" not in self._order:
+        self._console.say(f"This is {self._spec.node}. Waiting for {self._spec.chief}...")
+        started_at = time.monotonic()
+        with supervisor.on_stop_signals(self._leave), contextlib.closing(self):
+            while True:
                 time.sleep(mailbox.TICK_SECONDS)
-                state = self._inbox.read()
+                chief = self._inbox.read()
                 # A file that does not know this process is from an earlier run.
-                if self._outbox.token in state.get("heard", ()):
-                    self._obey(state["order"])
+                if chief.order and self._outbox.token in chief.known_tokens:
+                    self._take_up(chief.order)
                 self._report()
-                if self._asked_to_leave and self._child is None and "end" not in self._order:
+                if self._order and self._order.is_last:
+                    break
+                if self._asked_to_leave_at and self._process is None:
                     raise errors.Interrupted("Interrupted. The same command on every node resumes.")
-                self._check_chief(time.monotonic() - started)
-        end = self._order["end"]
-        if end["kind"]:
-            kind = _ENDINGS.get(end["kind"], errors.RunError)
-            raise kind(f"{self._layout.chief} has stopped: {end['text']}")
+                self._check_chief_is_alive(time.monotonic() - started_at)
+        failure = self._order.failure
+        if failure:
+            error_type = _ERRORS.get(failure.cause, errors.RunError)
+            raise error_type(f"{self._spec.chief} has stopped: {failure.text}")
         self._console.say(f"The run is done. Its results are in {self._run.path}.")
 
+    def close(self) -> None:
+        """Ends the current order's process, if there is one."""
+        if self._process:
+            self._process.close()
+        self._process, self._events, self._exit_status, self._event_count = None, [], None, 0
+
     def _leave(self) -> None:
-        self._asked_to_leave = self._asked_to_leave or time.monotonic()
-        if time.monotonic() - self._asked_to_leave > 1:  # A second request means "now".
+        self._asked_to_leave_at = self._asked_to_leave_at or time.monotonic()
+        if time.monotonic() - self._asked_to_leave_at > 1:  # A second request means "now".
             raise errors.Interrupted
 
-    def close(self) -> None:
-        if self._child:
-            self._child.close()
-        self._child, self._events, self._status, self._pulse = None, [], None, 0
-
-    def _obey(self, order: Dict[str, Any]) -> None:
-        if order["id"] != self._order.get("id"):
+    def _take_up(self, order: mailbox.Order) -> None:
+        if self._order is None or order.id != self._order.id:
             self.close()
-            if self._outbox.token in order["jobs"]:
-                self._start(Job(**order["jobs"][self._outbox.token]))
-        elif self._child and order.get("wants_stacks") and not self._order.get("wants_stacks"):
-            self._child.send_signal(signal.SIGUSR1)
+            if self._outbox.token in order.jobs:
+                self._start(order.jobs[self._outbox.token])
+        elif self._process and order.wants_stacks and not self._order.wants_stacks:
+            self._process.send_signal(signal.SIGUSR1)
         self._order = order
 
     def _start(self, job: Job) -> None:
         self._console.say(f"{supervisor.title(job)}...", "dim")
-        missing = next((path for path in _needed(job) if not path.exists()), None)
+        needed = [RunDir(job.run_dir).data, *([] if job.role.is_server else job.sample_paths)]
+        missing = next((path for path in needed if not path.exists()), None)
         if missing:
             text = (
                 f"it cannot see {missing}. The data, the run directory and NAIVE_STUDENT_CACHE, if "
                 "it is set, must have the same paths on every node."
             )
-            self._events, self._status = [["failed", "InputError", text]], 1
+            self._events, self._exit_status = [events.Failure(events.Cause.BAD_INPUT, text)], 1
         else:
-            share = (
-                resources.WITHOUT_GPU if job.is_server else resources.Share((), resources.gpu(0))
-            )
-            self._child = Child(job, share)
+            allocation = resources.WITHOUT_GPU if job.role.is_server else resources.with_gpu(0)
+            self._process = LocalProcess(job, allocation)
 
     def _report(self) -> None:
-        if self._child and self._status is None:
-            self._status, events = self._child.status(), self._child.events()
-            self._pulse += len(events)
-            self._events += [event for event in events if event[0] not in ("beat", "progress")]
-        news = {"order": self._order.get("id"), "events": self._events, "status": self._status}
-        news.update(leaving=bool(self._asked_to_leave), is_idle=self._child is None)
-        self._outbox.write(news, pulse=self._pulse)
+        if self._process and self._exit_status is None:
+            self._exit_status = self._process.exit_status()  # First, so that no event is missed.
+            for event in self._process.new_events():
+                self._event_count += 1
+                if isinstance(event, (events.Message, events.Failure)):
+                    self._events.append(event)
+        status = mailbox.FollowerStatus(
+            order_id=self._order.id if self._order else None,
+            events=tuple(self._events),
+            exit_status=self._exit_status,
+            is_leaving=bool(self._asked_to_leave_at),
+            is_idle=self._process is None,
+        )
+        self._outbox.write(status, self._event_count)
 
-    def _check_chief(self, waited: float) -> None:
-        chief, settings = self._layout.chief, self._settings
-        if not self._order and waited > settings.wait_seconds:
+    def _check_chief_is_alive(self, seconds_since_start: float) -> None:
+        chief, options = self._spec.chief, self._options
+        if not self._order and seconds_since_start > options.wait_seconds:
             raise errors.RunError(
-                f"{chief} did not start within {settings.wait_seconds:g} s, or has ended. Run the "
+                f"{chief} did not start within {options.wait_seconds:g} s, or has ended. Run the "
                 f"same command on every node, with {self._run.path} on a disk that all share, or "
                 "raise cluster.wait_seconds."
             )
-        if self._order and self._inbox.silence > settings.silence_seconds:
-            raise settings.silence_of(chief)
-
-
-def _needed(job: Job) -> List[Path]:
-    """Returns a sample of the files that a stage will open."""
-    run = RunDir(Path(job.run_dir))
-    if job.is_server or not run.data.exists():
-        return [run.data]
-    data = serialization.read(run.data, records.Data)
-    ends = itertools.chain(data.train[:1], data.unlabeled[:1], data.unlabeled[-1:])
-    return [Path(path) for record in ends for path in (record.image, record.label) if path]
+        if self._order and self._inbox.silence > options.silence_seconds:
+            raise options.lost_node_error(chief)

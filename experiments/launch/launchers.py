@@ -1,31 +1,32 @@
-"""Who runs a stage: one process, or a cluster of them on this machine."""
+"""Launchers start a stage's processes: a single one, or a cluster of them on this machine."""
 
 import contextlib
+import dataclasses
 import socket
 import uuid
-from pathlib import Path
 from typing import ContextManager, Iterator, List, Optional, Sequence
 
 from naive_student import files
-from naive_student.experiments.console import Console
+from naive_student.experiments.console import Console, counted
 from naive_student.experiments.ipc.job import Job
-from naive_student.experiments.ipc.rendezvous import Node
+from naive_student.experiments.ipc.rendezvous import Node, Role
 from naive_student.experiments.launch import resources
-from naive_student.experiments.launch.processes import Child, Member
+from naive_student.experiments.launch.processes import LocalProcess, StageProcess
 from naive_student.experiments.planning import cluster, runtime
 from naive_student.experiments.stages import network_namespace
+from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.run_dir import RunDir
 
-MEETINGS = "meetings"
+RENDEZVOUS_DIRS = "rendezvous"  # Within the run's cluster folder.
 
 
-class Crew:
-    """One process.
+class Launcher:
+    """Runs each stage in one process.
 
     Attributes:
-      workers: How many compute.
+      workers: How many processes compute.
       servers: How many parameter servers they have.
-      mode: How they train.
+      mode: How they train, or '' without a cluster.
       lock: The descriptor of the run's lock, once it is held.
     """
 
@@ -33,51 +34,57 @@ class Crew:
     lock: Optional[int] = None
 
     @property
-    def sharing(self) -> int:
+    def replicas(self) -> int:
         """How many workers share one batch."""
         return 1 if self.mode == cluster.PS_ASYNC else self.workers
 
     def describe(self) -> str:
-        servers = f" and {self.servers} parameter server{'s' * (self.servers > 1)}"
-        return f"{self.mode}, {self.workers} worker{'s' * (self.workers > 1)}" + (
-            servers if self.servers else ""
-        )
+        """Names the mode, and counts the processes."""
+        servers = f" and {counted(self.servers, 'parameter server')}" if self.servers else ""
+        return f"{self.mode}, {counted(self.workers, 'worker')}{servers}"
 
-    def assemble(self) -> None:
-        """Returns when all are ready for a stage."""
+    def wait_for_nodes(self) -> None:
+        """Returns when every node is ready for a stage."""
 
-    def started(self, job: Job) -> ContextManager[Sequence[Member]]:
+    def launch(self, job: Job) -> ContextManager[Sequence[StageProcess]]:
         """Yields the stage's processes, the chief's first. They all end with the block."""
-        return self._alone(job) if job.stage == "score" else self._together(job)
+        if job.stage == stage_records.SCORE:
+            return self._launch_one(job)
+        return self._launch_all(job)
 
     @contextlib.contextmanager
-    def _alone(self, job: Job) -> Iterator[Sequence[Member]]:
-        with contextlib.closing(Child(job, resources.Share(), self.lock)) as child:
-            yield [child]
+    def _launch_one(self, job: Job) -> Iterator[Sequence[StageProcess]]:
+        with contextlib.closing(LocalProcess(job, resources.Allocation(), self.lock)) as process:
+            yield [process]
 
-    def _together(self, job: Job) -> ContextManager[Sequence[Member]]:
-        return self._alone(job)
+    def _launch_all(self, job: Job) -> ContextManager[Sequence[StageProcess]]:
+        return self._launch_one(job)
 
-    def _jobs(self, job: Job, workers: Sequence[Node], servers: Sequence[Node]) -> List[Job]:
-        servers = servers if job.stage == "train" else ()
-        meeting = RunDir(Path(job.run_dir)).cluster / MEETINGS / uuid.uuid4().hex
-        job = job._replace(workers=workers, servers=servers, mode=self.mode, meeting=str(meeting))
-        return [job._replace(node=node.name) for node in (*workers, *servers)]
+    def _job_for_each(
+        self, job: Job, workers: Sequence[Node], servers: Sequence[Node]
+    ) -> List[Job]:
+        servers = servers if job.stage == stage_records.TRAIN else ()
+        folder = RunDir(job.run_dir).cluster / RENDEZVOUS_DIRS / uuid.uuid4().hex
+        roles = [
+            Role(node.name, workers, servers, self.mode, folder) for node in (*workers, *servers)
+        ]
+        return [dataclasses.replace(job, role=role) for role in roles]
 
 
-class Local(Crew):
-    """What `--workers` starts. Each has a GPU, or a set of cores."""
+class LocalCluster(Launcher):
+    """The cluster that `--workers` starts. Each worker has a GPU, or a set of cores."""
 
-    def __init__(self, workers: int, settings: cluster.Cluster, console: Console) -> None:
-        self.workers, self.mode = workers, settings.mode or cluster.ALL_REDUCE
-        self.servers = 0 if self.mode == cluster.ALL_REDUCE else settings.servers
-        self._shares = resources.divide(workers, "--workers", may_share_cores=True)
+    def __init__(self, workers: int, options: cluster.Cluster, console: Console) -> None:
+        self.workers, self.mode = workers, options.mode or cluster.ALL_REDUCE
+        self.servers = 0 if self.mode == cluster.ALL_REDUCE else options.servers
+        self._allocations = resources.divide(workers, "--workers", may_share_cores=True)
+        self._allocations += [resources.WITHOUT_GPU] * self.servers
         if workers > runtime.available_cores():
             console.warn(
                 f"{workers} workers must share {runtime.available_cores()} of this machine's "
                 "cores, which is slower than having fewer."
             )
-        with network_namespace.made() as descriptors:
+        with network_namespace.created() as descriptors:
             if not descriptors:
                 console.warn(
                     "This system allows no private network for the workers. TensorFlow's servers "
@@ -86,27 +93,27 @@ class Local(Crew):
                 )
 
     @contextlib.contextmanager
-    def _together(self, job: Job) -> Iterator[Sequence[Member]]:
+    def _launch_all(self, job: Job) -> Iterator[Sequence[StageProcess]]:
+        names = ["chief_0", *(f"worker_{n}" for n in range(self.workers - 1))]
+        names += [f"ps_{n}" for n in range(self.servers)]
+        nodes = list(map(Node, names, _free_addresses(len(names))))
+        jobs = self._job_for_each(job, nodes[: self.workers], nodes[self.workers :])
         with contextlib.ExitStack() as stack:
-            names = ["chief_0", *(f"worker_{n}" for n in range(self.workers - 1))]
-            names += [f"ps_{n}" for n in range(self.servers)]
-            nodes = [Node(*pair) for pair in zip(names, _free_addresses(len(names)))]
-            jobs = self._jobs(job, nodes[: self.workers], nodes[self.workers :])
-            stack.callback(files.remove, RunDir(Path(job.run_dir)).cluster)
-            private = stack.enter_context(network_namespace.made()) if job.stage == "train" else []
-            yield [
-                stack.enter_context(contextlib.closing(Child(own, share, self.lock, private)))
-                for own, share in zip(
-                    jobs, [*self._shares, *[resources.WITHOUT_GPU] * self.servers]
-                )
-            ]
+            stack.callback(files.remove, RunDir(job.run_dir).cluster)
+            opens_ports = job.stage == stage_records.TRAIN
+            namespaces = stack.enter_context(network_namespace.created()) if opens_ports else []
+            processes = (
+                LocalProcess(node_job, allocation, self.lock, namespaces)
+                for node_job, allocation in zip(jobs, self._allocations)
+            )
+            yield [stack.enter_context(contextlib.closing(process)) for process in processes]
 
 
 def _free_addresses(count: int) -> List[str]:
     addresses = []
     with contextlib.ExitStack() as stack:
         for _ in range(count):
-            bound = stack.enter_context(socket.socket())
-            bound.bind(("127.0.0.1", 0))
-            addresses.append(f"127.0.0.1:{bound.getsockname()[1]}")
+            listener = stack.enter_context(socket.socket())
+            listener.bind(("127.0.0.1", 0))
+            addresses.append(f"127.0.0.1:{listener.getsockname()[1]}")
     return addresses

@@ -1,90 +1,105 @@
-"""A process that runs a stage, as its supervisor sees it."""
+"""Starts the process that runs a stage, and lets its supervisor poll and signal it."""
 
 import abc
 import contextlib
-import json
 import os
 import select
 import subprocess
 import sys
-from typing import Any, List, Optional, Sequence
+from typing import List, Optional, Sequence
 
+from naive_student import serialization
+from naive_student.experiments.ipc.events import Event
 from naive_student.experiments.ipc.job import Job
-from naive_student.experiments.launch.resources import Share
+from naive_student.experiments.launch.resources import Allocation
 from naive_student.experiments.planning import runtime
 
 # The parent's module path is passed on whole, or files in the current folder could shadow modules.
 _BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from naive_student.experiments.stages import process; process.main(int(sys.argv[1]))"
+    "import sys; sys.path[:] = sys.argv[1:]; "
+    "from naive_student.experiments.stages import process; process.main({}, {})"
 )
 
-Event = List[Any]
 
+class StageProcess(abc.ABC):
+    """One process of a stage, on this machine or on another."""
 
-class Member(abc.ABC):
     job: Job
 
     @abc.abstractmethod
-    def events(self) -> List[Event]:
+    def new_events(self) -> List[Event]:
         """Returns what it has reported since the last call, without waiting."""
 
     @abc.abstractmethod
-    def status(self) -> Optional[int]:
-        """Returns None while it runs."""
+    def exit_status(self) -> Optional[int]:
+        """Returns None while it runs, and minus the number of a signal that has killed it."""
 
     @abc.abstractmethod
     def send_signal(self, number: int) -> None:
-        """Does nothing once it has ended."""
+        """Signals it, unless it has ended."""
 
 
-class Child(Member):
-    """A process on this machine. It ends with this one, or on `close`."""
+class LocalProcess(StageProcess):
+    """A child of this process. It ends with this one, or on `close`."""
 
     def __init__(
-        self, job: Job, share: Share, lock: Optional[int] = None, namespaces: Sequence[int] = ()
+        self,
+        job: Job,
+        allocation: Allocation,
+        lock: Optional[int] = None,
+        namespaces: Sequence[int] = (),
     ) -> None:
-        """The process keeps the run's `lock` for as long as it lives."""
+        """Starts it.
+
+        Args:
+          job: What it is to do.
+          allocation: Its cores and GPU.
+          lock: The descriptor of the run's lock, which it holds for as long as it lives.
+          namespaces: Descriptors of a private network for it to enter.
+        """
         self.job = job
-        self._pending = b""
-        self._reading, writing = os.pipe()
-        hosts = [address.rpartition(":")[0] for _, address in (*job.workers, *job.servers)]
-        with open(writing, "wb"), open(job.log, "ab") as output:
+        self._partial_line = b""
+        self._event_pipe, write_end = os.pipe()
+        nodes = (*job.role.workers, *job.role.servers)
+        hosts = [node.address.rpartition(":")[0] for node in nodes if node.address]
+        program = _BOOTSTRAP.format(write_end, list(namespaces))
+        with open(write_end, "wb"), open(job.log, "ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOTSTRAP, str(writing), *sys.path],
+                [sys.executable, "-u", "-c", program, *sys.path],
                 bufsize=0,
                 stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                pass_fds=(writing, *namespaces, *([] if lock is None else [lock])),
-                env={**runtime.stage_environment(hosts), **share.environment},
+                stdout=log,
+                stderr=log,
+                pass_fds=(write_end, *namespaces, *([] if lock is None else [lock])),
+                env={**runtime.stage_environment(hosts), **allocation.environment},
             )
-        share.confine(self._process.pid)
+        allocation.pin(self._process.pid)
         assert self._process.stdin is not None
-        fields = {**job._asdict(), "namespaces": namespaces}
         with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(json.dumps(fields).encode() + b"\n")
+            self._process.stdin.write(serialization.encode(job).encode() + b"\n")
 
     def fileno(self) -> int:
-        return self._reading
+        """Lets `select` wait for its events."""
+        return self._event_pipe
 
-    def events(self) -> List[Event]:
+    def new_events(self) -> List[Event]:
         while select.select([self], [], [], 0)[0]:
-            received = os.read(self._reading, 1 << 16)
+            received = os.read(self._event_pipe, 1 << 16)
             if not received:
                 self._process.wait()
                 break
-            self._pending += received
-        *lines, self._pending = self._pending.split(b"\n")
-        return [json.loads(line) for line in lines]
+            self._partial_line += received
+        *lines, self._partial_line = self._partial_line.split(b"\n")
+        return [serialization.decode(line.decode(), Event) for line in lines]
 
-    def status(self) -> Optional[int]:
+    def exit_status(self) -> Optional[int]:
         return self._process.poll()
 
     def send_signal(self, number: int) -> None:
         self._process.send_signal(number)
 
     def close(self) -> None:
+        """Kills it, and waits for its end."""
         with self._process:
             self._process.kill()
-        os.close(self._reading)
+        os.close(self._event_pipe)

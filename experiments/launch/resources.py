@@ -8,38 +8,47 @@ from naive_student import compat, errors
 from naive_student.experiments.planning import runtime
 
 
-class Share(NamedTuple):
-    """Empty for the whole machine."""
+class Allocation(NamedTuple):
+    """The cores and the GPU of one process. By default it has the whole machine."""
 
     cores: Sequence[int] = ()
     environment: Dict[str, str] = {}
 
-    def confine(self, pid: int) -> None:
+    def pin(self, pid: int) -> None:
+        """Confines a process to the cores."""
         if self.cores:
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(pid, self.cores)
 
 
-WITHOUT_GPU = Share(environment={"CUDA_VISIBLE_DEVICES": ""})
+WITHOUT_GPU = Allocation(environment={"CUDA_VISIBLE_DEVICES": ""})
 
 
-def gpu(number: int) -> Dict[str, str]:
-    """Returns the environment in which only that one of the visible GPUs is, if there are any."""
+def with_gpu(index: int, cores: Sequence[int] = ()) -> Allocation:
+    """Returns an allocation that sees only one of the visible GPUs, if there are any."""
     if not compat.has_gpu():
-        return {}
+        return Allocation(cores)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return {"CUDA_VISIBLE_DEVICES": visible.split(",")[number] if visible else str(number)}
+    device = visible.split(",")[index] if visible else str(index)
+    return Allocation(cores, {"CUDA_VISIBLE_DEVICES": device})
 
 
-def divide(count: int, flag: str, may_share_cores: bool = False) -> List[Share]:
+def divide(count: int, flag: str, may_share_cores: bool = False) -> List[Allocation]:
+    """Gives each of `count` processes a GPU, if there are any, and equally many cores.
+
+    Args:
+      count: The number of processes.
+      flag: What asked for them, for the message.
+      may_share_cores: Whether there may be more processes than cores.
+    """
     if count == 1:
-        return [Share()]
-    gpus, total = compat.gpu_count(), runtime.available_cores()
-    if count > (gpus or total) and (gpus or not may_share_cores):
+        return [Allocation()]
+    gpu_count, core_count = compat.gpu_count(), runtime.available_cores()
+    if count > (gpu_count or core_count) and (gpu_count or not may_share_cores):
+        available = f"{gpu_count} GPUs" if gpu_count else f"{core_count} cores"
         raise errors.InputError(
-            f"{flag} is {count}, and there are {gpus or total} {'GPUs' if gpus else 'cores'} "
-            "to share out. Lower it."
+            f"{flag} is {count}, and there are {available} to share out. Lower it."
         )
-    cores = sorted(os.sched_getaffinity(0))[:total] if hasattr(os, "sched_getaffinity") else []
-    each = max(1, total // count)
-    return [Share(cores[n * each % total :][:each], gpu(n)) for n in range(count)]
+    cores = sorted(os.sched_getaffinity(0))[:core_count] if hasattr(os, "sched_getaffinity") else []
+    cores_each = max(1, core_count // count)
+    return [with_gpu(n, cores[n * cores_each % core_count :][:cores_each]) for n in range(count)]

@@ -1,4 +1,4 @@
-"""Runs a stage in fresh processes, passes on what they report, and restarts them if need be."""
+"""Runs a stage in fresh processes, shows what they report, and restarts them if they hang."""
 
 import contextlib
 import select
@@ -6,95 +6,121 @@ import signal
 import threading
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence
+from typing import Callable, Dict, Iterator, List, Optional, Sequence
 
 from naive_student import errors, files
 from naive_student.experiments.console import Console
+from naive_student.experiments.ipc import events
+from naive_student.experiments.ipc.events import Cause, Failure
 from naive_student.experiments.ipc.job import Job
-from naive_student.experiments.launch.launchers import Crew
-from naive_student.experiments.launch.processes import Child, Member
+from naive_student.experiments.launch.launchers import Launcher
+from naive_student.experiments.launch.processes import LocalProcess, StageProcess
 from naive_student.experiments.planning import runtime
+from naive_student.experiments.store.stage_records import LABEL, SCORE, TRAIN
 
 _TICK_SECONDS = 0.25
 _START_UP_SECONDS = 60  # Importing TensorFlow is no stall, however short the limit is.
 _SECONDS_TO_SAVE = 60
 _SECONDS_FOR_THE_CAUSE = 0.5  # One process's end can make others fail before it is noticed.
-_VERBS = {"label": "labelling", "train": "training", "score": "scoring"}
-_TO_LOWER = {
-    "label": "labeling.scales or dataset.working_size",
-    "train": "Round.batch_size, which an unfinished round may change, or evaluation.batch_size",
-    "score": "dataset.working_size",
+_ACTIVITIES = {LABEL: "labelling", TRAIN: "training", SCORE: "scoring"}
+_MEMORY_SETTINGS = {
+    LABEL: "labeling.scales or dataset.working_size",
+    TRAIN: "Round.batch_size, which an unfinished round may change, or evaluation.batch_size",
+    SCORE: "dataset.working_size",
 }
+_NO_REPORT = Failure(Cause.UNEXPECTED)
 
 
 def title(job: Job) -> str:
-    return f"{job.round}: {_VERBS[job.stage]}"
+    """Names a stage in messages, as in 'teacher: training'."""
+    return f"{job.round}: {_ACTIVITIES[job.stage]}"
 
 
-def run(job: Job, options: runtime.Runtime, crew: Crew, console: Console) -> None:
-    """Returns when the stage is done, which is when the chief's process is."""
+def run(job: Job, options: runtime.Runtime, launcher: Launcher, console: Console) -> None:
+    """Returns when the stage is done, which is when the chief's process is.
+
+    Raises:
+      Error: With the cause and the fix, if the stage fails or is interrupted.
+    """
     console.say(f"{title(job)}...", "dim")
     restarts = 0
     while True:
         try:
-            with crew.started(job) as members:
-                watch = _Watch(members, options.stall_seconds, console)
-                watch.follow()
+            with launcher.launch(job) as processes:
+                attempt = _Attempt(processes, options.stall_seconds, console)
+                attempt.watch()
         finally:
             console.end_progress()
-        kind, text = watch.failures.get(members[0], ("", ""))
-        if watch.signals or kind == "Interrupted":
-            raise errors.Interrupted(*[text] * (kind == "Interrupted"))
-        if watch.ended.get(members[0]) == 0:
+        chief_failure = attempt.failures[processes[0]]
+        if chief_failure.cause is Cause.INTERRUPTED:
+            raise errors.Interrupted(chief_failure.text)
+        if attempt.stop_times:
+            raise errors.Interrupted
+        if attempt.exit_statuses.get(processes[0]) == 0:
             return
-        if kind == "again":
+        if chief_failure.cause is Cause.RESTART:
             continue
-        culprit = watch.culprit()
-        if culprit is None:
-            cause = (
+        failed = attempt.first_to_fail()
+        if failed is None:
+            problem = (
                 f"{title(job)} made no progress for {options.stall_seconds:g} s. Its stacks are in "
                 f"{job.log}."
             )
             advice = "If it is only slow, raise runtime.stall_seconds."
         else:
-            status, failure = watch.ended[culprit], watch.failures.get(culprit, ("", ""))
-            may_pass = failure[0] == "connection" or (
+            status, failure = attempt.exit_statuses[failed], attempt.failures[failed]
+            may_be_transient = failure.cause is Cause.CONNECTION or (
                 status < 0 and restarts < options.max_restarts
             )
-            if len(members) == 1 or not may_pass:
-                raise _explain(culprit.job, status, *failure)
-            what = failure[1] or f"it was killed by signal {-status}"
-            cause = f"{title(job)} failed on {culprit.job.node} ({what})."
+            if len(processes) == 1 or not may_be_transient:
+                raise _explain(failed.job, status, failure)
+            reason = failure.text or f"it was killed by signal {-status}"
+            problem = f"{title(job)} failed on {failed.job.role.node} ({reason})."
             advice = "Check that every node is up, and reaches the others' ports."
         if restarts == options.max_restarts:
             raise errors.RunError(
-                f"{cause} Giving up after {restarts} restarts. {advice} The same command resumes."
+                f"{problem} Giving up after {restarts} restarts. {advice} The same command resumes."
             )
         restarts += 1
-        console.warn(f"{cause} Restarting it ({restarts} of {options.max_restarts}).")
+        console.warn(f"{problem} Restarting it ({restarts} of {options.max_restarts}).")
 
 
-def _explain(job: Job, status: int, kind: str, text: str) -> errors.Error:
-    log, what = job.log, title(job) + f" on {job.node}" * bool(job.node)
-    text = text if job.is_chief else text and f"{job.node}: {text}"
-    if kind == "InputError":
+@contextlib.contextmanager
+def on_stop_signals(handler: Callable[[], None]) -> Iterator[None]:
+    """Calls `handler` on SIGINT and SIGTERM during the block. Only the main thread can do that."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGINT, signal.SIGTERM] if is_main_thread else []
+    previous = {number: signal.signal(number, lambda *_: handler()) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, previous_handler in previous.items():
+            signal.signal(number, previous_handler)
+
+
+def _explain(job: Job, status: int, failure: Failure) -> errors.Error:
+    stage = f"{title(job)} on {job.role.node}" if job.role.node else title(job)
+    text = (
+        f"{job.role.node}: {failure.text}"
+        if failure.text and not job.role.is_chief
+        else failure.text
+    )
+    if failure.cause is Cause.BAD_INPUT:
         return errors.InputError(text)
-    if kind == "disk" or files.is_disk_full(log.parent):
-        return errors.RunError(files.disk_full_message(Path(job.run_dir)))
-    if kind == "RunError":
+    if failure.cause is Cause.DISK_FULL or files.is_disk_full(job.log.parent):
+        return errors.RunError(files.disk_full_message(job.run_dir))
+    if failure.cause is Cause.RUN_ERROR:
         return errors.RunError(text)
-    if kind == "memory" or status == -signal.SIGKILL or (not kind and b"bad_alloc" in _tail(log)):
-        how = (
-            "was killed, most likely for lack of memory"
-            if status == -signal.SIGKILL
-            else "ran out of memory"
-        )
+    memory_advice = f"Lower {_MEMORY_SETTINGS[job.stage]}, and run the command again."
+    if status == -signal.SIGKILL:
         return errors.RunError(
-            f"{what} {how}. Lower {_TO_LOWER[job.stage]}, and run the command again."
+            f"{stage} was killed, most likely for lack of memory. {memory_advice}"
         )
+    if failure.cause is Cause.OUT_OF_MEMORY or (not text and b"bad_alloc" in _tail(job.log)):
+        return errors.RunError(f"{stage} ran out of memory. {memory_advice}")
     cause = text or (f"signal {-status}" if status < 0 else f"exit status {status}")
     return errors.RunError(
-        f"{what} failed ({cause}). The details are in {log}. The same command resumes."
+        f"{stage} failed ({cause}). The details are in {job.log}. The same command resumes."
     )
 
 
@@ -104,88 +130,85 @@ def _tail(log: Path) -> bytes:
         return stream.read()
 
 
-@contextlib.contextmanager
-def on_stop_requests(handle: Callable[[], None]) -> Iterator[None]:
-    """Calls `handle` on SIGINT and SIGTERM, if this is the thread that may."""
-    may_handle = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, signal.SIGTERM] if may_handle else []
-    previous = {number: signal.signal(number, lambda *_: handle()) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-class _Watch:
-    """One attempt at a stage. It is over when any process ends, or when none makes progress.
+class _Attempt:
+    """One try at a stage. It is over when any process ends, or when none makes progress.
 
     Attributes:
-      signals: When each request to stop came.
-      ended: The exit status of each process that has ended by itself.
-      failures: The kind and the text of what each has reported.
+      stop_times: When each request to stop came.
+      exit_statuses: Of each process that has ended by itself.
+      failures: What each process has reported.
     """
 
-    def __init__(self, members: Sequence[Member], stall_seconds: float, console: Console) -> None:
-        self.signals: List[float] = []
-        self.ended: Dict[Member, int] = {}
-        self.failures: Dict[Member, Sequence[str]] = {}
-        self._members = members
+    def __init__(
+        self, processes: Sequence[StageProcess], stall_seconds: float, console: Console
+    ) -> None:
+        self.stop_times: List[float] = []
+        self.exit_statuses: Dict[StageProcess, int] = {}
+        self.failures = dict.fromkeys(processes, _NO_REPORT)
+        self._processes = processes
         self._stall_seconds = stall_seconds
         self._console = console
-        self._starting = set(members)
+        self._still_starting = set(processes)
 
-    def follow(self) -> None:
+    def watch(self) -> None:
+        """Returns when the attempt is over. After a stall, the logs hold the processes' stacks."""
+        local = [process for process in self._processes if isinstance(process, LocalProcess)]
         # Silence is counted in ticks, so that a suspended machine or job is not taken for a hang.
-        silence, children = 0.0, [one for one in self._members if isinstance(one, Child)]
-        with on_stop_requests(self._stop):
-            while not self.ended:
-                allowed = max(self._stall_seconds, _START_UP_SECONDS * bool(self._starting))
-                if silence >= (min(allowed, _SECONDS_TO_SAVE) if self.signals else allowed):
-                    for member in self._members:
-                        member.send_signal(signal.SIGUSR1)
+        silence = 0.0
+        with on_stop_signals(self._request_stop):
+            while not self.exit_statuses:
+                if silence >= self._allowed_silence():
+                    for process in self._processes:
+                        process.send_signal(signal.SIGUSR1)
                     time.sleep(1)
                     return
-                silence += 0 if select.select(children, [], [], _TICK_SECONDS)[0] else _TICK_SECONDS
-                silence *= not self._listen()
-            if len(self._members) > 1 and self.ended.get(self._members[0]) != 0:
+                if not select.select(local, [], [], _TICK_SECONDS)[0]:
+                    silence += _TICK_SECONDS
+                if self._poll():
+                    silence = 0.0
+            if len(self._processes) > 1 and self.exit_statuses.get(self._processes[0]) != 0:
                 time.sleep(_SECONDS_FOR_THE_CAUSE)
-                self._listen()
+                self._poll()
 
-    def culprit(self) -> Optional[Member]:
-        """Returns the process to blame: by choice, one that has not merely lost another."""
-        causes = [one for one in self.ended if self.failures.get(one, [""])[0] != "connection"]
-        return next(iter([*causes, *self.ended]), None)
+    def first_to_fail(self) -> Optional[StageProcess]:
+        """Returns None after a stall. It prefers a process that has not merely lost a peer."""
+        by_blame = sorted(
+            self.exit_statuses, key=lambda process: self.failures[process].cause is Cause.CONNECTION
+        )
+        return by_blame[0] if by_blame else None
 
-    def _listen(self) -> bool:
-        """Returns whether any has reported."""
-        heard = False
-        for member in self._members:
-            status = member.status()  # First, so that its last words are not missed.
-            for event in member.events():
-                heard = True
-                self._starting.discard(member)
-                self._handle(member, *event)
+    def _allowed_silence(self) -> float:
+        seconds = max(self._stall_seconds, _START_UP_SECONDS if self._still_starting else 0)
+        return min(seconds, _SECONDS_TO_SAVE) if self.stop_times else seconds
+
+    def _poll(self) -> bool:
+        """Handles new events, and returns whether there were any."""
+        has_news = False
+        for process in self._processes:
+            status = process.exit_status()  # First, so that its last events are not missed.
+            for event in process.new_events():
+                has_news = True
+                self._still_starting.discard(process)
+                self._handle(process, event)
             if status is not None:
-                self.ended[member] = status
-        return heard
+                self.exit_statuses[process] = status
+        return has_news
 
-    def _handle(self, member: Member, kind: str, *values: Any) -> None:
-        job = member.job
-        if kind == "progress" and job.is_chief:
-            done, total, doing = values
-            self._console.progress(f"{title(job)} ({doing})" if doing else title(job), done, total)
-        elif kind == "say":
-            self._console.say(*values)
-        elif kind == "warn":
-            self._console.warn(*values)
-        elif kind == "failed":
-            self.failures[member] = values
-        elif kind == "stop" and not self.signals:
-            self._stop()
+    def _handle(self, process: StageProcess, event: events.Event) -> None:
+        if isinstance(event, events.Progress) and process.job.role.is_chief:
+            detail = f" ({event.activity})" if event.activity else ""
+            self._console.progress(title(process.job) + detail, event.done, event.total)
+        elif isinstance(event, events.Message) and event.is_warning:
+            self._console.warn(event.text)
+        elif isinstance(event, events.Message):
+            self._console.say(event.text)
+        elif isinstance(event, Failure):
+            self.failures[process] = event
+        elif isinstance(event, events.StopRequest) and not self.stop_times:
+            self._request_stop()
 
-    def _stop(self) -> None:
-        self.signals.append(time.monotonic())
+    def _request_stop(self) -> None:
+        self.stop_times.append(time.monotonic())
         # Wrappers such as `timeout` send one request twice. Only a later one means "now".
-        insists = self.signals[-1] - self.signals[0] > 1
-        self._members[0].send_signal(signal.SIGKILL if insists else signal.SIGTERM)
+        is_urgent = self.stop_times[-1] - self.stop_times[0] > 1
+        self._processes[0].send_signal(signal.SIGKILL if is_urgent else signal.SIGTERM)

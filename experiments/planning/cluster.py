@@ -1,4 +1,4 @@
-"""The cluster's settings, and whether a round's batch can be shared as they ask."""
+"""The gin settings for several workers or GPUs, and checks that a batch can be split among them."""
 
 import dataclasses
 import re
@@ -45,13 +45,17 @@ class Cluster(settings.Settings):
         self.at_least(1, "servers", "wait_seconds")
         self.at_least(3, "silence_seconds")
         if self.devices is not None:
-            known = [*_gpus(), *(name for name in self.devices if re.fullmatch(r"/cpu:\d", name))]
-            usable = len(set(self.devices).intersection(known)) == len(self.devices) > 0
+            existing = [
+                *_gpus(),
+                *(name for name in self.devices if re.fullmatch(r"/cpu:\d", name)),
+            ]
+            usable = len(set(self.devices).intersection(existing)) == len(self.devices) > 0
             self.require("devices", usable, f"distinct, and of {_gpus() or ['/cpu:0', '/cpu:1']}")
             is_first = len(self.devices) > 1 or self.devices[0] == [*_gpus(), "/cpu:0"][0]
             self.require("devices", is_first, "several, as CUDA_VISIBLE_DEVICES chooses one")
 
-    def silence_of(self, node: str) -> errors.RunError:
+    def lost_node_error(self, node: str) -> errors.RunError:
+        """Returns the error for a node that has been silent for too long."""
         return errors.RunError(
             f"{node} has not answered for {self.silence_seconds:g} s. If it is only slow, raise "
             "cluster.silence_seconds. The same command on every node resumes."
@@ -62,8 +66,8 @@ def _gpus() -> List[str]:
     return [f"/gpu:{number}" for number in range(compat.gpu_count())]
 
 
-def _least_batch(plan: planner.Plan, count: int) -> Optional[str]:
-    """Returns what each of `count` replicas needs and some would lack."""
+def _missing_crop(plan: planner.Plan, count: int) -> Optional[str]:
+    """Names the kind of crop that some of `count` replicas would lack, if any."""
     labeled, size = plan.round.batch_counts[0], plan.round.batch_size
     replicas = [Replica(index, count) for index in range(count)]
     if size < count:
@@ -71,21 +75,35 @@ def _least_batch(plan: planner.Plan, count: int) -> Optional[str]:
     if plan.method.READS_UNLABELED and labeled < count:
         return "a labelled crop"
     needs_unlabeled = plan.round.method and plan.round.uses_unlabeled
-    if needs_unlabeled and any(one.share(size) == one.share(labeled) for one in replicas):
+    if needs_unlabeled and any(
+        replica.share(size) == replica.share(labeled) for replica in replicas
+    ):
         return "an unlabelled crop"
     return None
 
 
 def devices_for(plan: planner.Plan) -> Sequence[str]:
+    """Returns the devices on which a lone process trains a round. None or one is the default."""
     gpus = _gpus()[: plan.round.batch_size // _CROPS_FOR_BATCH_NORM]
-    while len(gpus) > 1 and _least_batch(plan, len(gpus)):
+    while len(gpus) > 1 and _missing_crop(plan, len(gpus)):
         gpus.pop()
     return Cluster().devices or gpus
 
 
-def check_shares(plan: planner.Plan, shapes: Shapes, count: int) -> Optional[str]:
-    """Raises if `count` replicas cannot share the round's batch. Returns any warning."""
-    size, lacking = plan.round.batch_size, count > 1 and _least_batch(plan, count)
+def check_batch_split(plan: planner.Plan, shapes: Shapes, count: int) -> Optional[str]:
+    """Raises InputError if the round's batch cannot be split among the replicas.
+
+    Args:
+      plan: The round.
+      shapes: Of its network's variables.
+      count: How many replicas share each batch.
+
+    Returns:
+      A warning, if each one's part is too small for batch norm.
+    """
+    if count <= 1:
+        return None
+    size, lacking = plan.round.batch_size, _missing_crop(plan, count)
     if lacking:
         share = "" if lacking == "a crop" else f", {plan.round.batch_counts[0]} of them labelled"
         raise errors.InputError(
@@ -94,7 +112,7 @@ def check_shares(plan: planner.Plan, shapes: Shapes, count: int) -> Optional[str
             "use fewer workers."
         )
     has_batch_norm = any(name.endswith("/moving_mean") for name in shapes)
-    if count > 1 and has_batch_norm and size // count < _CROPS_FOR_BATCH_NORM:
+    if has_batch_norm and size // count < _CROPS_FOR_BATCH_NORM:
         return (
             f"Round {plan.name}: a worker's batch norm sees only {size // count} of the {size} "
             f"crops, which can cost accuracy. Raise {plan.scope}/Round.batch_size to "

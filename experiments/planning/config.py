@@ -1,276 +1,151 @@
-"""Checks a gin configuration for what gin lets pass, and hands it on as text.
+"""Loads gin files and flags into one checked gin text, which every process of a run applies.
 
-Gin's own `config_str` drops values silently, so the text is built from the statements.
+The text is built from the parsed statements, because `gin.config_str` drops values silently.
 """
 
-import difflib
+import contextlib
+import dataclasses
 import importlib
-import inspect
-import math
 import sys
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Sequence, Set
+from typing import Dict, List, Optional, Sequence
 
 import gin
 
-from naive_student import errors
-from naive_student.estimators.methods import (
-    adversarial,  # noqa: F401
-    distillation,  # noqa: F401
-    mean_teacher,  # noqa: F401
-)
-from naive_student.estimators.networks import (
-    dinov2,  # noqa: F401
-    tiny,  # noqa: F401
-)
-from naive_student.estimators.tasks import (
-    classification,  # noqa: F401
-    panoptic,  # noqa: F401
-)
-from naive_student.experiments.planning import cluster as cluster_options  # noqa: F401
-from naive_student.experiments.planning import (
-    gin_parser,  # noqa: F401
-    planner,  # noqa: F401
-    rounds,  # noqa: F401
-)
-from naive_student.experiments.planning.gin_parser import Binding, Pointer
-from naive_student.experiments.sweeps import space  # noqa: F401
-from naive_student.input_fns import options  # noqa: F401
+from naive_student import errors, migrations
+from naive_student.experiments.planning import gin_checks, gin_parser
+from naive_student.experiments.planning.gin_parser import Binding
 
-_WHOLE_RUN = ("experiment", "dataset", "unlabeled", "sweep", "cluster")
-_ROUNDS = "experiment.rounds"
+# Importing these registers every shipped configurable with gin.
+_CONFIGURABLE_MODULES = (
+    "estimators.methods.adversarial",
+    "estimators.methods.distillation",
+    "estimators.methods.mean_teacher",
+    "estimators.networks.dinov2",
+    "estimators.networks.tiny",
+    "estimators.tasks.built_in",
+    "experiments.planning.cluster",
+    "experiments.planning.sweep_options",
+    "input_fns.options",
+)
+for _module in _CONFIGURABLE_MODULES:
+    importlib.import_module(f"naive_student.{_module}")
 
 
-class Config(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Config:
     """A configuration with no includes and no overridden lines.
 
     Attributes:
       text: Valid as a gin file.
       import_paths: Folders in which its imports may lie.
+      shipped_texts: The shipped gin files that it was made from, by name. A run stores them, so
+        that the same command resumes it after a release has changed those files.
+      warnings: About bindings that have no effect.
     """
 
-    text: str
-    import_paths: List[str]
+    text: str = ""
+    import_paths: Sequence[str] = ()
+    shipped_texts: Dict[str, str] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
 
     def apply(self) -> None:
-        """Makes this the process's configuration."""
-        _extend_path(self.import_paths)
+        """Makes this the process's gin configuration."""
+        _extend_sys_path(self.import_paths)
         gin.clear_config()
         gin.parse_config(self.text)
 
 
 def load(
-    names: Sequence[str],
-    bindings: Sequence[str] = (),
-    import_paths: Sequence[str] = (),
-    edition: int = gin_parser.EDITION,
+    file_names: Sequence[str], bindings: Sequence[str] = (), stored: Optional[Config] = None
 ) -> Config:
-    """Reads, checks and applies gin files, and then single bindings."""
-    found = gin_parser.read(names, bindings, edition)
-    folders = [*import_paths, *map(str, found.folders), str(Path.cwd())]
-    paths = list(dict.fromkeys(folders)) if found.imports else []
-    _extend_path(paths)
-    for module, _, place in found.imports:
+    """Reads, checks and applies gin files, and then single bindings.
+
+    Args:
+      file_names: Paths, or names of shipped files.
+      bindings: The values of --gin_param.
+      stored: What the run or the sweep that is being resumed has stored. Its recipe takes the
+        place of today's shipped one.
+    """
+    stored = stored or Config()
+    recipes = [name for name, path in gin_parser.shipped().items() if path.parent.name == "recipes"]
+    if not stored.text or set(recipes).intersection(stored.shipped_texts):
+        return _load(file_names, bindings, stored)
+
+    current_text = None
+    with contextlib.suppress(errors.InputError):
+        current_text = _load(file_names, bindings, stored).text
+    recipe = migrations.recipe_to_keep(stored.text, current_text)
+    stand_ins = dict.fromkeys(recipes, recipe) if recipe else {}
+    config = _load(file_names, bindings, stored, stand_ins)
+    notices = [
+        f"This run began with other bindings than {name} gives, and keeps those that it stored."
+        for name in config.shipped_texts
+        if name in stand_ins
+    ]
+    return dataclasses.replace(config, warnings=[*notices, *config.warnings])
+
+
+def _load(
+    file_names: Sequence[str],
+    flag_bindings: Sequence[str],
+    stored: Config,
+    stand_ins: Optional[Dict[str, str]] = None,
+) -> Config:
+    texts = {**stored.shipped_texts, **(stand_ins or {})}
+    statements = gin_parser.parse(file_names, flag_bindings, texts)
+    folders = [*map(str, statements.folders), str(Path.cwd()), *stored.import_paths]
+    import_paths = list(dict.fromkeys(folders)) if statements.imports else []
+    _extend_sys_path(import_paths)
+    for module, _, location in statements.imports:
         try:
             importlib.import_module(module)
         except (ImportError, SyntaxError) as error:
             raise errors.InputError(
-                f"{place}: cannot import {module} ({error}). Install it, or put it beside the gin "
-                "file."
+                f"{location}: cannot import {module} ({error}). Install it, or put it beside the "
+                "gin file."
             ) from error
-    everything = [_checked(binding) for binding in found.bindings]
-    _check_macros(everything)
-    final = {binding.key: binding for binding in _without_replaced_networks(everything)}
-    kept_scopes = _check_scopes(everything, final)
-    kept = [
+
+    bindings = [gin_checks.checked_binding(binding) for binding in statements.bindings]
+    gin_checks.check_macros(bindings)
+    final = {binding.key: binding for binding in _without_replaced_networks(bindings)}
+    round_names = gin_checks.checked_round_names(bindings, final)
+    scope_order = {scope: index for index, scope in enumerate(["", *round_names])}
+    in_use = [
         binding
         for binding in final.values()
-        if not binding.argument or binding.scope in kept_scopes
+        if not binding.argument or binding.scope in scope_order
     ]
-    unused = [
-        f"{binding.key} has no effect, as {binding.scope} is not in {_ROUNDS}."
+    warnings = gin_checks.shadowed_flag_warnings(in_use) + [
+        f"{binding.key} has no effect, as {binding.scope} is not in {gin_checks.ROUNDS_KEY}."
         for binding in final.values()
-        if binding.place == gin_parser.FLAG and binding not in kept
+        if binding.location == gin_parser.FROM_FLAG and binding not in in_use
     ]
-    lines = list(dict.fromkeys(text for _, text, _ in found.imports))
-    lines += [
-        f"{binding.key} = {binding.value!r}"
-        for binding in sorted(kept, key=lambda b: kept_scopes.get(b.scope, 0))
-    ]
-    config = Config("".join(f"{line}\n" for line in lines), paths, [*_shadowed(kept), *unused])
+
+    in_use.sort(key=lambda binding: scope_order.get(binding.scope, 0))
+    lines = list(dict.fromkeys(statement.text for statement in statements.imports))
+    lines += [f"{binding.key} = {binding.value!r}" for binding in in_use]
+    shipped_texts = {**stored.shipped_texts, **statements.shipped_texts}
+    config = Config("".join(f"{line}\n" for line in lines), import_paths, shipped_texts, warnings)
     config.apply()
     return config
 
 
 def _without_replaced_networks(bindings: Sequence[Binding]) -> List[Binding]:
     """A network chosen after a shipped recipe is for all rounds, also those that had their own."""
-    shipped = tuple(f"{path}, " for path in gin_parser.shipped().values())
-    kept: List[Binding] = []
+    shipped_locations = tuple(f"{path}, " for path in gin_parser.shipped().values())
+
+    def is_recipes_choice(binding: Binding) -> bool:
+        is_shipped = binding.location.startswith(shipped_locations)
+        return is_shipped and bool(binding.scope) and binding.selector == "Network"
+
+    remaining: List[Binding] = []
     for binding in bindings:
         if binding.key in ("Network.backbone", "Network.decoder", "Round.network"):
-            kept = [
-                other
-                for other in kept
-                if not (
-                    other.scope and other.selector == "Network" and other.place.startswith(shipped)
-                )
-            ]
-        kept.append(binding)
-    return kept
+            remaining = [earlier for earlier in remaining if not is_recipes_choice(earlier)]
+        remaining.append(binding)
+    return remaining
 
 
-def _extend_path(folders: Sequence[str]) -> None:
+def _extend_sys_path(folders: Sequence[str]) -> None:
     sys.path += [folder for folder in folders if folder not in sys.path]
-
-
-def _configurable(name: str, place: str) -> Any:
-    registry = gin.config._REGISTRY
-    matches = registry.matching_selectors(name)
-    if len(matches) > 1:
-        raise errors.InputError(
-            f"{place}: '{name}' could be {' or '.join(matches)}. Write it in full."
-        )
-    if not matches:
-        known = [
-            entry.name for selector, entry in registry.items() if not selector.startswith("gin.")
-        ]
-        raise errors.InputError(
-            f"{place}: gin knows nothing called '{name}'. {errors.suggest(name, known)}"
-        )
-    return registry[matches[0]]
-
-
-def _checked(binding: Binding) -> Binding:
-    """Checks a binding's names, and returns it with the shortest spelling of its selector."""
-    for leaf in gin_parser.leaves(binding.value):
-        if isinstance(leaf, float) and not math.isfinite(leaf):
-            raise errors.InputError(
-                f"{binding.place}: {binding.key} holds a number that is too large. Lower it."
-            )
-        if isinstance(leaf, Pointer) and leaf.sign == "@":
-            if "/" in leaf.name or not binding.argument:
-                raise errors.InputError(
-                    f"{binding.place}: {leaf} would lose the settings of the round that uses it. "
-                    f"Write @{leaf.name.rpartition('/')[2]}{'()' * leaf.called} in the binding "
-                    "itself, with no scope or macro."
-                )
-            _configurable(leaf.name, binding.place)
-    if not binding.argument:
-        return binding
-    entry = _configurable(binding.selector, binding.place)
-    parameters = inspect.signature(entry.wrapped).parameters
-    allowed = [name for name in entry.allowlist or parameters if name not in (entry.denylist or ())]
-    takes_any = not entry.allowlist and any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    if binding.argument not in allowed and (
-        not takes_any or binding.argument in (entry.denylist or ())
-    ):
-        raise errors.InputError(
-            f"{binding.place}: {entry.name} has no setting '{binding.argument}'. "
-            f"{_suggest_setting(entry.name, binding.argument, allowed)}"
-        )
-    return binding._replace(selector=gin.config._REGISTRY.minimal_selector(entry.selector))
-
-
-def _all_settings() -> List[str]:
-    return [
-        f"{entry.name}.{field}"
-        for _, entry in gin.config._REGISTRY.items()
-        for field in getattr(entry.wrapped, "__dataclass_fields__", ())
-    ]
-
-
-def _suggest_setting(owner: str, argument: str, allowed: Sequence[str]) -> str:
-    for setting in _all_settings():
-        if setting.endswith(f".{argument}"):
-            return f"Did you mean '{setting}'?"
-    close = errors.closest_name(argument, allowed)
-    return f"Did you mean '{owner}.{close}'?" if close else errors.suggest(argument, allowed)
-
-
-def _check_macros(bindings: Sequence[Binding]) -> None:
-    defined = {binding.key: binding for binding in bindings if not binding.argument}
-    final = {binding.key: binding for binding in bindings}
-    used = set()
-    for binding in bindings:
-        for leaf in gin_parser.leaves(binding.value):
-            if isinstance(leaf, Pointer) and leaf.sign == "%":
-                used.add(leaf.name)
-                is_constant = (
-                    leaf.name != "gin.REQUIRED"
-                    and gin.config._CONSTANTS.matching_selectors(leaf.name)
-                )
-                if leaf.name not in defined and not is_constant and final[binding.key] is binding:
-                    raise errors.InputError(
-                        f"{binding.place}: {leaf} has no value. "
-                        f"{errors.suggest(leaf.name, defined)}"
-                    )
-    for name, binding in defined.items():
-        if name not in used:
-            settings = _all_settings()
-            owned = [setting for setting in settings if setting.endswith(f".{binding.selector}")]
-            hint = (
-                f"Did you mean '{owned[0]}'?" if owned else errors.suggest(name, [*used, *settings])
-            )
-            raise errors.InputError(
-                f"{binding.place}: '{name}' defines a macro that nothing uses. {hint}"
-            )
-
-
-def _check_scopes(bindings: Sequence[Binding], final: Dict[str, Binding]) -> Dict[str, int]:
-    """Returns the place of each scope in use.
-
-    Those of rounds that were listed and dropped may stay.
-    """
-
-    def names_in(value: Any) -> List[str]:
-        if isinstance(value, Pointer) and value.name in final:
-            return names_in(final[value.name].value)
-        return [leaf for leaf in gin_parser.leaves(value) if isinstance(leaf, str)]
-
-    listed = names_in(final[_ROUNDS].value) if _ROUNDS in final else []
-    ever_listed = {
-        name for binding in bindings if binding.key == _ROUNDS for name in names_in(binding.value)
-    }
-    scopes: Set[str] = set()
-    for binding in bindings:
-        if binding.scope and binding.argument:
-            scopes.add(binding.scope)
-            if binding.selector in _WHOLE_RUN:
-                raise errors.InputError(
-                    f"{binding.place}: {binding.selector}.* holds for the whole run. Remove "
-                    f"'{binding.scope}/'."
-                )
-            if binding.scope not in ever_listed:
-                raise errors.InputError(
-                    f"{binding.place}: the scope '{binding.scope}' is not in {_ROUNDS}. "
-                    f"{errors.suggest(binding.scope, listed)}"
-                )
-    for name in listed:
-        meant = difflib.get_close_matches(name, scopes.difference(listed), n=1, cutoff=0.75)
-        if name not in scopes and meant:
-            raise errors.InputError(
-                f"{final[_ROUNDS].place}: the round '{name}' has no settings of its own. Did you "
-                f"mean '{meant[0]}'? If not, give it one, such as {name}/Round.steps = "
-                f"{rounds.Round.steps}."
-            )
-    return {name: place for place, name in enumerate(["", *listed])}
-
-
-def _shadowed(bindings: Sequence[Binding]) -> List[str]:
-    warnings = []
-    for typed in bindings:
-        if typed.place == gin_parser.FLAG and typed.argument and not typed.scope:
-            scopes = [
-                other.scope
-                for other in bindings
-                if other.scope
-                and other.place != typed.place
-                and other._replace(scope="").key == typed.key
-            ]
-            if scopes:
-                warnings.append(
-                    f"{typed.key} has no effect on {', '.join(scopes)}, where the recipe sets its "
-                    f"own. To change one, write {scopes[0]}/{typed.key}."
-                )
-    return warnings

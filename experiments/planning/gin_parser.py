@@ -1,162 +1,175 @@
-"""Reads gin files and bindings into one flat list of statements, without applying them."""
+"""Parses gin files and --gin_param flags into a flat list of statements, without applying them."""
 
+import dataclasses
 import tokenize
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence
 
 from gin import config_parser
 
 from naive_student import errors
 from naive_student.input_fns.media import text_files
 
-FLAG = "--gin_param"
-# A run keeps the edition of the shipped recipes that it began with, so that the same command
-# resumes it after an upgrade.
-EDITION = 3
-# The files that now hold an earlier edition's recipes.
-_MOVED = {1: {"default.gin": "self_training.gin"}}
-# The first edition to have a file's binding.
-_ADDED = {("default.gin", "teacher/Semantic.overlap_weight"): 3}
+FROM_FLAG = "--gin_param"  # The location of a binding that is in no file.
 
 
-class Pointer:
-    """An `@reference` or a `%macro`, which prints as it was written."""
+class Reference:
+    """An `@configurable` or a `%macro` in a value, which prints as it was written."""
 
-    def __init__(self, sign: str, name: str, called: bool = False) -> None:
-        self.sign, self.name, self.called = sign, name, called
+    def __init__(self, sign: str, name: str, is_called: bool = False) -> None:
+        self.sign, self.name, self.is_called = sign, name, is_called
 
     def __repr__(self) -> str:
-        return f"{self.sign}{self.name}{'()' * self.called}"
+        return f"{self.sign}{self.name}{'()' if self.is_called else ''}"
 
 
 class Binding(NamedTuple):
-    """`scope/selector.argument = value`. A macro's definition has no argument."""
+    """`scope/selector.argument = value`, at a `location`. A macro's definition has no argument."""
 
     scope: str
     selector: str
     argument: str
     value: Any
-    place: str
+    location: str
 
     @property
     def key(self) -> str:
-        return (
-            f"{self.scope}/" * bool(self.scope)
-            + self.selector
-            + f".{self.argument}" * bool(self.argument)
-        )
+        """All that stands before the equals sign."""
+        name = f"{self.selector}.{self.argument}" if self.argument else self.selector
+        return f"{self.scope}/{name}" if self.scope else name
 
 
-class Statements(NamedTuple):
+class Import(NamedTuple):
+    """An `import` statement, with its text as gin would write it."""
+
+    module: str
+    text: str
+    location: str
+
+
+@dataclasses.dataclass
+class Statements:
     """Everything that was read, in order.
 
     Attributes:
-      imports: Each one's module, text and place.
+      shipped_texts: The text that stands for each shipped file that was read, by name.
+      imports: The plug-ins.
       bindings: Later ones override earlier ones.
       folders: Where the user's gin files lie, and so where their plug-ins may.
-      edition: Of the shipped recipes.
     """
 
-    imports: List[Tuple[str, str, str]]
-    bindings: List[Binding]
-    folders: List[Path]
-    edition: int
-
-
-class _Delegate(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Pointer:
-        return Pointer("@", scoped_configurable_name, evaluate)
-
-    def macro(self, macro_name: str) -> Pointer:
-        return Pointer("%", macro_name)
+    shipped_texts: Dict[str, str] = dataclasses.field(default_factory=dict)
+    imports: List[Import] = dataclasses.field(default_factory=list)
+    bindings: List[Binding] = dataclasses.field(default_factory=list)
+    folders: List[Path] = dataclasses.field(default_factory=list)
 
 
 def shipped() -> Dict[str, Path]:
-    return {
-        path.name: path for path in sorted((Path(__file__).parents[1] / "configs").glob("*/*.gin"))
-    }
+    """Returns the gin files that come with the package, by name."""
+    configs = Path(__file__).parents[1] / "configs"
+    return {path.name: path for path in sorted(configs.glob("*/*.gin"))}
 
 
 def leaves(value: Any) -> Iterator[Any]:
     """Yields everything inside a value's lists and dictionaries."""
     if isinstance(value, (list, tuple, dict)):
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from leaves(item)
+        for member in value.items() if isinstance(value, dict) else value:
+            yield from leaves(member)
     else:
         yield value
 
 
-def read(names: Sequence[str], bindings: Sequence[str], edition: int = EDITION) -> Statements:
-    found = Statements([], [], [], edition)
-    for name in names:
-        _read_file(_locate(name, "--gin_file", ()), found, ())
+def parse(
+    file_names: Sequence[str], bindings: Sequence[str], stored_texts: Mapping[str, str]
+) -> Statements:
+    """Parses gin files with their includes, and then single bindings.
+
+    Args:
+      file_names: Paths, or names of shipped files.
+      bindings: The values of --gin_param.
+      stored_texts: Texts to read in place of the shipped files of those names.
+    """
+    parser = _Parser(stored_texts)
+    for name in file_names:
+        parser.parse_file(_locate(name, "--gin_file", ()), ())
     for binding in bindings:
-        _read_text(binding, None, found, ())
-    return found
+        parser.parse_text(binding, None, ())
+    return parser.statements
 
 
-def _locate(name: str, place: str, including: Sequence[Path]) -> Path:
-    """Looks beside the including file, in the current folder, and among the shipped files."""
-    path, ours = Path(name).expanduser(), shipped()
-    candidates = [above.parent / path for above in including[-1:]] + [path]
-    candidates += [ours[spelling] for spelling in (name, f"{name}.gin") if spelling in ours]
-    if including and including[-1] in ours.values():
-        candidates.reverse()  # A user's file of the same name must not change a shipped recipe.
-    existing = [
-        candidate for candidate in candidates if candidate.exists() and not candidate.is_dir()
-    ]
-    for candidate in existing:
-        if not any(candidate.samefile(above) for above in including):
-            return candidate
-    if existing:
-        raise errors.InputError(f"{place}: {name} ends up including itself. Remove that include.")
-    if path.name != name:
-        errors.existing_path(candidates[0], place)
-    nearby = [other.name for other in candidates[0].parent.glob("*.gin")]
-    raise errors.InputError(
-        f"{place}: there is no gin file '{name}'. {errors.suggest(path.name, [*ours, *nearby])}"
+class _Parser(config_parser.ParserDelegate):
+    """In its methods, `parents` are the files whose includes have led here, outermost first."""
+
+    def __init__(self, stored_texts: Mapping[str, str]) -> None:
+        self.statements = Statements()
+        self._stored_texts = stored_texts
+
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
+        return Reference("@", scoped_configurable_name, evaluate)
+
+    def macro(self, macro_name: str) -> Reference:
+        return Reference("%", macro_name)
+
+    def parse_file(self, path: Path, parents: Sequence[Path]) -> None:
+        text = text_files.read(path)
+        if path in shipped().values():
+            text = self._stored_texts.get(path.name, text)
+            self.statements.shipped_texts[path.name] = text
+        else:
+            self.statements.folders.append(path.parent.absolute())
+        self.parse_text(text, path, (*parents, path))
+
+    def parse_text(self, text: str, path: Optional[Path], parents: Sequence[Path]) -> None:
+        try:
+            statements = list(config_parser.ConfigParser(text, self))
+        except (SyntaxError, tokenize.TokenError, ValueError, TypeError) as error:
+            raise _syntax_error(error, text, path) from error
+        for statement in statements:
+            location = _location(path, statement.location.line_num)
+            if isinstance(statement, config_parser.IncludeStatement):
+                self.parse_file(_locate(statement.filename, location, parents), parents)
+            elif isinstance(statement, config_parser.ImportStatement):
+                self.statements.imports.append(
+                    Import(statement.module, statement.format(), location)
+                )
+            elif isinstance(statement, config_parser.BindingStatement):
+                names = statement.scope, statement.selector, statement.arg_name
+                self.statements.bindings.append(Binding(*names, statement.value, location))
+
+
+def _location(path: Optional[Path], line: Optional[int]) -> str:
+    return f"{path}, line {line}" if path else FROM_FLAG
+
+
+def _syntax_error(error: Exception, text: str, path: Optional[Path]) -> errors.InputError:
+    line = getattr(error, "lineno", 1)
+    cause = str(getattr(error, "msg", error)).splitlines()[0].rstrip(".")
+    if isinstance(error, tokenize.TokenError):
+        line, cause = error.args[1][0], "a bracket or a quote is left open"
+    written = (getattr(error, "text", None) or ("" if path else text)).strip()
+    return errors.InputError(
+        f"{_location(path, line)}: cannot read {f'`{written}`' if written else 'this'} ({cause}). "
+        "Write name.setting = value, with text in quotes, and without arithmetic."
     )
 
 
-def _read_file(path: Path, found: Statements, including: Sequence[Path]) -> None:
-    if path in shipped().values():
-        path = shipped()[_MOVED.get(found.edition, {}).get(path.name, path.name)]
-    else:
-        found.folders.append(path.parent.absolute())
-    _read_text(text_files.read(path), path, found, (*including, path))
-
-
-def _read_text(
-    text: str, path: Optional[Path], found: Statements, including: Sequence[Path]
-) -> None:
-    def place(line: Optional[int]) -> str:
-        return f"{path}, line {line}" if path else FLAG
-
-    try:
-        statements = list(config_parser.ConfigParser(text, _Delegate()))
-    except (SyntaxError, tokenize.TokenError, ValueError, TypeError) as error:
-        if isinstance(error, tokenize.TokenError):
-            line, cause = error.args[1][0], "a bracket or a quote is left open"
-        else:
-            line, cause = (
-                getattr(error, "lineno", 1),
-                str(getattr(error, "msg", error)).splitlines()[0].rstrip("."),
-            )
-        written = (getattr(error, "text", None) or ("" if path else text)).strip()
+def _locate(name: str, location: str, parents: Sequence[Path]) -> Path:
+    """Looks beside the including file, in the current folder, and among the shipped files."""
+    path, shipped_files = Path(name).expanduser(), shipped()
+    candidates = [parent.parent / path for parent in parents[-1:]] + [path]
+    candidates += [shipped_files[key] for key in (name, f"{name}.gin") if key in shipped_files]
+    if parents and parents[-1] in shipped_files.values():
+        candidates.reverse()  # A user's file of the same name must not change a shipped recipe.
+    existing = [file for file in candidates if file.exists() and not file.is_dir()]
+    for file in existing:
+        if not any(file.samefile(parent) for parent in parents):
+            return file
+    if existing:
         raise errors.InputError(
-            f"{place(line)}: cannot read {f'`{written}`' if written else 'this'} ({cause}). Write "
-            "name.setting = value, with text in quotes, and without arithmetic."
-        ) from error
-    shipped_name = path.name if path and path in shipped().values() else ""
-    for statement in statements:
-        where = place(statement.location.line_num)
-        if isinstance(statement, config_parser.IncludeStatement):
-            _read_file(_locate(statement.filename, where, including), found, including)
-        elif isinstance(statement, config_parser.ImportStatement):
-            found.imports.append((statement.module, statement.format(), where))
-        elif isinstance(statement, config_parser.BindingStatement):
-            binding = Binding(
-                statement.scope, statement.selector, statement.arg_name, statement.value, where
-            )
-            if _ADDED.get((shipped_name, binding.key), 1) <= found.edition:
-                found.bindings.append(binding)
+            f"{location}: {name} ends up including itself. Remove that include."
+        )
+    if path.name != name:
+        errors.existing_path(candidates[0], location)
+    nearby = [file.name for file in candidates[0].parent.glob("*.gin")]
+    suggestion = errors.suggest(path.name, [*shipped_files, *nearby])
+    raise errors.InputError(f"{location}: there is no gin file '{name}'. {suggestion}")

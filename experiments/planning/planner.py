@@ -1,27 +1,23 @@
-"""Resolves gin's settings into one plain Plan for each round."""
+"""Resolves gin's settings into a `Plan` for each round, and checks how the rounds are linked."""
 
 import dataclasses
+import math
 from typing import Callable, List, NamedTuple, Optional, Sequence
 
 import gin
 
 from naive_student import errors
+from naive_student.compat import tf
 from naive_student.estimators.methods import base as methods
 from naive_student.estimators.networks.network import BACKBONE
 from naive_student.estimators.tasks import base
 from naive_student.estimators.tasks.model import Model
-from naive_student.estimators.training import history, updates
+from naive_student.estimators.training.history import Evaluation
+from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.estimators.training.warm_start import WarmStart
-from naive_student.experiments.planning.rounds import (
-    BEST,
-    CheckpointOptions,
-    Experiment,
-    Labeling,
-    RollbackOptions,
-    Round,
-)
+from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.runtime import Runtime
-from naive_student.hooks import image_summaries
+from naive_student.hooks.image_summaries import Choice
 from naive_student.input_fns import records
 from naive_student.input_fns.loading import cached_features
 from naive_student.input_fns.loading.augment import Augment
@@ -29,158 +25,192 @@ from naive_student.input_fns.loading.batches import TrainBatches
 
 
 class DatasetSize(NamedTuple):
-    """How many images there are to train on. The defaults stand in until the data is read."""
+    """How many images there are to train on."""
 
-    labeled: int = 16
-    unlabeled: int = 0
+    labeled: int
+    unlabeled: int
 
-    @classmethod
-    def of(cls, data: records.Data, pending_frames: int = 0) -> "DatasetSize":
-        return cls(len(data.train), len(data.unlabeled) + pending_frames)
+    def default_steps(self, uses_unlabeled: bool) -> int:
+        """Returns 500 times the fourth root of the images, to the nearest hundred."""
+        images = self.labeled + self.unlabeled if uses_unlabeled else self.labeled
+        return 100 * round(5 * images**0.25)
 
-    def steps(self, taught: bool) -> int:
-        return 100 * round(5 * (self.labeled + taught * self.unlabeled) ** 0.25)
+
+# Stands in until the data has been read.
+UNKNOWN_SIZE = DatasetSize(labeled=16, unlabeled=0)
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """All that gin says about one round, with `step_scale` applied.
+    """All that gin says about one round, with `experiment.step_scale` applied.
 
-    A control has no gin scope of its own, and takes that of the round whose settings it has.
+    Attributes:
+      name: The round's.
+      scope: Its gin scope. A control has none of its own, and takes that of the round whose
+        settings it has.
+      seed: The experiment's.
+      control_of: For a control, the round that it is compared with.
+
+    Each other attribute holds the gin settings of that name.
     """
 
     name: str
     scope: str
     seed: int
-    round: Round
-    optimizer: updates.Optimizer
+    round: rounds.Round
+    optimizer: Optimizer
     augment: Augment
-    labeling: Labeling
+    labeling: rounds.Labeling
     warm_start: WarmStart
-    evaluation: history.Evaluation
-    saving: CheckpointOptions
-    rolling_back: RollbackOptions
-    pictures: image_summaries.Choice
+    evaluation: Evaluation
+    checkpoints: rounds.CheckpointOptions
+    rollback: rounds.RollbackOptions
+    image_summaries: Choice
     runtime: Runtime
     control_of: Optional[str] = None
 
     @property
     def metric(self) -> str:
+        """The validation metric that selects checkpoints and rounds."""
         return self.evaluation.metric or self.round.task.MAIN_METRICS[0]
 
     @property
     def steps(self) -> int:
+        """The steps to train for, unless the round stops early."""
         assert self.round.steps is not None, "`plan` fills it in"
         return self.round.steps
 
     @property
     def evaluate_every(self) -> int:
-        return self.evaluation.every or -(-self.steps // 4)
+        """The period of evaluations, in steps."""
+        return self.evaluation.every or math.ceil(self.steps / 4)
 
     @property
     def evaluation_count(self) -> int:
-        return -(-self.steps // self.evaluate_every)
+        """How many evaluations a whole round has, without any at step 0."""
+        return math.ceil(self.steps / self.evaluate_every)
 
     @property
     def method(self) -> methods.Method:
+        """The round's training method, or ordinary training."""
         return self.round.method or methods.Method()
 
-    def crop_side(self, data: records.Data) -> int:
-        """A task that answers once for an image must see all of it."""
-        if self.round.task.DENSE:
-            return self.augment.crop_side(data.typical_side)
-        return self.augment.crop_size or max(data.typical_side, 16)
+    def session_config(self) -> tf.ConfigProto:
+        """Returns the config for the round's Estimator."""
+        config = self.runtime.session_config()
+        if self.optimizer.mixed_precision:
+            rewrites = config.graph_options.rewrite_options
+            rewrites.auto_mixed_precision = rewrites.ON
+        return config
+
+    def crop_size(self, data: records.Data) -> int:
+        """Returns the side of a training crop, in pixels."""
+        return self.round.task.output_type.crop_size(self.augment, data.typical_side)
 
     def batches(
         self,
         data: records.Data,
-        pseudo: Sequence[records.Record],
+        pseudo_labeled: Sequence[records.Record],
         features: Optional[cached_features.FeatureSource],
-        scores: Callable,
+        read_scores: Callable,
     ) -> TrainBatches:
+        """Returns the round's training batches.
+
+        Args:
+          data: Its train records have the human labels.
+          pseudo_labeled: The other frames.
+          features: A frozen backbone's, if the network has one.
+          read_scores: Reads the teacher's probabilities for a frame, if the method wants them.
+        """
         return TrainBatches(
             data,
-            pseudo,
+            pseudo_labeled,
             self.round.batch_counts,
-            dataclasses.replace(self.augment, crop_size=self.crop_side(data)),
+            dataclasses.replace(self.augment, crop_size=self.crop_size(data)),
             self.seed,
             self.name,
             self.round.task.USES_INSTANCES,
             features,
-            scores if self.method.reads_stored_scores else None,
+            read_scores if self.method.reads_stored_scores else None,
         )
 
     def model(self, data: records.Data) -> Model:
+        """Returns the round's network and task, fitted to the data."""
         network = self.round.network
-        skipped = any(name.partition("/")[0] == BACKBONE for name in self.warm_start.skip)
-        has_weights = self.round.warm_start_from is not None and not skipped
+        skips_backbone = any(name.partition("/")[0] == BACKBONE for name in self.warm_start.skip)
+        has_weights = self.round.warm_start_from is not None and not skips_backbone
         backbone = network.backbone.fitted(data.typical_side, has_weights)
         network = dataclasses.replace(network, backbone=backbone)
         return Model(network, self.round.task, base.Domain.of(data))
 
 
-def plan(name: str, amount: DatasetSize = DatasetSize()) -> Plan:  # noqa: B008  It is immutable.
-    experiment = Experiment()
+def plan(name: str, size: DatasetSize = UNKNOWN_SIZE) -> Plan:
+    """Resolves one of `experiment.rounds` from the current gin configuration."""
+    experiment = rounds.Experiment()
 
     def scaled(steps: int) -> int:
         return max(1, round(steps * experiment.step_scale))
 
     with gin.config_scope(name):
-        options, evaluation, saving = Round(), history.Evaluation(), CheckpointOptions()
-        steps = options.steps or amount.steps(options.uses_unlabeled)
+        options, evaluation, checkpoints = rounds.Round(), Evaluation(), rounds.CheckpointOptions()
+        steps = options.steps or size.default_steps(options.uses_unlabeled)
+        evaluate_every = scaled(evaluation.every) if evaluation.every else None
         return Plan(
             name=name,
             scope=name,
             seed=experiment.seed,
             round=dataclasses.replace(options, steps=scaled(steps)),
-            optimizer=updates.Optimizer(),
+            optimizer=Optimizer(),
             augment=Augment(),
-            labeling=Labeling(),
+            labeling=rounds.Labeling(),
             warm_start=WarmStart(),
-            evaluation=dataclasses.replace(
-                evaluation, every=evaluation.every and scaled(evaluation.every)
-            ),
-            saving=dataclasses.replace(saving, every=scaled(saving.every)),
-            rolling_back=RollbackOptions(),
-            pictures=image_summaries.Choice(),
+            evaluation=dataclasses.replace(evaluation, every=evaluate_every),
+            checkpoints=dataclasses.replace(checkpoints, every=scaled(checkpoints.every)),
+            rollback=rounds.RollbackOptions(),
+            image_summaries=Choice(),
             runtime=Runtime(),
         )
 
 
-def plans(amount: DatasetSize = DatasetSize()) -> List[Plan]:  # noqa: B008
-    """Resolves every round, and checks that each leans only on earlier ones."""
-    names = list(Experiment().rounds)
+def plans(size: DatasetSize = UNKNOWN_SIZE) -> List[Plan]:
+    """Resolves all of `experiment.rounds`, and checks that each depends only on earlier ones."""
+    names = list(rounds.Experiment().rounds)
     if not names:
         raise errors.InputError(
             "experiment.rounds names no round. Start your gin file with include 'default.gin', or "
             "put --gin_file=default.gin before it."
         )
-    found = []
-    for place, name in enumerate(names):
+    resolved = []
+    for index, name in enumerate(names):
         with errors.prefixed(f"Round {name}"):
-            found.append(plan(name, amount))
-            earlier = [*names[:place], *[BEST] * bool(place)]
-            options = found[-1].round
-            found[-1].method.check_round(options.task, found[-1].optimizer, bool(options.teacher))
-            if found[-1].method.READS_UNLABELED and (
-                options.teacher or not options.batch_counts[0]
-            ):
-                raise errors.InputError(
-                    f"@{type(options.method).__name__}() trains on labelled and unlabelled crops, "
-                    "with no teacher. Set Round.teacher = None, Round.labeled_share above 0, and "
-                    "Round.batch_size to 2 or more."
-                )
-            links = [("teacher", teacher) for teacher in options.teachers]
-            for setting, value in [*links, ("warm_start_from", options.warm_start_from)]:
-                if value in (*names, BEST) and value not in earlier:
-                    raise errors.InputError(
-                        f"Round.{setting} is '{value}', but no such round comes before it. "
-                        "Reorder experiment.rounds."
-                    )
-            for teacher in options.teachers:
-                if teacher not in earlier:
-                    raise errors.InputError(
-                        f"Round.teacher is '{teacher}', which is not in experiment.rounds. "
-                        f"{errors.suggest(teacher, earlier)}"
-                    )
-    return found
+            resolved.append(plan(name, size))
+            _check_method(resolved[-1])
+            _check_links(resolved[-1].round, names, [*names[:index], rounds.BEST] if index else [])
+    return resolved
+
+
+def _check_method(round_plan: Plan) -> None:
+    options = round_plan.round
+    round_plan.method.check_round(options.task, round_plan.optimizer, bool(options.teacher))
+    if round_plan.method.READS_UNLABELED and (options.teacher or not options.batch_counts[0]):
+        raise errors.InputError(
+            f"@{type(options.method).__name__}() trains on labelled and unlabelled crops, with no "
+            "teacher. Set Round.teacher = None, Round.labeled_share above 0, and Round.batch_size "
+            "to 2 or more."
+        )
+
+
+def _check_links(options: rounds.Round, names: Sequence[str], earlier: Sequence[str]) -> None:
+    links = [("teacher", teacher) for teacher in options.teachers]
+    for setting, value in [*links, ("warm_start_from", options.warm_start_from)]:
+        if value in (*names, rounds.BEST) and value not in earlier:
+            raise errors.InputError(
+                f"Round.{setting} is '{value}', but no such round comes before it. Reorder "
+                "experiment.rounds."
+            )
+    for teacher in options.teachers:
+        if teacher not in earlier:
+            raise errors.InputError(
+                f"Round.teacher is '{teacher}', which is not in experiment.rounds. "
+                f"{errors.suggest(teacher, earlier)}"
+            )

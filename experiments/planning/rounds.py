@@ -1,4 +1,4 @@
-"""The settings of an experiment and its rounds."""
+"""The gin settings of an experiment and its rounds: teachers, steps, labelling and saving."""
 
 import dataclasses
 import re
@@ -96,10 +96,12 @@ class Round(settings.Settings):
 
     @property
     def teachers(self) -> List[str]:
+        """The rounds that label for this one, as written."""
         return [self.teacher] if isinstance(self.teacher, str) else list(self.teacher or ())
 
     @property
     def uses_unlabeled(self) -> bool:
+        """Whether its batches hold unlabelled frames, with or without a teacher."""
         return bool(self.teacher or (self.method and self.method.READS_UNLABELED))
 
     @property
@@ -107,8 +109,9 @@ class Round(settings.Settings):
         """The labelled and the pseudo-labelled crops in a batch."""
         if not self.uses_unlabeled:
             return self.batch_size, 0
-        wanted = max(round(self.batch_size * self.labeled_share), int(self.labeled_share > 0))
-        labeled = min(wanted, self.batch_size - 1)
+        at_least = 1 if self.labeled_share else 0
+        labeled = max(round(self.batch_size * self.labeled_share), at_least)
+        labeled = min(labeled, self.batch_size - 1)
         return labeled, self.batch_size - labeled
 
 
@@ -134,13 +137,13 @@ class Labeling(settings.Settings):
     def check(self) -> None:
         in_range = bool(self.scales) and all(0 < scale <= 4 for scale in self.scales)
         self.require("scales", in_range, "one or more numbers above 0 and up to 4")
-        given = self.threshold
-        values = given.values() if isinstance(given, Mapping) else [given]
+        threshold = self.threshold
+        values = threshold.values() if isinstance(threshold, Mapping) else [threshold]
         self.require("threshold", all(0 <= value < 1 for value in values), "from 0 to below 1")
         self.require("keep_share", 0 < self.keep_share <= 1, "above 0 and at most 1")
 
     def thresholds(self, class_names: Sequence[str]) -> List[float]:
-        """Returns each class's least confidence."""
+        """Returns each class's confidence threshold, in id order."""
         if not isinstance(self.threshold, Mapping):
             return [self.threshold] * len(class_names)
         for name in self.threshold:
@@ -155,7 +158,7 @@ class Labeling(settings.Settings):
 @gin.configurable("checkpoints", module=_GIN_MODULE)
 @dataclasses.dataclass(frozen=True)
 class CheckpointOptions(settings.Settings):
-    """How much work a kill can cost.
+    """How often to save, and so how much work a kill can cost.
 
     Attributes:
       every: The period of saves, in steps. Each evaluation saves too.

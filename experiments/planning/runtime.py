@@ -1,4 +1,4 @@
-"""Settings that say how to run, and never what comes out."""
+"""How to use the machine: threads, the allocator, the GPU and the engine. None changes a result."""
 
 import contextlib
 import ctypes
@@ -17,6 +17,7 @@ from naive_student import errors, settings
 from naive_student.compat import has_gpu, tf
 from naive_student.estimators.inference import engines, export
 from naive_student.estimators.inference.predictor import Predictor
+from naive_student.experiments.console import counted
 
 _GIN_MODULE = "naive_student.experiments.runtime"  # Part of the settings' public gin names.
 _WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
@@ -45,14 +46,16 @@ class Runtime(settings.Settings):
 
     @property
     def thread_count(self) -> int:
+        """The threads for the network's ops."""
         return self.threads or available_cores()
 
     @property
     def input_threads(self) -> int:
+        """The threads that make batches."""
         return min(self.thread_count, 4)
 
     def session_config(self) -> tf.ConfigProto:
-        # One op at a time, so that sums are always taken in the same order.
+        """Returns a config that runs one op at a time, so that sums always have the same order."""
         config = tf.ConfigProto(
             intra_op_parallelism_threads=self.thread_count,
             inter_op_parallelism_threads=1,
@@ -66,20 +69,18 @@ class Runtime(settings.Settings):
         metadata = export.Metadata.load(saved_model)
         return Predictor(metadata, engines.TensorFlowEngine(saved_model, self.session_config()))
 
-    def size_pools(self, op_threads: int = 1) -> None:
-        """Call this before the process opens any session.
+    def size_thread_pools(self, inter_op_threads: int = 1) -> None:
+        """Sizes TensorFlow's thread pools. Call this before the process opens any session.
 
-        TensorFlow's pools are made once, by whatever comes first: a session that only writes a
+        The pools are made once, by whatever comes first: a session that only writes a
         file, a cluster's server, or TF 2's eager context. None of them is given `session_config`.
         """
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(self.thread_count)
-        os.environ["TF_NUM_INTEROP_THREADS"] = str(op_threads)
+        os.environ["TF_NUM_INTEROP_THREADS"] = str(inter_op_threads)
 
     def device(self) -> str:
         """Names the device in use, without opening a session."""
-        if has_gpu():
-            return "GPU 0"
-        return f"CPU, {self.thread_count} thread{'s' * (self.thread_count > 1)}"
+        return "GPU 0" if has_gpu() else f"CPU, {counted(self.thread_count, 'thread')}"
 
 
 def available_cores() -> int:
@@ -90,11 +91,11 @@ def available_cores() -> int:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    groups = Path("/sys/fs/cgroup")
+    cgroup = Path("/sys/fs/cgroup")
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):
             quota, period = (
-                int(word) for name in names for word in (groups / name).read_text().split()
+                int(word) for name in names for word in (cgroup / name).read_text().split()
             )
             cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
@@ -111,26 +112,26 @@ def keep_freed_memory() -> None:
 def stage_environment(peers: Sequence[str] = ()) -> Dict[str, str]:
     """Returns the environment of a stage's process, which may talk to the hosts in `peers`."""
     # glibc would otherwise hand every large tensor back to the kernel, and fault it in again.
-    tuned = {
+    allocator = {
         "MALLOC_MMAP_MAX_": "0",
         "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
         "MALLOC_ARENA_MAX": "1",
     }
     # The order of a set must not change the graph from one process to the next.
     fixed = {"PYTHONHASHSEED": "0", "TF_CPP_MIN_LOG_LEVEL": "0"}
-    environment = {**tuned, **os.environ, **fixed}
+    environment = {**allocator, **os.environ, **fixed}
     environment.pop("TF_CONFIG", None)
     if peers:  # gRPC would send its traffic through a web proxy.
         environment["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), *peers]))
     return environment
 
 
-def unused_gpu() -> Optional[str]:
+def unused_gpu_warning() -> Optional[str]:
     """Returns a notice with the fix, if the driver lists a GPU that TensorFlow cannot use."""
     if has_gpu() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
     try:
-        listed = subprocess.check_output(
+        gpu_names = subprocess.check_output(
             ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"],
             stderr=subprocess.DEVNULL,
             text=True,
@@ -139,12 +140,12 @@ def unused_gpu() -> Optional[str]:
     except (OSError, subprocess.SubprocessError):
         return None
     if tf.__version__.startswith("1."):
-        needs, fix = "10.0", "make setup RUNTIME=tf2"
+        cuda, fix = "10.0", "make setup RUNTIME=tf2"
     else:
-        needs, fix = "12", f"{shlex.quote(sys.executable)} -m pip install '{_WITH_CUDA}'"
+        cuda, fix = "12", f"{shlex.quote(sys.executable)} -m pip install '{_WITH_CUDA}'"
     notice = (
-        f"This machine has a GPU ({errors.short_list(dict.fromkeys(listed))}) that TensorFlow "
-        f"{tf.__version__} cannot use without CUDA {needs}, so the run is on the CPU. To use it:"
+        f"This machine has a GPU ({errors.short_list(dict.fromkeys(gpu_names))}) that TensorFlow "
+        f"{tf.__version__} cannot use without CUDA {cuda}, so the run is on the CPU. To use it:"
         f"\n  {fix}"
     )
-    return notice if listed else None
+    return notice if gpu_names else None

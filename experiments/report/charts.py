@@ -1,10 +1,7 @@
-"""Lays out charts as plain numbers, which the templates draw as SVG."""
+"""Lays out the report's line charts as coordinates, which chart.html draws as SVG."""
 
 import math
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
-
-WIDTH, HEIGHT = 340, 210
-_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 14, 14, 38
+from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 Point = Tuple[float, float]
 
@@ -15,6 +12,43 @@ class Series(NamedTuple):
     label: str
     points: Sequence[Point]
     tone: int = 0
+
+
+class Chart(NamedTuple):
+    """A chart in SVG units. Each tick is a position and its text, and `marks` are x positions."""
+
+    x_label: str
+    y_label: str
+    x_ticks: List[Tuple[float, str]]
+    y_ticks: List[Tuple[float, str]]
+    marks: List[float]
+    series: List[Series]
+
+
+class Frame:
+    """The size of every chart, and the edges of its plot area."""
+
+    width, height = 340, 210
+    left, right, top, bottom = 46, 326, 14, 172
+
+
+def plot(
+    series: Sequence[Series], x_label: str, y_label: str, marks: Sequence[float] = ()
+) -> Optional[Chart]:
+    """Returns None if there is nothing to draw. The x axis starts at 0, and `marks` lie on it."""
+    points = [point for line in series for point in line.points]
+    if not points:
+        return None
+    x_ticks, y_ticks = _ticks([0, *marks, *(x for x, _ in points)]), _ticks([y for _, y in points])
+    to_x, to_y = _scale(x_ticks, Frame.left, Frame.right), _scale(y_ticks, Frame.bottom, Frame.top)
+    return Chart(
+        x_label,
+        y_label,
+        [(to_x(x), f"{x:g}") for x in x_ticks],
+        [(to_y(y), f"{y:g}") for y in y_ticks],
+        [to_x(x) for x in marks],
+        [line._replace(points=[(to_x(x), to_y(y)) for x, y in line.points]) for line in series],
+    )
 
 
 def _ticks(values: Sequence[float]) -> List[float]:
@@ -29,30 +63,3 @@ def _ticks(values: Sequence[float]) -> List[float]:
 
 def _scale(ticks: Sequence[float], start: int, stop: int) -> Callable[[float], float]:
     return lambda x: round(start + (stop - start) * (x - ticks[0]) / (ticks[-1] - ticks[0]), 1)
-
-
-def plot(
-    series: Sequence[Series], x_label: str, y_label: str, marks: Sequence[float] = ()
-) -> Optional[Dict[str, Any]]:
-    """Returns None if there is nothing to draw. The x axis starts at 0, and `marks` lie on it."""
-    points = [point for one in series for point in one.points]
-    if not points:
-        return None
-    xs, ys = _ticks([0, *marks, *(x for x, _ in points)]), _ticks([y for _, y in points])
-    across, up = _scale(xs, _LEFT, WIDTH - _RIGHT), _scale(ys, HEIGHT - _BOTTOM, _TOP)
-    return {
-        "width": WIDTH,
-        "height": HEIGHT,
-        "left": _LEFT,
-        "right": WIDTH - _RIGHT,
-        "top": _TOP,
-        "bottom": HEIGHT - _BOTTOM,
-        "x_label": x_label,
-        "y_label": y_label,
-        "x_ticks": [(across(x), f"{x:g}") for x in xs],
-        "y_ticks": [(up(y), f"{y:g}") for y in ys],
-        "marks": [across(x) for x in marks],
-        "series": [
-            one._replace(points=[(across(x), up(y)) for x, y in one.points]) for one in series
-        ],
-    }

@@ -1,17 +1,81 @@
-"""Fills the templates. Jinja escapes every value, so users' text stays text."""
+"""Renders the HTML report of one run, and the page that compares several.
+
+Jinja escapes every value, so users' text stays text.
+"""
 
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import jinja2
 import numpy as np
 
+from naive_student.estimators.training.history import Rollback
 from naive_student.experiments import console
-from naive_student.experiments.report import charts, run_data, verdict
-from naive_student.experiments.store import run_dir
-from naive_student.experiments.sweeps import results
+from naive_student.experiments.report import charts, verdict
+from naive_student.experiments.report.run_data import Round, Run
+from naive_student.experiments.store.run_dir import RunDir
+from naive_student.experiments.sweeps.scores import MeanAndDeviation
 
-_MOST_CONFUSED_CLASSES = 30
+_MAX_CONFUSION_CLASSES = 30
+
+
+class _LearningCurves(NamedTuple):
+    name: str
+    rollbacks: Sequence[Rollback]
+    charts: Sequence[Optional[charts.Chart]]
+
+
+class _Confusion(NamedTuple):
+    names: List[str]
+    shares: List[List[float]]
+    is_whole: bool
+
+
+class _Repeats(NamedTuple):
+    """Runs that differ only in seed and fold."""
+
+    runs: List[Run]
+    val: MeanAndDeviation
+    test: MeanAndDeviation
+
+
+def of_run(folder: RunDir) -> str:
+    """Returns a run's report."""
+    run = Run(folder)
+    metrics = run.best.result.metrics[run.split]
+    return _render(
+        "run.html",
+        run=run,
+        headline=verdict.headline(run),
+        cautions=verdict.cautions(run),
+        latency=_latency_chart([(round_.name, run, round_) for round_ in run.rounds]),
+        curves=[_learning_curves(run, round_, tone) for tone, round_ in enumerate(run.rounds)],
+        by_class=[name for name, value in metrics.items() if isinstance(value, dict)],
+        confusion=_confusion(run),
+        label_statistics=run.label_statistics(),
+    )
+
+
+def of_comparison(folders: Sequence[RunDir]) -> str:
+    """Returns the page that compares runs, and shows which of their bindings differ."""
+    runs = [Run(folder) for folder in folders]
+    if len({run.name for run in runs}) < len(runs):
+        for run in runs:
+            run.name = str(run.folder.path)
+    all_bindings = [run.bindings() for run in runs]
+    keys = dict.fromkeys(key for bindings in all_bindings for key in bindings)
+    scored_on = {(run.metric, *sorted(run.data.digests(run.split).values())) for run in runs}
+    return _render(
+        "runs.html",
+        runs=list(zip(runs, all_bindings)),
+        differing=[
+            key for key in keys if len({bindings.get(key) for bindings in all_bindings}) > 1
+        ],
+        headlines=[verdict.headline(run) for run in runs],
+        groups=_group_repeats(runs),
+        latency=_latency_chart([(run.name, run, run.best) for run in runs]),
+        comparable=len(scored_on) == 1,
+    )
 
 
 def _render(template: str, **values: Any) -> str:
@@ -22,115 +86,75 @@ def _render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.globals["frame"] = charts.Frame
     environment.filters.update(
         percent=console.percent,
         duration=console.duration,
-        typed=lambda words: console.as_typed(words, from_anywhere=True),
-        metric=lambda name: verdict.NAMES.get(name, name),
+        shell_command=lambda words: console.shell_command(words, from_anywhere=True),
+        metric=verdict.metric_title,
     )
     return environment.get_template(template).render(values)
 
 
-def of_run(folder: run_dir.RunDir) -> str:
-    run = run_data.Run(folder)
-    scores = run.best.row["metrics"][run.split]
-    return _render(
-        "run.html",
-        run=run,
-        headline=verdict.headline(run),
-        cautions=verdict.cautions(run, folder.train_command()),
-        latency=_latency([(found.name, run, found) for found in run.rounds]),
-        curves=[_curves(run, found, tone) for tone, found in enumerate(run.rounds)],
-        by_class=[name for name, value in scores.items() if isinstance(value, dict)],
-        confusion=_confusion(run),
-        health=run.label_health(),
-    )
-
-
-def of_comparison(folders: Sequence[run_dir.RunDir]) -> str:
-    runs = [run_data.Run(folder) for folder in folders]
-    if len({run.name for run in runs}) < len(runs):
-        for run in runs:
-            run.name = str(run.folder.path)
-    bindings = [run.bindings() for run in runs]
-    keys = dict.fromkeys(key for found in bindings for key in found)
-    scored = {(run.metric, *sorted(run.data.digests(run.split).values())) for run in runs}
-    return _render(
-        "runs.html",
-        runs=list(zip(runs, bindings)),
-        differing=[key for key in keys if len({found.get(key) for found in bindings}) > 1],
-        headlines=[verdict.headline(run) for run in runs],
-        groups=_groups(runs),
-        latency=_latency([(run.name, run, run.best) for run in runs]),
-        comparable=len(scored) == 1,
-    )
-
-
-def _groups(runs: Sequence[run_data.Run]) -> List[Dict[str, Any]]:
-    """Sums up the runs that differ only in seed and fold, best on validation first."""
-    groups: Dict[Any, List[run_data.Run]] = {}
+def _group_repeats(runs: Sequence[Run]) -> List[_Repeats]:
+    """Returns the groups with the best on validation first."""
+    by_bindings: Dict[Tuple[Tuple[str, str], ...], List[Run]] = {}
     for run in runs:
-        settings = run.bindings()
+        bindings = run.bindings()
         for key in ("experiment.seed", "dataset.fold"):
-            settings.pop(key, None)
-        groups.setdefault(tuple(sorted(settings.items())), []).append(run)
-    found: List[Dict[str, Any]] = [
-        {
-            "runs": members,
-            **{
-                split: results.Spread.of([run.best.score(split, run.metric) for run in members])
-                for split in ("val", "test")
-            },
-        }
-        for members in groups.values()
+            bindings.pop(key, None)
+        by_bindings.setdefault(tuple(sorted(bindings.items())), []).append(run)
+
+    def scores(group: Sequence[Run], split: str) -> MeanAndDeviation:
+        return MeanAndDeviation.of([run.best.result.score(split, run.metric) for run in group])
+
+    groups = [
+        _Repeats(group, scores(group, "val"), scores(group, "test"))
+        for group in by_bindings.values()
     ]
-    return sorted(found, key=lambda group: -(group["val"].mean or 0))
+    return sorted(groups, key=lambda group: -(group.val.mean or 0))
 
 
-def _latency(entries: Sequence[Any]) -> Optional[Dict[str, Any]]:
+def _latency_chart(models: Sequence[Tuple[str, Run, Round]]) -> Optional[charts.Chart]:
+    """Takes each point's label, run and round."""
     series = [
-        charts.Series(
-            label, [(found.row["ms_per_image"], 100 * (found.score(run.split, run.metric) or 0))], n
-        )
-        for n, (label, run, found) in enumerate(entries)
+        charts.Series(label, [(round_.result.ms_per_image, 100 * (run.score(round_) or 0))], tone)
+        for tone, (label, run, round_) in enumerate(models)
     ]
-    run = entries[0][1]
-    return charts.plot(
-        series, "ms an image", f"{run.split} {verdict.NAMES.get(run.metric, run.metric)}"
-    )
+    _, first_run, _ = models[0]
+    y_label = f"{first_run.split} {verdict.metric_title(first_run.metric)}"
+    return charts.plot(series, "ms an image", y_label)
 
 
-def _curves(run: run_data.Run, found: run_data.Round, tone: int) -> Dict[str, Any]:
-    history = found.history()
-    scores = [
-        (step, 100 * scored[run.metric])
-        for step, scored in sorted(history.evaluations.items())
-        if scored.get(run.metric) is not None
+def _learning_curves(run: Run, round_: Round, tone: int) -> _LearningCurves:
+    history = round_.history()
+    val_scores = [
+        (step, 100 * metrics[run.metric])
+        for step, metrics in sorted(history.evaluations.items())
+        if metrics.get(run.metric) is not None
     ]
-    marks, name = (
-        [back.step for back in history.rollbacks],
-        verdict.NAMES.get(run.metric, run.metric),
-    )
-    return {
-        "name": found.name,
-        "rollbacks": history.rollbacks,
-        "charts": [
-            charts.plot([charts.Series("", points, tone)], "step", label, marks)
-            for points, label in ((found.losses(), "training loss"), (scores, f"val {name}"))
-        ],
+    curves = {
+        "training loss": round_.losses(),
+        f"val {verdict.metric_title(run.metric)}": val_scores,
     }
+    marks = [rollback.step for rollback in history.rollbacks]
+    plots = [
+        charts.plot([charts.Series("", points, tone)], "step", label, marks)
+        for label, points in curves.items()
+    ]
+    return _LearningCurves(round_.name, history.rollbacks, plots)
 
 
-def _confusion(run: run_data.Run) -> Optional[Dict[str, Any]]:
-    counts = run.best.details and run.best.details[run.split]["confusion"]
-    if not counts:
+def _confusion(run: Run) -> Optional[_Confusion]:
+    """Keeps the classes with the most mistakes, if there are too many to show."""
+    summary = run.best.split_summary(run.split)
+    if not (summary and summary.confusion):
         return None
-    matrix = np.array(counts, float)
+    matrix = np.array(summary.confusion, float)
     shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
-    mistaken = matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * np.diag(matrix)
-    shown = np.sort(np.argsort(-mistaken, kind="stable")[:_MOST_CONFUSED_CLASSES])
-    return {
-        "names": [run.data.class_names[place] for place in shown],
-        "shares": shares[np.ix_(shown, shown)].tolist(),
-        "is_whole": len(shown) == len(matrix),
-    }
+    mistakes = matrix.sum(axis=0) + matrix.sum(axis=1) - 2 * np.diag(matrix)
+    class_ids = np.sort(np.argsort(-mistakes, kind="stable")[:_MAX_CONFUSION_CLASSES])
+    names = [run.data.class_names[class_id] for class_id in class_ids]
+    return _Confusion(
+        names, shares[np.ix_(class_ids, class_ids)].tolist(), len(names) == len(matrix)
+    )

@@ -1,23 +1,26 @@
-"""Reads what a run has stored. It needs neither the data nor the gin files' plug-ins."""
+"""Reads what the report shows from a run's folder. It needs neither the data nor any plug-in."""
 
 import base64
 import contextlib
 import dataclasses
+import math
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from naive_student import errors, files, serialization
+from naive_student import errors, serialization
 from naive_student.compat import tf
-from naive_student.estimators.metrics import metric_values
-from naive_student.estimators.training import history
-from naive_student.experiments.store import eval_artifacts, pseudo_labels, run_dir
+from naive_student.estimators.tasks import built_in
+from naive_student.estimators.training.history import History
+from naive_student.experiments.store import eval_artifacts, fingerprints, pseudo_labels
+from naive_student.experiments.store.results import RoundResult
+from naive_student.experiments.store.run_dir import RoundDir, RunDir
+from naive_student.experiments.store.stage_records import TrainRecord
 from naive_student.input_fns import records
 from naive_student.input_fns.media import images
 
 _FRAMES_COMPARED = 40
-_MAIN_METRICS = ("pq", "miou", "accuracy")  # For rounds that were scored without details.
 
 
 @dataclasses.dataclass
@@ -25,124 +28,155 @@ class Round:
     """A finished round.
 
     Attributes:
-      row: Its entry in results.json.
-      details: What scoring kept, if anything.
+      folder: Its files.
+      result: Its entry in results.json.
+      artifacts: The examples and bootstrap scores that scoring kept, if any.
     """
 
-    folder: run_dir.RoundDir
-    row: Dict[str, Any]
-    details: Optional[Dict[str, Any]]
+    folder: RoundDir
+    result: RoundResult
+    artifacts: Optional[eval_artifacts.Artifacts]
 
     @property
     def name(self) -> str:
-        return self.row["name"]
+        """The round's name."""
+        return self.result.name
 
-    def score(self, split: str, metric: str) -> Optional[float]:
-        return metric_values.flatten(self.row["metrics"].get(split, {})).get(metric)
+    def split_summary(self, split: str) -> Optional[eval_artifacts.SplitSummary]:
+        """Returns the bootstrap scores and the confusion matrix of 'val' or 'test', if kept."""
+        return getattr(self.artifacts, split, None)
 
-    def history(self) -> history.History:
-        return history.History(self.folder.path, "loss")
+    def history(self) -> History:
+        """Returns its evaluations and rollbacks."""
+        return History(self.folder.path, "loss")
 
     def losses(self) -> List[Tuple[int, float]]:
         """Returns the training loss by step, without what a kill or a rollback has undone."""
-        found: Dict[int, float] = {}
+        losses: Dict[int, float] = {}
         for path in sorted(self.folder.path.glob("events.out.*")):
             with contextlib.suppress(tf.errors.DataLossError):  # A kill tears the last record.
                 for event in tf.train.summary_iterator(str(path)):
                     if event.HasField("session_log"):
-                        found = {step: loss for step, loss in found.items() if step < event.step}
+                        losses = {step: loss for step, loss in losses.items() if step < event.step}
                     for value in event.summary.value:
-                        found.update(
-                            {event.step: value.simple_value} if value.tag == "loss" else {}
-                        )
-        return sorted(found.items())
+                        if value.tag == "loss":
+                            losses[event.step] = value.simple_value
+        return sorted(losses.items())
 
-    def picture(self, name: str) -> str:
-        """Returns one of the details' files as a data URL."""
-        path = self.folder.details / Path(name).name
+    def image_url(self, file_name: str) -> str:
+        """Returns one of the example images as a data URL."""
+        path = self.folder.eval_artifacts / Path(file_name).name
         content = path.read_bytes() if path.exists() else b""
         return f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
+
+
+class LabelStatistics(NamedTuple):
+    """The human labels, or one round's pseudo-labels.
+
+    Attributes:
+      name: The column's title.
+      shares: Each class's share of the pixels.
+      confidence: The teacher's mean confidence over the frames.
+      tenth_percentile: Of the frames' confidences.
+      changed: The share of pixels whose label differs from the round before.
+    """
+
+    name: str
+    shares: np.ndarray
+    confidence: Optional[float] = None
+    tenth_percentile: Optional[float] = None
+    changed: Optional[float] = None
 
 
 class Run:
     """A run with at least one finished round.
 
     Attributes:
-      split: 'test' if there is one, and otherwise 'val', which also chose the model.
+      best: The exported round.
+      split: The one to report: 'test' if there is one, and otherwise 'val'.
       metric: The task's main one.
     """
 
-    def __init__(self, folder: run_dir.RunDir) -> None:
+    def __init__(self, folder: RunDir) -> None:
         if not folder.results.exists():
             raise errors.InputError(
                 f"--run_dir: {folder.path} has no finished round yet. Run its `train` command "
                 "again."
             )
-        stored = files.read_stored(folder.results, run_dir.FORMAT_VERSION)
+        results = folder.read_results()
         self.folder = folder
         self.name = folder.path.resolve().name
         self.data = serialization.read(folder.data, records.Data)
         self.config = folder.config.read_text(encoding="utf-8")
-        self.rounds = [
-            Round(
-                folder.round(row["name"]),
-                row,
-                eval_artifacts.read(folder.round(row["name"]).details),
+        self.rounds: List[Round] = []
+        for result in results.rounds:
+            round_dir = folder.round(result.name)
+            self.rounds.append(
+                Round(round_dir, result, eval_artifacts.read(round_dir.eval_artifacts))
             )
-            for row in stored["rounds"]
-        ]
-        self.best = self.round(stored["exported_round"])
-        scores = self.best.row["metrics"]
-        self.split = "test" if "test" in scores else "val"
-        known = [name for name in (*_MAIN_METRICS, *scores["val"]) if name in scores["val"]]
-        self.metric = self.best.details["val"]["metric"] if self.best.details else known[0]
+        self.best = self.round(results.exported_round)
+        self.split = self.best.result.fairest_split
+        self.metric = (
+            self.best.artifacts.val.metric if self.best.artifacts else self._guess_metric()
+        )
 
     def round(self, name: str) -> Round:
-        return next(found for found in self.rounds if found.name == name)
+        """Returns the finished round of that name."""
+        return next(round_ for round_ in self.rounds if round_.name == name)
 
-    def used_unlabeled(self, found: Round) -> bool:
-        """Whether it, or a round whose weights it carries on, trained on unlabelled frames."""
-        record, source = found.folder.record("train"), found.row["warm_start_from"]
-        return bool(record and "the unlabeled data" in record.fingerprint) or any(
+    def score(self, round_: Round) -> Optional[float]:
+        """Returns a round's main metric on the reported split."""
+        return round_.result.score(self.split, self.metric)
+
+    def used_unlabeled(self, round_: Round) -> bool:
+        """Whether a round, or one that it was warm-started from, trained on unlabelled frames."""
+        record, source = round_.folder.read_record(TrainRecord), round_.result.warm_start_from
+        return bool(record and fingerprints.UNLABELED_DATA in record.fingerprint) or any(
             self.used_unlabeled(other) for other in self.rounds if other.name == source
         )
 
     def bindings(self) -> Dict[str, str]:
+        """Returns each gin binding's value as text, but for those of a sweep."""
         parts = (line.partition(" = ") for line in self.config.splitlines())
         return {key: value for key, _, value in parts if not key.startswith("sweep.")}
 
-    def label_health(self) -> List[Dict[str, Any]]:
+    def label_statistics(self) -> List[LabelStatistics]:
         """Describes the human labels, and then each round's pseudo-labels."""
-        found: List[Dict[str, Any]] = [
-            {"name": "human labels", "pixels": self.data.class_pixels("train")}
-        ]
-        before = None
+        columns = [LabelStatistics("human labels", _shares(self.data.class_pixels("train")))]
+        previous: Optional[RoundDir] = None
         for student in self.rounds:
-            if not student.folder.pseudo_index.exists():
-                continue
             frames = pseudo_labels.read_index(student.folder)
-            known = [frame["confidence"] for frame in frames.values() if frame.get("confidence")]
-            found.append(
-                {
-                    "name": f"for {student.name}",
-                    "pixels": np.sum([frame["pixels"] for frame in frames.values()], axis=0),
-                    "frames": len(frames),
-                    "confidence": float(np.mean(known)) if known else None,
-                    "least_sure": float(np.percentile(known, 10)) if known else None,
-                    "changed": before and _changed(before.folder, student.folder, list(frames)),
-                }
+            if not frames:
+                continue
+            confidences = [frame.confidence for frame in frames.values() if frame.confidence]
+            column = LabelStatistics(
+                f"for {student.name}",
+                _shares(np.sum([frame.pixels for frame in frames.values()], axis=0)),
+                float(np.mean(confidences)) if confidences else None,
+                float(np.percentile(confidences, 10)) if confidences else None,
+                _changed_share(previous, student.folder, list(frames)) if previous else None,
             )
-            before = student
-        return [
-            {**entry, "shares": entry["pixels"] / max(entry["pixels"].sum(), 1)} for entry in found
-        ]
+            columns.append(column)
+            previous = student.folder
+        return columns
+
+    def _guess_metric(self) -> str:
+        scored = self.best.result.metrics["val"]
+        main_metrics = [task.MAIN_METRICS[0] for task in built_in.TASKS.values()]
+        return next(name for name in (*main_metrics, *scored) if name in scored)
 
 
-def _changed(old: run_dir.RoundDir, new: run_dir.RoundDir, names: List[str]) -> Optional[float]:
+def _shares(pixels: np.ndarray) -> np.ndarray:
+    return pixels / max(pixels.sum(), 1)
+
+
+def _changed_share(old: RoundDir, new: RoundDir, frame_names: List[str]) -> Optional[float]:
     """Returns the share of pixels that got another label, over a sample of the frames."""
     shares = []
-    for name in names[:: -(-len(names) // _FRAMES_COMPARED)]:
+    for name in frame_names[:: math.ceil(len(frame_names) / _FRAMES_COMPARED)]:
         with contextlib.suppress(errors.InputError):  # A finished round's may have been deleted.
-            was, now = (images.read_labels(one.pseudo_labels / f"{name}.png") for one in (old, new))
-            shares += [np.mean(was != now)] if was.shape == now.shape else []
+            old_labels = images.read_labels(old.pseudo_labels / f"{name}.png")
+            new_labels = images.read_labels(new.pseudo_labels / f"{name}.png")
+            if old_labels.shape == new_labels.shape:
+                shares.append(np.mean(old_labels != new_labels))
     return float(np.mean(shares)) if shares else None

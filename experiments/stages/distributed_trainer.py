@@ -1,101 +1,107 @@
-"""Carries a round on from a checkpoint, on several workers or devices.
+"""Trains one round on several workers or devices, and runs their parameter servers.
 
 Only the chief decides. When it is done, or has recorded a rollback, the supervisor ends the other
 processes, wherever they stand. So no worker has to agree on when to stop, and no server outlives
 the variables that it holds.
 """
 
-import contextlib
 import dataclasses
 import json
 import os
 import socket
 import threading
 import time
-from typing import Any, Iterator, List, NoReturn, Optional, Sequence
+from typing import Dict, List, NoReturn, Optional, Sequence, Tuple, Union
 
 from naive_student.compat import tf
 from naive_student.estimators import estimator as estimators
 from naive_student.estimators.distribution import base, mirrored, parameter_servers
 from naive_student.estimators.training.history import History
+from naive_student.experiments.ipc import events
 from naive_student.experiments.ipc.job import Context
-from naive_student.experiments.ipc.rendezvous import Team
+from naive_student.experiments.ipc.rendezvous import Rendezvous, Role, Topic
 from naive_student.experiments.planning import cluster, runtime
-from naive_student.experiments.workloads.images import train_inputs
-from naive_student.hooks import nan_guard, progress, saver, worker_steps
-from naive_student.input_fns.loading import pipeline
+from naive_student.experiments.stages.trainer import Trainer
+from naive_student.experiments.store.stage_records import TrainResult
+from naive_student.experiments.workloads.base import TrainingSetup, Workload
+from naive_student.hooks import nan_guard, progress, worker_steps
 
-_KINDS = {
+_DISTRIBUTIONS = {
     cluster.ALL_REDUCE: mirrored.AllReduce,
     cluster.PS_SYNC: parameter_servers.Synchronous,
     cluster.PS_ASYNC: parameter_servers.Asynchronous,
 }
 _CONNECT_SECONDS = 20
-_SECONDS_FOR_BLAME = 1.0
+_SECONDS_TO_REPORT_A_NAN = 1.0
+
+_StepCounter = Union[worker_steps.SyncStepCounterHook, worker_steps.AsyncChiefHook]
 
 
-def distribution_of(context: Context) -> Optional[base.Distribution]:
-    """Returns None for a round that trains on one device."""
-    team, batch_size = context.team, context.plan.round.batch_size
-    if team.others:
-        kind = _KINDS[context.job.mode]
-        return kind(batch_size, team.worker or 0, len(team.workers), len(team.servers))
-    names = cluster.devices_for(context.plan)
-    return mirrored.Devices(batch_size, names=names) if len(names) > 1 else None
+@dataclasses.dataclass(frozen=True, order=True)
+class _NanReport:
+    step: int
+    tensor: str
+    samples: Sequence[str]
 
 
-def _tf_config(team: Team) -> Any:
-    addresses = [node.address for node in team.workers]
-    jobs = {"chief": addresses[:1], "worker": addresses[1:]}
-    jobs["ps"] = [node.address for node in team.servers]
-    if team.worker is None:
-        task = "ps", [node.name for node in team.servers].index(team.name)
-    else:
-        task = ("worker", team.worker - 1) if team.worker else ("chief", 0)
-    cluster = {job: listed for job, listed in jobs.items() if listed}
-    return {"cluster": cluster, "task": {"type": task[0], "index": task[1]}}
+_START_STEP: Topic[int] = Topic("start_step", int)
+_LISTENING: Topic[bool] = Topic("listening", bool)
+_RESTORED: Topic[bool] = Topic("restored", bool)
+_DIVERGED: Topic[_NanReport] = Topic("diverged", _NanReport)
 
 
-@contextlib.contextmanager
-def _in_cluster(team: Team) -> Iterator[None]:
-    if team.others:
-        os.environ["TF_CONFIG"] = json.dumps(_tf_config(team))
-    try:
-        yield
-    finally:
-        os.environ.pop("TF_CONFIG", None)
+class RestartStage(Exception):
+    """The chief has recorded a rollback, and the stage needs fresh processes to go on."""
 
 
-def wait_for_the_end() -> NoReturn:
+def trainer_for(context: Context, workload: Workload) -> Trainer:
+    """Returns the trainer that suits the process's cluster and devices."""
+    setup, role = workload.training_setup(context), context.role
+    batch_size, devices = context.plan.round.batch_size, cluster.devices_for(context.plan)
+    if role.peers:
+        sizes = role.worker_index or 0, len(role.workers), len(role.servers)
+        return DistributedTrainer(context, setup, _DISTRIBUTIONS[role.mode](batch_size, *sizes))
+    if len(devices) > 1:
+        return DistributedTrainer(context, setup, mirrored.Devices(batch_size, names=devices))
+    return Trainer(context, setup)
+
+
+def wait_to_be_ended() -> NoReturn:
+    """Idles until the supervisor ends this process."""
     while True:
         threading.Event().wait()
 
 
-def serve(team: Team) -> NoReturn:
-    """Is a parameter server."""
-    config = _tf_config(team)
-    threads = tf.ConfigProto(
+def run_parameter_server(role: Role) -> NoReturn:
+    """Holds the workers' variables until the supervisor ends this process."""
+    config = tf.ConfigProto(
         intra_op_parallelism_threads=runtime.available_cores(),
         inter_op_parallelism_threads=base.INTER_OP_THREADS,
     )
-    server = tf.train.Server(config["cluster"], "ps", config["task"]["index"], config=threads)
-    team.post("listening")
+    index = [server.name for server in role.servers].index(role.node)
+    server = tf.train.Server(_cluster_spec(role), "ps", index, config=config)
+    Rendezvous(role, lambda: None).post(_LISTENING, True)
     server.join()
-    wait_for_the_end()
+    wait_to_be_ended()
 
 
-class _Meeting(tf.train.SessionRunHook):
+def _cluster_spec(role: Role) -> Dict[str, List[str]]:
+    jobs = {"chief": role.workers[:1], "worker": role.workers[1:], "ps": role.servers}
+    return {job: [node.address for node in nodes] for job, nodes in jobs.items() if nodes}
+
+
+class _WaitForPeersHook(tf.train.SessionRunHook):
     """Holds each session back until it can succeed, as TensorFlow would sleep or retry for ever."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
-        self._has_met = False
+    def __init__(self, role: Role, rendezvous: Rendezvous) -> None:
+        self._role = role
+        self._rendezvous = rendezvous
+        self._has_had_session = False
 
     def begin(self) -> None:
-        team = self._team
-        team.post("listening")
-        team.gather("listening", team.others)
-        for node in team.others:
+        self._rendezvous.post(_LISTENING, True)
+        self._rendezvous.gather(_LISTENING, self._role.peers)
+        for node in self._role.peers:
             host, _, port = node.address.rpartition(":")
             try:
                 socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
@@ -103,121 +109,132 @@ class _Meeting(tf.train.SessionRunHook):
                 raise ConnectionError(
                     f"it cannot reach {node.name} at {node.address}: {error.strerror or error}"
                 ) from error
-        if team.servers and not team.is_chief:
-            team.gather("restored", team.workers[:1])
+        if self._role.servers and not self._role.is_chief:
+            self._rendezvous.from_chief(_RESTORED)
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
-        if self._has_met:
+        if self._has_had_session:
             # TensorFlow has gone back to the checkpoint by itself, and the input has not.
             raise ConnectionError("it has lost its session")
-        self._has_met = True
-        self._team.post("restored")
+        self._has_had_session = True
+        self._rendezvous.post(_RESTORED, True)
 
 
-class Training:
-    """One process's part.
-
-    Attributes:
-      counts: On the chief, the steps that each worker has taken since `start`.
-    """
+class DistributedTrainer(Trainer):
+    """One worker's part. The chief also warm-starts, saves and evaluates, on its own device."""
 
     def __init__(
-        self, context: Context, fed: train_inputs.Feed, distribution: base.Distribution, start: int
+        self, context: Context, setup: TrainingSetup, distribution: base.Distribution
     ) -> None:
-        self._context = context
-        self._team = context.team
-        self._feed = fed
+        super().__init__(context, setup)
         self._distribution = distribution
-        self._start = start
-        self._takes_turns = isinstance(distribution, parameter_servers.Asynchronous)
-        self._counter: Any = worker_steps.SyncStepCounterHook(distribution.workers)
-        self._shown, self._next_look = 0, 0.0
+        self._is_async = isinstance(distribution, parameter_servers.Asynchronous)
+        # On the chief, it counts the steps that each worker has taken in this attempt.
+        self._step_counter: Optional[_StepCounter] = None
+        self._steps_shown, self._next_nan_check = 0, 0.0
 
-    @property
-    def counts(self) -> List[int]:
-        return self._counter.counts
+    def run(self) -> TrainResult:
+        if not self._context.role.is_chief:
+            self._follow_the_chief()
+        return super().run()
 
-    @property
-    def steps_drawn(self) -> int:
-        """Returns the step up to which batches may have been used."""
-        if not self._takes_turns:
-            return 0
-        return self._start + len(self.counts) * (max(self.counts) + 1)
-
-    def lead(self, saving: saver.SafeSaverHook) -> None:
-        """Is the chief. Returns at the last step, or at an early stop."""
-        reporter, steps = self._context.reporter, self._context.plan.steps
-        hooks: List[tf.train.SessionRunHook] = [progress.StepTimeHook(reporter.warn)]
-        if self._takes_turns:
-            self._counter = worker_steps.AsyncChiefHook(len(self.counts), saving, self._on_count)
-            hooks.append(self._counter)
-        else:
-            shown = progress.CallbackHook(lambda n: reporter.progress(self._start + n, steps))
-            hooks += [shown, self._counter, saving]
+    def _follow_the_chief(self) -> NoReturn:
+        self._start = self._context.rendezvous.from_chief(_START_STEP)
+        self._history = History(self._model_dir, self._plan.metric)  # As the chief has left it.
+        hooks = [progress.CallbackHook(lambda _: self._reporter.send(events.Heartbeat()))]
+        if self._is_async:
+            distribution = self._distribution
+            hooks.append(worker_steps.AsyncStepHook(distribution.worker, distribution.workers))
         try:
-            self._run(hooks)
+            self._train_together(hooks)
+        except nan_guard.Diverged as diverged:
+            report = _NanReport(diverged.step, diverged.tensor, diverged.samples)
+            self._context.rendezvous.post(_DIVERGED, report)
+        except tf.errors.OpError as error:
+            raise self._setup.input_failure() or error from None
+        wait_to_be_ended()
+
+    def _train(self, has_checkpoint: bool) -> None:
+        if not has_checkpoint:  # With no input, this only warm-starts and saves step 0.
+            self._estimator.train(self._setup.train_input_fn(0, 0, self._history.batch_at, None))
+        self._context.rendezvous.post(_START_STEP, self._start)
+        workers, saver_hook = (
+            self._distribution.workers,
+            self._saver_hook(self._record_worker_steps),
+        )
+        hooks: List[tf.train.SessionRunHook] = [progress.StepTimeHook(self._reporter.warn)]
+        if self._is_async:
+            self._step_counter = worker_steps.AsyncChiefHook(
+                workers, saver_hook, self._on_async_count
+            )
+            hooks.append(self._step_counter)
+        else:
+            self._step_counter = worker_steps.SyncStepCounterHook(workers)
+            hooks += [progress.CallbackHook(self._show_progress), self._step_counter, saver_hook]
+        try:
+            self._train_together(hooks)
         except nan_guard.Diverged:
-            if self._takes_turns:  # What the chief sees may be the doing of another's batch.
-                time.sleep(_SECONDS_FOR_BLAME)
-                self._raise_reported()
+            if self._is_async:  # What the chief sees may be the doing of another's batch.
+                time.sleep(_SECONDS_TO_REPORT_A_NAN)
+                self._raise_reported_nan()
             raise
 
-    def follow(self) -> NoReturn:
-        """Is any other worker."""
-        hooks = [progress.CallbackHook(lambda _: self._context.reporter.send("beat"))]
-        if self._takes_turns:
-            hooks.append(worker_steps.AsyncStepHook(self._distribution.worker, len(self.counts)))
-        try:
-            self._run(hooks)
-        except nan_guard.Diverged as diverged:
-            self._team.post("diverged", [diverged.step, diverged.tensor, diverged.samples])
-        wait_for_the_end()
-
-    def _on_count(self) -> None:
-        if time.monotonic() > self._next_look:  # A shared disk is not for every step.
-            self._next_look = time.monotonic() + _SECONDS_FOR_BLAME / 4
-            self._raise_reported()
-        if sum(self.counts) != self._shown:
-            self._shown = sum(self.counts)
-            self._context.reporter.progress(self._start + self._shown, self._context.plan.steps)
-
-    def _raise_reported(self) -> None:
-        reports = [self._team.peek("diverged", node) for node in self._team.workers[1:]]
-        if any(reports):
-            raise nan_guard.Diverged(*min(filter(None, reports)))
-
-    def _run(self, hooks: Sequence[tf.train.SessionRunHook]) -> None:
-        plan, start, distribution = self._context.plan, self._start, self._distribution
-        history = History(self._context.folder.path, plan.metric)
-
-        def batch_at(step: int) -> int:
-            if self._takes_turns:  # Each has every n-th batch, and takes them at its own pace.
-                step = start + distribution.worker + (step - start) * distribution.workers
-            return history.batch_at(step)
-
-        train_input = pipeline.train_input(
-            self._feed.batches,
-            start,
-            plan.steps,
-            batch_at,
-            plan.runtime.input_threads,
-            distribution.batch_slices(),
+    def _train_together(self, hooks: Sequence[tf.train.SessionRunHook]) -> None:
+        plan, role, distribution = self._plan, self._context.role, self._distribution
+        input_fn = self._setup.train_input_fn(self._start, plan.steps, self._batch_at, distribution)
+        hooks = [*hooks, _WaitForPeersHook(role, self._context.rendezvous)]
+        model_fn = self._setup.model_fn(hooks, self._history.rate_factors(), distribution)
+        if role.peers:  # This process never trains alone again, so the variable can stay.
+            job, index = ("chief", 0) if role.is_chief else ("worker", distribution.worker - 1)
+            tf_config = {"cluster": _cluster_spec(role), "task": {"type": job, "index": index}}
+            os.environ["TF_CONFIG"] = json.dumps(tf_config)
+        estimator = estimators.build(
+            model_fn, self._model_dir, plan.session_config(), plan.seed, None, distribution
         )
-        function = dataclasses.replace(
-            self._feed.model_fn,
-            rate_factors=history.rate_factors(),
-            hooks=[*hooks, _Meeting(self._team)],
-            distribution=distribution,
-        )
-        with _in_cluster(self._team), train_inputs.original_failures(train_input, self._feed.val):
-            folder, config = self._context.folder.path, plan.runtime.session_config()
-            estimator = estimators.build(function, folder, config, plan.seed, None, distribution)
-            if not self._team.others:  # `train_and_evaluate` would evaluate under the strategy.
-                estimator.train(train_input, max_steps=plan.steps)
-                return
+        if role.peers:
             # There is no evaluator task to read the EvalSpec: the chief evaluates as it saves.
             tf.estimator.train_and_evaluate(
                 estimator,
-                tf.estimator.TrainSpec(train_input, max_steps=plan.steps),
-                tf.estimator.EvalSpec(self._feed.val),
+                tf.estimator.TrainSpec(input_fn, max_steps=plan.steps),
+                tf.estimator.EvalSpec(self._setup.eval_input_fn),
             )
+        else:  # `train_and_evaluate` would evaluate under the strategy.
+            estimator.train(input_fn, max_steps=plan.steps)
+
+    def _batch_at(self, step: int) -> int:
+        if self._is_async:  # Each worker has every n-th batch, and takes them at its own pace.
+            worker, workers = self._distribution.worker, self._distribution.workers
+            step = self._start + worker + (step - self._start) * workers
+        return self._history.batch_at(step)
+
+    def _worker_steps(self) -> List[int]:
+        return self._step_counter.counts if self._step_counter else []
+
+    def _record_worker_steps(self, step: int) -> None:
+        self._history.add_worker_steps(step, self._start, self._worker_steps())
+
+    def _on_async_count(self) -> None:
+        if time.monotonic() > self._next_nan_check:  # A shared disk is not for every step.
+            self._next_nan_check = time.monotonic() + _SECONDS_TO_REPORT_A_NAN / 4
+            self._raise_reported_nan()
+        if sum(self._worker_steps()) != self._steps_shown:
+            self._steps_shown = sum(self._worker_steps())
+            self._show_progress(self._steps_shown)
+
+    def _raise_reported_nan(self) -> None:
+        peek, workers = self._context.rendezvous.peek, self._context.role.workers
+        reports = [peek(_DIVERGED, worker) for worker in workers[1:]]
+        if any(reports):
+            raise nan_guard.Diverged(*dataclasses.astuple(min(filter(None, reports))))
+
+    def _suspect_batches(self, diverged: nan_guard.Diverged) -> Tuple[Sequence[str], int]:
+        counts = self._worker_steps()
+        if self._is_async and counts:
+            return diverged.samples, self._start + len(counts) * (max(counts) + 1)
+        if diverged.samples:  # The chief has seen only its share of them.
+            return self._setup.sample_names(self._history.batch_at(diverged.step - 1)), 0
+        return (), 0
+
+    def _roll_back(self, diverged: nan_guard.Diverged) -> None:
+        super()._roll_back(diverged)
+        raise RestartStage from None

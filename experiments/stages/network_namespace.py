@@ -1,4 +1,4 @@
-"""A network with nothing but its own loopback, for a cluster on one machine.
+"""A private Linux network namespace, which hides a one-machine cluster from the outside.
 
 TensorFlow's servers listen on every interface whatever address they are given, and run any graph
 that they are sent. In here, nobody else can reach them. It needs Linux, and either root or user
@@ -20,13 +20,13 @@ _NEW_USER, _NEW_NETWORK = 0x10000000, 0x40000000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
-def _call(name: str, *arguments: int) -> None:
+def _call_libc(name: str, *arguments: int) -> None:
     if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 @contextlib.contextmanager
-def made() -> Iterator[List[int]]:
+def created() -> Iterator[List[int]]:
     """Yields descriptors for `enter`, or none where the system allows no such network."""
     with contextlib.ExitStack() as stack:
         with subprocess.Popen(
@@ -45,18 +45,18 @@ def made() -> Iterator[List[int]]:
 
 
 def enter(descriptors: Sequence[int]) -> None:
-    """Moves this process there. It must have only one thread."""
+    """Moves this process into the namespace. It must have only one thread."""
     for descriptor in descriptors:
-        _call("setns", descriptor, 0)
+        _call_libc("setns", descriptor, 0)
 
 
-def _hold() -> None:
+def _create_and_hold() -> None:
     kinds, user, group = ["net"], os.geteuid(), os.getegid()
     try:
-        _call("unshare", _NEW_NETWORK)
+        _call_libc("unshare", _NEW_NETWORK)
     except PermissionError:
         kinds = ["user", "net"]
-        _call("unshare", _NEW_USER | _NEW_NETWORK)
+        _call_libc("unshare", _NEW_USER | _NEW_NETWORK)
         # Files keep their owner, as the user is mapped to itself.
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
@@ -68,4 +68,4 @@ def _hold() -> None:
 
 
 if __name__ == "__main__":
-    _hold()
+    _create_and_hold()

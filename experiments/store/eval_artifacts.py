@@ -1,28 +1,67 @@
-"""What the report needs from scoring, kept so that it needs neither the data nor the model."""
+"""What scoring keeps for the report: example images, the confusion matrix and bootstrap scores.
+
+With these, a report needs neither the data nor the model.
+"""
 
 import dataclasses
 import functools
 import operator
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-from naive_student import files
+from naive_student import files, serialization
 from naive_student.estimators.tasks import base
 from naive_student.input_fns import records
 from naive_student.input_fns.media import images
 
-FORMAT_VERSION = 1
 _INDEX = "details.json"
-_PICTURES = 4
+_EXAMPLES = 4
 _RESAMPLES = 400
 # More images than this are dealt into as many groups, whose resamples vary by as much.
-_MOST_GROUPS = 256
+_MAX_GROUPS = 256
 
 
-@dataclasses.dataclass
-class _Picture:
+@dataclasses.dataclass(frozen=True)
+class SplitSummary:
+    """One split's scoring.
+
+    Attributes:
+      images: How many were scored.
+      metric: The task's main one.
+      resampled: That metric on each bootstrap resample of the images.
+      confusion: Counts as [true class, predicted class], if the task has such.
+    """
+
+    images: int
+    metric: str
+    resampled: List[Optional[float]]
+    confusion: Optional[List[List[int]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """A validation image's name and score, and the file of each panel, such as 'prediction'."""
+
+    name: str
+    score: float
+    panels: Dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Artifacts(serialization.StoredRecord):
+    """details.json. `same` are the examples that every round shows, and `worst` this round's."""
+
+    FORMAT = "eval_artifacts"
+
+    same: List[Example]
+    worst: List[Example]
+    val: SplitSummary
+    test: Optional[SplitSummary] = None
+
+
+class _Drawing(NamedTuple):
     name: str
     score: float
     panels: Dict[str, np.ndarray]
@@ -35,60 +74,64 @@ class Collector:
         self,
         task: base.Task,
         classes: base.Classes,
-        scored: Sequence[records.Record],
-        with_pictures: bool,
+        split: Sequence[records.Record],
+        with_examples: bool,
     ) -> None:
         self._task = task
         self._classes = classes
-        self._with_pictures = with_pictures
-        self._places = iter(np.random.RandomState(0).permutation(len(scored)) % _MOST_GROUPS)
-        self._groups = [task.empty_tally(classes) for _ in scored[:_MOST_GROUPS]]
-        self._spread = {scored[n * len(scored) // _PICTURES].name for n in range(_PICTURES)}
-        self._count = len(scored)
-        self.pictures: Dict[str, List[_Picture]] = {"same": [], "worst": []}
+        self._with_examples = with_examples
+        self._group_numbers = iter(np.random.RandomState(0).permutation(len(split)) % _MAX_GROUPS)
+        self._group_tallies = [task.empty_tally(classes) for _ in split[:_MAX_GROUPS]]
+        self._same_names = {split[n * len(split) // _EXAMPLES].name for n in range(_EXAMPLES)}
+        self._image_count = len(split)
+        self.same: List[_Drawing] = []
+        self.worst: List[_Drawing] = []
 
     def add(self, record: records.Record, sample: base.Arrays, tally: Any) -> None:
-        self._groups[next(self._places)] += tally
-        if not self._with_pictures:
+        """Takes an image's record, its prediction with 'image' and 'truth', and its counts."""
+        self._group_tallies[next(self._group_numbers)] += tally
+        if not self._with_examples:
             return
-        score, worst = self._task.rate(sample, self._classes), self.pictures["worst"]
-        is_bad = len(worst) < _PICTURES or score < worst[-1].score
-        if is_bad or record.name in self._spread:
-            picture = _Picture(record.name, score, self._task.panels(sample, self._classes))
-            self.pictures["same"] += [picture] * (record.name in self._spread)
-            worst[:] = sorted([*worst, picture], key=lambda other: other.score)[:_PICTURES]
+        score = self._task.rate(sample, self._classes)
+        is_bad = len(self.worst) < _EXAMPLES or score < self.worst[-1].score
+        if is_bad or record.name in self._same_names:
+            drawing = _Drawing(record.name, score, self._task.panels(sample, self._classes))
+            if record.name in self._same_names:
+                self.same.append(drawing)
+            self.worst = sorted([*self.worst, drawing], key=lambda drawn: drawn.score)[:_EXAMPLES]
 
-    def summary(self, beat: Callable[[], None]) -> Dict[str, Any]:
-        """Every round draws the same resamples, so that differences between rounds are paired."""
-        task, count, resampled = self._task, len(self._groups), []
-        for draw in np.random.RandomState(1).randint(count, size=(_RESAMPLES, count)):
-            total = functools.reduce(operator.add, (self._groups[place] for place in draw))
-            resampled.append(task.metrics(total, self._classes)[task.MAIN_METRICS[0]])
-            beat()
-        confusion = task.confusion(functools.reduce(operator.add, self._groups))
-        return {
-            "images": self._count,
-            "metric": task.MAIN_METRICS[0],
-            "resampled": [value and round(value, 5) for value in resampled],
-            "confusion": None if confusion is None else confusion.tolist(),
-        }
+    def summary(self, heartbeat: Callable[[], None]) -> SplitSummary:
+        """Bootstraps the main metric. Every round draws the same resamples, so they are paired."""
+        task, tallies, resampled = self._task, self._group_tallies, []
+        for draw in np.random.RandomState(1).randint(len(tallies), size=(_RESAMPLES, len(tallies))):
+            total = functools.reduce(operator.add, (tallies[group] for group in draw))
+            score = task.metrics(total, self._classes)[task.MAIN_METRICS[0]]
+            resampled.append(None if score is None else round(score, 5))
+            heartbeat()
+        confusion = task.confusion(functools.reduce(operator.add, tallies))
+        counts = None if confusion is None else confusion.tolist()
+        return SplitSummary(self._image_count, task.MAIN_METRICS[0], resampled, counts)
 
 
-def write(folder: Path, splits: Mapping[str, Collector], beat: Callable[[], None]) -> None:
-    index: Dict[str, Any] = {split: found.summary(beat) for split, found in splits.items()}
+def write(folder: Path, splits: Dict[str, Collector], heartbeat: Callable[[], None]) -> None:
+    """Writes the folder in one step, from the collectors of 'val' and perhaps 'test'."""
+    summaries = {split: collector.summary(heartbeat) for split, collector in splits.items()}
     with files.replacing(folder) as temporary:
-        for kind, pictures in splits["val"].pictures.items():
-            index[kind] = []
-            for number, picture in enumerate(pictures):
-                names = {panel: f"{kind}{number}_{panel}.jpg" for panel in picture.panels}
-                for panel, name in names.items():
-                    images.write(temporary / name, picture.panels[panel], "JPEG", quality=80)
-                index[kind].append({"name": picture.name, "score": picture.score, "panels": names})
-        files.write_json(temporary / _INDEX, {"format_version": FORMAT_VERSION, **index})
+        same = _write_examples(temporary, "same", splits["val"].same)
+        worst = _write_examples(temporary, "worst", splits["val"].worst)
+        serialization.write(temporary / _INDEX, Artifacts(same, worst, **summaries))
 
 
-def read(folder: Path) -> Optional[Dict[str, Any]]:
-    """Returns None for a round that was scored without details."""
-    return (
-        files.read_stored(folder / _INDEX, FORMAT_VERSION) if (folder / _INDEX).exists() else None
-    )
+def read(folder: Path) -> Optional[Artifacts]:
+    """Returns None for a round that was scored without them."""
+    return serialization.read(folder / _INDEX, Artifacts) if (folder / _INDEX).exists() else None
+
+
+def _write_examples(folder: Path, prefix: str, drawings: Sequence[_Drawing]) -> List[Example]:
+    examples = []
+    for number, drawing in enumerate(drawings):
+        file_names = {panel: f"{prefix}{number}_{panel}.jpg" for panel in drawing.panels}
+        for panel, file_name in file_names.items():
+            images.write(folder / file_name, drawing.panels[panel], "JPEG", quality=80)
+        examples.append(Example(drawing.name, drawing.score, file_names))
+    return examples

@@ -1,26 +1,68 @@
-"""What a stage's result depends on, as a flat dict of settings and inputs by name."""
+"""Builds and compares fingerprints: the settings and inputs that a stage's result depends on.
+
+A resumed run reuses a stage only while its fingerprint is unchanged.
+"""
 
 import dataclasses
 import json
-from typing import Any, Dict, Iterator, List, Mapping, Tuple
+from typing import Any, Iterator, List, Tuple
 
 import gin
 
-from naive_student import files, settings
-from naive_student.experiments.planning import planner
-from naive_student.input_fns import records
+from naive_student import private_apis, settings
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.store.stage_records import Fingerprint
 
-Fingerprint = Dict[str, Any]
 BATCH_SIZE = "Round.batch_size"
+# The keys that the runner adds, once it has reached a round. A workload gives the others.
+TEACHER = "teacher"  # Several teachers' names are joined by TEACHER_SEPARATOR.
+TEACHER_WEIGHTS = "teacher_weights"
+INITIAL_WEIGHTS = "initial_weights"
+WEIGHTS = "weights"
+TEACHER_SEPARATOR = " + "
+DIFFERS = "not the same"  # Describes a change in a digest.
+# A workload gives this key to a stage that reads unlabelled data.
+UNLABELED_DATA = "unlabeled_data"
 
 
-def _plain(value: Any) -> Any:
+def as_stored(value: Any) -> Any:
     """Returns a value as it reads back from JSON, with objects and functions by name."""
-    return json.loads(
-        json.dumps(
-            value, default=lambda found: "@" + getattr(found, "__name__", type(found).__name__)
-        )
-    )
+
+    def by_name(thing: Any) -> str:
+        return "@" + getattr(thing, "__name__", type(thing).__name__)
+
+    return json.loads(json.dumps(value, default=by_name))
+
+
+def of_settings(*groups: settings.Settings) -> Fingerprint:
+    """Returns the values of some settings, and of the settings nested in them, by gin name."""
+    return {name: as_stored(value) for name, _, value in _fields(*groups)}
+
+
+def of_training(plan: Plan) -> Fingerprint:
+    """Returns every setting that a round's weights depend on."""
+    fingerprint = {**of_settings(*_training_settings(plan)), "experiment.seed": plan.seed}
+    if any(_is_plug_in(value) for _, _, value in _fields(*_training_settings(plan))):
+        # A plug-in may call any configurable of its own, so all their bindings count.
+        with gin.config_scope(plan.scope):
+            for configurable in private_apis.gin_configurables():
+                wrapped = configurable.wrapped
+                if _is_plug_in(wrapped) and not dataclasses.is_dataclass(wrapped):
+                    for argument, value in gin.get_bindings(configurable.selector).items():
+                        fingerprint[f"{configurable.name}.{argument}"] = as_stored(value)
+    return fingerprint
+
+
+def changed_keys(old: Fingerprint, new: Fingerprint, plan: Plan) -> List[str]:
+    """Lists what differs. A setting that is newer than the run is unchanged at its default."""
+    fields = _fields(*_training_settings(plan))
+    defaults = {name: as_stored(field.default) for name, field, _ in fields}
+    return [key for key in {**new, **old} if old.get(key, defaults.get(key)) != new.get(key)]
+
+
+def describe(key: str) -> str:
+    """Names a key in a message: 'Round.steps', or 'the train data'."""
+    return key if "." in key else f"the {key.replace('_', ' ')}"
 
 
 def _fields(*groups: Any) -> Iterator[Tuple[str, dataclasses.Field, Any]]:
@@ -33,71 +75,10 @@ def _fields(*groups: Any) -> Iterator[Tuple[str, dataclasses.Field, Any]]:
                     yield from _fields(value)
 
 
-def _groups(plan: planner.Plan) -> List[Any]:
+def _training_settings(plan: Plan) -> List[settings.Settings]:
     groups = [plan.round, plan.optimizer, plan.augment, plan.warm_start, plan.evaluation]
-    return groups + [plan.labeling] * bool(plan.round.teacher)
+    return [*groups, plan.labeling] if plan.round.teacher else groups
 
 
 def _is_plug_in(value: Any) -> bool:
     return not getattr(value, "__module__", "naive_student.").startswith(("naive_student.", "gin."))
-
-
-def _plug_in_bindings(plan: planner.Plan) -> Fingerprint:
-    """A plug-in may call any configurable of its own, so all their bindings count."""
-    if not any(_is_plug_in(value) for _, _, value in _fields(*_groups(plan))):
-        return {}
-    with gin.config_scope(plan.scope):
-        return {
-            f"{entry.name}.{argument}": _plain(value)
-            for selector, entry in gin.config._REGISTRY.items()
-            if _is_plug_in(entry.wrapped) and not dataclasses.is_dataclass(entry.wrapped)
-            for argument, value in gin.get_bindings(selector).items()
-        }
-
-
-def _data(data: records.Data, *parts: str) -> Fingerprint:
-    return {
-        "the classes": data.class_names,
-        "the working size": data.working_size,
-        **{f"the {part} data": files.digest_of(list(data.digests(part).items())) for part in parts},
-    }
-
-
-def _frames(data: records.Data) -> Fingerprint:
-    return {**_data(data, "unlabeled"), "the void mask": data.void_mask and data.void_mask.digest}
-
-
-def label(plan: planner.Plan, data: records.Data) -> Fingerprint:
-    found = {name: _plain(value) for name, _, value in _fields(plan.labeling)}
-    found.update({"the stored probabilities": True} if plan.method.reads_stored_scores else {})
-    return {**found, **_frames(data)}
-
-
-def train(plan: planner.Plan, data: records.Data) -> Fingerprint:
-    """Leaves out the teacher and the warm start, which are known only when the round is reached."""
-    found = {name: _plain(value) for name, _, value in _fields(*_groups(plan))}
-    found.update({"experiment.seed": plan.seed, "augment.crop_size": plan.crop_side(data)})
-    if plan.round.task.USES_INSTANCES:
-        found["the things"] = data.thing_names
-    if plan.method.READS_UNLABELED:
-        found.update(_frames(data))
-    found.update(_plug_in_bindings(plan), **_data(data, "train", "val"))
-    return {**found, **label(plan, data)} if plan.round.teacher else found
-
-
-def score(data: records.Data, weights_digest: str) -> Fingerprint:
-    colors = _plain([entry.color for entry in data.classes])
-    return {
-        **_data(data, "val", "test"),
-        "the class colours": colors,
-        "the weights": weights_digest,
-    }
-
-
-def changed(old: Mapping[str, Any], new: Mapping[str, Any], plan: planner.Plan) -> List[str]:
-    """Names what differs.
-
-    A setting that is newer than the run is unchanged while at its default.
-    """
-    defaults = {name: _plain(field.default) for name, field, _ in _fields(*_groups(plan))}
-    return [name for name in {**new, **old} if old.get(name, defaults.get(name)) != new.get(name)]

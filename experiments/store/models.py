@@ -1,4 +1,4 @@
-"""Finds the SavedModel that --model and --round mean."""
+"""Finds the SavedModel that --model and --round name, and the run and the plan behind it."""
 
 from pathlib import Path
 from typing import Optional, Tuple
@@ -11,15 +11,22 @@ from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.input_fns import records
 
+MODEL_CARD = "assets.extra/model_card.md"  # Within a SavedModel's folder.
 
-def locate(model: Path, round_name: Optional[str]) -> Path:
-    """Takes a run, a round's folder, a SavedModel, or a folder of numbered versions."""
+
+def locate(model: Path, round_name: Optional[str] = None) -> Path:
+    """Returns a SavedModel's folder.
+
+    Args:
+      model: A run, a round's folder, a SavedModel, or a folder of numbered versions.
+      round_name: For a run, another round than the one that it exports.
+    """
     errors.existing_path(model, "--model")
     run = RunDir(model)
     if run.marker.exists():
         folder = run.finished_round(round_name, "--model")
-        result = folder.result("score")
-        if result is None or export.digest(folder.saved_model) != result["digest"]:
+        result = folder.score_result()
+        if result is None or export.digest(folder.saved_model) != result.digest:
             raise errors.InputError(
                 f"{folder.saved_model} is damaged or missing. Run `train` again to make it anew."
             )
@@ -28,12 +35,10 @@ def locate(model: Path, round_name: Optional[str]) -> Path:
         raise errors.InputError(
             f"--round chooses within a run, and {model} is not one. Leave it out."
         )
-    versions = sorted(
-        (path for path in model.glob("*") if path.name.isdecimal()),
-        key=lambda path: -int(path.name),
-    )
-    beside = [model.parent] * (model.name == export.GRAPH_FILE)
-    for candidate in (model, *beside, RoundDir(model).saved_model, *versions):
+    versions = [path for path in model.glob("*") if path.name.isdecimal()]
+    versions.sort(key=lambda path: -int(path.name))
+    folder_itself = model.parent if model.name == export.GRAPH_FILE and model.is_file() else model
+    for candidate in (folder_itself, RoundDir(model).saved_model, *versions):
         if (candidate / export.GRAPH_FILE).is_file():
             return candidate
     raise errors.InputError(
@@ -41,19 +46,22 @@ def locate(model: Path, round_name: Optional[str]) -> Path:
     )
 
 
-def stored_plan(run: RunDir, name: str) -> Tuple[planner.Plan, records.Data]:
-    """Applies a run's own configuration, and returns a round's plan and the data as recorded."""
-    config.load([str(run.config)], import_paths=run.import_paths())
-    data = serialization.read(run.data, records.Data)
-    return controls.plan_named(name, planner.DatasetSize.of(data)), data
+def load(model: Path, round_name: Optional[str] = None) -> Predictor:
+    """Loads the SavedModel that `locate` finds."""
+    return Runtime().load_model(locate(model, round_name))
 
 
 def run_of(saved_model: Path) -> Optional[Tuple[RunDir, str]]:
-    """Returns the run and the round that a SavedModel lies in, if it still does."""
+    """Returns the run and the name of the round that a SavedModel lies in, if it still does."""
     folder = saved_model.absolute().parent
     run = RunDir(folder.parent.parent)
     return (run, folder.name) if run.marker.exists() and folder.parent.name == "rounds" else None
 
 
-def load(model: Path, round_name: Optional[str]) -> Predictor:
-    return Runtime().load_model(locate(model, round_name))
+def stored_plan(run: RunDir, name: str) -> Tuple[planner.Plan, records.Data]:
+    """Applies a run's own config.gin, and returns a round's plan and the data as recorded."""
+    plug_ins = config.Config(import_paths=run.read_marker().import_paths)
+    config.load([str(run.config)], stored=plug_ins)
+    data = serialization.read(run.data, records.Data)
+    size = planner.DatasetSize(len(data.train), len(data.unlabeled))
+    return controls.plan_named(name, size), data

@@ -1,113 +1,124 @@
-"""A round's pseudo-labels: palette PNGs of classes, any 16-bit ones of instances, and an index."""
+"""Reads, writes and verifies the pseudo-labels that a teacher makes for a round.
+
+Each frame has a palette PNG of classes, and from a panoptic teacher a 16-bit one of instances.
+"""
 
 import contextlib
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any, Dict, List, Mapping, Optional, Sequence
+from typing import Dict, List, Mapping, Optional, Sequence
 
 import numpy as np
 
-from naive_student import errors, files
+from naive_student import errors, files, serialization
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.formats import soft_labels
 from naive_student.input_fns.media import images
 
-FORMAT_VERSION = 1
-_SWING = 3.0
-_SHARE_WORTH_A_WARNING = 0.005
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """What the index says about one frame's pseudo-label.
+
+    Attributes:
+      digest: Of its files.
+      pixels: The count of each class.
+      instances: Whether it has a file of instances.
+      confidence: The teacher's mean confidence, where it is known.
+    """
+
+    digest: str
+    pixels: List[int]
+    instances: bool
+    confidence: Optional[float] = None
 
 
-def _paths(folder: RoundDir, name: str, with_instances: bool) -> List[Path]:
-    kinds = (
-        [folder.pseudo_labels, folder.pseudo_instances]
-        if with_instances
-        else [folder.pseudo_labels]
-    )
-    return [kind / f"{name}.png" for kind in kinds]
+@dataclasses.dataclass(frozen=True)
+class Index(serialization.StoredRecord):
+    """pseudo_labels.json, which is written when all frames are labelled."""
+
+    FORMAT = "pseudo_labels"
+
+    frames: Dict[str, Frame]
 
 
 def write(
-    folder: RoundDir, name: str, found: Mapping[str, np.ndarray], classes: Sequence[spec.Class]
-) -> Dict[str, Any]:
-    """Returns the frame's entry for the index. Its mean confidence is a note in the PNG."""
-    labels_path, *instances_paths = paths = _paths(folder, name, "instances" in found)
+    folder: RoundDir, name: str, prediction: Mapping[str, np.ndarray], classes: Sequence[spec.Class]
+) -> Frame:
+    """Writes one frame's files.
+
+    Args:
+      folder: The student's.
+      name: The frame's.
+      prediction: 'labels' and 'confidence', and any 'instances', each [H, W].
+      classes: For the palette.
+    """
+    labels_path, *instances_paths = paths = _paths(folder, name, "instances" in prediction)
     for path in instances_paths:
-        images.write(path, found["instances"].astype(np.uint16), "PNG", compress_level=3)
-    confidence = f"{found['confidence'].mean():.5f}"
-    images.write_labels(labels_path, found["labels"], classes, confidence=confidence)
-    return _entry(paths, found["labels"], len(classes), confidence)
+        images.write(path, prediction["instances"].astype(np.uint16), "PNG", compress_level=3)
+    # It is a note in the PNG too, so that a resumed stage can rebuild the index.
+    confidence = f"{prediction['confidence'].mean():.5f}"
+    images.write_labels(labels_path, prediction["labels"], classes, confidence=confidence)
+    return _frame(paths, prediction["labels"], len(classes), confidence)
 
 
-def _entry(
-    paths: Sequence[Path], labels: np.ndarray, class_count: int, confidence: Optional[str]
-) -> Dict[str, Any]:
-    return {
-        "digest": files.digest_files(paths),
-        "pixels": records.count_pixels(labels, class_count),
-        "instances": len(paths) > 1,
-        "confidence": confidence and float(confidence),
-    }
-
-
-def entry(
+def read_frame(
     folder: RoundDir, record: records.Record, class_count: int, with_instances: bool
-) -> Optional[Dict[str, Any]]:
-    """Returns a frame's entry for the index, or None if one of its files is absent or torn."""
+) -> Optional[Frame]:
+    """Returns what `write` did for a frame, or None if one of its files is absent or torn."""
     paths = _paths(folder, record.name, with_instances)
     try:
         maps = [images.read_labels(path) for path in paths]
     except errors.InputError:
         return None
-    if any(found.shape != record.size for found in maps):
+    if any(values.shape != record.size for values in maps):
         return None
     with images.opened(paths[0]) as image:
-        return _entry(paths, maps[0], class_count, image.info.get("confidence"))
+        return _frame(paths, maps[0], class_count, image.info.get("confidence"))
 
 
-def save_index(folder: RoundDir, frames: Dict[str, Dict[str, Any]]) -> None:
-    files.write_json(folder.pseudo_index, {"format_version": FORMAT_VERSION, "frames": frames})
+def read_index(folder: RoundDir) -> Dict[str, Frame]:
+    """Returns the labelled frames by name. There are none until the labelling is done."""
+    if not folder.pseudo_index.exists():
+        return {}
+    return serialization.read(folder.pseudo_index, Index).frames
 
 
-def read_index(folder: RoundDir) -> Dict[str, Dict[str, Any]]:
-    return files.read_stored(folder.pseudo_index, FORMAT_VERSION)["frames"]
-
-
-def as_records(
-    folder: RoundDir, data: records.Data, keep_share: float = 1.0
-) -> List[records.Record]:
-    """Returns the frames of which the teacher was surest, in the data's order."""
+def as_records(folder: RoundDir, data: records.Data, keep_share: float) -> List[records.Record]:
+    """Returns the `keep_share` of the frames with the highest confidence, in the data's order."""
     index, labeled = read_index(folder), []
-    surest = sorted(index, key=lambda name: -(index[name].get("confidence") or 0))
-    kept = set(surest[: math.ceil(keep_share * len(surest))])
-    for record in (record for record in data.unlabeled if record.name in kept):
-        found = index[record.name]
-        paths = [str(path) for path in _paths(folder, record.name, found["instances"])]
-        instances = paths[1] if found["instances"] else None
-        labeled.append(
-            dataclasses.replace(record, label=paths[0], pixels=found["pixels"], instances=instances)
-        )
+    by_confidence = sorted(index, key=lambda name: -(index[name].confidence or 0))
+    chosen = set(by_confidence[: math.ceil(keep_share * len(index))])
+    for record in data.unlabeled:
+        if record.name in chosen:
+            frame = index[record.name]
+            label, instances = map(str, _paths(folder, record.name, with_instances=True))
+            record = dataclasses.replace(record, label=label, pixels=frame.pixels)
+            labeled.append(
+                dataclasses.replace(record, instances=instances if frame.instances else None)
+            )
     return labeled
 
 
 def scores_path(folder: RoundDir, name: str) -> Path:
+    """Returns the file for the teacher's probabilities of a frame."""
     return folder.pseudo_scores / f"{name}.npz"
 
 
 def read_scores(folder: RoundDir, record: records.Record) -> Optional[np.ndarray]:
+    """Returns a frame's soft labels as uint8 [H, W, classes], or None if absent or torn."""
     return soft_labels.read(scores_path(folder, record.name), record.size)
 
 
-def _altered_frames(folder: RoundDir) -> List[List[Path]]:
-    """Returns the files of each frame that no longer has the digest in the index."""
-    index = read_index(folder) if folder.pseudo_index.exists() else {}
-    frames = [(_paths(folder, name, frame["instances"]), frame) for name, frame in index.items()]
-    return [
-        paths
-        for paths, frame in frames
-        if files.digest_files(filter(Path.exists, paths)) != frame["digest"]
-    ]
+def are_intact(folder: RoundDir, data: records.Data, with_scores: bool) -> bool:
+    """Whether every file is there, as the teacher wrote it."""
+    if not folder.pseudo_index.exists() or _altered_frames(folder):
+        return False
+    return not with_scores or all(
+        read_scores(folder, record) is not None for record in data.unlabeled
+    )
 
 
 def refuse_edited(folder: RoundDir) -> None:
@@ -121,40 +132,40 @@ def refuse_edited(folder: RoundDir) -> None:
     if edited:
         raise errors.InputError(
             "Pseudo-labels have been edited since the teacher made them: "
-            f"{errors.short_list(edited, 3)}. Move them away to have them made again. Corrected ones "
-            "belong in the data's train split."
+            f"{errors.short_list(edited, 3)}. Move them away to have them made again. Corrected "
+            "ones belong in the data's train split."
         )
 
 
-def are_whole(folder: RoundDir, data: records.Data, with_scores: bool = False) -> bool:
-    """Whether every file is there, as the teacher wrote it."""
-    if not folder.pseudo_index.exists() or _altered_frames(folder):
-        return False
-    return not with_scores or all(
-        read_scores(folder, record) is not None for record in data.unlabeled
+def remove(folder: RoundDir) -> None:
+    """Deletes a round's pseudo-labels, unless a person has edited some."""
+    refuse_edited(folder)
+    files.remove(folder.pseudo_index)
+    for path in (folder.pseudo_labels, folder.pseudo_instances, folder.pseudo_scores):
+        files.remove(path)
+
+
+def _paths(folder: RoundDir, name: str, with_instances: bool) -> List[Path]:
+    labels, instances = folder.pseudo_labels, folder.pseudo_instances
+    return [kind / f"{name}.png" for kind in ([labels, instances] if with_instances else [labels])]
+
+
+def _frame(
+    paths: Sequence[Path], labels: np.ndarray, class_count: int, confidence: Optional[str]
+) -> Frame:
+    return Frame(
+        digest=files.digest_files(paths),
+        pixels=records.count_pixels(labels, class_count),
+        instances=len(paths) > 1,
+        confidence=float(confidence) if confidence else None,
     )
 
 
-def review(
-    pixels: Sequence[int], reference: Sequence[int], reference_name: str, names: Sequence[str]
-) -> List[str]:
-    """Warns of classes that have vanished, or whose share is far from that in `reference`."""
-    now, before = (np.array(counts) / max(sum(counts), 1) for counts in (pixels, reference))
-    lost = [name for name, new, old in zip(names, now, before) if old and not new]
-    swung = [
-        f"{name} {old:.1%} to {new:.1%}"
-        for name, new, old in zip(names, now, before)
-        if new and max(new, old) > max(_SHARE_WORTH_A_WARNING, _SWING * min(new, old))
-    ]
-    warnings = []
-    if lost:
-        warnings.append(
-            f"The pseudo-labels have lost classes that {reference_name} have: "
-            f"{errors.short_list(lost, 12)}. Label more of them, or train the teacher longer."
-        )
-    if swung:
-        warnings.append(
-            f"Class shares swing from {reference_name} to the new pseudo-labels: "
-            f"{errors.short_list(swung, 12)}."
-        )
-    return warnings
+def _altered_frames(folder: RoundDir) -> List[List[Path]]:
+    """Returns the files of each frame that no longer has the digest in the index."""
+    altered = []
+    for name, frame in read_index(folder).items():
+        paths = _paths(folder, name, frame.instances)
+        if files.digest_files(filter(Path.exists, paths)) != frame.digest:
+            altered.append(paths)
+    return altered

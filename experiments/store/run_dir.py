@@ -1,4 +1,4 @@
-"""A run directory: where things lie, the lock, and each stage's record."""
+"""The paths in a run directory and in each round's folder, the run's marker, and its lock."""
 
 import contextlib
 import dataclasses
@@ -6,33 +6,37 @@ import fcntl
 import os
 import time
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Optional, Sequence
+from typing import Dict, Iterator, List, Optional, Sequence, Type, TypeVar
 
-from naive_student import errors, files
+from naive_student import errors, files, serialization
 from naive_student.estimators.training import checkpoints
-from naive_student.experiments.planning import gin_parser
+from naive_student.experiments.planning.config import Config
+from naive_student.experiments.store import stage_records
+from naive_student.experiments.store.results import Results
 
-FORMAT_VERSION = 1
 _LOCK = ".lock"
 # The stages of a killed run end a moment after it, and a watcher may be probing the lock.
 _LOCK_WAIT_SECONDS = 3.0
 
+_Record = TypeVar("_Record", bound=stage_records.StageRecord)
 
-@dataclasses.dataclass
-class StageRecord:
-    """What a stage was asked to do. It is the done marker once it has a result.
+
+@dataclasses.dataclass(frozen=True)
+class RunMarker(serialization.StoredRecord):
+    """run.json, which makes a folder a run.
 
     Attributes:
-      fingerprint: Its settings, and digests of its inputs' contents.
-      result: What it made.
-      seconds: The time spent on it, over all attempts.
-      notes: Facts that are outside the fingerprint, such as changes of batch size.
+      import_paths: Folders in which the plug-ins of its config.gin may lie.
+      data_flags: The flags that named its data. Where they are unknown, the user fills them in.
+      shipped_texts: The shipped gin files as they were when it began, by name.
     """
 
-    fingerprint: Dict[str, Any]
-    result: Optional[Dict[str, Any]] = None
-    seconds: float = 0.0
-    notes: Dict[str, Any] = dataclasses.field(default_factory=dict)
+    FORMAT = "run"
+    FORMAT_VERSION = 2
+
+    import_paths: Sequence[str]
+    data_flags: Sequence[str] = ("--data_dir=DATA",)
+    shipped_texts: Dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 class RoundDir:
@@ -46,38 +50,48 @@ class RoundDir:
         self.pseudo_instances = path / "pseudo_instances"
         self.pseudo_scores = path / "pseudo_scores"
         self.pseudo_index = path / "pseudo_labels.json"
-        self.details = path / "details"
+        self.eval_artifacts = path / "details"
         self.log = path / "log.txt"
 
     def record_path(self, stage: str) -> Path:
+        """Returns the file of a stage's record."""
         return self.path / f"{stage}.json"
 
-    def record(self, stage: str) -> Optional[StageRecord]:
-        if not self.record_path(stage).exists():
-            return None
-        stored = files.read_stored(self.record_path(stage), FORMAT_VERSION)
-        return StageRecord(
-            stored["fingerprint"], stored["result"], stored["seconds"], stored["notes"]
-        )
+    def read_record(self, record_type: Type[_Record]) -> Optional[_Record]:
+        """Returns a stage's record, or None if that stage has never started."""
+        path = self.record_path(record_type.STAGE)
+        return serialization.read(path, record_type) if path.exists() else None
 
-    def save_record(self, stage: str, record: StageRecord) -> None:
-        files.write_json(
-            self.record_path(stage), {"format_version": FORMAT_VERSION, **vars(record)}
-        )
+    def write_record(self, record: stage_records.StageRecord) -> None:
+        """Replaces a stage's record."""
+        serialization.write(self.record_path(record.STAGE), record)
 
-    def result(self, stage: str) -> Optional[Dict[str, Any]]:
-        record = self.record(stage)
+    def label_result(self) -> Optional[stage_records.LabelResult]:
+        """Returns None until a teacher has labelled all frames."""
+        record = self.read_record(stage_records.LabelRecord)
         return record.result if record else None
 
-    def has_trained(self) -> bool:
-        """Whether it holds training that a change of settings would be mixed into."""
-        record = self.record("train")
-        return record is not None and (
-            record.result is not None or any(checkpoints.saved_steps(self.path))
-        )
+    def train_result(self) -> Optional[stage_records.TrainResult]:
+        """Returns None until the training is done."""
+        record = self.read_record(stage_records.TrainRecord)
+        return record.result if record else None
+
+    def score_result(self) -> Optional[stage_records.ScoreResult]:
+        """Returns None until the round is exported and scored."""
+        record = self.read_record(stage_records.ScoreRecord)
+        return record.result if record else None
+
+    def started_training(self) -> Optional[stage_records.TrainRecord]:
+        """Returns the training's record if it has taken steps that new settings would mix with."""
+        record = self.read_record(stage_records.TrainRecord)
+        if record and (record.result or any(checkpoints.saved_steps(self.path))):
+            return record
+        return None
 
 
 class RunDir:
+    """A run's folder, which need not exist yet."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.marker = path / "run.json"
@@ -91,36 +105,54 @@ class RunDir:
         self.cache = path / "cache"
 
     def round(self, name: str) -> RoundDir:
+        """Returns a round's folder."""
         return RoundDir(self.path / "rounds" / name)
 
     def round_names(self) -> List[str]:
+        """Lists the rounds that have a folder, by name."""
         return sorted(path.name for path in (self.path / "rounds").glob("*") if path.is_dir())
 
-    def import_paths(self) -> List[str]:
-        return files.read_stored(self.marker, FORMAT_VERSION)["import_paths"]
+    def read_marker(self) -> RunMarker:
+        """Reads run.json."""
+        return serialization.read(self.marker, RunMarker)
 
-    def edition(self) -> int:
-        """Returns that of the shipped recipes when the run began."""
+    def write_marker(self, config: Config, data_flags: Sequence[str]) -> None:
+        """Makes the folder a run, and clears away what a killed one has left half written."""
+        marker = RunMarker(config.import_paths, data_flags, config.shipped_texts)
+        serialization.write(self.marker, marker)
+        files.remove_partial_files(self.path)
+        files.remove_partial_files(self.export)
+
+    def read_results(self) -> Results:
+        """Reads results.json."""
+        return serialization.read(self.results, Results)
+
+    def stored_config(self) -> Optional[Config]:
+        """Returns the configuration that the run has stored, or None for a new run."""
         if not os.path.exists(self.marker):
-            return gin_parser.EDITION
-        return files.read_stored(self.marker, FORMAT_VERSION).get("edition", 1)
+            return None
+        marker = self.read_marker()
+        text = self.config.read_text("utf-8", "replace") if self.config.exists() else ""
+        return Config(text, marker.import_paths, marker.shipped_texts)
 
-    def train_command(self) -> List[str]:
-        """Returns the words of a command that carries the run on, from within its folder."""
-        # A run that has not recorded its data flags needs the user to fill them in.
-        flags = files.read_stored(self.marker, FORMAT_VERSION).get(
-            "data_flags", ["--data_dir=DATA"]
-        )
-        return ["naive-student", "train", *flags, "--run_dir=.", f"--gin_file={self.config.name}"]
+    def resume_command(self) -> List[str]:
+        """Returns the words of a command that resumes the run, from within its folder."""
+        flags = [*self.read_marker().data_flags, "--run_dir=.", f"--gin_file={self.config.name}"]
+        return ["naive-student", "train", *flags]
 
-    def finished_round(self, name: Optional[str], what: str) -> RoundDir:
-        """Returns a round that has an export, or the chosen one if `name` is None."""
-        finished = [other for other in self.round_names() if self.round(other).result("score")]
+    def finished_round(self, name: Optional[str], flag: str) -> RoundDir:
+        """Returns the folder of a round that has an export.
+
+        Args:
+          name: The round's, or None for the one that the run exports.
+          flag: What named this run, for messages.
+        """
+        finished = [known for known in self.round_names() if self.round(known).score_result()]
         if name is None and self.results.exists():
-            name = files.read_stored(self.results, FORMAT_VERSION)["exported_round"]
+            name = self.read_results().exported_round
         if name is None or not finished:
             raise errors.InputError(
-                f"{what}: {self.path} has no finished round yet. Run its `train` command again."
+                f"{flag}: {self.path} has no finished round yet. Run its `train` command again."
             )
         if name not in finished:
             raise errors.InputError(
@@ -128,26 +160,27 @@ class RunDir:
             )
         return self.round(name)
 
-    def check_usable(self, inputs: Sequence[Path]) -> None:
-        """Refuses a place that holds something else, or that lies inside the data."""
+    def check_usable(self, data_paths: Sequence[Path]) -> None:
+        """Refuses a place that holds something other than a run, or that lies inside the data."""
         checkpoints.check_path(self.path, "--run_dir")
-        files.check_outside(self.path, inputs, "--run_dir")
+        files.check_outside(self.path, data_paths, "--run_dir")
         if self.marker.exists():
-            self.import_paths()
+            self.read_marker()
             return
         files.check_writable_folder(self.path, "--run_dir")
         names = sorted(os.listdir(self.path)) if self.path.exists() else []
-        ours = [_LOCK, "lost+found", self.profile.name]
+        allowed = [_LOCK, "lost+found", self.profile.name]
         if self.cluster.name in names or _LOCK in names:  # A cluster is starting, or has tried to.
-            ours += [self.cluster.name, self.cache.name]
-        foreign = [name for name in names if name not in ours and not name.endswith(files.PARTIAL)]
-        if foreign and not self.marker.exists():
+            allowed += [self.cluster.name, self.cache.name]
+        foreign = [name for name in names if not (name in allowed or name.endswith(files.PARTIAL))]
+        if foreign and not self.marker.exists():  # Another node may have started it meanwhile.
             raise errors.InputError(
                 f"--run_dir: {self.path} is not a run, and holds other things "
                 f"({errors.short_list(foreign)}). Choose a new or an empty folder."
             )
 
     def is_locked(self) -> bool:
+        """Whether a `train` is working on this run."""
         try:
             with open(self.path / _LOCK, "rb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -175,16 +208,3 @@ class RunDir:
                         ) from None
                     time.sleep(0.05)
             yield lock.fileno()
-
-    def mark(self, import_paths: Sequence[str], data_flags: Sequence[str]) -> None:
-        files.write_json(
-            self.marker,
-            {
-                "format_version": FORMAT_VERSION,
-                "import_paths": list(import_paths),
-                "data_flags": list(data_flags),
-                "edition": self.edition(),
-            },
-        )
-        files.remove_partial_files(self.path)
-        files.remove_partial_files(self.export)

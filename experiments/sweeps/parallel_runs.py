@@ -1,4 +1,4 @@
-"""Runs `train` commands side by side, each on its own cores or GPU."""
+"""Runs a sweep's `train` commands side by side, each on its own cores or GPU."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any, List, Sequence, Tuple
+from typing import Dict, Generic, Sequence, Tuple, TypeVar
 
 from naive_student.experiments.launch import resources
 
@@ -17,52 +17,56 @@ _BOOTSTRAP = (
     "from naive_student.experiments.cli import main; main.run()"
 )
 
+_Tag = TypeVar("_Tag")
 
-class Slots:
-    """The commands end with this process."""
 
-    def __init__(self, count: int) -> None:
-        self._free = resources.divide(count, "--parallel")
-        self._busy: List[Tuple[subprocess.Popen, resources.Share, Any]] = []
+class CommandPool(Generic[_Tag]):
+    """Up to `size` commands at a time. They end with this process."""
+
+    def __init__(self, size: int) -> None:
+        self._free = resources.divide(size, "--parallel")
+        self._running: Dict[subprocess.Popen, Tuple[resources.Allocation, _Tag]] = {}
 
     @property
     def has_room(self) -> bool:
+        """Whether another command can start."""
         return bool(self._free)
 
     @property
     def is_idle(self) -> bool:
-        return not self._busy
+        """Whether none is running."""
+        return not self._running
 
-    def start(self, words: Sequence[str], log: Path, tag: Any) -> None:
-        slot = self._free.pop(0)
+    def start(self, words: Sequence[str], log: Path, tag: _Tag) -> None:
+        """Starts `naive-student` with some arguments. `wait` returns the `tag`."""
+        allocation = self._free.pop(0)
         with open(log, "ab") as output:
-            child = subprocess.Popen(
+            process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _BOOTSTRAP, json.dumps(sys.path), *words],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, **slot.environment, "TF_CONFIG": ""},
+                env={**os.environ, **allocation.environment, "TF_CONFIG": ""},
                 # So that Ctrl-C reaches only us, and a stop is never taken for a crash.
                 start_new_session=True,
             )
-        slot.confine(child.pid)
-        self._busy.append((child, slot, tag))
+        allocation.pin(process.pid)
+        self._running[process] = allocation, tag
 
-    def wait(self) -> Tuple[Any, int]:
+    def wait(self) -> Tuple[_Tag, int]:
         """Returns the tag and the exit status of the next command to end."""
         while True:
-            for entry in self._busy:
-                child, slot, tag = entry
-                if child.poll() is not None:
-                    child.communicate()
-                    self._busy.remove(entry)
-                    self._free.append(slot)
-                    return tag, child.returncode
+            for process in self._running:
+                if process.poll() is not None:
+                    process.communicate()
+                    allocation, tag = self._running.pop(process)
+                    self._free.append(allocation)
+                    return tag, process.returncode
             time.sleep(0.1)
 
     def stop(self) -> None:
         """Has each command save, and waits for that."""
-        for child, _, _ in self._busy:
-            child.terminate()
-        while self._busy:
+        for process in self._running:
+            process.terminate()
+        while self._running:
             self.wait()

@@ -1,73 +1,33 @@
-"""What a sweep varies."""
+"""A sweep's search space: the choices and ranges of the gin bindings that it varies."""
 
-import dataclasses
 import itertools
-from typing import Any, Dict, Iterator, List, Mapping, Optional, Sequence
+from typing import Any, Dict, Iterator, List, Mapping, Sequence
 
-import gin
-
-from naive_student import errors, settings
+from naive_student import errors
 from naive_student.experiments.planning import gin_parser
+from naive_student.experiments.planning.sweep_options import Sweep
 
 _SPACE = "sweep.space"
 _LOG = "log"
 
 
-@gin.configurable("sweep")
-@dataclasses.dataclass(frozen=True)
-class Sweep(settings.Settings):
-    """Each trial is run once for each seed and fold.
+class Space:
+    """Values are kept as gin text, so that they may be @references.
 
     Attributes:
-      space: By binding, a [list] of choices, or a range as (low, high) or (low, high, 'log').
-      method: 'grid', 'random' or 'tpe'.
-      trials: How many to run. None takes the whole grid, or 20.
-      seeds: Values of `experiment.seed`. None leaves it as it is.
-      folds: Cross-validates on this many folds of the train labels.
-      sampler_seed: Decides the random draws of the search.
+      choices: The values of each binding that has a list.
+      ranges: (low, high), perhaps with 'log', for each binding that has a range.
+      trial_count: How many trials the sweep runs.
     """
 
-    GIN_NAME = "sweep"
-
-    space: Optional[dict] = None
-    method: str = "grid"
-    trials: Optional[int] = None
-    seeds: Optional[Sequence[int]] = None
-    folds: Optional[int] = None
-    sampler_seed: int = 0
-
-    def check(self) -> None:
-        self.one_of("method", ("grid", "random", "tpe"))
-        self.at_least(1, "trials")
-        self.at_least(2, "folds")
-        self.require("sampler_seed", 0 <= self.sampler_seed < 2**31, f"from 0 to {2**31 - 1}")
-        distinct = self.seeds is None or 0 < len(set(self.seeds)) == len(self.seeds)
-        self.require("seeds", distinct, "one or more seeds, without repeats")
-
-    def repeats(self) -> Dict[str, List[str]]:
-        """Returns the bindings of each run of a trial, by the end of its folder's name."""
-        seeds = {f"_seed_{seed}": [f"experiment.seed = {seed}"] for seed in self.seeds or ()}
-        folds = {
-            f"_fold_{fold}": [f"dataset.folds = {self.folds}", f"dataset.fold = {fold}"]
-            for fold in range(self.folds or 0)
-        }
-        return {
-            seed + fold: [*seeds.get(seed, ()), *folds.get(fold, ())]
-            for seed, fold in itertools.product(seeds or [""], folds or [""])
-        }
-
-
-class Space:
-    """The search space. Choices are kept as gin text, so that they may be @references."""
-
     def __init__(self, config_text: str, options: Sweep) -> None:
-        found = gin_parser.read([], [config_text]).bindings
-        given = next((binding.value for binding in found if binding.key == _SPACE), None) or {}
-        if not isinstance(given, dict):
+        bindings = gin_parser.parse([], [config_text], {}).bindings
+        space = next((binding.value for binding in bindings if binding.key == _SPACE), None) or {}
+        if not isinstance(space, dict):
             raise errors.InputError(f"Write {_SPACE} as a {{dictionary}}, and not as a macro.")
         self.choices: Dict[str, List[str]] = {}
         self.ranges: Dict[str, Sequence[Any]] = {}
-        for key, values in given.items():
+        for key, values in space.items():
             if isinstance(key, str) and isinstance(values, list) and values:
                 self.choices[key] = list(dict.fromkeys(map(repr, values)))
             elif isinstance(key, str) and _is_range(values) and options.method != "grid":
@@ -78,24 +38,29 @@ class Space:
                     "choices. With sweep.method = 'random' or 'tpe', it may have (low, high) or, "
                     "above 0, (low, high, 'log')."
                 )
-        for key, owner in (("experiment.seed", options.seeds), ("dataset.fold", options.folds)):
-            if owner and key in given:
+        for key, repeated_over in (
+            ("experiment.seed", options.seeds),
+            ("dataset.fold", options.folds),
+        ):
+            if repeated_over and key in space:
                 raise errors.InputError(f"{_SPACE} and sweep.* both set {key}. Remove one.")
-        if not given and len(options.repeats()) == 1:
+        if not space and len(options.repeats()) == 1:
             raise errors.InputError(
                 f"There is nothing to sweep. Set {_SPACE}, sweep.seeds or sweep.folds, as in "
                 f"{_SPACE} = {{'optimizer.learning_rate': [1e-3, 3e-3]}}."
             )
-        self.trials = options.trials or 20
-        if options.method == "grid" or not given:
-            self.trials = len(list(itertools.islice(self.grid(), options.trials)))
+        self.trial_count = options.trials or 20
+        if options.method == "grid" or not space:
+            self.trial_count = len(list(itertools.islice(self.grid(), options.trials)))
 
     def grid(self) -> Iterator[Dict[str, str]]:
+        """Yields every combination of the choices."""
         return (dict(zip(self.choices, row)) for row in itertools.product(*self.choices.values()))
 
     def extremes(self) -> List[List[str]]:
         """Returns each choice and each end of a range, with the first value of everything else."""
-        values = {**self.choices, **{k: list(map(repr, r[:2])) for k, r in self.ranges.items()}}
+        ends = {key: list(map(repr, bounds[:2])) for key, bounds in self.ranges.items()}
+        values = {**self.choices, **ends}
         first = {key: options[0] for key, options in values.items()}
         points = [{**first, key: value} for key in values for value in values[key][1:]]
         return [as_bindings(point) for point in (first, *points)]
@@ -126,4 +91,5 @@ def _is_range(values: Any) -> bool:
 
 
 def as_bindings(point: Mapping[str, str]) -> List[str]:
+    """Returns a point of the space as values for --gin_param."""
     return [f"{key} = {value}" for key, value in point.items()]

@@ -1,16 +1,33 @@
-"""A sweep's folder: its marker, and its trials in Optuna's SQLite storage."""
+"""What a sweep stores: sweep.json with its settings, and its trials in Optuna's SQLite file."""
 
 import dataclasses
 import sqlite3
 import warnings
 from pathlib import Path
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Sequence
 
-from naive_student import errors, files
-from naive_student.experiments.sweeps.space import Space, Sweep
+from naive_student import errors, files, serialization
+from naive_student.experiments.planning.sweep_options import Sweep
+from naive_student.experiments.sweeps.space import Space
 
-FORMAT_VERSION = 1
 MARKER = "sweep.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepMarker(serialization.StoredRecord):
+    """sweep.json, which makes a folder a sweep.
+
+    Attributes:
+      config: The gin text that all its runs share.
+      import_paths: Folders in which that text's plug-ins may lie.
+      shipped_texts: The shipped gin files as they were when it began, by name.
+    """
+
+    FORMAT = "sweep"
+
+    config: str
+    import_paths: Sequence[str]
+    shipped_texts: Dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -33,11 +50,12 @@ class Trial:
 
     @property
     def is_over(self) -> bool:
+        """Whether it has finished or failed."""
         return self.value is not None or self.failure is not None
 
 
-class Ledger:
-    """Every change is on disk before it returns, so a killed sweep loses no trial."""
+class Study:
+    """The trials. Every change is on disk before it returns, so a killed sweep loses no trial."""
 
     def __init__(self, folder: Path, space: Space, options: Sweep) -> None:
         optuna = self._optuna = errors.import_extra("optuna", "sweep")
@@ -51,15 +69,17 @@ class Ledger:
             return optuna.storages.RDBStorage("sqlite:///sweep.db", connect)
 
         if not (folder / "sweep.db").exists():
-            with files.replacing(folder / "sweep.db") as new:
-                optuna.create_study(storage=storage(new), study_name="sweep", direction="maximize")
+            with files.replacing(folder / "sweep.db") as temporary:
+                optuna.create_study(
+                    storage=storage(temporary), study_name="sweep", direction="maximize"
+                )
         self._study = optuna.load_study(study_name="sweep", storage=storage(folder / "sweep.db"))
         self.trials: List[Trial] = []
-        for found in self._study.get_trials(deepcopy=False):
-            if "point" in found.user_attrs:  # Or else a kill came while it was being drawn.
-                trial = self._add(found.number, found.user_attrs["point"])
-                trial.value = found.value
-                if found.state == optuna.trial.TrialState.FAIL:
+        for stored in self._study.get_trials(deepcopy=False):
+            if "point" in stored.user_attrs:  # Or else a kill came while it was being drawn.
+                trial = self._add(stored.number, stored.user_attrs["point"])
+                trial.value = stored.value
+                if stored.state == optuna.trial.TrialState.FAIL:
                     trial.failure = self._study.user_attrs[trial.name]
 
     def _add(self, number: int, point: Dict[str, str]) -> Trial:
@@ -67,6 +87,7 @@ class Ledger:
         return self.trials[-1]
 
     def draw(self) -> Trial:
+        """Adds a trial at the next point of the search."""
         samplers, count = self._optuna.samplers, len(self.trials)
         # Seeded for each trial, or a restarted sweep would draw its first points again.
         seed = int(files.digest_of(self._options.sampler_seed, count)[:8], 16)
@@ -74,19 +95,21 @@ class Ledger:
         if self._options.method == "tpe":
             sampler = samplers.TPESampler(seed=seed, n_startup_trials=5, constant_liar=True)
         elif self._options.method == "grid":
-            point = next(row for place, row in enumerate(self._space.grid()) if place == count)
+            point = next(row for index, row in enumerate(self._space.grid()) if index == count)
             sampler = samplers.PartialFixedSampler(point, sampler)
         self._study.sampler = sampler
-        asked = self._study.ask()
-        point = self._space.suggest(asked)
-        asked.set_user_attr("point", point)
-        return self._add(asked.number, point)
+        optuna_trial = self._study.ask()
+        point = self._space.suggest(optuna_trial)
+        optuna_trial.set_user_attr("point", point)
+        return self._add(optuna_trial.number, point)
 
     def finish(self, trial: Trial, value: float) -> None:
+        """Records a trial's score."""
         trial.value = value
         self._study.tell(trial.number, value)
 
     def fail(self, trial: Trial, failure: str) -> None:
+        """Records why a trial has failed."""
         trial.failure = failure
         self._study.set_user_attr(trial.name, failure)
         self._study.tell(trial.number, state=self._optuna.trial.TrialState.FAIL)

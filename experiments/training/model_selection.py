@@ -1,99 +1,79 @@
-"""Which round is the best so far, which are skipped, and results.json. Only validation decides."""
+"""Chooses the best round on validation, skips students that no longer help, and lists results."""
 
-from typing import Any, Dict, List, Optional
+from typing import Dict, List, Optional
 
-from naive_student import files
-from naive_student.estimators.metrics import metric_values
-from naive_student.experiments.planning import planner, rounds
-from naive_student.experiments.report import pages
-from naive_student.experiments.store import run_dir
-from naive_student.output_folders import RunOutputs
+from naive_student.estimators.metrics.metric_values import selection_score
+from naive_student.experiments.planning import rounds
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.store import fingerprints, stage_records
+from naive_student.experiments.store.results import Results, RoundResult
+from naive_student.experiments.store.run_dir import RoundDir
 
 
-class Standings:
-    """The finished rounds, in order.
+class ModelSelection:
+    """Follows the rounds as they finish.
 
     Attributes:
-      rows: Their entries in results.json.
-      best: The last one that was promoted.
-      skipped: Why, by the name of each round that will not run.
+      best: The last round that was promoted.
     """
 
     def __init__(self, experiment: rounds.Experiment) -> None:
-        self.rows: List[Dict[str, Any]] = []
-        self.best: Optional[str] = None
-        self.skipped: Dict[str, str] = {}
+        self.best: Optional[RoundResult] = None
         self._experiment = experiment
+        self._finished: List[RoundResult] = []
+        self._skip_reasons: Dict[str, str] = {}
         self._students_without_gain = 0
 
-    def resolve(self, name: Optional[str]) -> Optional[str]:
-        return self.best if name == rounds.BEST else name
+    def resolve(self, name: str) -> str:
+        """Returns the round that a teacher's or a warm start's name stands for by now."""
+        return self.best.name if self.best and name == rounds.BEST else name
 
-    def row(self, name: Optional[str]) -> Dict[str, Any]:
-        return next(row for row in self.rows if row["name"] == name)
-
-    def skips(self, plan: planner.Plan) -> Optional[str]:
+    def skip_reason(self, plan: Plan) -> Optional[str]:
         """Returns why a round should not run, if so, and remembers that."""
         patience = self._experiment.patience
         for needed in (*plan.round.teachers, plan.round.warm_start_from, plan.control_of):
-            if needed in self.skipped:
-                self.skipped[plan.name] = f"it needs {needed}"
+            if needed in self._skip_reasons:
+                self._skip_reasons[plan.name] = f"it needs {needed}"
         if plan.round.teacher and patience and self._students_without_gain >= patience:
-            self.skipped[plan.name] = (
+            self._skip_reasons[plan.name] = (
                 f"the students have stopped improving (experiment.patience = {patience})"
             )
-        return self.skipped.get(plan.name)
+        return self._skip_reasons.get(plan.name)
 
-    def add(self, plan: planner.Plan, folder: run_dir.RoundDir) -> Dict[str, Any]:
-        found = {stage: folder.record(stage) for stage in ("label", "train", "score")}
-        train, score = found["train"], found["score"]
-        assert train and train.result and score and score.result
-        scores = dict(score.result["metrics"])
-        scores["val"] = {**train.result["metrics"], **scores["val"]}
-        merit = metric_values.selection_score(scores["val"], plan.metric)
-        gains = self.best is None or merit > metric_values.selection_score(
-            self.row(self.best)["metrics"]["val"], plan.metric
+    def add(self, plan: Plan, folder: RoundDir) -> RoundResult:
+        """Takes in a finished round, and promotes it if it beats the best."""
+        training, scoring = folder.read_record(stage_records.TrainRecord), folder.score_result()
+        assert training and training.result and scoring
+        records = [
+            folder.read_record(record_type) for record_type in stage_records.BY_STAGE.values()
+        ]
+        metrics = {**scoring.metrics, "val": {**training.result.metrics, **scoring.metrics["val"]}}
+        score = selection_score(metrics["val"], plan.metric)
+        is_better = not self.best or score > selection_score(self.best.metrics["val"], plan.metric)
+        result = RoundResult(
+            name=plan.name,
+            teacher=training.fingerprint.get(fingerprints.TEACHER),
+            warm_start_from=training.warm_start_from,
+            steps=training.result.steps,
+            worker_steps=training.result.worker_steps,
+            best_step=training.result.best_step,
+            stopped_early=training.result.steps < plan.steps,
+            rollbacks=training.result.rollbacks,
+            batch_size_changes=training.batch_size_changes,
+            seconds=round(sum(record.seconds for record in records if record), 1),
+            ms_per_image=scoring.ms_per_image,
+            promoted=not plan.control_of and (is_better or self._experiment.always_promote),
+            control_of=plan.control_of,
+            metrics=metrics,
         )
-        row = {
-            "name": plan.name,
-            "teacher": train.fingerprint.get("the teacher"),
-            "warm_start_from": train.notes["warm_start_from"],
-            "steps": train.result["steps"],
-            "worker_steps": train.result.get("worker_steps", [train.result["steps"]]),
-            "best_step": train.result["best_step"],
-            "stopped_early": train.result["steps"] < plan.steps,
-            "rollbacks": train.result["rollbacks"],
-            "batch_size_changes": train.notes.get("batch_size_changes", []),
-            "seconds": round(sum(record.seconds for record in found.values() if record), 1),
-            "ms_per_image": score.result["ms_per_image"],
-            "promoted": not plan.control_of and (gains or self._experiment.always_promote),
-            "control_of": plan.control_of,
-            "metrics": scores,
-        }
-        self.rows.append(row)
-        if row["promoted"]:
-            self.best = plan.name
+        self._finished.append(result)
+        if result.promoted:
+            self.best = result
         if plan.round.teacher:
-            self._students_without_gain = 0 if gains else self._students_without_gain + 1
-        return row
+            self._students_without_gain = 0 if is_better else self._students_without_gain + 1
+        return result
 
-    def publish(self, run: run_dir.RunDir, outputs: RunOutputs) -> None:
-        """Brings export/, results.json and report.html up to date.
-
-        A version is its round's place in the list.
-        """
-        if self.best is None:
-            return
-        source = run.round(self.best).saved_model
-        target = run.export / str(list(self._experiment.rounds).index(self.best) + 1)
-        outputs.copy_folder(source, target)
-        for other in run.export.iterdir():
-            if other != target and other.name.isdigit():
-                outputs.remove(other)
-        content = {
-            "exported_round": self.best,
-            "rounds": self.rows,
-            "skipped_rounds": list(self.skipped),
-        }
-        files.write_json(run.results, {"format_version": run_dir.FORMAT_VERSION, **content})
-        outputs.write_text(run.report, pages.of_run(run))
+    def results(self) -> Results:
+        """Returns the contents of results.json. At least one round must have finished."""
+        assert self.best is not None
+        return Results(self.best.name, list(self._finished), list(self._skip_reasons))

@@ -1,207 +1,245 @@
-"""Takes a run through its rounds, starting a process for each stage that is not done."""
+"""Takes a run through its rounds, launching each stage (label, train, score) that is not done."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Dict, Mapping, Optional, Sequence
+from typing import Callable, Mapping, Optional, Sequence, Union
 
-from naive_student import errors, files
+from naive_student import errors, files, serialization
 from naive_student.estimators.inference import export
 from naive_student.estimators.training import checkpoints
-from naive_student.experiments import console as consoles
+from naive_student.experiments.console import Console
 from naive_student.experiments.ipc.job import Job
 from naive_student.experiments.launch import supervisor
-from naive_student.experiments.launch.launchers import Crew
-from naive_student.experiments.planning import planner, rounds
+from naive_student.experiments.launch.launchers import Launcher
+from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.config import Config
-from naive_student.experiments.store import fingerprints, model_card, pseudo_labels
-from naive_student.experiments.store.run_dir import RoundDir, RunDir, StageRecord
-from naive_student.experiments.training import resume
-from naive_student.experiments.training.initial_weights import Origin
-from naive_student.experiments.training.model_selection import Standings
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.store import fingerprints, models, stage_records
+from naive_student.experiments.store.results import Results
+from naive_student.experiments.store.run_dir import RoundDir, RunDir
+from naive_student.experiments.store.stage_records import Fingerprint, ScoreResult, TrainResult
+from naive_student.experiments.training.initial_weights import InitialWeights
+from naive_student.experiments.training.model_selection import ModelSelection
+from naive_student.experiments.training.resume import ResumeCheck
+from naive_student.experiments.workloads.base import Workload
 from naive_student.hooks import saver
-from naive_student.input_fns import records
 from naive_student.output_folders import RunOutputs
 
 
 @dataclasses.dataclass
 class Runner:
-    """The parent's side of a run. It opens no TensorFlow session."""
+    """The parent process's side of a run. It opens no TensorFlow session.
+
+    Attributes:
+      run: The run directory.
+      outputs: Writes the files in it that a user may have edited.
+      config: Is handed to each stage.
+      workload: The model and the data.
+      resume_check: Is asked again at each round, once its teachers are known.
+      launcher: Starts the stages' processes.
+      console: For messages.
+      on_results: Called whenever results.json has been written.
+    """
 
     run: RunDir
     outputs: RunOutputs
     config: Config
-    data: records.Data
-    guard: resume.Guard
-    crew: Crew
-    console: consoles.Console
+    workload: Workload
+    resume_check: ResumeCheck
+    launcher: Launcher
+    console: Console
+    on_results: Callable[[], None]
 
-    def run_rounds(self, plans: Sequence[planner.Plan], outside: Mapping[str, Origin]) -> Standings:
-        """Takes the origins of the rounds that start from something other than a round."""
-        self._standings = standings = Standings(rounds.Experiment())
-        # Pseudo-labels are compared with the last ones, or at first with the human labels.
-        self._reference = self.data.class_pixels("train").tolist(), "the training labels"
+    def run_rounds(
+        self, plans: Sequence[Plan], external_weights: Mapping[str, InitialWeights]
+    ) -> Results:
+        """Runs or resumes every round.
+
+        Args:
+          plans: All rounds, in order.
+          external_weights: By round, the initial weights that come from outside the run.
+        """
+        self._selection = selection = ModelSelection(rounds.Experiment())
+        self._last_student: Optional[RoundDir] = None
         for plan in plans:
             folder = self.run.round(plan.name)
-            reason = None if folder.result("train") else standings.skips(plan)
-            if reason:
-                self.console.say(f"{plan.name}: skipped, as {reason}.")
+            skip_reason = None if folder.train_result() else selection.skip_reason(plan)
+            if skip_reason:
+                self.console.say(f"{plan.name}: skipped, as {skip_reason}.")
                 continue
-            self._worked = False
-            self._run_round(plan, folder, outside.get(plan.name) or self._origin_within(plan))
-            best_before = standings.best
-            row = standings.add(plan, folder)
-            if not self._worked:
+            self._has_launched = False
+            self._run_round(plan, external_weights.get(plan.name) or self._weights_from_round(plan))
+            previous_best, result = selection.best, selection.add(plan, folder)
+            if not self._has_launched:
                 self.console.say(f"{plan.name}: already done.")
-            elif best_before and not plan.control_of:
-                verdict = "promoted" if row["promoted"] else f"not better than {best_before}"
+            elif previous_best and not plan.control_of:
+                verdict = "promoted" if result.promoted else f"not better than {previous_best.name}"
                 self.console.say(f"{plan.name}: {verdict}.")
-        standings.publish(self.run, self.outputs)
-        return standings
+        self._publish()
+        return selection.results()
 
-    def _weights_digest(self, name: str) -> str:
-        result = self.run.round(name).result("train")
-        assert result is not None
-        return result["digest"]
-
-    def _origin_within(self, plan: planner.Plan) -> Optional[Origin]:
-        name = self._standings.resolve(plan.round.warm_start_from)
-        if name is None or name == rounds.PRETRAINED:
-            return None
-        return Origin(
-            name, name, self.run.round(name).weights.absolute(), self._weights_digest(name)
-        )
-
-    def _run_round(self, plan: planner.Plan, folder: RoundDir, origin: Optional[Origin]) -> None:
-        teachers = [str(self._standings.resolve(name)) for name in plan.round.teachers]
-        taught = {
-            "the teacher": " + ".join(teachers) or None,
-            "the teacher's weights": " + ".join(map(self._weights_digest, teachers)) or None,
+    def _run_round(self, plan: Plan, weights: Optional[InitialWeights]) -> None:
+        folder = self.run.round(plan.name)
+        teachers = [self._selection.resolve(name) for name in plan.round.teachers]
+        join = fingerprints.TEACHER_SEPARATOR.join
+        of_teachers = {
+            fingerprints.TEACHER: join(teachers) or None,
+            fingerprints.TEACHER_WEIGHTS: join(map(self._weights_digest, teachers)) or None,
         }
         fingerprint = {
-            **fingerprints.train(plan, self.data),
-            **taught,
-            "the starting weights": origin and origin.digest,
+            **self.workload.fingerprint(stage_records.TRAIN, plan),
+            **of_teachers,
+            fingerprints.INITIAL_WEIGHTS: weights and weights.digest,
         }
-        self.guard.check(plan, fingerprint)
-        job = Job(
-            "",
-            str(self.run.path.absolute()),
-            plan.name,
-            self.config.text,
-            self.config.import_paths,
-            teachers,
-        )
+        self.resume_check.check_round(plan, fingerprint)
 
         if not self._is_intact(
-            folder.result("train"), checkpoints.digest(folder.weights), folder.weights
+            folder.train_result(), checkpoints.digest(folder.weights), folder.weights
         ):
-            record = self._training_record(folder, fingerprint, origin)
+            record = self._train_record(folder, fingerprint, weights)
             if teachers:
-                self._label(plan, job, {**fingerprints.label(plan, self.data), **taught})
-            if origin and origin.path is None and not checkpoints.saved_steps(folder.path):
+                self._label(
+                    plan, {**self.workload.fingerprint(stage_records.LABEL, plan), **of_teachers}
+                )
+            if weights and weights.path is None and not checkpoints.saved_steps(folder.path):
                 raise errors.InputError(
-                    f"Round {plan.name} must start again, and {origin.source} has gone. Bring it "
+                    f"Round {plan.name} must start again, and {weights.source} has gone. Bring it "
                     f"back, or delete {folder.path}."
                 )
-            start = str(origin.path) if origin and origin.path else None
-            self._launch(plan, job._replace(stage="train", warm_start=start), record)
+            self._launch(plan, record, weights.path if weights else None)
         # The stage leaves this to us, as a kill before its done marker must find the checkpoints.
         if checkpoints.saved_steps(folder.path):
             saver.write_checkpoint_state(folder.path, folder.weights.name)
             checkpoints.prune(folder.path, keep=())
         checkpoints.remove_temporary_files(folder.path)
-        labeled = folder.result("label")
-        if teachers and labeled:
-            self._reference = labeled["pixels"], f"the pseudo-labels of {plan.name}"
-        self._score(plan, job)
+        if teachers and folder.label_result():
+            self._last_student = folder
+        self._score(plan)
 
-    def _score(self, plan: planner.Plan, job: Job) -> None:
+    def _label(self, plan: Plan, fingerprint: Fingerprint) -> None:
         folder = self.run.round(plan.name)
-        wanted = fingerprints.score(self.data, self._weights_digest(plan.name))
-        outdated = self._is_outdated(plan, folder.record("score"), wanted, "scoring again")
-        digest = export.digest(folder.saved_model)
-        if outdated or not self._is_intact(folder.result("score"), digest, folder.saved_model):
-            self.outputs.make_way(folder.saved_model / model_card.PATH)
-            self._launch(plan, job._replace(stage="score"), StageRecord(wanted))
-        card = model_card.text(self.run, plan.name, rounds.Experiment().data_terms)
-        self.outputs.write_text(folder.saved_model / model_card.PATH, card)
-
-    def _is_outdated(
-        self,
-        plan: planner.Plan,
-        record: Optional[StageRecord],
-        wanted: Dict[str, Any],
-        action: str,
-    ) -> bool:
-        changed = fingerprints.changed(record.fingerprint, wanted, plan) if record else []
-        if changed:
-            self.console.say(
-                f"{plan.name}: {action}, because of a change in {' and '.join(changed)}."
-            )
-        return bool(changed)
-
-    def _is_intact(self, result: Optional[Dict[str, Any]], digest: str, what: Path) -> bool:
-        if result is not None and result["digest"] != digest:
-            self.console.warn(f"{what} is damaged or missing, so it is made again.")
-        return result is not None and result["digest"] == digest
-
-    def _training_record(
-        self, folder: RoundDir, fingerprint: Dict[str, Any], origin: Optional[Origin]
-    ) -> StageRecord:
-        old = folder.record("train")
-        notes: Dict[str, Any] = {
-            "warm_start_from": origin and origin.name,
-            "source": origin and origin.source,
-        }
-        if old is None or not folder.has_trained():
-            if old is None or old.fingerprint != fingerprint:
-                # What is there was made for other settings, and holds no training.
-                checkpoints.prune(folder.path, keep=())
-                files.remove(folder.path / "history.json")
-            return StageRecord(fingerprint, notes=notes)
-        changes = list(old.notes.get("batch_size_changes", ()))
-        was, now = old.fingerprint[fingerprints.BATCH_SIZE], fingerprint[fingerprints.BATCH_SIZE]
-        if was != now:
-            changes.append(
-                {"step": checkpoints.saved_steps(folder.path)[-1], "from": was, "to": now}
-            )
-            self.console.say(
-                f"{folder.path.name}: the batch size changes from {was} to {now}, on the record."
-            )
-        return StageRecord(fingerprint, None, old.seconds, {**notes, "batch_size_changes": changes})
-
-    def _label(self, plan: planner.Plan, job: Job, fingerprint: Dict[str, Any]) -> None:
-        folder = self.run.round(plan.name)
-        record = folder.record("label")
+        record = folder.read_record(stage_records.LabelRecord)
         if record is None or self._is_outdated(plan, record, fingerprint, "labelling afresh"):
-            pseudo_labels.refuse_edited(folder)
-            files.remove(folder.pseudo_index)
-            files.remove(folder.record_path("label"))
-            files.remove(folder.pseudo_labels)
-            files.remove(folder.pseudo_instances)
-            files.remove(folder.pseudo_scores)
-            record = StageRecord(fingerprint)
+            self.workload.remove_labels(folder)
+            record = stage_records.LabelRecord(fingerprint)
         if record.result is not None:
-            if pseudo_labels.are_whole(folder, self.data, plan.method.reads_stored_scores):
+            if self.workload.labels_are_intact(plan, folder):
                 return
-            pseudo_labels.refuse_edited(folder)
             self.console.warn(
                 f"Some of {folder.pseudo_labels} are damaged or missing, so they are made again."
             )
-        self._launch(plan, job._replace(stage="label"), dataclasses.replace(record, result=None))
-        result = folder.result("label")
+        self._launch(plan, dataclasses.replace(record, result=None))
+        result = folder.label_result()
         assert result is not None
-        teacher = " + ".join(job.teachers)
-        self.console.say(f"{plan.name}: {teacher} has labelled {result['frames']} frames.")
-        for warning in pseudo_labels.review(
-            result["pixels"], *self._reference, self.data.class_names
-        ):
+        teacher = fingerprint[fingerprints.TEACHER]
+        self.console.say(f"{plan.name}: {teacher} has labelled {result.frames} frames.")
+        for warning in self.workload.label_warnings(folder, self._last_student):
             self.console.warn(warning)
 
-    def _launch(self, plan: planner.Plan, job: Job, record: StageRecord) -> None:
-        if not self._worked:
-            self._standings.publish(self.run, self.outputs)
-        self._worked = True
+    def _train_record(
+        self, folder: RoundDir, fingerprint: Fingerprint, weights: Optional[InitialWeights]
+    ) -> stage_records.TrainRecord:
+        """Returns the record for a round's training, with the time and the notes that it has."""
+        record = stage_records.TrainRecord(
+            fingerprint,
+            warm_start_from=weights.name if weights else None,
+            weights_source=weights.source if weights else None,
+        )
+        previous = folder.read_record(stage_records.TrainRecord)
+        if previous is None or not folder.started_training():
+            if previous is None or previous.fingerprint != fingerprint:
+                # What is there was made for other settings, and holds no training.
+                checkpoints.prune(folder.path, keep=())
+                files.remove(folder.path / "history.json")
+            return record
+        changes = list(previous.batch_size_changes)
+        old, new = (
+            previous.fingerprint[fingerprints.BATCH_SIZE],
+            fingerprint[fingerprints.BATCH_SIZE],
+        )
+        if old != new:
+            changes.append(
+                stage_records.BatchSizeChange(checkpoints.saved_steps(folder.path)[-1], old, new)
+            )
+            self.console.say(
+                f"{folder.path.name}: the batch size changes from {old} to {new}, on the record."
+            )
+        return dataclasses.replace(record, seconds=previous.seconds, batch_size_changes=changes)
+
+    def _score(self, plan: Plan) -> None:
         folder = self.run.round(plan.name)
-        folder.save_record(job.stage, record)
-        supervisor.run(job, plan.runtime, self.crew, self.console)
+        fingerprint = self.workload.fingerprint(stage_records.SCORE, plan)
+        fingerprint[fingerprints.WEIGHTS] = self._weights_digest(plan.name)
+        record = folder.read_record(stage_records.ScoreRecord)
+        card = folder.saved_model / models.MODEL_CARD
+        if (
+            record is None
+            or self._is_outdated(plan, record, fingerprint, "scoring again")
+            or not self._is_intact(
+                record.result, export.digest(folder.saved_model), folder.saved_model
+            )
+        ):
+            self.outputs.make_way(card)
+            self._launch(plan, stage_records.ScoreRecord(fingerprint))
+        self.outputs.write_text(card, self.workload.model_card(self.run, plan.name))
+
+    def _launch(
+        self, plan: Plan, record: stage_records.StageRecord, warm_start: Optional[Path] = None
+    ) -> None:
+        if not self._has_launched and self._selection.best:
+            self._publish()
+        self._has_launched = True
+        self.run.round(plan.name).write_record(record)
+        job = Job(
+            stage=record.STAGE,
+            run_dir=self.run.path.absolute(),
+            round=plan.name,
+            config=Config(self.config.text, self.config.import_paths),
+            teachers=[self._selection.resolve(name) for name in plan.round.teachers],
+            warm_start=warm_start,
+            sample_paths=self.workload.sample_paths(),
+        )
+        supervisor.run(job, plan.runtime, self.launcher, self.console)
+
+    def _publish(self) -> None:
+        """Updates export/ and results.json. A version's number is its round's place in the list."""
+        results = self._selection.results()
+        version = list(rounds.Experiment().rounds).index(results.exported_round) + 1
+        target = self.run.export / str(version)
+        self.outputs.copy_folder(self.run.round(results.exported_round).saved_model, target)
+        for other in self.run.export.iterdir():
+            if other != target and other.name.isdigit():
+                self.outputs.remove(other)
+        serialization.write(self.run.results, results)
+        self.on_results()
+
+    def _weights_digest(self, round_name: str) -> str:
+        result = self.run.round(round_name).train_result()
+        assert result is not None
+        return result.digest
+
+    def _weights_from_round(self, plan: Plan) -> Optional[InitialWeights]:
+        name = plan.round.warm_start_from
+        if name is None or name == rounds.PRETRAINED:
+            return None
+        name = self._selection.resolve(name)
+        prefix = self.run.round(name).weights.absolute()
+        return InitialWeights(name, name, prefix, self._weights_digest(name))
+
+    def _is_outdated(
+        self, plan: Plan, record: stage_records.StageRecord, fingerprint: Fingerprint, action: str
+    ) -> bool:
+        """Says so if the record has another fingerprint, with the `action` that follows."""
+        changed = fingerprints.changed_keys(record.fingerprint, fingerprint, plan)
+        if changed:
+            causes = " and ".join(map(fingerprints.describe, changed))
+            self.console.say(f"{plan.name}: {action}, because of a change in {causes}.")
+        return bool(changed)
+
+    def _is_intact(
+        self, result: Union[TrainResult, ScoreResult, None], digest: str, path: Path
+    ) -> bool:
+        """Whether a stage is done, and what it wrote to `path` still has its digest."""
+        if result is not None and result.digest != digest:
+            self.console.warn(f"{path} is damaged or missing, so it is made again.")
+        return result is not None and result.digest == digest

@@ -1,64 +1,49 @@
-"""`check`: says what is in a data set and what is wrong with it, and draws a contact sheet."""
+"""The `check` command: says what is in a data set and what is wrong, and draws a contact sheet."""
 
 import json
 from pathlib import Path
-from typing import Any, Dict, Optional
+from typing import Optional
 
 import numpy as np
 
 from naive_student import errors, files
-from naive_student.experiments.cli.commands.inputs import Inputs
-from naive_student.experiments.console import Console, as_typed
-from naive_student.input_fns import spec
+from naive_student.experiments.cli.arguments.flags import Check
+from naive_student.experiments.cli.commands import inputs
+from naive_student.experiments.console import Console, shell_command
+from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets.readers import class_folders
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.preparation import contact_sheet, prepare
 from naive_student.output_folders import OutputFolder
 
 
-def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Console) -> None:
+def run(flags: Check, console: Console) -> None:
+    """Runs the command."""
     findings = Findings()
     try:
-        inputs.configure(console)
-        paths = inputs.paths()
-        if output_dir is not None:
-            files.check_writable_folder(output_dir, "--output_dir")
-            files.check_outside(output_dir, paths, "--output_dir")
-        prepared = inputs.read(findings, console)
+        inputs.load_config(flags.inputs, console)
+        data_paths = flags.inputs.data_paths()
+        if flags.output_dir is not None:
+            files.check_writable_folder(flags.output_dir, "--output_dir")
+            files.check_outside(flags.output_dir, data_paths, "--output_dir")
+        prepared = inputs.read_data(flags.inputs, findings, console)
     except errors.InputError as error:
-        if as_json:
+        if flags.json:
             problems = list(dict.fromkeys(findings.problems)) or [error.text]
             print(json.dumps({"format_version": 1, "problems": problems}, indent=1))
         raise
     findings.warnings += findings.training_blockers
-    data, sheet = prepared.data, output_dir and output_dir / "contact_sheet.png"
+    data, sheet = prepared.data, flags.output_dir and flags.output_dir / "contact_sheet.png"
     if sheet:
         with OutputFolder(sheet.parent).replacing(sheet) as temporary:
             contact_sheet.write(temporary, data)
-    if as_json:
-        print(
-            json.dumps(
-                {**_report(prepared, findings), "contact_sheet": sheet and str(sheet)}, indent=1
-            )
-        )
+    if flags.json:
+        print(_as_json(prepared, findings, sheet))
         return
-    inputs.describe(prepared, findings, console)
-    pixels = {split: data.class_pixels(split) for split in spec.SPLITS if getattr(data, split)}
-    unit, recipe = "pixels", "supervised.gin" * (not data.unlabeled)
-    if prepared.format == class_folders.NAME:
-        unit, recipe = "images", "classification.gin"
-        pixels = {s: np.sign([r.pixels for r in getattr(data, s)]).sum(axis=0) for s in pixels}
-    rows = [
-        [
-            name,
-            *(
-                f"{counts[i]:,} ({counts[i] / max(counts.sum(), 1):5.1%})"
-                for counts in pixels.values()
-            ),
-        ]
-        for i, name in enumerate(data.class_names)
-    ]
-    console.table(["class", *(f"{split} {unit}" for split in pixels)], rows)
+
+    inputs.describe_data(flags.inputs, prepared, findings, console)
+    has_class_folders = prepared.format == class_folders.NAME
+    _show_class_counts(data, "images" if has_class_folders else "pixels", console)
     if data.instance_area():
         things = errors.short_list(data.thing_names, 12)
         console.say(f"Classes with instances, for panoptic.gin: {things}.")
@@ -68,12 +53,27 @@ def run(inputs: Inputs, output_dir: Optional[Path], as_json: bool, console: Cons
         else "Add --output_dir=DIR for a contact sheet of the labels."
     )
     if not findings.training_blockers:
-        added = [f"--gin_file={recipe}"] * bool(recipe and not inputs.gin_file)
-        command = ["naive-student", "train", *inputs.as_flags(), *added, "--run_dir=runs/first"]
-        console.say(f"No problems. Next:\n  {as_typed(command)}")
+        command = ["naive-student", "train", *flags.inputs.as_words()]
+        if not flags.inputs.gin_file and (has_class_folders or not data.unlabeled):
+            command.append(
+                f"--gin_file={'classification' if has_class_folders else 'supervised'}.gin"
+            )
+        console.say(f"No problems. Next:\n  {shell_command([*command, '--run_dir=runs/first'])}")
 
 
-def _report(prepared: prepare.Prepared, findings: Findings) -> Dict[str, Any]:
+def _show_class_counts(data: records.Data, unit: str, console: Console) -> None:
+    """Prints each class's 'pixels' or 'images' in each split."""
+    columns = {}
+    for split in spec.SPLITS:
+        pixels = [record.pixels for record in getattr(data, split)]
+        if pixels:
+            counts = np.sum(np.sign(pixels) if unit == "images" else pixels, axis=0)
+            total = max(counts.sum(), 1)
+            columns[f"{split} {unit}"] = [f"{count:,} ({count / total:5.1%})" for count in counts]
+    console.table(["class", *columns], list(zip(data.class_names, *columns.values())))
+
+
+def _as_json(prepared: prepare.Prepared, findings: Findings, sheet: Optional[Path]) -> str:
     data = prepared.data
     unlabeled = {**prepared.unused, "train": len(data.unlabeled)}
     splits = {
@@ -85,7 +85,7 @@ def _report(prepared: prepare.Prepared, findings: Findings) -> Dict[str, Any]:
         for split in spec.SPLITS
         if getattr(data, split) or unlabeled[split]
     }
-    return {
+    content = {
         "format_version": 1,
         "format": prepared.format,
         "classes": data.class_names,
@@ -95,4 +95,6 @@ def _report(prepared: prepare.Prepared, findings: Findings) -> Dict[str, Any]:
         "problems": [],
         "warnings": findings.warnings,
         "notes": findings.notes,
+        "contact_sheet": sheet and str(sheet),
     }
+    return json.dumps(content, indent=1)

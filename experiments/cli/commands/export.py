@@ -1,72 +1,71 @@
-"""`export`: writes a model to a folder of its own, once it answers as its checkpoint does."""
+"""The `export` command: copies a model to a folder of its own, once it matches its checkpoint."""
 
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Optional
+from typing import Dict
 
 from naive_student import errors, files
 from naive_student.estimators.inference import export, onnx_export
+from naive_student.experiments.cli.arguments.flags import Export
 from naive_student.experiments.console import Console
 from naive_student.experiments.evaluation import export_check
-from naive_student.experiments.planning import runtime
-from naive_student.experiments.store import model_card, models
+from naive_student.experiments.planning.runtime import Runtime
+from naive_student.experiments.store import models
+from naive_student.experiments.workloads.images import model_card
 from naive_student.output_folders import OutputFolder
 
+# In the order of writing. The graph comes last, as a server takes a folder that has it for whole.
+_OPTIONAL_FILES = onnx_export.FILE, models.MODEL_CARD
+_FILES = (*_OPTIONAL_FILES, export.METADATA_FILE, export.GRAPH_FILE)
 
-def run(
-    model: Path, round_name: Optional[str], output_dir: Path, with_onnx: bool, console: Console
-) -> None:
-    source = models.locate(model, round_name)
-    export.Metadata.load(source)
-    _check_output(model, output_dir)
+
+def run(flags: Export, console: Console) -> None:
+    """Runs the command."""
+    saved_model, with_onnx = models.locate(flags.model, flags.round), flags.format == "onnx"
+    export.Metadata.load(saved_model)
+    _check_output_dir(flags.output_dir, flags.model)
     if with_onnx:
-        onnx_export.check(source)
-    options = runtime.Runtime()
-    served = options.load_model(source)
-    reference = export_check.Reference(source, served, console)
+        onnx_export.check(saved_model)
+    predictor = Runtime().load_model(saved_model)
+    reference = export_check.Reference(saved_model, predictor, console)
     if reference.is_checkpoint:
-        reference.compare("The SavedModel", served.predict)
+        reference.compare("The SavedModel", predictor.predict)
     with tempfile.TemporaryDirectory() as scratch:
-        # The graph comes last, as a server takes a folder that has it for a whole one.
-        parts = {
-            name: source / name
-            for name in (model_card.PATH, export.METADATA_FILE, export.GRAPH_FILE)
-        }
-        within = models.run_of(source)
-        if within and not parts[model_card.PATH].exists():
-            parts[model_card.PATH] = Path(scratch) / "card"
-            files.write_text(parts[model_card.PATH], model_card.text(*within, data_terms=None))
+        sources = {name: saved_model / name for name in _FILES}
+        sources[onnx_export.FILE] = onnx_file = Path(scratch) / onnx_export.FILE
+        run_and_round = models.run_of(saved_model)
+        if run_and_round and not sources[models.MODEL_CARD].exists():
+            sources[models.MODEL_CARD] = card = Path(scratch) / "card"
+            files.write_text(card, model_card.text(*run_and_round, data_terms=None))
         if with_onnx:
-            converted = Path(scratch) / onnx_export.FILE
-            onnx_export.write(source, converted)
-            reference.compare("The ONNX model", onnx_export.load(converted, options.thread_count))
-            parts = {onnx_export.FILE: converted, **parts}
-        outputs = OutputFolder(output_dir)
-        # Checked before anything is written, so that a refusal leaves the old export whole.
-        for name in (onnx_export.FILE, model_card.PATH, export.METADATA_FILE, export.GRAPH_FILE):
-            outputs.make_way(output_dir / name)
-        (output_dir / "variables").mkdir(parents=True, exist_ok=True)
-        for name in (onnx_export.FILE, model_card.PATH):  # Of a model that this one replaces.
-            outputs.remove(output_dir / name)
-        for name, path in parts.items():
-            if path.exists():
-                with outputs.replacing(output_dir / name) as temporary:
-                    shutil.copyfile(path, temporary)
+            onnx_export.write(saved_model, onnx_file)
+            reference.compare("The ONNX model", onnx_export.load(onnx_file, Runtime().thread_count))
+        _copy(sources, OutputFolder(flags.output_dir))
+    written = f"a SavedModel and {onnx_export.FILE}" if with_onnx else "a SavedModel"
     console.say(
-        f"Wrote a SavedModel{f' and {onnx_export.FILE}' * with_onnx} to {output_dir}. Its classes "
-        f"are in {export.METADATA_FILE}."
+        f"Wrote {written} to {flags.output_dir}. Its classes are in {export.METADATA_FILE}."
     )
 
 
-def _check_output(model: Path, output_dir: Path) -> None:
+def _check_output_dir(output_dir: Path, model: Path) -> None:
     files.check_writable_folder(output_dir, "--output_dir")
     files.check_outside(output_dir, [model], "--output_dir")
-    if (
-        output_dir.exists()
-        and any(output_dir.iterdir())
-        and not (output_dir / export.METADATA_FILE).exists()
-    ):
+    is_export = (output_dir / export.METADATA_FILE).exists()
+    if output_dir.exists() and any(output_dir.iterdir()) and not is_export:
         raise errors.InputError(
             f"--output_dir: {output_dir} holds other things. Choose a new or an empty folder."
         )
+
+
+def _copy(sources: Dict[str, Path], outputs: OutputFolder) -> None:
+    # Checked before anything is written, so that a refusal leaves the old export whole.
+    for name in _FILES:
+        outputs.make_way(outputs.path / name)
+    (outputs.path / "variables").mkdir(parents=True, exist_ok=True)
+    for name in _OPTIONAL_FILES:  # They belong to the model that this one replaces.
+        outputs.remove(outputs.path / name)
+    for name, source in sources.items():
+        if source.exists():
+            with outputs.replacing(outputs.path / name) as temporary:
+                shutil.copyfile(source, temporary)

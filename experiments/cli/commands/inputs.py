@@ -1,83 +1,79 @@
-"""The data and gin flags that `train` and `check` share."""
+"""Loads the gin configuration and the data that a command's flags name, and describes that data."""
 
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Sequence
+from typing import Optional
 
 from naive_student import errors
+from naive_student.experiments.cli.arguments.flags import Inputs
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning import config, gin_parser
+from naive_student.experiments.planning import config
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import prepare
 
 
-class Inputs(NamedTuple):
-    data_dir: Optional[Path] = None
-    unlabeled: Sequence[Path] = ()
-    gin_file: Sequence[str] = ()
-    gin_param: Sequence[str] = ()
+def load_config(
+    inputs: Inputs, console: Optional[Console], stored: Optional[config.Config] = None
+) -> config.Config:
+    """Applies the gin flags.
 
-    def configure(self, console: Console, edition: int = gin_parser.EDITION) -> config.Config:
-        loaded = config.load(self.gin_file or ["default.gin"], self.gin_param, edition=edition)
-        for warning in loaded.warnings:
+    Args:
+      inputs: The flags.
+      console: Gets the warnings. None drops them.
+      stored: What the run or the sweep that is being resumed has stored.
+    """
+    loaded = config.load(inputs.gin_file or ["default.gin"], inputs.gin_param, stored)
+    for warning in loaded.warnings:
+        if console:
             console.warn(warning)
-        return loaded
+    return loaded
 
-    def paths(self) -> List[Path]:
-        """Returns the data's paths, which must exist."""
-        found = [errors.existing_path(self.data_dir, "--data_dir")] if self.data_dir else []
-        return found + [errors.existing_path(path, "--unlabeled") for path in self.unlabeled]
 
-    def root(self) -> Path:
-        if self.data_dir is not None:
-            return errors.existing_path(self.data_dir, "--data_dir")
-        if not DatasetOptions().synthetic:
-            raise errors.InputError(
-                "--data_dir is missing. Give the folder of your labelled images, or try the "
-                "synthetic scenes with --gin_file=demo.gin."
-            )
-        return synthetic.folder()
-
-    def read(
-        self, findings: Findings, console: Console, decode_video: bool = True
-    ) -> prepare.Prepared:
-        try:
-            return prepare.prepare(
-                self.root(), self.unlabeled, findings, console.progress, decode_video
-            )
-        finally:
-            console.end_progress()
-
-    def describe(self, prepared: prepare.Prepared, findings: Findings, console: Console) -> None:
-        data = prepared.data
-        source = (
-            f"{self.data_dir} ({prepared.format} format)"
-            if self.data_dir
-            else "synthetic street scenes"
+def data_root(data_dir: Optional[Path]) -> Path:
+    """Returns the folder of labelled data: --data_dir, or the synthetic scenes if gin asks."""
+    if data_dir is not None:
+        return errors.existing_path(data_dir, "--data_dir")
+    if not DatasetOptions().synthetic:
+        raise errors.InputError(
+            "--data_dir is missing. Give the folder of your labelled images, or try the "
+            "synthetic scenes with --gin_file=demo.gin."
         )
-        count = len(data.unlabeled) + prepared.pending_frames
-        unlabeled = f"up to {count}" if prepared.pending_frames else count
-        console.say(
-            f"Data: {source}, {len(data.classes)} classes, working size "
-            f"{data.working_size or 'unlimited'}"
-        )
-        console.say(
-            f"  {len(data.train)} labelled, {unlabeled} unlabelled, {len(data.val)} val, "
-            f"{len(data.test)} test"
-        )
-        for note in findings.notes:
-            console.say(f"Note: {note}")
-        for warning in findings.warnings:
-            console.warn(warning)
+    return synthetic.folder()
 
-    def as_flags(self) -> List[str]:
-        flags = [f"--data_dir={self.data_dir}"] if self.data_dir else []
-        return flags + [
-            f"--{name}={value}" for name in self._fields[1:] for value in getattr(self, name)
-        ]
 
-    def data_flags(self) -> List[str]:
-        """Returns the flags that name the data, valid from any folder."""
-        data_dir = self.data_dir and self.data_dir.absolute()
-        return Inputs(data_dir, [path.absolute() for path in self.unlabeled]).as_flags()
+def read_data(
+    inputs: Inputs, findings: Findings, console: Console, decode_video: bool = True
+) -> prepare.Prepared:
+    """Reads and checks all data, with a progress bar. Warnings and notes go to `findings`."""
+    try:
+        root = data_root(inputs.data_dir)
+        return prepare.prepare(root, inputs.unlabeled, findings, console.progress, decode_video)
+    finally:
+        console.end_progress()
+
+
+def describe_data(
+    inputs: Inputs, prepared: prepare.Prepared, findings: Findings, console: Console
+) -> None:
+    """Prints the data's format and counts, and the notes and warnings about it."""
+    data = prepared.data
+    source = (
+        f"{inputs.data_dir} ({prepared.format} format)"
+        if inputs.data_dir
+        else "synthetic street scenes"
+    )
+    count = len(data.unlabeled) + prepared.pending_frames
+    unlabeled = f"up to {count}" if prepared.pending_frames else count
+    console.say(
+        f"Data: {source}, {len(data.classes)} classes, working size "
+        f"{data.working_size or 'unlimited'}"
+    )
+    console.say(
+        f"  {len(data.train)} labelled, {unlabeled} unlabelled, {len(data.val)} val, "
+        f"{len(data.test)} test"
+    )
+    for note in findings.notes:
+        console.say(f"Note: {note}")
+    for warning in findings.warnings:
+        console.warn(warning)

@@ -1,4 +1,4 @@
-"""`serve`: runs the application on waitress, until it is interrupted."""
+"""The `serve` command: runs the HTTP server for a model on waitress, until it is interrupted."""
 
 import ipaddress
 import logging
@@ -7,14 +7,11 @@ import socket
 import threading
 import time
 from http import HTTPStatus
-from pathlib import Path
-from typing import Optional
 
 import waitress
-import waitress.channel
-import waitress.task
 
-from naive_student import errors
+from naive_student import errors, private_apis
+from naive_student.experiments.cli.arguments.flags import Serve
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import runtime
 from naive_student.experiments.serving import app, limits
@@ -24,32 +21,14 @@ _POLL_SECONDS = 1.0
 _SPARE_THREADS = 4  # They answer status requests, and refuse predictions when there is no room.
 
 
-class _JsonError(waitress.task.ErrorTask):
-    """Gives the requests that waitress itself refuses the API's error shape."""
-
-    def execute(self) -> None:
-        error = self.request.error
-        too_large = error.code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-        reply = app.as_json({"error": limits.BODY_TOO_LARGE if too_large else error.body})
-        self.status = f"{error.code} {error.reason}"
-        self.response_headers += [("Content-Type", reply.kind), ("Connection", "close")]
-        self.close_on_finish = True
-        self.content_length = len(reply.body)
-        self.write(reply.body)
-
-
-class _Channel(waitress.channel.HTTPChannel):
-    error_task_class = _JsonError
-
-
-def run(
-    model: Path, round_name: Optional[str], host: str, port: int, name: str, console: Console
-) -> None:
+def run(flags: Serve, console: Console) -> None:
+    """Runs the command."""
+    name = flags.model_name
     if not re.fullmatch(r"[\w-][\w.-]*", name, re.ASCII):
         raise errors.InputError(f"--model_name cannot be '{name}'. Use letters, digits, . - and _.")
     runtime.keep_freed_memory()
-    with _listening(host, port) as listener:
-        versions = Versions(model, round_name, console)
+    with _bound_socket(flags.host, flags.port) as listener:
+        versions = Versions(flags.model, flags.round, console)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = waitress.create_server(
             app.App(versions, name),
@@ -59,18 +38,20 @@ def run(
             max_request_body_size=4 * limits.BODY_BYTES,
             ident="naive-student",
         )
-        server.channel_class = _Channel
-        threading.Thread(target=_follow, args=[versions], daemon=True).start()
+        private_apis.set_waitress_error_body(server, _error_body)
+        threading.Thread(target=_poll_for_new_versions, args=[versions], daemon=True).start()
         address, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(address).is_loopback:
             console.warn(f"Anyone who can reach {address} can use this server: it has no login.")
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}/"
-        console.say(f"Serving version {versions.current.number} of {model}. Drop a photo at {url}")
+        console.say(
+            f"Serving version {versions.current.number} of {flags.model}. Drop a photo at {url}"
+        )
         console.say(f"  POST {url}v1/models/{name}:predict, :mask or :overlay. Ctrl-C stops it.")
         server.run()
 
 
-def _listening(host: str, port: int) -> socket.socket:
+def _bound_socket(host: str, port: int) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -83,7 +64,12 @@ def _listening(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _follow(versions: Versions) -> None:
+def _error_body(status: int, text: str) -> bytes:
+    is_too_large = status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+    return app.as_json({"error": limits.BODY_TOO_LARGE if is_too_large else text}).body
+
+
+def _poll_for_new_versions(versions: Versions) -> None:
     while True:
         time.sleep(_POLL_SECONDS)
         versions.refresh()

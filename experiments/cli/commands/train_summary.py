@@ -1,20 +1,113 @@
-"""The two tables of `train`: the plan, and the results."""
+"""Prints the two tables of the `train` command: the plan with its cost, and the results."""
 
 from pathlib import Path
-from typing import Any, Mapping, Optional, Sequence, Set, Tuple
+from typing import Mapping, Optional, Sequence
 
 from naive_student import compat, files
 from naive_student.estimators.networks import network, resnet
-from naive_student.estimators.tasks.model import ModelSummary
-from naive_student.experiments.console import Console, as_typed, duration, percent, size
-from naive_student.experiments.launch.launchers import Crew
-from naive_student.experiments.planning import cost_estimate, planner, rounds
-from naive_student.experiments.planning.cluster import devices_for
+from naive_student.experiments.console import Console, byte_size, duration, percent, shell_command
+from naive_student.experiments.launch.launchers import Launcher
+from naive_student.experiments.planning import cluster, rounds
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.store.results import Results, RoundResult
 from naive_student.experiments.store.run_dir import RunDir
-from naive_student.experiments.training.initial_weights import Origin
-from naive_student.experiments.training.model_selection import Standings
+from naive_student.experiments.training.initial_weights import InitialWeights
+from naive_student.experiments.workloads.images import cost_estimate
+from naive_student.experiments.workloads.images.workload import ImageWorkload
 from naive_student.input_fns import records
-from naive_student.input_fns.preparation import prepare
+
+
+def show_plan(
+    plans: Sequence[Plan],
+    workload: ImageWorkload,
+    external_weights: Mapping[str, InitialWeights],
+    run: RunDir,
+    launcher: Launcher,
+    console: Console,
+) -> None:
+    """Prints the device, a row for each round, and the time and disk that are still needed."""
+    forecast, plans_by_name = cost_estimate.Forecast(workload), {plan.name: plan for plan in plans}
+    rows, costs = [], []
+    for plan in plans:
+        options, is_done = plan.round, run.round(plan.name).score_result() is not None
+        # The first round stands in for 'best'.
+        cost = forecast.of_round(
+            plan, [plans_by_name.get(name, plans[0]) for name in options.teachers]
+        )
+        if not is_done:
+            costs.append(cost)
+        weights = external_weights.get(plan.name)
+        source = weights.source if weights else options.warm_start_from
+        rows.append(
+            [
+                plan.name,
+                _network_name(options.network),
+                " + ".join(options.teachers) or "-",
+                "random" if source in (None, rounds.PRETRAINED) else source,
+                options.steps,
+                f"{options.batch_size} x {plan.crop_size(workload.data)} px",
+                "done" if is_done else duration(cost.seconds),
+            ]
+        )
+    devices = max((cluster.devices_for(plan) for plan in plans), key=len)
+    if launcher.mode:
+        console.say(f"Cluster: {launcher.describe()}")
+    else:
+        console.say(
+            f"Device: {', '.join(devices) if len(devices) > 1 else plans[0].runtime.device()}"
+        )
+    console.say("Plan:")
+    header = ["round", "network", "teacher", "starts from", "steps", "batch", "time"]
+    console.table(header, rows, text_columns=4)
+    if costs:
+        _show_estimate(costs, forecast.frame_bytes, run, launcher, console)
+
+
+def show_results(
+    results: Results,
+    plans: Sequence[Plan],
+    run: RunDir,
+    data_dir: Optional[Path],
+    data: records.Data,
+    console: Console,
+) -> None:
+    """Prints each round's scores, what the unlabelled data gained, and the commands to try next."""
+    metrics, split = plans[-1].round.task.MAIN_METRICS, "test" if data.test else "val"
+    columns = list(dict.fromkeys([("val", metrics[0]), *((split, metric) for metric in metrics)]))
+    rows = []
+    for result in results.rounds:
+        outcome = "control" if result.control_of else "yes" if result.promoted else "no"
+        outcome = "exported" if result.name == results.exported_round else outcome
+        scores = [percent(result.score(*column)) for column in columns]
+        costs = f"{result.ms_per_image:.0f}", duration(result.seconds)
+        rows.append([result.name, result.teacher or "-", outcome, result.steps, *scores, *costs])
+    console.say()
+    console.say("Results:" if data_dir else "Results, on synthetic scenes:")
+    header = ["round", "teacher", "promoted", "steps", *map(" ".join, columns), "ms/image", "time"]
+    console.table(header, rows, text_columns=3)
+    controls = [plan for plan in plans if plan.control_of]
+    for plan in controls:
+        if plan.name not in results.skipped_rounds:
+            student, control = results.round(str(plan.control_of)), results.round(plan.name)
+            console.say(_gain_over_control(student, control, plan.round.task.MAIN_METRICS[0]))
+    if any(plan.round.uses_unlabeled for plan in plans) and not controls:
+        console.say(
+            "To tell what the unlabelled data gave from what more steps did, add "
+            "--gin_file=control.gin after the recipe."
+        )
+    console.say(
+        f"The model of {results.exported_round} is in {run.export}, and the report in "
+        f"{run.report}. Next:"
+    )
+    model, images = f"--model={run.path}", Path(data.val[0].image).parent
+    data_flags = [f"--data_dir={data_dir}"] if data_dir else []
+    for words in (
+        ["naive-student", "predict", model, f"--input={images}", "--output_dir=predictions"],
+        ["naive-student", "evaluate", model, *data_flags, *([] if data.test else ["--split=val"])],
+        ["naive-student", "serve", model],
+        ["tensorboard", f"--logdir={run.path}"],
+    ):
+        console.say(f"  {shell_command(words)}")
 
 
 def _network_name(model: network.Network) -> str:
@@ -22,124 +115,37 @@ def _network_name(model: network.Network) -> str:
     return f"{type(model.backbone).__name__}{depth} + {type(model.decoder).__name__}"
 
 
-def show_plan(
-    plans: Sequence[planner.Plan],
-    outlines: Mapping[str, ModelSummary],
-    outside: Mapping[str, Origin],
-    prepared: prepare.Prepared,
+def _show_estimate(
+    costs: Sequence[cost_estimate.Cost],
+    frame_bytes: float,
     run: RunDir,
-    crew: Crew,
+    launcher: Launcher,
     console: Console,
 ) -> None:
-    data, rows, costs = prepared.data, [], []
-    counted: Set[Tuple[float, float]] = set()
-    for plan in plans:
-        options, done = plan.round, run.round(plan.name).result("score")
-        teachers = [outlines.get(name, outlines[plans[0].name]) for name in options.teachers]
-        cost = cost_estimate.of_round(
-            plan, outlines[plan.name], teachers, data, prepared.pending_frames, counted
-        )
-        costs += [] if done else [cost]
-        start = outside[plan.name].source if plan.name in outside else options.warm_start_from
-        side = plan.crop_side(data)
-        rows.append(
-            [
-                plan.name,
-                _network_name(options.network),
-                " + ".join(options.teachers) or "-",
-                "random" if start in (None, rounds.PRETRAINED) else start,
-                options.steps,
-                f"{options.batch_size} x {side} px",
-                "done" if done else duration(cost.seconds),
-            ]
-        )
-    devices = max((devices_for(plan) for plan in plans), key=len)
-    if crew.mode:
-        console.say(f"Cluster: {crew.describe()}")
-    else:
-        several = len(devices) > 1 and ", ".join(devices)
-        console.say(f"Device: {several or plans[0].runtime.device()}")
-    console.say("Plan:")
-    console.table(
-        ["round", "network", "teacher", "starts from", "steps", "batch", "time"],
-        rows,
-        text_columns=4,
+    run_bytes = sum(cost.kept_bytes for cost in costs) + max(
+        cost.checkpoint_bytes for cost in costs
     )
-    if not costs:
-        return
-    disk = sum(cost.kept_bytes for cost in costs) + max(cost.passing_bytes for cost in costs)
-    frames = cost_estimate.frame_bytes(data, prepared.pending_frames)
-    cached = frames + sum(cost.cached_bytes for cost in costs)
+    cache_bytes = frame_bytes + sum(cost.cached_bytes for cost in costs)
+    on_gpu = " on the CPU, and far less on the GPU" if compat.has_gpu() else ""
+    in_cluster = " for one worker with this machine to itself" if launcher.mode else ""
+    in_cache = (
+        f", with up to {byte_size(cache_bytes)} in {files.cache_dir()}" if cache_bytes else ""
+    )
     console.say(
-        f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}"
-        f"{' on the CPU, and far less on the GPU' * compat.has_gpu()}"
-        f"{' for one worker with this machine to itself' * bool(crew.mode)}, and "
-        f"{size(disk)} of disk in {run.path}"
-        + (f", with up to {size(cached)} in {files.cache_dir()}." if cached else ".")
+        f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}{on_gpu}{in_cluster}, and "
+        f"{byte_size(run_bytes)} of disk in {run.path}{in_cache}."
     )
-    if disk > files.free_bytes(run.path):
-        console.warn(f"Only {size(files.free_bytes(run.path))} are free there.")
+    if run_bytes > files.free_bytes(run.path):
+        console.warn(f"Only {byte_size(files.free_bytes(run.path))} are free there.")
 
 
-def _what_it_bought(student: Mapping[str, Any], control: Mapping[str, Any], name: str) -> str:
-    split = "test" if "test" in student["metrics"] else "val"
-    gain = 100 * ((student["metrics"][split][name] or 0) - (control["metrics"][split][name] or 0))
+def _gain_over_control(student: RoundResult, control: RoundResult, metric: str) -> str:
+    split = student.fairest_split
+    gain = 100 * ((student.score(split, metric) or 0) - (control.score(split, metric) or 0))
     verdict = (
         f"bought {gain:.1f} points of"
         if gain >= 0.05
         else f"bought nothing ({gain:+.1f} points) in"
     )
-    pair = f"{student['name']} against {control['name']}"
-    return f"The unlabelled data {verdict} {split} {name}: {pair}, on one seed."
-
-
-def show_results(
-    standings: Standings,
-    plans: Sequence[planner.Plan],
-    run: RunDir,
-    data_dir: Optional[Path],
-    data: records.Data,
-    console: Console,
-) -> None:
-    names = plans[-1].round.task.MAIN_METRICS
-    columns = [("val", names[0]), *(("test" if data.test else "val", name) for name in names)]
-    columns = list(dict.fromkeys(columns))
-    rows = []
-    for row in standings.rows:
-        verdict = "control" if row["control_of"] else "yes" if row["promoted"] else "no"
-        verdict = "exported" if row["name"] == standings.best else verdict
-        scores = [percent(row["metrics"][split].get(name)) for split, name in columns]
-        costs = f"{row['ms_per_image']:.0f}", duration(row["seconds"])
-        rows.append([row["name"], row["teacher"] or "-", verdict, row["steps"], *scores, *costs])
-    console.say()
-    console.say("Results:" if data_dir else "Results, on synthetic scenes:")
-    header = ["round", "teacher", "promoted", "steps", *map(" ".join, columns), "ms/image", "time"]
-    console.table(header, rows, text_columns=3)
-    for plan in plans:
-        if plan.control_of and plan.name not in standings.skipped:
-            pair = standings.row(plan.control_of), standings.row(plan.name)
-            console.say(_what_it_bought(*pair, plan.round.task.MAIN_METRICS[0]))
-    if any(plan.round.uses_unlabeled for plan in plans) and not any(
-        plan.control_of for plan in plans
-    ):
-        console.say(
-            "To tell what the unlabelled data gave from what more steps did, add "
-            "--gin_file=control.gin after the recipe."
-        )
-    model, example = f"--model={run.path}", Path(data.val[0].image).parent
-    console.say(
-        f"The model of {standings.best} is in {run.export}, and the report in {run.report}. Next:"
-    )
-    for words in (
-        ["naive-student", "predict", model, f"--input={example}", "--output_dir=predictions"],
-        [
-            "naive-student",
-            "evaluate",
-            model,
-            *[f"--data_dir={data_dir}"] * bool(data_dir),
-            *["--split=val"] * (not data.test),
-        ],
-        ["naive-student", "serve", model],
-        ["tensorboard", f"--logdir={run.path}"],
-    ):
-        console.say(f"  {as_typed(words)}")
+    pair = f"{student.name} against {control.name}"
+    return f"The unlabelled data {verdict} {split} {metric}: {pair}, on one seed."

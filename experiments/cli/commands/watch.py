@@ -5,133 +5,151 @@ import dataclasses
 import json
 import time
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Sequence, Set, Tuple
+from typing import Dict, List, Optional, Sequence, Set, Tuple
 
 import gin
 
-from naive_student import errors, files
+from naive_student import errors, serialization
 from naive_student.compat import tf
 from naive_student.estimators import estimator as estimators
-from naive_student.estimators import model_fn
+from naive_student.estimators.metrics.metric_values import Metrics
+from naive_student.estimators.model_fn import ModelFn
 from naive_student.estimators.training import checkpoints
+from naive_student.estimators.training.history import StepMetrics
+from naive_student.experiments.cli.arguments.flags import Watch
 from naive_student.experiments.console import Console, percent
-from naive_student.experiments.planning import planner
-from naive_student.experiments.store.models import stored_plan
-from naive_student.experiments.store.run_dir import RunDir
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.store import models
+from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.hooks import image_summaries
 from naive_student.input_fns import records
 from naive_student.input_fns.loading import pipeline
 
-FORMAT_VERSION = 1
+_FOLDER = "watch"
 _POLL_SECONDS = 0.5
 # For a `train` that is started at the same moment, and first checks its data.
 _SECONDS_TO_APPEAR = 30
 
 
-def run(run_dirs: Sequence[Path], split: str, as_json: bool, console: Console) -> None:
-    runs = [RunDir(path) for path in run_dirs]
-    _wait_for(runs, console)
-    watcher = _Watcher(split, console)
+@dataclasses.dataclass(frozen=True)
+class WatchScores(serialization.StoredRecord):
+    """watch/<split>.json in a round's folder: the checkpoints that have been scored."""
+
+    FORMAT = "watch"
+
+    scores: Sequence[StepMetrics]
+
+
+@dataclasses.dataclass(frozen=True)
+class _NewScore:
+    run: Path
+    round: str
+    step: int
+    metrics: Metrics
+
+
+def run(flags: Watch, console: Console) -> None:
+    """Runs the command."""
+    runs = [RunDir(path) for path in flags.run_dir]
+    _wait_for_runs(runs, console)
+    watcher = _Watcher(flags.split, console)
     while True:
         # Asked first, so that a run's last checkpoint is not missed.
-        any_running = any(found.is_locked() for found in runs)
-        scored = [watcher.score_next(found, name) for found in runs for name in found.round_names()]
+        any_running = any(run_dir.is_locked() for run_dir in runs)
+        scored = [
+            watcher.score_next(run_dir, name) for run_dir in runs for name in run_dir.round_names()
+        ]
         if not any(scored):
             if not any_running:
                 break
             time.sleep(_POLL_SECONDS)
-    console.say(f"The runs have ended. Checkpoints scored: {len(watcher.scores)}.")
-    if as_json:
-        print(json.dumps({"format_version": FORMAT_VERSION, "scores": watcher.scores}, indent=1))
+    console.say(f"The runs have ended. Checkpoints scored: {len(watcher.new_scores)}.")
+    if flags.json:
+        scores = serialization.converter.unstructure(watcher.new_scores)
+        print(json.dumps({"format_version": 1, "scores": scores}, indent=1))
 
 
-def _wait_for(runs: Sequence[RunDir], console: Console) -> None:
+def _wait_for_runs(runs: Sequence[RunDir], console: Console) -> None:
     deadline = time.monotonic() + _SECONDS_TO_APPEAR
-    for found in runs:
-        checkpoints.check_path(found.path, "--run_dir")
-        if not found.marker.exists():
-            console.say(f"Waiting for {found.path} to start.")
-        while not found.marker.exists() and time.monotonic() < deadline:
+    for run_dir in runs:
+        checkpoints.check_path(run_dir.path, "--run_dir")
+        if not run_dir.marker.exists():
+            console.say(f"Waiting for {run_dir.path} to start.")
+        while not run_dir.marker.exists() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-        if not RunDir(errors.existing_path(found.path, "--run_dir")).marker.exists():
+        errors.existing_path(run_dir.path, "--run_dir")
+        if not run_dir.marker.exists():
             raise errors.InputError(
-                f"--run_dir: {found.path} is not a run. Give the --run_dir of a `train`."
+                f"--run_dir: {run_dir.path} is not a run. Give the --run_dir of a `train`."
             )
+
+
+def _checkpoints_by_step(folder: RoundDir) -> Dict[int, Path]:
+    result = folder.train_result()
+    if result:
+        return {result.best_step: folder.weights}
+    steps = checkpoints.saved_steps(folder.path)
+    return {step: checkpoints.prefix_at_step(folder.path, step) for step in steps if step}
 
 
 class _Watcher:
     def __init__(self, split: str, console: Console) -> None:
-        self.scores: List[Dict[str, Any]] = []
+        self.new_scores: List[_NewScore] = []
         self._split = split
         self._console = console
-        self._unreadable: Set[Tuple[Path, int]] = set()
+        self._unreadable: Set[Tuple[Path, int]] = set()  # A prefix, and when it was written.
 
-    def score_next(self, found: RunDir, name: str) -> bool:
-        """Scores a round's oldest checkpoint that has no score yet.
-
-        Returns whether there was one.
-        """
-        folder = found.round(name)
-        ledger = folder.path / "watch" / f"{self._split}.json"
-        entries = files.read_stored(ledger, FORMAT_VERSION)["scores"] if ledger.exists() else []
-        finished = folder.result("train")
-        if finished:
-            candidates = {finished["best_step"]: folder.weights}
-        else:
-            candidates = {
-                step: checkpoints.prefix_at_step(folder.path, step)
-                for step in checkpoints.saved_steps(folder.path)
-                if step
-            }
-        for step, prefix in candidates.items():
+    def score_next(self, run_dir: RunDir, round_name: str) -> bool:
+        """Scores a round's oldest checkpoint that has no score, and returns whether it has one."""
+        folder = run_dir.round(round_name)
+        path = folder.path / _FOLDER / f"{self._split}.json"
+        scores = serialization.read(path, WatchScores).scores if path.exists() else []
+        for step, prefix in _checkpoints_by_step(folder).items():
             try:
                 version = prefix, Path(f"{prefix}.index").stat().st_mtime_ns
             except FileNotFoundError:
                 continue
-            if any(entry["step"] == step for entry in entries) or version in self._unreadable:
+            if any(score.step == step for score in scores) or version in self._unreadable:
                 continue
-            plan, data = stored_plan(found, name)
-            result = self._evaluate(found, plan, data, prefix)
-            if result is None:
+            plan, data = models.stored_plan(run_dir, round_name)
+            metrics = self._evaluate(run_dir, plan, data, prefix)
+            if metrics is None:
                 self._unreadable.add(version)
                 continue
-            entry = {"step": step, "metrics": result}
-            files.write_json(
-                ledger, {"format_version": FORMAT_VERSION, "scores": [*entries, entry]}
+            serialization.write(path, WatchScores([*scores, StepMetrics(step, metrics)]))
+            self.new_scores.append(_NewScore(run_dir.path, round_name, step, metrics))
+            main = ", ".join(
+                f"{name} {percent(metrics[name])}" for name in plan.round.task.MAIN_METRICS
             )
-            self.scores.append({"run": str(found.path), "round": name, **entry})
-            shown = ", ".join(
-                f"{key} {percent(result[key])}" for key in plan.round.task.MAIN_METRICS
-            )
-            self._console.say(f"{found.path} {name}: step {step}, {self._split} {shown}")
+            self._console.say(f"{run_dir.path} {round_name}: step {step}, {self._split} {main}")
             return True
         return False
 
     def _evaluate(
-        self, found: RunDir, plan: planner.Plan, data: records.Data, prefix: Path
-    ) -> Optional[Dict[str, Any]]:
-        """Returns None if the checkpoint is half written, or is cleaned up before it is loaded."""
-        scored = getattr(data, self._split)
-        if not scored:
+        self, run_dir: RunDir, plan: Plan, data: records.Data, prefix: Path
+    ) -> Optional[Metrics]:
+        """Returns None if the checkpoint is half written, or is pruned before it is loaded."""
+        split = getattr(data, self._split)
+        if not split:
             raise errors.InputError(
-                f"--split: {found.path} has no {self._split} images. Leave the flag out."
+                f"--split: {run_dir.path} has no {self._split} images. Leave the flag out."
             )
         optimizer = plan.optimizer
-        if prefix == found.round(plan.name).weights:  # It holds any target copy under plain names.
+        if (
+            prefix == run_dir.round(plan.name).weights
+        ):  # It holds any target copy under plain names.
             optimizer = dataclasses.replace(optimizer, average_decay=None, copy_every=None)
-        no_pictures = image_summaries.Choice((), 0, None)
-        function = model_fn.ModelFn(plan.model(data), optimizer, plan.steps, no_pictures)
-        estimator = estimators.build(
-            function, prefix.parent / "watch", plan.runtime.session_config()
-        )
-        source = pipeline.eval_input(
-            data, scored, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES
+        no_summaries = image_summaries.Choice((), 0, None)
+        model_fn = ModelFn(plan.model(data), optimizer, plan.steps, no_summaries)
+        estimator = estimators.build(model_fn, prefix.parent / _FOLDER, plan.session_config())
+        input_fn = pipeline.eval_input(
+            data, split, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES
         )
         with gin.config_scope(plan.scope), contextlib.suppress(checkpoints.DamagedCheckpoint):
             try:
-                result = estimator.evaluate(source, checkpoint_path=str(prefix), name=self._split)
+                result = estimator.evaluate(input_fn, checkpoint_path=str(prefix), name=self._split)
             except (tf.errors.OpError, ValueError) as error:
                 checkpoints.read(prefix)
-                raise source.failure or error from None
+                raise input_fn.failure or error from None
             return estimators.metrics_of(result)
         return None

@@ -1,81 +1,138 @@
-"""The teacher labels the unlabelled frames.
+"""The label stage: a teacher makes pseudo-labels for the unlabelled frames.
 
-Each file is final once written, so a rerun carries on, with any number of workers.
+Each file is final once written, so a rerun resumes, with any number of workers.
 """
 
 from pathlib import Path
-from typing import Any, Dict
+from typing import Dict, List, Optional
 
 import numpy as np
 
-from naive_student import errors, files
+from naive_student import errors, files, serialization
 from naive_student.estimators.inference import predictor
 from naive_student.experiments.ipc.job import Context
+from naive_student.experiments.ipc.rendezvous import Topic
 from naive_student.experiments.planning import planner
 from naive_student.experiments.store import pseudo_labels
+from naive_student.experiments.store.run_dir import RoundDir
+from naive_student.experiments.store.stage_records import LabelResult
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.formats import masks, soft_labels
 from naive_student.input_fns.media import cache, images
 
 _FRAMES_BETWEEN_RECORDS = 100
+_FRAMES: Topic[Dict[str, pseudo_labels.Frame]] = Topic("frames", Dict[str, pseudo_labels.Frame])
+# A class gets a warning when its share of the pixels changes by this factor, unless it is rare.
+_SWING_FACTOR = 3
+_RARE_SHARE = 0.005
 
 
-def run(context: Context) -> Dict[str, Any]:
-    data, folder, options = context.data, context.folder, context.plan.labeling
-    names = context.job.teachers
-    task = planner.plan(names[0]).round.task
-    teacher, *others = (
-        context.plan.runtime.load_model(context.run.round(name).saved_model) for name in names
-    )
-    covered = masks.void_pixels(data)
-    soft = context.plan.method.reads_stored_scores
-    least = np.zeros(spec.VOID + 1, np.float32)
-    least[: len(data.classes)] = options.thresholds(data.class_names)
+class _Teacher:
+    """One round's export, or an ensemble of several."""
 
-    def label(record: records.Record) -> Dict[str, Any]:
-        image = np.asarray(cache.read_image(Path(record.image), data.upright))
+    def __init__(self, context: Context, data: records.Data) -> None:
+        self._context = context
+        self._data = data
+        names = context.job.teachers
+        self.task = planner.plan(names[0]).round.task
+        load_model = context.plan.runtime.load_model
+        self._models = [load_model(context.run.round(name).saved_model) for name in names]
+        self._void_pixels = masks.void_pixels(data)
+        self._thresholds = np.zeros(spec.VOID + 1, np.float32)
+        self._thresholds[: len(data.classes)] = context.plan.labeling.thresholds(data.class_names)
+
+    def label(self, record: records.Record, with_scores: bool) -> pseudo_labels.Frame:
+        """Predicts on one frame, and writes its files."""
+        folder, prediction = self._context.folder, self._predict(record, with_scores)
+        if with_scores:
+            path = pseudo_labels.scores_path(folder, record.name)
+            soft_labels.write(path, prediction["probabilities"])
+        is_confident = prediction["confidence"] >= self._thresholds[prediction["labels"]]
+        # A class for the whole image fills the mask.
+        labels = np.full(
+            record.size, np.where(is_confident, prediction["labels"], spec.VOID), np.uint8
+        )
+        if self._void_pixels.any():
+            labels[images.resize_labels(self._void_pixels, record.size)] = spec.VOID
+        prediction["labels"] = labels
+        return pseudo_labels.write(folder, record.name, prediction, self._data.classes)
+
+    def _predict(self, record: records.Record, with_scores: bool) -> predictor.Prediction:
+        image = np.asarray(cache.read_image(Path(record.image), self._data.upright))
+        options, names = self._context.plan.labeling, self._context.job.teachers
         try:
-            found = teacher.predict_from_views(
-                image, task, options.scales, options.flip, others, soft
+            return self._models[0].predict_from_views(
+                image, self.task, options.scales, options.flip, self._models[1:], with_scores
             )
         except predictor.NotFinite:
             raise errors.RunError(
                 f"The teacher {' or '.join(names)} gives NaN or infinity on {record.name}, so it "
-                f"must not label. Delete {context.run.round(names[0]).path}, and train it at a "
-                "lower learning rate."
+                f"must not label. Delete {self._context.run.round(names[0]).path}, and train it at "
+                "a lower learning rate."
             ) from None
-        if soft:
-            soft_labels.write(
-                pseudo_labels.scores_path(folder, record.name), found["probabilities"]
-            )
-        sure = found["confidence"] >= least[found["labels"]]
-        # A class for the whole image fills the map.
-        found["labels"] = np.full(record.size, np.where(sure, found["labels"], spec.VOID), np.uint8)
-        if covered.any():
-            found["labels"][images.resize_labels(covered, record.size)] = spec.VOID
-        return pseudo_labels.write(folder, record.name, found, data.classes)
 
-    team, shard = context.team, context.team.shard(data.unlabeled)
-    frames: Dict[str, Any] = {}
+
+def run(context: Context, data: records.Data) -> Optional[LabelResult]:
+    """Labels this worker's share of the frames. The chief then writes the index of all of them."""
+    folder, teacher = context.folder, _Teacher(context, data)
+    with_scores = context.plan.method.reads_stored_scores
+    shard, total = context.role.shard(data.unlabeled), len(data.unlabeled)
+    frames: Dict[str, pseudo_labels.Frame] = {}
     for done, record in enumerate(shard, 1):
-        context.reporter.beat()
-        frames[record.name] = pseudo_labels.entry(
-            folder, record, len(data.classes), task.USES_INSTANCES
+        context.reporter.heartbeat()
+        frame = pseudo_labels.read_frame(
+            folder, record, len(data.classes), teacher.task.USES_INSTANCES
         )
-        if frames[record.name] is None or (
-            soft and pseudo_labels.read_scores(folder, record) is None
-        ):
-            frames[record.name] = label(record)
-            context.reporter.progress(done * len(data.unlabeled) // len(shard), len(data.unlabeled))
+        if frame is None or (with_scores and pseudo_labels.read_scores(folder, record) is None):
+            frame = teacher.label(record, with_scores)
+            context.reporter.progress(done * total // len(shard), total)
             if done % _FRAMES_BETWEEN_RECORDS == 0:
                 context.save_record()
-    if not team.is_chief:
-        team.post("frames", frames)
-        return {}
-    for theirs in team.gather("frames", team.others):
-        frames.update(theirs)
-    frames = {record.name: frames[record.name] for record in data.unlabeled}
+        frames[record.name] = frame
+    if not context.role.is_chief:
+        context.rendezvous.post(_FRAMES, frames)
+        return None
+    for peer_frames in context.rendezvous.gather(_FRAMES, context.role.peers):
+        frames.update(peer_frames)
+    index = pseudo_labels.Index({record.name: frames[record.name] for record in data.unlabeled})
     files.remove_partial_files(folder.path, "pseudo_*/**")
-    pseudo_labels.save_index(folder, frames)
-    pixels = np.sum([found["pixels"] for found in frames.values()], axis=0)
-    return {"frames": len(frames), "pixels": pixels.tolist()}
+    serialization.write(folder.pseudo_index, index)
+    return LabelResult(total, np.sum([frame.pixels for frame in frames.values()], axis=0).tolist())
+
+
+def class_share_warnings(
+    data: records.Data, folder: RoundDir, previous: Optional[RoundDir]
+) -> List[str]:
+    """Warns of classes that have vanished from a round's pseudo-labels, or whose share swings.
+
+    Args:
+      data: For the class names and the human labels.
+      folder: The round's.
+      previous: That of the last round with pseudo-labels. None compares with the human labels.
+    """
+
+    def shares(round_folder: Optional[RoundDir]) -> np.ndarray:
+        result = round_folder.label_result() if round_folder else None
+        pixels = np.array(result.pixels) if result else data.class_pixels("train")
+        return pixels / max(pixels.sum(), 1)
+
+    reference = f"the pseudo-labels of {previous.path.name}" if previous else "the training labels"
+    classes = list(zip(data.class_names, shares(previous), shares(folder)))
+    lost = [name for name, old, new in classes if old and not new]
+    swung = [
+        f"{name} {old:.1%} to {new:.1%}"
+        for name, old, new in classes
+        if new and max(new, old) > max(_RARE_SHARE, _SWING_FACTOR * min(new, old))
+    ]
+    warnings = []
+    if lost:
+        warnings.append(
+            f"The pseudo-labels have lost classes that {reference} have: "
+            f"{errors.short_list(lost, 12)}. Label more of them, or train the teacher longer."
+        )
+    if swung:
+        warnings.append(
+            f"Class shares swing from {reference} to the new pseudo-labels: "
+            f"{errors.short_list(swung, 12)}."
+        )
+    return warnings

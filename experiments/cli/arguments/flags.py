@@ -1,0 +1,174 @@
+"""A record for each command, with a field for each flag. A field with no default is required."""
+
+import dataclasses
+from pathlib import Path
+from typing import List, Optional, Sequence
+
+from naive_student import errors
+
+HELP = {
+    "data_dir": "The labelled data, in any known layout. Nothing is written there.",
+    "unlabeled": "An image, a video, or a folder of them. May be repeated.",
+    "gin_file": "A shipped recipe's name, or a path. May be repeated. Default: default.gin.",
+    "gin_param": "One binding, such as 'experiment.seed=1'. May be repeated.",
+    "run_dir": "The run's folder. For `report` and --watch, it may be repeated.",
+    "dry_run": "Print the plan and its cost, and stop.",
+    "output_dir": "The folder to write to.",
+    "json": "Print only JSON on standard output.",
+    "model": "A run's folder, or an export.",
+    "round": "Take this round, instead of the chosen one or, to profile, the longest.",
+    "input": "An image, a video, or a folder of them.",
+    "fps": "Frames to take from each second of video. Default: all.",
+    "frame_labels": "Also write each video frame's labels.",
+    "split": "train, val, test or all. Default: test, or val with --watch.",
+    "watch": "Follow the runs given by --run_dir until they end.",
+    "cpu": "Leave the GPU to others.",
+    "format": "saved_model, which is the default, or onnx to add that.",
+    "host": "The address to listen on. Default: 127.0.0.1.",
+    "port": "Default: 8501. 0 takes a free one.",
+    "model_name": "The model's name in URLs. Default: default.",
+    "workers": "Processes that train together, each on its own cores or GPU. Default: 1.",
+    "parallel": "Runs at a time, each on its own cores or GPU. Default: 1.",
+}
+
+
+def _choice(default: str, *others: str) -> str:
+    return dataclasses.field(default=default, metadata={"choices": (default, *others)})
+
+
+def _bounded(default: int, low: int, high: int) -> int:
+    return dataclasses.field(default=default, metadata={"bounds": (low, high)})
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """The data and gin flags, which several commands share."""
+
+    data_dir: Optional[Path] = None
+    unlabeled: Sequence[Path] = ()
+    gin_file: Sequence[str] = ()
+    gin_param: Sequence[str] = ()
+
+    def data_paths(self) -> List[Path]:
+        """Returns the data's paths, or raises InputError if one does not exist."""
+        labeled = [errors.existing_path(self.data_dir, "--data_dir")] if self.data_dir else []
+        return labeled + [errors.existing_path(path, "--unlabeled") for path in self.unlabeled]
+
+    def with_bindings(self, bindings: Sequence[str]) -> "Inputs":
+        """Returns these flags with further values of --gin_param."""
+        return dataclasses.replace(self, gin_param=[*self.gin_param, *bindings])
+
+    def as_words(self) -> List[str]:
+        """Returns the flags as they are typed."""
+        words = [f"--data_dir={self.data_dir}"] if self.data_dir else []
+        repeated = "unlabeled", "gin_file", "gin_param"
+        return words + [f"--{name}={value}" for name in repeated for value in getattr(self, name)]
+
+    def absolute_data_words(self) -> List[str]:
+        """Returns only the flags that name the data, valid from any folder."""
+        data_dir = self.data_dir and self.data_dir.absolute()
+        return Inputs(data_dir, [path.absolute() for path in self.unlabeled]).as_words()
+
+
+@dataclasses.dataclass(frozen=True)
+class Train:
+    """Train a teacher and its students. The same command again resumes."""
+
+    run_dir: Path
+    inputs: Inputs
+    workers: int = _bounded(1, 1, 1024)
+    dry_run: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """Say what is in a data set, and what is wrong with it."""
+
+    inputs: Inputs
+    output_dir: Optional[Path] = None
+    json: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Predict:
+    """Label images or video."""
+
+    model: Path
+    input: Path
+    output_dir: Path
+    round: Optional[str] = None
+    fps: Optional[float] = None
+    frame_labels: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluate:
+    """Score a model, or with --watch each new checkpoint of some runs."""
+
+    model: Path
+    data_dir: Optional[Path] = None
+    split: str = _choice("test", "val", "train", "all")
+    round: Optional[str] = None
+    gin_param: Sequence[str] = ()
+    json: bool = False
+    watch: bool = False
+    cpu: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Watch:
+    """The flags of `evaluate --watch`."""
+
+    run_dir: Sequence[Path]
+    split: str = _choice("val", "test")
+    json: bool = False
+    watch: bool = True
+    cpu: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    """Write a run's model to a folder, as a SavedModel or for ONNX."""
+
+    model: Path
+    output_dir: Path
+    round: Optional[str] = None
+    format: str = _choice("saved_model", "onnx")
+
+
+@dataclasses.dataclass(frozen=True)
+class Serve:
+    """Answer TensorFlow Serving's REST requests, and show a page to drop photos on."""
+
+    model: Path
+    round: Optional[str] = None
+    host: str = "127.0.0.1"
+    port: int = _bounded(8501, 0, 65535)
+    model_name: str = "default"
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """Write a run's report.html, or a page that compares runs or a sweep's."""
+
+    run_dir: Sequence[Path]
+    output_dir: Optional[Path] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """Train over a search space, seeds and folds. The same command again resumes."""
+
+    run_dir: Path
+    inputs: Inputs
+    parallel: int = _bounded(1, 1, 1024)
+    dry_run: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """Say what limits a round's speed."""
+
+    run_dir: Path
+    inputs: Inputs
+    round: Optional[str] = None

@@ -1,0 +1,95 @@
+"""The events that a stage's process reports to its supervisor: progress, messages and failures."""
+
+import dataclasses
+import enum
+import os
+from typing import Optional, Union
+
+from cattrs import strategies
+
+from naive_student import errors, files, serialization
+
+# By name, so that this module needs no TensorFlow.
+_ERRORS_OF_A_LOST_PEER = (
+    "AbortedError",
+    "CancelledError",
+    "DeadlineExceededError",
+    "UnavailableError",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Heartbeat:
+    """Says only that the stage is alive. Any other event satisfies the watchdog too."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """How far the stage is. `activity` names what is counted, if that is not its main work."""
+
+    done: int
+    total: int
+    activity: Optional[str] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Message:
+    """A line for the user's terminal."""
+
+    text: str
+    is_warning: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class StopRequest:
+    """Another node of the cluster has been asked to stop, so the chief should save and end."""
+
+
+class Cause(enum.Enum):
+    """Why a process has failed, which decides whether it is restarted and what the user is told."""
+
+    BAD_INPUT = "bad_input"
+    RUN_ERROR = "run_error"
+    INTERRUPTED = "interrupted"
+    RESTART = "restart"
+    DISK_FULL = "disk_full"
+    OUT_OF_MEMORY = "out_of_memory"
+    CONNECTION = "connection"
+    UNEXPECTED = "unexpected"
+
+
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    """The last event of a process that could not finish."""
+
+    cause: Cause
+    text: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        """Classifies an exception."""
+        if isinstance(error, errors.Error):
+            return cls(_cause_of(error), error.text)
+        first_line = next(iter(str(error).strip().splitlines()), "")
+        return cls(_cause_of(error), f"{type(error).__name__}: {first_line}".strip(": "))
+
+
+Event = Union[Heartbeat, Progress, Message, StopRequest, Failure]
+strategies.configure_tagged_union(Event, serialization.converter)
+
+
+def _cause_of(error: BaseException) -> Cause:
+    if isinstance(error, errors.InputError):
+        return Cause.BAD_INPUT
+    if isinstance(error, (errors.Interrupted, KeyboardInterrupt)):
+        return Cause.INTERRUPTED
+    if isinstance(error, errors.Error):
+        return Cause.RUN_ERROR
+    # TensorFlow gives a full disk the class of a lack of memory, so the text must decide.
+    if any(os.strerror(number) in str(error) for number in files.DISK_FULL_ERRNOS):
+        return Cause.DISK_FULL
+    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+        return Cause.OUT_OF_MEMORY
+    if isinstance(error, ConnectionError) or type(error).__name__ in _ERRORS_OF_A_LOST_PEER:
+        return Cause.CONNECTION
+    return Cause.UNEXPECTED

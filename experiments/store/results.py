@@ -1,0 +1,52 @@
+"""results.json: a run's finished rounds with their scores, and which one is exported."""
+
+import dataclasses
+from typing import Dict, List, Optional, Sequence
+
+from naive_student import serialization
+from naive_student.estimators.metrics import metric_values
+from naive_student.experiments.store.stage_records import BatchSizeChange
+
+
+@dataclasses.dataclass(frozen=True)
+class RoundResult:
+    """One finished round. docs/reliability.md describes the fields, which are public."""
+
+    name: str
+    teacher: Optional[str]
+    warm_start_from: Optional[str]
+    steps: int
+    worker_steps: List[int]
+    best_step: int
+    stopped_early: bool
+    rollbacks: int
+    batch_size_changes: Sequence[BatchSizeChange]
+    seconds: float
+    ms_per_image: float
+    promoted: bool
+    control_of: Optional[str]
+    metrics: Dict[str, metric_values.Metrics]
+
+    def score(self, split: str, metric: str) -> Optional[float]:
+        """Returns a metric such as 'miou' or 'iou/sky', or None if that split does not have it."""
+        return metric_values.flatten(self.metrics.get(split, {})).get(metric)
+
+    @property
+    def fairest_split(self) -> str:
+        """'test' if there is one, and otherwise 'val', which also chose the model."""
+        return "test" if "test" in self.metrics else "val"
+
+
+@dataclasses.dataclass(frozen=True)
+class Results(serialization.StoredRecord):
+    """The finished rounds, in order."""
+
+    FORMAT = "results"
+
+    exported_round: str
+    rounds: List[RoundResult]
+    skipped_rounds: List[str]
+
+    def round(self, name: str) -> RoundResult:
+        """Returns the finished round of that name."""
+        return next(result for result in self.rounds if result.name == name)

@@ -1,0 +1,135 @@
+"""label.json, train.json and score.json: what each stage of a round was asked to do, and made."""
+
+import dataclasses
+from typing import Any, ClassVar, Dict, List, Optional, Sequence, Type
+
+from cattrs import gen
+
+from naive_student import serialization
+from naive_student.estimators.metrics.metric_values import Metrics
+from naive_student.serialization import converter
+
+LABEL, TRAIN, SCORE = "label", "train", "score"
+
+# What a stage's result depends on: settings by their gin names, and inputs by identifiers.
+Fingerprint = Dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class StageRecord(serialization.StoredRecord):
+    """The parent writes it before the stage starts. Once it has a result, the stage is done.
+
+    Attributes:
+      STAGE: The stage's name, and the file's.
+      fingerprint: Its settings, and digests of its inputs' contents.
+      result: What it made.
+      seconds: The time spent on it, over all attempts.
+    """
+
+    FORMAT = "stage"
+    FORMAT_VERSION = 2
+    STAGE: ClassVar[str]
+
+    fingerprint: Fingerprint
+    result: Any = None
+    seconds: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelResult:
+    """How many frames the teacher labelled, and their pixels of each class."""
+
+    frames: int
+    pixels: List[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelRecord(StageRecord):
+    """The record of a teacher's labelling."""
+
+    STAGE = LABEL
+
+    result: Optional[LabelResult] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainResult:
+    """A round's finished training.
+
+    Attributes:
+      steps: How many were taken, which is fewer than planned after an early stop.
+      worker_steps: How many of them each worker took.
+      best_step: That of the checkpoint which was kept.
+      metrics: That checkpoint's, on validation.
+      rollbacks: How often it recovered from a NaN.
+      digest: Of the kept weights.
+    """
+
+    steps: int
+    worker_steps: List[int]
+    best_step: int
+    metrics: Metrics
+    rollbacks: int
+    digest: str
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchSizeChange:
+    """From the checkpoint at `step` on, an unfinished round was resumed with another batch size."""
+
+    step: int
+    old: int
+    new: int
+
+
+# Its keys in JSON are 'from' and 'to', and the first cannot name a field.
+_JSON_KEYS: Any = {"old": gen.override(rename="from"), "new": gen.override(rename="to")}
+converter.register_structure_hook(
+    BatchSizeChange, gen.make_dict_structure_fn(BatchSizeChange, converter, **_JSON_KEYS)
+)
+converter.register_unstructure_hook(
+    BatchSizeChange, gen.make_dict_unstructure_fn(BatchSizeChange, converter, **_JSON_KEYS)
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainRecord(StageRecord):
+    """The record of a round's training.
+
+    Attributes:
+      warm_start_from: 'pretrained', a round's name, or a path as the user wrote it.
+      weights_source: The same, but for pretrained weights their hub name or file.
+      batch_size_changes: In order.
+    """
+
+    STAGE = TRAIN
+
+    result: Optional[TrainResult] = None
+    warm_start_from: Optional[str] = None
+    weights_source: Optional[str] = None
+    batch_size_changes: Sequence[BatchSizeChange] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoreResult:
+    """An export's metrics by split, its latency, and its digest."""
+
+    metrics: Dict[str, Metrics]
+    ms_per_image: float
+    digest: str
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoreRecord(StageRecord):
+    """The record of exporting and scoring a round's best weights."""
+
+    STAGE = SCORE
+
+    result: Optional[ScoreResult] = None
+
+
+BY_STAGE: Dict[str, Type[StageRecord]] = {
+    LABEL: LabelRecord,
+    TRAIN: TrainRecord,
+    SCORE: ScoreRecord,
+}

@@ -1,0 +1,107 @@
+"""Draws a sweep's trials, starts a run for each seed and fold of each, and records how they end."""
+
+import collections
+import dataclasses
+from pathlib import Path
+from typing import Callable, Counter, Deque, List, NamedTuple, Sequence
+
+from naive_student import errors, files
+from naive_student.experiments.console import Console, metric_value
+from naive_student.experiments.planning.config import Config
+from naive_student.experiments.planning.sweep_options import Sweep
+from naive_student.experiments.store.run_dir import RunDir
+from naive_student.experiments.sweeps import scores, space
+from naive_student.experiments.sweeps.parallel_runs import CommandPool
+from naive_student.experiments.sweeps.study import Study, Trial
+
+_ERROR_PREFIX = "Error: "
+
+
+class TrialRun(NamedTuple):
+    """One of a trial's runs, with the bindings for its seed and fold."""
+
+    trial: Trial
+    name: str
+    bindings: Sequence[str]
+
+
+@dataclasses.dataclass
+class Scheduler:
+    """Keeps a pool of `train` commands busy.
+
+    Attributes:
+      folder: The sweep's.
+      study: Its trials.
+      options: Its seeds and folds.
+      recipe: The shipped gin files as the sweep has stored them, which every run must take.
+      train_flags: Returns the data and gin flags of a run, given its own bindings.
+      metric: What ranks the trials.
+      console: For messages.
+    """
+
+    folder: Path
+    study: Study
+    options: Sweep
+    recipe: Config
+    train_flags: Callable[[Sequence[str]], List[str]]
+    metric: str
+    console: Console
+
+    def run(self, pool: CommandPool[TrialRun], trial_count: int) -> None:
+        """Returns when that many trials are over, those of earlier attempts included."""
+        trials = self.study.trials
+        runs_done: Counter[str] = collections.Counter()
+        waiting: Deque[TrialRun] = collections.deque(
+            run for trial in trials if not trial.is_over for run in self._runs_of(trial)
+        )
+        if trials:
+            self.console.say(
+                f"Resuming, with {sum(trial.is_over for trial in trials)} trials over."
+            )
+        while waiting or len(trials) < trial_count or not pool.is_idle:
+            if pool.has_room and waiting:
+                self._start(pool, waiting.popleft())
+            elif pool.has_room and len(trials) < trial_count:
+                waiting.extend(self._runs_of(self.study.draw()))
+            else:
+                run, status = pool.wait()
+                if status == 0:
+                    runs_done[run.trial.name] += 1
+                    if runs_done[run.trial.name] == len(self.options.repeats()):
+                        self._finish(run.trial)
+                elif not run.trial.is_over:
+                    self._fail(run, status)
+
+    def _runs_of(self, trial: Trial) -> List[TrialRun]:
+        repeats = self.options.repeats().items()
+        return [TrialRun(trial, trial.name + suffix, bindings) for suffix, bindings in repeats]
+
+    def _log(self, run: TrialRun) -> Path:
+        return self.folder / "logs" / f"{run.name}.txt"
+
+    def _start(self, pool: CommandPool[TrialRun], run: TrialRun) -> None:
+        if run.trial.is_over:
+            return
+        run_dir, point = RunDir(self.folder / run.name), space.as_bindings(run.trial.point)
+        if not run_dir.marker.exists():  # So that it takes the sweep's recipe, as if it resumed.
+            run_dir.write_marker(self.recipe, data_flags=())
+        self.console.say(f"{run.name}: running. {'; '.join(point)}".rstrip(), "dim")
+        words = ["train", *self.train_flags([*point, *run.bindings]), f"--run_dir={run_dir.path}"]
+        self._log(run).parent.mkdir(exist_ok=True)
+        pool.start(words, self._log(run), run)
+
+    def _finish(self, trial: Trial) -> None:
+        value = scores.objective(
+            [self.folder / run.name for run in self._runs_of(trial)], self.metric
+        )
+        self.study.finish(trial, value)
+        score = metric_value(self.metric, abs(value))
+        self.console.say(f"{trial.name}: done, with val {self.metric} {score}.")
+
+    def _fail(self, run: TrialRun, status: int) -> None:
+        if files.is_disk_full(self.folder):  # That is no fault of the trial's.
+            raise errors.RunError(files.disk_full_message(self.folder))
+        lines = self._log(run).read_text(errors="replace").splitlines()
+        causes = [line[len(_ERROR_PREFIX) :] for line in lines if line.startswith(_ERROR_PREFIX)]
+        self.study.fail(run.trial, causes[-1] if causes else f"It ended with status {status}.")
+        self.console.warn(f"{run.name} failed, and the rest go on. {run.trial.failure}")

@@ -1,0 +1,86 @@
+"""Sums up a sweep's scores, as mean and standard deviation over each trial's seeds and folds."""
+
+import statistics
+from pathlib import Path
+from typing import Dict, List, NamedTuple, Optional, Sequence
+
+from naive_student import csv_tables
+from naive_student.estimators.metrics import metric_values
+from naive_student.experiments.console import Console, metric_value
+from naive_student.experiments.store.results import RoundResult
+from naive_student.experiments.store.run_dir import RunDir
+from naive_student.experiments.sweeps.study import Trial
+from naive_student.output_folders import OutputFolder
+
+_SPLITS = "val", "test"
+
+
+class MeanAndDeviation(NamedTuple):
+    """A mean, and the sample standard deviation. Either is None if there are too few values."""
+
+    mean: Optional[float]
+    deviation: Optional[float]
+
+    @classmethod
+    def of(cls, values: Sequence[Optional[float]]) -> "MeanAndDeviation":
+        """Leaves out the values that are None."""
+        known = [value for value in values if value is not None]
+        mean = statistics.mean(known) if known else None
+        return cls(mean, statistics.stdev(known) if len(known) > 1 else None)
+
+    def formatted(self, metric: str) -> str:
+        """Returns text such as '61.2 ± 0.4'."""
+        return " ± ".join(metric_value(metric, value) for value in self if value is not None) or "-"
+
+
+def objective(runs: Sequence[Path], metric: str) -> float:
+    """Returns the mean validation score of the runs' exported models. Higher is better."""
+    all_results = [RunDir(run).read_results() for run in runs]
+    exported = [results.round(results.exported_round) for results in all_results]
+    return statistics.mean(
+        metric_values.selection_score(result.metrics["val"], metric) for result in exported
+    )
+
+
+def publish(
+    outputs: OutputFolder,
+    trials: Sequence[Trial],
+    run_suffixes: Sequence[str],
+    metric: str,
+    console: Console,
+) -> None:
+    """Prints the table, best trial first, and writes it as results.csv.
+
+    Args:
+      outputs: The sweep's folder.
+      trials: All are over.
+      run_suffixes: What follows a trial's name in the names of its runs.
+      metric: The one to show.
+      console: Gets the table.
+    """
+    keys = list(trials[0].point)
+    printed_rows: List[Sequence[object]] = []
+    csv_rows: List[Sequence[object]] = []
+    for trial in sorted(trials, key=lambda trial: (trial.value is None, -(trial.value or 0))):
+        trial_cells = [trial.name, *(trial.point[key] for key in keys)]
+        if trial.failure:
+            printed_rows.append([*trial_cells, "failed", 0, "-", "-"])
+            csv_rows.append([*trial_cells, None, 0, None, None, None, None, trial.failure])
+            continue
+        by_round: Dict[str, List[RoundResult]] = {}
+        for suffix in run_suffixes:
+            for result in RunDir(outputs.path / (trial.name + suffix)).read_results().rounds:
+                by_round.setdefault(result.name, []).append(result)
+        for name, results in by_round.items():
+            val, test = (
+                MeanAndDeviation.of([result.score(split, metric) for result in results])
+                for split in _SPLITS
+            )
+            round_cells = [*trial_cells, name, len(results)]
+            printed_rows.append([*round_cells, val.formatted(metric), test.formatted(metric)])
+            csv_rows.append([*round_cells, *val, *test, None])
+    header = ["trial", *keys, "round", "runs"]
+    console.table([*header, f"val {metric}", f"test {metric}"], printed_rows, len(header) - 1)
+    figures = [f"{split}_{metric}_{figure}" for split in _SPLITS for figure in ("mean", "std")]
+    table = csv_tables.as_csv([*header, *figures, "failure"], csv_rows)
+    outputs.write_text(outputs.path / "results.csv", table)

@@ -1,0 +1,160 @@
+"""The `Workload` interface: what the runner and the trainers know about a model and its data."""
+
+import abc
+from pathlib import Path
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+from naive_student.compat import tf
+from naive_student.estimators.distribution.base import Distribution
+from naive_student.estimators.estimator import ModelFunction
+from naive_student.estimators.tasks.model import Shapes
+from naive_student.experiments.ipc.job import Context
+from naive_student.experiments.planning.planner import DatasetSize, Plan
+from naive_student.experiments.store.run_dir import RoundDir, RunDir
+from naive_student.experiments.store.stage_records import Fingerprint, LabelResult, ScoreResult
+
+InputFunction = Callable[[], Any]
+
+
+class DataChanges(NamedTuple):
+    """How a workload's data differs from what a run was started with.
+
+    Attributes:
+      descriptions: What has changed, in words, by key of the fingerprint.
+      retraining_keys: A change in one of these calls for a new run that starts from the old model.
+      variables_to_skip: What such a run cannot take over, as values of `warm_start.skip`.
+      cautions: Lines about such a run.
+    """
+
+    descriptions: Dict[str, str]
+    retraining_keys: Sequence[str]
+    variables_to_skip: List[str]
+    cautions: List[str]
+
+
+class TrainingSetup(abc.ABC):
+    """One round's `model_fn` and `input_fn`s, inside its training process.
+
+    Attributes:
+      shapes: Of the variables that make up the model, without the optimizer's.
+      eval_input_fn: Gives the validation data once.
+    """
+
+    shapes: Shapes
+    eval_input_fn: InputFunction
+
+    @abc.abstractmethod
+    def model_fn(
+        self,
+        hooks: Sequence[tf.train.SessionRunHook],
+        rate_factors: Sequence[Tuple[int, float]],
+        distribution: Optional[Distribution],
+    ) -> ModelFunction:
+        """Returns the `model_fn`.
+
+        Args:
+          hooks: The trainer's, to run after the NaN guard.
+          rate_factors: The rollbacks' cuts to the learning rate, as (first step, factor).
+          distribution: How the training is shared. None trains on one device.
+        """
+
+    @abc.abstractmethod
+    def train_input_fn(
+        self,
+        start: int,
+        stop: int,
+        batch_at: Callable[[int], int],
+        distribution: Optional[Distribution],
+    ) -> InputFunction:
+        """Returns the input for the steps from `start` up to `stop`.
+
+        Args:
+          start: The checkpoint's step.
+          stop: The round's last step.
+          batch_at: Gives each step's batch number. A rollback makes it skip some.
+          distribution: Says which part of each batch this process takes.
+        """
+
+    @abc.abstractmethod
+    def warm_start_source(self) -> Tuple[Path, Dict[str, str]]:
+        """Returns the checkpoint to start from, and its name for each variable to load."""
+
+    @abc.abstractmethod
+    def sample_names(self, batch_number: int) -> List[str]:
+        """Names the samples of a batch, for the message about a NaN."""
+
+    @abc.abstractmethod
+    def input_failure(self) -> Optional[Exception]:
+        """Returns any exception from the input code, which TensorFlow passes on only as text."""
+
+
+class Workload(abc.ABC):
+    """A kind of model together with one run's data.
+
+    The parent process checks and fingerprints with it. Each stage's process builds it again, and
+    calls the method for that stage.
+    """
+
+    # In the parent process.
+
+    @abc.abstractmethod
+    def size(self) -> DatasetSize:
+        """Counts the training examples, on which the default number of steps depends."""
+
+    @abc.abstractmethod
+    def variable_shapes(self, plan: Plan) -> Shapes:
+        """Returns the shapes of a round's variables by name, without opening a session."""
+
+    @abc.abstractmethod
+    def fingerprint(self, stage: str, plan: Plan) -> Fingerprint:
+        """Returns what a stage's result depends on, besides the weights of other rounds."""
+
+    @abc.abstractmethod
+    def changes_since(self, run: RunDir) -> DataChanges:
+        """Compares the data with what a run has recorded."""
+
+    @abc.abstractmethod
+    def pretrained_source(self, plan: Plan) -> Optional[str]:
+        """Returns the hub name or the file that 'pretrained' stands for, if there is one."""
+
+    @abc.abstractmethod
+    def check_pretrained(self, plan: Plan, path: Path) -> None:
+        """Raises InputError if that source's file does not fit the round's model."""
+
+    @abc.abstractmethod
+    def check_checkpoint(self, plan: Plan, prefix: Path, loaded: Sequence[str]) -> None:
+        """Raises InputError if the `loaded` variables, whose shapes fit, mean something else."""
+
+    @abc.abstractmethod
+    def sample_paths(self) -> List[Path]:
+        """Returns a few of the files that every worker must be able to open."""
+
+    @abc.abstractmethod
+    def labels_are_intact(self, plan: Plan, folder: RoundDir) -> bool:
+        """Whether a round's pseudo-labels are as its teacher wrote them. Refuses edited ones."""
+
+    @abc.abstractmethod
+    def remove_labels(self, folder: RoundDir) -> None:
+        """Deletes a round's pseudo-labels. Refuses edited ones."""
+
+    @abc.abstractmethod
+    def label_warnings(self, folder: RoundDir, previous: Optional[RoundDir]) -> List[str]:
+        """Compares a round's pseudo-labels with the last student's, or else the human labels."""
+
+    @abc.abstractmethod
+    def model_card(self, run: RunDir, round_name: str) -> str:
+        """Returns the Markdown page that travels with a round's export."""
+
+    # In a stage's process.
+
+    @abc.abstractmethod
+    def label(self, context: Context) -> Optional[LabelResult]:
+        """Has the teachers label the unlabelled data. Only the chief has a result."""
+
+    @abc.abstractmethod
+    def training_setup(self, context: Context) -> TrainingSetup:
+        """Prepares the round's training. Every worker gets the same."""
+
+    @abc.abstractmethod
+    def export_and_score(self, context: Context) -> ScoreResult:
+        """Writes the SavedModel of the round's best weights, and scores it."""

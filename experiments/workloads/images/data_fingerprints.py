@@ -1,0 +1,83 @@
+"""What each stage's result depends on in an image data set, and how that data has changed."""
+
+from typing import Callable, Dict
+
+from naive_student import errors, files
+from naive_student.estimators.networks import network
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.store import fingerprints, stage_records
+from naive_student.experiments.store.stage_records import Fingerprint
+from naive_student.experiments.workloads import base
+from naive_student.input_fns import records
+
+_RETRAINING_KEYS = "train_data", "val_data", fingerprints.UNLABELED_DATA, "classes"
+
+
+def _of_parts(data: records.Data, *parts: str) -> Fingerprint:
+    digests = {f"{part}_data": files.digest_of(list(data.digests(part).items())) for part in parts}
+    return {"classes": data.class_names, "working_size": data.working_size, **digests}
+
+
+def _of_unlabeled_frames(data: records.Data) -> Fingerprint:
+    return {**_of_parts(data, "unlabeled"), "void_mask": data.void_mask and data.void_mask.digest}
+
+
+def _of_labeling(plan: Plan, data: records.Data) -> Fingerprint:
+    fingerprint = {**fingerprints.of_settings(plan.labeling), **_of_unlabeled_frames(data)}
+    if plan.method.reads_stored_scores:
+        fingerprint["stored_probabilities"] = True
+    return fingerprint
+
+
+def _of_training(plan: Plan, data: records.Data) -> Fingerprint:
+    fingerprint = {**fingerprints.of_training(plan), **_of_parts(data, "train", "val")}
+    fingerprint["augment.crop_size"] = plan.crop_size(data)
+    if plan.round.task.USES_INSTANCES:
+        fingerprint["things"] = data.thing_names
+    if plan.method.READS_UNLABELED:
+        fingerprint.update(_of_unlabeled_frames(data))
+    if plan.round.teacher:
+        fingerprint.update(_of_labeling(plan, data))
+    return fingerprint
+
+
+def _of_scoring(plan: Plan, data: records.Data) -> Fingerprint:
+    colors = [list(entry.color) for entry in data.classes]
+    return {**_of_parts(data, "val", "test"), "class_colors": colors}
+
+
+BY_STAGE: Dict[str, Callable[[Plan, records.Data], Fingerprint]] = {
+    stage_records.LABEL: _of_labeling,
+    stage_records.TRAIN: _of_training,
+    stage_records.SCORE: _of_scoring,
+}
+
+
+def compare(before: records.Data, now: records.Data) -> base.DataChanges:
+    """Says which images were added, removed or changed, and what that means for the old model."""
+    descriptions = {
+        f"{part}_data": _describe(before.digests(part), now.digests(part)) for part in records.PARTS
+    }
+    descriptions["void_mask"] = fingerprints.DIFFERS
+    trained_on = set(before.digests("train").values())
+    leaked = [record.name for record in now.val if record.digest in trained_on]
+    caution = (
+        f"The old model was trained on {errors.short_list(leaked, 3)}, now held out for "
+        "validation, so that run's scores will read high. A val/ folder keeps the split fixed."
+    )
+    skip = [] if before.class_names == now.class_names else [network.HEADS]
+    return base.DataChanges(descriptions, _RETRAINING_KEYS, skip, [caution] if leaked else [])
+
+
+def _describe(old_digests: Dict[str, str], new_digests: Dict[str, str]) -> str:
+    names_by_change = {
+        "added": [name for name in new_digests if name not in old_digests],
+        "removed": [name for name in old_digests if name not in new_digests],
+        "changed": [name for name, new in new_digests.items() if old_digests.get(name, new) != new],
+    }
+    phrases = [
+        f"{len(names)} {change} ({errors.short_list(names, 3)})"
+        for change, names in names_by_change.items()
+        if names
+    ]
+    return "; ".join(phrases) or fingerprints.DIFFERS

@@ -1,0 +1,84 @@
+"""Writes the model card: a page with an export's classes, input, scores and terms of use."""
+
+import re
+from typing import List, Optional
+
+from naive_student.estimators.inference import export
+from naive_student.estimators.metrics import metric_values
+from naive_student.experiments.console import percent
+from naive_student.experiments.store import fingerprints, stage_records
+from naive_student.experiments.store.run_dir import RunDir
+
+_NO_DATA_TERMS = "not stated. Set experiment.data_terms to record them."
+_TERMS_BY_PREFIX = {
+    "timm/resnet": "Apache-2.0. Trained on ImageNet, whose images are for non-commercial research.",
+    "facebook/dinov2": "Apache-2.0.",
+}
+
+
+def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
+    """Returns the card of a finished round, as Markdown."""
+    folder = run.round(round_name)
+    metadata, result = export.Metadata.load(folder.saved_model), folder.score_result()
+    assert result is not None
+    by_split = {split: metric_values.flatten(values) for split, values in result.metrics.items()}
+    shrinking = (
+        f"A shorter side over {metadata.working_size} pixels is shrunk to that inside the model."
+    )
+    lines = [
+        f"# Model card: {_escaped(round_name)}",
+        f"\nA {_escaped(metadata.task)} model, trained with naive-student.",
+        "\n## Input\n",
+        "`image`: uint8 RGB `[N, H, W, 3]` of any size, with no normalisation. "
+        + (shrinking if metadata.working_size else ""),
+        "Turn photos upright by their EXIF tag first."
+        if metadata.upright
+        else "EXIF tags are ignored.",
+        "\n## Classes\n",
+        "| Id | Name | Colour |\n|---|---|---|",
+        *(
+            f"| {number} | {_escaped(entry.name)} | #{bytes(entry.color).hex()} |"
+            for number, entry in enumerate(metadata.classes)
+        ),
+        "\n## Metrics\n",
+        "In percent. The validation split also chose the model.\n",
+        f"| Metric | {' | '.join(by_split)} |\n|---|{'---|' * len(by_split)}",
+        *(
+            f"| {_escaped(metric)} | "
+            f"{' | '.join(percent(scores[metric]) for scores in by_split.values())} |"
+            for metric, value in result.metrics["val"].items()
+            if not isinstance(value, dict)
+        ),
+        "\n## Terms\n",
+        f"- Data: {_escaped(data_terms or _NO_DATA_TERMS)}",
+    ]
+    weights = [_weights_line(source) for source in dict.fromkeys(_weight_sources(run, round_name))]
+    return "\n".join(lines + (weights or ["- Weights: trained from random ones."])) + "\n"
+
+
+def _escaped(value: object) -> str:
+    """Keeps users' text from being read as Markdown or HTML."""
+    return re.sub(r"([\\`*_\[\]<>|&#!~])", r"\\\1", " ".join(str(value).split()))
+
+
+def _weights_line(source: str) -> str:
+    for prefix, terms in _TERMS_BY_PREFIX.items():
+        if source.startswith(prefix):
+            return f"- Weights from {_escaped(source)}: {terms}"
+    file_name = source.rpartition("/")[2]  # The card travels, so it holds no local path.
+    return f"- Weights from {_escaped(file_name)}: see their source."
+
+
+def _weight_sources(run: RunDir, round_name: str) -> List[str]:
+    """Lists the outside weights that a round, its teachers and their teachers started from."""
+    record = run.round(round_name).read_record(stage_records.TrainRecord)
+    if record is None:
+        return []
+    teachers = record.fingerprint.get(fingerprints.TEACHER)
+    ancestors = teachers.split(fingerprints.TEACHER_SEPARATOR) if teachers else []
+    sources = []
+    if record.warm_start_from in run.round_names():
+        ancestors.append(record.warm_start_from)
+    elif record.weights_source:
+        sources.append(record.weights_source)
+    return sources + [source for name in ancestors for source in _weight_sources(run, name)]

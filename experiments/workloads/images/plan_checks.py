@@ -1,0 +1,60 @@
+"""Checks, before any training, that an image data set can serve each round's settings."""
+
+from typing import List
+
+from naive_student import errors
+from naive_student.estimators.metrics import metric_values
+from naive_student.experiments.planning import controls
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.workloads.images.workload import ImageWorkload
+from naive_student.hooks import image_summaries
+from naive_student.input_fns import records
+
+
+def checked_plans(workload: ImageWorkload, data_format: str) -> List[Plan]:
+    """Returns all rounds as fitted to the data, or raises InputError.
+
+    Args:
+      workload: Has the data.
+      data_format: The name of the reader that read it.
+    """
+    data, plans = workload.data, controls.all_plans(workload.size())
+    for plan in plans:
+        task = plan.round.task
+        with errors.prefixed(f"Round {plan.name}"):
+            task.check_domain(plan.model(data).domain)
+            task.output_type.check_data(task.NAME, data, data_format)
+            if plan.round.uses_unlabeled and not workload.size().unlabeled:
+                raise errors.InputError(
+                    "its teacher has nothing to label. Add images or video with --unlabeled, or "
+                    f"train on the labels alone with {task.output_type.SUPERVISED_FLAG}."
+                )
+            plan.labeling.thresholds(data.class_names)
+            _check_summary_samples(plan, data)
+            _check_metric(plan, data)
+    return plans
+
+
+def _check_summary_samples(plan: Plan, data: records.Data) -> None:
+    names = {spelling for record in data.val for spelling in image_summaries.spellings(record.name)}
+    for name in plan.image_summaries.samples:
+        if name not in names:
+            raise errors.InputError(
+                f"image_summaries.samples names '{name}', which is no validation image. "
+                f"{errors.suggest(name, names)}"
+            )
+
+
+def _check_metric(plan: Plan, data: records.Data) -> None:
+    task = plan.round.task
+    empty_metrics = task.metrics(task.empty_tally(data.classes), data.classes)
+    names = ["loss", *metric_values.flatten(empty_metrics)]
+    if plan.metric not in names:
+        raise errors.InputError(
+            f"evaluation.metric cannot be '{plan.metric}'. {errors.suggest(plan.metric, names)}"
+        )
+    val_pixels = dict(zip(data.class_names, data.class_pixels("val")))
+    if val_pixels.get(plan.metric.partition("/")[2]) == 0:
+        raise errors.InputError(
+            f"evaluation.metric is '{plan.metric}', but val has no such pixel. Choose another."
+        )
