@@ -136,11 +136,10 @@ def awkward(once, scenes):
 
 
 @pytest.fixture
-def chromium(tmp_path):
-    if not browser.find():
-        pytest.skip("Chromium is not on PATH")
-    opened = browser.Browser(tmp_path / "profile")
-    yield opened
-    opened.value("0")
-    opened.close()
-    assert opened.complaints == []
+def chromium():
+    """A browser. The test fails if a page logs, alerts, or requests anything from elsewhere."""
+    if not (browser.CHROMIUM and browser.CHROMEDRIVER):
+        pytest.skip("Chromium and chromedriver are not both on PATH")
+    with browser.Browser() as driver:
+        yield driver
+        assert driver.problems() == []

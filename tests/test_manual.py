@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 from helpers import ROOT, cli, noise, params, random_dinov2_folder, read_json
-from test_serve import encoded, serving
+from servers import encoded, serving
 
 from naive_student.input_fns.media import video
 

@@ -46,12 +46,12 @@ def test_the_report_gives_the_runs_own_figures(awkward):
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_page_is_whole_and_names_stay_text(width, awkward, chromium):
     chromium.open((awkward.path / "report.html").as_uri(), width)
-    shown = chromium.value("document.body.innerText")
+    shown = chromium.page_text()
     assert all(name in shown for name in [*AWKWARD, "<img src=x onerror=alert(1)>"])
-    assert chromium.value("document.querySelectorAll('script, [onerror]').length") == 0
-    assert chromium.value("[...document.images].filter(i => i.naturalWidth).length") == 32
-    assert chromium.value("document.querySelectorAll('line.mark').length") == 2
-    assert chromium.value("document.documentElement.scrollWidth") <= width
+    assert chromium.select("script, [onerror]") == []
+    assert sum(image.get_property("naturalWidth") > 0 for image in chromium.select("img")) == 32
+    assert len(chromium.select("line.mark")) == 2
+    assert chromium.page_width() <= width
 
 
 def test_it_says_when_there_is_no_gain_and_when_the_score_also_chose(copy):
@@ -98,7 +98,7 @@ def test_several_runs_are_compared_by_the_bindings_that_differ(awkward, copy, tm
     cli("report", f"--run_dir={copy}", f"--run_dir={awkward.path}").ok()
     assert (copy / "report.html").read_bytes() == before
     chromium.open((copy / "comparison.html").as_uri())
-    shown = chromium.value("document.body.innerText")
+    shown = chromium.page_text()
     assert "Tiny.width" in shown
     assert AWKWARD[0] in shown
     assert "Tiny.stages" not in shown

@@ -1,139 +1,130 @@
-"""Routes requests. Every error has TensorFlow Serving's shape: {"error": "..."}."""
+"""The WSGI application of `serve`: answers HTTP requests with the current model's predictions.
 
-import email
+Every error has TensorFlow Serving's shape: {"error": "..."}.
+"""
+
 import io
 import json
 import logging
-import re
 import threading
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple
+from typing import Callable, Iterable, NamedTuple, Sequence, Tuple
 
 import jinja2
+import werkzeug
 from PIL import Image
+from werkzeug import exceptions, formparser
 
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.serving import limits, rest
+from naive_student.experiments.serving import limits, rest, routes
 from naive_student.experiments.serving.versions import Versions
 from naive_student.input_fns.media import images
+from naive_student.migrations import JsonObject
 
-_ROUTE = re.compile(
-    r"/v1/models/(?P<name>[^/:]+)(/versions/(?P<version>[0-9]{1,18}))?"
-    r"(?P<verb>|/metadata|:predict|:mask|:overlay)"
-)
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; img-src blob: data:; style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline'; connect-src 'self'"
 )
 
 
 class Reply(NamedTuple):
+    """A response's body, its content type (`kind`), and any further headers."""
+
     body: bytes
     kind: str = "application/json"
     headers: Sequence[Tuple[str, str]] = ()
 
 
-def as_json(content: Any) -> Reply:
+def as_json(content: JsonObject) -> Reply:
+    """Returns a reply of compact JSON."""
     return Reply(json.dumps(content, separators=(",", ":")).encode())
 
 
 class App:
+    """Serves the current one of `versions` under the model name `name`, from any thread."""
+
     def __init__(self, versions: Versions, name: str) -> None:
         self._versions = versions
         self._name = name
-        self._room = threading.BoundedSemaphore(limits.REQUESTS)
-        # One at a time uses every core already, and keeps the memory at that of one request.
-        self._turn = threading.Lock()
+        self._queue_slots = threading.BoundedSemaphore(limits.REQUESTS)
+        # One prediction at a time uses every core already, and needs only one request's memory.
+        self._prediction_lock = threading.Lock()
         page = (Path(__file__).parent / "page.html").read_text(encoding="utf-8")
         self._page = jinja2.Template(page, autoescape=True)
 
-    def __call__(self, request: Dict[str, Any], start: Callable) -> List[bytes]:
+    def __call__(self, environ: dict, start_response: Callable) -> Iterable[bytes]:
         try:
-            status, reply = HTTPStatus.OK, self._answer(request)
-        except limits.Refused as refused:
-            status, reply = refused.status, as_json({"error": str(refused)})
+            status, reply = HTTPStatus.OK, self._dispatch(werkzeug.Request(environ))
+        except exceptions.HTTPException as error:
+            status, reply = HTTPStatus(error.code or 500), as_json({"error": error.description})
         except Exception as error:
             logging.exception("A request failed")
-            status, reply = (
-                HTTPStatus.INTERNAL_SERVER_ERROR,
-                as_json({"error": type(error).__name__}),
-            )
-        headers = [("Content-Type", reply.kind), ("X-Content-Type-Options", "nosniff")]
-        headers += [("Retry-After", "1")] * (status == HTTPStatus.SERVICE_UNAVAILABLE)
-        headers += [("Content-Length", str(len(reply.body))), *reply.headers]
-        start(f"{status.value} {status.phrase}", headers)
-        return [reply.body] * (request["REQUEST_METHOD"] != "HEAD")
+            status = HTTPStatus.INTERNAL_SERVER_ERROR
+            reply = as_json({"error": type(error).__name__})
+        headers = [("X-Content-Type-Options", "nosniff"), *reply.headers]
+        if status == HTTPStatus.SERVICE_UNAVAILABLE:
+            headers.append(("Retry-After", "1"))
+        response = werkzeug.Response(
+            reply.body, f"{status.value} {status.phrase}", headers, content_type=reply.kind
+        )
+        return response(environ, start_response)
 
-    def _answer(self, request: Dict[str, Any]) -> Reply:
-        number, predictor = self._versions.current
-        path, route = request["PATH_INFO"], _ROUTE.fullmatch(request["PATH_INFO"])
-        if path != "/" and not route:
-            raise limits.Refused(
-                HTTPStatus.NOT_FOUND, f"There is no such route. Try /v1/models/{self._name}."
-            )
-        if route and (route["name"] != self._name or int(route["version"] or number) != number):
-            asked = f"Specific({route['name']}, {route['version']})"
-            asked = asked if route["version"] else f"Latest({route['name']})"
-            raise limits.Refused(HTTPStatus.NOT_FOUND, f"Servable not found for request: {asked}")
-        verb = route["verb"] if route else path
-        allowed = ["POST"] if verb.startswith(":") else ["GET", "HEAD"]
-        if request["REQUEST_METHOD"] not in allowed:
-            raise limits.Refused(HTTPStatus.METHOD_NOT_ALLOWED, f"This route takes {allowed[0]}.")
-        if verb == "/":
+    def _dispatch(self, request: werkzeug.Request) -> Reply:
+        version, predictor = self._versions.current
+        endpoint = routes.match(request.method, request.environ["PATH_INFO"], self._name, version)
+        if endpoint == "page":
             page = self._page.render(
                 name=self._name,
-                version=number,
-                card=predictor.metadata,
-                dense=predictor.output_type.HAS_MASK,
+                version=version,
+                metadata=predictor.metadata,
+                has_mask=predictor.output_type.HAS_MASK,
             )
-            content = page.encode(errors="backslashreplace")
-            return Reply(
-                content, "text/html; charset=utf-8", [("Content-Security-Policy", _POLICY)]
-            )
-        if not verb:
-            return as_json(rest.status(number))
-        if verb == "/metadata":
-            return as_json(rest.metadata(predictor, self._name, number))
-        if int(request.get("CONTENT_LENGTH") or 0) > limits.BODY_BYTES:
-            raise limits.Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, limits.BODY_TOO_LARGE)
-        if not self._room.acquire(blocking=False):
-            raise limits.Refused(
-                HTTPStatus.SERVICE_UNAVAILABLE, f"{limits.REQUESTS} requests are ahead. Try again."
-            )
+            policy = [("Content-Security-Policy", _CONTENT_SECURITY_POLICY)]
+            return Reply(page.encode(errors="backslashreplace"), "text/html; charset=utf-8", policy)
+        if endpoint == "status":
+            return as_json(rest.status(version))
+        if endpoint == "metadata":
+            return as_json(rest.metadata(predictor, self._name, version))
+        if (request.content_length or 0) > limits.BODY_BYTES:
+            raise exceptions.RequestEntityTooLarge(limits.BODY_TOO_LARGE)
+        if not self._queue_slots.acquire(blocking=False):
+            raise exceptions.ServiceUnavailable(f"{limits.REQUESTS} requests are ahead. Try again.")
         try:
-            with self._turn:
-                body = request["wsgi.input"].read()
-                if verb == ":predict":
-                    return as_json(rest.predict(predictor, body))
-                return _picture(predictor, _file_in(body, request.get("CONTENT_TYPE", "")), verb)
+            with self._prediction_lock:
+                if endpoint == "predict":
+                    return as_json(rest.predict(predictor, request.get_data()))
+                return _predict_png(predictor, uploaded_file(request), as_mask=endpoint == "mask")
         finally:
-            self._room.release()
+            self._queue_slots.release()
 
 
-def _file_in(body: bytes, content_type: str) -> bytes:
-    """Returns the body, or the first file of a form."""
-    if not content_type.startswith("multipart/form-data"):
-        return body
-    form = email.message_from_bytes(
-        f"Content-Type: {content_type}\r\n\r\n".encode("latin-1") + body
-    )
-    found = [part.get_payload(decode=True) for part in form.walk() if part.get_filename()]
-    if not found or not isinstance(found[0], bytes):
-        raise limits.malformed("The form holds no file.")
-    return found[0]
+def uploaded_file(request: werkzeug.Request) -> bytes:
+    """Returns the first file of a multipart form, or the whole body of any other request."""
+    if request.mimetype != "multipart/form-data":
+        return request.get_data()
+    # Unlike `request.files`, this writes no temporary file, and has no limits beside ours.
+    _, _, uploads = formparser.parse_form_data(request.environ, lambda *_, **__: io.BytesIO())
+    for _, upload in uploads.items(multi=True):
+        if upload.filename:  # A browser sends a file input that was left empty without one.
+            return upload.read()
+    raise exceptions.BadRequest("The form holds no file.")
 
 
-def _picture(predictor: Predictor, content: bytes, verb: str) -> Reply:
-    if verb == ":mask" and not predictor.output_type.HAS_MASK:
-        raise limits.malformed("This model names one class an image. Use :overlay or :predict.")
-    limits.check_pixels(limits.pixels_in(content), limits.FILE_PIXELS)
-    image, classes = limits.decode(content, predictor.metadata.upright), predictor.metadata.classes
-    found = predictor.predict(image, labels_only=True)
-    if verb == ":mask":
-        picture = images.with_palette(found["labels"], classes)
+def _predict_png(predictor: Predictor, image_file: bytes, as_mask: bool) -> Reply:
+    """Returns a palette PNG of class ids if `as_mask`, or else the image tinted by class."""
+    if as_mask and not predictor.output_type.HAS_MASK:
+        raise exceptions.BadRequest(
+            "This model names one class an image. Use :overlay or :predict."
+        )
+    limits.check_pixels(limits.count_pixels(image_file), limits.FILE_PIXELS)
+    image = limits.decode(image_file, predictor.metadata.upright)
+    prediction = predictor.predict(image, labels_only=True)
+    classes = predictor.metadata.classes
+    if as_mask:
+        output = images.with_palette(prediction["labels"], classes)
     else:
-        picture = Image.fromarray(predictor.output_type.overlay(image, found, classes))
-    stream = io.BytesIO()
-    picture.save(stream, "PNG", compress_level=1)
-    return Reply(stream.getvalue(), "image/png")
+        output = Image.fromarray(predictor.output_type.overlay(image, prediction, classes))
+    png = io.BytesIO()
+    output.save(png, "PNG", compress_level=1)
+    return Reply(png.getvalue(), "image/png")

@@ -1,30 +1,33 @@
-"""The bodies of TensorFlow Serving's REST API: predict, status and metadata."""
+"""Parses and builds the JSON bodies of TensorFlow Serving's REST API: predict, status, metadata."""
 
 import base64
 import json
-from typing import Any, Dict, List, Mapping
+from typing import Any, Collection, Dict, List
 
 import numpy as np
 from google.protobuf import json_format
+from werkzeug.exceptions import BadRequest
 
 from naive_student.compat import tf
 from naive_student.estimators.inference import engines
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.serving import limits
+from naive_student.migrations import JsonObject
 
-_DEFAULT = "serving_default"
-_LARGEST_SCALE = 4
+_DEFAULT_SIGNATURE = "serving_default"
+_MAX_SCALE = 4
 _DECIMALS = 6
 
 
-def status(version: int) -> Dict[str, Any]:
-    fine = {"error_code": "OK", "error_message": ""}
-    return {
-        "model_version_status": [{"version": str(version), "state": "AVAILABLE", "status": fine}]
-    }
+def status(version: int) -> JsonObject:
+    """Returns the body of a model status response."""
+    no_error = {"error_code": "OK", "error_message": ""}
+    version_status = {"version": str(version), "state": "AVAILABLE", "status": no_error}
+    return {"model_version_status": [version_status]}
 
 
-def metadata(predictor: Predictor, name: str, version: int) -> Dict[str, Any]:
+def metadata(predictor: Predictor, name: str, version: int) -> JsonObject:
+    """Returns the body of a model metadata response, which lists the SignatureDefs."""
     signatures = {
         key: json_format.MessageToDict(signature, True, preserving_proto_field_name=True)
         for key, signature in predictor.engine.signatures.items()
@@ -35,97 +38,125 @@ def metadata(predictor: Predictor, name: str, version: int) -> Dict[str, Any]:
     }
 
 
-def predict(predictor: Predictor, body: bytes) -> Dict[str, Any]:
+def predict(predictor: Predictor, body: bytes) -> JsonObject:
+    """Runs a :predict request.
+
+    Args:
+      predictor: The model to run.
+      body: JSON with either 'instances' (the row format: an entry for each example) or 'inputs'
+        (the columnar format: a batch for each input), and optionally 'signature_name'.
+
+    Returns:
+      {'predictions': ...} for the row format, or {'outputs': ...} for the columnar one. A
+      signature's only output is given without its name.
+
+    Raises:
+      BadRequest: If the body is malformed, or does not fit the signature.
+      RequestEntityTooLarge: If its images have too many pixels.
+    """
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise limits.malformed(f"The body is not JSON ({error}).") from error
+        raise BadRequest(f"The body is not JSON ({error}).") from error
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
-        raise limits.malformed("The body must be an object with either 'instances' or 'inputs'.")
-    name = request.get("signature_name") or _DEFAULT
-    if not isinstance(name, str) or name not in list(predictor.engine.signatures):
-        raise limits.malformed(
-            f"'signature_name' must be one of {sorted(predictor.engine.signatures)}."
-        )
-    wanted, by_row = predictor.engine.signatures[name].inputs, "instances" in request
-    given = (
-        _from_rows(request["instances"], wanted) if by_row else _named(request["inputs"], wanted)
-    )
-    outputs = {key: _plain(value) for key, value in _run(predictor, name, given).items()}
+        raise BadRequest("The body must be an object with either 'instances' or 'inputs'.")
+    signatures = predictor.engine.signatures
+    signature_name = request.get("signature_name") or _DEFAULT_SIGNATURE
+    if not isinstance(signature_name, str) or signature_name not in list(signatures):
+        raise BadRequest(f"'signature_name' must be one of {sorted(signatures)}.")
+    input_names = list(signatures[signature_name].inputs)
+    is_row_format = "instances" in request
+    if is_row_format:
+        inputs = _rows_to_columns(request["instances"], input_names)
+    else:
+        inputs = _by_input_name(request["inputs"], input_names)
+    arrays = _run_signature(predictor, signature_name, inputs)
+    outputs = {name: _to_json(array) for name, array in arrays.items()}
     if len(outputs) == 1:
-        return {"predictions" if by_row else "outputs": next(iter(outputs.values()))}
-    if by_row:
+        return {"predictions" if is_row_format else "outputs": next(iter(outputs.values()))}
+    if is_row_format:
         return {"predictions": [dict(zip(outputs, row)) for row in zip(*outputs.values())]}
     return {"outputs": outputs}
 
 
-def _named(value: Any, wanted: Mapping[str, Any]) -> Dict[str, Any]:
-    """The name may be left out if the signature has only one input."""
+def _by_input_name(value: Any, input_names: Collection[str]) -> JsonObject:
+    """Returns {input name: value}. A request may leave out the name of a signature's only input."""
     if not isinstance(value, dict) or "b64" in value:
-        value = dict.fromkeys(list(wanted)[:1], value)
-    if set(value) != set(wanted):
-        raise limits.malformed(f"This signature takes {sorted(wanted)}, each by its name.")
+        value = dict.fromkeys(list(input_names)[:1], value)
+    if set(value) != set(input_names):
+        raise BadRequest(f"This signature takes {sorted(input_names)}, each by its name.")
     return value
 
 
-def _from_rows(rows: Any, wanted: Mapping[str, Any]) -> Dict[str, Any]:
+def _rows_to_columns(rows: Any, input_names: Collection[str]) -> JsonObject:
     if not isinstance(rows, list) or not rows:
-        raise limits.malformed("'instances' must be a list with one or more entries.")
-    named = [_named(row, wanted) for row in rows]
-    return {key: [row[key] for row in named] for key in wanted}
+        raise BadRequest("'instances' must be a list with one or more entries.")
+    named_rows = [_by_input_name(row, input_names) for row in rows]
+    return {name: [row[name] for row in named_rows] for name in input_names}
 
 
-def _run(predictor: Predictor, name: str, given: Mapping[str, Any]) -> Dict[str, np.ndarray]:
-    signature = predictor.engine.signatures[name]
-    if name == "encoded":
-        return _each(predictor, _decoded(given["image_bytes"], predictor.metadata.upright))
-    arrays = {key: _array(key, given[key], info) for key, info in signature.inputs.items()}
+def _run_signature(
+    predictor: Predictor, signature_name: str, inputs: JsonObject
+) -> Dict[str, np.ndarray]:
+    if signature_name == "encoded":
+        batch = _decode_images(inputs["image_bytes"], predictor.metadata.upright)
+        return _predict_batch(predictor, batch)
+    arrays = {
+        name: _to_array(name, inputs[name], tensor_info)
+        for name, tensor_info in predictor.engine.signatures[signature_name].inputs.items()
+    }
     scale = float(arrays.get("scale", 1))
-    if not 0 < scale <= _LARGEST_SCALE:
-        raise limits.malformed(f"'scale' must be above 0 and at most {_LARGEST_SCALE}.")
+    if not 0 < scale <= _MAX_SCALE:
+        raise BadRequest(f"'scale' must be above 0 and at most {_MAX_SCALE}.")
     pixels = max(np.prod(array.shape[:3]) for array in arrays.values())
     limits.check_pixels(pixels * max(scale, 1) ** 2, limits.JSON_PIXELS)
-    if name == _DEFAULT:
-        return _each(predictor, list(arrays["image"]))
+    if signature_name == _DEFAULT_SIGNATURE:
+        return _predict_batch(predictor, list(arrays["image"]))
     try:
-        return predictor.engine.run(name, arrays)
+        return predictor.engine.run(signature_name, arrays)
     except engines.InvalidInput as error:
-        raise limits.malformed(str(error)) from error
+        raise BadRequest(str(error)) from error
 
 
-def _each(predictor: Predictor, batch: List[np.ndarray]) -> Dict[str, np.ndarray]:
+def _predict_batch(predictor: Predictor, batch: List[np.ndarray]) -> Dict[str, np.ndarray]:
+    """Predicts one uint8 [H, W, 3] image at a time, tiling large ones, and stacks the outputs."""
     if predictor.output_type.HAS_MASK and len({image.shape for image in batch}) > 1:
-        raise limits.malformed("The images of one request must have one size.")
-    found = [predictor.predict(image) for image in batch]
-    return {key: np.stack([one[key] for one in found]) for key in found[0]}
+        raise BadRequest("The images of one request must have one size.")
+    predictions = [predictor.predict(image) for image in batch]
+    return {
+        name: np.stack([prediction[name] for prediction in predictions]) for name in predictions[0]
+    }
 
 
-def _decoded(values: Any, upright: bool) -> List[np.ndarray]:
+def _decode_images(values: Any, upright: bool) -> List[np.ndarray]:
+    """Decodes a list of {"b64": ...}, in standard or URL-safe Base64, to uint8 [H, W, 3] each."""
     try:
-        contents = [base64.b64decode(value["b64"], b"-_") for value in values]
+        image_files = [base64.b64decode(value["b64"], b"-_") for value in values]
     except (TypeError, KeyError, ValueError) as error:
-        raise limits.malformed('\'image_bytes\' must be a list of {"b64": "..."}.') from error
-    if not contents:
-        raise limits.malformed("'image_bytes' is empty.")
-    limits.check_pixels(sum(map(limits.pixels_in, contents)), limits.JSON_PIXELS)
-    return [limits.decode(content, upright) for content in contents]
+        raise BadRequest('\'image_bytes\' must be a list of {"b64": "..."}.') from error
+    if not image_files:
+        raise BadRequest("'image_bytes' is empty.")
+    limits.check_pixels(sum(map(limits.count_pixels, image_files)), limits.JSON_PIXELS)
+    return [limits.decode(image_file, upright) for image_file in image_files]
 
 
-def _array(key: str, value: Any, info: Any) -> np.ndarray:
-    kind, shape = tf.as_dtype(info.dtype), tf.TensorShape(info.tensor_shape)
+def _to_array(name: str, value: Any, tensor_info: Any) -> np.ndarray:
+    """Converts nested lists to the dtype of a signature's input, and checks range and shape."""
+    dtype, shape = tf.as_dtype(tensor_info.dtype), tf.TensorShape(tensor_info.tensor_shape)
     try:
         array = np.array(value)
-    except ValueError:  # Rows of unequal length, or nesting without end.
+    except ValueError:  # Rows of unequal length, or too many dimensions. It is refused below.
         array = np.array(None)
-    if kind.is_integer:
-        fits = array.dtype.kind == "i" and kind.min <= array.min() and array.max() <= kind.max
+    if dtype.is_integer:
+        fits = array.dtype.kind == "i" and dtype.min <= array.min() and array.max() <= dtype.max
     else:
         fits = array.dtype.kind in "if"
     if not (fits and array.size and shape.is_compatible_with(array.shape)):
-        sides = ", ".join(str(side or "any") for side in shape.as_list())
-        raise limits.malformed(f"'{key}' must be {kind.name} values in the shape [{sides}].")
-    return array.astype(kind.as_numpy_dtype)
+        dimensions = ", ".join(str(size or "any") for size in shape.as_list())
+        raise BadRequest(f"'{name}' must be {dtype.name} values in the shape [{dimensions}].")
+    return array.astype(dtype.as_numpy_dtype)
 
 
-def _plain(array: np.ndarray) -> Any:
+def _to_json(array: np.ndarray) -> Any:
+    """Returns nested lists, with floats rounded to keep the response short."""
     return (array.astype(float).round(_DECIMALS) if array.dtype.kind == "f" else array).tolist()

@@ -1,8 +1,8 @@
-"""Holds the model that is served, and swaps in a newer export once that is ready to answer."""
+"""Holds the model that the server runs, and swaps in a newer export once that has warmed up."""
 
 import contextlib
 from pathlib import Path
-from typing import Any, NamedTuple, Optional, Tuple
+from typing import List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -16,50 +16,62 @@ from naive_student.experiments.store.run_dir import RunDir
 
 
 class Version(NamedTuple):
+    """A loaded export. Its number is its folder's name, or 1 if that is not a number."""
+
     number: int
     predictor: Predictor
 
 
 class Versions:
-    """A request keeps the version that it began with, which is freed after the last such one.
+    """Watches what --model and --round name for a higher version or a changed export.
+
+    A request keeps the version that it began with, which is freed after the last such request.
 
     Attributes:
-      current: The newest that has loaded.
+      current: The newest version that has loaded.
     """
 
     def __init__(self, model: Path, round_name: Optional[str], console: Console) -> None:
         self._console = console
-        self._place = models.locate(model, round_name)
+        self._watched = models.locate(model, round_name)
         if round_name is None:
-            # The folder of numbered versions, where there is one.
-            exported = RunDir(model).export
-            self._place = exported if any(exported.glob(f"*/{export.GRAPH_FILE}")) else model
-            self._place = self._place if self._newest() else models.locate(model, None)
-        self._seen = self._newest()
-        self.current = _load(models.locate(self._place, None))
+            # Watch a run's folder of numbered versions, if it has one, or else --model itself.
+            export_dir = RunDir(model).export
+            has_versions = any(export_dir.glob(f"*/{export.GRAPH_FILE}"))
+            self._watched = export_dir if has_versions else model
+            if not self._newest_export():
+                self._watched = models.locate(model, None)
+        self._last_tried = self._newest_export()
+        self.current = _load(models.locate(self._watched, None))
 
-    def _newest(self) -> Optional[Tuple[Path, Any]]:
+    def _newest_export(self) -> Optional[Tuple[Path, List[Tuple[int, int]]]]:
+        """Returns its folder and its files' (mtime in ns, size), or None if it is incomplete."""
         with contextlib.suppress(errors.InputError, OSError):
-            folder = models.locate(self._place, None)
-            found = [(folder / name).stat() for name in (export.GRAPH_FILE, export.METADATA_FILE)]
-            return folder, [(status.st_mtime_ns, status.st_size) for status in found]
+            folder = models.locate(self._watched, None)
+            stats = [(folder / name).stat() for name in (export.GRAPH_FILE, export.METADATA_FILE)]
+            return folder, [(stat.st_mtime_ns, stat.st_size) for stat in stats]
         return None
 
     def refresh(self) -> None:
-        """A half-copied or damaged export is tried again when its files change."""
-        newest = self._newest()
-        if newest is None or newest == self._seen:
+        """Loads the newest export if it has changed since the last call.
+
+        A half-copied or damaged one is reported, and tried again when its files change.
+        """
+        newest = self._newest_export()
+        if newest is None or newest == self._last_tried:
             return
-        self._seen = newest
+        self._last_tried = newest
+        folder, _ = newest
         try:
-            self.current = _load(newest[0])
-            self._console.say(f"Now serving version {self.current.number}, from {newest[0]}.")
-        except Exception as error:  # Whatever is wrong with it, the next one must be seen.
+            self.current = _load(folder)
+            self._console.say(f"Now serving version {self.current.number}, from {folder}.")
+        except Exception as error:  # No fault of one export may end the watch for the next.
             self._console.warn(f"Still serving version {self.current.number}. {error}")
 
 
 def _load(folder: Path) -> Version:
     predictor = runtime.Runtime().load_model(folder)
-    for skip in (False, True):  # A first call optimizes the graph for its outputs.
-        predictor.predict(np.zeros((32, 32, 3), np.uint8), skip)
+    # Warm up: TensorFlow optimizes the graph on the first call for each set of outputs.
+    for labels_only in (False, True):
+        predictor.predict(np.zeros((32, 32, 3), np.uint8), labels_only)
     return Version(int(folder.name) if folder.name.isdecimal() else 1, predictor)

@@ -1,68 +1,25 @@
-"""A real server, on a loopback port of its own."""
+"""`serve` as a process of its own, with a trained model."""
 
 import base64
 import concurrent.futures
-import contextlib
-import http.client
 import io
-import json
-import re
 import shutil
 import threading
 
-import helpers
 import numpy as np
 import pytest
 from helpers import AWKWARD, cli, noise, wait_until
 from PIL import Image
+from servers import ROUTE, encoded, serving
 
 import naive_student
 from naive_student.experiments.serving import limits
-
-ROUTE = "/v1/models/default"
-
-
-class Server:
-    def __init__(self, port):
-        self.port = port
-
-    def ask(self, path, body=None, headers=()):
-        body = json.dumps(body) if isinstance(body, (dict, list)) else body
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 60)) as link:
-            link.request("GET" if body is None else "POST", path, body, dict(headers))
-            reply = link.getresponse()
-            content = reply.read()
-        is_json = reply.getheader("Content-Type") == "application/json"
-        return reply.status, json.loads(content) if is_json else content
-
-    def ok(self, path, body=None, headers=()):
-        status, content = self.ask(ROUTE + path, body, headers)
-        assert status == 200, content
-        return content
-
-
-@contextlib.contextmanager
-def serving(model):
-    process = helpers.start("serve", f"--model={model}", "--port=0")
-    try:
-        line = process.stdout.readline()
-        assert line, process.stderr.read()
-        yield Server(int(re.search(r"http://127\.0\.0\.1:(\d+)/", line)[1]))
-    finally:
-        process.terminate()
-    assert helpers.finish(process)[::2] == (0, "")
 
 
 @pytest.fixture(scope="module")
 def server(awkward):
     with serving(awkward.path) as started:
         yield started
-
-
-def encoded(image, kind="PNG", **options):
-    stream = io.BytesIO()
-    Image.fromarray(image).save(stream, kind, **options)
-    return stream.getvalue()
 
 
 def b64(content):
@@ -94,8 +51,8 @@ def test_every_form_of_predict_gives_the_models_answer(server, awkward):
     mask = Image.open(io.BytesIO(server.ok(":mask", encoded(batch[0]))))
     assert (mask.mode, np.asarray(mask).tolist()) == ("P", outputs["labels"][0])
     form = b'--b\r\nContent-Disposition: form-data; name="f"; filename="a"\r\n\r\n%s\r\n--b--\r\n'
-    kind = {"Content-Type": "multipart/form-data; boundary=b"}
-    overlay = server.ok(":overlay", form % encoded(batch[0]), kind)
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    overlay = server.ok(":overlay", form % encoded(batch[0]), headers)
     assert overlay == server.ok(":overlay", encoded(batch[0]))
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -104,19 +61,26 @@ def test_every_form_of_predict_gives_the_models_answer(server, awkward):
 
 
 def test_status_and_metadata(server):
-    fine = {
+    available = {
         "version": "2",
         "state": "AVAILABLE",
         "status": {"error_code": "OK", "error_message": ""},
     }
-    assert server.ok("") == server.ok("/versions/2") == {"model_version_status": [fine]}
-    found = server.ok("/metadata")
-    assert found["model_spec"] == {"name": "default", "signature_name": "", "version": "2"}
-    image = found["metadata"]["signature_def"]["signature_def"]["serving_default"]["inputs"][
+    assert server.ok("") == server.ok("/versions/2") == {"model_version_status": [available]}
+    metadata = server.ok("/metadata")
+    assert metadata["model_spec"] == {"name": "default", "signature_name": "", "version": "2"}
+    image = metadata["metadata"]["signature_def"]["signature_def"]["serving_default"]["inputs"][
         "image"
     ]
     assert image["dtype"] == "DT_UINT8"
     assert [side["size"] for side in image["tensor_shape"]["dim"]] == ["-1", "-1", "-1", "3"]
+
+
+def test_head_gives_the_headers_of_get(server):
+    response, _ = server.send("HEAD", "/")
+    assert int(response.getheader("Content-Length")) == len(server.ask("/")[1])
+    assert response.getheader("Content-Security-Policy").startswith("default-src 'none'")
+    assert response.getheader("X-Content-Type-Options") == "nosniff"
 
 
 def test_bad_requests_get_their_status_and_the_error_shape(server):
@@ -163,10 +127,11 @@ def test_bad_requests_get_their_status_and_the_error_shape(server):
 def test_overload_gets_503_and_passes(server):
     file, count = encoded(np.zeros((2000, 3000, 3), np.uint8)), 2 * limits.REQUESTS
     with concurrent.futures.ThreadPoolExecutor(count) as pool:
-        statuses = [
-            s for s, _ in pool.map(lambda _: server.ask(f"{ROUTE}:mask", file), range(count))
-        ]
-    assert set(statuses) == {200, 503}
+        requests = [pool.submit(server.send, "POST", f"{ROUTE}:mask", file) for _ in range(count)]
+    responses = [request.result()[0] for request in requests]
+    statuses = [response.status for response in responses]
+    retry_headers = {(response.status, response.getheader("Retry-After")) for response in responses}
+    assert retry_headers == {(200, None), (503, "1")}
     assert statuses.count(200) >= limits.REQUESTS
     server.ok(":mask", encoded(noise(0)))
 
@@ -200,16 +165,17 @@ def test_a_newer_export_is_taken_up_without_dropping_a_request(awkward, tmp_path
 
 def test_a_photo_dropped_on_the_page_gets_its_overlay(server, chromium):
     chromium.open(f"http://127.0.0.1:{server.port}/", 375)
-    assert all(name in chromium.value("document.body.innerText") for name in AWKWARD)
-    chromium.value(
+    assert all(name in chromium.page_text() for name in AWKWARD)
+    chromium.execute_script(
         f"""const dataTransfer = new DataTransfer();
         const bytes = new Uint8Array({list(encoded(noise(0)))});
         dataTransfer.items.add(new File([bytes], {AWKWARD[0]!r}));
         document.body.dispatchEvent(new DragEvent("drop", {{dataTransfer, bubbles: true}}));"""
     )
-    chromium.wait_for("part('overlay').naturalWidth == 32")
-    assert chromium.value("part('state').innerText").startswith(AWKWARD[0])
-    assert chromium.value("document.documentElement.scrollWidth") <= 375
+    (overlay,) = chromium.select("#overlay")
+    wait_until(lambda: overlay.get_property("naturalWidth") == 32, 60)
+    assert chromium.select("#state")[0].text.startswith(AWKWARD[0])
+    assert chromium.page_width() <= 375
 
 
 def test_bad_flags_are_refused(server, awkward):
