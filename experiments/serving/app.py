@@ -103,11 +103,16 @@ def uploaded_file(request: werkzeug.Request) -> bytes:
     """Returns the first file of a multipart form, or the whole body of any other request."""
     if request.mimetype != "multipart/form-data":
         return request.get_data()
-    # Unlike `request.files`, this writes no temporary file, and has no limits beside ours.
-    _, _, uploads = formparser.parse_form_data(request.environ, lambda *_, **__: io.BytesIO())
+    # Werkzeug drops a form whose file name is not UTF-8, as curl on Windows may send it. Recoding
+    # the body from Latin-1 makes any bytes valid, and is undone below.
+    body = request.get_data().decode("latin-1").encode()
+    parser = formparser.FormDataParser(lambda *_, **__: io.BytesIO())  # No temporary files.
+    _, _, uploads = parser.parse(
+        io.BytesIO(body), request.mimetype, len(body), request.mimetype_params
+    )
     for _, upload in uploads.items(multi=True):
         if upload.filename:  # A browser sends a file input that was left empty without one.
-            return upload.read()
+            return upload.read().decode().encode("latin-1")
     raise exceptions.BadRequest("The form holds no file.")
 
 

@@ -36,6 +36,12 @@ def test_the_first_file_of_a_form_is_taken():
     assert upload(body) == b"first"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_file_name_may_have_any_encoding(encoding):
+    content = bytes(range(256))
+    assert upload(form(('name="f"; filename="straße.png"'.encode(encoding), content))) == content
+
+
 @hypothesis.given(strategies.lists(strategies.sampled_from([b"\r", b"\n", b"--", b"\xff"])))
 def test_a_files_bytes_are_unchanged(pieces):
     content = b"BM" + b"".join(pieces)
