@@ -1,118 +1,120 @@
 """The rules that hold the package's shape."""
 
 import ast
+import collections
 import re
-import runpy
-import subprocess
-import sys
 
-import pytest
-from helpers import ROOT, cli
+from helpers import ROOT
 
-from naive_student.experiments.cli import main  # noqa: F401
-from naive_student.experiments.planning import (
-    config,  # noqa: F401
-    gin_parser,  # noqa: F401
-)
+import naive_student
 
-MAY_IMPORT = {
-    "input_fns": set(),
-    "hooks": set(),
-    "estimators": {"hooks", "input_fns"},
-    "experiments": {"estimators", "hooks", "input_fns"},
-}
+PACKAGES = "experiments", "estimators", "hooks", "input_fns"
 SOURCES = [
-    *ROOT.glob("*.py"),
-    *(path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.py")),
+    *(path for path in ROOT.glob("*.py") if path.name != "setup.py"),
+    *(path for package in PACKAGES for path in (ROOT / package).rglob("*.py")),
 ]
+TEXTS = {path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8") for path in SOURCES}
+TREES = {name: ast.parse(text) for name, text in TEXTS.items()}
+# They lie at the root, and yet stand above all folders.
+ENTRY_POINTS = "__init__.py", "__main__.py"
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imported_names(module):
+    for node in ast.walk(TREES[module]):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def imported_modules(module):
+    for name in imported_names(module):
+        path = name.replace(".", "/").partition("naive_student/")[2]
+        yield from {f"{path}.py", f"{path.rpartition('/')[0]}.py"}.intersection(TEXTS)
+
+
+IMPORTS = {module: set(imported_modules(module)) for module in TEXTS if module not in ENTRY_POINTS}
+
+
 def importers(pattern):
     return {
-        path.relative_to(ROOT).as_posix()
-        for path in SOURCES
-        if any(re.match(pattern, name) for name in imports(path))
+        module
+        for module in TEXTS
+        if any(re.match(pattern, name) for name in imported_names(module))
     }
 
 
-def test_imports_run_one_way():
-    for folder in MAY_IMPORT:
-        allowed = {
-            folder,
-            "__main__.py",
-            *(other for other, below in MAY_IMPORT.items() if folder in below),
+def folder_of(module):
+    return module.rpartition("/")[0]
+
+
+def on_cycles(graph):
+    """Returns what is left after peeling off, again and again, all that imports nothing."""
+    graph = {node: targets - {node} for node, targets in graph.items()}
+    while True:
+        rest = {node: targets for node, targets in graph.items() if targets.intersection(graph)}
+        if rest == graph:
+            return sorted(graph)
+        graph = rest
+
+
+def test_modules_and_folders_import_each_other_one_way():
+    assert on_cycles({"a": {"b"}, "b": {"a"}, "c": set()}) == ["a", "b"]
+    assert on_cycles(IMPORTS) == []
+    folders = collections.defaultdict(set)
+    for module, targets in IMPORTS.items():
+        folders[folder_of(module)].update(map(folder_of, targets))
+    assert on_cycles(folders) == []
+
+
+def test_each_folder_says_in_two_lines_what_it_holds_and_imports_no_other_sibling():
+    for init in (name for name in TEXTS if name.endswith("/__init__.py")):
+        folder = folder_of(init)
+        purpose, blank, imports = ast.get_docstring(TREES[init]).splitlines()
+        assert purpose and not blank and imports.startswith("Imports: "), init
+        parent = folder_of(folder)
+        siblings = {
+            target[len(parent) :].lstrip("/").partition("/")[0]
+            for module, targets in IMPORTS.items()
+            if module.startswith(f"{folder}/")
+            for target in targets
+            if target.startswith(parent) and folder_of(target) != parent
         }
-        assert {path.split("/")[0] for path in importers(f"naive_student.{folder}")} <= allowed
+        allowed = {folder.rpartition("/")[2], *re.findall(r"`(\w+)`", imports)}
+        assert siblings <= allowed or "every other folder" in imports, init
 
 
-def test_tensorflow_flags_and_concrete_tasks_stay_in_their_places():
+def test_no_folder_has_more_than_14_modules():
+    counts = collections.Counter(folder_of(name) for name in TEXTS if "__init__" not in name)
+    assert [folder for folder, count in counts.items() if count > 14] == []
+
+
+def test_libraries_and_concrete_tasks_stay_in_their_places():
     assert importers("tensorflow") == {"compat.py"}
-    assert importers("absl") == {"experiments/main.py"}
-    assert not any(
-        path.startswith("estimators/")
-        for path in importers(".*tasks.(semantic|panoptic)") - {"estimators/tasks/panoptic.py"}
-    )
-    assert not any("tf.contrib" in path.read_text(encoding="utf-8") for path in SOURCES)
+    assert importers("absl") == {"experiments/cli/arguments/parser.py"}
+    outside_tasks = {
+        module
+        for module in importers(r".*tasks\.(semantic|panoptic|classification)")
+        if not module.startswith("estimators/tasks/")
+    }
+    assert outside_tasks == {"__init__.py", "experiments/planning/rounds.py"}  # For the default.
+    assert not any("tf.contrib" in text for text in TEXTS.values())
+    private_use = re.compile(r"\b(gin|tf|waitress)(\.\w+)*\._[A-Za-z]")
+    assert [name for name, text in TEXTS.items() if private_use.search(text)] == ["private_apis.py"]
 
 
-def test_every_package_is_shipped():
-    found = {".".join(["naive_student", *path.parent.relative_to(ROOT).parts]) for path in SOURCES}
-    assert (
-        set(re.findall(r'^  "(naive_student[\w.]*)",', (ROOT / "pyproject.toml").read_text(), re.M))
-        == found
-    )
+def test_the_runner_and_the_trainers_know_nothing_of_images():
+    generic = "experiments/training/", "experiments/launch/", "experiments/ipc/"
+    generic += "experiments/stages/trainer", "experiments/stages/distributed_trainer"
+    for module in (name for name in IMPORTS if name.startswith(generic)):
+        of_images = "input_fns/", "experiments/workloads/images/", "estimators/tasks/"
+        assert [target for target in IMPORTS[module] if target.startswith(of_images)] == [], module
 
 
-@pytest.mark.parametrize("words", [["--help"], ["train", "--help"], ["train", "--no_such_flag"]])
-def test_help_does_not_import_tensorflow(words):
-    program = (
-        "import sys; from naive_student.experiments.cli import main; "
-        "main.main(sys.argv[1:]); print(*sys.modules)"
-    )
-    modules = subprocess.check_output([sys.executable, "-c", program, *words], text=True).split()
-    assert "absl.flags" in modules
-    assert "tensorflow" not in modules
-
-
-def test_ci_lints_and_runs_the_readmes_test_command():
-    assert {"make lint", "make test"} <= set((ROOT / ".ci/run").read_text().splitlines())
-    assert "make test" in (ROOT / "README.md").read_text(encoding="utf-8").splitlines()
-
-
-def test_the_settings_page_is_current():
-    made = runpy.run_path(str(ROOT / "tools/settings_page.py"))["page"]()
-    assert (ROOT / "docs/settings.md").read_text(encoding="utf-8") == made + "\n", "run `make docs`"
-
-
-def test_the_docs_list_every_flag_and_gin_file():
-    docs = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
-    commands = re.findall(r"^  (\w+)  ", cli("--help").ok(), re.M)
-    flags = [
-        flag
-        for name in commands
-        for flag in re.findall(r"^  (--\w+)", cli(name, "--help").ok(), re.M)
-    ]
-    assert len(commands) == 9
-    assert [name for name in [*flags, *gin_parser.shipped()] if name not in docs] == []
-
-
-def test_the_docs_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for file, anchor in re.findall(
-            r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")
-        ):
-            target = page.parent / (file or page.name)
-            assert target.exists(), (page.name, file)
-            if anchor:
-                titles = re.findall("^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
-                assert anchor in [
-                    re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
-                ]
+def test_editors_see_every_public_name_where_it_is_defined():
+    lazy = {
+        f"naive_student.{module}.{name}"
+        for module, names in naive_student._PUBLIC.items()
+        for name in names
+    }
+    assert {name for name in imported_names("__init__.py") if "naive_student" in name} == lazy

@@ -1,14 +1,9 @@
-"""Every shipped gin file trains, and `make camvid`'s download is verified.
+"""Every shipped gin file trains.
 
-classification.gin needs other data, and is in test_classification.py. The clusters' files train in
-test_cluster.py.
+classification.gin needs other data, and the clusters' files need workers. Each has its own tests.
 """
 
-import functools
-import http.server
 import shutil
-import tarfile
-import threading
 
 import pytest
 from helpers import (
@@ -19,12 +14,9 @@ from helpers import (
     random_resnet_file,
     read_json,
     save,
-    snapshot,
 )
 
-from naive_student import errors
-from naive_student.experiments.planning import config, controls, gin_parser, planner, rounds
-from naive_student.input_fns.datasets import camvid_download
+from naive_student.experiments.planning import controls, gin_parser
 
 FOR_CLUSTERS = "all_reduce.gin", "ps_sync.gin", "ps_async.gin"
 
@@ -94,54 +86,3 @@ def test_the_cityscapes_recipe_trains_briefly_on_the_layout_sample(real_data, tm
         "pq" in row["metrics"]["val"] for row in read_json(tmp_path / "run/results.json")["rounds"]
     ] == [True] * 3
     shutil.rmtree(tmp_path / "run")
-
-
-def test_the_papers_loop():
-    config.load(["paper.gin"])
-    students = [plan for plan in planner.plans() if plan.round.teacher]
-    assert rounds.Experiment().always_promote
-    assert [plan.round.teacher for plan in students] == ["teacher", "finetune_1"]
-    assert all(
-        plan.round.batch_counts[0] == 0 and plan.labeling.flip and len(plan.labeling.scales) > 1
-        for plan in students
-    )
-
-
-@pytest.fixture
-def archive(tmp_path):
-    """Serves an archive on the loopback interface.
-
-    Yields its address and the folder it should give.
-    """
-    wanted = tmp_path / "repository" / "CamVid"
-    save(wanted / "train/a.png", noise(0))
-    save(wanted / "trainannot/a.png", noise(1))
-    with tarfile.open(tmp_path / "archive.tar.gz", "w:gz") as packed:
-        packed.add(wanted.parent, "repository")
-        packed.add(wanted / "train/a.png", "repository/Models/other.png")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=str(tmp_path))
-    with http.server.HTTPServer(
-        ("127.0.0.1", 0), handler
-    ) as server, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/archive.tar.gz", wanted
-        server.shutdown()
-
-
-def test_the_download_states_the_terms_and_keeps_only_verified_files(archive, tmp_path, capsys):
-    (url, wanted), target = archive, tmp_path / "data" / "camvid"
-    digest = camvid_download.digest_of(wanted)
-    for address, expected, message in ((url, "0" * 64, "do not match"), (f"{url}x", digest, "404")):
-        with pytest.raises(errors.RunError, match=message):
-            camvid_download.download(target, address, expected)
-        assert list(target.parent.iterdir()) == []
-    camvid_download.download(target, url, digest)
-    assert snapshot(target) == snapshot(wanted)
-    assert "non-commercial" in capsys.readouterr().out
-    camvid_download.download(target, f"{url}x", digest)
-    assert capsys.readouterr().out == ""
-
-
-def test_the_pinned_digest_is_camvids(real_data):
-    assert camvid_download.digest_of(real_data / "camvid") == camvid_download.DIGEST

@@ -1,4 +1,4 @@
-"""Whatever stops a run, the same command carries on to the same weights."""
+"""Whatever stops a run, the same command resumes, and ends with the same weights."""
 
 import os
 import shlex
@@ -238,5 +238,5 @@ def test_a_changed_test_split_is_scored_again_and_chooses_nothing(finished, undi
 
 
 def test_a_run_from_a_later_release_is_refused(finished):
-    (finished.path / "run.json").write_text('{"format_version": 2}')
+    (finished.path / "run.json").write_text('{"format_version": 99}')
     finished.train().refused("Upgrade naive-student")

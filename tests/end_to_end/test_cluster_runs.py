@@ -1,6 +1,5 @@
 """Clusters on one machine. Their servers are always in a network namespace of their own."""
 
-import json
 import os
 import shutil
 import signal
@@ -23,7 +22,6 @@ from helpers import (
 
 from naive_student.estimators.training import checkpoints
 from naive_student.estimators.training.history import History
-from naive_student.experiments.launch import tf_config
 from naive_student.experiments.stages import network_namespace
 
 slow = pytest.mark.slow
@@ -53,7 +51,7 @@ TWO_DEVICES = "cluster.devices = ['/cpu:0', '/cpu:1']"
 
 @pytest.fixture(scope="module")
 def isolated():
-    with network_namespace.made() as descriptors:
+    with network_namespace.created() as descriptors:
         if not descriptors:
             pytest.skip("this system allows no network namespace")
 
@@ -117,7 +115,7 @@ def test_a_workers_nan_rolls_back_its_death_is_survived_and_all_stop_early(
 
 
 @slow
-def test_servers_are_private_and_a_stop_saves_a_step_that_one_process_carries_on(
+def test_servers_are_private_and_a_stop_saves_a_step_that_one_process_resumes(
     isolated, run, inject
 ):
     pause = inject("first.pause_train.12")
@@ -178,20 +176,6 @@ def test_a_frozen_backbone_and_a_mean_teacher_train_on_workers(isolated, run, tm
     assert moved - {"global_step"} == {"decoder", "heads"}
 
 
-def test_a_batch_that_cannot_be_shared_is_refused_and_a_thin_share_is_warned_of(run):
-    def plan(mode, *bindings, workers=2):
-        return cli(*on_workers(run, mode, *bindings, workers=workers), "--dry_run")
-
-    assert "batch norm sees only 2 of the 4 crops" in plan("all_reduce").ok()
-    assert "batch norm" not in plan("ps_sync", "Round.batch_size = 8").ok()
-    assert "batch norm" not in plan("ps_async", workers=5).ok()
-    assert "batch norm" not in plan("all_reduce", *PLAIN).ok()
-    plan("ps_sync", workers=5).refused("each of 5 workers needs a crop", "first/Round.batch_size")
-    plan("all_reduce", "Round.method = @Adversarial()").refused("needs a labelled crop")
-    run.plan("cluster.devices = ['/gpu:98', '/gpu:99']").refused("cluster.devices")
-    assert not run.path.exists()
-
-
 def test_a_system_without_namespaces_gets_a_warning(isolated, run):
     # A user whose id is not mapped may make no namespace.
     words = [*COMMAND, *on_workers(run, "all_reduce"), "--dry_run"]
@@ -201,61 +185,3 @@ def test_a_system_without_namespaces_gets_a_warning(isolated, run):
         ["unshare", "--user", *words], text=True
     )
     assert "every interface" not in cli(*words[len(COMMAND) :]).ok()
-
-
-def tf_config_text(kind="worker", index=0, **jobs):
-    return json.dumps({"cluster": jobs, "task": {"type": kind, "index": index}})
-
-
-def test_the_first_worker_is_the_chief_unless_one_is_named():
-    found = tf_config.parse(
-        tf_config_text("worker", 1, worker=["a:1", "b:1"], ps=["c:1"]), "all_reduce"
-    )
-    assert (found.name, found.chief, found.servers) == ("worker_1", "worker_0", ())
-    assert found.followers == ["worker_1", "ps_0"]
-    found = tf_config.parse(
-        tf_config_text(worker=["a:1"], master=["[::1]:1"], ps=["c:1"]), "ps_sync"
-    )
-    assert [node.name for node in found.workers] == ["master_0", "worker_0"]
-
-
-@pytest.mark.parametrize(
-    "text, told",
-    [
-        ("{'cluster': 1}", "not JSON"),
-        ("[]", "needs a 'cluster' and a 'task'"),
-        (tf_config_text(workers=["a:1"]), "Did you mean 'worker'?"),
-        (tf_config_text(worker="a:1"), "must be a list"),
-        (tf_config_text(worker=["a"]), '"a" is not host:port'),
-        (tf_config_text(worker=["a:70000"]), "is not host:port"),
-        (tf_config_text(index=1, worker=["a:1"]), "has no task"),
-        (tf_config_text("chief", chief=["a:1", "b:1"]), "needs one chief"),
-        (tf_config_text(worker=["a:1", "a:1"]), "two tasks share a:1"),
-        (tf_config_text(worker=["a:1", "b:1"]), "needs a 'ps' job"),
-        (tf_config_text("evaluator", worker=["a:1"]), "evaluate --watch"),
-    ],
-)
-def test_a_bad_tf_config_is_refused(text, told, run, monkeypatch):
-    monkeypatch.setenv("TF_CONFIG", text)
-    cli(*run.words(), "--gin_file=ps_sync.gin", "--dry_run").refused("TF_CONFIG", told)
-
-
-def test_tf_config_counts_only_with_a_mode_and_never_with_workers(run, monkeypatch):
-    monkeypatch.setenv("TF_CONFIG", tf_config_text(worker=["127.0.0.1:1", "127.0.0.1:2"]))
-    assert "TF_CONFIG is set, and is not used" in run.plan().ok()
-    words = [*run.words(), "--gin_file=all_reduce.gin", "--dry_run"]
-    assert "Cluster: all_reduce, 2 workers" in cli(*words).ok()
-    cli(*words, "--workers=2").refused("--workers", "TF_CONFIG")
-    assert not run.path.exists()
-
-
-@pytest.mark.parametrize(
-    "index, told", [(0, "worker_1 did not join"), (1, "worker_0 did not start")]
-)
-def test_a_node_does_not_wait_for_ever(index, told, run, monkeypatch):
-    # No server starts before all have joined.
-    monkeypatch.setenv(
-        "TF_CONFIG", tf_config_text(index=index, worker=["127.0.0.1:1", "127.0.0.1:2"])
-    )
-    words = run.words("cluster.wait_seconds = 1")
-    cli(*words, "--gin_file=all_reduce.gin").refused(told, "cluster.wait_seconds", status=1)

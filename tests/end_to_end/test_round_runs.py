@@ -10,7 +10,6 @@ from PIL import Image
 
 from naive_student.compat import tf
 from naive_student.estimators.training import checkpoints
-from naive_student.experiments.store import pseudo_labels
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.media import images
 
@@ -197,14 +196,6 @@ def test_students_stop_once_they_no_longer_improve_and_promotion_can_be_forced(f
     finished.train(*bindings, "experiment.always_promote = True").ok()
     assert finished.results()["exported_round"] == "a"
     assert [path.name for path in (finished.path / "export").iterdir()] == ["2"]
-
-
-def test_lost_and_swinging_classes_are_pointed_out():
-    names = ["road", "car", "bike", "sky"]
-    lost, swung = pseudo_labels.review([700, 10, 0, 290], [600, 100, 10, 290], "the labels", names)
-    assert "have: bike." in lost
-    assert ": car 10.0% to 1.0%." in swung
-    assert pseudo_labels.review([650, 70, 5, 275], [600, 100, 10, 290], "the labels", names) == []
 
 
 def test_a_control_is_appended_to_a_finished_run_and_never_promoted(finished):

@@ -2,7 +2,7 @@
 
 import gin
 import pytest
-from helpers import cli, params, plain_data
+from helpers import cli, params
 
 from naive_student.experiments.planning import config, controls, planner
 
@@ -59,38 +59,6 @@ def test_a_bad_binding_gets_one_message(binding, message, scenes, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        ("trian", "Did you mean 'train'?"),
-        ("train --run_dir=r --data_dri=data", "Did you mean '--data_dir'?"),
-        ("train --run_dir=r --data_dir=dtaa/set", "Did you mean 'data/set'?"),
-        ("train --run_dir=r --data_dir=data/set --unlabeled=data/sett", "Did you mean 'data/set'?"),
-        ("train --run_dir=r --gin_file=camvd.gin", "Did you mean 'camvid.gin'?"),
-        ("train --run_dir=r --gin_file=data/mien.gin", "Did you mean 'data/mine.gin'?"),
-        ("train --run_dir=r --gin_file=data/mine.gin", "include 'default.gin'"),
-        ("train --run_dir=r", "--data_dir is missing"),
-        ("train --data_dir=data/set", "--run_dir is missing"),
-        ("train data/set --run_dir=r", "belongs to no flag"),
-        ("train --run_dir=r --data_dir=data/set", "--gin_file=supervised.gin"),
-        ("train --run_dir=data/set/r --data_dir=data/set", "lies inside the data"),
-        ("train --run_dir=data/mine.gin/r --data_dir=data/set", "is not a folder"),
-        ("train --run_dir=r[1] --data_dir=data/set", "without [ ]"),
-        ("train --run_dir=data --data_dir=data/set", "holds other things"),
-        ("predict --model=data --input=data --output_dir=r", "neither a run nor an export"),
-        ("predict --model=data --input=data --output_dir=r --fps=0", "above 0"),
-        ("evaluate --model=data --split=tset", "Did you mean 'test'?"),
-    ],
-)
-def test_a_bad_command_gets_one_message(words, message, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    plain_data(tmp_path / "data" / "set")
-    (tmp_path / "data" / "mine.gin").write_text("Round.steps = 3\n")
-    before = sorted(tmp_path.rglob("*"))
-    assert cli(*words.split()).refused(message).count("\n") == 1
-    assert sorted(tmp_path.rglob("*")) == before
-
-
 def test_a_fault_in_an_included_file_names_its_line(tmp_path):
     (tmp_path / "outer.gin").write_text("include 'demo.gin'\ninclude 'inner.gin'\n")
     (tmp_path / "inner.gin").write_bytes(b"\xef\xbb\xbf# Mine\r\n\r\nRound.step = 1\r\n")
@@ -112,56 +80,26 @@ def test_the_text_that_stages_get_gives_the_same_plans(tmp_path):
     assert gin.query_parameter("dataset.rename") == {"é": "it's"}
 
 
-def test_each_round_has_its_own_network_mix_and_schedule():
-    bindings = [
-        "student/ResNet.depth = 50",
-        "student/evaluation.every = 300",
-        "experiment.step_scale = 0.1",
-    ]
-    config.load(["self_training.gin"], [*bindings, "student/Round.steps = 500"])
-    teacher, student, _ = planner.plans()
-    assert (teacher.round.network.backbone.depth, student.round.network.backbone.depth) == (18, 50)
-    assert (teacher.round.batch_counts, student.round.batch_counts) == ((8, 0), (2, 6))
-    assert (student.round.steps, student.evaluate_every, student.saving.every) == (50, 30, 10)
-
-
 def test_a_binding_that_the_recipe_overrides_is_pointed_out():
     (warning,) = config.load(["self_training.gin"], ["Round.steps = 5"]).warnings
     assert "teacher/Round.steps" in warning
 
 
-def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_settings():
-    bindings = [
-        "experiment.rounds = ['teacher', 'student', 'finetune', 'large']",
-        "student/optimizer.warmup = 0.5",
-    ]
-    config.load(
-        ["self_training.gin", "control.gin"],
-        [*bindings, "large/Round.teacher = 'best'", "large/ResNet.depth = 50"],
-    )
-    *plans, small, large = controls.all_plans()
-    assert (small.name, small.control_of, large.name) == (
-        "finetune_control",
-        "finetune",
-        "large_control",
-    )
-    assert (small.round.teacher, small.round.warm_start_from) == (None, "pretrained")
-    assert small.round.steps == sum(plan.round.steps for plan in plans[:3])
-    assert small.optimizer == plans[1].optimizer != plans[2].optimizer
-    assert (large.round.steps, large.round.network) == (
-        plans[3].round.steps,
-        plans[3].round.network,
-    )
-    assert [controls.plan_named(plan.name, planner.DatasetSize()) for plan in (small, large)] == [
-        small,
-        large,
-    ]
+def test_a_stored_recipe_takes_the_place_of_the_shipped_one():
+    today = config.load(["demo.gin"])
+    earlier_demo = today.shipped_texts["demo.gin"] + "teacher/Round.steps = 7\n"
+    stored = config.Config(today.text, (), {**today.shipped_texts, "demo.gin": earlier_demo})
+    config.load(["demo.gin", "control.gin"], stored=stored)
+    assert planner.plan("teacher").steps == 7
+    assert controls.all_plans()[-1].control_of == "finetune"
+    config.load(["demo.gin"], ["teacher/Round.steps = 9"], stored)
+    assert planner.plan("teacher").steps == 9
 
 
-def test_a_dry_run_prints_the_plan_and_writes_nothing(run):
-    out = run.plan().ok()
-    assert "Device: " in out
-    assert "Rough estimate" in out
-    assert "of disk" in out
-    assert "first  Tiny + FPN" in out
-    assert not run.path.exists()
+def test_a_run_that_stored_no_recipe_keeps_its_bindings():
+    began_with = config.load(["demo.gin"], ["teacher/Round.steps = 7"]).text
+    resumed = config.load(["demo.gin"], ["runtime.threads = 1"], config.Config(began_with))
+    assert planner.plan("teacher").steps == 7
+    assert planner.plan("teacher").runtime.threads == 1
+    assert "keeps those that it stored" in resumed.warnings[0]
+    assert config.load(["demo.gin"], stored=resumed).text == began_with

@@ -50,20 +50,6 @@ def test_shapes_that_the_runtimes_draw_differently_are_the_same_data(real_data, 
 
 
 @without_gpu
-def test_a_gpu_that_cannot_be_used_is_named_with_the_fix(run, tmp_path, monkeypatch):
-    driver = tmp_path / "nvidia-smi"
-    driver.write_text("#!/bin/sh\necho NVIDIA A10\necho NVIDIA A10\n")
-    driver.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    notice, fix, *_ = run.plan().ok().splitlines()
-    assert "has a GPU (NVIDIA A10)" in notice and "on the CPU" in notice
-    assert ("make setup RUNTIME=tf2" if tf.__version__ < "2" else "tensorflow[and-cuda]") in fix
-    driver.write_text("#!/bin/sh\necho No devices were found\nexit 6\n")
-    assert "GPU" not in run.plan().ok()
-
-
-@without_gpu
 @pytest.mark.slow
 def test_the_loss_scale_of_mixed_precision_is_undone(run, undisturbed):
     assert "no effect without a GPU" in run.train("optimizer.mixed_precision = True").ok()

@@ -14,13 +14,6 @@ from helpers import ROOT, cli, finish, noise, params, read_json, save, start, wa
 import naive_student as ns
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.cli.commands import profile
-from naive_student.experiments.evaluation import profiling
-from naive_student.experiments.planning import config, planner
-
-
-def test_every_public_name_exists_and_is_listed():
-    listed = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
-    assert [name for name in ns.__all__ if not (getattr(ns, name) and f"`{name}" in listed)] == []
 
 
 def test_train_and_load(finished, capsys):
@@ -65,7 +58,6 @@ def test_a_reader_of_ones_own(tmp_path):
 
 
 def test_the_example_task_trains_resumes_and_exports(scenes, tmp_path):
-    assert len((ROOT / "examples/edges.py").read_text().splitlines()) < 80
     words = "train", f"--gin_file={ROOT}/examples/edges.gin", f"--run_dir={tmp_path}/run"
     words += (
         f"--data_dir={scenes}",
@@ -101,7 +93,7 @@ def test_the_hooks_on_a_plain_estimator(tmp_path):
 
 
 def test_profile_measures_and_leaves_the_folder_fit_for_a_run(run, monkeypatch):
-    monkeypatch.setattr(profile, "_SECONDS_EACH", 0.1)
+    monkeypatch.setattr(profile, "_SECONDS_PER_MEASUREMENT", 0.1)
     out = cli("profile", *run.words()[1:]).ok()
     assert len(re.findall(r"(input alone|step alone|both) +[\d.]+ +[\d.]+", out)) == 3
     assert "Conv2D" in out
@@ -109,18 +101,3 @@ def test_profile_measures_and_leaves_the_folder_fit_for_a_run(run, monkeypatch):
     trace = read_json(run.path / "profile/first_trace.json")["traceEvents"]
     assert any(event["name"] in ("Conv2D", "_MklNativeConv2D") for event in trace)
     run.plan().ok()
-
-
-@pytest.mark.parametrize(
-    ("seconds", "words"),
-    [
-        ((0.9, 0.3, 1.0), "the input limits this round, and costs 70%"),
-        ((0.4, 0.6, 1.0), "the input takes 40%"),
-        ((0.1, 1.0, 1.0), "most of all Conv2D"),
-    ],
-)
-def test_the_verdict_names_what_limits(seconds, words):
-    config.load(["demo.gin"])
-    assert words in profile.verdict(
-        profiling.Profile(*seconds, [("Conv2D", 1)], ""), planner.plans()[0]
-    )

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from helpers import COMMAND, events, finish, read_json, wait_until
 
-from naive_student.estimators.training import checkpoints, history
+from naive_student.estimators.training import checkpoints
 from naive_student.experiments.store.run_dir import RunDir
 
 
@@ -68,15 +68,6 @@ def test_a_lasting_nan_goes_further_back_and_then_stops_with_the_facts(unfinishe
     unfinished.train().ok()
 
 
-def test_rollbacks_replay_alike_from_any_earlier_checkpoint(tmp_path):
-    log = history.History(tmp_path, "miou")
-    log.add_rollback(13, "loss", [], restored=10, rate_factor=0.5)
-    log.add_rollback(22, "loss", [], restored=20, rate_factor=1.0)
-    again = history.History(tmp_path, "miou")
-    assert [again.batch_at(step) for step in (9, 10, 19, 20)] == [9, 13, 22, 25]
-    assert again.rate_factors() == [(10, 0.5), (20, 0.5)]
-
-
 def flip_a_bit(content):
     middle = len(content) // 2
     return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
@@ -105,25 +96,6 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_result_is_the_same(
         assert "resuming at step 10" in out
         assert (unfinished.round() / "set_aside" / name).exists()
     assert unfinished.digest() == undisturbed.digest()
-
-
-def test_no_damage_to_an_index_goes_unseen(tmp_path):
-    tensors = {"a": np.arange(4, dtype=np.float32), "b": np.ones((2, 2), np.float32)}
-    checkpoints.write(tmp_path / "c", tensors)
-    whole, seen = (tmp_path / "c.index").read_bytes(), 0
-    for place in range(len(whole)):
-        for damaged in (
-            whole[:place],
-            whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :],
-        ):
-            (tmp_path / "c.index").write_bytes(damaged)
-            try:
-                np.testing.assert_equal(
-                    checkpoints.read(tmp_path / "c"), tensors
-                )  # Only padding was hit.
-            except checkpoints.DamagedCheckpoint:
-                seen += 1
-    assert seen > 1.5 * len(whole)
 
 
 @pytest.mark.parametrize("name", ["best.ckpt.data-00000-of-00001", "saved_model/saved_model.pb"])

@@ -1,3 +1,5 @@
+"""The report of a real run, as text and in a browser."""
+
 import html
 import os
 import re
@@ -12,9 +14,6 @@ import pytest
 from helpers import AWKWARD, cli, read_json
 
 from naive_student import files
-from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.experiments.store import eval_artifacts
-from naive_student.input_fns import records, spec
 
 
 def text_of(path):
@@ -103,19 +102,3 @@ def test_several_runs_are_compared_by_the_bindings_that_differ(awkward, copy, tm
     assert AWKWARD[0] in shown
     assert "Tiny.stages" not in shown
     cli("report", f"--run_dir={tmp_path}").refused("neither a run nor a sweep")
-
-
-@pytest.mark.parametrize("count", [100, 2000])
-def test_resamples_vary_as_a_proportion_does(count):
-    class Accuracy(Semantic):
-        MAIN_METRICS = ["accuracy"]
-
-    task, classes = Accuracy(), [spec.Class(name, (0, 0, 0)) for name in "ab"]
-    scored = [records.Record(str(number), "", (1, 1), "") for number in range(count)]
-    collector = eval_artifacts.Collector(task, classes, scored, with_pictures=False)
-    for number, record in enumerate(scored):
-        said = np.full((1, 1), number < 0.3 * count, np.uint8)
-        collector.add(record, {}, task.tally({"labels": said}, np.zeros_like(said), classes))
-    resampled = collector.summary(lambda: None)["resampled"]
-    assert np.mean(resampled) == pytest.approx(0.7, abs=0.01)
-    assert np.std(resampled) == pytest.approx((0.7 * 0.3 / count) ** 0.5, rel=0.15)

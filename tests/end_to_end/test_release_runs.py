@@ -1,0 +1,122 @@
+"""What an earlier release offered or stored works here. Each is taken from the git history."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import COMMAND, ROOT, TESTS, Run, cli, params, read_json, snapshot, wait_until
+
+NEWEST = "e6eb94d"
+EARLIER = "341030d", "74eba10"
+RELEASES = [NEWEST, *(pytest.param(commit, marks=pytest.mark.slow) for commit in EARLIER)]
+
+
+class Release:
+    """An earlier commit's code and test plug-ins, with a cache of its own."""
+
+    def __init__(self, commit, folder):
+        archive = subprocess.run(
+            ["git", "-C", ROOT, "archive", "--prefix=naive_student/", commit], capture_output=True
+        )
+        if archive.returncode:
+            pytest.skip(f"the history has no commit {commit}")
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        self.folder = folder
+
+    def start(self, command, **options):
+        paths = os.pathsep.join([str(self.folder), f"{self.folder}/naive_student/tests"])
+        environment = {
+            **os.environ,
+            "PYTHONPATH": paths,
+            "NAIVE_STUDENT_CACHE": f"{self.folder}/cache",
+        }
+        return subprocess.Popen(command, cwd=self.folder, env=environment, **options)
+
+    def run(self, *words):
+        return self.start([*COMMAND, *words]).wait()
+
+
+@pytest.mark.parametrize("commit", RELEASES)
+def test_every_released_name_is_still_there(commit, tmp_path):
+    command = [sys.executable, shutil.copy(TESTS / "public_names.py", tmp_path)]
+    listing = Release(commit, tmp_path).start(command, stdout=subprocess.PIPE, text=True)
+    released = set(listing.communicate()[0].splitlines())
+    assert {
+        "train --run_dir",
+        "demo.gin",
+        "@naive_student.experiments.rounds.Round.steps",
+    } <= released
+    current = subprocess.check_output([sys.executable, TESTS / "public_names.py"], text=True)
+    assert sorted(released - set(current.splitlines())) == []
+
+
+@pytest.mark.parametrize("commit", RELEASES)
+def test_a_half_done_run_resumes_and_its_export_answers_the_same(commit, run, inject, tmp_path):
+    release = Release(commit, tmp_path)
+    bindings = "experiment.rounds = ['first', 'second']", "second/Round.teacher = 'first'"
+    inject("second.kill_train.18")
+    assert release.run(*run.words(*bindings)) == 1
+    predict = "predict", f"--model={run.path}", f"--input={run.data_dir}/test/images"
+    assert release.run(*predict, f"--output_dir={tmp_path}/then") == 0
+    cli(*predict, f"--output_dir={tmp_path}/now").ok()
+    assert snapshot(tmp_path / "now/labels") == snapshot(tmp_path / "then/labels")
+
+    teacher, earlier_batches = snapshot(run.round() / "saved_model"), run.batches("second")
+    out = run.train(*bindings).ok()
+    assert "first: already done" in out and "resuming at step 15" in out and "labelling" not in out
+    assert teacher.items() <= snapshot(run.round() / "saved_model").items()
+    later_batches = run.batches("second")[len(earlier_batches) :]
+    assert [step for step, _ in later_batches] == [16, 17, 18, 19, 20]
+    assert later_batches[:3] == earlier_batches[-3:]
+
+
+@pytest.mark.parametrize("commit", [NEWEST, pytest.param("74eba10", marks=pytest.mark.slow)])
+def test_a_half_done_sweep_resumes(commit, run, inject, tmp_path):
+    words = ["sweep", *run.words("sweep.space = {'Round.steps': [2, 15, 3]}")[1:]]
+    pause = inject("first.pause_train.12")
+    process = Release(commit, tmp_path).start([*COMMAND, *words])
+    wait_until(lambda: pause.with_name("paused").exists() or process.poll(), 400)
+    process.kill()
+    process.wait()
+    pause.unlink()
+    assert "Resuming, with 1 trials over" in cli(*words).ok()
+    assert "resuming at step 10" in (run.path / "logs/trial_001.txt").read_text()
+    results = [read_json(run.path / f"trial_00{number}/results.json") for number in range(3)]
+    assert [trial["rounds"][0]["steps"] for trial in results] == [2, 15, 3]
+
+
+@pytest.mark.slow
+def test_a_released_round_with_alternating_updates_resumes(run, inject, tmp_path, scenes):
+    bindings = "Round.method = @Adversarial()", "Adversarial.period = 3", "optimizer.copy_every = 4"
+    inject("first.kill_train.13")
+    assert Release("74eba10", tmp_path).run(*run.words(*bindings)) == 1
+    assert "resuming at step 10" in run.train(*bindings).ok()
+    fresh = Run(tmp_path / "fresh", scenes)
+    fresh.train(*bindings).ok()
+    assert run.evaluations()[20]["loss"] == pytest.approx(fresh.evaluations()[20]["loss"], rel=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("commit", [NEWEST, *EARLIER])
+def test_a_run_keeps_its_releases_default_recipe_and_reports_and_exports(commit, scenes, tmp_path):
+    run = tmp_path / "run"
+    words = ["train", "--gin_file=default.gin", "--gin_file=tiny.gin"]
+    words += [f"--data_dir={scenes}", f"--run_dir={run}"]
+    words += params("experiment.step_scale = 0.01", "evaluation.every = 1000", "Tiny.stages = 1")
+    words += params("optimizer.average_decay = 0.9", "runtime.threads = 1")
+    assert Release(commit, tmp_path).run(*words) == 0
+    before = read_json(run / "results.json")
+    for row in before["rounds"]:
+        row["worker_steps"] = [row["steps"]]
+    cli("report", f"--run_dir={run}").ok()
+    cli("export", f"--model={run}", f"--output_dir={tmp_path}/out", "--format=onnx").ok()
+    assert cli(*words).ok().count("already done") == 3
+    assert read_json(run / "results.json") == before
+    # The student trains again, from the pseudo-labels that the release wrote.
+    (run / "rounds/student/train.json").unlink()
+    shutil.rmtree(run / "rounds" / before["rounds"][2]["name"])
+    assert "labelling" not in cli(*words).ok()
+    again = read_json(run / "results.json")["rounds"][1]["metrics"]["val"]["loss"]
+    assert again == pytest.approx(before["rounds"][1]["metrics"]["val"]["loss"], rel=1e-3)

@@ -1,0 +1,31 @@
+"""Control rounds."""
+
+from naive_student.experiments.planning import config, controls, planner
+
+
+def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_settings():
+    bindings = [
+        "experiment.rounds = ['teacher', 'student', 'finetune', 'large']",
+        "student/optimizer.warmup = 0.5",
+    ]
+    config.load(
+        ["self_training.gin", "control.gin"],
+        [*bindings, "large/Round.teacher = 'best'", "large/ResNet.depth = 50"],
+    )
+    *plans, small, large = controls.all_plans()
+    assert (small.name, small.control_of, large.name) == (
+        "finetune_control",
+        "finetune",
+        "large_control",
+    )
+    assert (small.round.teacher, small.round.warm_start_from) == (None, "pretrained")
+    assert small.round.steps == sum(plan.round.steps for plan in plans[:3])
+    assert small.optimizer == plans[1].optimizer != plans[2].optimizer
+    assert (large.round.steps, large.round.network) == (
+        plans[3].round.steps,
+        plans[3].round.network,
+    )
+    assert [controls.plan_named(plan.name, planner.UNKNOWN_SIZE) for plan in (small, large)] == [
+        small,
+        large,
+    ]
