@@ -53,7 +53,7 @@ py_binary(
 
 [
     py_test(
-        name = path[len("tests/"):-len(".py")],
+        name = path.rpartition("/")[2][:-len(".py")],
         size = "medium",
         timeout = "long",
         srcs = [path] + glob(
@@ -68,6 +68,7 @@ py_binary(
         args = [path],
         data = [
             ".ci/run",
+            "CONTRIBUTING.md",
             "README.md",
             "pyproject.toml",
         ] + glob([
@@ -78,12 +79,12 @@ py_binary(
         deps = [":experiments_lib"],
     )
     for path in glob(
-        ["tests/test_*.py"],
-        # These have only slow tests, which need a checkout, the network or root.
+        ["tests/**/test_*.py"],
+        # These need a checkout, the network or root.
         exclude = [
-            "tests/test_hosts.py",
-            "tests/test_install.py",
-            "tests/test_releases.py",
+            "tests/end_to_end/test_host_runs.py",
+            "tests/end_to_end/test_install_runs.py",
+            "tests/end_to_end/test_release_runs.py",
         ],
     )
 ]

@@ -12,7 +12,7 @@ ARGS ?=
 
 BENCHMARKS = $(addprefix bench-,cluster fashion frames kills memory penn-fudan serving sweep)
 
-.PHONY: demo setup camvid test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed $(BENCHMARKS)
+.PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed $(BENCHMARKS)
 
 demo: setup
 	$(BIN)/naive-student train --gin_file=demo.gin --run_dir="$(RUN_DIR)" $(ARGS)
@@ -24,6 +24,9 @@ camvid: setup
 	$(if $(CAMVID),,$(BIN)/python -m naive_student.input_fns.datasets.camvid_download data/camvid)
 	$(BIN)/naive-student train --gin_file=camvid.gin --data_dir="$(or $(CAMVID),data/camvid)" \
 		--run_dir="$(RUN_DIR)" $(if $(UNLABELED),--unlabeled="$(UNLABELED)") $(ARGS)
+
+test-unit: setup
+	$(PYTEST) -m "not slow" --ignore=tests/end_to_end $(ARGS)
 
 test: setup
 	$(PYTEST) -m "not slow" $(ARGS)
@@ -52,7 +55,10 @@ lint: setup
 	link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/naive_student" && \
 		cd "$$link" && "$(abspath $(BIN))/mypy" --config-file naive_student/pyproject.toml -p naive_student
 
-bazel-test: setup
+bazel-test-unit: setup
+	$(PYTEST) -m "not slow" --ignore=tests/end_to_end $(ARGS)
+
+test: setup
 	PATH="$(abspath $(BIN)):$$PATH" bazel test //...
 
 $(BENCHMARKS): bench-%: setup

@@ -1,4 +1,4 @@
-"""CSV files that a spreadsheet cannot take for formulas."""
+"""Formats tables as CSV, with text cells that a spreadsheet cannot take for formulas."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ def _as_text(cell: Any) -> Any:
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Returns the text of a CSV file."""
     text = io.StringIO()
     csv.writer(text).writerows([_as_text(cell) for cell in row] for row in [header, *rows])
     return text.getvalue()

@@ -1,4 +1,4 @@
-"""Errors that the command line shows as a message, with no traceback."""
+"""The errors that are shown as a message with no traceback, and helpers to word those messages."""
 
 import contextlib
 import difflib
@@ -37,12 +37,12 @@ class Interrupted(Error):
 
 
 @contextlib.contextmanager
-def prefixed(place: str) -> Iterator[None]:
-    """Says where an InputError from the block arose."""
+def prefixed(context: str) -> Iterator[None]:
+    """Puts `context`, such as a round's name, before the text of an InputError from the block."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error.text}") from error
+        raise InputError(f"{context}: {error.text}") from error
 
 
 def import_extra(module: str, name: str) -> Any:
@@ -85,7 +85,7 @@ def short_list(names: Iterable[str], limit: int = 5) -> str:
     return ", ".join(listed[:limit]) + rest
 
 
-def existing_path(path: Path, what: str) -> Path:
+def existing_path(path: Path, flag: str) -> Path:
     """Returns `path` if it exists, and otherwise raises with the nearest path that does."""
     if os.path.exists(path):
         return path
@@ -94,7 +94,7 @@ def existing_path(path: Path, what: str) -> Path:
         if not os.path.exists(guess / part):
             match = closest_name(part, os.listdir(guess)) if os.path.isdir(guess) else None
             if match is None or not os.path.exists(guess / match):
-                raise InputError(f"{what}: {path} does not exist. Check the path.")
+                raise InputError(f"{flag}: {path} does not exist. Check the path.")
             part = match
         guess = guess / part
-    raise InputError(f"{what}: {path} does not exist. Did you mean '{guess}'?")
+    raise InputError(f"{flag}: {path} does not exist. Did you mean '{guess}'?")

@@ -1,4 +1,4 @@
-"""Writes that a kill cannot tear, content digests, and the shared cache's place."""
+"""File helpers: atomic writes, content digests, checks of disk space, and the cache's location."""
 
 import contextlib
 import errno
@@ -28,23 +28,23 @@ def cache_path(kind: str, key: str, suffix: str) -> Path:
     return cache_dir() / "v1" / kind / key[:2] / f"{key[:32]}{suffix}"
 
 
-def check_writable_folder(path: Path, what: str) -> None:
+def check_writable_folder(path: Path, flag: str) -> None:
     """Refuses a path at which no folder can be made or written to."""
     existing = next(
         place for place in (path.absolute(), *path.absolute().parents) if os.path.lexists(place)
     )
     if not existing.is_dir():
-        raise errors.InputError(f"{what}: {existing} is not a folder. Choose another place.")
+        raise errors.InputError(f"{flag}: {existing} is not a folder. Choose another place.")
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise errors.InputError(f"{what}: {existing} cannot be written to. Choose another place.")
+        raise errors.InputError(f"{flag}: {existing} cannot be written to. Choose another place.")
 
 
-def check_outside(path: Path, inputs: Iterable[Path], what: str) -> None:
+def check_outside(path: Path, inputs: Iterable[Path], flag: str) -> None:
     """Refuses to write inside a data folder, where the output would later be read as data."""
     for folder in inputs:
         if folder.resolve() in (path.resolve(), *path.resolve().parents):
             raise errors.InputError(
-                f"{what}: {path} lies inside the data in {folder}. Choose a place outside it."
+                f"{flag}: {path} lies inside the data in {folder}. Choose a place outside it."
             )
 
 
@@ -56,10 +56,12 @@ def free_bytes(path: Path) -> int:
 
 
 def is_disk_full(path: Path) -> bool:
+    """Whether the disk that holds `path` has no room to speak of."""
     return free_bytes(path) < 1 << 16
 
 
 def disk_full_message(path: Path) -> str:
+    """Says which disk is full: that of `path`, or the cache's."""
     places = [place for place in (path, cache_dir()) if is_disk_full(place)] or [path]
     return (
         f"The disk that holds {places[0]} is full. Nothing saved so far is harmed: free some "
@@ -122,11 +124,13 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str, durable: bool = True) -> None:
+    """Writes a UTF-8 file atomically. `durable` is as for `replacing`."""
     with replacing(path, durable) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, content: Any, durable: bool = True) -> None:
+    """Writes plain values atomically. A record goes through `serialization` instead."""
     write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n", durable)
 
 

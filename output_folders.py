@@ -52,10 +52,10 @@ class OutputFolder:
 
     def copy_folder(self, source: Path, path: Path) -> None:
         """Makes the folder `path`, inside this one, a copy of `source` in one step."""
-        wanted = _digests_below(source)
-        for name, digest in wanted:
+        digests = _digests_below(source)
+        for name, digest in digests:
             self._add_entry(path / name, digest)
-        if _digests_below(path) != wanted:
+        if _digests_below(path) != digests:
             self.make_way(path)
             with files.replacing(path) as temporary:
                 shutil.copytree(source, temporary)

@@ -11,7 +11,7 @@ from naive_student import errors
 # Field metadata for a setting that may change when a run is resumed.
 NOT_FINGERPRINTED = {"fingerprinted": False}
 
-_WORDS = {
+_TYPE_DESCRIPTIONS = {
     bool: "True or False",
     int: "a whole number",
     float: "a number",
@@ -35,20 +35,24 @@ class Settings:
         """Override this to check ranges, with `require` and its relatives."""
 
     def require(self, field: str, holds: bool, wanted: str) -> None:
+        """Raises InputError unless `holds`. `wanted` completes "<field> must be ..."."""
         if not holds:
             value = getattr(self, field)
             raise errors.InputError(f"{self.gin_name()}.{field} must be {wanted}, not {value!r}.")
 
     def at_least(self, minimum: float, *fields: str) -> None:
+        """Requires each field to be None or at least `minimum`."""
         for field in fields:
             value = getattr(self, field)
             self.require(field, value is None or value >= minimum, f"at least {minimum}")
 
     def fraction(self, *fields: str) -> None:
+        """Requires each field to be from 0 to 1."""
         for field in fields:
             self.require(field, 0 <= getattr(self, field) <= 1, "between 0 and 1")
 
     def one_of(self, field: str, choices: Sequence[str]) -> None:
+        """Requires a field to be None or one of `choices`."""
         value = getattr(self, field)
         if value is not None and value not in choices:
             raise errors.InputError(
@@ -56,6 +60,7 @@ class Settings:
             )
 
     def gin_name(self) -> str:
+        """Returns the name that gin files know this class by."""
         return getattr(self, "GIN_NAME", type(self).__name__)
 
 
@@ -88,4 +93,4 @@ def _describe(hint: Any) -> str:
         return f"a {{dictionary}} from {_describe(inner[0])} to {_describe(inner[1])}"
     if origin is collections.abc.Callable:
         return "a function, written @name"
-    return _WORDS.get(hint) or f"a {hint.__name__}, written @Name() with the brackets"
+    return _TYPE_DESCRIPTIONS.get(hint) or f"a {hint.__name__}, written @Name() with the brackets"

@@ -17,6 +17,7 @@ from typing import Dict, Sequence
 
 from naive_student.compat import tf
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
+from naive_student.experiments.store.stage_records import LabelRecord
 from naive_student.input_fns.datasets import synthetic
 
 WARM_UP = 5
@@ -57,7 +58,7 @@ def steps_per_second(folder: RoundDir) -> float:
 def labelling(folder: RoundDir) -> Dict[str, float]:
     times = sorted(path.stat().st_mtime for path in folder.pseudo_labels.rglob("*.png"))
     rate = (len(times) - 1 - WARM_UP) / (times[-1] - times[WARM_UP])
-    seconds = folder.record("label").seconds
+    seconds = folder.read_record(LabelRecord).seconds
     return {"frames": len(times), "per_second": round(rate, 2), "seconds": round(seconds, 1)}
 
 

@@ -52,14 +52,14 @@ def loop(plan: planner.Plan, data: records.Data, folder: Path, steps: int) -> No
 
     hooks = [
         progress.StepTimeHook(lambda _: None),
-        saver.SafeSaverHook(folder, plan.saving.every, plan.steps, plan.steps),
+        saver.SafeSaverHook(folder, plan.checkpoints.every, plan.steps, plan.steps),
         progress.CallbackHook(between_turns),
     ]
-    function = dataclasses.replace(profiling.function(plan, data), hooks=hooks)
+    function = dataclasses.replace(profiling.model_fn_without_teacher(plan, data), hooks=hooks)
     input()
     started = time.perf_counter()
     estimators.build(function, folder, plan.runtime.session_config()).train(
-        profiling.source(plan, data)
+        profiling.input_fn(plan, data)
     )
 
 
@@ -72,8 +72,8 @@ def main(kind: str, steps: int, threads: int, folder: Path) -> None:
         convolution.same = lambda x, kernel: tf.nn.conv2d(x, kernel, [1] * 4, "SAME")
         convolution.pad = lambda x, width: tf.pad(x, [[0, 0], [width] * 2, [width] * 2, [0, 0]])
     tf.train.create_global_step()
-    features, labels = tf.data.make_one_shot_iterator(profiling.source(plan, data)()).get_next()
-    step = profiling.function(plan, data)(
+    features, labels = tf.data.make_one_shot_iterator(profiling.input_fn(plan, data)()).get_next()
+    step = profiling.model_fn_without_teacher(plan, data)(
         features, labels, "train", tf.estimator.RunConfig(str(folder))
     )
     session = tf.Session(config=None if kind == "plain" else plan.runtime.session_config())

@@ -5,9 +5,7 @@ import inspect
 import re
 from typing import Dict, Iterator
 
-import gin
-
-from naive_student import settings
+from naive_student import private_apis, settings
 from naive_student.experiments.planning import config  # noqa: F401
 
 SECTIONS = {
@@ -35,27 +33,27 @@ def plain(text: str) -> str:
 
 
 def meanings(group: type) -> Dict[str, str]:
-    found: Dict[str, str] = {}
+    by_field: Dict[str, str] = {}
     for ancestor in reversed(group.__mro__):
         listed = inspect.cleandoc(ancestor.__doc__ or "").partition("Attributes:")[2]
-        found.update(re.findall(r"^  (\w+): (.*(?:\n    .*)*)", listed, re.M))
-    return found
+        by_field.update(re.findall(r"^  (\w+): (.*(?:\n    .*)*)", listed, re.M))
+    return by_field
 
 
 def table(name: str, group: type) -> Iterator[str]:
     summary = inspect.cleandoc(group.__doc__).partition("Attributes:")[0]
     yield f"\n### {name}\n\n{plain(summary)}\n\n| Setting | Default | Meaning |\n|---|---|---|"
     for field in dataclasses.fields(group):
-        setting, made = f"{name}.{field.name}", field.default is dataclasses.MISSING
-        default = f"@{field.default_factory.__name__}()" if made else repr(field.default)
-        mark = " †" * setting.startswith(FREE)
+        setting, has_factory = f"{name}.{field.name}", field.default is dataclasses.MISSING
+        default = f"@{field.default_factory.__name__}()" if has_factory else repr(field.default)
+        mark = " †" if setting.startswith(FREE) else ""
         yield f"| `{setting}`{mark} | `{default}` | {plain(meanings(group)[field.name])} |"
 
 
 def page() -> str:
     groups = {
         entry.name: entry.wrapped
-        for _, entry in gin.config._REGISTRY.items()
+        for entry in private_apis.gin_configurables()
         if entry.wrapped.__module__.startswith("naive_student")
         and issubclass(entry.wrapped, settings.Settings)
     }
