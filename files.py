@@ -1,4 +1,4 @@
-"""Writes that a kill cannot tear, content digests, and the shared cache's place."""
+"""File helpers: atomic writes, content digests, checks of disk space, and the cache's location."""
 
 import contextlib
 import errno
@@ -8,7 +8,7 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import Any, Dict, Iterable, Iterator, Optional
+from typing import Any, Iterable, Iterator, Optional
 
 from naive_student import errors
 
@@ -28,23 +28,23 @@ def cache_path(kind: str, key: str, suffix: str) -> Path:
     return cache_dir() / "v1" / kind / key[:2] / f"{key[:32]}{suffix}"
 
 
-def check_writable_folder(path: Path, what: str) -> None:
+def check_writable_folder(path: Path, flag: str) -> None:
     """Refuses a path at which no folder can be made or written to."""
     existing = next(
         place for place in (path.absolute(), *path.absolute().parents) if os.path.lexists(place)
     )
     if not existing.is_dir():
-        raise errors.InputError(f"{what}: {existing} is not a folder. Choose another place.")
+        raise errors.InputError(f"{flag}: {existing} is not a folder. Choose another place.")
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise errors.InputError(f"{what}: {existing} cannot be written to. Choose another place.")
+        raise errors.InputError(f"{flag}: {existing} cannot be written to. Choose another place.")
 
 
-def check_outside(path: Path, inputs: Iterable[Path], what: str) -> None:
+def check_outside(path: Path, inputs: Iterable[Path], flag: str) -> None:
     """Refuses to write inside a data folder, where the output would later be read as data."""
     for folder in inputs:
         if folder.resolve() in (path.resolve(), *path.resolve().parents):
             raise errors.InputError(
-                f"{what}: {path} lies inside the data in {folder}. Choose a place outside it."
+                f"{flag}: {path} lies inside the data in {folder}. Choose a place outside it."
             )
 
 
@@ -56,10 +56,12 @@ def free_bytes(path: Path) -> int:
 
 
 def is_disk_full(path: Path) -> bool:
+    """Whether the disk that holds `path` has no room to speak of."""
     return free_bytes(path) < 1 << 16
 
 
 def disk_full_message(path: Path) -> str:
+    """Says which disk is full: that of `path`, or the cache's."""
     places = [place for place in (path, cache_dir()) if is_disk_full(place)] or [path]
     return (
         f"The disk that holds {places[0]} is full. Nothing saved so far is harmed: free some "
@@ -122,11 +124,13 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str, durable: bool = True) -> None:
+    """Writes a UTF-8 file atomically. `durable` is as for `replacing`."""
     with replacing(path, durable) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, content: Any, durable: bool = True) -> None:
+    """Writes plain values atomically. A record goes through `serialization` instead."""
     write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n", durable)
 
 
@@ -139,23 +143,6 @@ def read_shared(path: Path) -> Optional[str]:
         if error.errno in (errno.ENOENT, errno.ESTALE):
             return None
         raise
-
-
-def read_stored(path: Path, format_version: int) -> Dict[str, Any]:
-    """Reads one of our own JSON files, refusing a format newer than `format_version`."""
-    try:
-        content = json.loads(path.read_text(encoding="utf-8"))
-        newer = content["format_version"] > format_version
-    except (ValueError, KeyError, TypeError) as error:
-        raise errors.InputError(
-            f"{path} is damaged ({error}). Restore it from a copy, or start a new run."
-        ) from error
-    if newer:
-        raise errors.InputError(
-            f"{path} has format version {content['format_version']}, and this release reads up to "
-            f"{format_version}. Upgrade naive-student."
-        )
-    return content
 
 
 def digest_of(*values: Any) -> str:
