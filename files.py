@@ -5,6 +5,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from pathlib import Path
@@ -180,6 +181,6 @@ def digest_input(path: Path) -> str:
         return digest_files([path])
     key = digest_of(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     memo = cache_path("digests", key, ".txt")
-    if not memo.exists():
+    if not memo.exists() or not re.fullmatch(b"[0-9a-f]{64}", memo.read_bytes()):
         write_text(memo, digest_files([path]))
     return memo.read_text()

@@ -1,11 +1,11 @@
-"""Collects what is wrong with a data set, so that the user hears all of it at once."""
+"""Collects the errors and warnings about a data set, so that the user sees all of them at once."""
 
 import contextlib
 from typing import Iterator, List
 
 from naive_student import errors
 
-_MOST_SHOWN = 200
+_MAX_LISTED = 200
 
 
 class Findings:
@@ -15,7 +15,7 @@ class Findings:
       problems: Files that cannot be read as they are.
       training_blockers: Reasons why data that reads well cannot be trained on.
       warnings: What a user should know, but may accept.
-      notes: Choices that were made by rule.
+      notes: Choices that were made automatically, such as which images are held out.
     """
 
     def __init__(self) -> None:
@@ -33,17 +33,18 @@ class Findings:
             self.problems.append(error.text)
 
     def raise_problems(self) -> None:
+        """Raises one InputError that lists the problems, if there are any."""
         raise_all(self.problems)
 
 
 def raise_all(messages: List[str]) -> None:
-    """Raises one InputError that lists the messages, if there are any."""
+    """Raises one InputError that lists the distinct messages, if there are any."""
     messages = list(dict.fromkeys(messages))
     if len(messages) == 1:
         raise errors.InputError(messages[0])
     if messages:
         lines = [f"The data has {len(messages)} problems:"]
-        lines += [f"- {message}" for message in messages[:_MOST_SHOWN]]
-        if len(messages) > _MOST_SHOWN:
-            lines.append(f"- and {len(messages) - _MOST_SHOWN} more, which `check --json` lists.")
+        lines += [f"- {message}" for message in messages[:_MAX_LISTED]]
+        if len(messages) > _MAX_LISTED:
+            lines.append(f"- and {len(messages) - _MAX_LISTED} more, which `check --json` lists.")
         raise errors.InputError("\n".join(lines))

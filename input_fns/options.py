@@ -1,4 +1,4 @@
-"""The gin settings that say how to read a data set."""
+"""The gin settings that say how to read labelled data (`dataset`) and footage (`unlabeled`)."""
 
 import dataclasses
 from typing import Mapping, Optional, Sequence, Union
@@ -68,6 +68,7 @@ class DatasetOptions(settings.Settings):
 
     @property
     def upright(self) -> bool:
+        """Whether images and masks are rotated by their EXIF orientation."""
         return self.exif == "apply"
 
 
@@ -80,7 +81,7 @@ class UnlabeledOptions(settings.Settings):
       fps: Frames taken from each second of video.
       max_frames: The most unlabelled frames in all, spread evenly over the footage. None: no cap.
       duplicate_threshold: The distance between thumbnails up to which a video frame repeats the
-        last one kept. Unrelated pictures lie near 1, and 0 drops only exact repeats.
+        last one kept. Unrelated images lie near 1, and 0 drops only exact repeats.
       leak_threshold: The distance up to which a frame repeats a validation or test image.
       void_mask: An image that is white where frames show a bonnet or a timestamp. Pseudo-labels
         are void there. A relative path starts at the data folder.

@@ -1,4 +1,7 @@
-"""Checked data, ready for a pipeline: what the parent process hands to each stage."""
+"""The index of a checked data set: a record of each image, with its files, size and statistics.
+
+`preparation` makes it, the run directory stores it, and every stage of a run reads its data by it.
+"""
 
 import dataclasses
 import statistics
@@ -27,12 +30,12 @@ class Record:
       name: Unique within its part.
       image: The user's file, or a cached copy at the working size.
       size: The height and width of `image` and of `label`.
-      digest: Of the source's content, the label's included.
-      label: A file of class ids.
+      digest: Of the original image's content and the label's.
+      label: A file of class ids, with 255 for void. None for an unlabelled image.
       pixels: The label's pixel count for each class.
       instances: A file of instance numbers, if the label has any.
       instance_counts: How many instances each class has.
-      instance_shares: How much of the image they cover.
+      instance_shares: The fraction of the image that each class's instances cover.
       source: For a labelled image, a digest of what the label was drawn from.
     """
 
@@ -50,7 +53,18 @@ class Record:
 
 @dataclasses.dataclass(frozen=True)
 class Data(serialization.StoredRecord):
-    """Training records are at the working size. Validation and test ones keep their own."""
+    """A checked data set.
+
+    Attributes:
+      classes: In id order.
+      working_size: The longest shorter side that the network sees, in pixels. None for no limit.
+      upright: Whether images are rotated by their EXIF orientation when they are read.
+      train: The labelled training images, at the working size.
+      val: The validation images, at their own sizes.
+      test: The test images, at their own sizes.
+      unlabeled: The unlabelled images and video frames, at the working size.
+      void_mask: An image that is white where pseudo-labels are to be void.
+    """
 
     FORMAT = "data"
     FORMAT_VERSION = 3
@@ -66,56 +80,69 @@ class Data(serialization.StoredRecord):
 
     @property
     def class_names(self) -> List[str]:
-        return [entry.name for entry in self.classes]
+        """The classes' names, in id order."""
+        return [class_.name for class_ in self.classes]
 
     @property
     def thing_names(self) -> List[str]:
-        return [entry.name for entry in self.classes if entry.is_thing]
+        """The names of the classes that have instances."""
+        return [class_.name for class_ in self.classes if class_.is_thing]
 
     @property
     def typical_side(self) -> int:
-        """The shorter side of a typical training image."""
+        """The median of the training images' shorter sides, in pixels."""
         return statistics.median_low(min(record.size) for record in self.train)
 
     def instance_area(self) -> float:
-        """Returns the mean area of the things' instances in training, or 0 if there are none."""
-        count, area = 0, 0.0
+        """Returns the mean area in pixels of the things' training instances, or 0 without any."""
+        total_count, total_area = 0, 0.0
         for record in self.train:
-            for entry, number, share in zip(
-                self.classes, record.instance_counts, record.instance_shares
-            ):
-                count += entry.is_thing * number
-                area += entry.is_thing * share * record.size[0] * record.size[1]
-        return area / max(count, 1)
+            per_class = zip(self.classes, record.instance_counts, record.instance_shares)
+            for class_, count, share in per_class:
+                if class_.is_thing:
+                    total_count += count
+                    total_area += share * record.size[0] * record.size[1]
+        return total_area / max(total_count, 1)
 
     def class_pixels(self, part: str) -> np.ndarray:
-        """Returns the labelled pixels of each class in one part, as int64."""
+        """Returns each class's count of labelled pixels in one of PARTS, as int64 [classes]."""
         counts = [record.pixels for record in getattr(self, part)]
         return np.array(counts, np.int64).reshape(-1, len(self.classes)).sum(axis=0)
 
     def digests(self, part: str) -> Dict[str, str]:
-        """Returns each sample's digest by name: what a part is, wherever its files lie."""
+        """Returns the digests of one of PARTS by name, which identify it wherever its files lie."""
         return {record.name: record.digest for record in getattr(self, part)}
 
-    def with_digests_from(self, before: "Data") -> "Data":
+    def with_digests_from(self, earlier: "Data") -> "Data":
         """Returns this data with the earlier digest for each sample whose source is unchanged.
 
-        Another release of a library, as on the other runtime, may draw a shape a pixel differently.
+        Another release of a library, as on the other runtime, may draw a shape a pixel differently,
+        and that must not stop a run from resuming.
+
+        Args:
+          earlier: The data that the run stored when it started.
         """
-        known = {record.source: record.digest for part in PARTS for record in getattr(before, part)}
-        known.pop(None, None)
-        parts = {
-            part: [
-                dataclasses.replace(one, digest=known.get(one.source, one.digest)) for one in listed
-            ]
-            for part, listed in vars(self).items()
-            if part in PARTS
+        digest_by_source = {
+            record.source: record.digest for part in PARTS for record in getattr(earlier, part)
         }
+        digest_by_source.pop(None, None)
+
+        def with_earlier_digest(record: Record) -> Record:
+            digest = digest_by_source.get(record.source, record.digest)
+            return dataclasses.replace(record, digest=digest)
+
+        parts: Dict = {part: list(map(with_earlier_digest, getattr(self, part))) for part in PARTS}
         return dataclasses.replace(self, **parts)
 
 
 def count_pixels(labels: np.ndarray, class_count: int) -> List[int]:
-    # Row by row, as bincount widens its whole input to 64 bits.
+    """Counts each class's pixels.
+
+    Args:
+      labels: Class ids [H, W], from 0 to 255.
+      class_count: The length of the result. Higher ids, such as void, are not counted.
+    """
+    # A band of rows at a time, as bincount widens its whole input to 64 bits.
     rows = max(1, (1 << 22) // labels.shape[1])
     counts = sum(
         np.bincount(labels[top : top + rows].ravel(), minlength=256)

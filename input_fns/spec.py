@@ -1,4 +1,4 @@
-"""What every reader returns: classes, and splits of samples."""
+"""The types that describe a data set as it lies on disk, which every reader returns."""
 
 import abc
 import colorsys
@@ -20,6 +20,14 @@ Size = Tuple[int, int]  # Height, width.
 
 
 class Class(NamedTuple):
+    """A semantic class.
+
+    Attributes:
+      name: Unique within the data set.
+      color: RGB, from 0 to 255, for masks and overlays.
+      is_thing: Whether it has instances, like 'car', or is stuff, like 'road'.
+    """
+
     name: str
     color: Color
     is_thing: bool = False
@@ -48,11 +56,24 @@ class Label(abc.ABC):
 
     @abc.abstractmethod
     def load(self, size: Size) -> Annotation:
-        """Reads the label of an image of `size`. A stored mask comes at its own size."""
+        """Reads the label.
+
+        Args:
+          size: Its image's height and width, at which shapes are drawn.
+
+        Returns:
+          The maps. A stored mask comes at its own size, which the caller checks.
+        """
 
 
 class Sample(NamedTuple):
-    """An image, named by its path within the split, without the extension."""
+    """An image file and its label.
+
+    Attributes:
+      name: The image's path within the split, without the extension.
+      image: The file.
+      label: None for an unlabelled image.
+    """
 
     name: str
     image: Path
@@ -60,11 +81,17 @@ class Sample(NamedTuple):
 
 
 class MaskTable(NamedTuple):
-    """What the values in mask files may mean: each maps to a class index or NO_CLASS."""
+    """What the values in mask files may mean.
+
+    Attributes:
+      ids: The class index, or NO_CLASS, of each grey level or palette index.
+      colors: The same for each colour.
+      source: Where the user declares these, for messages.
+    """
 
     ids: Mapping[int, int]
     colors: Mapping[Color, int]
-    source: str  # Where the user declares these, for messages.
+    source: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,13 +114,13 @@ class DatasetSpec:
 
     @property
     def thing_ids(self) -> Tuple[int, ...]:
-        return tuple(index for index, entry in enumerate(self.classes) if entry.is_thing)
+        """The ids of the classes that have instances."""
+        return tuple(index for index, class_ in enumerate(self.classes) if class_.is_thing)
 
 
 def default_color(index: int) -> Color:
     """Returns a colour for a class that declares none. Neighbouring ids get distant hues."""
     hue = (0.58 + index * 0.618034) % 1
-    red, green, blue = colorsys.hsv_to_rgb(
-        hue, (0.55, 0.85)[index % 2], (0.95, 0.7, 0.85)[index % 3]
-    )
+    saturation, brightness = (0.55, 0.85)[index % 2], (0.95, 0.7, 0.85)[index % 3]
+    red, green, blue = colorsys.hsv_to_rgb(hue, saturation, brightness)
     return round(red * 255), round(green * 255), round(blue * 255)

@@ -1,4 +1,7 @@
-"""Downloads SegNet's copy of CamVid for `make camvid`: python -m this_module FOLDER."""
+"""Downloads and verifies SegNet's copy of the CamVid data set, for `make camvid`.
+
+Usage: python -m naive_student.input_fns.datasets.camvid_download FOLDER
+"""
 
 import hashlib
 import http.client
@@ -20,10 +23,11 @@ TERMS = (
     "from SegNet, by Badrinarayanan, Kendall and Cipolla (2017). Treat it as for non-commercial "
     "use only."
 )
-_MEMBER = re.compile(r"[^/]+/CamVid/((?:train|val|test)(?:annot)?/\w+\.png)")
+_IMAGE_IN_ARCHIVE = re.compile(r"[^/]+/CamVid/((?:train|val|test)(?:annot)?/\w+\.png)")
 
 
 def digest_of(folder: Path) -> str:
+    """Returns the SHA-256 of the names and contents of the PNGs in a folder's subfolders."""
     digest = hashlib.sha256()
     for name in sorted(path.relative_to(folder).as_posix() for path in folder.glob("*/*.png")):
         digest.update(f"{name} {files.digest_files([folder / name])}\n".encode())
@@ -31,7 +35,17 @@ def digest_of(folder: Path) -> str:
 
 
 def download(folder: Path, url: str = URL, digest: str = DIGEST) -> None:
-    """Makes `folder` hold the verified images. It appears whole or not at all."""
+    """Downloads the data set, or only verifies it if `folder` exists.
+
+    Args:
+      folder: Where to unpack it. The folder appears whole or not at all.
+      url: A .tar.gz archive.
+      digest: What `digest_of` must give for the folder.
+
+    Raises:
+      InputError: If the folder exists with other content.
+      RunError: If the download fails, or has other content.
+    """
     if folder.exists():
         if digest_of(folder) != digest:
             raise errors.InputError(
@@ -65,7 +79,7 @@ def _unpack(url: str, folder: Path) -> None:
         fileobj=response, mode="r|gz"
     ) as archive:
         for member in archive:
-            match = _MEMBER.fullmatch(member.name)
+            match = _IMAGE_IN_ARCHIVE.fullmatch(member.name)
             content = archive.extractfile(member) if match and member.isfile() else None
             if match and content:
                 (folder / match[1]).parent.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,8 @@
-"""Writes images and their segments as a COCO panoptic data set, which `readers` can read back."""
+"""Writes a panoptic model's predictions, with their images, as a COCO panoptic data set."""
 
 import shutil
 from pathlib import Path
-from typing import Any, Dict, List, Mapping, Sequence, Union
+from typing import List, Mapping, Sequence, Union
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from naive_student import files
 from naive_student.input_fns import spec
 from naive_student.input_fns.formats import segments
 from naive_student.input_fns.media import images
+from naive_student.input_fns.media.text_files import JsonObject
 from naive_student.output_folders import OutputFolder
 
 
@@ -20,13 +21,19 @@ class CocoWriter:
         self._outputs = outputs
         self._folder = outputs.path / "coco"
         self._classes = classes
-        self._images: List[Dict[str, Any]] = []
-        self._annotations: List[Dict[str, Any]] = []
+        self._images: List[JsonObject] = []
+        self._annotations: List[JsonObject] = []
 
     def add(
         self, name: str, image: Union[Path, np.ndarray], prediction: Mapping[str, np.ndarray]
     ) -> None:
-        """Takes the image as a file to copy or as pixels, and a panoptic model's prediction."""
+        """Writes one image and its PNG of segment ids.
+
+        Args:
+          name: The sample's name, without an extension.
+          image: A file to copy, or uint8 RGB [H, W, 3].
+          prediction: 'labels', 'instances' and 'confidence', each [H, W].
+        """
         file_name = name + (image.suffix if isinstance(image, Path) else ".jpg")
         with self._outputs.replacing(self._folder / "images" / file_name, False) as temporary:
             if isinstance(image, Path):
@@ -35,30 +42,30 @@ class CocoWriter:
                 images.write(temporary, image, "JPEG", quality=95)
         ids = segments.pack(prediction, self._classes)
         # COCO's void is 0, and its ids are spread over the three channels, red lowest.
-        stored = np.where(ids == spec.VOID, 0, ids + 1)
-        channels = np.dstack([stored & 255, stored >> 8 & 255, stored >> 16]).astype(np.uint8)
+        coco_ids = np.where(ids == spec.VOID, 0, ids + 1)
+        channels = np.dstack([coco_ids & 255, coco_ids >> 8 & 255, coco_ids >> 16]).astype(np.uint8)
         with self._outputs.replacing(self._folder / "panoptic" / f"{name}.png", False) as temporary:
             images.write(temporary, channels, "PNG")
-        number, (height, width) = len(self._images) + 1, ids.shape
+        image_id, (height, width) = len(self._images) + 1, ids.shape
         self._images.append(
-            {"id": number, "file_name": file_name, "height": height, "width": width}
+            {"id": image_id, "file_name": file_name, "height": height, "width": width}
         )
-        found = [
-            self._segment(int(value), ids == value, prediction)
-            for value in np.unique(ids)
-            if value != spec.VOID
+        segments_info = [
+            self._segment_info(int(panoptic_id), ids == panoptic_id, prediction)
+            for panoptic_id in np.unique(ids)
+            if panoptic_id != spec.VOID
         ]
         self._annotations.append(
-            {"image_id": number, "file_name": f"{name}.png", "segments_info": found}
+            {"image_id": image_id, "file_name": f"{name}.png", "segments_info": segments_info}
         )
 
-    def _segment(
-        self, value: int, inside: np.ndarray, prediction: Mapping[str, np.ndarray]
-    ) -> Dict[str, Any]:
+    def _segment_info(
+        self, panoptic_id: int, inside: np.ndarray, prediction: Mapping[str, np.ndarray]
+    ) -> JsonObject:
         columns, rows = (np.flatnonzero(inside.any(axis=axis)).tolist() for axis in (0, 1))
         return {
-            "id": value + 1,
-            "category_id": (value & 255) + 1,
+            "id": panoptic_id + 1,
+            "category_id": (panoptic_id & 255) + 1,
             "iscrowd": 0,
             "area": int(inside.sum()),
             "bbox": [columns[0], rows[0], columns[-1] - columns[0] + 1, rows[-1] - rows[0] + 1],
@@ -66,15 +73,16 @@ class CocoWriter:
         }
 
     def close(self) -> None:
+        """Writes panoptic.json, if any image was added."""
         if self._images:
             categories = [
                 {
-                    "id": number,
-                    "name": entry.name,
-                    "isthing": int(entry.is_thing),
-                    "color": entry.color,
+                    "id": category_id,
+                    "name": class_.name,
+                    "isthing": int(class_.is_thing),
+                    "color": class_.color,
                 }
-                for number, entry in enumerate(self._classes, 1)
+                for category_id, class_ in enumerate(self._classes, 1)
             ]
             content = {
                 "images": self._images,

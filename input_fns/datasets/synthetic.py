@@ -1,4 +1,7 @@
-"""Synthetic street scenes: short clips from a camera that drives down a generated road."""
+"""Generates a small labelled data set of street scenes, for the demo and the tests.
+
+Each clip is a few frames from a camera that drives down a random street.
+"""
 
 from pathlib import Path
 from typing import Iterator, List, NamedTuple, Sequence, Tuple
@@ -8,8 +11,8 @@ from PIL import Image, ImageDraw
 
 from naive_student import files
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import class_lists, masks
-from naive_student.input_fns.media import images
+from naive_student.input_fns.formats import class_lists, folders, masks
+from naive_student.input_fns.media import cache, images
 
 CLASSES = (
     spec.Class("sky", (110, 193, 228)),
@@ -22,20 +25,24 @@ CLASSES = (
 )
 _SKY, _ROAD, _PAVEMENT, _BUILDING, _TREE, _CAR, _PERSON = range(len(CLASSES))
 SIZE = (96, 128)
-_VERSION = 1  # Raise this with any change to the pictures, as they are cached.
+_VERSION = 1  # Raise this with any change to the images, as they are cached.
 _CAMERA_HEIGHT, _NEAR, _FAR = 1.5, 1.0, 400.0  # Metres.
+_CAR_BODY = [(-0.95, 0.25), (0.95, 0.25), (0.95, 0.95), (0.7, 1.55), (-0.7, 1.55), (-0.95, 0.95)]
 
 Point = Tuple[float, float, float]  # Metres right, up and ahead.
 
 
 class _Face(NamedTuple):
+    """A flat polygon of one colour in the 3D scene."""
+
     corners: Sequence[Point]
     color: np.ndarray
     class_index: int
     instance: int = 0
 
 
-def _upright(x: float, z: float, outline: Sequence[Tuple[float, float]]) -> List[Point]:
+def _facing_camera(x: float, z: float, outline: Sequence[Tuple[float, float]]) -> List[Point]:
+    """Stands an outline of (right, up) points on the ground, `x` to the right and `z` ahead."""
     return [(x + right, up, z) for right, up in outline]
 
 
@@ -44,9 +51,8 @@ def _box(left: float, right: float, low: float, high: float) -> List[Tuple[float
 
 
 def _disc(height: float, radius: float) -> List[Tuple[float, float]]:
-    return [
-        (radius * np.cos(a), height + radius * np.sin(a)) for a in np.linspace(0, 2 * np.pi, 12)
-    ]
+    angles = np.linspace(0, 2 * np.pi, 12)
+    return [(radius * np.cos(angle), height + radius * np.sin(angle)) for angle in angles]
 
 
 def _ground(left: float, right: float, near: float = -10, far: float = _FAR) -> List[Point]:
@@ -56,41 +62,29 @@ def _ground(left: float, right: float, near: float = -10, far: float = _FAR) -> 
 def _street(random: np.random.RandomState) -> List[_Face]:
     """Returns a street's faces in the order of painting: the ground, then from far to near."""
 
-    def about(color: Sequence[float], spread: float) -> np.ndarray:
+    def vary(color: Sequence[float], spread: float) -> np.ndarray:
         return np.array(color) + random.normal(0, spread) + random.normal(0, spread / 2, 3)
 
     kerb = random.uniform(2.8, 4.2)
     wall = kerb + random.uniform(2.2, 3.5)
     faces = [
-        _Face(_ground(-500, 500), about((150, 142, 135), 14), _PAVEMENT),
-        _Face(_ground(-kerb, kerb), about((85, 85, 92), 14), _ROAD),
+        _Face(_ground(-500, 500), vary((150, 142, 135), 14), _PAVEMENT),
+        _Face(_ground(-kerb, kerb), vary((85, 85, 92), 14), _ROAD),
     ]
     faces += [
         _Face(_ground(-0.08, 0.08, z, z + 2), np.full(3, 225), _ROAD) for z in range(0, 60, 5)
     ]
     for side in (-wall, wall):
         for z in range(90, -10, -10):
-            height, color = random.uniform(4, 13), about((165, 125, 105), 30)
-            faces.append(
-                _Face(
-                    _upright(side, z, _box(0, np.sign(side) * 12, 0, height)),
-                    color * 0.8,
-                    _BUILDING,
-                )
-            )
-            faces.append(
-                _Face(
-                    [(side, up, z + ahead) for ahead, up in _box(0, 10, 0, height)],
-                    color,
-                    _BUILDING,
-                )
-            )
+            height, color = random.uniform(4, 13), vary((165, 125, 105), 30)
+            end_wall = _facing_camera(side, z, _box(0, np.sign(side) * 12, 0, height))
+            facade = [(side, up, z + ahead) for ahead, up in _box(0, 10, 0, height)]
+            faces += [_Face(end_wall, color * 0.8, _BUILDING), _Face(facade, color, _BUILDING)]
             for ahead in (1, 4, 7):
                 for floor in np.arange(1.2, height - 1.6, 2.6):
                     window = _box(ahead, ahead + 1.5, floor, floor + 1.3)
-                    faces.append(
-                        _Face([(side, up, z + a) for a, up in window], color * 0.45, _BUILDING)
-                    )
+                    corners = [(side, up, z + along) for along, up in window]
+                    faces.append(_Face(corners, color * 0.45, _BUILDING))
     for number, z in enumerate(sorted(random.uniform(4, 32, 16), reverse=True), 1):
         kind = random.choice([_TREE, _CAR, _PERSON], p=[0.25, 0.3, 0.45])
         x = random.choice([-1, 1]) * random.uniform(
@@ -100,42 +94,43 @@ def _street(random: np.random.RandomState) -> List[_Face]:
         if kind == _TREE:
             x = np.sign(x) * (kerb + 0.6)
             parts = [
-                (_box(-0.18, 0.18, 0, 2.6), about((85, 60, 40), 8)),
-                (_disc(3.6, random.uniform(1, 1.6)), about((60, 115, 50), 16)),
+                (_box(-0.18, 0.18, 0, 2.6), vary((85, 60, 40), 8)),
+                (_disc(3.6, random.uniform(1, 1.6)), vary((60, 115, 50), 16)),
             ]
         elif kind == _CAR:
             parts = [
                 (_box(-0.85, 0.85, 0, 0.4), dark),
-                (
-                    [
-                        (-0.95, 0.25),
-                        (0.95, 0.25),
-                        (0.95, 0.95),
-                        (0.7, 1.55),
-                        (-0.7, 1.55),
-                        (-0.95, 0.95),
-                    ],
-                    paint,
-                ),
+                (_CAR_BODY, paint),
                 (_box(-0.6, 0.6, 1.0, 1.4), dark * 2),
                 (_box(-0.85, -0.55, 0.65, 0.8), np.array([220, 40, 30])),
                 (_box(0.55, 0.85, 0.65, 0.8), np.array([220, 40, 30])),
             ]
         else:
             parts = [
-                (_box(-0.28, 0.28, 0, 0.95), about((45, 50, 80), 15)),
+                (_box(-0.28, 0.28, 0, 0.95), vary((45, 50, 80), 15)),
                 (_box(-0.38, 0.38, 0.9, 1.65), paint),
-                (_disc(1.82, 0.2), about((200, 155, 125), 25)),
+                (_disc(1.82, 0.2), vary((200, 155, 125), 25)),
             ]
         instance = 0 if kind == _TREE else number
-        faces += [_Face(_upright(x, z, outline), color, kind, instance) for outline, color in parts]
+        faces += [
+            _Face(_facing_camera(x, z, outline), color, kind, instance) for outline, color in parts
+        ]
     return faces
 
 
 def clip(
     seed: int, length: int, size: spec.Size = SIZE
 ) -> Iterator[Tuple[np.ndarray, spec.Annotation]]:
-    """Yields the frames of one drive, each with its classes and instances."""
+    """Renders one drive down a street.
+
+    Args:
+      seed: Decides the street, the camera and the light.
+      length: The number of frames.
+      size: Their height and width.
+
+    Yields:
+      Each frame as uint8 RGB [H, W, 3], with its classes and instances.
+    """
     random = np.random.RandomState(seed)
     faces = _street(random)
     sky = np.array([150, 190, 235]) + random.normal(0, 14, 3)
@@ -150,31 +145,38 @@ def clip(
             if ahead.max() > 2 * _NEAR:
                 zoom = 0.8 * size[1] / np.maximum(ahead, _NEAR)
                 pen.polygon(list(zip(size[1] / 2 + right * zoom, horizon - up * zoom)), fill=number)
-        painted = np.asarray(canvas)
-        colors = np.array([sky, *(face.color for face in faces)])[painted]
+        face_numbers = np.asarray(canvas)
+        colors = np.array([sky, *(face.color for face in faces)])[face_numbers]
         image = (colors * light + random.normal(0, 6, colors.shape)).clip(0, 255).astype(np.uint8)
-        classes = np.array([_SKY, *(face.class_index for face in faces)], np.int32)[painted]
-        instances = np.array([0, *(face.instance for face in faces)])[painted]
-        yield image, spec.Annotation(classes, masks.numbered(instances))
+        classes = np.array([_SKY, *(face.class_index for face in faces)], np.int32)[face_numbers]
+        instances = np.array([0, *(face.instance for face in faces)])[face_numbers]
+        yield image, spec.Annotation(classes, masks.renumber_instances(instances))
 
 
 def write(
     root: Path, labeled: int = 4, unlabeled: int = 40, scored: int = 16, size: spec.Size = SIZE
 ) -> None:
-    """Writes scenes in the plain layout. Each count is of clips, and no two splits share one."""
-    lines = [f"{entry.name} {class_lists.hex_color(entry.color)}\n" for entry in CLASSES]
+    """Writes a data set in the plain layout. No two splits share a clip.
+
+    Args:
+      root: The data folder.
+      labeled: The number of training clips, of one frame each.
+      unlabeled: The number of unlabelled clips, of six frames each.
+      scored: The number of clips in val, and again in test, of two frames each.
+      size: The frames' height and width.
+    """
+    lines = [f"{class_.name} {class_lists.hex_color(class_.color)}\n" for class_ in CLASSES]
     files.write_text(root / "classes.txt", "".join(lines))
-    plan = (
+    splits = (
         ("train", labeled, 1),
         ("val", scored, 2),
         ("test", scored, 2),
         ("unlabeled", unlabeled, 6),
     )
-    for place, (split, clip_count, length) in enumerate(plan):
+    for split_index, (split, clip_count, length) in enumerate(splits):
         for number in range(clip_count):
-            for frame, (image, annotation) in enumerate(
-                clip(10_000 * place + number, length, size)
-            ):
+            seed = 10_000 * split_index + number
+            for frame, (image, annotation) in enumerate(clip(seed, length, size)):
                 name = f"synthetic_{number:02d}_{frame}.png"
                 if split == "unlabeled":
                     images.write(root / split / name, image, "PNG")
@@ -187,11 +189,8 @@ def write(
 
 
 def folder() -> Path:
-    """Returns the cached default scenes, generating them on first use."""
+    """Returns the default scenes' folder in the cache, generating them if absent or damaged."""
     root = files.cache_dir() / f"synthetic-scenes-{_VERSION}"
     # Files are written whole and always alike, so several runs may do this at once.
-    finished = root / ".finished"
-    if not finished.exists():
-        write(root)
-        finished.touch()
+    cache.ensure_files("synthetic", root.name, lambda: write(root), lambda: folders.walk(root))
     return root

@@ -1,11 +1,11 @@
-"""Finds files under the names that people give them, and pairs images with masks."""
+"""Finds a data set's folders and files by their usual names, and pairs images with labels."""
 
 import collections
 import os
 import re
 import unicodedata
 from pathlib import Path, PurePosixPath
-from typing import Dict, Iterable, List, Optional, Sequence, Tuple
+from typing import Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import spec
@@ -25,101 +25,142 @@ UNLABELED_FOLDERS = ("unlabeled", "unlabelled")
 _MASK_SUFFIX = re.compile(
     r"[_\-. ](masks?|labels?|instances?|l|gt|seg|segmentation|annotation|ann)$"
 )
-_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+
+# A sample's name, its image file, and its label file if it has one.
+Pair = Tuple[str, Path, Optional[Path]]
 
 
-def _visible(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _CLUTTER
-
-
-def entries(folder: Path) -> List[Path]:
-    """Lists a folder in order, without hidden files. Anything but a folder has no entries."""
-    if not folder.is_dir():
+def children(folder: Optional[Path]) -> List[Path]:
+    """Lists a folder in order, without hidden and system files. Anything else has no children."""
+    if folder is None or not folder.is_dir():
         return []
-    return [folder / name for name in sorted(os.listdir(folder)) if _visible(name)]
+    return [
+        folder / name
+        for name in sorted(os.listdir(folder))
+        if not name.startswith(".") and name.lower() not in _SYSTEM_FILES
+    ]
 
 
 def child(folder: Optional[Path], *names: str) -> Optional[Path]:
-    """Returns the entry of `folder` that has one of the names, in any letter case."""
-    wanted = [name.lower() for name in names]
-    found = [path for path in entries(folder) if path.name.lower() in wanted] if folder else []
-    if len(found) > 1:
+    """Returns the file or folder in `folder` that has one of the names, in any letter case.
+
+    Raises:
+      InputError: If there are several.
+    """
+    lower_names = [name.lower() for name in names]
+    matches = [path for path in children(folder) if path.name.lower() in lower_names]
+    if len(matches) > 1:
         raise errors.InputError(
-            f"{folder} holds both {found[0].name} and {found[1].name}, which mean the same. "
+            f"{folder} holds both {matches[0].name} and {matches[1].name}, which mean the same. "
             "Merge them, or move one away."
         )
-    return found[0] if found else None
+    return matches[0] if matches else None
 
 
 def walk(folder: Optional[Path], suffixes: Optional[Sequence[str]] = None) -> List[Path]:
-    """Lists the files under a folder in order, following links but not their loops."""
-    found: List[Path] = []
+    """Lists the files under a folder in order, following links but not their loops.
 
-    def visit(place: Path, above: Tuple[Path, ...]) -> None:
-        real = place.resolve()
-        if real in above:
+    Args:
+      folder: None has no files.
+      suffixes: The extensions to keep, in lower case and with their dots. None keeps all.
+    """
+
+    def visit(current: Path, ancestors: Tuple[Path, ...]) -> Iterator[Path]:
+        resolved = current.resolve()
+        if resolved in ancestors:
             return
-        for path in entries(place):
+        for path in children(current):
             if path.is_dir():
-                visit(path, (*above, real))
+                yield from visit(path, (*ancestors, resolved))
             elif suffixes is None or path.suffix.lower() in suffixes:
-                found.append(path)
+                yield path
 
-    if folder is not None:
-        visit(folder, ())
-    return found
+    return list(visit(folder, ())) if folder else []
 
 
-def unlabeled(root: Path) -> Tuple[Path, ...]:
+def unlabeled_folders(root: Path) -> Tuple[Path, ...]:
+    """Returns the data folder's unlabeled/, or nothing."""
     folder = child(root, *UNLABELED_FOLDERS)
     return (folder,) if folder else ()
 
 
-def name_of(path: Path, folder: Path) -> str:
-    """Returns a sample's name: its path within `folder`, without the extension."""
-    return safe_name(path.relative_to(folder).as_posix())
-
-
-def safe_name(relative: str) -> str:
-    """Makes a name that stays inside any folder that it is joined to."""
-    path = PurePosixPath(unicodedata.normalize("NFC", relative.replace("\\", "/")))
+def sample_name(relative_path: str) -> str:
+    """Returns a path without its extension, as a name that is safe to join to a folder."""
+    path = PurePosixPath(unicodedata.normalize("NFC", relative_path.replace("\\", "/")))
     parts = [part for part in path.parent.parts if part not in ("/", "..")]
     return "/".join([*parts, path.stem])
 
 
 def split_named_in(text: str) -> Optional[str]:
-    """Returns the split that a file or folder name such as 'instances_val2017' speaks of."""
+    """Returns the split that a file or folder name mentions: 'val' for 'instances_val2017'."""
     words = re.findall("[a-z]+", text.lower())
     return next((split for split, names in SPLIT_NAMES.items() if set(names) & set(words)), None)
 
 
 def by_name(paths: Iterable[Path], folder: Path, findings: Findings) -> Dict[str, Path]:
-    """Maps sample names to files, reporting files that would share a name."""
-    named: Dict[str, Path] = {}
+    """Gives files their sample names.
+
+    Args:
+      paths: The files.
+      folder: A file's name is its path within this folder, without the extension.
+      findings: Takes a problem for each file whose name an earlier one has.
+
+    Returns:
+      The files by name.
+    """
+    path_by_name: Dict[str, Path] = {}
     for path in paths:
-        first = named.setdefault(name_of(path, folder), path)
+        first = path_by_name.setdefault(sample_name(path.relative_to(folder).as_posix()), path)
         if first != path:
             findings.problems.append(
                 f"{first} and {path.name} differ only in their extension. Rename or remove one."
             )
-    return named
+    return path_by_name
+
+
+def by_name_in_common_folder(paths: Sequence[Path], findings: Findings) -> Dict[str, Path]:
+    """Calls `by_name` with the deepest folder that holds all of the files."""
+    if not paths:
+        return {}
+    return by_name(paths, Path(os.path.commonpath([path.parent for path in paths])), findings)
+
+
+def images_in(folder: Optional[Path], findings: Findings) -> Dict[str, Path]:
+    """Returns the image files under a folder by sample name. None has no files."""
+    return by_name(walk(folder, images.SUFFIXES), folder, findings) if folder else {}
 
 
 def pair(
-    pictures: Dict[str, Path], labels: Dict[str, Path], findings: Findings
-) -> List[Tuple[str, Path, Optional[Path]]]:
-    """Returns (name, image, label or None), by name, then by name in any case or with a suffix."""
-    loose = collections.defaultdict(list)
-    for name, path in pictures.items():
-        loose[name.lower()].append(name)
-        loose[(name + path.suffix).lower()].append(name)
-    paired: Dict[str, Path] = {}
-    for name, path in labels.items():
-        bare = _MASK_SUFFIX.sub("", name.lower())
-        matches = [name] if name in pictures else loose.get(name.lower()) or loose.get(bare, [])
+    image_paths: Dict[str, Path], label_paths: Dict[str, Path], findings: Findings
+) -> List[Pair]:
+    """Pairs each image with its label file.
+
+    The same name wins. Failing that, a label's name may be in another letter case, include the
+    image's extension, or end in a suffix such as '_mask'.
+
+    Args:
+      image_paths: By sample name.
+      label_paths: By sample name.
+      findings: Takes a problem for a label with no image or several, and an image with two labels.
+
+    Returns:
+      A pair for every image, sorted by name.
+    """
+    names_by_spelling = collections.defaultdict(list)
+    for name, path in image_paths.items():
+        names_by_spelling[name.lower()].append(name)
+        names_by_spelling[(name + path.suffix).lower()].append(name)
+    label_by_image: Dict[str, Path] = {}
+    for name, path in label_paths.items():
+        without_suffix = _MASK_SUFFIX.sub("", name.lower())
+        loose_matches = names_by_spelling[name.lower()] or names_by_spelling[without_suffix]
+        matches = [name] if name in image_paths else loose_matches
         if not matches:
-            close = errors.closest_name(name, pictures) if len(findings.problems) < 20 else None
-            hint = f" The nearest image is {pictures[close].name}." if close else ""
+            # The search is slow, so only the first problems get a hint.
+            wants_hint = len(findings.problems) < 20
+            closest = errors.closest_name(name, image_paths) if wants_hint else None
+            hint = f" The nearest image is {image_paths[closest].name}." if closest else ""
             findings.problems.append(
                 f"{path} is a label with no image named '{name}'.{hint} "
                 "Add the image, or rename or remove the label."
@@ -128,33 +169,19 @@ def pair(
             findings.problems.append(
                 f"{path} could be the label of {' or '.join(matches)}. Give it its image's name."
             )
-        elif paired.setdefault(matches[0], path) != path:
+        elif label_by_image.setdefault(matches[0], path) != path:
             findings.problems.append(
-                f"{paired[matches[0]]} and {path} are both labels of {pictures[matches[0]]}. "
-                "Remove one."
+                f"{label_by_image[matches[0]]} and {path} are both labels of "
+                f"{image_paths[matches[0]]}. Remove one."
             )
-    return [(name, pictures[name], paired.get(name)) for name in sorted(pictures)]
-
-
-def images_in(folder: Optional[Path], findings: Findings) -> Dict[str, Path]:
-    return by_name(walk(folder, images.SUFFIXES), folder, findings) if folder else {}
+    return [(name, image_paths[name], label_by_image.get(name)) for name in sorted(image_paths)]
 
 
 def mask_samples(
-    image_folder: Optional[Path], mask_folder: Optional[Path], findings: Findings
+    image_paths: Dict[str, Path], mask_paths: Dict[str, Path], findings: Findings
 ) -> Tuple[spec.Sample, ...]:
-    """Pairs a folder of images with a folder of masks."""
-    return as_mask_samples(
-        pair(images_in(image_folder, findings), images_in(mask_folder, findings), findings)
-    )
-
-
-def as_mask_samples(pairs: Iterable[Tuple[str, Path, Optional[Path]]]) -> Tuple[spec.Sample, ...]:
+    """Pairs images with class masks as `pair` does, and returns them as samples."""
     return tuple(
         spec.Sample(name, image, masks.MaskFile(mask) if mask else None)
-        for name, image, mask in pairs
+        for name, image, mask in pair(image_paths, mask_paths, findings)
     )
-
-
-def common_parent(paths: Sequence[Path]) -> Path:
-    return Path(os.path.commonpath([str(path.parent) for path in paths]))

@@ -1,7 +1,8 @@
-"""Classes and instances as one map of ids, which can be cut, resized and flipped like any label.
+"""Packs classes and instances into one map of panoptic ids, and draws such maps.
 
-An id is `class + 256 * instance`. Instance 0 is stuff, or a crowd if the class is a thing. A map of
-classes alone is therefore a valid one too.
+An id is `class + 256 * instance`, so the map can be cropped, resized and flipped like any label.
+Instance 0 is stuff, or a crowd if the class is a thing. A map of classes alone is therefore a valid
+one too.
 """
 
 from pathlib import Path
@@ -16,25 +17,39 @@ MAX_INSTANCES = 65535
 
 
 def classes_of(ids: np.ndarray) -> np.ndarray:
+    """Returns the class of each panoptic id, as uint8."""
     return (ids & 255).astype(np.uint8)
 
 
 def instances_of(ids: np.ndarray) -> np.ndarray:
+    """Returns the instance number of each panoptic id."""
     return ids >> 8
 
 
 def pack(maps: Mapping[str, np.ndarray], classes: Sequence[spec.Class]) -> np.ndarray:
-    """Joins 'labels' and any 'instances' into int32 ids. Only things keep their instances."""
+    """Joins classes and instances into panoptic ids.
+
+    Args:
+      maps: 'labels' [H, W], and optionally 'instances' [H, W]. Other keys are ignored.
+      classes: Only the things among them keep their instances.
+
+    Returns:
+      int32 [H, W].
+    """
     labels = maps["labels"].astype(np.int32)
     if "instances" not in maps:
         return labels
-    step = np.zeros(256, np.int32)
-    step[: len(classes)] = [256 * entry.is_thing for entry in classes]
-    return labels + step[labels] * maps["instances"].astype(np.int32)
+    multipliers = np.zeros(256, np.int32)
+    multipliers[: len(classes)] = [256 if class_.is_thing else 0 for class_ in classes]
+    return labels + multipliers[labels] * maps["instances"].astype(np.int32)
 
 
 def read_maps(record: records.Record, with_instances: bool) -> Dict[str, np.ndarray]:
-    """Returns a record's 'labels', and its 'instances' if it has them and they are wanted."""
+    """Reads a labelled record's maps, unpacked.
+
+    Returns:
+      'labels', uint8 [H, W], and 'instances' [H, W] if `with_instances` and the record has any.
+    """
     maps = {"labels": cache.read_labels(Path(str(record.label)))}
     if with_instances and record.instances:
         maps["instances"] = cache.read_labels(Path(record.instances))
@@ -42,24 +57,33 @@ def read_maps(record: records.Record, with_instances: bool) -> Dict[str, np.ndar
 
 
 def read(record: records.Record, classes: Sequence[spec.Class], with_instances: bool) -> np.ndarray:
+    """Reads a labelled record's ground truth.
+
+    Returns:
+      int32 panoptic ids [H, W] if `with_instances` and the record has any, or else uint8 classes.
+    """
     maps = read_maps(record, with_instances)
     return pack(maps, classes) if "instances" in maps else maps["labels"]
 
 
 def paint(ids: np.ndarray, classes: Sequence[spec.Class]) -> np.ndarray:
-    """Returns uint8 RGB: each class's colour, with a white outline around each instance."""
-    picture = images.palette(classes)[classes_of(ids)]
+    """Draws class ids or panoptic ids [H, W].
+
+    Returns:
+      uint8 RGB [H, W, 3]: each class's colour, with a white outline around each instance.
+    """
+    painted = images.palette(classes)[classes_of(ids)]
     if ids.max(initial=0) > spec.VOID:
         edges = np.zeros(ids.shape, bool)
-        for outline, along in ((edges, ids), (edges.T, ids.T)):
-            differs = along[1:] != along[:-1]
-            # One pixel wide between two instances, and inside the instance elsewhere.
-            outline[1:] |= differs & (along[1:] > along[:-1])
-            outline[:-1] |= differs & (along[1:] < along[:-1])
-        picture[edges & (ids > spec.VOID)] = 255
-    return picture
+        for edges_view, ids_view in ((edges, ids), (edges.T, ids.T)):
+            # The higher id of two neighbours takes the edge. So it is one pixel wide between two
+            # instances, and inside the instance elsewhere.
+            edges_view[1:] |= ids_view[1:] > ids_view[:-1]
+            edges_view[:-1] |= ids_view[1:] < ids_view[:-1]
+        painted[edges & (ids > spec.VOID)] = 255
+    return painted
 
 
 def overlay(image: np.ndarray, ids: np.ndarray, classes: Sequence[spec.Class]) -> np.ndarray:
-    """Tints an image with its labels' colours. Void pixels are darkened."""
+    """Tints an image, uint8 [H, W, 3], with the colours of its ids [H, W]. Void is darkened."""
     return image // 2 + paint(ids, classes) // 2

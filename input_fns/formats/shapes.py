@@ -1,4 +1,4 @@
-"""Labels that are drawn shape by shape, as in COCO, YOLO and labelme."""
+"""Rasterises labels that are lists of shapes, such as the polygons of COCO, YOLO and labelme."""
 
 import dataclasses
 from pathlib import Path
@@ -13,23 +13,33 @@ from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 
 _BACKGROUND_NAMES = ("background", "_background_", "__background__")
+_BACKGROUND_COLOR = (70, 70, 70)
 
 
 class Shape(NamedTuple):
+    """One outlined object or region. Its `repr` is in the digests that runs store: do not rename.
+
+    Attributes:
+      class_index: Into the data set's classes, or NO_CLASS.
+      instance: From 1, or 0 for none. Shapes may share one.
+      geometry: Plain values, in the format's own terms.
+    """
+
     class_index: int
-    instance: int  # 0 for none. Shapes may share one.
-    geometry: Any  # Plain values, in the format's own terms.
+    instance: int
+    geometry: Any
 
 
 @dataclasses.dataclass(frozen=True)
 class Shapes(spec.Label):
-    """One image's shapes.
+    """A label that is one image's shapes.
 
     Attributes:
       path: The file that holds them.
       shapes: Later ones cover earlier ones.
-      draw: Turns a geometry and an image size into a boolean mask.
-      uncovered: The class of pixels outside every shape.
+      draw: Takes a geometry and an image size, and returns bool [H, W]. Its `__name__` is in the
+        digests that runs store.
+      uncovered: The class index of pixels outside every shape.
       declared_size: The image's size according to the file, if it says.
       largest_first: Draws by falling area, for formats whose order means nothing.
     """
@@ -47,7 +57,7 @@ class Shapes(spec.Label):
     def load(self, size: spec.Size) -> spec.Annotation:
         size = self.declared_size or size
         images.check_size(self.path, size)
-        with text_files.structure(self.path, "shape data"):
+        with text_files.parsing(self.path, "shape data"):
             classes = np.full(size, self.uncovered, np.int32)
             instances = np.zeros(size, np.int32)
             shapes = list(self.shapes)
@@ -63,37 +73,53 @@ class Shapes(spec.Label):
 def classes_with_background(
     names: Sequence[str], options: DatasetOptions
 ) -> Tuple[Tuple[spec.Class, ...], List[int], int]:
-    """Returns the classes, the index of each of `names`, and the class of uncovered pixels."""
-    listed = list(dict.fromkeys(names))
-    background = next((name for name in listed if name.lower() in _BACKGROUND_NAMES), None)
-    if background is None and options.uncovered == "background":
-        background = "background"
-        listed.insert(0, background)
-    index_of = {name: index for index, name in enumerate(listed)}
+    """Makes the classes of a format with shapes. All but the background are things.
+
+    Args:
+      names: The format's class names. Those that repeat become one class.
+      options: If `uncovered` is 'background' and no name means that, such a class is put first.
+
+    Returns:
+      The classes, the class index of each of `names`, and that of pixels outside every shape.
+    """
+    class_names = list(dict.fromkeys(names))
+    background = next((name for name in class_names if name.lower() in _BACKGROUND_NAMES), None)
+    uncovered = spec.NO_CLASS
+    if options.uncovered == "background":
+        if background is None:
+            background = "background"
+            class_names.insert(0, background)
+        uncovered = class_names.index(background)
     classes = tuple(
-        spec.Class(
-            name,
-            (70, 70, 70) if name == background else spec.default_color(index),
-            name != background,
-        )
-        for name, index in index_of.items()
+        spec.Class(name, _BACKGROUND_COLOR)
+        if name == background
+        else spec.Class(name, spec.default_color(index), is_thing=True)
+        for index, name in enumerate(class_names)
     )
-    uncovered = (
-        index_of[background] if background and options.uncovered == "background" else spec.NO_CLASS
-    )
-    return classes, [index_of[name] for name in names], uncovered
+    return classes, [class_names.index(name) for name in names], uncovered
 
 
 def draw_polygons(polygons: Sequence[Sequence[float]], size: spec.Size) -> np.ndarray:
-    """Fills flat [x, y, x, y, …] polygons in pixels, by COCO's rule."""
+    """Fills polygons by COCO's rule.
+
+    Args:
+      polygons: Each is a flat [x, y, x, y, …], in pixels.
+      size: The image's height and width.
+
+    Returns:
+      Their union, as bool [H, W].
+
+    Raises:
+      ValueError: If a polygon has an odd count of numbers, or lies far outside the image.
+    """
     # Fewer than three points cover nothing, and pycocotools would take two for a box.
-    filled = [[float(number) for number in polygon] for polygon in polygons if len(polygon) >= 6]
-    for polygon in filled:
+    outlines = [list(map(float, polygon)) for polygon in polygons if len(polygon) >= 6]
+    for outline in outlines:
         # pycocotools allocates by the outline's length, without a check.
-        if len(polygon) % 2 or not np.abs(polygon).max() <= 10 * max(size) + 1000:
+        if len(outline) % 2 or not np.abs(outline).max() <= 10 * max(size) + 1000:
             raise ValueError(
-                f"the polygon {errors.short_list(map(str, polygon))} has no place in the image"
+                f"the polygon {errors.short_list(map(str, outline))} has no place in the image"
             )
-    if not filled:
+    if not outlines:
         return np.zeros(size, bool)
-    return coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(filled, *size))).astype(bool)
+    return coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(outlines, *size))).astype(bool)

@@ -1,7 +1,8 @@
-"""Augmentations: functions from an example to an example, with all chance in `random`.
+"""Data augmentation in NumPy: random crops, flips, colour jitter and CutMix, and their settings.
 
-An example is a dict with 'image' (uint8 [H, W, 3]) and 'labels' ([H, W]). Until it is cropped,
-it may hold 'instances' apart from those.
+Each function maps an example to a new one, and draws all of its randomness from `random`. An
+example is a dict with 'image' (uint8 [H, W, 3]), 'labels' ([H, W]), and perhaps further maps, such
+as 'instances' or soft labels, which are moved along with the labels.
 """
 
 import dataclasses
@@ -20,10 +21,12 @@ _GIN_MODULE = "naive_student.input_fns.augment"  # Part of the settings' public 
 Example = Dict[str, np.ndarray]
 
 PADDING = {"image": 115, "labels": spec.VOID}
-_MOST_VIEWS = 150  # Of all labelled images together: each costs a pass through the backbone.
+_MAX_VIEWS = 150  # Of all labelled images together: each costs a pass through the backbone.
 
 
 class View(NamedTuple):
+    """A fixed zoom and flip of an image, for which a frozen backbone's features are cached."""
+
     zoom: float = 1.0
     mirrored: bool = False
 
@@ -68,19 +71,21 @@ class Augment(settings.Settings):
         self.require("frozen_scales", in_range, "one or more numbers above 0 and up to 4")
 
     def frozen_views(self, image_count: int) -> List[View]:
-        sides = (False, True)[: 1 + self.flip]
-        zooms = self.frozen_scales[: max(1, _MOST_VIEWS // (image_count * len(sides)))]
-        return [View(zoom, mirrored) for zoom in zooms for mirrored in sides]
+        """Returns the views in which a frozen backbone encodes each of so many labelled images."""
+        flips = (False, True) if self.flip else (False,)
+        zooms = self.frozen_scales[: max(1, _MAX_VIEWS // (image_count * len(flips)))]
+        return [View(zoom, mirrored) for zoom in zooms for mirrored in flips]
 
     def crop_side(self, shorter_side: int) -> int:
+        """Returns the crops' side in pixels, given a typical image's shorter side."""
         return self.crop_size or min(max(round(self.crop_share * shorter_side / 32) * 32, 64), 256)
 
 
-def place(random: Generator, length: int, span: int, held: Optional[int]) -> int:
-    """Draws the start of a span that lies within `length` and holds the index `held`."""
+def draw_start(random: Generator, length: int, span: int, anchor: Optional[int]) -> int:
+    """Draws where a crop of `span` starts on an axis of `length`, so that it covers `anchor`."""
     first, last = 0, length - span
-    if held is not None:
-        first, last = max(first, held - span + 1), min(last, held)
+    if anchor is not None:
+        first, last = max(first, anchor - span + 1), min(last, anchor)
     return int(random.integers(first, last + 1))
 
 
@@ -91,36 +96,54 @@ def crop(
     scales: Sequence[float],
     anchor: Optional[Tuple[int, int]] = None,
 ) -> Example:
-    """Zooms and cuts a square that holds the pixel `anchor`. What lies past the image is void."""
+    """Cuts a square at a random zoom and position. What lies past the image is void.
+
+    Args:
+      example: Of any size.
+      random: The generator.
+      side: The crop's side, in pixels.
+      scales: The least and the greatest zoom. The draw is uniform in its logarithm.
+      anchor: A pixel (row, column) that the crop must cover.
+
+    Returns:
+      The example's maps at [side, side, …].
+    """
     zoom = np.exp(random.uniform(*np.log(scales)))
-    reach = max(1, round(float(side / zoom)))
+    source_side = max(1, round(float(side / zoom)))
     window, size = [], []
     for axis, length in enumerate(example["labels"].shape):
-        span = min(reach, length)
-        start = place(random, length, span, anchor and anchor[axis])
+        span = min(source_side, length)
+        start = draw_start(random, length, span, anchor and anchor[axis])
         window.append(slice(start, start + span))
-        size.append(max(1, side * span // reach))
+        size.append(max(1, side * span // source_side))
     top, left = (int(random.integers(side - length + 1)) for length in size)
     inside = np.s_[top : top + size[0], left : left + size[1]]
     cropped = {}
-    for key, whole in example.items():
+    for key, array in example.items():
         resize = images.resize if key == "image" else images.resize_labels
-        cropped[key] = np.full((side, side, *whole.shape[2:]), PADDING.get(key, 0), whole.dtype)
+        cropped[key] = np.full((side, side, *array.shape[2:]), PADDING.get(key, 0), array.dtype)
         cropped[key][inside] = resize(
-            np.ascontiguousarray(whole[tuple(window)]), (size[0], size[1])
+            np.ascontiguousarray(array[tuple(window)]), (size[0], size[1])
         )
     return cropped
 
 
 def flip(example: Example, random: Generator) -> Example:
-    return (
-        example
-        if random.random() < 0.5
-        else {key: value[:, ::-1] for key, value in example.items()}
-    )
+    """Mirrors an example left to right, half of the time."""
+    if random.random() < 0.5:
+        return example
+    return {key: value[:, ::-1] for key, value in example.items()}
 
 
 def jitter_color(example: Example, random: Generator, strength: float, strong: bool) -> Example:
+    """Changes the image's brightness, contrast and saturation.
+
+    Args:
+      example: Only its 'image' changes.
+      random: The generator.
+      strength: Each is scaled by a factor from 1 - strength to 1 + strength.
+      strong: Whether to scale each colour channel too, and sometimes blur.
+    """
     if not strength:
         return example
     image = Image.fromarray(example["image"])
@@ -135,16 +158,19 @@ def jitter_color(example: Example, random: Generator, strength: float, strong: b
 
 
 def cutmix(example: Example, other: Example, random: Generator) -> Example:
-    """Pastes a box of `other`, with its labels, over the same place in `example`."""
+    """Pastes a random box of `other`, with all its maps, over the same box of `example`."""
     side = min(len(value) for value in example.values())  # In cells, if there are features.
     height, width = (side * random.uniform(0.3, 0.7, 2)).astype(int)
     top, left = random.integers(side - height + 1), random.integers(side - width + 1)
     # Instances of the two crops must not share a number.
-    shift = example["labels"].max() >> 8 << 8
-    other = {**other, "labels": other["labels"] + shift * (other["labels"] > spec.VOID)}
+    instance_offset = example["labels"].max() >> 8 << 8
+    other = {**other, "labels": other["labels"] + instance_offset * (other["labels"] > spec.VOID)}
     mixed = {key: value.copy() for key, value in example.items()}
     for key, value in mixed.items():
-        unit = len(value) // side
-        box = np.s_[top * unit : (top + height) * unit, left * unit : (left + width) * unit]
+        cell_side = len(value) // side
+        box = np.s_[
+            top * cell_side : (top + height) * cell_side,
+            left * cell_side : (left + width) * cell_side,
+        ]
         value[box] = other[key][box]
     return mixed

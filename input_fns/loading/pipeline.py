@@ -1,9 +1,9 @@
-"""The `input_fn`s: numbered batches, made in parallel and ahead of the step."""
+"""Builds the Estimator's training and evaluation `input_fn`s, as tf.data over NumPy batches."""
 
 import collections
 import functools
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterable, List, Optional, Sequence, Tuple
+from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class InputFn:
     """Feeds an Estimator with `make_batch(number)` for each number from `start` up to `stop`.
 
     Attributes:
+      make_batch: Returns the batch with a number.
+      numbers: (start, stop).
       failure: The exception that `make_batch` raised, which TensorFlow passes on only as text.
     """
 
@@ -34,9 +36,18 @@ class InputFn:
         threads: int,
         extras: Sequence[str] = (),
     ) -> None:
-        """Takes the batches' `shape` as [N, H, W], with None where it varies."""
-        self._kinds = {"name": tf.string, "image": tf.uint8, "labels": tf.int32}
-        self._kinds.update(
+        """Describes the batches.
+
+        Args:
+          make_batch: Returns 'name' [N], 'image' [N, H, W, 3], 'labels' [N, H, W] and the extras.
+          start: The first batch's number.
+          stop: One more than the last one's.
+          shape: [N, H, W], with None where it varies.
+          threads: How many batches are made at once.
+          extras: The further keys. Cached features are float16, and the others uint8.
+        """
+        self._dtypes = {"name": tf.string, "image": tf.uint8, "labels": tf.int32}
+        self._dtypes.update(
             {key: tf.float16 if key == cached_features.KEY else tf.uint8 for key in extras}
         )
         self.make_batch = make_batch
@@ -46,6 +57,7 @@ class InputFn:
         self.failure: Optional[Exception] = None
 
     def __call__(self) -> tf.data.Dataset:
+        """Returns a data set of (features, int32 labels), in the order of the batches' numbers."""
         options = tf.data.Options()
         # Threads of its own, or the input would queue behind the training step's ops.
         options.experimental_threading.private_threadpool_size = self._threads
@@ -62,16 +74,17 @@ class InputFn:
             # Wrapped, because a StopIteration would pass for the end of the data.
             raise RuntimeError(f"batch {number}: {error!r}") from error
         batch = {**batch, "labels": batch["labels"].astype(np.int32, copy=False)}
-        return [batch[key] for key in self._kinds]
+        return [batch[key] for key in self._dtypes]
 
     def _tensors(self, number: tf.Tensor) -> Tuple[Dict[str, tf.Tensor], tf.Tensor]:
-        found = dict(zip(self._kinds, tf.py_func(self._arrays, [number], [*self._kinds.values()])))
-        found["name"].set_shape(self._shape[:1])
-        for key in set(found) & {"image", batches.WEAK}:
-            found[key].set_shape([*self._shape, 3])
-        labels = found.pop("labels")
+        tensors = tf.py_func(self._arrays, [number], list(self._dtypes.values()))
+        features = dict(zip(self._dtypes, tensors))
+        features["name"].set_shape(self._shape[:1])
+        for key in set(features) & {"image", batches.WEAK}:
+            features[key].set_shape([*self._shape, 3])
+        labels = features.pop("labels")
         labels.set_shape(self._shape)
-        return found, labels
+        return features, labels
 
 
 def train_input(
@@ -82,19 +95,27 @@ def train_input(
     threads: int,
     shares: Sequence[slice] = (batches.WHOLE,),
 ) -> InputFn:
-    """Returns the input for steps `start` to `stop`; `batch_at` gives each step's batch number.
+    """Returns the training `input_fn` for a range of steps.
 
-    Each step gets one element for each of the `shares`, with those crops of its batch.
+    Args:
+      source: Makes the batches.
+      start: The first step, from 0.
+      stop: One more than the last.
+      batch_at: Gives a step's batch number.
+      threads: How many batches are made at once.
+      shares: Slices of a batch. Each step gets one element for each, with those batch_size.
     """
 
-    def make(number: int) -> Batch:
-        step, place = divmod(number, len(shares))
-        return source(batch_at(step), shares[place])
+    def make_batch(number: int) -> Batch:
+        step, share_index = divmod(number, len(shares))
+        return source(batch_at(step), shares[share_index])
 
     sizes = {len(range(source.batch_size)[share]) for share in shares}
-    crops = sizes.pop() if len(sizes) == 1 else None
+    batch_size = sizes.pop() if len(sizes) == 1 else None
     numbers = start * len(shares), stop * len(shares)
-    return InputFn(make, *numbers, (crops, source.side, source.side), threads, source.extras)
+    return InputFn(
+        make_batch, *numbers, (batch_size, source.side, source.side), threads, source.extras
+    )
 
 
 def eval_input(
@@ -104,19 +125,30 @@ def eval_input(
     with_instances: bool = False,
     features: Optional[cached_features.FeatureSource] = None,
 ) -> InputFn:
-    """Returns every pixel of `scored` once.
+    """Returns the evaluation `input_fn`, which has each labelled pixel exactly once.
 
-    Images of one size share a batch, and none is padded.
+    Images of one size share a batch, and none is padded. A very large image comes in tiles, whose
+    overlap is void in all but one.
+
+    Args:
+      data: Gives the classes and the working size.
+      scored: The labelled images.
+      batch_size: The most images in a batch. Large ones come in smaller batches.
+      with_instances: Whether labels are panoptic ids.
+      features: A frozen backbone, whose features are then added to each batch.
     """
-    by_size: Dict[Any, List[Tuple[int, tiles.Tile]]] = collections.defaultdict(list)
+    by_size: Dict[Tuple[int, ...], List[Tuple[int, tiles.Tile]]] = collections.defaultdict(list)
     for index, record in enumerate(scored):
         for tile in tiles.cover(tiles.input_shape(record.size, data.working_size)):
             by_size[tuple(span.stop - span.start for span in tile.window)].append((index, tile))
     groups = []
-    for (height, width), pieces in by_size.items():
+    for (height, width), indexed_tiles in by_size.items():
         count = min(batch_size, max(1, _EVAL_BATCH_PIXELS // (height * width)))
-        groups += [pieces[start : start + count] for start in range(0, len(pieces), count)]
+        groups += [
+            indexed_tiles[start : start + count] for start in range(0, len(indexed_tiles), count)
+        ]
 
+    # A large image's tiles mostly follow one another.
     @functools.lru_cache(maxsize=1)
     def load(index: int) -> Tuple[np.ndarray, np.ndarray]:
         image = images.read(Path(scored[index].image), data.upright)
@@ -124,19 +156,19 @@ def eval_input(
         size = tiles.input_shape(image.shape, data.working_size)
         return images.resize(image, size), images.resize_labels(labels, size)
 
-    def cut(pieces: Iterable[Tuple[int, tiles.Tile]]) -> Batch:
-        names, pixels, truths = [], [], []
-        for index, tile in pieces:
+    def make_batch(number: int) -> Batch:
+        names, pixels, label_maps = [], [], []
+        for index, tile in groups[number]:
             image, labels = load(index)
-            truth = np.full_like(labels[tile.window], spec.VOID)
-            truth[tile.core_in_window] = labels[tile.core]
-            names.append(batches.encode(scored[index].name))
+            core_labels = np.full_like(labels[tile.window], spec.VOID)
+            core_labels[tile.core_in_window] = labels[tile.core]
+            names.append(batches.encode_name(scored[index].name))
             pixels.append(image[tile.window])
-            truths.append(truth)
+            label_maps.append(core_labels)
         batch = {
             "name": np.array(names, object),
             "image": np.stack(pixels),
-            "labels": np.stack(truths),
+            "labels": np.stack(label_maps),
         }
         if features:
             batch[cached_features.KEY] = np.stack(
@@ -144,11 +176,5 @@ def eval_input(
             )
         return batch
 
-    return InputFn(
-        lambda number: cut(groups[number]),
-        0,
-        len(groups),
-        [None] * 3,
-        1,
-        [cached_features.KEY] * bool(features),
-    )
+    extras = [cached_features.KEY] if features else []
+    return InputFn(make_batch, 0, len(groups), [None] * 3, threads=1, extras=extras)

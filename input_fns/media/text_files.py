@@ -1,48 +1,72 @@
-"""Reads text files as editors and labelling tools save them."""
+"""Reads the text and JSON files of a data set, however an editor or labelling tool saved them."""
 
-import codecs
 import contextlib
 import json
+import math
 import unicodedata
 from pathlib import Path
-from typing import Any, Iterator, List, Tuple
+from typing import Any, Dict, Iterator, List, Tuple, Union
+
+import charset_normalizer
 
 from naive_student import errors
 
+# A JSON object in another tool's format, such as a COCO annotation.
+JsonObject = Dict[str, Any]
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In order of preference.
+
 
 def read(path: Path) -> str:
-    """Decodes UTF-8 or UTF-16, with or without a mark, or else Windows-1252."""
+    """Reads a text file.
+
+    Args:
+      path: In UTF-8, in UTF-16 with a byte order mark, or in Windows-1252.
+
+    Returns:
+      The text, with Unix line ends, and without a byte order mark or a DOS end-of-file mark.
+
+    Raises:
+      InputError: If the file cannot be read, or is not such text.
+    """
     try:
         content = path.read_bytes()
     except OSError as error:
         raise errors.InputError(
             f"{path} cannot be read ({error.strerror}). Fix or replace it."
         ) from error
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    else:
-        encodings = [] if b"\0" in content else ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        with contextlib.suppress(UnicodeDecodeError):
-            return content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    raise errors.InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    # The library's own ranking favours what looks like prose, and so misreads short lists of names.
+    # We have it keep every encoding that decodes the file, and rank them ourselves.
+    matches = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda candidate: _ENCODINGS.index(candidate.encoding), default=None)
+    if match is None or "\0" in str(match):
+        raise errors.InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def lines(path: Path) -> List[Tuple[str, str]]:
-    """Returns ('file, line n', text) for each line that is not blank or a '#' comment."""
-    numbered = ((number, clean(line)) for number, line in enumerate(read(path).split("\n"), 1))
+    """Reads a text file's lines, skipping blank ones and '#' comments.
+
+    Returns:
+      Each line's location for messages, such as 'classes.txt, line 3', and its normalised text.
+    """
     return [
-        (f"{path}, line {n}", line) for n, line in numbered if line and not line.startswith("#")
+        (f"{path}, line {number}", line)
+        for number, line in enumerate(map(normalize, read(path).split("\n")), 1)
+        if line and not line.startswith("#")
     ]
 
 
-def clean(text: str) -> str:
+def normalize(text: str) -> str:
     """Removes differences that cannot be seen: kinds of space, and how accents are composed."""
     visible = text.replace("\ufeff", "").replace("\u200b", "")
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def read_json(path: Path) -> Any:
+    """Parses a JSON file, or raises an InputError that names it."""
     try:
         return json.loads(read(path))
     except (ValueError, RecursionError) as error:
@@ -50,12 +74,20 @@ def read_json(path: Path) -> Any:
 
 
 @contextlib.contextmanager
-def structure(place: Any, kind: str) -> Iterator[None]:
-    """Turns a missing or mistyped field of a parsed file into a message that names the file."""
+def parsing(location: Union[Path, str], expected_format: str) -> Iterator[None]:
+    """Wraps code that reads a file's fields, so that a missing or mistyped one is bad input.
+
+    Args:
+      location: The file or line that the block reads.
+      expected_format: Completes the message "… is not valid", as 'COCO JSON' does.
+
+    Raises:
+      InputError: In place of the block's KeyError, TypeError, ValueError and the like.
+    """
     try:
         yield
     except (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise errors.InputError(
-            f"{place} is not valid {kind} ({cause}). Correct it, or export it again."
+            f"{location} is not valid {expected_format} ({cause}). Correct it, or export it again."
         ) from error

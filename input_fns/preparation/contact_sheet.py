@@ -1,5 +1,6 @@
-"""Draws a few labelled images of each split with their labels over them, and a legend."""
+"""Draws the contact sheet of `check`: a few images of each split, tinted with their labels."""
 
+import math
 from pathlib import Path
 from typing import List, Sequence
 
@@ -10,26 +11,26 @@ from naive_student.input_fns import records, spec
 from naive_student.input_fns.formats import segments
 from naive_student.input_fns.media import cache, images
 
-_CELL = 240
+_CELL_WIDTH = 240  # Pixels, like the other widths and heights.
 _COLUMNS = 6
-_LINE = 16
-_LETTER = 6  # The width of one in Pillow's built-in font.
+_LINE_HEIGHT = 16
+_LETTER_WIDTH = 6  # Of Pillow's built-in font.
 _ROWS = {"train": 3, "val": 1, "test": 1}
 
 
 def _choose(part: Sequence[records.Record], count: int) -> List[records.Record]:
-    """Takes first what shows a class not yet shown, and then images from all over."""
+    """Picks images that together show every class, and then evenly spaced ones."""
     has_class = np.array([record.pixels for record in part]) > 0
     chosen: List[int] = []
     while len(chosen) < count and has_class.any():
         chosen.append(int(has_class.sum(axis=1).argmax()))
         has_class &= ~has_class[chosen[-1]]
-    spread = [place * len(part) // count for place in range(count)]
-    return [part[place] for place in sorted(list(dict.fromkeys(chosen + spread))[:count])]
+    evenly_spaced = [index * len(part) // count for index in range(count)]
+    return [part[index] for index in sorted(list(dict.fromkeys(chosen + evenly_spaced))[:count])]
 
 
 def _thumbnail(record: records.Record, data: records.Data) -> Image.Image:
-    height, width = (max(1, (_CELL - 4) * side // max(record.size)) for side in record.size)
+    height, width = (max(1, (_CELL_WIDTH - 4) * side // max(record.size)) for side in record.size)
     image = images.resize(
         np.asarray(cache.read_image(Path(record.image), data.upright)), (height, width)
     )
@@ -39,13 +40,14 @@ def _thumbnail(record: records.Record, data: records.Data) -> Image.Image:
     return Image.fromarray(segments.overlay(image, labels, data.classes))
 
 
-def _caption(text: str, room: int) -> str:
+def _caption(text: str, max_length: int) -> str:
     """Keeps the end of a long text, in the letters that the built-in font has."""
     text = " ".join(text.encode("latin-1", "backslashreplace").decode("latin-1").split())
-    return text if len(text) <= room else "..." + text[3 - room :]
+    return text if len(text) <= max_length else "..." + text[3 - max_length :]
 
 
 def write(path: Path, data: records.Data) -> None:
+    """Writes the sheet as a PNG, with a legend of the classes above the images."""
     cells = [
         (split, record.name, _thumbnail(record, data))
         for split, rows in _ROWS.items()
@@ -53,18 +55,22 @@ def write(path: Path, data: records.Data) -> None:
         for record in _choose(getattr(data, split), rows * _COLUMNS)
     ]
     legend = [*data.classes, spec.Class("void (darkened)", (0, 0, 0))]
-    top = (-(-len(legend) // _COLUMNS) + 1) * _LINE
-    row_height = max(picture.height for *_, picture in cells) + _LINE + 4
+    legend_height = (math.ceil(len(legend) / _COLUMNS) + 1) * _LINE_HEIGHT
+    row_height = max(thumbnail.height for *_, thumbnail in cells) + _LINE_HEIGHT + 4
     sheet = Image.new(
-        "RGB", (_COLUMNS * _CELL, top + -(-len(cells) // _COLUMNS) * row_height), "white"
+        "RGB",
+        (_COLUMNS * _CELL_WIDTH, legend_height + math.ceil(len(cells) / _COLUMNS) * row_height),
+        "white",
     )
     pen = ImageDraw.Draw(sheet)
-    for place, entry in enumerate(legend):
-        x, y = place % _COLUMNS * _CELL + 2, place // _COLUMNS * _LINE + 4
-        pen.rectangle([x, y, x + 22, y + 11], entry.color, "black")
-        pen.text((x + 28, y), _caption(entry.name, _CELL // _LETTER - 6), "black")
-    for place, (split, name, picture) in enumerate(cells):
-        x, y = place % _COLUMNS * _CELL + 2, top + place // _COLUMNS * row_height
-        pen.text((x, y + 3), f"{split}: {_caption(name, _CELL // _LETTER - 8)}", "black")
-        sheet.paste(picture, (x, y + _LINE))
+    for index, class_ in enumerate(legend):
+        x, y = index % _COLUMNS * _CELL_WIDTH + 2, index // _COLUMNS * _LINE_HEIGHT + 4
+        pen.rectangle([x, y, x + 22, y + 11], class_.color, "black")
+        pen.text((x + 28, y), _caption(class_.name, _CELL_WIDTH // _LETTER_WIDTH - 6), "black")
+    for index, (split, name, thumbnail) in enumerate(cells):
+        x, y = index % _COLUMNS * _CELL_WIDTH + 2, legend_height + index // _COLUMNS * row_height
+        pen.text(
+            (x, y + 3), f"{split}: {_caption(name, _CELL_WIDTH // _LETTER_WIDTH - 8)}", "black"
+        )
+        sheet.paste(thumbnail, (x, y + _LINE_HEIGHT))
     images.write(path, sheet, "PNG")

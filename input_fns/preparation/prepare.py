@@ -1,9 +1,14 @@
-"""From a data folder to checked records: the work behind `check`, which `train` does first."""
+"""Turns a data folder into checked records, ready for training. `check` and `train` both call this.
+
+It reads the layout, decodes every image and label, holds out validation images, samples the
+unlabelled footage, and warns of leaks and of rare classes.
+"""
 
 import dataclasses
+import itertools
 import statistics
 from pathlib import Path
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import records, spec
@@ -14,14 +19,20 @@ from naive_student.input_fns.formats import masks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 from naive_student.input_fns.preparation import class_map, holdout, inspection, unlabeled
 
-_LARGEST_AUTO_SIZE = 540
-_RARE_SHARE = 0.001
+_LARGEST_AUTO_SIZE = 540  # Pixels on the shorter side.
+_RARE_SHARE = 0.001  # Of the training pixels.
 
 Splits = Dict[str, List[inspection.Inspected]]
 
 
 class Labeled(NamedTuple):
-    """A data set's labelled images, at their own sizes."""
+    """A data set's labelled images, at their own sizes.
+
+    Attributes:
+      dataset: As its reader gave it.
+      classes: After gin's renames and ignores.
+      splits: The checked images by split name.
+    """
 
     dataset: spec.DatasetSpec
     classes: Tuple[spec.Class, ...]
@@ -30,7 +41,7 @@ class Labeled(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    """Data, and what a person wants to know about it.
+    """Prepared data, with the facts about it that the commands report.
 
     Attributes:
       data: The records.
@@ -54,7 +65,18 @@ def read_labeled(
 ) -> Labeled:
     """Reads and checks every label, and holds out a validation split if there is none.
 
-    With `as_classes`, labels are stored with the ids that their names have in that list.
+    Args:
+      root: The data folder.
+      options: How to read it.
+      findings: Takes every message.
+      progress: Called as the images are checked.
+      as_classes: A model's class names. Labels are then stored with the model's ids.
+
+    Returns:
+      The classes and the labelled images.
+
+    Raises:
+      InputError: With all of the problems, if there are any.
     """
     dataset = registry.read(root, options, findings)
     classes, new_ids = class_map.apply(dataset.classes, options)
@@ -65,31 +87,27 @@ def read_labeled(
     for split, samples in dataset.splits.items():
         labeled = [sample for sample in samples if sample.label]
         if not labeled and not had_problems and (split != "test" or not samples):
+            fix = "Add labelled images" + (" to it." if split == "train" else ", or remove it.")
             findings.problems.append(
                 f"The {split} split of {root} is empty: it has {len(samples)} images and no "
-                "labels. "
-                + (
-                    "Add labelled images to it."
-                    if split == "train"
-                    else "Add labelled images, or remove it."
-                )
+                f"labels. {fix}"
             )
         splits[split] = []
-        for found in inspection.each(
-            lambda sample: inspection.labeled(sample, new_ids, options.upright),
+        for result in inspection.parallel_map(
+            lambda sample: inspection.inspect_sample(sample, new_ids, options.upright),
             labeled,
             f"Checking {split}",
             progress,
         ):
-            if isinstance(found, errors.InputError):
-                findings.problems.append(found.text)
+            if isinstance(result, errors.InputError):
+                findings.problems.append(result.text)
             else:
-                splits[split].append(found)
+                splits[split].append(result)
     findings.raise_problems()
     if options.folds and "train" in splits:
-        _take_fold(dataset, splits, options, findings)
+        _hold_out_fold(dataset, splits, options, findings)
     elif "val" not in splits and len(splits.get("train", ())) > 1:
-        _cut(dataset, splits, lambda items: holdout.split(items, options.val_fraction))
+        _hold_out(dataset, splits, lambda items: holdout.split(items, options.val_fraction))
         findings.notes.append(
             f"There is no validation split, so {len(splits['val'])} of the labelled images are "
             f"held out: {errors.short_list(item.record.name for item in splits['val'])}."
@@ -97,21 +115,24 @@ def read_labeled(
     return Labeled(dataset, classes, splits)
 
 
-def _cut(dataset: spec.DatasetSpec, splits: Splits, cut: Callable) -> None:
-    whole, by_class = splits["train"], dataset.format == class_folders.NAME
-    splits["train"], splits["val"] = holdout.by_class(whole, cut) if by_class else cut(whole)
+def _hold_out(dataset: spec.DatasetSpec, splits: Splits, splitter: holdout.Splitter) -> None:
+    """Moves part of the train split to val, class by class for classification data."""
+    if dataset.format == class_folders.NAME:
+        splits["train"], splits["val"] = holdout.stratified(splits["train"], splitter)
+    else:
+        splits["train"], splits["val"] = splitter(splits["train"])
 
 
-def _take_fold(
+def _hold_out_fold(
     dataset: spec.DatasetSpec, splits: Splits, options: DatasetOptions, findings: Findings
 ) -> None:
     count, labeled = options.folds or 1, splits["train"]
     options.require("folds", count <= len(labeled), f"at most the {len(labeled)} train labels")
-    unused = " The data's own val split is not used." * ("val" in splits)
-    _cut(dataset, splits, lambda items: holdout.fold(items, count, options.fold))
+    remark = " The data's own val split is not used." if "val" in splits else ""
+    _hold_out(dataset, splits, lambda items: holdout.fold(items, count, options.fold))
     findings.notes.append(
         f"Fold {options.fold} of {count} holds out {len(splits['val'])} train images: "
-        f"{errors.short_list(item.record.name for item in splits['val'])}.{unused}"
+        f"{errors.short_list(item.record.name for item in splits['val'])}.{remark}"
     )
     if holdout.clip_count(labeled) < count:
         findings.notes.append(
@@ -131,11 +152,17 @@ def prepare(
     Args:
       root: The data folder.
       sources: Unlabelled images, videos and folders from outside it.
-      findings: Takes every message. If it has problems, they are raised together.
-      progress: Told how far each slow part is.
+      findings: Takes every message.
+      progress: Called as each slow part advances.
       decode_video: False only counts video frames, for a quick plan.
+
+    Returns:
+      The records. Their labels and shrunk images are files in the cache.
+
+    Raises:
+      InputError: With all of the problems, if there are any.
     """
-    options, footage_options = DatasetOptions(), UnlabeledOptions()
+    options, unlabeled_options = DatasetOptions(), UnlabeledOptions()
     dataset, classes, splits = read_labeled(root, options, findings, progress)
     if "train" not in splits:
         raise errors.InputError(f"{root} has no train split. Add one, with labelled images.")
@@ -147,16 +174,18 @@ def prepare(
     working_size = _working_size(options, side, findings)
 
     scored = [(split, item) for split in ("val", "test") for item in splits.get(split, ())]
-    reader = unlabeled.Reader(scored, footage_options, working_size, side, options.upright)
+    reader = unlabeled.FrameReader(scored, unlabeled_options, working_size, side, options.upright)
     stills = [sample for sample in dataset.splits["train"] if not sample.label]
-    selection = unlabeled.select(stills, [*dataset.unlabeled, *sources], footage_options, findings)
+    selection = unlabeled.select(
+        stills, [*dataset.unlabeled, *sources], unlabeled_options, findings
+    )
     decoded = selection if decode_video else selection._replace(clips=[])
 
     def for_training(item: inspection.Inspected) -> records.Record:
         return inspection.at_working_size(item.record, working_size, options.upright)
 
     train = []
-    for record in inspection.each(for_training, splits["train"], "Caching train", progress):
+    for record in inspection.parallel_map(for_training, splits["train"], "Caching train", progress):
         if isinstance(record, errors.InputError):
             raise record
         train.append(record)
@@ -167,15 +196,15 @@ def prepare(
         train=train,
         val=[item.record for item in splits.get("val", ())],
         test=[item.record for item in splits.get("test", ())],
-        void_mask=_void_mask(root, footage_options),
+        void_mask=_void_mask(root, unlabeled_options),
         unlabeled=reader.read(decoded, findings, progress),
     )
     unused = {
         split: sum(not sample.label for sample in dataset.splits.get(split, ()))
         for split in ("val", "test")
     }
-    _review_images(splits, unused, reader, options, findings)
-    _review_classes(root, data, findings)
+    _warn_about_images(splits, unused, reader, options, findings)
+    _check_class_pixels(root, data, findings)
     return Prepared(data, dataset.format, unused, selection.frame_count - decoded.frame_count)
 
 
@@ -200,29 +229,32 @@ def _void_mask(root: Path, options: UnlabeledOptions) -> Optional[records.Record
             f"{path} would cover nothing or everything. Draw it white where frames are void, and "
             "black elsewhere."
         )
-    return inspection.image("void mask", path, upright=True).record
+    return inspection.inspect_image("void mask", path, upright=True).record
 
 
-def _review_images(
+def _warn_about_images(
     splits: Splits,
     unused: Dict[str, int],
-    reader: unlabeled.Reader,
+    reader: unlabeled.FrameReader,
     options: DatasetOptions,
     findings: Findings,
 ) -> None:
-    repeats = [(item.record.name, reader.repeated(item.thumbnail)) for item in splits["train"]]
-    leaks = [f"{name} ({repeated})" for name, repeated in repeats if repeated]
+    matches = [(item.record.name, reader.find_leak(item.thumbnail)) for item in splits["train"]]
+    leaks = [f"{name} ({leaked})" for name, leaked in matches if leaked]
     if leaks:
         findings.warnings.append(
-            f"Training images that repeat a scored image: {len(leaks)}. {errors.short_list(leaks)}. "
-            "Scores will read too high until one of each pair is removed."
+            f"Training images that repeat a scored image: {len(leaks)}. "
+            f"{errors.short_list(leaks)}. Scores will read too high until one of each pair is "
+            "removed."
         )
-    turned = [item.record.name for items in splits.values() for item in items if item.is_turned]
+    turned = [
+        item.record.name for items in splits.values() for item in items if item.has_exif_rotation
+    ]
     if turned and options.upright:
         findings.warnings.append(
             f"Labelled photos turned upright by their EXIF tag: {len(turned)} "
-            f"({errors.short_list(turned)}). If their overlays in `check` are askew, set dataset.exif = "
-            "'ignore'."
+            f"({errors.short_list(turned)}). If their overlays in `check` are askew, set "
+            "dataset.exif = 'ignore'."
         )
     for split, count in unused.items():
         if count:
@@ -231,7 +263,7 @@ def _review_images(
             )
 
 
-def _review_classes(root: Path, data: records.Data, findings: Findings) -> None:
+def _check_class_pixels(root: Path, data: records.Data, findings: Findings) -> None:
     train, val = data.class_pixels("train"), data.class_pixels("val")
     if not data.val:
         findings.training_blockers.append(
@@ -243,17 +275,13 @@ def _review_classes(root: Path, data: records.Data, findings: Findings) -> None:
                 f"Every pixel in the {split} split of {root} is void. Check the masks and "
                 "dataset.ignore."
             )
-    for chosen, message in (
+    is_rare = (train > 0) & (train < _RARE_SHARE * train.sum())
+    is_unscored = (train > 0) & (val == 0) & bool(data.val)
+    for applies, message in (
         (train == 0, "Classes with no pixels in train, which cannot be learned"),
-        (
-            (train > 0) & (train < _RARE_SHARE * train.sum()),
-            "Rare classes, under 0.1% of the train pixels",
-        ),
-        (
-            (train > 0) & (val == 0) & bool(data.val),
-            "Classes with no pixels in val, which cannot be scored",
-        ),
+        (is_rare, "Rare classes, under 0.1% of the train pixels"),
+        (is_unscored, "Classes with no pixels in val, which cannot be scored"),
     ):
-        names = [name for name, is_chosen in zip(data.class_names, chosen) if is_chosen]
+        names = list(itertools.compress(data.class_names, applies))
         if names:
             findings.warnings.append(f"{message}: {errors.short_list(names, 12)}.")

@@ -1,9 +1,10 @@
-"""Turns unlabelled images and video into a bounded set of frames, free of leaks."""
+"""Samples unlabelled images and video frames, without near-duplicates of val and test images."""
 
 import dataclasses
+import itertools
 import math
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 import numpy as np
 
@@ -15,20 +16,38 @@ from naive_student.input_fns.media import cache, images, video
 from naive_student.input_fns.options import UnlabeledOptions
 from naive_student.input_fns.preparation import inspection, near_duplicates
 
+_SUFFIXES = (*images.SUFFIXES, *video.SUFFIXES)
+
 
 class Clip(NamedTuple):
+    """A video to take frames from.
+
+    Attributes:
+      name: Starts its frames' names.
+      path: The file.
+      info: Its length and its own frame rate.
+      fps: How many frames to take from each second.
+    """
+
     name: str
     path: Path
     info: video.Info
-    fps: float  # The rate at which frames are taken.
+    fps: float
 
     @property
     def frame_count(self) -> int:
+        """How many frames that gives, before duplicates are dropped."""
         return max(1, math.ceil(self.info.seconds * self.fps - 1e-6))
 
 
 class Selection(NamedTuple):
-    """The footage that will be read, chosen before any of it is decoded."""
+    """The footage that will be read, chosen before any of it is decoded.
+
+    Attributes:
+      stills: The image files.
+      clips: The videos.
+      unreadable: A message for each video that cannot be opened.
+    """
 
     stills: List[spec.Sample]
     clips: List[Clip]
@@ -36,11 +55,26 @@ class Selection(NamedTuple):
 
     @property
     def frame_count(self) -> int:
+        """The number of images and video frames."""
         return len(self.stills) + sum(clip.frame_count for clip in self.clips)
 
 
-def _spread(items: Sequence, count: int) -> List:
-    return [items[place * len(items) // count] for place in range(count)]
+@dataclasses.dataclass(frozen=True)
+class _CachedFrame:
+    number: int  # Among the frames that were decoded.
+    digest: str
+    size: spec.Size
+    thumbnail_hex: str
+
+    @property
+    def path(self) -> Path:
+        return cache.pixels_path(self.digest, self.size, is_label=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class _CachedClip:
+    frames: List[_CachedFrame]  # Without those that repeat the one before.
+    decoded_count: int
 
 
 def select(
@@ -54,32 +88,28 @@ def select(
     Args:
       stills: The training images that have no label.
       sources: Further images, videos, and folders of them.
-      options: The rate and the cap.
-      findings: Takes a note if the cap applies.
+      options: The frame rate and the cap.
+      findings: Takes notes on other files in the folders, and on the cap if it applies.
+
+    Returns:
+      What to read. A file that several sources hold is in it once.
     """
     stills, clips, unreadable = list(stills), [], []
     names = {sample.name.lower() for sample in stills}
-    seen = {sample.image.resolve() for sample in stills}
+    resolved_paths = {sample.image.resolve() for sample in stills}
     for source in sources:
-        found = folders.walk(source) if source.is_dir() else [source]
-        usable = [
-            path for path in found if path.suffix.lower() in (*images.SUFFIXES, *video.SUFFIXES)
-        ]
-        others = [
-            path.name
-            for path in found
-            if path.suffix.lower() not in (*images.SUFFIXES, *video.SUFFIXES)
-        ]
+        paths = folders.walk(source) if source.is_dir() else [source]
+        others = [path.name for path in paths if path.suffix.lower() not in _SUFFIXES]
         if others:
             findings.notes.append(
                 f"{source} also holds what is no image or video: {errors.short_list(others)}."
             )
-        for path in usable:
-            if path.resolve() in seen:
+        for path in paths:
+            if path.suffix.lower() not in _SUFFIXES or path.resolve() in resolved_paths:
                 continue
-            seen.add(path.resolve())
-            within = path.relative_to(source) if source.is_dir() else Path()
-            name = _unique(folders.safe_name((source.resolve().name / within).as_posix()), names)
+            resolved_paths.add(path.resolve())
+            relative = source.resolve().name / path.relative_to(source)
+            name = _claim_name(folders.sample_name(relative.as_posix()), names)
             if path.suffix.lower() in images.SUFFIXES:
                 stills.append(spec.Sample(name, path))
                 continue
@@ -97,26 +127,30 @@ def select(
     )
     # Each source gets its share of the cap. Rounding the running total keeps the sum exact.
     ends = np.cumsum([0, len(stills), *(clip.frame_count for clip in clips)])
-    shares = np.diff(ends * options.max_frames // ends[-1]).tolist()
-    thinned = [
-        clip._replace(fps=share / max(clip.info.seconds, 1e-3))
-        for clip, share in zip(clips, shares[1:])
-        if share
-    ]
-    return Selection(_spread(stills, shares[0]), thinned, unreadable)
+    still_count, *frame_counts = np.diff(ends * options.max_frames // ends[-1]).tolist()
+    return Selection(
+        [stills[index * len(stills) // still_count] for index in range(still_count)],
+        [
+            clip._replace(fps=count / max(clip.info.seconds, 1e-3))
+            for clip, count in zip(clips, frame_counts)
+            if count
+        ],
+        unreadable,
+    )
 
 
-def _unique(name: str, taken: Set[str]) -> str:
+def _claim_name(name: str, used_names: Set[str]) -> str:
+    """Returns the name, numbered if it is in use, and adds it to `used_names` in lower case."""
     unique, number = name, 1
-    while unique.lower() in taken:
+    while unique.lower() in used_names:
         number += 1
         unique = f"{name}_{number}"
-    taken.add(unique.lower())
+    used_names.add(unique.lower())
     return unique
 
 
-class Reader:
-    """Decodes a selection into records, leaving out whatever repeats a scored image."""
+class FrameReader:
+    """Decodes a selection into records, leaving out near-duplicates of val and test images."""
 
     def __init__(
         self,
@@ -126,37 +160,51 @@ class Reader:
         labeled_side: int,
         upright: bool,
     ) -> None:
-        """Takes the (split, image) pairs of val and test, and the labelled images' shorter side."""
-        self._scored = [f"{split} image {item.record.name}" for split, item in scored]
+        """Indexes the val and test images.
+
+        Args:
+          scored: Those images, each with its split's name.
+          options: The thresholds for duplicates and leaks.
+          working_size: The longest that a frame's shorter side may be, or None.
+          labeled_side: The labelled images' typical shorter side, to which video is resized.
+          upright: Whether to apply the images' EXIF orientation.
+        """
+        self._scored_names = [f"{split} image {item.record.name}" for split, item in scored]
         self._gallery = near_duplicates.Gallery(
             [item.thumbnail for _, item in scored], options.leak_threshold
         )
-        self._threshold = options.duplicate_threshold
+        self._duplicate_threshold = options.duplicate_threshold
         self._working_size = working_size
         self._frame_side = min(labeled_side, working_size or labeled_side)
         self._upright = upright
 
-    def repeated(self, thumbnail: bytes) -> Optional[str]:
-        """Names the validation or test image that a picture repeats, if any."""
+    def find_leak(self, thumbnail: bytes) -> Optional[str]:
+        """Names the val or test image of which a thumbnail is a near-duplicate, if any."""
         index = self._gallery.find(thumbnail)
-        return None if index is None else self._scored[index]
+        return None if index is None else self._scored_names[index]
 
     def read(
         self, selection: Selection, findings: Findings, progress: inspection.Progress
     ) -> List[records.Record]:
+        """Returns the frames at the working size. Leaks and unreadable files become warnings."""
         kept, leaks, unreadable = [], [], list(selection.unreadable)
         names: Set[str] = set()
-        for found in self._frames(selection, findings, progress):
-            if isinstance(found, errors.InputError):
-                unreadable.append(found.text)
+        frames = itertools.chain(
+            inspection.parallel_map(
+                self._read_still, selection.stills, "Reading unlabelled images", progress
+            ),
+            self._read_clips(selection.clips, findings, progress),
+        )
+        for frame in frames:
+            if isinstance(frame, errors.InputError):
+                unreadable.append(frame.text)
                 continue
-            repeated = self.repeated(found.thumbnail)
-            if repeated:
-                leaks.append(f"{found.record.name} ({repeated})")
+            leaked = self.find_leak(frame.thumbnail)
+            if leaked:
+                leaks.append(f"{frame.record.name} ({leaked})")
             else:
-                kept.append(
-                    dataclasses.replace(found.record, name=_unique(found.record.name, names))
-                )
+                name = _claim_name(frame.record.name, names)
+                kept.append(dataclasses.replace(frame.record, name=name))
         if leaks:
             findings.warnings.append(
                 f"Unlabelled frames left out because they repeat a scored image: {len(leaks)}. "
@@ -169,70 +217,58 @@ class Reader:
             )
         return kept
 
-    def _frames(
-        self, selection: Selection, findings: Findings, progress: inspection.Progress
-    ) -> Iterator[Any]:
-        yield from inspection.each(
-            self._still, selection.stills, "Reading unlabelled images", progress
-        )
-        dropped = 0
-        for clip in selection.clips:
+    def _read_still(self, sample: spec.Sample) -> inspection.Inspected:
+        image = inspection.inspect_image(sample.name, sample.image, self._upright)
+        record = inspection.at_working_size(image.record, self._working_size, self._upright)
+        return image._replace(record=record)
+
+    def _read_clips(
+        self, clips: Sequence[Clip], findings: Findings, progress: inspection.Progress
+    ) -> Iterator[Union[inspection.Inspected, errors.InputError]]:
+        duplicate_count = 0
+        for clip in clips:
             try:
-                index = self._clip_index(clip, progress)
+                cached = self._cache_frames(clip, progress)
             except errors.InputError as error:
                 yield error
                 continue
-            dropped += index["decoded"] - len(index["frames"])
-            if index["decoded"] < 0.9 * clip.frame_count - 1:
+            duplicate_count += cached.decoded_count - len(cached.frames)
+            if cached.decoded_count < 0.9 * clip.frame_count - 1:
                 findings.warnings.append(
-                    f"{clip.path} gave {index['decoded']} of {clip.frame_count} frames. It may be "
-                    "cut short."
+                    f"{clip.path} gave {cached.decoded_count} of {clip.frame_count} frames. It may "
+                    "be cut short."
                 )
-            for number, key, size, thumbnail in index["frames"]:
-                path = cache.pixels_path(key, size, is_label=False)
-                record = records.Record(
-                    f"{clip.name}/{number:06d}", str(path), (size[0], size[1]), key
-                )
-                yield inspection.Inspected(record, bytes.fromhex(thumbnail))
-        if dropped:
+            for frame in cached.frames:
+                name = f"{clip.name}/{frame.number:06d}"
+                record = records.Record(name, str(frame.path), frame.size, frame.digest)
+                yield inspection.Inspected(record, bytes.fromhex(frame.thumbnail_hex))
+        if duplicate_count:
             findings.notes.append(
-                f"Video frames dropped because nothing had changed: {dropped}. "
+                f"Video frames dropped because nothing had changed: {duplicate_count}. "
                 "unlabeled.duplicate_threshold sets how little that is."
             )
 
-    def _still(self, sample: spec.Sample) -> inspection.Inspected:
-        found = inspection.image(sample.name, sample.image, self._upright)
-        return found._replace(
-            record=inspection.at_working_size(found.record, self._working_size, self._upright)
-        )
+    def _cache_frames(self, clip: Clip, progress: inspection.Progress) -> _CachedClip:
+        threshold = self._duplicate_threshold
+        key = files.digest_of(files.digest_input(clip.path), clip.fps, self._frame_side, threshold)
 
-    def _clip_index(self, clip: Clip, progress: inspection.Progress) -> Dict[str, Any]:
-        key = files.digest_of(
-            files.digest_input(clip.path), clip.fps, self._frame_side, self._threshold
-        )
-
-        def extract() -> Dict[str, Any]:
-            frames, previous, decoded = [], None, 0
-            for number, frame in zip(
-                range(clip.frame_count), video.frames(clip.path, clip.info, clip.fps)
-            ):
-                decoded += 1
-                progress(f"Reading {clip.path.name}", decoded, clip.frame_count)
-                frame = images.resize(
-                    frame, images.with_shorter_side(frame.shape, self._frame_side)
-                )
-                thumbnail = near_duplicates.thumbnail(frame)
-                if previous is None or not near_duplicates.alike(
-                    previous, thumbnail, self._threshold
-                ):
+        def extract() -> _CachedClip:
+            frames, previous, decoded_count = [], None, 0
+            decoded = video.frames(clip.path, clip.info, clip.fps)
+            for number, image in enumerate(itertools.islice(decoded, clip.frame_count)):
+                decoded_count += 1
+                progress(f"Reading {clip.path.name}", decoded_count, clip.frame_count)
+                size = images.with_shorter_side(image.shape, self._frame_side)
+                image = images.resize(image, size)
+                thumbnail = near_duplicates.thumbnail(image)
+                if previous is None or not near_duplicates.alike(previous, thumbnail, threshold):
                     previous = thumbnail
-                    frame_key = files.digest_of(key, number)[:32]
-                    cache.write_pixels(
-                        cache.pixels_path(frame_key, frame.shape[:2], is_label=False), frame
-                    )
-                    frames.append((number, frame_key, frame.shape[:2], thumbnail.hex()))
-            return {"frames": frames, "decoded": decoded}
+                    digest = files.digest_of(key, number)[:32]
+                    frames.append(_CachedFrame(number, digest, size, thumbnail.hex()))
+                    cache.write_pixels(frames[-1].path, image)
+            return _CachedClip(frames, decoded_count)
 
-        index = cache.remembered("videos", key, extract)
-        paths = (cache.pixels_path(frame[1], frame[2], is_label=False) for frame in index["frames"])
-        return index if all(cache.present(path) for path in paths) else extract()
+        def files_of(cached: _CachedClip) -> List[Path]:
+            return [frame.path for frame in cached.frames]
+
+        return cache.load_or_make("videos", key, _CachedClip, extract, files_of)

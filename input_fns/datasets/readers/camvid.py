@@ -1,4 +1,4 @@
-"""CamVid: SegNet's copy with 11 class ids, or colour masks with label_colors.txt."""
+"""Reads CamVid: SegNet's copy with 11 class ids, or colour masks with label_colors.txt."""
 
 from pathlib import Path
 from typing import Dict, List
@@ -27,41 +27,43 @@ _CLASSES = (
 
 
 def detect(root: Path) -> bool:
-    annotated = [f"{split}annot" for split in spec.SPLITS]
-    return any(folders.child(root, name) for name in ("label_colors.txt", *annotated))
+    """Whether `root` has label_colors.txt, or a folder such as trainannot/."""
+    mask_folders = [f"{split}annot" for split in spec.SPLITS]
+    return any(folders.child(root, name) for name in ("label_colors.txt", *mask_folders))
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
-    colors = folders.child(root, "label_colors.txt")
-    if colors:
-        classes, table = class_lists.build(class_lists.read_label_colors(colors), str(colors))
-    else:
-        entries = [class_lists.Entry(name, color) for name, color in _CLASSES]
+    """Lists the samples. A file's path tells its split, and whether it is an image or a mask."""
+    class_list = folders.child(root, "label_colors.txt")
+    if class_list:
         classes, table = class_lists.build(
-            [*entries, class_lists.Entry("void", (0, 0, 0))], "a label_colors.txt"
+            class_lists.read_label_colors(class_list), str(class_list)
         )
+    else:
+        lines = [class_lists.ClassLine(*line) for line in (*_CLASSES, ("void", (0, 0, 0)))]
+        classes, table = class_lists.build(lines, "a label_colors.txt")
+        # SegNet's masks use the first id past the classes for void.
         table = table._replace(ids={**table.ids, len(classes): spec.NO_CLASS})
     # The train.txt lists are not used: they hold paths from their authors' machine.
-    pictures: Dict[str, List[Path]] = {}
-    masks: Dict[str, List[Path]] = {}
+    image_paths: Dict[str, List[Path]] = {}
+    mask_paths: Dict[str, List[Path]] = {}
     for path in folders.walk(root, images.SUFFIXES):
-        above = [part.lower() for part in path.relative_to(root).parent.parts]
-        if above and above[0] in folders.UNLABELED_FOLDERS:
+        parents = [part.lower() for part in path.relative_to(root).parent.parts]
+        if parents and parents[0] in folders.UNLABELED_FOLDERS:
             continue
-        place = " ".join(above).replace("annot", " labels ")
-        split = folders.split_named_in(place)
-        if split or colors:
-            is_mask = path.stem.lower().endswith("_l") or "label" in place or "mask" in place
-            (masks if is_mask else pictures).setdefault(split or "train", []).append(path)
-
-    def named(paths: List[Path]) -> Dict[str, Path]:
-        return folders.by_name(paths, folders.common_parent(paths), findings) if paths else {}
+        words = " ".join(parents).replace("annot", " labels ")
+        split = folders.split_named_in(words)
+        if split or class_list:
+            is_mask = path.stem.lower().endswith("_l") or "label" in words or "mask" in words
+            (mask_paths if is_mask else image_paths).setdefault(split or "train", []).append(path)
 
     splits = {
-        split: folders.as_mask_samples(
-            folders.pair(named(pictures.get(split, [])), named(masks.get(split, [])), findings)
+        split: folders.mask_samples(
+            folders.by_name_in_common_folder(image_paths.get(split, []), findings),
+            folders.by_name_in_common_folder(mask_paths.get(split, []), findings),
+            findings,
         )
         for split in spec.SPLITS
-        if split in pictures or split in masks
+        if split in image_paths or split in mask_paths
     }
     return spec.DatasetSpec(classes, splits, mask_table=table)

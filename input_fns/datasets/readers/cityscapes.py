@@ -1,4 +1,4 @@
-"""Cityscapes: gtFine's label ids, train ids or instance ids, as the 19 evaluated classes."""
+"""Reads Cityscapes: gtFine's label ids, train ids or instance ids, as the 19 evaluated classes."""
 
 import dataclasses
 from pathlib import Path
@@ -43,42 +43,47 @@ _BY_LABEL_ID = {
 # Some tools write void as 19, the first id past the classes.
 _BY_TRAIN_ID = {**{index: index for index in range(19)}, 19: spec.NO_CLASS, 255: spec.NO_CLASS}
 _KINDS = ("labelids", "labeltrainids", "instanceids")  # The first that exists gives the classes.
+_UNKNOWN = -2  # Neither a class nor void.
 
 
 @dataclasses.dataclass(frozen=True)
 class _GtFine(spec.Label):
+    """One image's gtFine files.
+
+    Attributes:
+      path: The mask that gives the classes.
+      kind: Which of _KINDS that is.
+      instances: The instanceIds mask, which holds 1000 * label id + number for an instance.
+    """
+
     path: Path
     kind: str
     instances: Optional[Path]
 
     def key(self) -> str:
-        return files.digest_of(
-            self.kind, [masks.digest(p) for p in (self.path, self.instances) if p]
-        )
+        digests = [masks.file_digest(path) for path in (self.path, self.instances) if path]
+        return files.digest_of(self.kind, digests)
 
     def load(self, size: spec.Size) -> spec.Annotation:
-        values = masks.read_values(self.path)[1]
+        values = masks.read(self.path).values
         if self.kind == "instanceids":
             values = np.where(values >= 1000, values // 1000, values)
-        meaning = _BY_TRAIN_ID if self.kind == "labeltrainids" else _BY_LABEL_ID
-        classes = masks.translate(values, meaning, default=-2)
-        if classes.min() == -2:
+        class_by_value = _BY_TRAIN_ID if self.kind == "labeltrainids" else _BY_LABEL_ID
+        classes = masks.map_values(values, class_by_value, default=_UNKNOWN)
+        if classes.min() == _UNKNOWN:
             raise errors.InputError(
-                f"{self.path} holds {values[classes == -2][0]}, which is no Cityscapes id. Correct "
-                "the mask, or use the plain layout for classes of your own."
+                f"{self.path} holds {values[classes == _UNKNOWN][0]}, which is no Cityscapes id. "
+                "Correct the mask, or use the plain layout for classes of your own."
             )
         if self.instances is None:
             return spec.Annotation(classes)
-        ids = masks.read_values(self.instances)[1].astype(np.int32)
-        if ids.shape != classes.shape:
-            raise errors.InputError(
-                f"{self.instances} and {self.path} differ in size. Replace one."
-            )
-        ids[(ids < 1000) | (classes == spec.NO_CLASS)] = 0
-        return spec.Annotation(classes, masks.numbered(ids))
+        ids = masks.read(self.instances).values.astype(np.int32)
+        ids[ids < 1000] = 0
+        return masks.with_instances(classes, ids, self.path, self.instances)
 
 
 def detect(root: Path) -> bool:
+    """Whether `root` has leftImg8bit/, and a split in gtFine/."""
     labels = folders.child(root, "gtFine")
     return bool(folders.child(root, "leftImg8bit")) and any(
         folders.child(labels, *names) for names in folders.SPLIT_NAMES.values()
@@ -86,39 +91,39 @@ def detect(root: Path) -> bool:
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+    """Lists the samples. train_extra and the training sequences are unlabelled footage."""
     image_root, label_root = folders.child(root, "leftImg8bit"), folders.child(root, "gtFine")
     splits = {}
     for split, names in folders.SPLIT_NAMES.items():
-        image_folder, label_folder = (
-            folders.child(image_root, *names),
-            folders.child(label_root, *names),
-        )
+        image_folder = folders.child(image_root, *names)
+        label_folder = folders.child(label_root, *names)
         if image_folder is None and label_folder is None:
             continue
-        pictures = {
+        image_paths = {
             name[: -len("_leftImg8bit")] if name.lower().endswith("_leftimg8bit") else name: path
             for name, path in folders.images_in(image_folder, findings).items()
         }
-        kinds: Dict[str, Dict[str, Path]] = {}
+        masks_by_name: Dict[str, Dict[str, Path]] = {}
         for name, path in folders.images_in(label_folder, findings).items():
             stem, _, kind = name.lower().rpartition("_gtfine_")
             if kind in _KINDS:
-                kinds.setdefault(name[: len(stem)], {})[kind] = path
+                masks_by_name.setdefault(name[: len(stem)], {})[kind] = path
         labels = {}
-        for name, found in kinds.items():
-            kind = min(found, key=_KINDS.index)
-            labels[name] = _GtFine(found[kind], kind, found.get("instanceids"))
-        by_path = {label.path: label for label in labels.values()}
+        for name, path_by_kind in masks_by_name.items():
+            kind = min(path_by_kind, key=_KINDS.index)
+            labels[name] = _GtFine(path_by_kind[kind], kind, path_by_kind.get("instanceids"))
+        label_by_path = {label.path: label for label in labels.values()}
         pairs = folders.pair(
-            pictures, {name: label.path for name, label in labels.items()}, findings
+            image_paths, {name: label.path for name, label in labels.items()}, findings
         )
         splits[split] = tuple(
-            spec.Sample(name, image, by_path[mask] if mask else None) for name, image, mask in pairs
+            spec.Sample(name, image, label_by_path[mask] if mask else None)
+            for name, image, mask in pairs
         )
     # The val and test sequences surround the frames that are scored, so they stay out.
-    extra = [
+    unlabeled = [
         folders.child(folders.child(root, "leftImg8bit_sequence"), "train"),
         folders.child(image_root, "train_extra"),
     ]
     classes = tuple(spec.Class(name, color, label_id >= 24) for label_id, name, color in _CLASSES)
-    return spec.DatasetSpec(classes, splits, tuple(folder for folder in extra if folder))
+    return spec.DatasetSpec(classes, splits, tuple(folder for folder in unlabeled if folder))

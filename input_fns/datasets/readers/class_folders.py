@@ -1,4 +1,4 @@
-"""Classification data: for each split, a folder of images a class."""
+"""Reads image classification data, in which each split has one folder of images for each class."""
 
 import dataclasses
 import itertools
@@ -12,7 +12,7 @@ import numpy as np
 from naive_student import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders
+from naive_student.input_fns.formats import class_lists, folders
 from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 
@@ -24,7 +24,7 @@ _MASK_WORDS = {*folders.MASK_FOLDERS, *folders.INSTANCE_FOLDERS, "semantic", "se
 
 @dataclasses.dataclass(frozen=True)
 class WholeImage(spec.Label):
-    """One class for every pixel."""
+    """An image-level label, as a map with the same class in every pixel."""
 
     path: Path
     class_index: int
@@ -36,15 +36,15 @@ class WholeImage(spec.Label):
         return spec.Annotation(np.full(size, self.class_index, np.int32))
 
 
-def _classes(root: Path, split: str) -> Dict[str, Path]:
+def _class_folders(root: Path, split: str) -> Dict[str, Path]:
     folder = folders.child(root, *folders.SPLIT_NAMES[split])
-    found = [path for path in (folders.entries(folder) if folder else []) if path.is_dir()]
-    return {unicodedata.normalize("NFC", path.name): path for path in found}
+    subfolders = [path for path in folders.children(folder) if path.is_dir()]
+    return {unicodedata.normalize("NFC", path.name): path for path in subfolders}
 
 
 def detect(root: Path) -> bool:
-    found = [_classes(root, split) for split in spec.SPLITS]
-    names = {name.lower() for classes in found for name in classes}
+    """Whether the splits have several subfolders, which are not named for images and masks."""
+    names = {name.lower() for split in spec.SPLITS for name in _class_folders(root, split)}
 
     def named_with(words: Set[str]) -> List[str]:
         return [name for name in names if words.intersection(re.findall("[a-z]+", name))]
@@ -56,31 +56,33 @@ def detect(root: Path) -> bool:
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
-    found = {split: _classes(root, split) for split in spec.SPLITS if _classes(root, split)}
-    names = list(next(iter(found.values())))
+    """Lists the samples. The first split's folders give the classes, in order of their names."""
+    folders_by_split = {
+        split: _class_folders(root, split) for split in spec.SPLITS if _class_folders(root, split)
+    }
+    names = list(next(iter(folders_by_split.values())))
     splits = {}
-    for split, classes in found.items():
+    for split, folder_by_class in folders_by_split.items():
         samples: List[spec.Sample] = []
-        for name, folder in classes.items():
+        for name, folder in folder_by_class.items():
             if name not in names:
                 findings.problems.append(
-                    f"{folder} is a class that the {next(iter(found))} split lacks. "
+                    f"{folder} is a class that the {next(iter(folders_by_split))} split lacks. "
                     f"{errors.suggest(name, names)}"
                 )
                 continue
             label = WholeImage(folder, names.index(name))
             paths = folders.by_name(folders.walk(folder, images.SUFFIXES), folder.parent, findings)
             samples += [spec.Sample(stem, path, label) for stem, path in paths.items()]
-        loose = [
+        stray_images = [
             path.name
-            for path in folders.entries(folder.parent)
+            for path in folders.children(folder.parent)
             if path.suffix.lower() in images.SUFFIXES and path.is_file()
         ]
-        if loose:
+        if stray_images:
             findings.problems.append(
-                f"{folder.parent} holds images outside any class's folder: {errors.short_list(loose)}. "
-                "Move them into one, or into unlabeled/."
+                f"{folder.parent} holds images outside any class's folder: "
+                f"{errors.short_list(stray_images)}. Move them into one, or into unlabeled/."
             )
         splits[split] = tuple(samples)
-    listed = tuple(spec.Class(name, spec.default_color(i)) for i, name in enumerate(names))
-    return spec.DatasetSpec(listed, splits)
+    return spec.DatasetSpec(class_lists.named(names), splits)

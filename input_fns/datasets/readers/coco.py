@@ -1,4 +1,4 @@
-"""COCO instances: polygons and run-length masks, with crowds."""
+"""Reads COCO instance segmentation data: polygons and run-length masks, with crowds."""
 
 from pathlib import Path
 from typing import Any, Dict, List
@@ -17,38 +17,39 @@ LAYOUT = "images and a COCO .json for each split, with segmentations"
 
 
 def detect(root: Path) -> bool:
+    """Whether `root` is or holds a COCO file with segmentations."""
     return bool(coco_files.candidates(root, "segmentation"))
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
-    chosen = coco_files.by_split(
-        root, coco_files.candidates(root, "segmentation"), options, findings
-    )
-    contents = {path: text_files.read_json(path) for _, path in chosen}
+    """Lists the classes, and each image with its shapes."""
+    json_files = coco_files.by_split(root, "segmentation", options, findings)
+    contents = {path: text_files.read_json(path) for _, path in json_files}
     categories = coco_files.categories(contents)
     names = [category["name"] for category in categories.values()]
     classes, indices, uncovered = shapes.classes_with_background(names, options)
-    index_of = dict(zip(categories, indices))
+    index_by_category = dict(zip(categories, indices))
     finder = coco_files.ImageFinder(root)
     splits = {}
-    for split, path in chosen:
+    for split, path in json_files:
         samples = []
-        with findings.collecting(), text_files.structure(path, "COCO JSON"):
-            for name, image, size, annotations in finder.entries(
-                path, split, contents[path], findings
-            ):
+        with findings.collecting(), text_files.parsing(path, "COCO JSON"):
+            annotated = finder.annotated_images(path, split, contents[path], findings)
+            for name, image, size, annotations in annotated:
                 with findings.collecting():
-                    drawn = _shapes(path, annotations, index_of)
+                    image_shapes = _to_shapes(path, annotations, index_by_category)
                     label = shapes.Shapes(
-                        path, tuple(drawn), _draw_coco, uncovered, size, largest_first=True
+                        path, tuple(image_shapes), _draw_coco, uncovered, size, largest_first=True
                     )
                     samples.append(spec.Sample(name, image, label))
         splits[split] = tuple(samples)
     return spec.DatasetSpec(classes, splits)
 
 
-def _shapes(path: Path, annotations: List[Any], index_of: Dict[int, int]) -> List[shapes.Shape]:
-    drawn, count = [], 0
+def _to_shapes(
+    path: Path, annotations: List[text_files.JsonObject], index_by_category: Dict[int, int]
+) -> List[shapes.Shape]:
+    image_shapes, instance_count = [], 0
     for annotation in annotations:
         if not annotation.get("segmentation"):
             raise errors.InputError(
@@ -56,26 +57,27 @@ def _shapes(path: Path, annotations: List[Any], index_of: Dict[int, int]) -> Lis
                 "would count as background. Outline it, or remove it."
             )
         is_crowd = bool(int(annotation.get("iscrowd") or 0))
-        count += not is_crowd
-        index = coco_files.class_index(path, annotation, index_of)
-        drawn.append(shapes.Shape(index, 0 if is_crowd else count, annotation["segmentation"]))
-    return drawn
+        instance_count += 0 if is_crowd else 1
+        index = coco_files.class_index(path, annotation, index_by_category)
+        instance = 0 if is_crowd else instance_count
+        image_shapes.append(shapes.Shape(index, instance, annotation["segmentation"]))
+    return image_shapes
 
 
 def _draw_coco(segmentation: Any, size: spec.Size) -> np.ndarray:
+    """Rasterises polygons or a run-length mask as bool [H, W]."""
     if not isinstance(segmentation, dict):
         is_flat = not isinstance(segmentation[0], list)
         return shapes.draw_polygons([segmentation] if is_flat else segmentation, size)
     counts = segmentation["counts"]
-    runs = _unpack(counts) if isinstance(counts, str) else [int(count) for count in counts]
-    # Checked and decoded here because pycocotools writes past its buffer when the runs are too
-    # long.
+    runs = _decompress_runs(counts) if isinstance(counts, str) else [int(count) for count in counts]
+    # Checked and decoded here because pycocotools writes past its buffer if the runs are too long.
     if tuple(segmentation["size"]) != size or sum(runs) != size[0] * size[1] or min(runs) < 0:
-        raise ValueError(f"a run-length mask does not fill its image of {images.describe(size)}")
+        raise ValueError(f"a run-length mask does not fill its image of {images.format_size(size)}")
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size, order="F")
 
 
-def _unpack(text: str) -> List[int]:
+def _decompress_runs(text: str) -> List[int]:
     """Reads COCO's compressed runs: signed numbers in 5-bit groups, low group first.
 
     From the fourth on, each is the difference from the run two places back.

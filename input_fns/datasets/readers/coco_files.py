@@ -1,22 +1,25 @@
-"""What COCO's instance and panoptic files share: where they lie, and how they name images."""
+"""Finds COCO JSON files, their categories and their images, for both of the COCO readers."""
 
 import collections
 import re
 from pathlib import Path, PurePosixPath
-from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
+from typing import Dict, Iterator, List, Optional, Sequence, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import folders
 from naive_student.input_fns.media import images, text_files
+from naive_student.input_fns.media.text_files import JsonObject
 from naive_student.input_fns.options import DatasetOptions
 
 
 def _mentions(path: Path, key: str) -> bool:
+    """Whether a JSON file has the key anywhere. It is scanned, as parsing a large one is slow."""
     pattern = re.compile(rb'"%s"\s*:' % key.encode())
     with open(path, "rb") as stream:
         previous = b""
+        # Without its zero bytes, UTF-16 matches too.
         for block in iter(lambda: stream.read(1 << 20).replace(b"\0", b""), b""):
             if pattern.search(previous + block):
                 return True
@@ -25,9 +28,9 @@ def _mentions(path: Path, key: str) -> bool:
 
 
 def _json_files(root: Path) -> List[Path]:
-    near = [root, *folders.entries(root)]
-    near += [path for folder in folders.entries(root) for path in folders.entries(folder)]
-    return [path for path in near if path.suffix.lower() == ".json" and path.is_file()]
+    paths = [root, *folders.children(root)]
+    paths += [path for folder in folders.children(root) for path in folders.children(folder)]
+    return [path for path in paths if path.suffix.lower() == ".json" and path.is_file()]
 
 
 def candidates(root: Path, key: str) -> List[Path]:
@@ -42,9 +45,19 @@ def candidates(root: Path, key: str) -> List[Path]:
 
 
 def by_split(
-    root: Path, found: Sequence[Path], options: DatasetOptions, findings: Findings
+    root: Path, key: str, options: DatasetOptions, findings: Findings
 ) -> List[Tuple[str, Path]]:
-    """Gives each file its split, by gin or by its name. Two files for one split are a problem."""
+    """Chooses the JSON file of each split, by gin or else by the files' names.
+
+    Args:
+      root: The data folder, or one JSON file to train on.
+      key: What the annotations must have, as for `candidates`.
+      options: `annotations` names the files outright.
+      findings: Takes a problem for a split that has several files, or one without images.
+
+    Returns:
+      (split, file) pairs.
+    """
     if options.annotations:
         options.require(
             "annotations",
@@ -58,33 +71,41 @@ def by_split(
     if root.is_file():
         return [("train", root)]
     splits = [
-        (folders.split_named_in(str(path.relative_to(root))) or "train", path) for path in found
+        (folders.split_named_in(str(path.relative_to(root))) or "train", path)
+        for path in candidates(root, key)
     ]
     for path in _json_files(root):
         # Or a failed export would pass for a split that is not there.
-        named = folders.split_named_in(str(path.relative_to(root)))
-        if named and named not in dict(splits) and not _mentions(path, "images"):
+        split = folders.split_named_in(str(path.relative_to(root)))
+        if split and split not in dict(splits) and not _mentions(path, "images"):
             findings.problems.append(
-                f"{path} is named for {named}, but lists no images. Export it again, or remove it."
+                f"{path} is named for {split}, but lists no images. Export it again, or remove it."
             )
     for split in spec.SPLITS:
-        rivals = [str(path.relative_to(root)) for other, path in splits if other == split]
-        if len(rivals) > 1:
+        names = [str(path.relative_to(root)) for other, path in splits if other == split]
+        if len(names) > 1:
             findings.problems.append(
-                f"{root} has several COCO files for {split}: {', '.join(rivals)}. Choose with "
-                f"--gin_param=\"dataset.annotations={{'{split}': '{rivals[0]}'}}\", or point "
+                f"{root} has several COCO files for {split}: {', '.join(names)}. Choose with "
+                f"--gin_param=\"dataset.annotations={{'{split}': '{names[0]}'}}\", or point "
                 "--data_dir at one."
             )
     return splits
 
 
-def categories(contents: Dict[Path, Any]) -> Dict[int, Dict[str, Any]]:
-    """Returns all files' categories, in id order. The files must agree on what an id means."""
-    merged: Dict[int, Dict[str, Any]] = {}
+def categories(contents: Dict[Path, JsonObject]) -> Dict[int, JsonObject]:
+    """Merges the categories of parsed COCO files.
+
+    Returns:
+      The categories by id, in id order.
+
+    Raises:
+      InputError: If the files give one id different names.
+    """
+    merged: Dict[int, JsonObject] = {}
     for path, content in contents.items():
-        with text_files.structure(path, "COCO JSON"):
+        with text_files.parsing(path, "COCO JSON"):
             for category in content["categories"]:
-                category = {**category, "name": text_files.clean(category["name"])}
+                category = {**category, "name": text_files.normalize(category["name"])}
                 first = merged.setdefault(int(category["id"]), category)
                 if first["name"] != category["name"]:
                     raise errors.InputError(
@@ -94,67 +115,84 @@ def categories(contents: Dict[Path, Any]) -> Dict[int, Dict[str, Any]]:
     return dict(sorted(merged.items()))
 
 
-def class_index(path: Path, annotation: Dict[str, Any], index_of: Dict[int, int]) -> int:
-    if int(annotation["category_id"]) not in index_of:
+def class_index(path: Path, annotation: JsonObject, index_by_category: Dict[int, int]) -> int:
+    """Looks up an annotation's category id, or raises an InputError that names the file `path`."""
+    if int(annotation["category_id"]) not in index_by_category:
         raise errors.InputError(
             f"{path}: annotation {annotation.get('id')} has the unknown category_id "
             f"{annotation['category_id']}. Correct it, or add the category."
         )
-    return index_of[int(annotation["category_id"])]
+    return index_by_category[int(annotation["category_id"])]
 
 
 class ImageFinder:
-    """Finds the file that a `file_name` means, under the data folder."""
+    """Finds the image file that a COCO `file_name` refers to, anywhere under the data folder."""
 
     def __init__(self, root: Path, excluded: Sequence[Path] = ()) -> None:
+        """Indexes the images.
+
+        Args:
+          root: The data folder, or a JSON file in it or in its annotations/.
+          excluded: Folders whose images are labels.
+        """
         if root.is_file():
             root = root.parent.parent if root.parent.name.lower() == "annotations" else root.parent
         self._root = root
-        self._by_name: Dict[str, List[Path]] = collections.defaultdict(list)
-        skipped = {*excluded, *folders.unlabeled(root)}
+        self._paths_by_name: Dict[str, List[Path]] = collections.defaultdict(list)
+        skipped = {*excluded, *folders.unlabeled_folders(root)}
         for path in folders.walk(root, images.SUFFIXES):
             if not skipped.intersection(path.parents):
-                self._by_name[self._key(path.name)].append(path)
+                self._paths_by_name[self._key(path.name)].append(path)
 
     @staticmethod
     def _key(name: str) -> str:
-        return (folders.safe_name(name) + PurePosixPath(name).suffix).lower()
+        return (folders.sample_name(name) + PurePosixPath(name).suffix).lower()
 
     def _find(self, path: Path, split: str, file_name: str) -> Path:
-        written = PurePosixPath(file_name.replace("\\", "/"))
-        if (path.parent / written).is_file():
-            return path.parent / written
-        found = self._by_name.get(self._key(written.name), [])
+        relative = PurePosixPath(file_name.replace("\\", "/"))
+        if (path.parent / relative).is_file():
+            return path.parent / relative
+        matches = self._paths_by_name.get(self._key(relative.name), [])
         preferences = (
-            lambda image: image.parts[-len(written.parts) :] == written.parts,
+            lambda image: image.parts[-len(relative.parts) :] == relative.parts,
             lambda image: (
                 folders.split_named_in(str(image.parent.relative_to(self._root))) == split
             ),
         )
         for prefer in preferences:
-            found = [image for image in found if prefer(image)] or found
-        if not found:
+            matches = [image for image in matches if prefer(image)] or matches
+        if not matches:
             raise errors.InputError(
                 f"{path} names the image {file_name}, which is not under {self._root}. "
                 "Add the image, or remove its entry."
             )
-        if len(found) > 1:
+        if len(matches) > 1:
             raise errors.InputError(
-                f"{path} names the image {file_name}, which could be {found[0]} or {found[1]}. "
+                f"{path} names the image {file_name}, which could be {matches[0]} or {matches[1]}. "
                 "Put the folder in its file_name."
             )
-        return found[0]
+        return matches[0]
 
-    def entries(
-        self, path: Path, split: str, content: Any, findings: Findings
-    ) -> Iterator[Tuple[str, Path, Optional[spec.Size], List[Any]]]:
-        """Yields each image's name, file, declared size and annotations."""
+    def annotated_images(
+        self, path: Path, split: str, content: JsonObject, findings: Findings
+    ) -> Iterator[Tuple[str, Path, Optional[spec.Size], List[JsonObject]]]:
+        """Lists the images of one COCO file.
+
+        Args:
+          path: The JSON file.
+          split: Its split, which decides between images of the same name.
+          content: The parsed file.
+          findings: Takes a problem for each image that is missing, ambiguous or listed twice.
+
+        Yields:
+          An image's sample name, file, declared size if any, and annotations.
+        """
         annotations = collections.defaultdict(list)
         for annotation in content["annotations"]:
             annotations[str(annotation["image_id"])].append(annotation)
         names, ids = set(), set()
         for entry in content["images"]:
-            name, image_id = folders.safe_name(entry["file_name"]), str(entry["id"])
+            name, image_id = folders.sample_name(entry["file_name"]), str(entry["id"])
             size = (int(entry["height"]), int(entry["width"])) if entry.get("height") else None
             image = None
             with findings.collecting():

@@ -1,8 +1,8 @@
-"""COCO panoptic: a JSON file, and a folder of the same name with a PNG of segment ids an image."""
+"""Reads COCO panoptic data: a JSON file, and a folder with each image's PNG of segment ids."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Dict, Mapping
+from typing import Dict, Mapping
 
 import numpy as np
 
@@ -15,60 +15,67 @@ from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 
 LAYOUT = "images, a COCO panoptic .json for each split, and its PNGs in a folder of the same name"
+_UNKNOWN = -2  # Neither a class nor void.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Segments(spec.Label):
+    """One image's panoptic label.
+
+    Attributes:
+      path: A PNG whose pixels are segment ids, as R + 256 * G + 256² * B. 0 is void.
+      classes: The class index of each segment id.
+      instances: The instance number of each segment that is a thing and no crowd.
+    """
+
     path: Path
-    classes: Mapping[int, int]  # By segment id.
+    classes: Mapping[int, int]
     instances: Mapping[int, int]
 
     def key(self) -> str:
-        return files.digest_of(masks.digest(self.path), self.classes, self.instances)
+        return files.digest_of(masks.file_digest(self.path), self.classes, self.instances)
 
     def load(self, size: spec.Size) -> spec.Annotation:
         ids = images.read(self.path).astype(np.int32) @ np.array([1, 1 << 8, 1 << 16], np.int32)
-        classes = masks.translate(ids, {0: spec.NO_CLASS, **self.classes}, default=-2)
-        if classes.min() == -2:
+        classes = masks.map_values(ids, {0: spec.NO_CLASS, **self.classes}, default=_UNKNOWN)
+        if classes.min() == _UNKNOWN:
             raise errors.InputError(
-                f"{self.path} holds the segment id {ids[classes == -2][0]}, which its "
+                f"{self.path} holds the segment id {ids[classes == _UNKNOWN][0]}, which its "
                 "segments_info does not list. Export the PNGs and the JSON together."
             )
-        return spec.Annotation(classes, masks.translate(ids, self.instances, default=0))
+        return spec.Annotation(classes, masks.map_values(ids, self.instances, default=0))
 
 
 def detect(root: Path) -> bool:
+    """Whether `root` is or holds a COCO file with `segments_info`."""
     return bool(coco_files.candidates(root, "segments_info"))
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
-    chosen = coco_files.by_split(
-        root, coco_files.candidates(root, "segments_info"), options, findings
-    )
-    contents = {path: text_files.read_json(path) for _, path in chosen}
+    """Lists the classes and samples. An image without an annotation is unlabelled."""
+    json_files = coco_files.by_split(root, "segments_info", options, findings)
+    contents = {path: text_files.read_json(path) for _, path in json_files}
     categories = coco_files.categories(contents)
-    with text_files.structure(chosen[0][1], "COCO panoptic JSON"):
+    with text_files.parsing(json_files[0][1], "COCO panoptic JSON"):
         classes = tuple(
-            _class(index, category) for index, category in enumerate(categories.values())
+            _to_class(index, category) for index, category in enumerate(categories.values())
         )
-    index_of = {category_id: index for index, category_id in enumerate(categories)}
+    index_by_category = {category_id: index for index, category_id in enumerate(categories)}
     finder = coco_files.ImageFinder(root, excluded=[path.with_suffix("") for path in contents])
     splits = {}
-    for split, path in chosen:
+    for split, path in json_files:
         samples = []
-        with findings.collecting(), text_files.structure(path, "COCO panoptic JSON"):
+        with findings.collecting(), text_files.parsing(path, "COCO panoptic JSON"):
             folder = errors.existing_path(path.with_suffix(""), f"The folder of PNGs for {path}")
-            for name, image, _, annotations in finder.entries(
-                path, split, contents[path], findings
-            ):
+            annotated = finder.annotated_images(path, split, contents[path], findings)
+            for name, image, _, annotations in annotated:
                 label = None
                 for annotation in annotations:
                     by_segment: Dict[int, int] = {}
                     instances: Dict[int, int] = {}
                     for segment in annotation["segments_info"]:
-                        index = by_segment[int(segment["id"])] = coco_files.class_index(
-                            path, segment, index_of
-                        )
+                        index = coco_files.class_index(path, segment, index_by_category)
+                        by_segment[int(segment["id"])] = index
                         if classes[index].is_thing and not segment.get("iscrowd"):
                             instances[int(segment["id"])] = len(instances) + 1
                     label = _Segments(folder / annotation["file_name"], by_segment, instances)
@@ -77,7 +84,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     return spec.DatasetSpec(classes, splits)
 
 
-def _class(index: int, category: Dict[str, Any]) -> spec.Class:
+def _to_class(index: int, category: text_files.JsonObject) -> spec.Class:
     color = category.get("color")
     red, green, blue = bytes(color) if isinstance(color, list) else spec.default_color(index)
     return spec.Class(category["name"], (red, green, blue), bool(category.get("isthing")))

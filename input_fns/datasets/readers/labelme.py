@@ -1,11 +1,11 @@
-"""labelme: a JSON file of shapes beside each image, or holding the image itself."""
+"""Reads labelme data: a JSON file of shapes beside each image, or holding the image itself."""
 
 import base64
 import io
 import math
 import re
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -15,162 +15,171 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import class_lists, folders, shapes
 from naive_student.input_fns.media import cache, images, text_files
+from naive_student.input_fns.media.text_files import JsonObject
 from naive_student.input_fns.options import DatasetOptions
 
 LAYOUT = "images with a labelme .json beside each (labels.txt is optional)"
 
-_IGNORE = "__ignore__"
+_IGNORE = "__ignore__"  # labelme's name for void.
 # labelme's own export draws lines and points at these sizes, in pixels.
 _LINE_WIDTH = 10
 _POINT_RADIUS = 5
 
 
+class _LabelFile(NamedTuple):
+    path: Path
+    image: Path
+    declared_size: Optional[spec.Size]
+    named_shapes: List[Tuple[str, JsonObject]]  # Each shape with its class name.
+
+
 def _is_labelme(path: Path) -> bool:
     with open(path, "rb") as stream:
-        return bool(
-            re.search(
-                rb'"(shapes|imagePath|imageData)"\s*:', stream.read(1 << 16).replace(b"\0", b"")
-            )
-        )
+        start = stream.read(1 << 16).replace(b"\0", b"")  # So that UTF-16 matches too.
+    return bool(re.search(rb'"(shapes|imagePath|imageData)"\s*:', start))
 
 
 def _json_files(root: Path) -> List[Path]:
-    unlabeled = folders.unlabeled(root)
-    return [
-        path for path in folders.walk(root, (".json",)) if not set(unlabeled) & set(path.parents)
-    ]
+    unlabeled = set(folders.unlabeled_folders(root))
+    return [path for path in folders.walk(root, (".json",)) if not unlabeled & set(path.parents)]
 
 
 def detect(root: Path) -> bool:
+    """Whether any JSON file under `root` has labelme's keys."""
     return any(_is_labelme(path) for path in _json_files(root))
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
-    found = []
+    """Lists the classes and samples. Other images beside the labelled ones are unlabelled."""
+    label_files = []
     for path in _json_files(root):
         # A broken file beside an image is a label too, and must not pass for "no label".
-        if _is_labelme(path) or _beside(path):
-            with findings.collecting(), text_files.structure(path, "labelme JSON"):
-                content = text_files.read_json(path)
-                size = content.get("imageHeight"), content.get("imageWidth")
-                declared = (int(size[0]), int(size[1])) if all(size) else None
-                drawn = [(text_files.clean(shape["label"]), shape) for shape in content["shapes"]]
-                found.append((path, _image(path, content), declared, drawn))
-    listed = folders.child(root, "labels.txt", "classes.txt")
-    if listed:
-        names = [entry.name for entry in class_lists.read_plain(listed)]
+        if _is_labelme(path) or _image_beside(path):
+            with findings.collecting(), text_files.parsing(path, "labelme JSON"):
+                label_files.append(_read_label_file(path))
+    class_list = folders.child(root, "labels.txt", "classes.txt")
+    if class_list:
+        names = [line.name for line in class_lists.read_plain(class_list)]
     else:
-        names = sorted({name for *_, drawn in found for name, _ in drawn})
+        names = sorted({name for file in label_files for name, _ in file.named_shapes})
     names = [name for name in names if name != _IGNORE]
     classes, indices, uncovered = shapes.classes_with_background(names, options)
-    index_of = {**dict(zip(names, indices)), _IGNORE: spec.NO_CLASS}
+    index_by_name = {**dict(zip(names, indices)), _IGNORE: spec.NO_CLASS}
 
+    # Each image and its label, by the file that names the sample: the JSON file if there is one.
     by_split: Dict[str, Dict[Path, Tuple[Path, Optional[spec.Label]]]] = {}
 
-    def add(place: Path, image: Path, label: Optional[spec.Label]) -> None:
-        split = folders.split_named_in(str(place.relative_to(root).parent)) or "train"
-        by_split.setdefault(split, {})[place] = image, label
+    def add(path: Path, image: Path, label: Optional[spec.Label]) -> None:
+        split = folders.split_named_in(str(path.relative_to(root).parent)) or "train"
+        by_split.setdefault(split, {})[path] = image, label
 
-    for path, image, declared, drawn in found:
+    for file in label_files:
         with findings.collecting():
-            add(
-                path,
-                image,
-                shapes.Shapes(
-                    path,
-                    _shapes(path, drawn, index_of, classes),
-                    _draw_labelme,
-                    uncovered,
-                    declared,
-                ),
-            )
-    used = {image.resolve() for _, image, _, _ in found}
-    for folder in sorted({image.resolve().parent for _, image, _, _ in found}):
+            outlines = _to_shapes(file, index_by_name, classes)
+            label = shapes.Shapes(file.path, outlines, _draw_labelme, uncovered, file.declared_size)
+            add(file.path, file.image, label)
+    labeled_images = {file.image.resolve() for file in label_files}
+    for folder in sorted({image.parent for image in labeled_images}):
         if root.resolve() in (folder, *folder.parents):
-            for path in folders.entries(root / folder.relative_to(root.resolve())):
-                if path.suffix.lower() in images.SUFFIXES and path.resolve() not in used:
+            for path in folders.children(root / folder.relative_to(root.resolve())):
+                if path.suffix.lower() in images.SUFFIXES and path.resolve() not in labeled_images:
                     add(path, path, None)
     splits = {}
-    for split, entries in by_split.items():
-        named = folders.by_name(entries, folders.common_parent(list(entries)), findings)
-        splits[split] = tuple(spec.Sample(name, *entries[place]) for name, place in named.items())
+    for split, by_path in by_split.items():
+        paths = folders.by_name_in_common_folder(list(by_path), findings)
+        splits[split] = tuple(spec.Sample(name, *by_path[path]) for name, path in paths.items())
     return spec.DatasetSpec(classes, splits)
 
 
-def _beside(path: Path) -> Optional[Path]:
+def _read_label_file(path: Path) -> _LabelFile:
+    content = text_files.read_json(path)
+    height, width = content.get("imageHeight"), content.get("imageWidth")
+    declared_size = (int(height), int(width)) if height and width else None
+    named_shapes = [(text_files.normalize(shape["label"]), shape) for shape in content["shapes"]]
+    return _LabelFile(path, _find_image(path, content), declared_size, named_shapes)
+
+
+def _image_beside(path: Path) -> Optional[Path]:
     suffixes = [*images.SUFFIXES, *(suffix.upper() for suffix in images.SUFFIXES)]
-    return next((path.with_suffix(s) for s in suffixes if path.with_suffix(s).is_file()), None)
+    return next((image for image in map(path.with_suffix, suffixes) if image.is_file()), None)
 
 
-def _image(path: Path, content: Dict[str, Any]) -> Path:
-    written = (content.get("imagePath") or "").replace("\\", "/")
-    named = path.parent / written
-    image = named if named.suffix.lower() in images.SUFFIXES and named.is_file() else _beside(path)
+def _find_image(path: Path, content: JsonObject) -> Path:
+    """Returns the image that a JSON file names or lies beside, or a copy of the one it embeds."""
+    relative_path = (content.get("imagePath") or "").replace("\\", "/")
+    named = path.parent / relative_path
+    exists = named.suffix.lower() in images.SUFFIXES and named.is_file()
+    image = named if exists else _image_beside(path)
     if image:
         return image
     if not content.get("imageData"):
         raise errors.InputError(
-            f"{path} is a label with no image: '{written}' does not exist. Add the image, or "
+            f"{path} is a label with no image: '{relative_path}' does not exist. Add the image, or "
             "remove the label."
         )
-    data = base64.b64decode(content["imageData"])
-    with images.opened(path, io.BytesIO(data)) as embedded:
-        embedded.load()
-    extracted = files.cache_path("embedded", files.digest_of(content["imageData"]), ".image")
-    if not cache.present(extracted):
+    key = files.digest_of(content["imageData"])
+    extracted = files.cache_path("embedded", key, ".image")
+
+    def extract() -> None:
+        encoded = base64.b64decode(content["imageData"])
+        with images.opened(path, io.BytesIO(encoded)) as embedded:
+            embedded.load()
         with files.replacing(extracted, durable=False) as temporary:
-            temporary.write_bytes(data)
+            temporary.write_bytes(encoded)
+
+    cache.ensure_files("embedded", key, extract, lambda: [extracted])
     return extracted
 
 
-def _shapes(
-    path: Path,
-    drawn: List[Tuple[str, Any]],
-    index_of: Dict[str, int],
-    classes: Tuple[spec.Class, ...],
+def _to_shapes(
+    file: _LabelFile, index_by_name: Dict[str, int], classes: Tuple[spec.Class, ...]
 ) -> Tuple[shapes.Shape, ...]:
-    numbers: Dict[Tuple[str, str], int] = {}
-    found = []
-    for place, (name, shape) in enumerate(drawn):
-        if name not in index_of:
+    """Numbers a file's instances. Shapes of one class and `group_id` are one instance."""
+    instance_numbers: Dict[Tuple[str, str], int] = {}
+    outlines = []
+    for position, (name, shape) in enumerate(file.named_shapes):
+        if name not in index_by_name:
             raise errors.InputError(
-                f"{path} uses the label '{name}', which the class list lacks. "
-                f"{errors.suggest(name, index_of)} Correct it, or add it to the list."
+                f"{file.path} uses the label '{name}', which the class list lacks. "
+                f"{errors.suggest(name, index_by_name)} Correct it, or add it to the list."
             )
-        index, group = index_of[name], shape.get("group_id")
+        index, group = index_by_name[name], shape.get("group_id")
         instance = 0
         if index != spec.NO_CLASS and classes[index].is_thing:
-            identity = name, f"shape {place}" if group is None else f"group {group}"
-            instance = numbers.setdefault(identity, len(numbers) + 1)
+            identity = name, f"shape {position}" if group is None else f"group {group}"
+            instance = instance_numbers.setdefault(identity, len(instance_numbers) + 1)
         geometry = shape.get("shape_type") or "polygon", shape.get("points"), shape.get("mask")
-        found.append(shapes.Shape(index, instance, geometry))
-    return tuple(found)
+        outlines.append(shapes.Shape(index, instance, geometry))
+    return tuple(outlines)
 
 
 def _draw_labelme(geometry: Any, size: spec.Size) -> np.ndarray:
-    kind, listed, bitmap = geometry
-    points = [(float(x), float(y)) for x, y in listed]
+    """Rasterises (shape type, points, base64 mask or None) as bool [H, W], as labelme does."""
+    shape_type, coordinates, bitmap = geometry
+    points = [(float(x), float(y)) for x, y in coordinates]
     if not np.abs(points).max() <= 10 * max(size) + 1000:
-        raise ValueError(f"a {kind} lies far outside the image")
+        raise ValueError(f"a {shape_type} lies far outside the image")
     canvas = Image.new("1", size[::-1])
     pen = ImageDraw.Draw(canvas)
     x, y = points[0]
-    if kind in ("polygon", "oriented_rectangle", "rotation") or (
-        kind == "rectangle" and len(points) == 4
+    if shape_type in ("polygon", "oriented_rectangle", "rotation") or (
+        shape_type == "rectangle" and len(points) == 4
     ):
         if len(points) < 3:
             raise ValueError(f"a polygon has only {len(points)} points")
         pen.polygon(points, fill=1, outline=1)
-    elif kind == "rectangle":
+    elif shape_type == "rectangle":
         pen.rectangle([*np.min(points, axis=0), *np.max(points, axis=0)], fill=1, outline=1)
-    elif kind in ("circle", "point"):
+    elif shape_type in ("circle", "point"):
         radius = (
-            math.hypot(points[1][0] - x, points[1][1] - y) if kind == "circle" else _POINT_RADIUS
+            math.hypot(points[1][0] - x, points[1][1] - y)
+            if shape_type == "circle"
+            else _POINT_RADIUS
         )
         pen.ellipse([x - radius, y - radius, x + radius, y + radius], fill=1, outline=1)
-    elif kind in ("line", "linestrip"):
+    elif shape_type in ("line", "linestrip"):
         pen.line(points, fill=1, width=_LINE_WIDTH)
-    elif kind == "mask":
+    elif shape_type == "mask":
         try:
             with images.opened(Path("a mask shape"), io.BytesIO(base64.b64decode(bitmap))) as patch:
                 canvas.paste(
@@ -179,5 +188,5 @@ def _draw_labelme(geometry: Any, size: spec.Size) -> np.ndarray:
         except errors.InputError as error:
             raise ValueError("a mask shape's picture cannot be read") from error
     else:
-        raise ValueError(f"the shape type '{kind}' is unknown")
+        raise ValueError(f"the shape type '{shape_type}' is unknown")
     return np.asarray(canvas.convert("L")) > 0

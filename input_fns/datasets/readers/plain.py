@@ -1,4 +1,4 @@
-"""The plain layout: a class list, and for each split a folder of images and one of masks."""
+"""Reads the plain layout: classes.txt, and for each split a folder of images and one of masks."""
 
 from pathlib import Path
 from typing import Dict, Iterator, NamedTuple, Optional
@@ -14,80 +14,82 @@ LAYOUT = "classes.txt, train/images/ and train/labels/ (val/, test/ and unlabele
 _CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt")
 
 
-class _Place(NamedTuple):
+class _SplitFolders(NamedTuple):
     images: Optional[Path]
     masks: Optional[Path]
     instances: Optional[Path]
 
 
-def _places(root: Path) -> Dict[str, _Place]:
+def _find_splits(root: Path) -> Dict[str, _SplitFolders]:
     """Finds each split's folders, in the manner of train/images, images/train or just images."""
 
-    def within(folder: Path) -> _Place:
+    def subfolders(folder: Path) -> _SplitFolders:
         kinds = folders.IMAGE_FOLDERS, folders.MASK_FOLDERS, folders.INSTANCE_FOLDERS
-        return _Place(*(folders.child(folder, *names) for names in kinds))
+        return _SplitFolders(*(folders.child(folder, *names) for names in kinds))
 
-    top, places = within(root), {}
+    top_level, splits = subfolders(root), {}
     for split, names in folders.SPLIT_NAMES.items():
         folder = folders.child(root, *names)
         if folder and folder.is_dir():
-            places[split] = within(folder)
-        elif folders.child(top.images, *names):
-            places[split] = _Place(*(folders.child(kind, *names) for kind in top))
-    return places or ({"train": top} if top.images else {})
+            splits[split] = subfolders(folder)
+        elif folders.child(top_level.images, *names):
+            splits[split] = _SplitFolders(*(folders.child(parent, *names) for parent in top_level))
+    return splits or ({"train": top_level} if top_level.images else {})
 
 
 def detect(root: Path) -> bool:
-    places = _places(root).values()
+    """Whether `root` has masks beside its images, or a class list and no other label files."""
+    splits = _find_splits(root).values()
     if any(
-        folders.walk(place.masks or place.instances, images.SUFFIXES)
-        for place in places
-        if place.images
+        folders.walk(paths.masks or paths.instances, images.SUFFIXES)
+        for paths in splits
+        if paths.images
     ):
         return True
     # With no mask at all, it is still this layout unless another format's labels are there.
-    listed = folders.child(root, *_CLASS_LISTS)
+    class_list = folders.child(root, *_CLASS_LISTS)
     return bool(
-        places and listed and folders.walk(root, (".txt", ".json", ".yaml", ".yml")) == [listed]
+        splits
+        and class_list
+        and folders.walk(root, (".txt", ".json", ".yaml", ".yml")) == [class_list]
     )
 
 
 def _samples(
-    place: _Place, class_count: int, options: DatasetOptions, findings: Findings
+    paths: _SplitFolders, class_count: int, options: DatasetOptions, findings: Findings
 ) -> Iterator[spec.Sample]:
     if options.mask_values == "instances":
-        place = _Place(place.images, None, place.masks or place.instances)
-    if place.instances and not place.masks and class_count != 2:
+        paths = _SplitFolders(paths.images, None, paths.masks or paths.instances)
+    if paths.instances and not paths.masks and class_count != 2:
         raise errors.InputError(
-            f"The masks in {place.instances} hold instances, and with {class_count} classes that "
+            f"The masks in {paths.instances} hold instances, and with {class_count} classes that "
             "does not tell their class. List two classes, or give class masks in labels/ and "
             "these in instances/."
         )
-    pictures = folders.images_in(place.images, findings)
+    image_paths = folders.images_in(paths.images, findings)
     class_masks, instance_masks = (
-        folders.pair(pictures, folders.images_in(folder, findings), findings)
-        for folder in place[1:]
+        folders.pair(image_paths, folders.images_in(folder, findings), findings)
+        for folder in (paths.masks, paths.instances)
     )
     for (name, image, mask), (_, _, instances) in zip(class_masks, instance_masks):
         label: Optional[spec.Label] = None
-        if place.masks and place.instances and bool(mask) != bool(instances):
+        if paths.masks and paths.instances and bool(mask) != bool(instances):
             findings.problems.append(
                 f"{mask or instances} has no counterpart in "
-                f"{place.instances if mask else place.masks}. Add one; an image without instances "
+                f"{paths.instances if mask else paths.masks}. Add one; an image without instances "
                 "takes a mask of zeros."
             )
+        elif mask and instances:
+            label = masks.MaskFileWithInstances(mask, instances=instances)
         elif mask:
-            label = (
-                masks.WithInstances(mask, instances=instances)
-                if instances
-                else masks.MaskFile(mask)
-            )
+            label = masks.MaskFile(mask)
         elif instances:
-            label = masks.InstancesAlone(instances, options.upright)
+            label = masks.InstanceMaskFile(instances, options.upright)
         yield spec.Sample(name, image, label)
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+    """Lists the classes and samples, and warns of folders that are not part of the layout."""
     path = folders.child(root, *_CLASS_LISTS)
     if path is None:
         raise errors.InputError(
@@ -96,15 +98,15 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         )
     classes, table = class_lists.build(class_lists.read_plain(path), str(path))
     splits = {
-        split: tuple(_samples(place, len(classes), options, findings))
-        for split, place in _places(root).items()
+        split: tuple(_samples(paths, len(classes), options, findings))
+        for split, paths in _find_splits(root).items()
     }
-    for folder in folders.entries(root):
-        close = errors.closest_name(folder.name, [*spec.SPLITS, "validation", "unlabeled"])
-        known = [*folders.UNLABELED_FOLDERS, *folders.IMAGE_FOLDERS, *folders.MASK_FOLDERS]
-        known += folders.INSTANCE_FOLDERS
-        known += [name for names in folders.SPLIT_NAMES.values() for name in names]
-        if folder.is_dir() and folder.name.lower() not in known:
-            hint = f" Did you mean '{close}'?" if close else ""
+    layout_names = [*folders.UNLABELED_FOLDERS, *folders.IMAGE_FOLDERS, *folders.MASK_FOLDERS]
+    layout_names += folders.INSTANCE_FOLDERS
+    layout_names += [name for names in folders.SPLIT_NAMES.values() for name in names]
+    for folder in folders.children(root):
+        if folder.is_dir() and folder.name.lower() not in layout_names:
+            closest = errors.closest_name(folder.name, [*spec.SPLITS, "validation", "unlabeled"])
+            hint = f" Did you mean '{closest}'?" if closest else ""
             findings.warnings.append(f"{folder} is no part of the layout, and is not read.{hint}")
     return spec.DatasetSpec(classes, splits, mask_table=table)
