@@ -13,10 +13,18 @@ from helpers import noise, save
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from naive_student.input_fns.datasets import registry
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.media import video
+from naive_student.input_fns.options import DatasetOptions
+
 SIZE = (24, 32)
 NAMES = ["background", "traffic light", "café", "no"]
 COLORS = np.array([(10, 20, 30), (250, 170, 30), (107, 142, 35), (220, 20, 60)], np.uint8)
 CITYSCAPES = {"road": 7, "person": 24, "car": 26, "bus": 28}
+# A small data set, and a mask of two classes.
+TWO_IMAGES = {"train": [[(1, 0, 0, 5, 5), (2, 12, 0, 20, 9)]], "val": [[(3, 0, 0, 5, 5)]]}
+HALF = np.repeat(np.uint8([0, 1]), 12)[:, None].repeat(32, 1)
 
 
 def ids(boxes):
@@ -65,10 +73,10 @@ def text(path, lines, start="", end="\n", encoding="utf-8"):
 
 def numbered(splits):
     """Yields (split, name, image, boxes)."""
-    for split, listed in splits.items():
-        place = ["train", "val", "test"].index(split)
-        for number, boxes in enumerate(listed):
-            yield split, f"{split}_{number}", noise(100 * place + number), boxes
+    for split, box_lists in splits.items():
+        split_index = ["train", "val", "test"].index(split)
+        for number, boxes in enumerate(box_lists):
+            yield split, f"{split}_{number}", noise(100 * split_index + number), boxes
 
 
 def plain(
@@ -111,8 +119,8 @@ def cvat(root, splits):
         save(root / "SegmentationClass" / f"{name}.png", COLORS[ids(boxes)])
         save(root / "SegmentationObject" / f"{name}.png", instances(boxes))
     for split in splits:
-        listed = [name for other, name, _, _ in numbered(splits) if other == split]
-        text(root / "ImageSets/Segmentation" / f"{split}.txt", listed)
+        names = [name for other, name, _, _ in numbered(splits) if other == split]
+        text(root / "ImageSets/Segmentation" / f"{split}.txt", names)
 
 
 def cityscapes(root, splits):
@@ -139,7 +147,7 @@ def _coco_files(root, splits, prefix, categories, annotate):
                     {"id": image_id, "file_name": f"{name}.png", "height": 24, "width": 32}
                 )
                 content["annotations"] += [
-                    {"image_id": image_id, **found} for found in annotate(path, name, boxes)
+                    {"image_id": image_id, **fields} for fields in annotate(path, name, boxes)
                 ]
         text(path, [json.dumps(content)])
 
@@ -230,3 +238,19 @@ FORMATS = {
     "labelme embedded": lambda root, splits: labelme(root, splits, embedded=True),
     "yolo": yolo,
 }
+
+
+def film(path, seeds, fps=10, size=(48, 64)):
+    """Writes a video whose frames are `noise` of the seeds."""
+    with video.writing(path, size, fps) as add_frame:
+        for seed in seeds:
+            add_frame(noise(seed, size))
+    return path
+
+
+def read_back(root):
+    """Returns a data set as its reader gives it."""
+    findings = Findings()
+    dataset = registry.read(root, DatasetOptions(), findings)
+    findings.raise_problems()
+    return dataset

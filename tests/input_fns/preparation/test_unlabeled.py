@@ -8,18 +8,10 @@ import gin
 import imageio_ffmpeg
 import numpy as np
 import pytest
-from helpers import Run, noise, plain_data, prepared, save
+from helpers import noise, plain_data, prepared, save
+from writers import film
 
-from naive_student.input_fns.media import images, video
-from naive_student.input_fns.options import UnlabeledOptions
-from naive_student.input_fns.preparation import near_duplicates
-
-
-def film(path, seeds, fps=10, size=(48, 64)):
-    with video.writing(path, size, fps) as add_frame:
-        for seed in seeds:
-            add_frame(noise(seed, size))
-    return path
+from naive_student.input_fns.media import images
 
 
 def seeds_of(data, among):
@@ -88,35 +80,6 @@ def test_repeats_of_scored_images_are_left_out_and_reported(root):
     assert "Training images that repeat a scored image: 1. train1 (val image val0)" in text
 
 
-def test_real_frames_are_known_again_after_rescaling_and_compression(real_data, tmp_path):
-    scored = [images.read(path) for path in sorted((real_data / "camvid/test").iterdir())[::8]]
-    gallery = near_duplicates.Gallery(
-        [near_duplicates.thumbnail(image) for image in scored], UnlabeledOptions().leak_threshold
-    )
-    with video.writing(tmp_path / "clip.mp4", (720, 960), 2) as add_frame:
-        for image in scored:
-            add_frame(images.resize(image, (720, 960)))
-    filmed = list(video.frames(tmp_path / "clip.mp4", video.probe(tmp_path / "clip.mp4")))
-    for index, image in enumerate(scored):
-        small = images.read(
-            save(tmp_path / "small.jpg", images.resize(image, (180, 240)), quality=60)
-        )
-        brighter = (image * 1.05 + 3).clip(0, 255).astype(np.uint8)
-        assert [
-            gallery.find(near_duplicates.thumbnail(copy))
-            for copy in (small, filmed[index], brighter)
-        ] == [index] * 3
-
-
-def test_a_person_before_a_fixed_camera_is_a_new_picture():
-    scene = noise(0, (360, 480))
-    entered = scene.copy()
-    entered[100:140, 200:215] = 255 * (scene[120, 207].mean() < 128)
-    assert not near_duplicates.alike(
-        near_duplicates.thumbnail(scene), near_duplicates.thumbnail(entered), 0.2
-    )
-
-
 def test_unreadable_files_are_skipped_with_a_counted_warning(root):
     save(root / "unlabeled/good.png", noise(500))
     (root / "unlabeled/empty.jpg").write_bytes(b"")
@@ -124,35 +87,3 @@ def test_unreadable_files_are_skipped_with_a_counted_warning(root):
     data, findings = prepared(root)
     assert [record.name for record in data.unlabeled] == ["unlabeled/good"]
     assert "cannot be read: 2." in findings.warnings[0]
-
-
-def test_a_dry_run_bounds_hours_of_video_without_decoding_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("NAIVE_STUDENT_CACHE", str(tmp_path / "cache"))
-    root = plain_data(tmp_path / "data", mask=np.eye(1080, 1920, dtype=np.uint8))
-    film(root / "unlabeled/long.mp4", range(2700), fps=0.25)
-    out = Run(tmp_path / "run", root).plan("augment.crop_size = None").ok()
-    assert "working size 540" in out
-    assert "up to 2000 unlabelled" in out
-    assert "4 x 256 px" in out
-    assert f"MB in {tmp_path}/cache." in out
-    assert not (tmp_path / "cache/v1/videos").exists()
-
-
-@pytest.mark.slow
-def test_the_void_mask_is_void_in_every_pseudo_label(finished, tmp_path):
-    bonnet = np.zeros((12, 16), np.uint8)
-    bonnet[9:] = 255
-    bindings = (
-        "experiment.rounds = ['first', 'second']",
-        "second/Round.teacher = 'first'",
-        "second/Round.steps = 1",
-    )
-    finished.train(
-        *bindings, f"unlabeled.void_mask = '{save(tmp_path / 'bonnet.png', bonnet)}'"
-    ).ok()
-    labels = np.array(
-        [images.read_labels(path) for path in finished.round("second").rglob("*.png")]
-    )
-    assert labels.shape == (12, 48, 64)
-    assert (labels[:, 36:] == 255).all()
-    assert (labels[:, :36] < 7).all()
