@@ -10,7 +10,7 @@ from naive_student import files
 from naive_student.input_fns import spec
 from naive_student.input_fns.formats import segments
 from naive_student.input_fns.media import images
-from naive_student.input_fns.media.text_files import JsonObject
+from naive_student.migrations import JsonObject
 from naive_student.output_folders import OutputFolder
 
 

@@ -73,7 +73,7 @@ def crop(
     cropped = {}
     for key, part in parts.items():
         padded_side = side_in_cells if key == KEY else side
-        cropped[key] = np.padded_side(
+        cropped[key] = np.full(
             (padded_side, padded_side, *part.shape[2:]), augment.PADDING.get(key, 0), part.dtype
         )
         cropped[key][: part.shape[0], : part.shape[1]] = part

@@ -103,7 +103,7 @@ def train_input(
       stop: One more than the last.
       batch_at: Gives a step's batch number.
       threads: How many batches are made at once.
-      shares: Slices of a batch. Each step gets one element for each, with those batch_size.
+      shares: Slices of a batch. Each step gets one element for each, with those crops.
     """
 
     def make_batch(number: int) -> Batch:

@@ -5,14 +5,11 @@ import json
 import math
 import unicodedata
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Tuple, Union
+from typing import Any, Iterator, List, Tuple, Union
 
 import charset_normalizer
 
 from naive_student import errors
-
-# A JSON object in another tool's format, such as a COCO annotation.
-JsonObject = Dict[str, Any]
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In order of preference.
 

@@ -12,6 +12,7 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
+from naive_student.migrations import JsonObject
 
 LAYOUT = "images and a COCO .json for each split, with segmentations"
 
@@ -47,7 +48,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
 
 
 def _to_shapes(
-    path: Path, annotations: List[text_files.JsonObject], index_by_category: Dict[int, int]
+    path: Path, annotations: List[JsonObject], index_by_category: Dict[int, int]
 ) -> List[shapes.Shape]:
     image_shapes, instance_count = [], 0
     for annotation in annotations:

@@ -10,8 +10,8 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import folders
 from naive_student.input_fns.media import images, text_files
-from naive_student.input_fns.media.text_files import JsonObject
 from naive_student.input_fns.options import DatasetOptions
+from naive_student.migrations import JsonObject
 
 
 def _mentions(path: Path, key: str) -> bool:

@@ -13,6 +13,7 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import masks
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
+from naive_student.migrations import JsonObject
 
 LAYOUT = "images, a COCO panoptic .json for each split, and its PNGs in a folder of the same name"
 _UNKNOWN = -2  # Neither a class nor void.
@@ -84,7 +85,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     return spec.DatasetSpec(classes, splits)
 
 
-def _to_class(index: int, category: text_files.JsonObject) -> spec.Class:
+def _to_class(index: int, category: JsonObject) -> spec.Class:
     color = category.get("color")
     red, green, blue = bytes(color) if isinstance(color, list) else spec.default_color(index)
     return spec.Class(category["name"], (red, green, blue), bool(category.get("isthing")))

@@ -15,8 +15,8 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import class_lists, folders, shapes
 from naive_student.input_fns.media import cache, images, text_files
-from naive_student.input_fns.media.text_files import JsonObject
 from naive_student.input_fns.options import DatasetOptions
+from naive_student.migrations import JsonObject
 
 LAYOUT = "images with a labelme .json beside each (labels.txt is optional)"
 

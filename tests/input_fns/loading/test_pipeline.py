@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pytest
 from helpers import (
     noise,
     plain_data,
