@@ -60,10 +60,10 @@ py_binary(
             [
                 "__main__.py",
                 "benchmarks/*.py",
-                "tests/*.py",
+                "tests/**/*.py",
                 "tools/*.py",
             ],
-            exclude = ["tests/test_*.py"],
+            exclude = ["tests/**/test_*.py"],
         ),
         args = [path],
         data = [

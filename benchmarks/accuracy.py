@@ -22,12 +22,12 @@ def main() -> None:
         results = json.loads((run / "results.json").read_text())
         scores = {
             row["name"]: {
-                split: round(100 * found["miou"], 1) for split, found in row["metrics"].items()
+                split: round(100 * metrics["miou"], 1) for split, metrics in row["metrics"].items()
             }
             for row in results["rounds"]
         }
-        found = {"seed": seed, "best": results["exported_round"], "peak_megabytes": megabytes}
-        print(json.dumps({**found, "miou": scores}), flush=True)
+        summary = {"seed": seed, "best": results["exported_round"], "peak_megabytes": megabytes}
+        print(json.dumps({**summary, "miou": scores}), flush=True)
 
 
 if __name__ == "__main__":

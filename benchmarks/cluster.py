@@ -79,13 +79,13 @@ def main() -> None:
             run = RunDir(Path(shutil.copytree(Path(name, "alone"), Path(name, str(workers)))))
             train(data, run, workers, [f"--gin_param={STUDENT}"])
             labelled[workers] = labelling(run.round("student"))
-    found = {
+    summary = {
         "labelling": labelled,
         "labelling_ratio": round(labelled[2]["per_second"] / labelled[1]["per_second"], 2),
         "steps_per_second": {mode: round(rate, 2) for mode, rate in steps.items()},
         "training_ratio": {mode: round(rate / steps["alone"], 2) for mode, rate in steps.items()},
     }
-    print(json.dumps(found))
+    print(json.dumps(summary))
 
 
 if __name__ == "__main__":

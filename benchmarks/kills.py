@@ -117,9 +117,9 @@ def main() -> None:
             )
         subprocess.run(command(options.flags, broken), stdout=subprocess.DEVNULL, check=True)
         expected = outputs(whole)
-        found = outputs(broken)
+        resumed = outputs(broken)
         different = sorted(
-            name for name in {**expected, **found} if found.get(name) != expected.get(name)
+            name for name in {**expected, **resumed} if resumed.get(name) != expected.get(name)
         )
         identical = not different
     if different:

@@ -67,7 +67,7 @@ def main() -> None:
         for contender in field.values():
             contender.close()
     # The first turn warms up. A mean, as a median would leave out the loop's checkpoint.
-    mean = {name: statistics.mean(found.seconds[1:]) for name, found in field.items()}
+    mean = {name: statistics.mean(contender.seconds[1:]) for name, contender in field.items()}
 
     def fastest(kind: str) -> float:
         return min(seconds for name, seconds in mean.items() if name.startswith(kind))

@@ -58,8 +58,8 @@ def main() -> None:
     megabytes = {
         n: round({**second, **first}[n]) for n in (2, TRIALS // 2, TRIALS // 2 + 2, TRIALS)
     }
-    found = {"before_kill": len(before), "in_all": len(after), "repeated": repeated}
-    print(json.dumps({**found, "megabytes_by_trial": megabytes}))
+    summary = {"before_kill": len(before), "in_all": len(after), "repeated": repeated}
+    print(json.dumps({**summary, "megabytes_by_trial": megabytes}))
     sys.exit(bool(repeated) or len(after) != TRIALS or growth > 1.05)
 
 

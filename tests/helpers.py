@@ -154,10 +154,10 @@ def snapshot(folder):
 
 
 def events(folder):
-    found = [
+    written = [
         event for path in folder.glob("events.*") for event in tf.train.summary_iterator(str(path))
     ]
-    return sorted(found, key=lambda event: event.wall_time)
+    return sorted(written, key=lambda event: event.wall_time)
 
 
 def save(path, pixels, **options):

@@ -68,6 +68,7 @@ def test_modules_and_folders_import_each_other_one_way():
 
 
 def test_each_folder_says_in_two_lines_what_it_holds_and_imports_no_other_sibling():
+    unlisted = {}
     for init in (name for name in TEXTS if name.endswith("/__init__.py")):
         folder = folder_of(init)
         purpose, blank, imports = ast.get_docstring(TREES[init]).splitlines()
@@ -81,7 +82,9 @@ def test_each_folder_says_in_two_lines_what_it_holds_and_imports_no_other_siblin
             if target.startswith(parent) and folder_of(target) != parent
         }
         allowed = {folder.rpartition("/")[2], *re.findall(r"`(\w+)`", imports)}
-        assert siblings <= allowed or "every other folder" in imports, init
+        if not siblings <= allowed and "every other folder" not in imports:
+            unlisted[folder] = siblings - allowed
+    assert unlisted == {}
 
 
 def test_no_folder_has_more_than_14_modules():

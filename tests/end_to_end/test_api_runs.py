@@ -51,10 +51,8 @@ def test_a_reader_of_ones_own(tmp_path):
     ns.register_reader("mine", read)
     for number in range(5):
         save(tmp_path / f"{number}.png", noise(number))
-    found = cli(
-        "check", f"--data_dir={tmp_path}", "--json", *params("dataset.format = 'mine'")
-    ).ok()
-    assert json.loads(found)["splits"]["train"]["pixels"] == {"a": 4 * 24 * 24, "b": 4 * 24 * 8}
+    out = cli("check", f"--data_dir={tmp_path}", "--json", *params("dataset.format = 'mine'")).ok()
+    assert json.loads(out)["splits"]["train"]["pixels"] == {"a": 4 * 24 * 24, "b": 4 * 24 * 8}
 
 
 def test_the_example_task_trains_resumes_and_exports(scenes, tmp_path):

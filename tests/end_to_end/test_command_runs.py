@@ -37,9 +37,9 @@ paths = sorted(pathlib.Path(sys.argv[2]).iterdir())
 with tf.Session(graph=tf.Graph()) as session:
     signatures = tf.saved_model.load(session, ['serve'], sys.argv[1]).signature_def
     def run(name, key, value):
-        found = signatures[name]
-        fetches = {k: v.name for k, v in found.outputs.items()}
-        outputs = session.run(fetches, {found.inputs[key].name: value})
+        signature = signatures[name]
+        fetches = {k: v.name for k, v in signature.outputs.items()}
+        outputs = session.run(fetches, {signature.inputs[key].name: value})
         return {f'{name}_{k}': v for k, v in outputs.items()}
     np.savez(
         sys.argv[3],
@@ -244,11 +244,11 @@ def test_evaluate_repeats_the_results_and_matches_classes_by_name(undisturbed, s
     lines = (scenes / "classes.txt").read_text().replace("car", "auto").splitlines()
     (tmp_path / "data/classes.txt").write_text("\n".join(reversed(lines)))
     evaluate(tmp_path / "data").refused("the class 'auto'")
-    found = json.loads(
+    metrics = json.loads(
         evaluate(tmp_path / "data", "--json", *params("dataset.rename = {'auto': 'car'}")).ok()
     )
-    assert found["images"] == 10
-    assert found["iou"] == pytest.approx(expected["iou"], abs=1e-4)
+    assert metrics["images"] == 10
+    assert metrics["iou"] == pytest.approx(expected["iou"], abs=1e-4)
     assert f"miou {100 * expected['miou']:.1f}" in evaluate(scenes, "--round=first").ok()
     evaluate(scenes, "--round=frist").refused("Did you mean 'first'?")
 
@@ -287,8 +287,8 @@ def test_watch_scores_each_checkpoint_of_two_runs_once_and_ends_with_them(
     assert len(set(keys)) == len(keys)
     for run in (finished, live):
         step = run.results()["rounds"][0]["best_step"]
-        found = scores[keys.index((str(run.path), step))]["metrics"]
-        assert found["miou"] == pytest.approx(run.evaluations()[step]["miou"], abs=1e-4)
+        metrics = scores[keys.index((str(run.path), step))]["metrics"]
+        assert metrics["miou"] == pytest.approx(run.evaluations()[step]["miou"], abs=1e-4)
     assert json.loads(finish(start(*flags)).ok())["scores"] == []
 
 

@@ -47,7 +47,7 @@ def test_every_kind_of_nan_is_rolled_back_and_its_batches_are_skipped(run, undis
 def test_a_nan_on_the_last_step_or_in_its_evaluation(fault, unfinished, inject):
     inject(f"first.{fault}")
     assert "Rolling back to step 15" in unfinished.train().ok()
-    assert all(np.isfinite(found["loss"]) for found in unfinished.evaluations().values())
+    assert all(np.isfinite(metrics["loss"]) for metrics in unfinished.evaluations().values())
     assert list(unfinished.evaluations()) == [10, 20]
 
 

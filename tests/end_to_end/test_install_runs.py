@@ -35,6 +35,6 @@ def test_an_installed_copy_runs_the_demo(source, tmp_path):
         "--gin_param=experiment.step_scale=0.2",
     ]
     subprocess.check_call([tmp_path / "venv/bin/naive-student", *demo], cwd=tmp_path)
-    found = read_json(tmp_path / "run/results.json")["rounds"]
-    assert len(found) == 4
-    assert found[-1]["metrics"]["test"]["miou"] > 0.4
+    rounds = read_json(tmp_path / "run/results.json")["rounds"]
+    assert len(rounds) == 4
+    assert rounds[-1]["metrics"]["test"]["miou"] > 0.4

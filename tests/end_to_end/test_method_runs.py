@@ -80,7 +80,7 @@ def test_the_surest_frames_are_kept(awkward):
         serialization.read(awkward.path / "data.json", records.Data),
     )
     confidence = {
-        name: frame["confidence"] for name, frame in pseudo_labels.read_index(folder).items()
+        name: frame.confidence for name, frame in pseudo_labels.read_index(folder).items()
     }
     kept = {record.name for record in pseudo_labels.as_records(folder, data, 0.25)}
     assert len(kept) == -(-len(confidence) // 4)
@@ -89,5 +89,5 @@ def test_the_surest_frames_are_kept(awkward):
     )
     # A resumed stage reads the same entry back from the file.
     record = data.unlabeled[0]
-    frame = pseudo_labels.entry(folder, record, len(data.classes), with_instances=False)
+    frame = pseudo_labels.read_frame(folder, record, len(data.classes), with_instances=False)
     assert frame == pseudo_labels.read_index(folder)[record.name]

@@ -53,9 +53,9 @@ def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
     data = [f"--data_dir={scenes}"] * (name not in ("demo.gin", "synthetic.gin"))
     out = cli("train", *flags_for(name), *data, f"--run_dir={tmp_path}/run", *brief).ok()
     assert ("synthetic scenes" in out) == (not data)
-    found = read_json(tmp_path / "run/results.json")["rounds"]
-    assert [row["name"] for row in found] == [plan.name for plan in controls.all_plans()]
-    assert all(row["steps"] >= 1 and 0 <= row["metrics"]["test"]["miou"] <= 1 for row in found)
+    rows = read_json(tmp_path / "run/results.json")["rounds"]
+    assert [row["name"] for row in rows] == [plan.name for plan in controls.all_plans()]
+    assert all(row["steps"] >= 1 and 0 <= row["metrics"]["test"]["miou"] <= 1 for row in rows)
     shutil.rmtree(tmp_path / "run")
 
 

@@ -220,7 +220,7 @@ def test_more_labels_get_the_command_for_a_new_run_which_outlives_its_source(
     cli(*command).refused("killed", status=1)
     new = Run(tmp_path / "run_2", grown.data_dir)
     assert new.evaluations()[0]["miou"] == max(
-        found["miou"] for found in finished.evaluations().values()
+        metrics["miou"] for metrics in finished.evaluations().values()
     )
     shutil.rmtree(finished.path)
     assert "resuming at step 5" in cli(*command).ok()

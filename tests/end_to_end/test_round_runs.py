@@ -94,7 +94,7 @@ def test_the_export_scores_what_training_measured(chain):
     for row in chain.results()["rounds"]:
         evaluations = chain.evaluations(row["name"])
         assert evaluations[row["best_step"]]["miou"] == max(
-            found["miou"] for found in evaluations.values()
+            metrics["miou"] for metrics in evaluations.values()
         )
         assert row["metrics"]["val"]["miou"] == pytest.approx(
             evaluations[row["best_step"]]["miou"], abs=1e-4
@@ -105,8 +105,8 @@ def test_training_and_evaluation_alternate_and_only_chosen_samples_are_pictured(
     trained, evaluated = events(chain.round()), events(chain.round() / "eval_val")
     losses = [
         (event.wall_time, kind, event.step)
-        for kind, found in (("train", trained), ("eval", evaluated))
-        for event in found
+        for kind, written in (("train", trained), ("eval", evaluated))
+        for event in written
         if any(value.tag == "loss" for value in event.summary.value)
     ]
     steps = [("train", step) for step in range(1, 21)]

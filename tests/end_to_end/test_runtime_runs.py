@@ -32,7 +32,7 @@ def test_a_run_begun_on_tf_1_resumes_on_tf_2(run, inject):
     assert run.digest() == taught
     later = run.batches("second")[len(earlier) :]
     assert [step for step, _ in later] == [16, 17, 18, 19, 20] and later[:3] == earlier[-3:]
-    losses = [found["loss"] for found in run.evaluations("second").values()]
+    losses = [metrics["loss"] for metrics in run.evaluations("second").values()]
     assert losses[1] < losses[0]
 
 

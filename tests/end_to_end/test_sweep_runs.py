@@ -45,8 +45,8 @@ def test_a_killed_sweep_resumes_and_a_crashed_trial_is_recorded(run):
         ]
         for seed in (0, 1)
     ]
-    found = [float(rows["trial_000"][f"val_miou_{kind}"]) for kind in ("mean", "std")]
-    assert found == pytest.approx([statistics.mean(scores), statistics.stdev(scores)])
+    figures = [float(rows["trial_000"][f"val_miou_{kind}"]) for kind in ("mean", "std")]
+    assert figures == pytest.approx([statistics.mean(scores), statistics.stdev(scores)])
     assert list(rows) == ["trial_000", "trial_002", "trial_001"]
     assert "loss_factor.value = 1.0\n" in config.load([str(run.path / "best.gin")]).text
     assert controls.all_plans()[0].steps == 4

@@ -1,5 +1,7 @@
 """Control rounds."""
 
+import pytest
+
 from naive_student.experiments.planning import config, controls, planner
 
 
@@ -29,3 +31,12 @@ def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_setti
         small,
         large,
     ]
+
+
+@pytest.mark.parametrize("name", ["mean_teacher", "adversarial"])
+def test_an_online_methods_control_sees_no_unlabelled_crop(name):
+    config.load([f"{name}.gin", "control.gin"])
+    teacher, student, control = controls.all_plans()
+    assert student.round.batch_counts == (4, 4)
+    assert (control.round.batch_counts, control.round.method) == ((8, 0), None)
+    assert control.steps == teacher.steps + student.steps

@@ -1,5 +1,7 @@
 """Gin's settings become one plan for each round."""
 
+import pytest
+
 from naive_student.experiments.planning import config, planner, rounds
 
 
@@ -25,3 +27,31 @@ def test_the_papers_loop():
         plan.round.batch_counts[0] == 0 and plan.labeling.flip and len(plan.labeling.scales) > 1
         for plan in students
     )
+
+
+def test_the_default_recipe_and_a_network_chosen_after_it():
+    def networks(*added, bindings=()):
+        config.load(["default.gin", *added], bindings)
+        return [type(plan.round.network.backbone).__name__ for plan in planner.plans()]
+
+    assert networks() == ["DINOv2", "ResNet", "ResNet"]
+    assert [plan.steps for plan in planner.plans(planner.DatasetSize(23, 344))] == [1100, 2200, 100]
+    assert planner.plans()[-1].name == "small"
+    assert networks("tiny.gin") == ["Tiny"] * 3
+    assert networks(bindings=["Network.decoder = @DeepLabV3Plus()"]) == ["ResNet"] * 3
+    assert "has no effect" in config.load(["default.gin"], ["finetune/Round.steps = 5"]).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("bindings", "message"),
+    [
+        (["Round.method = @Distillation()"], "needs a Round.teacher"),
+        (["Round.method = @MeanTeacher()"], "needs a target copy"),
+        (["Round.method = @Adversarial()", "Round.labeled_share = 0"], "labeled_share above 0"),
+        (["Round.method = @Adversarial()", "Round.task = @Panoptic()"], "class scores alone"),
+        (["optimizer.copy_every = 2", "optimizer.average_decay = 0.9"], "must be None while"),
+        (["labeling.threshold = {'raod': 0.5}"], "Did you mean 'road'?"),
+    ],
+)
+def test_a_method_that_cannot_work_is_refused(bindings, message, run):
+    run.plan(*bindings).refused(message)
