@@ -56,10 +56,7 @@ lint: setup
 	link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/naive_student" && \
 		cd "$$link" && "$(abspath $(BIN))/mypy" --config-file naive_student/pyproject.toml -p naive_student
 
-bazel-test-unit: setup
-	$(PYTEST) -m "not slow" --ignore=tests/end_to_end $(ARGS)
-
-test: setup
+bazel-test: setup
 	PATH="$(abspath $(BIN)):$$PATH" bazel test //...
 
 $(BENCHMARKS): bench-%: setup

@@ -1,7 +1,6 @@
-"""Reads and writes typed records as JSON: the files that we store, and messages between processes.
+"""Reads and writes frozen dataclasses ("records") as JSON, for files and for messages.
 
-A record is a frozen dataclass. One that outlives its process derives from `StoredRecord`, and its
-file carries a format version.
+A record that later releases must read derives from `StoredRecord`, and has a format version.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Predicts with an export on single images of any size, in bounded memory."""
+"""Runs a SavedModel on one image at a time. A large one is cut into tiles, to bound the memory."""
 
 import collections
 import itertools

@@ -1,4 +1,4 @@
-"""Metrics as plain values: nested for JSON, flat for TensorFlow, and ranked for model selection."""
+"""Converts metrics between nested dicts (for JSON) and flat ones, and compares models by one."""
 
 import math
 from typing import Any, Dict, Mapping, Optional

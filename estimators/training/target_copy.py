@@ -1,4 +1,8 @@
-"""The target copy of the weights: their moving average, or a copy that is renewed periodically."""
+"""Keeps a second set of weights: an exponential moving average, or a copy made every N steps.
+
+Evaluation and the export use this "target copy" in place of the trained weights. A method may run
+it too, as the mean teacher or as a target network.
+"""
 
 import contextlib
 from typing import Callable, Optional, Sequence

@@ -1,4 +1,4 @@
-"""Scores an export on labelled images, each at its own size."""
+"""Computes a SavedModel's metrics on labelled images, each at its own size."""
 
 from pathlib import Path
 from typing import Any, Callable, Sequence

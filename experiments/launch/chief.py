@@ -1,4 +1,4 @@
-"""The chief's side of a cluster of machines: it hands each stage to the other nodes as an order."""
+"""The chief machine of a cluster: hands labelling and training jobs to the other machines."""
 
 import contextlib
 import dataclasses

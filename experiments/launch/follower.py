@@ -1,4 +1,7 @@
-"""A cluster's nodes other than the chief: each runs the stages that it is ordered to."""
+"""The main loop on every machine of a cluster but the chief, parameter servers included.
+
+It waits for the chief to hand it a job (labelling or training), and runs that in a new process.
+"""
 
 import contextlib
 import signal

@@ -1,4 +1,4 @@
-"""Runs a stage in fresh processes, shows what they report, and restarts them if they hang."""
+"""Runs a stage (labelling, training or scoring) in new processes, restarting any that hang."""
 
 import contextlib
 import select

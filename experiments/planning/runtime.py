@@ -1,4 +1,7 @@
-"""How to use the machine: threads, the allocator, the GPU and the engine. None changes a result."""
+"""The `runtime.*` settings and session config: threads, memory allocator, GPU, inference engine.
+
+None of them changes a result.
+"""
 
 import contextlib
 import ctypes

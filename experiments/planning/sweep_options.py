@@ -1,4 +1,4 @@
-"""The gin settings of a hyperparameter sweep."""
+"""The `sweep.*` settings that control a hyperparameter search: its space, method and trials."""
 
 import dataclasses
 import itertools

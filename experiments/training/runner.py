@@ -1,4 +1,7 @@
-"""Takes a run through its rounds, launching each stage (label, train, score) that is not done."""
+"""The main loop of `train`: goes through the rounds, and launches whatever is not done yet.
+
+A round is one model. It has up to three stages, each in its own process: label, train and score.
+"""
 
 import dataclasses
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""The `Workload` interface: what the runner and the trainers know about a model and its data."""
+"""The `Workload` interface, through which the runner and the trainers reach a model and its data.
+
+A workload is one kind of problem, such as image segmentation.
+"""
 
 import abc
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Reads the text and JSON files of a data set, however an editor or labelling tool saved them."""
+"""Reads a data set's text and JSON files in any usual encoding: UTF-8, UTF-16 or Windows-1252."""
 
 import contextlib
 import json

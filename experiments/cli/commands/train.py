@@ -1,4 +1,7 @@
-"""The `train` command: checks all that can be checked, shows the plan, and runs its rounds."""
+"""The `train` command: checks the settings, data and weights, and then trains every round.
+
+A round is one model, such as the teacher or a student.
+"""
 
 import contextlib
 from typing import List, Optional, Sequence, Tuple

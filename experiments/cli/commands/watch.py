@@ -1,4 +1,7 @@
-"""`evaluate --watch`: scores each new checkpoint of several runs once, until the runs end."""
+"""`evaluate --watch`: a continuous evaluator, which follows `train` commands until they end.
+
+It scores each new checkpoint in their run directories once.
+"""
 
 import contextlib
 import dataclasses

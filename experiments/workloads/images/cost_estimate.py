@@ -1,4 +1,4 @@
-"""A rough forecast of a round's time on a CPU and of its disk, from the network's arithmetic."""
+"""Estimates training time on a CPU from a network's multiply-adds, and disk space from its size."""
 
 import statistics
 from typing import NamedTuple, Sequence, Set, Tuple

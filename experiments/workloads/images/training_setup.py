@@ -1,4 +1,7 @@
-"""An image round's `model_fn` and `input_fn`s, with a frozen backbone's features cached first."""
+"""Builds the `model_fn` and the `input_fn`s that train one segmentation or classification model.
+
+If its backbone is frozen, the backbone's features are computed and cached before training.
+"""
 
 import dataclasses
 import functools

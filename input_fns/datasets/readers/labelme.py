@@ -1,4 +1,4 @@
-"""Reads labelme data: a JSON file of shapes beside each image, or holding the image itself."""
+"""Reads labelme data: one JSON file of shapes for each image, which lies beside it or within it."""
 
 import base64
 import io
