@@ -1,5 +1,6 @@
 """Clusters on one machine. Their servers are always in a network namespace of their own."""
 
+import json
 import os
 import shutil
 import signal
@@ -185,3 +186,15 @@ def test_a_system_without_namespaces_gets_a_warning(isolated, run):
         ["unshare", "--user", *words], text=True
     )
     assert "every interface" not in cli(*words[len(COMMAND) :]).ok()
+
+
+@pytest.mark.parametrize(
+    "index, message", [(0, "worker_1 did not join"), (1, "worker_0 did not start")]
+)
+def test_a_node_does_not_wait_for_ever(index, message, run, monkeypatch):
+    # No server starts before all have joined.
+    cluster = {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}
+    task = {"type": "worker", "index": index}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
+    words = run.words("cluster.wait_seconds = 1")
+    cli(*words, "--gin_file=all_reduce.gin").refused(message, "cluster.wait_seconds", status=1)

@@ -54,15 +54,3 @@ def test_tf_config_counts_only_with_a_mode_and_never_with_workers(run, monkeypat
     assert "Cluster: all_reduce, 2 workers" in cli(*words).ok()
     cli(*words, "--workers=2").refused("--workers", "TF_CONFIG")
     assert not run.path.exists()
-
-
-@pytest.mark.parametrize(
-    "index, message", [(0, "worker_1 did not join"), (1, "worker_0 did not start")]
-)
-def test_a_node_does_not_wait_for_ever(index, message, run, monkeypatch):
-    # No server starts before all have joined.
-    monkeypatch.setenv(
-        "TF_CONFIG", tf_config_text(index=index, worker=["127.0.0.1:1", "127.0.0.1:2"])
-    )
-    words = run.words("cluster.wait_seconds = 1")
-    cli(*words, "--gin_file=all_reduce.gin").refused(message, "cluster.wait_seconds", status=1)
