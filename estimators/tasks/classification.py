@@ -100,6 +100,6 @@ class Classification(settings.Settings, base.Task):
         predicted = f"{names[int(sample['labels'])]} {float(sample['confidence']):.0%}"
         true_name = names.get(int(sample["truth"].min()), "void")
         return {
-            "truth": visualization.captioned(sample["image"], f"is: {true_name}"),
-            "prediction": visualization.captioned(sample["image"], f"said: {predicted}"),
+            "truth": visualization.captioned(sample["image"], f"true: {true_name}"),
+            "prediction": visualization.captioned(sample["image"], f"predicted: {predicted}"),
         }

@@ -2,12 +2,14 @@
 
 import abc
 import contextlib
+import json
 import os
 import select
 import subprocess
 import sys
 from typing import List, Optional, Sequence
 
+import naive_student
 from naive_student import serialization
 from naive_student.experiments.ipc.events import Event
 from naive_student.experiments.ipc.job import Job
@@ -15,10 +17,25 @@ from naive_student.experiments.launch.resources import Allocation
 from naive_student.experiments.planning import runtime
 
 # The parent's module path is passed on whole, or files in the current folder could shadow modules.
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[1:]; "
-    "from naive_student.experiments.stages import process; process.main({}, {})"
-)
+# The package is loaded from the parent's own files, as a plug-in's folder may hold another copy.
+_IMPORT_PACKAGE = """
+import importlib.util, json, sys
+package_file, sys.path[:] = json.loads(sys.argv.pop(1))
+spec = importlib.util.spec_from_file_location("naive_student", package_file)
+sys.modules["naive_student"] = package = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(package)
+from naive_student.experiments.stages import process
+"""
+
+
+def python_command(code: str) -> List[str]:
+    """Returns the command for a Python process that imports modules as this one does.
+
+    Args:
+      code: What it runs, with `stages.process` imported.
+    """
+    paths = json.dumps([naive_student.__file__, sys.path])
+    return [sys.executable, "-u", "-c", _IMPORT_PACKAGE + code, paths]
 
 
 class StageProcess(abc.ABC):
@@ -62,10 +79,9 @@ class LocalProcess(StageProcess):
         self._event_pipe, write_end = os.pipe()
         nodes = (*job.role.workers, *job.role.servers)
         hosts = [node.address.rpartition(":")[0] for node in nodes if node.address]
-        program = _BOOTSTRAP.format(write_end, list(namespaces))
         with open(write_end, "wb"), open(job.log, "ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", program, *sys.path],
+                python_command(f"process.main({write_end}, {list(namespaces)})"),
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=log,

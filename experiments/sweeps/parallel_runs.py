@@ -1,20 +1,15 @@
 """Runs a sweep's `train` commands side by side, each on its own cores or GPU."""
 
-import json
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Dict, Generic, Sequence, Tuple, TypeVar
 
-from naive_student.experiments.launch import resources
+from naive_student.experiments.launch import processes, resources
 
-# The parent's module path is passed on whole, as it is to a stage.
-_BOOTSTRAP = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
-    "from naive_student.experiments.stages import process; process.end_with_parent(); "
-    "from naive_student.experiments.cli import main; main.run()"
+_RUN_COMMAND = (
+    "process.end_with_parent(); from naive_student.experiments.cli import main; main.run()"
 )
 
 _Tag = TypeVar("_Tag")
@@ -42,7 +37,7 @@ class CommandPool(Generic[_Tag]):
         allocation = self._free.pop(0)
         with open(log, "ab") as output:
             process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOTSTRAP, json.dumps(sys.path), *words],
+                [*processes.python_command(_RUN_COMMAND), *words],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

@@ -69,7 +69,7 @@ def test_noisy_student_from_folders_to_predictions(tmp_path):
     model = f"--model={run}"
     scored = json.loads(cli("evaluate", model, f"--data_dir={data}", "--json").ok())
     assert scored["confusion"] == (4 * np.eye(3)).tolist()
-    assert "is \\ said" in cli("evaluate", model, f"--data_dir={data}").ok()
+    assert "true \\ predicted" in cli("evaluate", model, f"--data_dir={data}").ok()
     cli("predict", model, f"--input={data}/test", f"--output_dir={tmp_path}/out").ok()
     with open(tmp_path / "out/predictions.csv", newline="") as stream:
         rows = list(csv.DictReader(stream))

@@ -1,5 +1,6 @@
 """NaNs, damaged files, hangs and a full disk: each is recovered from, or gets its message."""
 
+import dataclasses
 import shlex
 import shutil
 import subprocess
@@ -133,9 +134,9 @@ def test_a_diverged_teacher_writes_no_pseudo_labels(finished):
     checkpoints.write(
         folder.weights, {name: value.astype(value.dtype) for name, value in weights.items()}
     )
-    record = folder.record("train")
-    record.result["digest"] = checkpoints.digest(folder.weights)
-    folder.save_record("train", record)
+    record = folder.started_training()
+    result = dataclasses.replace(record.result, digest=checkpoints.digest(folder.weights))
+    folder.write_record(dataclasses.replace(record, result=result))
     outcome = finished.train(
         "experiment.rounds = ['first', 'second']", "second/Round.teacher = 'first'"
     )
