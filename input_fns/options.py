@@ -30,6 +30,12 @@ class DatasetOptions(settings.Settings):
       mask_values: Reads masks as 'ids', as 'colors', or as the 'instances' of the second of two
         classes. None decides between the first two from the masks.
       binary_255: Whether 255 is the second class when two classes have masks of only 0 and 255.
+      unannotated: What an image without annotations is: 'unlabeled', or 'empty', which means all
+        background. None takes the format's own rule.
+      crowds: What shapes marked `iscrowd` are: 'crowds', or 'instances', as in CVAT's brush masks.
+      bands: The one or three bands of an image to use, from 0. None takes the first three.
+      value_range: The values of images deeper than 8 bits that become black and white, such as
+        (0, 4095). None measures them on the training images.
       exif: 'apply' turns photos upright by their EXIF tag; 'ignore' takes the pixels as stored.
       working_size: Images whose shorter side is longer than this are shrunk to it for the network.
         'auto' is the labelled images' median, up to 540. None keeps every image's size.
@@ -52,6 +58,10 @@ class DatasetOptions(settings.Settings):
     working_size: Union[int, str, None] = "auto"
     folds: Optional[int] = None
     fold: int = 0
+    unannotated: Optional[str] = None
+    crowds: str = "crowds"
+    bands: Optional[Sequence[int]] = None
+    value_range: Optional[Sequence[float]] = None
 
     def check(self) -> None:
         self.at_least(1, "label_every")
@@ -60,6 +70,14 @@ class DatasetOptions(settings.Settings):
         self.require("val_fraction", 0 < self.val_fraction < 1, "above 0 and below 1")
         self.one_of("uncovered", ("background", "void"))
         self.one_of("mask_values", ("ids", "colors", "instances"))
+        self.one_of("unannotated", ("unlabeled", "empty"))
+        self.one_of("crowds", ("crowds", "instances"))
+        if self.bands is not None:
+            is_valid = len(self.bands) in (1, 3) and min(self.bands) >= 0
+            self.require("bands", is_valid, "a list of one or three band numbers, from 0")
+        if self.value_range is not None:
+            is_valid = len(self.value_range) == 2 and self.value_range[0] < self.value_range[1]
+            self.require("value_range", is_valid, "a low and a high value")
         self.one_of("exif", ("apply", "ignore"))
         if isinstance(self.working_size, str):
             self.one_of("working_size", ("auto",))

@@ -11,6 +11,7 @@ import numpy as np
 
 from naive_student import serialization
 from naive_student.input_fns import spec
+from naive_student.input_fns.decoding import Decoding
 
 PARTS = ("train", "val", "test", "unlabeled")
 
@@ -77,6 +78,11 @@ class Data(serialization.StoredRecord):
     test: Sequence[Record] = ()
     unlabeled: Sequence[Record] = ()
     void_mask: Optional[Record] = None
+
+    @property
+    def decoding(self) -> Decoding:
+        """How the users' image files are read."""
+        return Decoding(self.upright)
 
     @property
     def class_names(self) -> List[str]:

@@ -37,8 +37,8 @@ class Annotation(NamedTuple):
     """One image's label.
 
     Attributes:
-      classes: int32 [H, W], with NO_CLASS for void.
-      instances: int32 [H, W]: 0 for stuff and crowds, else 1…n. None if the format has none.
+      classes: Signed integers [H, W], with NO_CLASS for void.
+      instances: Integers [H, W]: 0 for stuff and crowds, else 1…n. None if the format has none.
     """
 
     classes: np.ndarray
@@ -49,6 +49,14 @@ class Label(abc.ABC):
     """A label that is read on demand, from the file `path`."""
 
     path: Path
+
+    def files(self) -> Tuple[Path, ...]:
+        """Returns every file that the label is read from."""
+        return (self.path,)
+
+    def has_annotations(self) -> bool:
+        """Whether anything is marked. A list of shapes may be empty, but a mask never is."""
+        return True
 
     @abc.abstractmethod
     def key(self) -> str:
@@ -104,6 +112,9 @@ class DatasetSpec:
       unlabeled: Further folders of unlabelled images and videos.
       mask_table: How to read mask files, for formats that have them.
       format: The name of the reader.
+      other_files: Files that were read and are no sample's image or label, such as a class list.
+      skipped: Files and folders that were passed over on purpose, each with the reason, as a phrase
+        such as 'it has only boxes'.
     """
 
     classes: Tuple[Class, ...]
@@ -111,6 +122,8 @@ class DatasetSpec:
     unlabeled: Tuple[Path, ...] = ()
     mask_table: Optional[MaskTable] = None
     format: str = ""
+    other_files: Tuple[Path, ...] = ()
+    skipped: Mapping[Path, str] = dataclasses.field(default_factory=dict)
 
     @property
     def thing_ids(self) -> Tuple[int, ...]:

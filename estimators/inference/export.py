@@ -13,6 +13,7 @@ from naive_student.estimators.networks import layers, network
 from naive_student.estimators.tasks.base import Tensors
 from naive_student.estimators.tasks.model import Model
 from naive_student.input_fns import spec
+from naive_student.input_fns.decoding import Decoding
 
 GRAPH_FILE = "saved_model.pb"
 METADATA_FILE = "assets.extra/model.json"
@@ -39,9 +40,9 @@ class Metadata(serialization.StoredRecord):
     features: Optional[str] = None
 
     @property
-    def upright(self) -> bool:
-        """Whether images are rotated by their EXIF orientation before the model sees them."""
-        return self.dataset["exif"] == "apply"
+    def decoding(self) -> Decoding:
+        """How image files become the model's input."""
+        return Decoding(upright=self.dataset["exif"] == "apply")
 
     @classmethod
     def load(cls, folder: Path) -> "Metadata":

@@ -12,7 +12,7 @@ from naive_student import errors
 from naive_student.compat import tf
 from naive_student.estimators.tasks import prediction_writers, visualization
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.datasets.readers import class_folders
+from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.formats import segments
 from naive_student.input_fns.loading.augment import Augment
 from naive_student.input_fns.media import images, tiles

@@ -70,7 +70,7 @@ def _validation_images(run: RunDir, round_name: str) -> List[np.ndarray]:
     paths = [Path(record.image) for record in data.val if Path(record.image).exists()]
     paths = paths or sorted(run.round(round_name).eval_artifacts.glob("same*_input.jpg"))
     stride = math.ceil(len(paths) / _IMAGE_COUNT) or 1
-    loaded = (images.read(path, data.upright) for path in paths[::stride])
+    loaded = (images.read(path, data.decoding) for path in paths[::stride])
     return [images.resize(image, images.working_shape(image.shape, _MAX_SIDE)) for image in loaded]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from naive_student.estimators.inference.predictor import Prediction, Predictor
 from naive_student.estimators.tasks import base
 from naive_student.input_fns import records
+from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.formats import segments
 from naive_student.input_fns.media import images, tiles
 
@@ -21,7 +22,7 @@ def score(
     predictor: Predictor,
     task: base.Task,
     split: Sequence[records.Record],
-    upright: bool,
+    decoding: Decoding,
     progress: Callable[[int], None],
     use_feature_cache: bool = False,
     on_sample: Callable[[records.Record, base.Arrays, Any], None] = lambda *_: None,
@@ -32,7 +33,7 @@ def score(
       predictor: The model.
       task: Does the counting.
       split: The labelled images.
-      upright: Whether EXIF rotation applies.
+      decoding: How the images are read.
       progress: Told how many are done.
       use_feature_cache: Whether a frozen backbone's features come from the cache.
       on_sample: Given each record, its prediction with 'image' and 'truth', and its own counts.
@@ -43,7 +44,7 @@ def score(
     classes = predictor.metadata.classes
     total = task.empty_tally(classes)
     for done, record in enumerate(split, 1):
-        image = images.read(Path(record.image), upright)
+        image = images.read(Path(record.image), decoding)
         truth = segments.read(record, classes, task.USES_INSTANCES)
         if use_feature_cache:
             prediction = predictor.predict_from_views(image, task)

@@ -123,7 +123,7 @@ def _predict_png(predictor: Predictor, image_file: bytes, as_mask: bool) -> Repl
             "This model names one class an image. Use :overlay or :predict."
         )
     limits.check_pixels(limits.count_pixels(image_file), limits.FILE_PIXELS)
-    image = limits.decode(image_file, predictor.metadata.upright)
+    image = limits.decode(image_file, predictor.metadata.decoding)
     prediction = predictor.predict(image, labels_only=True)
     classes = predictor.metadata.classes
     if as_mask:

@@ -7,6 +7,7 @@ import numpy as np
 from werkzeug import exceptions
 
 from naive_student import errors
+from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.media import images
 
 BODY_BYTES = 32 << 20
@@ -44,10 +45,10 @@ def count_pixels(image_file: bytes) -> int:
         ) from error
 
 
-def decode(image_file: bytes, upright: bool) -> np.ndarray:
-    """Returns an encoded image as uint8 RGB [H, W, 3], rotated by its EXIF tag if `upright`."""
+def decode(image_file: bytes, decoding: Decoding) -> np.ndarray:
+    """Returns an encoded image as uint8 RGB [H, W, 3]."""
     try:
         with images.opened(_NAME_IN_MESSAGES, io.BytesIO(image_file)) as image:
-            return images.to_rgb(images.turn_upright(image) if upright else image)
+            return images.to_rgb(images.turn_upright(image, decoding.upright))
     except errors.InputError as error:
         raise exceptions.BadRequest(error.text) from error

@@ -12,6 +12,7 @@ from naive_student.compat import tf
 from naive_student.estimators.inference import engines
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.serving import limits
+from naive_student.input_fns.decoding import Decoding
 from naive_student.migrations import JsonObject
 
 _DEFAULT_SIGNATURE = "serving_default"
@@ -99,7 +100,7 @@ def _run_signature(
     predictor: Predictor, signature_name: str, inputs: JsonObject
 ) -> Dict[str, np.ndarray]:
     if signature_name == "encoded":
-        batch = _decode_images(inputs["image_bytes"], predictor.metadata.upright)
+        batch = _decode_images(inputs["image_bytes"], predictor.metadata.decoding)
         return _predict_batch(predictor, batch)
     arrays = {
         name: _to_array(name, inputs[name], tensor_info)
@@ -128,7 +129,7 @@ def _predict_batch(predictor: Predictor, batch: List[np.ndarray]) -> Dict[str, n
     }
 
 
-def _decode_images(values: Any, upright: bool) -> List[np.ndarray]:
+def _decode_images(values: Any, decoding: Decoding) -> List[np.ndarray]:
     """Decodes a list of {"b64": ...}, in standard or URL-safe Base64, to uint8 [H, W, 3] each."""
     try:
         image_files = [base64.b64decode(value["b64"], b"-_") for value in values]
@@ -137,7 +138,7 @@ def _decode_images(values: Any, upright: bool) -> List[np.ndarray]:
     if not image_files:
         raise BadRequest("'image_bytes' is empty.")
     limits.check_pixels(sum(map(limits.count_pixels, image_files)), limits.JSON_PIXELS)
-    return [limits.decode(image_file, upright) for image_file in image_files]
+    return [limits.decode(image_file, decoding) for image_file in image_files]
 
 
 def _to_array(name: str, value: Any, tensor_info: Any) -> np.ndarray:

@@ -7,19 +7,25 @@ from typing import Callable, Dict
 
 from naive_student import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets.readers import (
+from naive_student.input_fns.datasets.annotation_readers import (
+    coco,
+    coco_panoptic,
+    cvat,
+    label_studio,
+    labelme,
+    supervisely,
+    ultralytics_semantic,
+    yolo,
+)
+from naive_student.input_fns.datasets.folder_readers import (
     camvid,
     cityscapes,
     class_folders,
-    coco,
-    coco_panoptic,
-    labelme,
     plain,
     voc,
-    yolo,
 )
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders, mask_rules
+from naive_student.input_fns.formats import folders, mask_rules, stacks
 from naive_student.input_fns.options import DatasetOptions
 
 # In order of detection. A format that holds more (stuff classes, void) comes before one that is
@@ -28,6 +34,10 @@ READERS: Dict[str, ModuleType] = {
     "cityscapes": cityscapes,
     "camvid": camvid,
     "voc": voc,
+    "supervisely": supervisely,
+    "cvat": cvat,
+    "label_studio": label_studio,
+    "ultralytics_semantic": ultralytics_semantic,
     "plain": plain,
     "yolo": yolo,
     "labelme": labelme,
@@ -81,11 +91,14 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     options.one_of("format", [*READERS, *_USER_READERS])
     name = options.format or _detect(root)
     dataset = _read(root, name, options, findings)
-    splits = {
-        split: tuple(sorted(dataset.splits[split], key=lambda sample: sample.name))
-        for split in spec.SPLITS
-        if split in dataset.splits
-    }
+    splits = {}
+    for split in spec.SPLITS:
+        if split in dataset.splits:
+            pages = []
+            for sample in sorted(dataset.splits[split], key=lambda sample: sample.name):
+                with findings.collecting():
+                    pages += stacks.split(sample)
+            splits[split] = tuple(pages)
     # Before any mask is opened, so that a hidden label can have no effect at all.
     if "train" in splits:
         labeled = [sample.name for sample in splits["train"] if sample.label]

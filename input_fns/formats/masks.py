@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import List, Mapping, NamedTuple, Optional
+from typing import List, Mapping, NamedTuple, Optional, Tuple
 
 import numpy as np
 from PIL import Image
@@ -70,6 +70,9 @@ class MaskFileWithInstances(MaskFile):
 
     instances: Path = Path()
 
+    def files(self) -> Tuple[Path, ...]:
+        return self.path, self.instances
+
     def key(self) -> str:
         return files.digest_of(super().key(), file_digest(self.instances))
 
@@ -92,6 +95,36 @@ class InstanceMaskFile(spec.Label):
     def load(self, size: spec.Size) -> spec.Annotation:
         values = read(self.path, self.upright).values
         return spec.Annotation((values > 0).astype(np.int32), renumber_instances(values))
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskFilePerClass(spec.Label):
+    """A label that is one black and white mask for each class that the image shows.
+
+    Attributes:
+      path: The first of the files.
+      masks: Each class's index and its file.
+      uncovered: The class index of pixels that no mask marks.
+      upright: Whether to apply the files' EXIF orientation.
+    """
+
+    path: Path
+    masks: Tuple[Tuple[int, Path], ...]
+    uncovered: int
+    upright: bool = True
+
+    def files(self) -> Tuple[Path, ...]:
+        return tuple(path for _, path in self.masks)
+
+    def key(self) -> str:
+        digests = [(index, file_digest(path)) for index, path in self.masks]
+        return files.digest_of(digests, self.uncovered, self.upright)
+
+    def load(self, size: spec.Size) -> spec.Annotation:
+        classes = np.full(size, self.uncovered, np.int16)
+        for index, path in self.masks:
+            classes[read(path, self.upright).values > 0] = index
+        return spec.Annotation(classes)
 
 
 def with_instances(

@@ -51,6 +51,9 @@ class Shapes(spec.Label):
     declared_size: Optional[spec.Size] = None
     largest_first: bool = False
 
+    def has_annotations(self) -> bool:
+        return bool(self.shapes)
+
     def key(self) -> str:
         return files.digest_of(self.shapes, self.draw.__name__, self.uncovered, self.declared_size)
 

@@ -151,7 +151,7 @@ class TrainBatches:
         return self._random(0, int(pool.is_pseudo), epoch).permutation(len(pool.records))
 
     def _decode(self, record: records.Record, is_pseudo: bool) -> augment.Example:
-        example = {"image": cache.read_image(Path(record.image), self._data.upright)}
+        example = {"image": cache.read_image(Path(record.image), self._data.decoding)}
         if record.label:
             example.update(segments.read_maps(record, self._with_instances))
         else:

@@ -151,7 +151,7 @@ def eval_input(
     # A large image's tiles mostly follow one another.
     @functools.lru_cache(maxsize=1)
     def load(index: int) -> Tuple[np.ndarray, np.ndarray]:
-        image = images.read(Path(scored[index].image), data.upright)
+        image = images.read(Path(scored[index].image), data.decoding)
         labels = segments.read(scored[index], data.classes, with_instances)
         size = tiles.input_shape(image.shape, data.working_size)
         return images.resize(image, size), images.resize_labels(labels, size)

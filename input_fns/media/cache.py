@@ -15,6 +15,7 @@ import numpy as np
 
 from naive_student import files, serialization
 from naive_student.input_fns import spec
+from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.media import images, tiles
 
 # Part of every entry's name. Raise it when the same input would give another record or file.
@@ -96,14 +97,14 @@ def write_pixels(path: Path, pixels: np.ndarray) -> None:
         images.write(path, pixels, "JPEG", quality=95, subsampling=0)
 
 
-def read_image(path: Path, upright: bool) -> np.ndarray:
+def read_image(path: Path, decoding: Decoding) -> np.ndarray:
     """Reads a record's image, the user's file or a cached copy, as uint8 RGB [H, W, 3].
 
     Args:
       path: A .npy is memory-mapped.
-      upright: Whether to apply the EXIF orientation.
+      decoding: How a user's file is read.
     """
-    return np.load(path, mmap_mode="r") if path.suffix == ".npy" else images.read(path, upright)
+    return np.load(path, mmap_mode="r") if path.suffix == ".npy" else images.read(path, decoding)
 
 
 def read_labels(path: Path) -> np.ndarray:

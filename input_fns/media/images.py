@@ -14,6 +14,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from naive_student import errors, files
 from naive_student.input_fns import spec
+from naive_student.input_fns.decoding import DEFAULT, Decoding
 
 MAX_PIXELS = 250_000_000
 SUFFIXES = (
@@ -152,12 +153,18 @@ def to_rgb(image: Image.Image) -> np.ndarray:
     return np.asarray(image.convert("RGB"))
 
 
-def read(path: Path, upright: bool = True) -> np.ndarray:
+def page_count(path: Path) -> int:
+    """Returns the number of images in a file, which is above 1 only for a stack."""
+    return 1
+
+
+def read(path: Path, decoding: Decoding = DEFAULT, page: int = 0) -> np.ndarray:
     """Reads an image file.
 
     Args:
       path: In one of FORMATS.
-      upright: Whether to apply its EXIF orientation.
+      decoding: How its values become RGB.
+      page: Of a stack, from 0.
 
     Returns:
       uint8 RGB [H, W, 3].
@@ -166,7 +173,7 @@ def read(path: Path, upright: bool = True) -> np.ndarray:
       InputError: If it cannot be decoded, or has over MAX_PIXELS.
     """
     with opened(path) as image:
-        return to_rgb(turn_upright(image, upright))
+        return to_rgb(turn_upright(image, decoding.upright))
 
 
 def working_shape(size: Sequence[int], working_size: Optional[int]) -> spec.Size:

@@ -32,7 +32,7 @@ def _choose(part: Sequence[records.Record], count: int) -> List[records.Record]:
 def _thumbnail(record: records.Record, data: records.Data) -> Image.Image:
     height, width = (max(1, (_CELL_WIDTH - 4) * side // max(record.size)) for side in record.size)
     image = images.resize(
-        np.asarray(cache.read_image(Path(record.image), data.upright)), (height, width)
+        np.asarray(cache.read_image(Path(record.image), data.decoding)), (height, width)
     )
     labels = images.resize_labels(
         segments.read(record, data.classes, with_instances=True), (height, width)

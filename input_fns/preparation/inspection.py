@@ -11,6 +11,7 @@ import numpy as np
 
 from naive_student import errors, files
 from naive_student.input_fns import records, spec
+from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.formats import masks, segments
 from naive_student.input_fns.media import cache, images, tiles
 from naive_student.input_fns.preparation import near_duplicates
@@ -90,13 +91,13 @@ def parallel_map(
             progress(description, stop, len(items))
 
 
-def inspect_image(name: str, path: Path, upright: bool) -> Inspected:
+def inspect_image(name: str, path: Path, decoding: Decoding) -> Inspected:
     """Checks that an image decodes.
 
     Args:
       name: For its record.
       path: The file.
-      upright: Whether to apply its EXIF orientation.
+      decoding: How the image is read.
 
     Returns:
       The image at its own size, without a label.
@@ -108,26 +109,26 @@ def inspect_image(name: str, path: Path, upright: bool) -> Inspected:
     def decode() -> _CachedImage:
         with images.opened(path) as image:
             has_exif_rotation = images.has_exif_rotation(image)
-            pixels = images.to_rgb(images.turn_upright(image, upright))
+            pixels = images.to_rgb(images.turn_upright(image, decoding.upright))
         thumbnail = near_duplicates.thumbnail(pixels)
         return _CachedImage(pixels.shape[:2], thumbnail.hex(), has_exif_rotation)
 
     file_digest = masks.file_digest(path)
-    key = files.digest_of(file_digest, upright)
+    key = files.digest_of(file_digest, decoding)
     cached = cache.load_or_make("images", key, _CachedImage, decode)
     # Rotation changes the pixels, so it is part of what the run was trained on.
-    digest = files.digest_of(file_digest, cached.has_exif_rotation and upright)[:32]
+    digest = files.digest_of(file_digest, cached.has_exif_rotation and decoding.upright)[:32]
     record = records.Record(name, str(path.absolute()), cached.size, digest)
     return Inspected(record, bytes.fromhex(cached.thumbnail_hex), cached.has_exif_rotation)
 
 
-def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], upright: bool) -> Inspected:
+def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], decoding: Decoding) -> Inspected:
     """Checks an image with its label, and caches the label as 8-bit class ids.
 
     Args:
       sample: One with a label.
       new_ids: The id to store, or VOID, for each of the reader's classes.
-      upright: Whether to apply the EXIF orientation.
+      decoding: How the image is read.
 
     Returns:
       The image and its label, at their own size.
@@ -137,7 +138,7 @@ def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], upright: bool) -
     """
     label = sample.label
     assert label is not None
-    image = inspect_image(sample.name, sample.image, upright)
+    image = inspect_image(sample.name, sample.image, decoding)
     size = image.record.size
     key = files.digest_of(label.key(), size, list(new_ids))
     label_path = cache.pixels_path(key, size, is_label=True)
@@ -147,7 +148,7 @@ def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], upright: bool) -
         assert label is not None
         classes, instances = label.load(size)
         if classes.shape != size:
-            raise _size_error(sample.image, image, label.path, classes.shape, upright)
+            raise _size_error(sample.image, image, label.path, classes.shape, decoding.upright)
         ids = np.array([*new_ids, spec.VOID], np.uint8)[classes]  # NO_CLASS indexes the last.
         cache.write_pixels(label_path, ids)
         class_count = max(new_id for new_id in new_ids if new_id != spec.VOID) + 1
@@ -206,14 +207,14 @@ def _size_error(
 
 
 def at_working_size(
-    record: records.Record, working_size: Optional[int], upright: bool
+    record: records.Record, working_size: Optional[int], decoding: Decoding
 ) -> records.Record:
     """Shrinks an image and its label for training.
 
     Args:
       record: At its own size.
       working_size: The longest that the shorter side may be, in pixels. None for no limit.
-      upright: Whether to apply the EXIF orientation.
+      decoding: How the image is read.
 
     Returns:
       A record of cached copies. A small image's record is unchanged, and takes no more disk.
@@ -230,7 +231,7 @@ def at_working_size(
         return str(path)
 
     def resized_image() -> np.ndarray:
-        return images.resize(images.read(Path(record.image), upright), size)
+        return images.resize(images.read(Path(record.image), decoding), size)
 
     def copy_of_map(kind: str, source: str) -> str:
         key = files.digest_of(record.digest, kind)

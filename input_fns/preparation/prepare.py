@@ -8,21 +8,20 @@ import dataclasses
 import itertools
 import statistics
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets import registry
-from naive_student.input_fns.datasets.readers import class_folders
+from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import masks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
-from naive_student.input_fns.preparation import class_map, holdout, inspection, unlabeled
+from naive_student.input_fns.preparation import class_map, inspection, unlabeled, validation
+from naive_student.input_fns.preparation.validation import Splits
 
 _LARGEST_AUTO_SIZE = 540  # Pixels on the shorter side.
 _RARE_SHARE = 0.001  # Of the training pixels.
-
-Splits = Dict[str, List[inspection.Inspected]]
 
 
 class Labeled(NamedTuple):
@@ -32,11 +31,13 @@ class Labeled(NamedTuple):
       dataset: As its reader gave it.
       classes: After gin's renames and ignores.
       splits: The checked images by split name.
+      decoding: How they were read.
     """
 
     dataset: spec.DatasetSpec
     classes: Tuple[spec.Class, ...]
     splits: Splits
+    decoding: Decoding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,7 @@ def read_labeled(
     findings: Findings,
     progress: inspection.Progress = inspection.no_progress,
     as_classes: Optional[Sequence[str]] = None,
+    model_decoding: Optional[Decoding] = None,
 ) -> Labeled:
     """Reads and checks every label, and holds out a validation split if there is none.
 
@@ -71,6 +73,7 @@ def read_labeled(
       findings: Takes every message.
       progress: Called as the images are checked.
       as_classes: A model's class names. Labels are then stored with the model's ids.
+      model_decoding: A model's way to read images. None chooses from the options and the data.
 
     Returns:
       The classes and the labelled images.
@@ -79,6 +82,7 @@ def read_labeled(
       InputError: With all of the problems, if there are any.
     """
     dataset = registry.read(root, options, findings)
+    decoding = model_decoding or Decoding(options.upright)
     classes, new_ids = class_map.apply(dataset.classes, options)
     if as_classes is not None:
         new_ids = class_map.match(classes, new_ids, as_classes)
@@ -94,7 +98,7 @@ def read_labeled(
             )
         splits[split] = []
         for result in inspection.parallel_map(
-            lambda sample: inspection.inspect_sample(sample, new_ids, options.upright),
+            lambda sample: inspection.inspect_sample(sample, new_ids, decoding),
             labeled,
             f"Checking {split}",
             progress,
@@ -104,40 +108,8 @@ def read_labeled(
             else:
                 splits[split].append(result)
     findings.raise_problems()
-    if options.folds and "train" in splits:
-        _hold_out_fold(dataset, splits, options, findings)
-    elif "val" not in splits and len(splits.get("train", ())) > 1:
-        _hold_out(dataset, splits, lambda items: holdout.split(items, options.val_fraction))
-        findings.notes.append(
-            f"There is no validation split, so {len(splits['val'])} of the labelled images are "
-            f"held out: {errors.short_list(item.record.name for item in splits['val'])}."
-        )
-    return Labeled(dataset, classes, splits)
-
-
-def _hold_out(dataset: spec.DatasetSpec, splits: Splits, splitter: holdout.Splitter) -> None:
-    """Moves part of the train split to val, class by class for classification data."""
-    if dataset.format == class_folders.NAME:
-        splits["train"], splits["val"] = holdout.stratified(splits["train"], splitter)
-    else:
-        splits["train"], splits["val"] = splitter(splits["train"])
-
-
-def _hold_out_fold(
-    dataset: spec.DatasetSpec, splits: Splits, options: DatasetOptions, findings: Findings
-) -> None:
-    count, labeled = options.folds or 1, splits["train"]
-    options.require("folds", count <= len(labeled), f"at most the {len(labeled)} train labels")
-    remark = " The data's own val split is not used." if "val" in splits else ""
-    _hold_out(dataset, splits, lambda items: holdout.fold(items, count, options.fold))
-    findings.notes.append(
-        f"Fold {options.fold} of {count} holds out {len(splits['val'])} train images: "
-        f"{errors.short_list(item.record.name for item in splits['val'])}.{remark}"
-    )
-    if holdout.clip_count(labeled) < count:
-        findings.notes.append(
-            "The names show fewer clips than folds, so the folds are unbroken blocks of frames."
-        )
+    validation.ensure_split(dataset, splits, options, findings)
+    return Labeled(dataset, classes, splits, decoding)
 
 
 def prepare(
@@ -163,7 +135,7 @@ def prepare(
       InputError: With all of the problems, if there are any.
     """
     options, unlabeled_options = DatasetOptions(), UnlabeledOptions()
-    dataset, classes, splits = read_labeled(root, options, findings, progress)
+    dataset, classes, splits, decoding = read_labeled(root, options, findings, progress)
     if "train" not in splits:
         raise errors.InputError(f"{root} has no train split. Add one, with labelled images.")
     if splits.get("test") and not any(any(item.record.pixels) for item in splits["test"]):
@@ -174,7 +146,7 @@ def prepare(
     working_size = _working_size(options, side, findings)
 
     scored = [(split, item) for split in ("val", "test") for item in splits.get(split, ())]
-    reader = unlabeled.FrameReader(scored, unlabeled_options, working_size, side, options.upright)
+    reader = unlabeled.FrameReader(scored, unlabeled_options, working_size, side, decoding)
     stills = [sample for sample in dataset.splits["train"] if not sample.label]
     selection = unlabeled.select(
         stills, [*dataset.unlabeled, *sources], unlabeled_options, findings
@@ -182,7 +154,7 @@ def prepare(
     decoded = selection if decode_video else selection._replace(clips=[])
 
     def for_training(item: inspection.Inspected) -> records.Record:
-        return inspection.at_working_size(item.record, working_size, options.upright)
+        return inspection.at_working_size(item.record, working_size, decoding)
 
     train = []
     for record in inspection.parallel_map(for_training, splits["train"], "Caching train", progress):
@@ -203,7 +175,8 @@ def prepare(
         split: sum(not sample.label for sample in dataset.splits.get(split, ()))
         for split in ("val", "test")
     }
-    _warn_about_images(splits, unused, reader, options, findings)
+    validation.warn_of_leaks(splits, reader, findings)
+    _warn_about_images(splits, unused, options, findings)
     _check_class_pixels(root, data, findings)
     return Prepared(data, dataset.format, unused, selection.frame_count - decoded.frame_count)
 
@@ -229,24 +202,15 @@ def _void_mask(root: Path, options: UnlabeledOptions) -> Optional[records.Record
             f"{path} would cover nothing or everything. Draw it white where frames are void, and "
             "black elsewhere."
         )
-    return inspection.inspect_image("void mask", path, upright=True).record
+    return inspection.inspect_image("void mask", path, Decoding()).record
 
 
 def _warn_about_images(
     splits: Splits,
     unused: Dict[str, int],
-    reader: unlabeled.FrameReader,
     options: DatasetOptions,
     findings: Findings,
 ) -> None:
-    matches = [(item.record.name, reader.find_leak(item.thumbnail)) for item in splits["train"]]
-    leaks = [f"{name} ({leaked})" for name, leaked in matches if leaked]
-    if leaks:
-        findings.warnings.append(
-            f"Training images that repeat a scored image: {len(leaks)}. "
-            f"{errors.short_list(leaks)}. Scores will read too high until one of each pair is "
-            "removed."
-        )
     turned = [
         item.record.name for items in splits.values() for item in items if item.has_exif_rotation
     ]

@@ -10,6 +10,7 @@ import numpy as np
 
 from naive_student import errors, files
 from naive_student.input_fns import records, spec
+from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import folders
 from naive_student.input_fns.media import cache, images, video
@@ -158,7 +159,7 @@ class FrameReader:
         options: UnlabeledOptions,
         working_size: Optional[int],
         labeled_side: int,
-        upright: bool,
+        decoding: Decoding,
     ) -> None:
         """Indexes the val and test images.
 
@@ -167,7 +168,7 @@ class FrameReader:
           options: The thresholds for duplicates and leaks.
           working_size: The longest that a frame's shorter side may be, or None.
           labeled_side: The labelled images' typical shorter side, to which video is resized.
-          upright: Whether to apply the images' EXIF orientation.
+          decoding: How image files are read.
         """
         self._scored_names = [f"{split} image {item.record.name}" for split, item in scored]
         self._gallery = near_duplicates.Gallery(
@@ -176,7 +177,7 @@ class FrameReader:
         self._duplicate_threshold = options.duplicate_threshold
         self._working_size = working_size
         self._frame_side = min(labeled_side, working_size or labeled_side)
-        self._upright = upright
+        self._decoding = decoding
 
     def find_leak(self, thumbnail: bytes) -> Optional[str]:
         """Names the val or test image of which a thumbnail is a near-duplicate, if any."""
@@ -218,8 +219,8 @@ class FrameReader:
         return kept
 
     def _read_still(self, sample: spec.Sample) -> inspection.Inspected:
-        image = inspection.inspect_image(sample.name, sample.image, self._upright)
-        record = inspection.at_working_size(image.record, self._working_size, self._upright)
+        image = inspection.inspect_image(sample.name, sample.image, self._decoding)
+        record = inspection.at_working_size(image.record, self._working_size, self._decoding)
         return image._replace(record=record)
 
     def _read_clips(

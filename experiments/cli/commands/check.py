@@ -11,7 +11,7 @@ from naive_student.experiments.cli.arguments.flags import Check
 from naive_student.experiments.cli.commands import inputs
 from naive_student.experiments.console import Console, shell_command
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.datasets.readers import class_folders
+from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.preparation import contact_sheet, prepare
 from naive_student.output_folders import OutputFolder

@@ -1,6 +1,7 @@
 """The `evaluate` command: scores a model on a split of any data set that has its classes."""
 
 import contextlib
+import dataclasses
 import json
 from pathlib import Path
 from typing import List
@@ -33,7 +34,7 @@ def run(flags: Evaluate, console: Console) -> None:
         predictor,
         task,
         split,
-        DatasetOptions().upright,
+        dataclasses.replace(metadata.decoding, upright=DatasetOptions().upright),
         lambda done: console.progress("Scoring", done, len(split)),
     )
     metrics, confusion = task.metrics(tally, metadata.classes), task.confusion(tally)

@@ -98,7 +98,7 @@ class _FilePredictor:
         self.writer = predictor.output_type.WRITER(outputs, predictor.metadata.classes)
 
     def predict_image(self, name: str, path: Path) -> None:
-        image = images.read(path, self._predictor.metadata.upright)
+        image = images.read(path, self._predictor.metadata.decoding)
         overlay = self._predict(name, image, path, with_masks=True)
         overlay_path = self._outputs.path / _OVERLAYS / f"{name}.png"
         with self._outputs.replacing(overlay_path, durable=False) as temporary:

@@ -42,7 +42,7 @@ def run(context: Context, data: records.Data) -> ScoreResult:
                 predictor,
                 task,
                 split,
-                data.upright,
+                data.decoding,
                 progress,
                 use_feature_cache,
                 collectors[name].add,
@@ -51,7 +51,7 @@ def run(context: Context, data: records.Data) -> ScoreResult:
     eval_artifacts.write(folder.eval_artifacts, collectors, reporter.heartbeat)
     # Latency is what a user of the export would see: warmed up, and without the cache.
     while len(predictor.latencies) < _MIN_TIMED_CALLS:
-        scoring.predict(predictor, images.read(Path(data.val[0].image), data.upright))
+        scoring.predict(predictor, images.read(Path(data.val[0].image), data.decoding))
         reporter.heartbeat()
     milliseconds = round(1000 * statistics.median_low(predictor.latencies), 1)
     return ScoreResult(metrics, milliseconds, export.digest(folder.saved_model))

@@ -58,7 +58,7 @@ class _Teacher:
         return pseudo_labels.write(folder, record.name, prediction, self._data.classes)
 
     def _predict(self, record: records.Record, with_scores: bool) -> predictor.Prediction:
-        image = np.asarray(cache.read_image(Path(record.image), self._data.upright))
+        image = np.asarray(cache.read_image(Path(record.image), self._data.decoding))
         options, names = self._context.plan.labeling, self._context.job.teachers
         try:
             return self._models[0].predict_from_views(

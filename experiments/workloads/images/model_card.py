@@ -32,7 +32,7 @@ def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
         "`image`: uint8 RGB `[N, H, W, 3]` of any size, with no normalisation. "
         + (shrinking if metadata.working_size else ""),
         "Turn photos upright by their EXIF tag first."
-        if metadata.upright
+        if metadata.decoding.upright
         else "EXIF tags are ignored.",
         "\n## Classes\n",
         "| Id | Name | Colour |\n|---|---|---|",

@@ -139,7 +139,7 @@ class ImageTrainingSetup(base.TrainingSetup):
             context.reporter.heartbeat()
             if number < len(views):
                 record, view = views[number]
-                image = cache.read_image(Path(record.image), self._data.upright)
+                image = cache.read_image(Path(record.image), self._data.decoding)
                 features.compute(image[:, ::-1] if view.mirrored else image, view.zoom)
             else:
                 self.eval_input_fn.make_batch(number - len(views))

@@ -6,6 +6,7 @@ from servers import encoded
 from werkzeug import exceptions
 
 from naive_student.experiments.serving import limits
+from naive_student.input_fns.decoding import Decoding
 
 
 # Pillow's own limit warns at 89 megapixels and raises at 179. `images.opened` stops at 250.
@@ -25,12 +26,14 @@ def test_an_unknown_format_gets_400(content):
 
 def test_a_truncated_image_gets_400():
     with pytest.raises(exceptions.BadRequest, match="The image cannot be read"):
-        limits.decode(encoded(noise(0))[:-200], upright=True)
+        limits.decode(encoded(noise(0))[:-200], Decoding(upright=True))
 
 
 def test_exif_rotation_is_applied_only_if_asked_for():
     exif = Image.Exif()
     exif[0x0112] = 6
     image_file = encoded(noise(0), exif=exif)
-    np.testing.assert_array_equal(limits.decode(image_file, upright=False), noise(0))
-    np.testing.assert_array_equal(limits.decode(image_file, upright=True), np.rot90(noise(0), -1))
+    np.testing.assert_array_equal(limits.decode(image_file, Decoding(upright=False)), noise(0))
+    np.testing.assert_array_equal(
+        limits.decode(image_file, Decoding(upright=True)), np.rot90(noise(0), -1)
+    )

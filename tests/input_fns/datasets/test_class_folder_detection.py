@@ -3,7 +3,7 @@
 import pytest
 from helpers import noise, save
 
-from naive_student.input_fns.datasets.readers import class_folders
+from naive_student.input_fns.datasets.folder_readers import class_folders
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_rotated_photos_follow_their_tag_unless_gin_says_not(tmp_path):
     exif[0x0112] = 6
     save(tmp_path / "train/images/train0.png", np.rot90(noise(0)), exif=exif)
     data, findings = prepared(tmp_path)
-    np.testing.assert_array_equal(images.read(Path(data.train[0].image), data.upright), noise(0))
+    np.testing.assert_array_equal(images.read(Path(data.train[0].image), data.decoding), noise(0))
     assert any("turned upright" in warning for warning in findings.warnings)
     save(tmp_path / "train/labels/train0.png", np.rot90(HALF))
     cli("check", f"--data_dir={tmp_path}").refused("EXIF rotation", "dataset.exif = 'ignore'")

@@ -7,7 +7,7 @@ import numpy as np
 
 from naive_student import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets.readers import coco_files
+from naive_student.input_fns.datasets.annotation_readers import coco_files
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import shapes
 from naive_student.input_fns.media import images, text_files

@@ -1,0 +1,9 @@
+"""To be written."""
+
+from pathlib import Path
+
+LAYOUT = ""
+
+
+def detect(root: Path) -> bool:
+    return False
