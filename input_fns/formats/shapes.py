@@ -2,18 +2,19 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
-from pycocotools import mask as coco_mask
 
-from naive_student import errors, files
+from naive_student import files
 from naive_student.input_fns import spec
+from naive_student.input_fns.formats import drawing
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 
 _BACKGROUND_NAMES = ("background", "_background_", "__background__")
 _BACKGROUND_COLOR = (70, 70, 70)
+_MAX_KEPT_PIXELS = 1 << 25  # Of patches that wait for their turn. Others are drawn a second time.
 
 
 class Shape(NamedTuple):
@@ -37,8 +38,8 @@ class Shapes(spec.Label):
     Attributes:
       path: The file that holds them.
       shapes: Later ones cover earlier ones.
-      draw: Takes a geometry and an image size, and returns bool [H, W]. Its `__name__` is in the
-        digests that runs store.
+      draw: Takes a geometry and an image size, and returns the shape's pixels. Its `__name__` is
+        in the digests that runs store.
       uncovered: The class index of pixels outside every shape.
       declared_size: The image's size according to the file, if it says.
       largest_first: Draws by falling area, for formats whose order means nothing.
@@ -46,7 +47,7 @@ class Shapes(spec.Label):
 
     path: Path
     shapes: Tuple[Shape, ...]
-    draw: Callable[[Any, spec.Size], np.ndarray]
+    draw: Callable[[Any, spec.Size], drawing.Patch]
     uncovered: int
     declared_size: Optional[spec.Size] = None
     largest_first: bool = False
@@ -60,17 +61,33 @@ class Shapes(spec.Label):
     def load(self, size: spec.Size) -> spec.Annotation:
         size = self.declared_size or size
         images.check_size(self.path, size)
+        highest_class = max([self.uncovered, *(shape.class_index for shape in self.shapes)])
+        highest_instance = max((shape.instance for shape in self.shapes), default=0)
+        classes = np.full(size, self.uncovered, np.min_scalar_type(-2 - highest_class))
+        instances = np.zeros(size, np.uint16 if highest_instance < 1 << 16 else np.int32)
         with text_files.parsing(self.path, "shape data"):
-            classes = np.full(size, self.uncovered, np.int32)
-            instances = np.zeros(size, np.int32)
-            shapes = list(self.shapes)
-            if self.largest_first:
-                shapes.sort(key=lambda shape: -np.count_nonzero(self.draw(shape.geometry, size)))
-            for shape in shapes:
-                inside = self.draw(shape.geometry, size)
-                classes[inside] = shape.class_index
-                instances[inside] = shape.instance
+            for shape, patch in self._patches(size):
+                np.copyto(classes[patch.box], shape.class_index, where=patch.inside)
+                np.copyto(instances[patch.box], shape.instance, where=patch.inside)
         return spec.Annotation(classes, instances)
+
+    def _patches(self, size: spec.Size) -> Iterator[Tuple[Shape, drawing.Patch]]:
+        """Yields each shape with its pixels, from the bottom layer to the top."""
+        order = list(range(len(self.shapes)))
+        kept = {}
+        if self.largest_first:
+            areas, kept_pixels = [], 0
+            for position, shape in enumerate(self.shapes):
+                patch = self.draw(shape.geometry, size)
+                areas.append(np.count_nonzero(patch.inside))
+                if kept_pixels + patch.inside.size <= _MAX_KEPT_PIXELS:
+                    kept[position] = patch
+                    kept_pixels += patch.inside.size
+                del patch  # Before the next one is made.
+            order.sort(key=lambda position: -areas[position])
+        for position in order:
+            shape = self.shapes[position]
+            yield shape, kept.pop(position) if position in kept else self.draw(shape.geometry, size)
 
 
 def classes_with_background(
@@ -100,29 +117,3 @@ def classes_with_background(
         for index, name in enumerate(class_names)
     )
     return classes, [class_names.index(name) for name in names], uncovered
-
-
-def draw_polygons(polygons: Sequence[Sequence[float]], size: spec.Size) -> np.ndarray:
-    """Fills polygons by COCO's rule.
-
-    Args:
-      polygons: Each is a flat [x, y, x, y, …], in pixels.
-      size: The image's height and width.
-
-    Returns:
-      Their union, as bool [H, W].
-
-    Raises:
-      ValueError: If a polygon has an odd count of numbers, or lies far outside the image.
-    """
-    # Fewer than three points cover nothing, and pycocotools would take two for a box.
-    outlines = [list(map(float, polygon)) for polygon in polygons if len(polygon) >= 6]
-    for outline in outlines:
-        # pycocotools allocates by the outline's length, without a check.
-        if len(outline) % 2 or not np.abs(outline).max() <= 10 * max(size) + 1000:
-            raise ValueError(
-                f"the polygon {errors.short_list(map(str, outline))} has no place in the image"
-            )
-    if not outlines:
-        return np.zeros(size, bool)
-    return coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(outlines, *size))).astype(bool)

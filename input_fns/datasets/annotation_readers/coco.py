@@ -9,7 +9,7 @@ from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import coco_files
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import shapes
+from naive_student.input_fns.formats import drawing, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.migrations import JsonObject
@@ -65,32 +65,17 @@ def _to_shapes(
     return image_shapes
 
 
-def _draw_coco(segmentation: Any, size: spec.Size) -> np.ndarray:
-    """Rasterises polygons or a run-length mask as bool [H, W]."""
+def _draw_coco(segmentation: Any, size: spec.Size) -> drawing.Patch:
+    """Rasterises polygons or a run-length mask."""
     if not isinstance(segmentation, dict):
         is_flat = not isinstance(segmentation[0], list)
-        return shapes.draw_polygons([segmentation] if is_flat else segmentation, size)
-    counts = segmentation["counts"]
-    runs = _decompress_runs(counts) if isinstance(counts, str) else [int(count) for count in counts]
-    # Checked and decoded here because pycocotools writes past its buffer if the runs are too long.
-    if tuple(segmentation["size"]) != size or sum(runs) != size[0] * size[1] or min(runs) < 0:
+        return drawing.polygons([segmentation] if is_flat else segmentation, size)
+    if tuple(segmentation["size"]) != size:
         raise ValueError(f"a run-length mask does not fill its image of {images.format_size(size)}")
-    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size, order="F")
+    return drawing.runs(_run_lengths(segmentation["counts"]), size)
 
 
-def _decompress_runs(text: str) -> List[int]:
-    """Reads COCO's compressed runs: signed numbers in 5-bit groups, low group first.
-
-    From the fourth on, each is the difference from the run two places back.
-    """
-    runs: List[int] = []
-    number = bits = 0
-    for code in (ord(character) - ord("0") for character in text):
-        number |= (code & 31) << bits
-        bits += 5
-        if not code & 32:
-            if code & 16:
-                number -= 1 << bits
-            runs.append(number + (runs[-2] if len(runs) > 2 else 0))
-            number = bits = 0
-    return runs
+def _run_lengths(counts: Any) -> np.ndarray:
+    if isinstance(counts, str):
+        return drawing.decompress_runs(counts.encode())
+    return np.array([int(count) for count in counts], np.int64)

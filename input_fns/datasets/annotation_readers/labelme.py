@@ -2,18 +2,15 @@
 
 import base64
 import io
-import math
 import re
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
-import numpy as np
-from PIL import Image, ImageDraw
-
 from naive_student import errors, files
 from naive_student.input_fns import spec
+from naive_student.input_fns.datasets.annotation_readers import labelme_shapes
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import class_lists, folders, shapes
+from naive_student.input_fns.formats import class_lists, drawing, folders, shapes
 from naive_student.input_fns.media import cache, images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.migrations import JsonObject
@@ -21,9 +18,6 @@ from naive_student.migrations import JsonObject
 LAYOUT = "images with a labelme .json beside each (labels.txt is optional)"
 
 _IGNORE = "__ignore__"  # labelme's name for void.
-# labelme's own export draws lines and points at these sizes, in pixels.
-_LINE_WIDTH = 10
-_POINT_RADIUS = 5
 
 
 class _LabelFile(NamedTuple):
@@ -153,40 +147,6 @@ def _to_shapes(
     return tuple(outlines)
 
 
-def _draw_labelme(geometry: Any, size: spec.Size) -> np.ndarray:
-    """Rasterises (shape type, points, base64 mask or None) as bool [H, W], as labelme does."""
-    shape_type, coordinates, bitmap = geometry
-    points = [(float(x), float(y)) for x, y in coordinates]
-    if not np.abs(points).max() <= 10 * max(size) + 1000:
-        raise ValueError(f"a {shape_type} lies far outside the image")
-    canvas = Image.new("1", size[::-1])
-    pen = ImageDraw.Draw(canvas)
-    x, y = points[0]
-    if shape_type in ("polygon", "oriented_rectangle", "rotation") or (
-        shape_type == "rectangle" and len(points) == 4
-    ):
-        if len(points) < 3:
-            raise ValueError(f"a polygon has only {len(points)} points")
-        pen.polygon(points, fill=1, outline=1)
-    elif shape_type == "rectangle":
-        pen.rectangle([*np.min(points, axis=0), *np.max(points, axis=0)], fill=1, outline=1)
-    elif shape_type in ("circle", "point"):
-        radius = (
-            math.hypot(points[1][0] - x, points[1][1] - y)
-            if shape_type == "circle"
-            else _POINT_RADIUS
-        )
-        pen.ellipse([x - radius, y - radius, x + radius, y + radius], fill=1, outline=1)
-    elif shape_type in ("line", "linestrip"):
-        pen.line(points, fill=1, width=_LINE_WIDTH)
-    elif shape_type == "mask":
-        try:
-            with images.opened(Path("a mask shape"), io.BytesIO(base64.b64decode(bitmap))) as patch:
-                canvas.paste(
-                    1, (int(x), int(y)), Image.fromarray(np.asarray(patch.convert("L")) > 0)
-                )
-        except errors.InputError as error:
-            raise ValueError("a mask shape's picture cannot be read") from error
-    else:
-        raise ValueError(f"the shape type '{shape_type}' is unknown")
-    return np.asarray(canvas.convert("L")) > 0
+def _draw_labelme(geometry: Any, size: spec.Size) -> drawing.Patch:
+    """Rasterises a shape, under the name that is in the digests that runs store."""
+    return labelme_shapes.draw(geometry, size)

@@ -10,7 +10,7 @@ import yaml
 from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders, shapes
+from naive_student.input_fns.formats import drawing, folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 
@@ -181,5 +181,5 @@ def _read_label(path: Path, index_by_id: Dict[int, int], uncovered: int) -> shap
     return shapes.Shapes(path, tuple(polygons), _draw_yolo, uncovered, largest_first=True)
 
 
-def _draw_yolo(points: Sequence[float], size: spec.Size) -> np.ndarray:
-    return shapes.draw_polygons([(np.reshape(points, (-1, 2)) * size[::-1]).ravel()], size)
+def _draw_yolo(points: Sequence[float], size: spec.Size) -> drawing.Patch:
+    return drawing.polygons([(np.reshape(points, (-1, 2)) * size[::-1]).ravel()], size)
