@@ -1,9 +1,101 @@
-"""To be written."""
+"""Reads a Supervisely project: meta.json, and for each of its data sets img/ and ann/."""
 
+import base64
+import dataclasses
+import zlib
 from pathlib import Path
+from typing import Iterator, List, Optional
 
-LAYOUT = ""
+from naive_student.input_fns import spec
+from naive_student.input_fns.datasets.annotation_readers import annotated_images, figures
+from naive_student.input_fns.datasets.annotation_readers.annotated_images import (
+    AnnotatedImage,
+    Region,
+)
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats import folders
+from naive_student.input_fns.media import text_files
+from naive_student.input_fns.options import DatasetOptions
+from naive_student.migrations import JsonObject
+
+LAYOUT = "Supervisely's meta.json, and <dataset>/img/ with <dataset>/ann/"
+
+_SHAPES_WITH_AREA = ("any", "polygon", "bitmap", "alpha_mask")
+_PNG_START = b"\x89PNG"
+_MAX_PNG_BYTES = 1 << 28
+
+
+def _meta_file(root: Path) -> Optional[Path]:
+    """The downloaded archive holds the project's folder, so that may lie one level down."""
+    candidates = [folders.child(folder, "meta.json") for folder in (root, *folders.children(root))]
+    return next(filter(None, candidates), None)
+
+
+def _annotation_folders(project: Path) -> List[Path]:
+    parents = {path.parent for path in folders.walk(project, (".json",))}
+    return sorted(folder for folder in parents if folder.name == "ann")
 
 
 def detect(root: Path) -> bool:
-    return False
+    """Whether `root` has a meta.json and an ann/ folder of JSON files."""
+    meta = _meta_file(root)
+    return bool(meta and _annotation_folders(meta.parent))
+
+
+def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+    """Lists the classes and samples. A data set's name gives its split."""
+    meta = _meta_file(root)
+    assert meta is not None
+    with text_files.parsing(meta, "Supervisely meta data"):
+        class_names = [
+            text_files.normalize(entry["title"])
+            for entry in text_files.read_json(meta)["classes"]
+            if entry.get("shape", "any") in _SHAPES_WITH_AREA
+        ]
+    annotated: List[AnnotatedImage] = []
+    skipped: List[str] = []
+    for folder in _annotation_folders(meta.parent):
+        split = folders.split_named_in(str(folder.relative_to(meta.parent))) or "train"
+        image_paths = folders.images_in(folders.child(folder.parent, "img"), findings)
+        label_paths = folders.by_name(folders.walk(folder, (".json",)), folder, findings)
+        for _, image, path in folders.pair(image_paths, label_paths, findings):
+            if path is None:
+                annotated.append(AnnotatedImage(image, split, meta, None, None))
+                continue
+            with findings.collecting(), text_files.parsing(path, "Supervisely JSON"):
+                content = text_files.read_json(path)
+                size = int(content["size"]["height"]), int(content["size"]["width"])
+                regions = list(_regions(content["objects"], path, skipped))
+                annotated.append(AnnotatedImage(image, split, path, regions, size))
+    dataset = annotated_images.to_dataset(annotated, class_names, skipped, options, findings)
+    return dataclasses.replace(dataset, other_files=(meta, *dataset.other_files))
+
+
+def _regions(objects: List[JsonObject], path: Path, skipped: List[str]) -> Iterator[Region]:
+    """Yields an image's regions, and adds its other shapes to `skipped`."""
+    for entry in objects:
+        # Old projects leave the type out.
+        kind = entry.get("geometryType") or ("bitmap" if entry.get("bitmap") else "polygon")
+        try:
+            name, figure = text_files.normalize(entry["classTitle"]), _figure(kind, entry)
+            yield Region(name, figure, kind == "rectangle", entry.get("instance"))
+        except (KeyError, TypeError, ValueError, zlib.error):
+            skipped.append(f"{kind} in {path}")
+
+
+def _figure(kind: str, entry: JsonObject) -> figures.Figure:
+    """Supervisely's coordinates number pixels, and its outlines are part of their shapes."""
+    if kind in ("bitmap", "alpha_mask"):
+        png = base64.b64decode(entry["bitmap"]["data"])
+        if not png.startswith(_PNG_START):
+            png = zlib.decompressobj().decompress(png, _MAX_PNG_BYTES)
+        left, top = map(int, entry["bitmap"]["origin"])
+        return figures.Bitmap(top, left, png)
+    if kind == "rectangle":
+        (left, top), (right, bottom) = entry["points"]["exterior"]
+        return figures.box((left, top), (right + 1, bottom + 1))
+    if kind == "polygon":
+        outlines = [entry["points"]["exterior"], *entry["points"].get("interior", ())]
+        exterior, *holes = (figures.polygon(outline).points for outline in outlines)
+        return figures.PixelPolygon(exterior, tuple(holes))
+    raise ValueError("it has no area")
