@@ -61,6 +61,11 @@ def read(path: Path, record_type: Type[_Stored]) -> _Stored:
         ) from error
 
 
+def stored_version(path: Path) -> int:
+    """Returns the format version of a file that `read` accepts."""
+    return json.loads(path.read_text(encoding="utf-8"))["format_version"]
+
+
 def encode(message: Any, message_type: Any = None) -> str:
     """Returns a message as one line of JSON. A member of a tagged union needs `message_type`."""
     return json.dumps(converter.unstructure(message, message_type))

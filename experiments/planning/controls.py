@@ -9,24 +9,24 @@ from typing import Dict, List, Sequence
 
 from naive_student import errors
 from naive_student.experiments.planning import planner, rounds
-from naive_student.experiments.planning.planner import DatasetSize, Plan
+from naive_student.experiments.planning.planner import DatasetFacts, Plan
 
 SUFFIX = "_control"
 
 
-def all_plans(size: DatasetSize = planner.UNKNOWN_SIZE) -> List[Plan]:
+def all_plans(facts: DatasetFacts = planner.UNKNOWN_FACTS) -> List[Plan]:
     """Returns the plans of the experiment's rounds, followed by those of any controls."""
-    plans = planner.plans(size)
+    plans = planner.plans(facts)
     return plans + _controls_for(plans) if rounds.Experiment().controls else plans
 
 
-def plan_named(name: str, size: DatasetSize) -> Plan:
+def plan_named(name: str, facts: DatasetFacts) -> Plan:
     """Returns any round's plan, even that of a control which is no longer asked for."""
     names = list(rounds.Experiment().rounds)
     if name in names:
-        return planner.plan(name, size)
+        return planner.plan(name, facts)
     student_index = names.index(name[: -len(SUFFIX)])
-    return _controls_for(planner.plans(size)[: student_index + 1])[-1]
+    return _controls_for(planner.plans(facts)[: student_index + 1])[-1]
 
 
 def _controls_for(plans: Sequence[Plan]) -> List[Plan]:

@@ -18,17 +18,30 @@ from naive_student.estimators.training.warm_start import WarmStart
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.hooks.image_summaries import Choice
-from naive_student.input_fns import records
+from naive_student.input_fns import records, sides
 from naive_student.input_fns.loading import cached_features
 from naive_student.input_fns.loading.augment import Augment
 from naive_student.input_fns.loading.batches import TrainBatches
 
 
-class DatasetSize(NamedTuple):
-    """How many images there are to train on."""
+class DatasetFacts(NamedTuple):
+    """What the plans depend on in the data.
+
+    Attributes:
+      labeled: How many labelled images there are to train on.
+      unlabeled: How many unlabelled ones.
+      has_sides: Whether mirroring an image would change its classes, as with a left hand.
+    """
 
     labeled: int
     unlabeled: int
+    has_sides: bool = False
+
+    @classmethod
+    def of(cls, data: records.Data, pending_frames: int = 0) -> "DatasetFacts":
+        """Returns the facts of checked images, and of video frames that are yet to be decoded."""
+        has_sides = bool(sides.sided_classes(data.class_names))
+        return cls(len(data.train), len(data.unlabeled) + pending_frames, has_sides)
 
     def default_steps(self, uses_unlabeled: bool) -> int:
         """Returns 500 times the fourth root of the images, to the nearest hundred."""
@@ -37,7 +50,7 @@ class DatasetSize(NamedTuple):
 
 
 # Stands in until the data has been read.
-UNKNOWN_SIZE = DatasetSize(labeled=16, unlabeled=0)
+UNKNOWN_FACTS = DatasetFacts(labeled=16, unlabeled=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +157,7 @@ class Plan:
         return Model(network, self.round.task, base.Domain.of(data))
 
 
-def plan(name: str, size: DatasetSize = UNKNOWN_SIZE) -> Plan:
+def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
     """Resolves one of `experiment.rounds` from the current gin configuration."""
     experiment = rounds.Experiment()
 
@@ -153,16 +166,20 @@ def plan(name: str, size: DatasetSize = UNKNOWN_SIZE) -> Plan:
 
     with gin.config_scope(name):
         options, evaluation, checkpoints = rounds.Round(), Evaluation(), rounds.CheckpointOptions()
-        steps = options.steps or size.default_steps(options.uses_unlabeled)
+        steps = options.steps or facts.default_steps(options.uses_unlabeled)
         evaluate_every = scaled(evaluation.every) if evaluation.every else None
+        augment, labeling = Augment(), rounds.Labeling()
+        if facts.has_sides and not gin.get_bindings(Augment).get("flip"):
+            augment = dataclasses.replace(augment, flip=False)
+            labeling = dataclasses.replace(labeling, flip=False)
         return Plan(
             name=name,
             scope=name,
             seed=experiment.seed,
             round=dataclasses.replace(options, steps=scaled(steps)),
             optimizer=Optimizer(),
-            augment=Augment(),
-            labeling=rounds.Labeling(),
+            augment=augment,
+            labeling=labeling,
             warm_start=WarmStart(),
             evaluation=dataclasses.replace(evaluation, every=evaluate_every),
             checkpoints=dataclasses.replace(checkpoints, every=scaled(checkpoints.every)),
@@ -172,7 +189,7 @@ def plan(name: str, size: DatasetSize = UNKNOWN_SIZE) -> Plan:
         )
 
 
-def plans(size: DatasetSize = UNKNOWN_SIZE) -> List[Plan]:
+def plans(facts: DatasetFacts = UNKNOWN_FACTS) -> List[Plan]:
     """Resolves all of `experiment.rounds`, and checks that each depends only on earlier ones."""
     names = list(rounds.Experiment().rounds)
     if not names:
@@ -183,7 +200,7 @@ def plans(size: DatasetSize = UNKNOWN_SIZE) -> List[Plan]:
     resolved = []
     for index, name in enumerate(names):
         with errors.prefixed(f"Round {name}"):
-            resolved.append(plan(name, size))
+            resolved.append(plan(name, facts))
             _check_method(resolved[-1])
             _check_links(resolved[-1].round, names, [*names[:index], rounds.BEST] if index else [])
     return resolved

@@ -57,7 +57,7 @@ def main(event_descriptor: int, namespaces: Sequence[int]) -> None:
             distributed_trainer.run_parameter_server(job.role)
         job.config.apply()
         workload = ImageWorkload.of_run(RunDir(job.run_dir))
-        plan = controls.plan_named(job.round, workload.size())
+        plan = controls.plan_named(job.round, workload.facts())
         context = Context(job, plan, reporter, started_at)
         trains_with_peers = job.stage == stage_records.TRAIN and job.role.peers
         plan.runtime.size_thread_pools(INTER_OP_THREADS if trains_with_peers else 1)

@@ -63,5 +63,4 @@ def stored_plan(run: RunDir, name: str) -> Tuple[planner.Plan, records.Data]:
     plug_ins = config.Config(import_paths=run.read_marker().import_paths)
     config.load([str(run.config)], stored=plug_ins)
     data = serialization.read(run.data, records.Data)
-    size = planner.DatasetSize(len(data.train), len(data.unlabeled))
-    return controls.plan_named(name, size), data
+    return controls.plan_named(name, planner.DatasetFacts.of(data)), data

@@ -81,6 +81,8 @@ class ResumeCheck:
         for key in changed:
             change = descriptions.get(key, f"was {old.get(key)!r}, is now {new.get(key)!r}")
             lines.append(f"- {fingerprints.describe(key)}: {change}")
+        if data_changes.upgrade_note:
+            lines.append(data_changes.upgrade_note)
         lines.append(
             f"Go back to what it had ({self._run.config} holds the settings), choose a new "
             f"--run_dir, or delete {folder.path} and any later rounds to train them again."

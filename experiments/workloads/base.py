@@ -12,7 +12,7 @@ from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.estimator import ModelFunction
 from naive_student.estimators.tasks.model import Shapes
 from naive_student.experiments.ipc.job import Context
-from naive_student.experiments.planning.planner import DatasetSize, Plan
+from naive_student.experiments.planning.planner import DatasetFacts, Plan
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import Fingerprint, LabelResult, ScoreResult
 
@@ -27,12 +27,15 @@ class DataChanges(NamedTuple):
       retraining_keys: A change in one of these calls for a new run that starts from the old model.
       variables_to_skip: What such a run cannot take over, as values of `warm_start.skip`.
       cautions: Lines about such a run.
+      upgrade_note: Why the data may differ although its files do not, if the run is from an earlier
+        release.
     """
 
     descriptions: Dict[str, str]
     retraining_keys: Sequence[str]
     variables_to_skip: List[str]
     cautions: List[str]
+    upgrade_note: Optional[str] = None
 
 
 class TrainingSetup(abc.ABC):
@@ -101,8 +104,8 @@ class Workload(abc.ABC):
     # In the parent process.
 
     @abc.abstractmethod
-    def size(self) -> DatasetSize:
-        """Counts the training examples, on which the default number of steps depends."""
+    def facts(self) -> DatasetFacts:
+        """Returns what the plans depend on, such as the counts that set the default steps."""
 
     @abc.abstractmethod
     def variable_shapes(self, plan: Plan) -> Shapes:

@@ -40,8 +40,8 @@ class Augment(settings.Settings):
       crop_size: The side of the square crop. None takes `crop_share`, from 64 to 256 pixels.
       crop_share: That side, as a share of a typical image's shorter one.
       scales: The least and the greatest zoom.
-      flip: Whether to mirror half of the crops. Turn it off, with `labeling.flip`, if left and
-        right are different classes.
+      flip: Whether to mirror half of the crops. If class names tell left from right, this and
+        `labeling.flip` are off, unless you set this to True yourself.
       balanced_share: The share of crops that are placed on a class drawn uniformly.
       color: The strength of brightness, contrast and saturation changes on human labels.
       pseudo_color: The same on pseudo-labelled images, which also get hue shifts and blur.

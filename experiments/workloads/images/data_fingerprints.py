@@ -1,5 +1,6 @@
 """What each stage's result depends on in an image data set, and how that data has changed."""
 
+import dataclasses
 from typing import Callable, Dict
 
 from naive_student import errors, files
@@ -51,6 +52,21 @@ BY_STAGE: Dict[str, Callable[[Plan, records.Data], Fingerprint]] = {
     stage_records.TRAIN: _of_training,
     stage_records.SCORE: _of_scoring,
 }
+
+
+def as_stored(before: records.Data, now: records.Data) -> records.Data:
+    """Undoes the differences from a run's stored data that must not stop it from resuming.
+
+    Unlabelled frames are named after their folder, so the same frames from a renamed one take their
+    earlier names and order, which the pseudo-labels and the batches depend on.
+    """
+    now = now.with_digests_from(before)
+    by_digest = {record.digest: record for record in now.unlabeled}
+    digests = [sorted(record.digest for record in data.unlabeled) for data in (before, now)]
+    if digests[0] != digests[1]:
+        return now
+    frames = [dataclasses.replace(by_digest[old.digest], name=old.name) for old in before.unlabeled]
+    return dataclasses.replace(now, unlabeled=frames)
 
 
 def compare(before: records.Data, now: records.Data) -> base.DataChanges:

@@ -18,13 +18,13 @@ def checked_plans(workload: ImageWorkload, data_format: str) -> List[Plan]:
       workload: Has the data.
       data_format: The name of the reader that read it.
     """
-    data, plans = workload.data, controls.all_plans(workload.size())
+    data, plans = workload.data, controls.all_plans(workload.facts())
     for plan in plans:
         task = plan.round.task
         with errors.prefixed(f"Round {plan.name}"):
             task.check_domain(plan.model(data).domain)
             task.output_type.check_data(task.NAME, data, data_format)
-            if plan.round.uses_unlabeled and not workload.size().unlabeled:
+            if plan.round.uses_unlabeled and not workload.facts().unlabeled:
                 raise errors.InputError(
                     "its teacher has nothing to label. Add images or video with --unlabeled, or "
                     f"train on the labels alone with {task.output_type.SUPERVISED_FLAG}."

@@ -12,7 +12,7 @@ from naive_student.estimators.tasks.model import Model, ModelSummary, Shapes
 from naive_student.estimators.training import pretrained
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.planning import rounds
-from naive_student.experiments.planning.planner import DatasetSize, Plan
+from naive_student.experiments.planning.planner import DatasetFacts, Plan
 from naive_student.experiments.store import pseudo_labels, stage_records
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.workloads import base
@@ -24,6 +24,12 @@ from naive_student.experiments.workloads.images import (
     training_setup,
 )
 from naive_student.input_fns import records
+
+_FIRST_DATA_VERSION_WITH_TODAYS_READINGS = 4
+_UPGRADE_NOTE = (
+    "An earlier release started this run. If you have changed nothing, then that release misread "
+    "the data: the notes above say how it is read now. The run's models still work as they are."
+)
 
 
 class ImageWorkload(base.Workload):
@@ -54,8 +60,8 @@ class ImageWorkload(base.Workload):
             self._summaries.append((model, model.summary()))
         return self._summaries[-1][1]
 
-    def size(self) -> DatasetSize:
-        return DatasetSize(len(self.data.train), len(self.data.unlabeled) + self.pending_frames)
+    def facts(self) -> DatasetFacts:
+        return DatasetFacts.of(self.data, self.pending_frames)
 
     def variable_shapes(self, plan: Plan) -> Shapes:
         return self.summary(plan).shapes
@@ -64,8 +70,12 @@ class ImageWorkload(base.Workload):
         return data_fingerprints.BY_STAGE[stage](plan, self.data)
 
     def changes_since(self, run: RunDir) -> base.DataChanges:
-        before = self.of_run(run).data if run.data.exists() else self.data
-        return data_fingerprints.compare(before, self.data)
+        if not run.data.exists():
+            return data_fingerprints.compare(self.data, self.data)
+        changes = data_fingerprints.compare(self.of_run(run).data, self.data)
+        if serialization.stored_version(run.data) < _FIRST_DATA_VERSION_WITH_TODAYS_READINGS:
+            return changes._replace(upgrade_note=_UPGRADE_NOTE)
+        return changes
 
     def pretrained_source(self, plan: Plan) -> Optional[str]:
         return plan.round.network.backbone.pretrained()

@@ -35,7 +35,11 @@ def test_the_default_recipe_and_a_network_chosen_after_it():
         return [type(plan.round.network.backbone).__name__ for plan in planner.plans()]
 
     assert networks() == ["DINOv2", "ResNet", "ResNet"]
-    assert [plan.steps for plan in planner.plans(planner.DatasetSize(23, 344))] == [1100, 2200, 100]
+    assert [plan.steps for plan in planner.plans(planner.DatasetFacts(23, 344))] == [
+        1100,
+        2200,
+        100,
+    ]
     assert planner.plans()[-1].name == "small"
     assert networks("tiny.gin") == ["Tiny"] * 3
     assert networks(bindings=["Network.decoder = @DeepLabV3Plus()"]) == ["ResNet"] * 3
@@ -55,3 +59,14 @@ def test_the_default_recipe_and_a_network_chosen_after_it():
 )
 def test_a_method_that_cannot_work_is_refused(bindings, message, run):
     run.plan(*bindings).refused(message)
+
+
+def test_classes_with_sides_are_not_mirrored_unless_the_user_asks():
+    def flips(facts, *bindings):
+        config.load(["paper.gin"], bindings)
+        return {(plan.augment.flip, plan.labeling.flip) for plan in planner.plans(facts)}
+
+    sided = planner.DatasetFacts(8, 8, has_sides=True)
+    assert flips(planner.DatasetFacts(8, 8)) == {(True, True)}
+    assert flips(sided) == {(False, False)}
+    assert flips(sided, "augment.flip = True") == {(True, True)}
