@@ -10,7 +10,8 @@ from typing import Dict, Iterable, Iterator, List, Optional, Sequence, Tuple
 from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import masks
+from naive_student.input_fns.formats import file_tree, masks
+from naive_student.input_fns.formats.file_tree import Obstacle
 from naive_student.input_fns.media import images
 
 SPLIT_NAMES = {
@@ -25,21 +26,26 @@ UNLABELED_FOLDERS = ("unlabeled", "unlabelled")
 _MASK_SUFFIX = re.compile(
     r"[_\-. ](masks?|labels?|instances?|l|gt|seg|segmentation|annotation|ann)$"
 )
-_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+# These may hide any number of files, so a reader cannot go on past them.
+_UNLISTABLE = (Obstacle.UNREADABLE, Obstacle.TOO_DEEP, Obstacle.TOO_MANY_ROUTES)
 
 # A sample's name, its image file, and its label file if it has one.
 Pair = Tuple[str, Path, Optional[Path]]
 
 
 def children(folder: Optional[Path]) -> List[Path]:
-    """Lists a folder in order, without hidden and system files. Anything else has no children."""
-    if folder is None or not folder.is_dir():
+    """Lists a folder in order, without hidden and system files. Anything else has no children.
+
+    Raises:
+      InputError: If the folder cannot be opened.
+    """
+    if folder is None or not os.path.isdir(folder):
         return []
-    return [
-        folder / name
-        for name in sorted(os.listdir(folder))
-        if not name.startswith(".") and name.lower() not in _SYSTEM_FILES
-    ]
+    try:
+        return [folder / name for name in file_tree.visible_names(folder)]
+    except OSError as error:
+        skip = file_tree.Skip(folder, Obstacle.UNREADABLE)
+        raise file_tree.UnlistableError(skip.message) from error
 
 
 def child(folder: Optional[Path], *names: str) -> Optional[Path]:
@@ -59,24 +65,55 @@ def child(folder: Optional[Path], *names: str) -> Optional[Path]:
 
 
 def walk(folder: Optional[Path], suffixes: Optional[Sequence[str]] = None) -> List[Path]:
-    """Lists the files under a folder in order, following links but not their loops.
+    """Lists the files under a folder in order, without link loops and the output of `predict`.
 
     Args:
       folder: None has no files.
       suffixes: The extensions to keep, in lower case and with their dots. None keeps all.
+
+    Raises:
+      InputError: If a folder cannot be opened, or is past a limit of `file_tree`.
     """
+    return list(iter_files(folder, suffixes))
 
-    def visit(current: Path, ancestors: Tuple[Path, ...]) -> Iterator[Path]:
-        resolved = current.resolve()
-        if resolved in ancestors:
-            return
-        for path in children(current):
-            if path.is_dir():
-                yield from visit(path, (*ancestors, resolved))
-            elif suffixes is None or path.suffix.lower() in suffixes:
-                yield path
 
-    return list(visit(folder, ())) if folder else []
+def iter_files(folder: Optional[Path], suffixes: Optional[Sequence[str]] = None) -> Iterator[Path]:
+    """Yields what `walk` lists, for callers that stop early."""
+    for entry in file_tree.entries(folder) if folder else ():
+        if isinstance(entry, file_tree.Skip):
+            if entry.obstacle in _UNLISTABLE:
+                raise file_tree.UnlistableError(entry.message)
+            # A broken link stays in, so that a lost mask is an error and not a missing label.
+            if entry.obstacle is not Obstacle.BROKEN_LINK:
+                continue
+            entry = entry.path
+        if suffixes is None or entry.suffix.lower() in suffixes:
+            yield entry
+
+
+def walk_readable(folder: Path) -> Tuple[List[Path], List[str]]:
+    """Lists the files under a folder as `walk` does, but passes over what cannot be read.
+
+    Returns:
+      The files, and a message for each unreadable folder, broken link and loop.
+    """
+    paths, skips = file_tree.scan(folder)
+    return paths, [skip.message for skip in skips if skip.obstacle is not Obstacle.PREDICTIONS]
+
+
+def is_predictions_folder(path: Path) -> bool:
+    """Whether `predict` has written into a folder. The walks leave out what it wrote there."""
+    return file_tree.is_predictions_folder(path)
+
+
+def holds_images(folder: Optional[Path]) -> bool:
+    """Whether any image file lies under a folder."""
+    return any(iter_files(folder, images.SUFFIXES))
+
+
+def without_mask_suffix(name: str) -> str:
+    """Returns a sample name in lower case, without an ending such as '_mask'."""
+    return _MASK_SUFFIX.sub("", name.lower())
 
 
 def unlabeled_folders(root: Path) -> Tuple[Path, ...]:
@@ -153,7 +190,7 @@ def pair(
         names_by_spelling[(name + path.suffix).lower()].append(name)
     label_by_image: Dict[str, Path] = {}
     for name, path in label_paths.items():
-        without_suffix = _MASK_SUFFIX.sub("", name.lower())
+        without_suffix = without_mask_suffix(name)
         loose_matches = names_by_spelling[name.lower()] or names_by_spelling[without_suffix]
         matches = [name] if name in image_paths else loose_matches
         if not matches:
