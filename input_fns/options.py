@@ -62,6 +62,7 @@ class DatasetOptions(settings.Settings):
     crowds: str = "crowds"
     bands: Optional[Sequence[int]] = None
     value_range: Optional[Sequence[float]] = None
+    mask_folder: Optional[str] = None
 
     def check(self) -> None:
         self.at_least(1, "label_every")
