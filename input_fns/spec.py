@@ -4,7 +4,7 @@ import abc
 import colorsys
 import dataclasses
 from pathlib import Path
-from typing import Mapping, NamedTuple, Optional, Tuple
+from typing import Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Class(NamedTuple):
     name: str
     color: Color
     is_thing: bool = False
+
+
+BACKGROUND = Class("background", (70, 70, 70))  # For data that leaves it implicit.
 
 
 class Annotation(NamedTuple):
@@ -129,6 +132,12 @@ class DatasetSpec:
     def thing_ids(self) -> Tuple[int, ...]:
         """The ids of the classes that have instances."""
         return tuple(index for index, class_ in enumerate(self.classes) if class_.is_thing)
+
+
+def background_index(classes: Sequence[Class]) -> Optional[int]:
+    """Returns the index of the first class that is named as the background, if there is one."""
+    names = [class_.name.lower().strip("_") for class_ in classes]
+    return next((index for index, name in enumerate(names) if name in ("background", "bg")), None)
 
 
 def default_color(index: int) -> Color:

@@ -1,51 +1,22 @@
-"""Detects a data folder's format and reads it with that format's reader, built-in or a user's."""
+"""Reads a data folder with a built-in or a user's reader, and applies the rules of all formats."""
 
 import dataclasses
+import errno
+import os
 from pathlib import Path
-from types import ModuleType
-from typing import Callable, Dict
+from typing import Callable, Dict, List, Sequence
 
 from naive_student import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets.annotation_readers import (
-    coco,
-    coco_panoptic,
-    cvat,
-    label_studio,
-    labelme,
-    supervisely,
-    ultralytics_semantic,
-    yolo,
-)
-from naive_student.input_fns.datasets.folder_readers import (
-    camvid,
-    cityscapes,
-    class_folders,
-    plain,
-    voc,
-)
+from naive_student.input_fns.datasets import detection, suspect_labels, unannotated, unread_files
+from naive_student.input_fns.datasets.detection import READERS
+from naive_student.input_fns.datasets.folder_readers import class_folders, plain
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import folders, mask_rules, stacks
-from naive_student.input_fns.options import DatasetOptions
+from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 
-# In order of detection. A format that holds more (stuff classes, void) comes before one that is
-# often exported beside it.
-READERS: Dict[str, ModuleType] = {
-    "cityscapes": cityscapes,
-    "camvid": camvid,
-    "voc": voc,
-    "supervisely": supervisely,
-    "cvat": cvat,
-    "label_studio": label_studio,
-    "ultralytics_semantic": ultralytics_semantic,
-    "plain": plain,
-    "yolo": yolo,
-    "labelme": labelme,
-    "coco_panoptic": coco_panoptic,
-    "coco": coco,
-    class_folders.NAME: class_folders,
-}
 _USER_READERS: Dict[str, Callable[[Path], spec.DatasetSpec]] = {}
+_BAD_PATH_ERRNOS = (errno.EACCES, errno.ENOENT, errno.ELOOP, errno.EISDIR, errno.ENAMETOOLONG)
 
 
 def register_reader(name: str, read: Callable[[Path], spec.DatasetSpec]) -> None:
@@ -58,29 +29,16 @@ def register_reader(name: str, read: Callable[[Path], spec.DatasetSpec]) -> None
     _USER_READERS[name] = read
 
 
-def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
-    if name in _USER_READERS:
-        return _USER_READERS[name](root)
-    if not READERS[name].detect(root):
-        raise errors.InputError(
-            f"{root} is not in the {name} format, which needs {READERS[name].LAYOUT}. "
-            "Check the path, or remove dataset.format."
-        )
-    options.require(
-        "mask_values",
-        options.mask_values != "instances" or name == "plain",
-        f"'ids' or 'colors' in the {name} format",
-    )
-    return READERS[name].read(root, options, findings)
-
-
-def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+def read(
+    root: Path, options: DatasetOptions, findings: Findings, footage: Sequence[Path] = ()
+) -> spec.DatasetSpec:
     """Lists a data set's classes and samples, without decoding its images.
 
     Args:
       root: The data folder, or a COCO .json or YOLO .yaml file.
-      options: Among them `format`, which overrides detection, and `label_every`.
-      findings: Takes the problems with single files.
+      options: Among them `format`, which overrides detection, `unannotated` and `label_every`.
+      findings: Takes the problems with single files, and names the files that are not read.
+      footage: Unlabelled files and folders that the caller reads, which may lie in `root`.
 
     Returns:
       The data set, with each split sorted by name.
@@ -89,8 +47,67 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
       InputError: If the layout is unknown, or the data set as a whole cannot be read.
     """
     options.one_of("format", [*READERS, *_USER_READERS])
-    name = options.format or _detect(root)
-    dataset = _read(root, name, options, findings)
+    try:
+        name = options.format or detection.detect(root, options.mask_folder)
+        dataset = _read(root, name, options, findings)
+    except OSError as error:
+        path = Path(os.fsdecode(error.filename or os.devnull))
+        if error.errno not in _BAD_PATH_ERRNOS or root not in (path, *path.parents):
+            raise
+        raise errors.InputError(
+            f"{path} cannot be read ({error.strerror}). Fix or remove it."
+        ) from error
+    unlabeled = (*dataset.unlabeled, *folders.unlabeled_folders(root))
+    dataset = dataclasses.replace(dataset, unlabeled=unlabeled, format=name)
+    # Samples with problems are left out, and their files would be named a second time.
+    if not findings.problems:
+        _account_for_files(root, dataset, footage, findings)
+    dataset = unannotated.apply(_with_sorted_pages(dataset, findings), options, findings)
+    # Before any mask is opened, so that a hidden label can have no effect at all.
+    dataset = _hide_labels(dataset, options.label_every)
+    if name == plain.NAME and options.mask_folder is None:
+        suspect_labels.warn_of_field_of_view(dataset, findings)
+    return mask_rules.resolve(dataset, options, findings)
+
+
+def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+    if name in _USER_READERS:
+        return _USER_READERS[name](root)
+    # Detection is wary of class folders, and naming that format overrules it.
+    if options.format and name != class_folders.NAME and not READERS[name].detect(root):
+        raise errors.InputError(
+            f"{root} is not in the {name} format, which needs {READERS[name].LAYOUT}. "
+            "Check the path, or remove dataset.format."
+        )
+    options.require(
+        "mask_values",
+        options.mask_values != "instances" or name == plain.NAME,
+        f"'ids' or 'colors' in the {name} format",
+    )
+    if options.mask_folder and name != plain.NAME:
+        findings.warnings.append(f"dataset.mask_folder has no effect in the {name} format.")
+    dataset = READERS[name].read(root, options, findings)
+    suspect_labels.refuse_predictions(dataset)
+    return dataset
+
+
+def _account_for_files(
+    root: Path, dataset: spec.DatasetSpec, footage: Sequence[Path], findings: Findings
+) -> None:
+    def other_formats() -> List[str]:
+        return [name for name in detection.formats_of(root) if name != dataset.format]
+
+    void_mask = UnlabeledOptions().void_mask
+    if void_mask:
+        footage = [*footage, root / Path(void_mask).expanduser()]
+    if dataset.format in _USER_READERS:
+        unread_files.note_unused_images(root, dataset, footage, findings)
+    else:
+        unread_files.report(root, dataset, footage, other_formats, findings)
+
+
+def _with_sorted_pages(dataset: spec.DatasetSpec, findings: Findings) -> spec.DatasetSpec:
+    """Sorts each split by name, and makes a sample of each page of a stack."""
     splits = {}
     for split in spec.SPLITS:
         if split in dataset.splits:
@@ -99,26 +116,17 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 with findings.collecting():
                     pages += stacks.split(sample)
             splits[split] = tuple(pages)
-    # Before any mask is opened, so that a hidden label can have no effect at all.
-    if "train" in splits:
-        labeled = [sample.name for sample in splits["train"] if sample.label]
-        kept_labels = set(labeled[:: options.label_every])
-        splits["train"] = tuple(
-            sample if sample.name in kept_labels else sample._replace(label=None)
-            for sample in splits["train"]
-        )
-    unlabeled = (*dataset.unlabeled, *folders.unlabeled_folders(root))
-    dataset = dataclasses.replace(dataset, splits=splits, unlabeled=unlabeled, format=name)
-    return mask_rules.resolve(dataset, options, findings)
+    return dataclasses.replace(dataset, splits=splits)
 
 
-def _detect(root: Path) -> str:
-    for name, reader in READERS.items():
-        if reader.detect(root):
-            return name
-    contents = errors.short_list(path.name for path in folders.children(root)) or "nothing"
-    layouts = "\n".join(f"  {name}: {reader.LAYOUT}" for name, reader in READERS.items())
-    raise errors.InputError(
-        f"{root} is in no layout that we know (it holds {contents}). Point --data_dir at a folder "
-        f"with one of these:\n{layouts}"
+def _hide_labels(dataset: spec.DatasetSpec, label_every: int) -> spec.DatasetSpec:
+    """Keeps every n-th train label."""
+    if "train" not in dataset.splits:
+        return dataset
+    labeled = [sample.name for sample in dataset.splits["train"] if sample.label]
+    kept_labels = set(labeled[::label_every])
+    train = tuple(
+        sample if sample.name in kept_labels else sample._replace(label=None)
+        for sample in dataset.splits["train"]
     )
+    return dataclasses.replace(dataset, splits={**dataset.splits, "train": train})

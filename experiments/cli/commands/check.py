@@ -28,9 +28,14 @@ def run(flags: Check, console: Console) -> None:
             files.check_outside(flags.output_dir, data_paths, "--output_dir")
         prepared = inputs.read_data(flags.inputs, findings, console)
     except errors.InputError as error:
+        # A warning often holds the cause, such as a folder of masks that is not read.
         if flags.json:
             problems = list(dict.fromkeys(findings.problems)) or [error.text]
-            print(json.dumps({"format_version": 1, "problems": problems}, indent=1))
+            content = {"format_version": 1, "problems": problems, "warnings": findings.warnings}
+            print(json.dumps(content, indent=1))
+        else:
+            for warning in findings.warnings:
+                console.warn(warning)
         raise
     findings.warnings += findings.training_blockers
     data, sheet = prepared.data, flags.output_dir and flags.output_dir / "contact_sheet.png"

@@ -66,4 +66,11 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         for split in spec.SPLITS
         if split in image_paths or split in mask_paths
     }
-    return spec.DatasetSpec(classes, splits, mask_table=table)
+    split_lists = [folders.child(root, f"{split}.txt") for split in splits]
+    return spec.DatasetSpec(
+        classes,
+        splits,
+        mask_table=table,
+        other_files=(class_list,) if class_list else (),
+        skipped={path: "the folders give the splits" for path in split_lists if path},
+    )

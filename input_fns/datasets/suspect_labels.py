@@ -1,0 +1,79 @@
+"""Catches mask files that are no labels: a model's own predictions, and fields of view."""
+
+from pathlib import Path
+from typing import Optional
+
+import numpy as np
+
+from naive_student import errors
+from naive_student.input_fns import spec
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats import file_tree, masks
+from naive_student.input_fns.media import images
+
+_MASKS_COMPARED = 3
+_MAX_PIXELS = 20_000_000  # Larger masks are not worth decoding a second time.
+_GRID = (64, 64)
+_MIN_AGREEMENT = 0.9
+
+
+def refuse_predictions(dataset: spec.DatasetSpec) -> None:
+    """Raises an InputError if an image or a label is the output of `predict`."""
+    paths = {
+        path
+        for samples in dataset.splits.values()
+        for sample in samples
+        for path in (sample.image, *(sample.label.files() if sample.label else ()))
+    }
+    parents = {path.parent for path in paths}
+    for folder in sorted({above for parent in parents for above in (parent, *parent.parents)}):
+        if file_tree.is_prediction(folder.absolute()):
+            raise predictions_error(folder)
+
+
+def predictions_error(folder: Path) -> errors.InputError:
+    """Returns the refusal of a folder that lies beside a predictions.json of ours."""
+    return errors.InputError(
+        f"{folder} was written by `predict`, so it holds a model's guesses and no labels. If you "
+        f"have corrected them, delete {folder.parent / 'predictions.json'} to train on them."
+    )
+
+
+def warn_of_field_of_view(dataset: spec.DatasetSpec, findings: Findings) -> None:
+    """Warns if the first training masks in mask/ all show one disc, as a round camera's do."""
+    labels = [sample.label for sample in dataset.splits.get("train", ()) if sample.label]
+    paths = [label.path for label in labels if isinstance(label, masks.MaskFile)][:_MASKS_COMPARED]
+    if len(paths) < 2 or paths[0].parent.name.lower() not in ("mask", "masks"):
+        return
+    discs = []
+    for path in paths:
+        disc = _disc(path)
+        if disc is None:
+            return
+        discs.append(disc)
+    if np.all(discs, axis=0).sum() >= _MIN_AGREEMENT * np.any(discs, axis=0).sum():
+        findings.warnings.append(
+            f"The masks in {paths[0].parent} all fill the image but for its corners, as a field of "
+            "view does. If the labels are in another folder, set dataset.mask_folder to its name."
+        )
+
+
+def _disc(path: Path) -> Optional[np.ndarray]:
+    """Returns a coarse copy of a mask that marks most of its image but no corner, or else None."""
+    try:
+        with images.opened(path) as image:
+            if image.width * image.height > _MAX_PIXELS:
+                return None
+        values = masks.read(path).values
+    except errors.InputError:  # It is reported when the mask is read as a label.
+        return None
+    rows, columns = (
+        np.linspace(0, side - 1, count).astype(int) for side, count in zip(values.shape, _GRID)
+    )
+    coarse = values[np.ix_(rows, columns)]
+    marked = coarse != coarse[0, 0]
+    has_marked_corner = marked[np.ix_([0, -1], [0, -1])].any()
+    is_round = marked.sum() < 0.97 * marked.any(axis=0).sum() * marked.any(axis=1).sum()
+    is_large = marked.mean() > 0.4
+    is_disc = is_large and is_round and not has_marked_corner and len(np.unique(coarse)) == 2
+    return marked if is_disc else None

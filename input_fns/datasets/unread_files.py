@@ -1,0 +1,251 @@
+"""Accounts for every file: what lies in the data folder is read, or is named with the reason."""
+
+import collections
+import os
+from pathlib import Path
+from typing import Callable, Dict, Iterable, List, Mapping, Optional, Sequence, Set, Tuple
+
+from naive_student import errors
+from naive_student.input_fns import spec
+from naive_student.input_fns.datasets import file_kinds
+from naive_student.input_fns.datasets.file_kinds import Kind
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats import file_tree, folders
+from naive_student.input_fns.formats.file_tree import Obstacle
+from naive_student.input_fns.media import images
+
+_MAX_GROUPS = 5  # Messages about one kind of file. Past that, folders share one.
+_MAX_DEPTH_NAMED = 4
+
+_Parts = Tuple[str, ...]  # A folder's path within the data folder.
+
+
+class _PathSet:
+    """Files and folders, which are recognised under any spelling and through any link."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._real_folders: Dict[str, str] = {}
+        self._covered_folders: Dict[Path, bool] = {}
+        self._paths = {self._real(os.fspath(path)) for path in paths}
+
+    def _real(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        if name in ("", ".", "..") or os.path.islink(path):
+            return os.path.realpath(path)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder)
+        return os.path.join(self._real_folders[folder], name)
+
+    def __contains__(self, path: Path) -> bool:
+        return self._real(str(path)) in self._paths
+
+    def covers(self, path: Path) -> bool:
+        """Whether `path`, or a folder above it, is in the set."""
+        folder = path.parent
+        if folder not in self._covered_folders:
+            self._covered_folders[folder] = any(above in self for above in path.parents)
+        return self._covered_folders[folder] or path in self
+
+
+def report(
+    root: Path,
+    dataset: spec.DatasetSpec,
+    footage: Sequence[Path],
+    other_formats: Callable[[], List[str]],
+    findings: Findings,
+) -> None:
+    """Names what a built-in reader has left unread, by kind and folder.
+
+    Args:
+      root: The data folder. If it is a file, only what the reader says that it skipped is named.
+      dataset: From the reader, before any label is hidden.
+      footage: Further files and folders that the command reads.
+      other_formats: Returns the names of other formats that the folder is in.
+      findings: Takes warnings of images, annotations and videos, and notes of everything else.
+    """
+    _report_skipped(root, dataset.skipped, findings)
+    paths, skips = file_tree.scan(root)
+    used = _PathSet(_files_of(dataset))
+    walked_later = _PathSet([*dataset.unlabeled, *footage])
+    explained = _PathSet([*dataset.other_files, *dataset.skipped, *dataset.unlabeled, *footage])
+    _report_obstacles(
+        [
+            skip
+            for skip in skips
+            if skip.obstacle is Obstacle.PREDICTIONS
+            or not (skip.path in used or walked_later.covers(skip.path))
+        ],
+        findings,
+    )
+    unread = [path for path in paths if path not in used and not explained.covers(path)]
+    if not unread:
+        return
+    image_stems = {path.stem.lower() for path in paths if path.suffix.lower() in images.SUFFIXES}
+    by_kind: Dict[Kind, List[Path]] = collections.defaultdict(list)
+    for path in unread:
+        by_kind[file_kinds.kind_of(path, image_stems)].append(path)
+    others = by_kind.pop(Kind.OTHER, [])
+    _warn_of_split_lists(others, dataset, findings)
+    if others:
+        findings.notes.append(
+            f"Not read, as no part of the {dataset.format} format: {_listed(root, others)}."
+        )
+    advisor = _Advisor(dataset, other_formats() if by_kind else [])
+    in_use = _folders_above(root, set(paths).difference(unread))
+    for kind, kind_paths in by_kind.items():
+        for parts, group in _grouped(root, kind_paths, in_use).items():
+            folder = root.joinpath(*parts)
+            findings.warnings.append(
+                f"{kind.value} in {folder} that are not read: {len(group)} "
+                f"({_listed(folder, group, 3)}). {advisor.advice(kind, parts, group)}"
+            )
+
+
+def note_unused_images(
+    root: Path, dataset: spec.DatasetSpec, footage: Sequence[Path], findings: Findings
+) -> None:
+    """Does as much of `report` as is fair to a user's reader, which need not list its files."""
+    _report_skipped(root, dataset.skipped, findings)
+    used = _PathSet(_files_of(dataset))
+    explained = _PathSet([*dataset.other_files, *dataset.skipped, *dataset.unlabeled, *footage])
+    unlisted = [
+        path
+        for path in file_tree.scan(root)[0]
+        if path.suffix.lower() in images.SUFFIXES
+        and path not in used
+        and not explained.covers(path)
+    ]
+    if unlisted:
+        findings.notes.append(
+            f"Images that the {dataset.format} reader does not list: {len(unlisted)} "
+            f"({_listed(root, unlisted, 3)})."
+        )
+
+
+def _files_of(dataset: spec.DatasetSpec) -> Set[Path]:
+    paths = set()
+    for split in spec.SPLITS:
+        for sample in dataset.splits.get(split, ()):
+            paths.add(sample.image)
+            # A user's label may be computed, and have no file.
+            if sample.label and getattr(sample.label, "path", None):
+                paths.update(sample.label.files())
+    return paths
+
+
+def _listed(folder: Path, paths: Sequence[Path], limit: int = 5) -> str:
+    """Lists a few paths as seen from `folder`, and counts the rest."""
+    names = [os.path.relpath(path, folder) for path in paths[:limit]]
+    return ", ".join(names) + (f" and {len(paths) - limit} more" if len(paths) > limit else "")
+
+
+def _report_skipped(root: Path, skipped: Mapping[Path, str], findings: Findings) -> None:
+    paths_by_reason = collections.defaultdict(list)
+    for path, reason in skipped.items():
+        paths_by_reason[reason].append(path)
+    folder = root if root.is_dir() else root.parent
+    for reason, paths in paths_by_reason.items():
+        findings.notes.append(f"Not read: {_listed(folder, paths, 3)} ({reason}).")
+
+
+def _report_obstacles(skips: Sequence[file_tree.Skip], findings: Findings) -> None:
+    by_obstacle = collections.defaultdict(list)
+    for skip in skips:
+        by_obstacle[skip.obstacle].append(skip)
+    for obstacle, (first, *rest) in by_obstacle.items():
+        more = errors.short_list((str(skip.path) for skip in rest), 3)
+        message = first.message + (f" The same goes for {more}." if rest else "")
+        (findings.notes if obstacle is Obstacle.PREDICTIONS else findings.warnings).append(message)
+
+
+def _warn_of_split_lists(paths: List[Path], dataset: spec.DatasetSpec, findings: Findings) -> None:
+    """Warns of lists like val.txt, where the images that they name may be trained on."""
+    for split in ("val", "test"):
+        names = [f"{name}.txt" for name in folders.SPLIT_NAMES[split]]
+        path = next((path for path in paths if path.name.lower() in names), None)
+        if path and split not in dataset.splits:
+            paths.remove(path)
+            findings.warnings.append(
+                f"{path} is not read, so the data has no {split} split. To have one, move the "
+                f"images that it lists, and their labels, into folders named {split}."
+            )
+
+
+def _folder_parts(root: Path, path: Path) -> _Parts:
+    return path.parts[len(root.parts) : -1]
+
+
+def _folders_above(root: Path, paths: Iterable[Path]) -> Set[_Parts]:
+    parents = {_folder_parts(root, path) for path in paths}
+    return {parts[:depth] for parts in parents for depth in range(len(parts) + 1)}
+
+
+def _grouped(root: Path, paths: Sequence[Path], in_use: Set[_Parts]) -> Dict[_Parts, List[Path]]:
+    """Groups files by the highest folder of which nothing is read, or else by their own.
+
+    If that makes too many groups, they are joined in folders further up.
+    """
+    for limit in range(_MAX_DEPTH_NAMED, -1, -1):
+        groups = collections.defaultdict(list)
+        for path in paths:
+            parts = _folder_parts(root, path)[:limit]
+            prefixes = (parts[:depth] for depth in range(1, len(parts) + 1))
+            groups[next((start for start in prefixes if start not in in_use), parts)].append(path)
+        if len(groups) <= (_MAX_GROUPS if limit > 1 else 4 * _MAX_GROUPS):
+            break
+    return groups
+
+
+class _Advisor:
+    """Says why a group of files was not read, and what is the likeliest fix."""
+
+    def __init__(self, dataset: spec.DatasetSpec, other_formats: List[str]) -> None:
+        self._dataset = dataset
+        self._other_formats = other_formats
+        self._sample_stems = {
+            sample.image.stem.lower() for samples in dataset.splits.values() for sample in samples
+        }
+
+    def advice(self, kind: Kind, parts: _Parts, group: Sequence[Path]) -> str:
+        """Returns a sentence or two about files of one kind in the folder `parts`."""
+        name = self._dataset.format
+        if kind is Kind.VIDEO:
+            return "To train on their frames, move them to unlabeled/, or pass --unlabeled."
+        if kind is Kind.UNSUPPORTED:
+            return "Convert them to PNG or TIFF."
+        reason = f"They are no part of the {name} format"
+        if kind is Kind.ANNOTATION and self._other_formats:
+            choices = " or ".join(f"'{other}'" for other in self._other_formats)
+            return (
+                f"{reason}. Export all labels in one format, or read the folder as another with "
+                f"dataset.format = {choices}."
+            )
+        if kind is Kind.ANNOTATION:
+            return f"{reason}. If they hold labels that you need, export all labels in one format."
+        if self._are_named_for_samples(group):
+            if name == "plain":
+                return (
+                    "They are named like the images. If they are the labels, and the masks that "
+                    "are read are something else, set dataset.mask_folder to their folder's name."
+                )
+            return f"{reason}, and are named like its images. If they are labels, export again."
+        scored_names = *folders.SPLIT_NAMES["val"], *folders.SPLIT_NAMES["test"]
+        if parts and parts[-1].lower() in scored_names:
+            return f"{reason}, and are not scored. To score them, label them as in train."
+        meant = self._misspelt_folder(parts)
+        guess = f" Did you mean '{meant}' for the folder's name?" if meant else ""
+        return f"{reason}.{guess} To train on them without labels, move them to unlabeled/."
+
+    def _are_named_for_samples(self, paths: Sequence[Path]) -> bool:
+        """Whether most files have an image's name, with or without one more word at the end."""
+        stems = (path.stem.lower() for path in paths)
+        matches = sum(
+            stem in self._sample_stems or stem.rpartition("_")[0] in self._sample_stems
+            for stem in stems
+        )
+        return 2 * matches > len(paths)
+
+    def _misspelt_folder(self, parts: _Parts) -> Optional[str]:
+        missing = [split for split in spec.SPLITS if split not in self._dataset.splits]
+        names = [name for split in missing for name in folders.SPLIT_NAMES[split]]
+        return errors.closest_name(parts[-1], [*names, "unlabeled"]) if parts else None
