@@ -64,7 +64,7 @@ def _disc(path: Path) -> Optional[np.ndarray]:
         with images.opened(path) as image:
             if image.width * image.height > _MAX_PIXELS:
                 return None
-        values = masks.read(path).values
+        values = images.read(path).max(axis=-1)
     except errors.InputError:  # It is reported when the mask is read as a label.
         return None
     rows, columns = (

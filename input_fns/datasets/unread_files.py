@@ -163,7 +163,7 @@ def _warn_of_split_lists(paths: List[Path], dataset: spec.DatasetSpec, findings:
     for split in ("val", "test"):
         names = [f"{name}.txt" for name in folders.SPLIT_NAMES[split]]
         path = next((path for path in paths if path.name.lower() in names), None)
-        if path and split not in dataset.splits:
+        if path and split not in dataset.splits and path.stat().st_size:
             paths.remove(path)
             findings.warnings.append(
                 f"{path} is not read, so the data has no {split} split. To have one, move the "

@@ -119,7 +119,7 @@ def without_mask_suffix(name: str) -> str:
 def unlabeled_folders(root: Path) -> Tuple[Path, ...]:
     """Returns the data folder's unlabeled/, or nothing."""
     folder = child(root, *UNLABELED_FOLDERS)
-    return (folder,) if folder else ()
+    return (folder,) if folder and os.path.exists(folder) else ()
 
 
 def sample_name(relative_path: str) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from naive_student import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import class_lists, folders, masks
+from naive_student.input_fns.formats import class_lists, folders
 from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 
@@ -117,9 +117,11 @@ def _are_classes(folder_by_name: Dict[str, Path]) -> bool:
 
 def _has_few_colors(path: Path) -> bool:
     try:
-        return len(masks.distinct_values(path).values) <= _MASK_COLORS
-    except errors.InputError:  # It is a photo, or its fault is reported when it is read.
+        pixels = images.read(path)
+    except errors.InputError:  # It is reported when the images are checked.
         return False
+    step = max(pixels.shape) // 128 + 1
+    return len(np.unique(pixels[::step, ::step].reshape(-1, 3), axis=0)) <= _MASK_COLORS
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
