@@ -54,7 +54,10 @@ def sort(
     whole, unmatched = {}, {}
     per_class = collections.defaultdict(list)
     for name, path in mask_paths.items():
-        if {name.lower(), folders.without_mask_suffix(name)} & image_by_spelling.keys():
+        if (
+            name.lower() in image_by_spelling
+            or folders.without_mask_suffix(name) in image_by_spelling
+        ):
             whole[name] = path
             continue
         meanings = sorted(set(_meanings(name, image_by_spelling, class_by_spelling)))
