@@ -95,7 +95,7 @@ def test_loops_and_depth_outside_the_layout_are_named_and_do_not_stop_it(tmp_pat
     report = json.loads(cli("check", f"--data_dir={tmp_path}", "--json").ok())
     assert report["splits"]["train"]["unlabeled"] == 0
     text = " ".join(report["warnings"])
-    assert all(part in text for part in ("images/up", "unlabeled is a", "gone.json", "64 folders"))
+    assert all(part in text for part in ("images/up", "/unlabeled.", "gone.json", "64 folders"))
 
 
 def test_a_broken_link_to_a_label_is_refused(tmp_path):
