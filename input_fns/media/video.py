@@ -1,19 +1,18 @@
 """Reads and writes video through ffmpeg, one frame in memory at a time."""
 
 import contextlib
-import functools
+import math
 import re
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import IO, Callable, Iterator, List, NamedTuple, Optional, Sequence
+from typing import IO, Callable, Iterator, List, Optional, Sequence, Tuple
 
-import imageio_ffmpeg
 import numpy as np
 
 from naive_student import errors, files
 from naive_student.input_fns import spec
-from naive_student.input_fns.media import images
+from naive_student.input_fns.media import ffmpeg, images, video_corrections, video_streams
 
 SUFFIXES = (
     ".mp4",
@@ -32,67 +31,40 @@ SUFFIXES = (
     ".3gp",
     ".ogv",
 )
-# Playlists can pass for video and name other files or hosts, so only real containers are opened.
-_CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,m4v,h264,hevc"
 # Frames further apart than this are cheaper to seek to than to decode one's way to.
 _SEEK_SECONDS = 4.0
+# A video with decoding errors is cut short if it gives less than this share of its frames.
+_INTACT_SHARE = 0.9
+_PPM_OUTPUT = ("-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "-")
+# The output's muxer complains of frames that come at uneven times, and writes them all the same.
+_HARMLESS_LOG_LINE = re.compile("image2pipe|Last message repeated")
+
+Info = video_streams.Info
+probe = video_streams.probe
 
 
-class Info(NamedTuple):
-    """A video's length and frame rate."""
+class CutShort(errors.InputError):
+    """A video broke off. The frames before the break are good."""
 
-    seconds: float
-    fps: float
-
-
-def _ffmpeg_command(*arguments: str) -> List[str]:
-    return [imageio_ffmpeg.get_ffmpeg_exe(), "-hide_banner", "-nostdin", *arguments]
-
-
-@functools.lru_cache(maxsize=1)
-def _passthrough_option() -> List[str]:
-    """Returns the option that neither repeats nor drops frames. Old and new ffmpegs differ."""
-    usage = subprocess.run(_ffmpeg_command("-h", "long"), capture_output=True, check=False).stdout
-    return ["-fps_mode" if b"-fps_mode" in usage else "-vsync", "passthrough"]
+    def __init__(self, path: Path, decoded_count: int, expected_count: int) -> None:
+        # Some containers state no length, so ffmpeg takes it from what is left.
+        is_total_known = expected_count > decoded_count + 1
+        if is_total_known:
+            extent = f"it gave {decoded_count} of {expected_count} frames"
+        else:
+            extent = f"it breaks off after frame {decoded_count}"
+        super().__init__(f"{path} is cut short: {extent}. For the rest, copy it again.")
 
 
-def _input_options(path: Path) -> List[str]:
-    whitelists = ["-protocol_whitelist", "file", "-format_whitelist", _CONTAINERS]
-    return [*whitelists, "-i", f"file:{path.absolute()}"]
+def frame_count(info: Info, fps: Optional[float] = None) -> int:
+    """Returns about how many frames `frames` gives for a whole video."""
+    return max(1, math.ceil(info.seconds * min(fps or info.fps, info.fps) - 1e-6))
 
 
-def _unreadable_error(path: Path, log: str) -> errors.InputError:
-    lines = log.strip().splitlines()
-    cause = lines[-1].rpartition(": ")[2] if lines else "it has no frames"
-    return errors.InputError(f"{path} cannot be read as a video ({cause}). Replace or remove it.")
-
-
-def probe(path: Path) -> Info:
-    """Finds a video's length and frame rate, without decoding it.
-
-    Raises:
-      InputError: If it is no readable video, or its frames are over the pixel limit.
-    """
-
-    def ffmpeg_log(*arguments: str) -> str:
-        command = _ffmpeg_command(*_input_options(path), *arguments)
-        return subprocess.run(command, stderr=subprocess.PIPE).stderr.decode(errors="replace")
-
-    log = ffmpeg_log()
-    stream = re.search(r"Stream #.*Video: .*?, (\d+)x(\d+).*?([\d.]+)(k?) (?:fps|tbr)", log)
-    if not stream:
-        raise _unreadable_error(path, "it has no video stream" if "Duration:" in log else log)
-    width, height, rate, in_thousands = stream.groups()
-    images.check_size(path, (int(height), int(width)))
-    clock = r"(\d+):(\d+):([\d.]+)"
-    # A recording that was streamed to disk states no length, so its packets are counted.
-    times = re.findall(f"Duration: {clock}", log) or re.findall(
-        f"time={clock}", ffmpeg_log("-map", "0:v:0", "-c", "copy", "-f", "null", "-")
-    )
-    if not times:
-        raise _unreadable_error(path, "its length is unknown")
-    hours, minutes, seconds = map(float, times[-1])
-    return Info(3600 * hours + 60 * minutes + seconds, float(rate) * (1000 if in_thousands else 1))
+def decoding_key(info: Info, fps: float) -> Tuple[str, ...]:
+    """Returns what `frames` does beyond the ordinary, for the digests of the frames."""
+    is_seek_avoided = 1 / fps >= _SEEK_SECONDS and not info.is_seekable
+    return (*info.corrections, "no seeking") if is_seek_avoided else info.corrections
 
 
 def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.ndarray]:
@@ -104,46 +76,89 @@ def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.n
       fps: How many frames to take from each second, from the start. None takes all of them.
 
     Yields:
-      uint8 RGB [H, W, 3], rotated as a player shows it.
+      uint8 RGB [H, W, 3] as a player shows it: upright, deinterlaced, tone-mapped, and with square
+      pixels.
 
     Raises:
-      InputError: If decoding fails, or gives no frame.
+      CutShort: After the last frame, if the video breaks off there.
+      InputError: If it gives no frame.
     """
-    if fps is None or fps >= info.fps:
-        decoded = _decode(path, [], _passthrough_option())
-    elif 1 / fps < _SEEK_SECONDS:
-        # The first frame of each period. Unlike the fps filter, this never makes frames up.
-        first_of_period = f"isnan(prev_t)+gt(floor(t*{fps}+1e-4),floor(prev_t*{fps}+1e-4))"
-        decoded = _decode(path, [], ["-vf", f"select='{first_of_period}'", *_passthrough_option()])
+    decoder = _Decoder(path, info)
+    if fps is None or (fps >= info.fps and not info.is_variable_rate):
+        decoded = decoder.every_frame()
+    elif 1 / fps < _SEEK_SECONDS or not info.is_seekable:
+        decoded = decoder.first_of_each_period(fps)
     else:
-        decoded = (
-            frame
-            for time in np.arange(0, max(info.seconds, 1e-3), 1 / fps)
-            for frame in _decode(path, ["-ss", f"{time:.3f}"], ["-frames:v", "1"])
-        )
-    frame = None
+        decoded = decoder.seek_each_period(fps)
+    decoded_count, expected_count = 0, frame_count(info, fps)
     for frame in decoded:
+        decoded_count += 1
         yield frame
-    if frame is None:
-        raise _unreadable_error(path, "")
+    if not decoded_count:
+        raise ffmpeg.unreadable_error(path, decoder.error_log)
+    lost_frames = decoder.error_log and decoded_count < _INTACT_SHARE * expected_count - 1
+    if lost_frames or video_streams.breaks_off(path, info):
+        raise CutShort(path, decoded_count, expected_count)
 
 
-def _decode(path: Path, seek: Sequence[str], selection: Sequence[str]) -> Iterator[np.ndarray]:
-    """Yields frames, given ffmpeg's options for where to start and for which frames to take."""
-    source = [*seek, *_input_options(path), "-map", "0:v:0", *selection]
-    output = ["-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "-"]
-    with tempfile.TemporaryFile() as log, subprocess.Popen(
-        _ffmpeg_command("-v", "error", *source, *output), stdout=subprocess.PIPE, stderr=log
-    ) as process:
-        assert process.stdout is not None
-        try:
-            yield from _read_ppm(process.stdout)
-            if process.wait():
-                log.seek(0)
-                message = log.read().decode(errors="replace")
-                raise _unreadable_error(path, message or "ffmpeg was stopped")
-        finally:
-            process.kill()
+class _Decoder:
+    """Runs ffmpeg on one video, and remembers what went wrong.
+
+    Attributes:
+      error_log: ffmpeg's last complaints, or '' if it had none.
+    """
+
+    def __init__(self, path: Path, info: Info) -> None:
+        self._path = path
+        self._info = info
+        self.error_log = ""
+
+    def every_frame(self) -> Iterator[np.ndarray]:
+        return self._decode([], [], ffmpeg.passthrough_option())
+
+    def first_of_each_period(self, fps: float) -> Iterator[np.ndarray]:
+        # Unlike the fps filter, this never makes frames up.
+        is_first = f"isnan(prev_t)+gt(floor(t*{fps}+1e-4),floor(prev_t*{fps}+1e-4))"
+        return self._decode([], [f"select='{is_first}'"], ffmpeg.passthrough_option())
+
+    def seek_each_period(self, fps: float) -> Iterator[np.ndarray]:
+        frame = None
+        for time in np.arange(0, max(self._info.seconds, 1e-3), 1 / fps):
+            for frame in self._decode(["-ss", f"{time:.3f}"], [], ["-frames:v", "1"]):
+                yield frame
+        if frame is None:  # As in a file whose index was cut off.
+            yield from self.first_of_each_period(fps)
+
+    def _decode(
+        self, input_options: Sequence[str], selection: Sequence[str], output_options: Sequence[str]
+    ) -> Iterator[np.ndarray]:
+        """Yields the corrected frames that the filters in `selection` let through."""
+        filters = list(self._info.corrections)
+        # Deinterlacing needs a frame's neighbours. The rest is spent only on the chosen frames.
+        position = filters.count(video_corrections.DEINTERLACE)
+        filters[position:position] = selection
+        arguments: List[str] = ["-v", "error", *input_options]
+        if self._info.corrections:
+            arguments.append("-noautorotate")
+        arguments += [*ffmpeg.input_options(self._path), "-map", "0:v:0", *output_options]
+        if filters:
+            arguments += ["-vf", ",".join(filters)]
+        command = ffmpeg.command(*arguments, *_PPM_OUTPUT)
+        with tempfile.TemporaryFile() as log, subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=log, env=ffmpeg.environment()
+        ) as process:
+            assert process.stdout is not None
+            try:
+                yield from _read_ppm(process.stdout)
+                status = process.wait()
+            finally:
+                process.kill()
+            if status < 0:
+                raise ffmpeg.unreadable_error(self._path, "ffmpeg was stopped")
+            log.seek(0)
+            lines = log.read().decode(errors="replace").splitlines()
+        complaints = [line for line in lines if not _HARMLESS_LOG_LINE.search(line)]
+        self.error_log = "\n".join(complaints) or self.error_log
 
 
 def _read_ppm(stream: IO[bytes]) -> Iterator[np.ndarray]:
@@ -176,7 +191,7 @@ def writing(path: Path, size: spec.Size, fps: float) -> Iterator[Callable[[np.nd
             f"-v error -f rawvideo -pix_fmt rgb24 -s {images.format_size(size)} -r {fps} -i - "
             "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -pix_fmt yuv420p"
         )
-        command = _ffmpeg_command(*options.split(), "-f", "mp4", f"file:{temporary.absolute()}")
+        command = ffmpeg.command(*options.split(), "-f", "mp4", f"file:{temporary.absolute()}")
         with contextlib.suppress(BrokenPipeError), subprocess.Popen(
             command, stdin=subprocess.PIPE, stderr=log
         ) as process:
