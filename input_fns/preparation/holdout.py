@@ -2,7 +2,7 @@
 
 import collections
 import re
-from typing import Callable, Dict, List, Sequence, Tuple, Union
+from typing import Dict, List, NamedTuple, Sequence, Union
 
 import numpy as np
 
@@ -13,8 +13,17 @@ _MAX_BLOCKS = 3
 # Not a setting: `evaluate` must find the same split from the `dataset.*` settings alone.
 _DUPLICATE_THRESHOLD = 0.2
 
-TrainAndVal = Tuple[List[Inspected], List[Inspected]]
-Splitter = Callable[[Sequence[Inspected]], TrainAndVal]
+
+class Group(NamedTuple):
+    """Images that go to one side of a split together: a lone one, or one with its copies.
+
+    Attributes:
+      name: Places the group among the others, and tells its clip.
+      members: At least one.
+    """
+
+    name: str
+    members: List[Inspected]
 
 
 def natural_order(name: str) -> List[Union[str, int]]:
@@ -23,106 +32,134 @@ def natural_order(name: str) -> List[Union[str, int]]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
 
-def split(labeled: Sequence[Inspected], fraction: float) -> TrainAndVal:
-    """Holds out a fraction of the images.
+def split(groups: Sequence[Group], fraction: float) -> List[Group]:
+    """Chooses a fraction of the groups to hold out.
 
     Neighbouring frames look alike, so scattered ones would flatter the score. Validation is
     therefore up to three unbroken blocks. Each is placed so that, in this order of importance,
-    training keeps every class, validation gains classes, and its ends fall between clips.
+    training keeps every class, it has no outsize group, validation gains classes, and its ends
+    fall between clips.
 
     Args:
-      labeled: Two images or more.
-      fraction: The share for validation. Each side gets at least one image.
+      groups: Of the labelled images. A lone one is not held out.
+      fraction: The share for validation. Each side gets at least one group.
 
     Returns:
-      (train, val), each in the natural order of the names.
+      The groups for validation.
     """
-    ordered = sorted(labeled, key=lambda item: natural_order(item.record.name))
+    ordered = sorted(groups, key=lambda group: natural_order(group.name))
     total = len(ordered)
+    if total < 2:
+        return []
     val_count = min(max(1, round(total * fraction)), total - 1)
-    has_class = np.array([item.record.pixels for item in ordered]) > 0
-    # [i, class]: how many of the first i images have the class.
+    has_class = np.array(
+        [np.any([item.record.pixels for item in group.members], axis=0) for group in ordered]
+    )
+    # [i, class]: how many of the first i groups have the class.
     cumulative = np.concatenate([np.zeros_like(has_class[:1], int), has_class.cumsum(axis=0)])
+    images_before = np.cumsum([0, *(len(group.members) for group in ordered)])
     cut_costs = [0, *map(_cut_cost, ordered, ordered[1:]), 0]
     is_val = np.zeros(total, bool)
     blocks = np.array_split(np.arange(val_count), min(_MAX_BLOCKS, max(1, val_count // 3)))
     for number, length in enumerate(map(len, blocks)):
         in_earlier_blocks = has_class[is_val].sum(axis=0)
         even_start = (number + 1) * total / len(blocks) - length
+        max_images = 2 * length * images_before[-1] / total
         candidates = []
         for start in range(total - length + 1):
             if not is_val[start : start + length].any():
                 in_val = in_earlier_blocks + cumulative[start + length] - cumulative[start]
                 train_classes = np.count_nonzero(cumulative[-1] - in_val)
+                is_outsize = images_before[start + length] - images_before[start] > max_images
                 val_classes = np.count_nonzero(in_val)
                 cost = cut_costs[start] + cut_costs[start + length]
                 offset = abs(start - even_start)
-                candidates.append((-train_classes, -val_classes, cost, offset, start))
+                candidates.append((-train_classes, is_outsize, -val_classes, cost, offset, start))
         if candidates:
             start = min(candidates)[-1]
             is_val[start : start + length] = True
-    return (
-        [item for item, in_val in zip(ordered, is_val) if not in_val],
-        [item for item, in_val in zip(ordered, is_val) if in_val],
-    )
+    return [group for group, in_val in zip(ordered, is_val) if in_val]
 
 
-def fold(labeled: Sequence[Inspected], count: int, index: int) -> TrainAndVal:
-    """Holds out one fold of a cross-validation.
+def folds(groups: Sequence[Group], count: int) -> List[List[Group]]:
+    """Cuts the groups into the folds of a cross-validation.
 
     A clip's frames stay together. With fewer clips than folds, the folds are unbroken blocks.
 
     Args:
-      labeled: The images. Each is in exactly one fold.
-      count: The number of folds.
-      index: The one to hold out, from 0.
+      groups: Each is in exactly one fold.
+      count: The number of folds. None is empty if there are as many groups.
 
     Returns:
-      (train, val), each in the natural order of the names.
+      Each fold's groups.
     """
-    ordered = sorted(labeled, key=lambda item: natural_order(item.record.name))
-    clips: Dict[str, List[Inspected]] = collections.defaultdict(list)
-    for item in ordered:
-        clips[_clip_name(item)].append(item)
-    folds: List[List[Inspected]] = [[] for _ in range(count)]
+    ordered = sorted(groups, key=lambda group: natural_order(group.name))
+    clips: Dict[str, List[Group]] = collections.defaultdict(list)
+    for group in ordered:
+        clips[_clip_name(group)].append(group)
+    parts: List[List[Group]] = [[] for _ in range(count)]
     if len(clips) >= count:
-        for clip in sorted(clips.values(), key=len, reverse=True):
-            min(folds, key=len).extend(clip)
+        sizes = [0] * count
+        for clip in sorted(clips.values(), key=_image_count, reverse=True):
+            smallest = sizes.index(min(sizes))
+            parts[smallest].extend(clip)
+            sizes[smallest] += _image_count(clip)
     else:
-        for position, item in enumerate(ordered):
-            folds[position * count // len(ordered)].append(item)
-    val_names = {item.record.name for item in folds[index]}
-    return (
-        [item for item in ordered if item.record.name not in val_names],
-        [item for item in ordered if item.record.name in val_names],
-    )
+        for position, group in enumerate(ordered):
+            parts[position * count // len(ordered)].append(group)
+    return parts
 
 
-def stratified(labeled: Sequence[Inspected], splitter: Splitter) -> TrainAndVal:
-    """Splits each class of a classification data set by itself. A lone image stays in train."""
-    by_class = collections.defaultdict(list)
-    for item in labeled:
-        by_class[np.argmax(item.record.pixels)].append(item)
-    parts = [splitter(items) if len(items) > 1 else (items, []) for items in by_class.values()]
-    return (
-        [item for train, _ in parts for item in train],
-        [item for _, val in parts for item in val],
-    )
+def stratified_split(groups: Sequence[Group], fraction: float) -> List[Group]:
+    """Calls `split` on each class of a classification data set."""
+    return [group for of_class in _by_class(groups) for group in split(of_class, fraction)]
 
 
-def clip_count(labeled: Sequence[Inspected]) -> int:
+def stratified_folds(groups: Sequence[Group], count: int) -> List[List[Group]]:
+    """Calls `folds` on each class of a classification data set, and joins the results.
+
+    A class's only group is in no fold, so that it is always trained on.
+    """
+    classes = [of_class for of_class in _by_class(groups) if len(of_class) > 1]
+    class_folds = [folds(of_class, count) for of_class in classes]
+    parts = [[group for own in class_folds for group in own[index]] for index in range(count)]
+    if all(parts):
+        return parts
+    # No class can fill the folds by itself, so each goes on where the one before stopped.
+    in_turn = [group for own in class_folds for part in own for group in part]
+    return [in_turn[index::count] for index in range(count)]
+
+
+def class_of(item: Inspected) -> int:
+    """Returns the class id of an image in a classification data set."""
+    return int(np.argmax(item.record.pixels))
+
+
+def clip_count(groups: Sequence[Group]) -> int:
     """Returns how many video clips the images seem to come from, by their names."""
-    return len(set(map(_clip_name, labeled)))
+    return len(set(map(_clip_name, groups)))
 
 
-def _clip_name(item: Inspected) -> str:
-    """Drops the last number of an image's name, in which alone a clip's frames differ."""
-    return re.sub(r"\d+(?=[^\d/]*$)", "", item.record.name)
+def _by_class(groups: Sequence[Group]) -> List[List[Group]]:
+    by_class = collections.defaultdict(list)
+    for group in groups:
+        by_class[class_of(group.members[0])].append(group)
+    return list(by_class.values())
 
 
-def _cut_cost(first: Inspected, second: Inspected) -> int:
+def _image_count(groups: Sequence[Group]) -> int:
+    return sum(len(group.members) for group in groups)
+
+
+def _clip_name(group: Group) -> str:
+    """Drops the last number of a name, in which alone a clip's frames differ."""
+    return re.sub(r"\d+(?=[^\d/]*$)", "", group.name)
+
+
+def _cut_cost(first: Group, second: Group) -> int:
     """Rates how much would leak if two neighbours fell on different sides of the split."""
-    if near_duplicates.alike(first.thumbnail, second.thumbnail, _DUPLICATE_THRESHOLD):
+    thumbnails = first.members[0].thumbnail, second.members[0].thumbnail
+    if near_duplicates.same_scene(*thumbnails, _DUPLICATE_THRESHOLD):
         return 10
-    clips = {item.record.name.rstrip("0123456789") for item in (first, second)}
+    clips = {group.name.rstrip("0123456789") for group in (first, second)}
     return 1 if len(clips) == 1 else 0

@@ -1,0 +1,197 @@
+"""Finds the labelled images that are augmented copies of one another, by name and by content."""
+
+import collections
+import re
+from typing import Dict, Iterator, List, Sequence, Tuple
+
+import numpy as np
+
+from naive_student.input_fns.preparation import local_changes, near_duplicates
+from naive_student.input_fns.preparation.inspection import Inspected
+
+# Roboflow exports leaf.jpg as leaf_jpg.rf.<hash>.jpg, with another hash for each copy.
+_ROBOFLOW_SUFFIX = re.compile(
+    r"((_(jpe?g|png|bmp|tiff?|webp|heic|avif))*\.rf\.[0-9a-z]{6,})+$", re.IGNORECASE
+)
+_AUGMENTATION = (
+    r"(?:aug(?:ment(?:ed|ation)?)?|orig(?:inal)?|copy"
+    r"|(?:h|v|hor|ver|horizontal|vertical)?[-_]?(?:flip(?:ped)?|mirror(?:ed)?)"
+    r"(?:[-_]?(?:h|v|x|y|lr|ud|tb|horizontal|vertical))?"
+    r"|rot(?:ated?|ation)?|transposed?|shear(?:ed)?|shift(?:ed)?|zoom(?:ed)?|scaled|resized"
+    r"|elastic|bright(?:ness|er|ened)?|dark(?:er|ened)|contrast|gamma|jitter|blur(?:red)?|nois[ey])"
+    r"(?:[-_ ]{0,2}\(?\d+\)?(?:deg)?)?"
+)
+_SUFFIX = re.compile(rf"(?<=[^-_. /])[-_. ]+{_AUGMENTATION}$", re.IGNORECASE)
+_PREFIX = re.compile(rf"(?<![^/]){_AUGMENTATION}[-_. ]+(?=[^/]+$)", re.IGNORECASE)
+# These tell of an augmentation even where its original is not there. A date in August does not.
+_SURE_WORD = re.compile(r"aug|flip|mirror|rotat|rot[-_]?(90|180|270)|orig", re.IGNORECASE)
+_DATE = re.compile(r"(?<!\d)(19|20)\d\d[-_. ]aug|aug[-_. ](19|20)\d\d", re.IGNORECASE)
+# Not a setting: `evaluate` must find the same split from the `dataset.*` settings alone.
+_THRESHOLD = 0.1
+# A mirrored copy differs from its original in at least this share of the grid, by these levels.
+_MIN_MOVED_SHARE, _MOVED_LEVELS = 0.1, 8
+_ORIENTATIONS = 8
+_NEIGHBORS, _PREVIEWS_PER_IMAGE = 8, 2
+_LEAF_SIZE, _TREES = 512, 4
+
+
+def original_name(name: str) -> str:
+    """Returns a name without the suffixes and prefixes that augmenting tools add."""
+    return _shorter_names(name)[-1]
+
+
+def _shorter_names(name: str) -> List[str]:
+    """Lists a name without Roboflow's suffix, and then without one more affix at a time."""
+    names = [_ROBOFLOW_SUFFIX.sub("", name)]
+    for affix in (_SUFFIX, _PREFIX):
+        while affix.search(names[-1]):
+            names.append(affix.sub("", names[-1]))
+    return names
+
+
+def find_groups(splits: Sequence[Sequence[Inspected]]) -> List[List[int]]:
+    """Groups each image with its copies.
+
+    Args:
+      splits: The images of each split.
+
+    Returns:
+      The groups, in order, as indices into all the splits' images one after another. An image
+      without copies is a group of one.
+    """
+    items = [item for split in splits for item in split]
+    groups = _DisjointSets(len(items))
+    for first, second in _pairs_by_name(splits):
+        groups.join(first, second)
+    _join_by_content([item.thumbnail for item in items], groups)
+    members = collections.defaultdict(list)
+    for index in range(len(items)):
+        members[groups.root(index)].append(index)
+    return list(members.values())
+
+
+class _DisjointSets:
+    """Sets of the numbers from 0 to below `count`, each of which starts alone."""
+
+    def __init__(self, count: int) -> None:
+        self._parents = list(range(count))
+
+    def root(self, index: int) -> int:
+        """Returns the number that stands for the set which holds `index`."""
+        while self._parents[index] != index:
+            self._parents[index] = self._parents[self._parents[index]]
+            index = self._parents[index]
+        return index
+
+    def join(self, first: int, second: int) -> None:
+        self._parents[self.root(first)] = self.root(second)
+
+
+def _pairs_by_name(splits: Sequence[Sequence[Inspected]]) -> Iterator[Tuple[int, int]]:
+    """Yields the indices of images whose names say that they have one original.
+
+    A word such as 'rot' may also tell what a picture shows, as in leaf_rot_1 and leaf_rot_2. So it
+    counts only if the original is there, or if a sure word follows a number, as in img12_flip.
+    """
+    names = [(split, item.record.name) for split, items in enumerate(splits) for item in items]
+    originals: Dict[str, Dict[int, int]] = collections.defaultdict(dict)
+    for index, (split, name) in enumerate(names):
+        originals[name][split] = index
+    orphans, sure_stems = collections.defaultdict(list), set()
+    for index, (split, name) in enumerate(names):
+        stems = [stem for stem in _shorter_names(name) if stem != name]
+        present = next((originals[stem] for stem in stems if stem in originals), None)
+        if present:
+            # Splits are often numbered apart, so an original in the same one comes first.
+            yield index, present.get(split, next(iter(present.values())))
+            continue
+        for stem in stems:
+            orphans[stem].append(index)
+            suffix = name[len(stem) :] if name.startswith(stem) else ""
+            is_augmented = stem[-1:].isdigit() and _SURE_WORD.search(suffix)
+            if _ROBOFLOW_SUFFIX.fullmatch(suffix) or (is_augmented and not _DATE.search(name)):
+                sure_stems.add(stem)
+    for stem in sure_stems:
+        yield from zip(orphans[stem], orphans[stem][1:])
+
+
+def _oriented(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Returns [H, W, ...] turned and mirrored in one of eight ways, of which 0 is none."""
+    return np.rot90(pixels[:, ::-1] if orientation >= 4 else pixels, orientation % 4)
+
+
+def _join_by_content(images: Sequence[bytes], groups: _DisjointSets) -> None:
+    """Joins the thumbnails that are near-duplicates in some orientation."""
+    if len(images) < 2:
+        return
+    grids = np.array([near_duplicates.grid_of(image) for image in images])
+    cells = np.arange(grids[0].size).reshape(grids[0].shape)
+    # [orientation, cells]: the cell from which each one comes.
+    source_cells = np.array([_oriented(cells, way).ravel() for way in range(_ORIENTATIONS)])
+    # The mean of a picture's orientations is the same whichever of them it is stored in.
+    patterns = (near_duplicates.normalised(grid)[0][0] for grid in grids)
+    sketches = np.array(
+        [near_duplicates.sketches(pattern[source_cells].mean(axis=0)) for pattern in patterns]
+    )
+    for index, neighbors in enumerate(_near_neighbors(sketches)):
+        others = [other for other in neighbors if groups.root(other) != groups.root(index)]
+        if not others:
+            continue
+        candidates = grids[others].reshape(len(others), -1)[:, source_cells]
+        ranked = near_duplicates.rank_alike(grids[index], candidates, _THRESHOLD)
+        previews_left = _PREVIEWS_PER_IMAGE
+        for position, orientation in (divmod(rank, _ORIENTATIONS) for rank in ranked.tolist()):
+            other = others[position]
+            is_joined = groups.root(other) == groups.root(index)
+            if is_joined or (orientation and _is_symmetric_scene(grids[index], grids[other])):
+                continue
+            first, second = (near_duplicates.preview_of(images[one]) for one in (index, other))
+            second = _oriented(second, orientation)
+            if not local_changes.has_changed_spot(first, second, _THRESHOLD):
+                groups.join(index, other)
+                continue
+            previews_left -= 1
+            if not previews_left:
+                break
+
+
+def _is_symmetric_scene(grid: np.ndarray, mirrored: np.ndarray) -> bool:
+    """Whether a grid and its mirror image hardly differ.
+
+    Before an even backdrop, a photo of a part on the left mirrors another with it on the right.
+    """
+    return bool(np.mean(np.abs(grid.astype(int) - mirrored) >= _MOVED_LEVELS) < _MIN_MOVED_SHARE)
+
+
+def _near_neighbors(sketches: np.ndarray) -> List[List[int]]:
+    """Lists for each sketch [N, length] a few of the nearest, in about N log N steps.
+
+    Pairs are compared only within the leaves of a few random projection trees. Two copies are so
+    close that they share a leaf in nearly every tree.
+    """
+    max_square = near_duplicates.max_sketch_distance(_THRESHOLD) ** 2
+    squares: List[Dict[int, float]] = [{} for _ in sketches]
+    random = np.random.RandomState(0)
+    for _ in range(_TREES if len(sketches) > _LEAF_SIZE else 1):
+        for leaf in _leaves(sketches, np.arange(len(sketches)), random):
+            points = sketches[leaf].astype(np.float64)
+            lengths = np.square(points).sum(axis=1)
+            table = lengths[:, None] + lengths - 2 * points @ points.T
+            np.fill_diagonal(table, np.inf)
+            for row in np.flatnonzero(table.min(axis=1) <= max_square):
+                for column in table[row].argsort(kind="stable")[:_NEIGHBORS]:
+                    if table[row, column] <= max_square:
+                        squares[leaf[row]][int(leaf[column])] = table[row, column]
+    return [sorted(near, key=near.__getitem__)[:_NEIGHBORS] for near in squares]
+
+
+def _leaves(
+    sketches: np.ndarray, indices: np.ndarray, random: np.random.RandomState
+) -> Iterator[np.ndarray]:
+    """Halves the indices along random directions until the parts are small."""
+    if len(indices) <= _LEAF_SIZE:
+        yield indices
+        return
+    positions = sketches[indices] @ random.randn(sketches.shape[1])
+    for half in np.array_split(indices[positions.argsort(kind="stable")], 2):
+        yield from _leaves(sketches, half, random)
