@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import os
 from pathlib import Path
 from typing import Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
@@ -12,12 +13,10 @@ from naive_student import errors, files
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders
+from naive_student.input_fns.formats import folders, stacks
 from naive_student.input_fns.media import cache, images, video
 from naive_student.input_fns.options import UnlabeledOptions
-from naive_student.input_fns.preparation import inspection, near_duplicates
-
-_SUFFIXES = (*images.SUFFIXES, *video.SUFFIXES)
+from naive_student.input_fns.preparation import footage_files, inspection, near_duplicates
 
 
 class Clip(NamedTuple):
@@ -47,7 +46,7 @@ class Selection(NamedTuple):
     Attributes:
       stills: The image files.
       clips: The videos.
-      unreadable: A message for each video that cannot be opened.
+      unreadable: A message for each file or folder that cannot be opened.
     """
 
     stills: List[spec.Sample]
@@ -76,6 +75,7 @@ class _CachedFrame:
 class _CachedClip:
     frames: List[_CachedFrame]  # Without those that repeat the one before.
     decoded_count: int
+    is_cut_short: bool
 
 
 def select(
@@ -95,28 +95,27 @@ def select(
     Returns:
       What to read. A file that several sources hold is in it once.
     """
-    stills, clips, unreadable = list(stills), [], []
+    stills, clips = footage_files.without_predictions(stills, findings), []
+    unreadable: List[str] = []
     names = {sample.name.lower() for sample in stills}
-    resolved_paths = {sample.image.resolve() for sample in stills}
+    resolved_paths = {os.path.realpath(sample.image) for sample in stills}
     for source in sources:
-        paths = folders.walk(source) if source.is_dir() else [source]
-        others = [path.name for path in paths if path.suffix.lower() not in _SUFFIXES]
-        if others:
-            findings.notes.append(
-                f"{source} also holds what is no image or video: {errors.short_list(others)}."
-            )
+        paths, unreadable_folders = footage_files.list_source(source, findings)
+        unreadable += unreadable_folders
         for path in paths:
-            if path.suffix.lower() not in _SUFFIXES or path.resolve() in resolved_paths:
+            if os.path.realpath(path) in resolved_paths:
                 continue
-            resolved_paths.add(path.resolve())
+            resolved_paths.add(os.path.realpath(path))
             relative = source.resolve().name / path.relative_to(source)
             name = _claim_name(folders.sample_name(relative.as_posix()), names)
-            if path.suffix.lower() in images.SUFFIXES:
-                stills.append(spec.Sample(name, path))
-                continue
             try:
-                info = video.probe(path)
-                clips.append(Clip(name, path, info, min(options.fps, info.fps)))
+                if path.suffix.lower() in images.SUFFIXES:
+                    stills += stacks.split(spec.Sample(name, path))
+                else:
+                    info = video.probe(path)
+                    # A variable rate may be low on the whole, and still high in places.
+                    fps = options.fps if info.is_variable_rate else min(options.fps, info.fps)
+                    clips.append(Clip(name, path, info, fps))
             except errors.InputError as error:
                 unreadable.append(error.text)
     everything = Selection(stills, clips, unreadable)
@@ -234,11 +233,10 @@ class FrameReader:
                 yield error
                 continue
             duplicate_count += cached.decoded_count - len(cached.frames)
-            if cached.decoded_count < 0.9 * clip.frame_count - 1:
-                findings.warnings.append(
-                    f"{clip.path} gave {cached.decoded_count} of {clip.frame_count} frames. It may "
-                    "be cut short."
-                )
+            if cached.is_cut_short:
+                expected_count = video.frame_count(clip.info, clip.fps)
+                cut = video.CutShort(clip.path, cached.decoded_count, expected_count)
+                findings.warnings.append(cut.text)
             for frame in cached.frames:
                 name = f"{clip.name}/{frame.number:06d}"
                 record = records.Record(name, str(frame.path), frame.size, frame.digest)
@@ -251,23 +249,35 @@ class FrameReader:
 
     def _cache_frames(self, clip: Clip, progress: inspection.Progress) -> _CachedClip:
         threshold = self._duplicate_threshold
-        key = files.digest_of(files.digest_input(clip.path), clip.fps, self._frame_side, threshold)
+        key = files.digest_of(
+            files.digest_input(clip.path),
+            clip.fps,
+            self._frame_side,
+            threshold,
+            *video.decoding_key(clip.info, clip.fps),
+        )
 
         def extract() -> _CachedClip:
             frames, previous, decoded_count = [], None, 0
-            decoded = video.frames(clip.path, clip.info, clip.fps)
-            for number, image in enumerate(itertools.islice(decoded, clip.frame_count)):
-                decoded_count += 1
-                progress(f"Reading {clip.path.name}", decoded_count, clip.frame_count)
-                size = images.with_shorter_side(image.shape, self._frame_side)
-                image = images.resize(image, size)
-                thumbnail = near_duplicates.thumbnail(image)
-                if previous is None or not near_duplicates.alike(previous, thumbnail, threshold):
+            try:
+                # Only a video that is read to its end can tell whether it is cut short.
+                for number, image in enumerate(video.frames(clip.path, clip.info, clip.fps)):
+                    if number >= clip.frame_count:
+                        continue
+                    decoded_count += 1
+                    progress(f"Reading {clip.path.name}", decoded_count, clip.frame_count)
+                    size = images.with_shorter_side(image.shape, self._frame_side)
+                    image = images.resize(image, size)
+                    thumbnail = near_duplicates.thumbnail(image)
+                    if previous and near_duplicates.alike(previous, thumbnail, threshold):
+                        continue
                     previous = thumbnail
                     digest = files.digest_of(key, number)[:32]
                     frames.append(_CachedFrame(number, digest, size, thumbnail.hex()))
                     cache.write_pixels(frames[-1].path, image)
-            return _CachedClip(frames, decoded_count)
+            except video.CutShort:
+                return _CachedClip(frames, decoded_count, is_cut_short=True)
+            return _CachedClip(frames, decoded_count, is_cut_short=False)
 
         def files_of(cached: _CachedClip) -> List[Path]:
             return [frame.path for frame in cached.frames]
