@@ -7,7 +7,6 @@ from types import ModuleType
 from typing import Dict, Iterator, List, Optional
 
 from naive_student import errors
-from naive_student.input_fns.datasets import suspect_labels
 from naive_student.input_fns.datasets.annotation_readers import (
     coco,
     coco_panoptic,
@@ -97,7 +96,10 @@ def formats_of(root: Path) -> Iterator[str]:
 
 def _unknown_layout(root: Path) -> errors.InputError:
     if folders.is_predictions_folder(root):
-        return suspect_labels.predictions_error(root / "labels")
+        return errors.InputError(
+            f"{root} was written by `predict`, and is no data set. To train on its masks once you "
+            "have corrected them, copy them and their images into the plain layout."
+        )
     contents = errors.short_list(path.name for path in folders.children(root)) or "nothing"
     layouts = "\n".join(f"  {name}: {reader.LAYOUT}" for name, reader in READERS.items())
     hints = "".join(f" {hint}" for hint in _hints(root))

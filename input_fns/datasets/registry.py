@@ -87,7 +87,7 @@ def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) ->
     if options.mask_folder and name != plain.NAME:
         findings.warnings.append(f"dataset.mask_folder has no effect in the {name} format.")
     dataset = READERS[name].read(root, options, findings)
-    suspect_labels.refuse_predictions(dataset)
+    suspect_labels.warn_of_predictions(dataset, findings)
     return dataset
 
 

@@ -17,8 +17,8 @@ _GRID = (64, 64)
 _MIN_AGREEMENT = 0.9
 
 
-def refuse_predictions(dataset: spec.DatasetSpec) -> None:
-    """Raises an InputError if an image or a label is the output of `predict`."""
+def warn_of_predictions(dataset: spec.DatasetSpec, findings: Findings) -> None:
+    """Warns if images or labels lie in the output of `predict`, which a user may have corrected."""
     paths = {
         path
         for samples in dataset.splits.values()
@@ -28,15 +28,10 @@ def refuse_predictions(dataset: spec.DatasetSpec) -> None:
     parents = {path.parent for path in paths}
     for folder in sorted({above for parent in parents for above in (parent, *parent.parents)}):
         if file_tree.is_prediction(folder.absolute()):
-            raise predictions_error(folder)
-
-
-def predictions_error(folder: Path) -> errors.InputError:
-    """Returns the refusal of a folder that lies beside a predictions.json of ours."""
-    return errors.InputError(
-        f"{folder} was written by `predict`, so it holds a model's guesses and no labels. If you "
-        f"have corrected them, delete {folder.parent / 'predictions.json'} to train on them."
-    )
+            findings.warnings.append(
+                f"{folder} was written by `predict`, so it holds a model's guesses unless you "
+                f"have corrected them. If you have, delete {folder.parent / 'predictions.json'}."
+            )
 
 
 def warn_of_field_of_view(dataset: spec.DatasetSpec, findings: Findings) -> None:

@@ -68,15 +68,15 @@ def report(
     used = _PathSet(_files_of(dataset))
     walked_later = _PathSet([*dataset.unlabeled, *footage])
     explained = _PathSet([*dataset.other_files, *dataset.skipped, *dataset.unlabeled, *footage])
-    _report_obstacles(
-        [
-            skip
-            for skip in skips
-            if skip.obstacle is Obstacle.PREDICTIONS
-            or not (skip.path in used or walked_later.covers(skip.path))
-        ],
-        findings,
-    )
+    used_folders = {str(path.parent.absolute()) for path in _files_of(dataset)}
+
+    def is_read_anyway(skip: file_tree.Skip) -> bool:
+        if skip.obstacle is Obstacle.PREDICTIONS:  # Corrected masks may lie there.
+            prefix = f"{skip.path.absolute()}/"
+            return any(f"{folder}/".startswith(prefix) for folder in used_folders)
+        return skip.path in used or walked_later.covers(skip.path)
+
+    _report_obstacles([skip for skip in skips if not is_read_anyway(skip)], findings)
     unread = [path for path in paths if path not in used and not explained.covers(path)]
     if not unread:
         return
