@@ -4,7 +4,7 @@ pyproject.toml bounds the versions of gin, TensorFlow and waitress. Check this f
 one of those bounds.
 """
 
-from typing import Any, Callable, List, Tuple
+from typing import Any, Callable, List, Optional, Tuple
 
 import gin
 import waitress.channel
@@ -27,6 +27,14 @@ def gin_configurables_matching(name: str) -> List[Any]:
 def shortest_gin_name(selector: str) -> str:
     """Returns the shortest spelling of a full selector that is not ambiguous."""
     return gin.config._REGISTRY.minimal_selector(selector)
+
+
+def gin_name_of(class_or_function: Any) -> Optional[str]:
+    """Returns the shortest name of a configurable, or None for anything else."""
+    for entry in gin_configurables():
+        if class_or_function is entry.wrapper or class_or_function is entry.wrapped:
+            return shortest_gin_name(entry.selector)
+    return None
 
 
 def is_gin_constant(name: str) -> bool:

@@ -13,7 +13,7 @@ from typing import Dict, List, Optional, Sequence
 import gin
 
 from naive_student import errors, migrations
-from naive_student.experiments.planning import gin_checks, gin_parser
+from naive_student.experiments.planning import gin_checks, gin_expansion, gin_parser, user_bindings
 from naive_student.experiments.planning.gin_parser import Binding
 
 # Importing these registers every shipped configurable with gin.
@@ -42,12 +42,14 @@ class Config:
       shipped_texts: The shipped gin files that it was made from, by name. A run stores them, so
         that the same command resumes it after a release has changed those files.
       warnings: About bindings that have no effect.
+      user_locations: Where each binding that the user wrote stands, by its key.
     """
 
     text: str = ""
     import_paths: Sequence[str] = ()
     shipped_texts: Dict[str, str] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
+    user_locations: Dict[str, str] = dataclasses.field(default_factory=dict)
 
     def apply(self) -> None:
         """Makes this the process's gin configuration."""
@@ -109,6 +111,7 @@ def _load(
     bindings = [gin_checks.checked_binding(binding) for binding in statements.bindings]
     gin_checks.check_macros(bindings)
     final = {binding.key: binding for binding in _without_replaced_networks(bindings)}
+    gin_expansion.check(list(final.values()))
     round_names = gin_checks.checked_round_names(bindings, final)
     scope_order = {scope: index for index, scope in enumerate(["", *round_names])}
     in_use = [
@@ -116,17 +119,19 @@ def _load(
         for binding in final.values()
         if not binding.argument or binding.scope in scope_order
     ]
-    warnings = gin_checks.shadowed_flag_warnings(in_use) + [
-        f"{binding.key} has no effect, as {binding.scope} is not in {gin_checks.ROUNDS_KEY}."
-        for binding in final.values()
-        if binding.location == gin_parser.FROM_FLAG and binding not in in_use
-    ]
+    users = user_bindings.select(bindings)
+    warnings = gin_checks.shadowed_flag_warnings(in_use)
+    warnings += user_bindings.dropped_warnings(users, final, round_names)
+    user_locations = {
+        binding.key: binding.location for binding in users if final.get(binding.key) is binding
+    }
 
     in_use.sort(key=lambda binding: scope_order.get(binding.scope, 0))
     lines = list(dict.fromkeys(statement.text for statement in statements.imports))
     lines += [f"{binding.key} = {binding.value!r}" for binding in in_use]
     shipped_texts = {**stored.shipped_texts, **statements.shipped_texts}
-    config = Config("".join(f"{line}\n" for line in lines), import_paths, shipped_texts, warnings)
+    text = "".join(f"{line}\n" for line in lines)
+    config = Config(text, import_paths, shipped_texts, warnings, user_locations)
     config.apply()
     return config
 

@@ -11,6 +11,12 @@ from naive_student import errors
 from naive_student.input_fns.media import text_files
 
 FROM_FLAG = "--gin_param"  # The location of a binding that is in no file.
+MAX_DEPTH = 32  # Of brackets and macros within a value, and of includes.
+MAX_FILES = 256  # Counting a file each time that it is included.
+MAX_BYTES = 1 << 20  # Of all files together.
+_EXCERPT_LENGTH = 120
+# As JSON, YAML and other languages spell them.
+_CONSTANTS = {"true": "True", "false": "False", "none": "None", "null": "None", "nil": "None"}
 
 
 class Reference:
@@ -31,6 +37,11 @@ class Binding(NamedTuple):
     argument: str
     value: Any
     location: str
+
+    @property
+    def source(self) -> str:
+        """The file that it stands in, or FROM_FLAG."""
+        return self.location.rpartition(", line ")[0] or self.location
 
     @property
     def key(self) -> str:
@@ -97,12 +108,40 @@ def parse(
     return parser.statements
 
 
+class _BadValue(Exception):
+    """Its arguments are a line's number, and the cause with the fix."""
+
+
+class _StatementParser(config_parser.ConfigParser):
+    """gin's parser, with a limit on its recursion and plain words for common mistakes."""
+
+    _depth = 0
+
+    def parse_value(self) -> Any:
+        token = self.current_token
+        word, line = token.string, token.start[0]
+        constant = _CONSTANTS.get(word.lower(), word)
+        if constant != word:
+            raise _BadValue(line, f"gin does not know `{word}`. Write {constant}.")
+        if self._depth > MAX_DEPTH:
+            raise _BadValue(
+                line, f"brackets are nested over the limit of {MAX_DEPTH} deep. Flatten the value."
+            )
+        self._depth += 1
+        value = super().parse_value()
+        self._depth -= 1
+        if word == "-" and isinstance(value, Reference):  # gin would drop the sign.
+            raise _BadValue(line, f"gin cannot negate {value}. Write the number itself.")
+        return value
+
+
 class _Parser(config_parser.ParserDelegate):
     """In its methods, `parents` are the files whose includes have led here, outermost first."""
 
     def __init__(self, stored_texts: Mapping[str, str]) -> None:
         self.statements = Statements()
         self._stored_texts = stored_texts
+        self._file_count = self._byte_count = 0
 
     def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
         return Reference("@", scoped_configurable_name, evaluate)
@@ -111,6 +150,7 @@ class _Parser(config_parser.ParserDelegate):
         return Reference("%", macro_name)
 
     def parse_file(self, path: Path, parents: Sequence[Path]) -> None:
+        self._check_limits(path, parents)
         text = text_files.read(path)
         if path in shipped().values():
             text = self._stored_texts.get(path.name, text)
@@ -119,9 +159,25 @@ class _Parser(config_parser.ParserDelegate):
             self.statements.folders.append(path.parent.absolute())
         self.parse_text(text, path, (*parents, path))
 
+    def _check_limits(self, path: Path, parents: Sequence[Path]) -> None:
+        self._file_count += 1
+        self._byte_count += path.stat().st_size
+        for amount, limit, excess in (
+            (len(parents), MAX_DEPTH, f"includes are nested over the limit of {MAX_DEPTH} deep"),
+            (self._file_count, MAX_FILES, f"over the limit of {MAX_FILES} gin files are included"),
+            (self._byte_count, MAX_BYTES, f"the gin text passes the limit of {MAX_BYTES >> 20} MB"),
+        ):
+            if amount > limit:
+                fix = "Include fewer files, each once" if parents else "Check that it is a gin file"
+                raise errors.InputError(f"{path}: {excess}. {fix}.")
+
     def parse_text(self, text: str, path: Optional[Path], parents: Sequence[Path]) -> None:
         try:
-            statements = list(config_parser.ConfigParser(text, self))
+            statements = list(_StatementParser(text, self))
+        except _BadValue as error:
+            line, message = error.args
+            place = _location(path, line) if path else f"{FROM_FLAG} `{_excerpt(text)}`"
+            raise errors.InputError(f"{place}: {message}") from None
         except (SyntaxError, tokenize.TokenError, ValueError, TypeError) as error:
             raise _syntax_error(error, text, path) from error
         for statement in statements:
@@ -141,12 +197,19 @@ def _location(path: Optional[Path], line: Optional[int]) -> str:
     return f"{path}, line {line}" if path else FROM_FLAG
 
 
+def _excerpt(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _EXCERPT_LENGTH else f"{line[:_EXCERPT_LENGTH]}..."
+
+
 def _syntax_error(error: Exception, text: str, path: Optional[Path]) -> errors.InputError:
     line = getattr(error, "lineno", 1)
     cause = str(getattr(error, "msg", error)).splitlines()[0].rstrip(".")
     if isinstance(error, tokenize.TokenError):
         line, cause = error.args[1][0], "a bracket or a quote is left open"
-    written = (getattr(error, "text", None) or ("" if path else text)).strip()
+    elif cause.startswith("malformed node"):  # Python's words for a name where a value belongs.
+        cause = "a bare word is no value"
+    written = _excerpt(getattr(error, "text", None) or ("" if path else text))
     return errors.InputError(
         f"{_location(path, line)}: cannot read {f'`{written}`' if written else 'this'} ({cause}). "
         "Write name.setting = value, with text in quotes, and without arithmetic."

@@ -14,12 +14,13 @@ from naive_student.experiments.launch import shared_cache, tf_config
 from naive_student.experiments.launch.chief import RemoteCluster
 from naive_student.experiments.launch.follower import Follower
 from naive_student.experiments.launch.launchers import Launcher, LocalCluster
-from naive_student.experiments.planning import cluster, controls, runtime
+from naive_student.experiments.planning import cluster, controls, runtime, unused_bindings
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.report import pages
 from naive_student.experiments.store import fingerprints
 from naive_student.experiments.store.run_dir import RunDir
+from naive_student.experiments.sweeps import study
 from naive_student.experiments.training import initial_weights
 from naive_student.experiments.training.resume import ResumeCheck
 from naive_student.experiments.training.runner import Runner
@@ -36,6 +37,11 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
     run_dir = RunDir(flags.run_dir)
     config = inputs.load_config(flags.inputs, console, run_dir.stored_config() or recipe)
     controls.all_plans()  # A mistake in the settings need not wait for the data.
+    # A sweep reports them itself, as a binding that one trial leaves unused may serve another.
+    if recipe is None and not (run_dir.path.parent / study.MARKER).exists():
+        unused = unused_bindings.reasons(config, in_sweep=False)
+        for warning in unused_bindings.warnings(config, unused):
+            console.warn(warning)
     cluster_options = cluster.Cluster()
     cluster_spec = tf_config.from_environment(cluster_options.mode, flags.workers, console)
     run_dir.check_usable(flags.inputs.data_paths())
