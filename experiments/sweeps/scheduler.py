@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
+import math
 from pathlib import Path
-from typing import Callable, Counter, Deque, List, NamedTuple, Sequence
+from typing import Callable, Counter, Deque, List, NamedTuple, Optional, Sequence
 
 from naive_student import errors, files
 from naive_student.experiments.console import Console, metric_value
@@ -47,9 +48,9 @@ class Scheduler:
     metric: str
     console: Console
 
-    def run(self, pool: CommandPool[TrialRun], trial_count: int) -> None:
-        """Returns when that many trials are over, those of earlier attempts included."""
-        trials = self.study.trials
+    def run(self, pool: CommandPool[TrialRun], trial_limit: Optional[int]) -> None:
+        """Returns when that many trials are over, earlier ones included, or no point is left."""
+        trials, trial_count = self.study.trials, trial_limit or math.inf
         runs_done: Counter[str] = collections.Counter()
         waiting: Deque[TrialRun] = collections.deque(
             run for trial in trials if not trial.is_over for run in self._runs_of(trial)
@@ -62,7 +63,11 @@ class Scheduler:
             if pool.has_room and waiting:
                 self._start(pool, waiting.popleft())
             elif pool.has_room and len(trials) < trial_count:
-                waiting.extend(self._runs_of(self.study.draw()))
+                trial = self.study.draw()
+                if trial is None:
+                    trial_count = len(trials)
+                else:
+                    waiting.extend(self._runs_of(trial))
             else:
                 run, status = pool.wait()
                 if status == 0:

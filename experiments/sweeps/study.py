@@ -4,13 +4,16 @@ import dataclasses
 import sqlite3
 import warnings
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, Hashable, List, Optional, Sequence, Set, Tuple
 
 from naive_student import errors, files, serialization
 from naive_student.experiments.planning.sweep_options import Sweep
-from naive_student.experiments.sweeps.space import Space
+from naive_student.experiments.sweeps.space import Point, Space
 
 MARKER = "sweep.json"
+# A space with more points than this for each trial is so empty that random draws find a new one.
+_CANDIDATES_PER_TRIAL = 10
+_MIN_CANDIDATES = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Trial:
 
     name: str
     number: int
-    point: Dict[str, str]
+    point: Point
     value: Optional[float] = None
     failure: Optional[str] = None
 
@@ -61,6 +64,8 @@ class Study:
         optuna = self._optuna = errors.import_extra("optuna", "sweep")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+        # A value that is rounded to four digits may lie just outside its range.
+        warnings.filterwarnings("ignore", "Fixed parameter", UserWarning)
         self._space, self._options = space, options
 
         def storage(path: Path) -> Any:
@@ -75,33 +80,55 @@ class Study:
                 )
         self._study = optuna.load_study(study_name="sweep", storage=storage(folder / "sweep.db"))
         self.trials: List[Trial] = []
+        self._identities: Set[Hashable] = set()
+        self._rest_of_grid = space.grid()
         for stored in self._study.get_trials(deepcopy=False):
-            if "point" in stored.user_attrs:  # Or else a kill came while it was being drawn.
+            if (
+                "point" in stored.user_attrs
+            ):  # Or else it was a repeat, or a kill cut its draw short.
                 trial = self._add(stored.number, stored.user_attrs["point"])
                 trial.value = stored.value
                 if stored.state == optuna.trial.TrialState.FAIL:
                     trial.failure = self._study.user_attrs[trial.name]
 
-    def _add(self, number: int, point: Dict[str, str]) -> Trial:
+    def _add(self, number: int, point: Point) -> Trial:
+        self._identities.add(self._space.identity(point))
         self.trials.append(Trial(f"trial_{len(self.trials):03d}", number, point))
         return self.trials[-1]
 
-    def draw(self) -> Trial:
-        """Adds a trial at the next point of the search."""
-        samplers, count = self._optuna.samplers, len(self.trials)
+    def _is_new(self, point: Point) -> bool:
+        return self._space.identity(point) not in self._identities
+
+    def draw(self) -> Optional[Trial]:
+        """Adds a trial at the search's next point, or returns None if every point has a trial.
+
+        Runs are deterministic, so a point that the sampler repeats gives way to a random new one.
+        """
+        samplers, count, method = self._optuna.samplers, len(self.trials), self._options.method
         # Seeded for each trial, or a restarted sweep would draw its first points again.
         seed = int(files.digest_of(self._options.sampler_seed, count)[:8], 16)
+        candidates = self._rest_of_grid
+        if method != "grid":
+            limit = max(_MIN_CANDIDATES, _CANDIDATES_PER_TRIAL * count)
+            candidates = self._space.shuffled(seed, limit)
+        new_point = next(filter(self._is_new, candidates), None)
+        if new_point is None:
+            return None
         sampler = samplers.RandomSampler(seed)
-        if self._options.method == "tpe":
+        fixed = samplers.PartialFixedSampler(self._space.as_parameters(new_point), sampler)
+        if method == "tpe":
             sampler = samplers.TPESampler(seed=seed, n_startup_trials=5, constant_liar=True)
-        elif self._options.method == "grid":
-            point = next(row for index, row in enumerate(self._space.grid()) if index == count)
-            sampler = samplers.PartialFixedSampler(point, sampler)
-        self._study.sampler = sampler
-        optuna_trial = self._study.ask()
-        point = self._space.suggest(optuna_trial)
+        optuna_trial, point = self._ask(fixed if method == "grid" else sampler)
+        if not self._is_new(point):
+            self._study.tell(optuna_trial, state=self._optuna.trial.TrialState.FAIL)
+            optuna_trial, point = self._ask(fixed)
         optuna_trial.set_user_attr("point", point)
         return self._add(optuna_trial.number, point)
+
+    def _ask(self, sampler: Any) -> Tuple[Any, Point]:
+        self._study.sampler = sampler
+        optuna_trial = self._study.ask()
+        return optuna_trial, self._space.suggest(optuna_trial)
 
     def finish(self, trial: Trial, value: float) -> None:
         """Records a trial's score."""

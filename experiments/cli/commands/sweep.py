@@ -1,13 +1,14 @@
 """The `sweep` command: runs `train` over a search space, crossed with seeds and folds."""
 
+import functools
 from pathlib import Path
-from typing import List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence, Set
 
 from naive_student import errors, serialization
 from naive_student.experiments.cli.arguments.flags import Sweep, Train
 from naive_student.experiments.cli.commands import inputs, train
-from naive_student.experiments.console import Console, shell_command
-from naive_student.experiments.planning import controls, sweep_options
+from naive_student.experiments.console import Console, counted, shell_command
+from naive_student.experiments.planning import controls, sweep_options, unused_bindings
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps import scores, space, study
@@ -30,7 +31,8 @@ def run(flags: Sweep, console: Console) -> None:
     config = inputs.load_config(flags.inputs, console, stored)
     recipe = Config(import_paths=config.import_paths, shipped_texts=config.shipped_texts)
     options = sweep_options.Sweep()
-    search_space, metric = space.Space(config.text, options), controls.all_plans()[-1].metric
+    search_space = space.Space(config.text, options, functools.partial(_unused_keys, flags, recipe))
+    metric = controls.all_plans()[-1].metric
     repeats = options.repeats()
     pool: CommandPool[TrialRun] = CommandPool(flags.parallel)
     _check_folder(flags, config, stored)
@@ -39,6 +41,8 @@ def run(flags: Sweep, console: Console) -> None:
         f"Sweep: {search_space.trial_count} trials by {options.method}, of {len(repeats)} runs "
         "each."
     )
+    if options.trials and options.trials > search_space.trial_count:
+        console.say(f"sweep.trials is {options.trials}, but the space has no more points.")
     if flags.dry_run:
         return
 
@@ -51,9 +55,14 @@ def run(flags: Sweep, console: Console) -> None:
         trial_store = study.Study(folder, search_space, options)
         scheduler = Scheduler(folder, trial_store, options, recipe, train_flags, metric, console)
         try:
-            scheduler.run(pool, search_space.trial_count)
+            scheduler.run(pool, search_space.trial_limit)
         finally:
             pool.stop()
+    if len(trial_store.trials) < search_space.trial_count:
+        console.say(
+            f"The sweep ends after {counted(len(trial_store.trials), 'trial')}, as every other "
+            "point differs from one of them only in settings that have no effect."
+        )
     console.say("Results, as mean ± standard deviation. Validation alone sets the order:")
     outputs = RunOutputs(folder, console.warn)
     scores.publish(outputs, trial_store.trials, list(repeats), metric, console)
@@ -68,6 +77,17 @@ def run(flags: Sweep, console: Console) -> None:
     outputs.write_text(folder / "best.gin", "".join(lines))
     console.say(f"The best is {best.name}. Its settings are in {folder / 'best.gin'}. To compare:")
     console.say(f"  {shell_command(['naive-student', 'report', f'--run_dir={folder}'])}")
+
+
+def _unused_keys(flags: Sweep, recipe: Config, point: space.Point) -> Set[str]:
+    """Returns a point's bindings that no round uses. It replaces this process's gin bindings."""
+    try:
+        config = inputs.load_config(
+            flags.inputs.with_bindings(space.as_bindings(point)), None, recipe
+        )
+        return set(point).intersection(unused_bindings.reasons(config, in_sweep=True))
+    except errors.InputError:  # The trial's run will fail, and say why.
+        return set()
 
 
 def _stored_config(folder: Path) -> Optional[Config]:
@@ -103,12 +123,15 @@ def _check_points(
     console: Console,
 ) -> None:
     """Checks the settings with every value of the space, and the data with the first."""
-    points = [point + repeats[0] for point in search_space.extremes()]
+    points = [space.as_bindings(point) + repeats[0] for point in search_space.extremes()]
+    unused: Optional[Dict[str, str]] = None
     for point in points + [points[0] + repeat for repeat in repeats[1:]]:
         with errors.prefixed(f"The sweep, with {'; '.join(point)}"):
             config = inputs.load_config(flags.inputs.with_bindings(point), None, recipe)
             controls.all_plans()
-    for warning in config.warnings:
+        reasons = unused_bindings.reasons(config, in_sweep=True)
+        unused = {key: why for key, why in reasons.items() if unused is None or key in unused}
+    for warning in [*config.warnings, *unused_bindings.warnings(config, unused or {})]:
         console.warn(warning)
     console.say("The first run:")
     first_run = Train(flags.run_dir / "plan", flags.inputs.with_bindings(points[0]), dry_run=True)
