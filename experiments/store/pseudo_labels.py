@@ -27,12 +27,14 @@ class Frame:
       pixels: The count of each class.
       instances: Whether it has a file of instances.
       confidence: The teacher's mean confidence, where it is known.
+      below_threshold: Each class's pixels that `labeling.threshold` made void. Empty if none.
     """
 
     digest: str
     pixels: List[int]
     instances: bool
     confidence: Optional[float] = None
+    below_threshold: List[int] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +47,11 @@ class Index(serialization.StoredRecord):
 
 
 def write(
-    folder: RoundDir, name: str, prediction: Mapping[str, np.ndarray], classes: Sequence[spec.Class]
+    folder: RoundDir,
+    name: str,
+    prediction: Mapping[str, np.ndarray],
+    classes: Sequence[spec.Class],
+    below_threshold: Sequence[int] = (),
 ) -> Frame:
     """Writes one frame's files.
 
@@ -54,14 +60,17 @@ def write(
       name: The frame's.
       prediction: 'labels' and 'confidence', and any 'instances', each [H, W].
       classes: For the palette.
+      below_threshold: For each class, how many pixels were made void for their low confidence.
     """
     labels_path, *instances_paths = paths = _paths(folder, name, "instances" in prediction)
     for path in instances_paths:
         images.write(path, prediction["instances"].astype(np.uint16), "PNG", compress_level=3)
-    # It is a note in the PNG too, so that a resumed stage can rebuild the index.
-    confidence = f"{prediction['confidence'].mean():.5f}"
-    images.write_labels(labels_path, prediction["labels"], classes, confidence=confidence)
-    return _frame(paths, prediction["labels"], len(classes), confidence)
+    # They are notes in the PNG too, so that a resumed stage can rebuild the index.
+    notes = {"confidence": f"{prediction['confidence'].mean():.5f}"}
+    if any(below_threshold):
+        notes["below_threshold"] = " ".join(map(str, below_threshold))
+    images.write_labels(labels_path, prediction["labels"], classes, **notes)
+    return _frame(paths, prediction["labels"], len(classes), notes)
 
 
 def read_frame(
@@ -76,7 +85,7 @@ def read_frame(
     if any(values.shape != record.size for values in maps):
         return None
     with images.opened(paths[0]) as image:
-        return _frame(paths, maps[0], class_count, image.info.get("confidence"))
+        return _frame(paths, maps[0], class_count, image.info)
 
 
 def read_index(folder: RoundDir) -> Dict[str, Frame]:
@@ -86,11 +95,16 @@ def read_index(folder: RoundDir) -> Dict[str, Frame]:
     return serialization.read(folder.pseudo_index, Index).frames
 
 
+def most_confident(index: Mapping[str, Frame], keep_share: float) -> List[str]:
+    """Returns the names of the `keep_share` of the frames with the highest confidence."""
+    by_confidence = sorted(index, key=lambda name: -(index[name].confidence or 0))
+    return by_confidence[: math.ceil(keep_share * len(index))]
+
+
 def as_records(folder: RoundDir, data: records.Data, keep_share: float) -> List[records.Record]:
     """Returns the `keep_share` of the frames with the highest confidence, in the data's order."""
     index, labeled = read_index(folder), []
-    by_confidence = sorted(index, key=lambda name: -(index[name].confidence or 0))
-    chosen = set(by_confidence[: math.ceil(keep_share * len(index))])
+    chosen = set(most_confident(index, keep_share))
     for record in data.unlabeled:
         if record.name in chosen:
             frame = index[record.name]
@@ -151,13 +165,15 @@ def _paths(folder: RoundDir, name: str, with_instances: bool) -> List[Path]:
 
 
 def _frame(
-    paths: Sequence[Path], labels: np.ndarray, class_count: int, confidence: Optional[str]
+    paths: Sequence[Path], labels: np.ndarray, class_count: int, notes: Mapping[str, str]
 ) -> Frame:
+    confidence = notes.get("confidence")
     return Frame(
         digest=files.digest_files(paths),
         pixels=records.count_pixels(labels, class_count),
         instances=len(paths) > 1,
         confidence=float(confidence) if confidence else None,
+        below_threshold=list(map(int, notes.get("below_threshold", "").split())),
     )
 
 

@@ -6,9 +6,11 @@ from typing import Mapping, Optional, Sequence
 from naive_student import compat, files
 from naive_student.estimators.networks import network, resnet
 from naive_student.experiments.console import Console, byte_size, duration, percent, shell_command
+from naive_student.experiments.evaluation import missed_classes
 from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.planning import cluster, rounds
 from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.store import eval_artifacts
 from naive_student.experiments.store.results import Results, RoundResult
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.training.initial_weights import InitialWeights
@@ -85,6 +87,7 @@ def show_results(
     console.say("Results:" if data_dir else "Results, on synthetic scenes:")
     header = ["round", "teacher", "promoted", "steps", *map(" ".join, columns), "ms/image", "time"]
     console.table(header, rows, text_columns=3)
+    _warn_of_missed_classes(results, run, data, console)
     controls = [plan for plan in plans if plan.control_of]
     for plan in controls:
         if plan.name not in results.skipped_rounds:
@@ -108,6 +111,19 @@ def show_results(
         ["tensorboard", f"--logdir={run.path}"],
     ):
         console.say(f"  {shell_command(words)}")
+
+
+def _warn_of_missed_classes(
+    results: Results, run: RunDir, data: records.Data, console: Console
+) -> None:
+    """Looks at the models that are likely to be used: the exported one, and the last."""
+    last = [result.name for result in results.rounds if not result.control_of][-1]
+    for name in dict.fromkeys([results.exported_round, last]):
+        artifacts = eval_artifacts.read(run.round(name).eval_artifacts)
+        confusion = artifacts.val.confusion if artifacts else None
+        warning = missed_classes.warning(confusion, data.class_names, "val")
+        if warning:
+            console.warn(f"{name}: {warning}")
 
 
 def _network_name(model: network.Network) -> str:

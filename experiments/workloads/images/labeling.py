@@ -3,8 +3,9 @@
 Each file is final once written, so a rerun resumes, with any number of workers.
 """
 
+import itertools
 from pathlib import Path
-from typing import Dict, List, Optional
+from typing import Dict, Iterable, List, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from naive_student.experiments.ipc.rendezvous import Topic
 from naive_student.experiments.planning import planner
 from naive_student.experiments.store import pseudo_labels
 from naive_student.experiments.store.run_dir import RoundDir
-from naive_student.experiments.store.stage_records import LabelResult
+from naive_student.experiments.store.stage_records import LabelRecord, LabelResult
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.formats import masks, soft_labels
 from naive_student.input_fns.media import cache, images
@@ -25,6 +26,7 @@ _FRAMES: Topic[Dict[str, pseudo_labels.Frame]] = Topic("frames", Dict[str, pseud
 # A class gets a warning when its share of the pixels changes by this factor, unless it is rare.
 _SWING_FACTOR = 3
 _RARE_SHARE = 0.005
+_FEW_PIXELS_KEPT = 0.01  # As a share of those that the teacher labelled.
 
 
 class _Teacher:
@@ -49,13 +51,16 @@ class _Teacher:
             soft_labels.write(path, prediction["probabilities"])
         is_confident = prediction["confidence"] >= self._thresholds[prediction["labels"]]
         # A class for the whole image fills the mask.
-        labels = np.full(
-            record.size, np.where(is_confident, prediction["labels"], spec.VOID), np.uint8
-        )
+        labels = np.full(record.size, prediction["labels"], np.uint8)
         if self._void_pixels.any():
             labels[images.resize_labels(self._void_pixels, record.size)] = spec.VOID
-        prediction["labels"] = labels
-        return pseudo_labels.write(folder, record.name, prediction, self._data.classes)
+        classes, below_threshold = self._data.classes, []
+        if not is_confident.all():
+            below_threshold = records.count_pixels(
+                np.where(is_confident, np.uint8(spec.VOID), labels), len(classes)
+            )
+        prediction["labels"] = np.where(is_confident, labels, np.uint8(spec.VOID))
+        return pseudo_labels.write(folder, record.name, prediction, classes, below_threshold)
 
     def _predict(self, record: records.Record, with_scores: bool) -> predictor.Prediction:
         image = np.asarray(cache.read_image(Path(record.image), self._data.decoding))
@@ -105,6 +110,8 @@ def class_share_warnings(
 ) -> List[str]:
     """Warns of classes that have vanished from a round's pseudo-labels, or whose share swings.
 
+    Where a `labeling.*` setting has removed a class, the warning names that setting.
+
     Args:
       data: For the class names and the human labels.
       folder: The round's.
@@ -118,13 +125,13 @@ def class_share_warnings(
 
     reference = f"the pseudo-labels of {previous.path.name}" if previous else "the training labels"
     classes = list(zip(data.class_names, shares(previous), shares(folder)))
-    lost = [name for name, old, new in classes if old and not new]
+    warnings, filtered_out = _filter_warnings(data.class_names, folder)
+    lost = [name for name, old, new in classes if old and not new and name not in filtered_out]
     swung = [
         f"{name} {old:.1%} to {new:.1%}"
         for name, old, new in classes
         if new and max(new, old) > max(_RARE_SHARE, _SWING_FACTOR * min(new, old))
     ]
-    warnings = []
     if lost:
         warnings.append(
             f"The pseudo-labels have lost classes that {reference} have: "
@@ -136,3 +143,47 @@ def class_share_warnings(
             f"{errors.short_list(swung, 12)}."
         )
     return warnings
+
+
+def _filter_warnings(class_names: Sequence[str], folder: RoundDir) -> Tuple[List[str], List[str]]:
+    """Warns where `labeling.threshold` or `labeling.keep_share` leaves nothing to learn from.
+
+    Returns:
+      The warnings, and the classes that the threshold has removed altogether.
+    """
+    index, record = pseudo_labels.read_index(folder), folder.read_record(LabelRecord)
+    if not index or record is None:
+        return [], []
+
+    def total(counts: Iterable[Sequence[int]]) -> np.ndarray:
+        return sum(map(np.array, filter(None, counts)), np.zeros(len(class_names), np.int64))
+
+    def names(is_chosen: np.ndarray) -> List[str]:
+        return list(itertools.compress(class_names, is_chosen))
+
+    kept = total(frame.pixels for frame in index.values())
+    dropped = total(frame.below_threshold for frame in index.values())
+    filtered_out, warnings = names((dropped > 0) & (kept == 0)), []
+    threshold = record.fingerprint.get("labeling.threshold")
+    setting = f"{folder.path.name}: labeling.threshold = {threshold!r}"
+    if kept.sum() < _FEW_PIXELS_KEPT * (kept.sum() + dropped.sum()):
+        amount = f"under {_FEW_PIXELS_KEPT:.0%} of the pixels" if kept.any() else "no pixel"
+        confidence = np.mean([frame.confidence or 0 for frame in index.values()])
+        warnings.append(
+            f"{setting} keeps {amount}, so the unlabelled frames teach next to nothing. The "
+            f"teacher's mean confidence is {confidence:.2f}. Lower the threshold."
+        )
+    if filtered_out and kept.any():
+        warnings.append(
+            f"{setting} keeps no pixel of {errors.short_list(filtered_out, 12)}, though the "
+            "teacher predicts some. Lower it, for all classes or by name."
+        )
+    keep_share = record.fingerprint.get("labeling.keep_share", 1.0)
+    chosen = total(index[name].pixels for name in pseudo_labels.most_confident(index, keep_share))
+    left_out = names((kept > 0) & (chosen == 0))
+    if left_out:
+        warnings.append(
+            f"{folder.path.name}: labeling.keep_share = {keep_share} keeps no frame with "
+            f"{errors.short_list(left_out, 12)}. Raise it."
+        )
+    return warnings, filtered_out
