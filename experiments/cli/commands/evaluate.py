@@ -1,10 +1,10 @@
 """The `evaluate` command: scores a model on a split of any data set that has its classes."""
 
 import contextlib
-import dataclasses
 import json
 from pathlib import Path
-from typing import List
+
+import gin
 
 from naive_student import errors
 from naive_student.estimators.inference import export
@@ -12,37 +12,52 @@ from naive_student.estimators.tasks import base, built_in
 from naive_student.experiments.cli.arguments.flags import Evaluate
 from naive_student.experiments.cli.commands import inputs
 from naive_student.experiments.console import Console, percent
-from naive_student.experiments.evaluation import scoring
-from naive_student.experiments.planning import config
-from naive_student.experiments.store import models
-from naive_student.input_fns import records
+from naive_student.experiments.evaluation import (
+    dataset_settings,
+    missed_classes,
+    scored_split,
+    scoring,
+)
+from naive_student.experiments.evaluation.data_reader import DataReader
+from naive_student.experiments.planning import config, unused_bindings
+from naive_student.experiments.store import models, training_images
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
-from naive_student.input_fns.preparation import prepare
 
-_ALL_SPLITS = "all"
 _MAX_CONFUSION_COLUMNS = 20
 
 
 def run(flags: Evaluate, console: Console) -> None:
     """Runs the command."""
-    predictor = models.load(flags.model, flags.round)
+    saved_model = models.locate(flags.model, flags.round)
+    predictor = models.load(saved_model)
     metadata = predictor.metadata
-    task = _task_of(models.locate(flags.model, flags.round), metadata)
-    split = _read_split(flags, metadata, console)
+    task, findings = _task_of(saved_model, metadata), Findings()
+    overrides = _dataset_overrides(flags, metadata, findings)
+    reader = DataReader(inputs.data_root(flags.data_dir), metadata, overrides, console.progress)
+    try:
+        split = scored_split.read(reader, flags.split, training_images.read(saved_model), findings)
+    finally:
+        console.end_progress()
+        for note in findings.notes:
+            console.say(f"Note: {note}")
+        for message in findings.warnings:
+            console.warn(message)
     tally = scoring.score(
         predictor,
         task,
         split,
-        dataclasses.replace(metadata.decoding, upright=DatasetOptions().upright),
+        reader.decoding,
         lambda done: console.progress("Scoring", done, len(split)),
     )
     metrics, confusion = task.metrics(tally, metadata.classes), task.confusion(tally)
+    names = [entry.name for entry in metadata.classes]
+    confusion_rows = None if confusion is None else confusion.tolist()
+    warning = missed_classes.warning(confusion_rows, names, "these images")
+    if warning:
+        console.warn(warning)
     if flags.json:
-        counts = {
-            "images": len(split),
-            "confusion": None if confusion is None else confusion.tolist(),
-        }
+        counts = {"images": len(split), "confusion": confusion_rows}
         print(
             json.dumps({"format_version": 1, "split": flags.split, **metrics, **counts}, indent=1)
         )
@@ -51,7 +66,6 @@ def run(flags: Evaluate, console: Console) -> None:
     console.say(
         f"{flags.split}, {len(split)} {'images' if flags.data_dir else 'synthetic images'}:"
     )
-    names = [entry.name for entry in metadata.classes]
     by_class = {metric: values for metric, values in metrics.items() if isinstance(values, dict)}
     if by_class:
         rows = [
@@ -87,24 +101,16 @@ def _task_of(saved_model: Path, metadata: export.Metadata) -> base.Task:
     return built_in.TASKS[metadata.task]
 
 
-def _read_split(
-    flags: Evaluate, metadata: export.Metadata, console: Console
-) -> List[records.Record]:
-    """Reads the data as it was read for training, so that a held-out split is the same again."""
-    settings = {**metadata.dataset, **({"label_every": 1} if flags.split == _ALL_SPLITS else {})}
-    bindings = [f"dataset.{name} = {value!r}" for name, value in settings.items()]
-    config.load([], [*bindings, *flags.gin_param])
-    root, class_names = inputs.data_root(flags.data_dir), [entry.name for entry in metadata.classes]
-    labeled = prepare.read_labeled(
-        root, DatasetOptions(), Findings(), console.progress, class_names
-    )
-    splits = {
-        name: [item.record for item in items] for name, items in labeled.splits.items() if items
-    }
-    splits[_ALL_SPLITS] = [record for split in splits.values() for record in split]
-    if flags.split not in splits:
-        raise errors.InputError(
-            f"--split: {root} has no labelled '{flags.split}' split. "
-            f"{errors.suggest(flags.split, splits)}"
+def _dataset_overrides(
+    flags: Evaluate, metadata: export.Metadata, findings: Findings
+) -> dataset_settings.Settings:
+    """Applies --gin_param, and returns the `dataset.*` settings that it gives."""
+    synthetic = f"dataset.synthetic = {metadata.dataset.get('synthetic', False)}"
+    loaded = config.load([], [synthetic, *flags.gin_param])
+    overrides = gin.get_bindings(DatasetOptions)
+    unused = unused_bindings.of_evaluate(loaded)
+    if unused:
+        findings.warnings.append(
+            f"These have no effect on `evaluate`: {errors.short_list(unused)}."
         )
-    return splits[flags.split]
+    return overrides

@@ -1,0 +1,153 @@
+"""Reads a data folder with a model's class ids and decoding, under any of its stored settings."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import Dict, List, NamedTuple, Set
+
+from naive_student import errors
+from naive_student.estimators.inference import export
+from naive_student.experiments.evaluation import dataset_settings
+from naive_student.experiments.evaluation.dataset_settings import Settings, as_options, only
+from naive_student.input_fns.datasets import registry
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.options import DatasetOptions
+from naive_student.input_fns.preparation import inspection, prepare
+from naive_student.input_fns.records import Record
+
+
+class Reading(NamedTuple):
+    """A folder as read with some options, and the messages about it."""
+
+    options: DatasetOptions
+    labeled: prepare.Labeled
+    findings: Findings
+
+    @property
+    def has_own_val(self) -> bool:
+        """Whether 'val' is the folder's own split, and not a held-out part of 'train'."""
+        return "val" in self.labeled.dataset.splits and not self.options.folds
+
+    def splits(self, with_hold_out: bool) -> Dict[str, List[Record]]:
+        """Returns the labelled images by split, with any held-out ones in 'val' or in 'train'."""
+        splits = {
+            name: [item.record for item in items] for name, items in self.labeled.splits.items()
+        }
+        if not (with_hold_out or self.has_own_val) and "val" in splits:
+            splits["train"] += splits.pop("val")
+        return splits
+
+    def digests(self, split: str) -> Set[str]:
+        """Returns the digests of a split's images with their labels, or without it those of all."""
+        splits = self.splits(with_hold_out=False)
+        chosen = [splits[split]] if split in splits else splits.values()
+        return {record.digest for records in chosen for record in records}
+
+
+class DataReader:
+    """Reads one folder for one model.
+
+    Attributes:
+      root: The data folder.
+      stored: The `dataset.*` settings that the model was trained with.
+      overrides: The user's, which hold over any others.
+      decoding: How the images become the model's input.
+      last_findings: The messages of the last attempt to read, even if it failed.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        metadata: export.Metadata,
+        overrides: Settings,
+        progress: inspection.Progress = inspection.no_progress,
+    ) -> None:
+        defaults = dataset_settings.DEFAULTS
+        self.root, self.overrides = root, overrides
+        self.stored = {**defaults, **only(metadata.dataset, list(defaults))}
+        changes = dict(only(overrides, ("bands", "value_range")))
+        if "exif" in overrides:
+            changes["upright"] = as_options(only(overrides, ["exif"])).upright
+        self.decoding = dataclasses.replace(metadata.decoding, **changes)
+        self.last_findings = Findings()
+        self._model_decoding, self._progress = metadata.decoding, progress
+        self._class_names = [class_.name for class_ in metadata.classes]
+        self._readings: List[Reading] = []
+
+    def read(self, settings: Settings, with_overrides: bool = True) -> Reading:
+        """Reads the folder with some settings, and the defaults for all others."""
+        options = as_options({**settings, **(self.overrides if with_overrides else {})})
+        decoding = self.decoding if with_overrides else self._model_decoding
+        for reading in self._readings:
+            if (reading.options, reading.labeled.decoding) == (options, decoding):
+                return reading
+        findings = self.last_findings = Findings()
+        labeled = prepare.read_labeled(
+            self.root, options, findings, self._progress, self._class_names, decoding
+        )
+        self._readings.append(Reading(options, labeled, findings))
+        return self._readings[-1]
+
+    def read_as_other_data(self, split: str, findings: Findings) -> Reading:
+        """Reads the files for what they are, or else with the settings that training had.
+
+        Args:
+          split: The one that is to be scored.
+          findings: Is told where the stored settings are applied, or would make a difference.
+        """
+        plain = dict(only(self.stored, dataset_settings.OF_MODEL))
+        plain.update(only(self.stored, ["working_size", "synthetic"]))
+        if "fold" in self.overrides:
+            plain["folds"] = self.stored["folds"]
+        names = [name for name in dataset_settings.OF_FILES if name not in self.overrides]
+        of_files, as_in_training = dataset_settings.changed(self.stored, names), None
+        if of_files:
+            with contextlib.suppress(errors.InputError):
+                as_in_training = self._read_with_model_classes({**plain, **of_files})
+        try:
+            reading = self._read_with_model_classes(plain)
+        except errors.InputError:
+            if as_in_training is None:
+                raise
+            reading = as_in_training
+        # A folder that has the very files which `dataset.annotations` names is laid out that way.
+        if as_in_training and (reading is as_in_training or "annotations" in of_files):
+            reading = as_in_training
+            findings.notes.append(
+                f"As in training, the data is read with {dataset_settings.as_bindings(of_files)}."
+            )
+        elif as_in_training and as_in_training.digests(split) != reading.digests(split):
+            findings.warnings.append(
+                "The model's training data was read with settings that give other labels here. "
+                "They are not applied. If they hold for this folder too, add "
+                f"{dataset_settings.as_flags(of_files)}."
+            )
+        self._warn_if_names_swap(reading, findings)
+        return reading
+
+    def _read_with_model_classes(self, settings: Settings) -> Reading:
+        """Reads with as much of the stored renames and ignores as leads to the model's classes."""
+        rename, ignore = self.stored["rename"] or {}, self.stored["ignore"]
+        if not (rename or ignore):
+            return self.read(settings)
+        self.last_findings = Findings()
+        options = as_options({**settings, **self.overrides})
+        dataset = registry.read(self.root, options, self.last_findings)
+        names = {class_.name for class_ in dataset.classes}
+        if names.issubset(self._class_names):
+            return self.read(settings)
+        rename = {old: new for old, new in rename.items() if old in names}
+        names.update((self.overrides.get("rename", rename) or {}).values())
+        ignore = [name for name in ignore if name in names]
+        return self.read({**settings, "rename": rename, "ignore": ignore})
+
+    def _warn_if_names_swap(self, reading: Reading, findings: Findings) -> None:
+        """Where a rename only swaps names, the data fits the model with it and without it."""
+        rename = self.stored["rename"]
+        names = {class_.name for class_ in reading.labeled.dataset.classes}
+        is_left_out = not reading.options.rename and "rename" not in self.overrides
+        if rename and is_left_out and names.issuperset(rename):
+            findings.warnings.append(
+                "The data has the model's classes, so they are not renamed as in training. To "
+                f"rename them, add {dataset_settings.as_flags({'rename': rename})}."
+            )
