@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 from pathlib import Path
-from typing import Callable, Iterator, List, Set, Tuple
+from typing import Callable, Dict, Iterator, List, Mapping, Optional, Set, Tuple
 
 from naive_student import errors, files
 
@@ -26,6 +26,7 @@ class OutputFolder:
         self.path = path
         self._manifest = path / MANIFEST
         self._entries: Set[str] = set()
+        self._recorded: Optional[Dict[str, str]] = None
         if self._manifest.exists():
             self._entries.update(self._manifest.read_text(errors="replace").splitlines())
 
@@ -44,6 +45,32 @@ class OutputFolder:
             if not (path.is_file() and files.digest_files([path]) == digest):
                 self.make_way(path)
             self._add_entry(path, digest)
+        if self._recorded is not None:
+            self._recorded[path.relative_to(self.path).as_posix()] = digest
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[Dict[str, str]]:
+        """Yields a dict that gets the digest of each file that the block writes, by its name."""
+        self._recorded = {}
+        try:
+            yield self._recorded
+        finally:
+            self._recorded = None
+
+    def are_intact(self, digests: Mapping[str, str]) -> bool:
+        """Whether the files of a `recording` are as they were written.
+
+        Raises:
+          InputError: If one has been edited, so that it could not be written again.
+        """
+        altered = [
+            name
+            for name, digest in digests.items()
+            if _digests_below(self.path / name) != [(Path(), digest)]
+        ]
+        for name in altered:
+            self.make_way(self.path / name)
+        return not altered
 
     def write_text(self, path: Path, text: str) -> None:
         """Writes a UTF-8 file inside this folder."""

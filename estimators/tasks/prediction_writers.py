@@ -1,7 +1,7 @@
 """Saves the `predict` command's labels: as masks, as a COCO panoptic data set, or as a table."""
 
 from pathlib import Path
-from typing import List, Mapping, Sequence, Union
+from typing import Any, Dict, List, Mapping, Sequence, Union
 
 import numpy as np
 
@@ -16,6 +16,8 @@ OUTPUT_NAMES = ("labels", "coco", "predictions.csv")
 
 Source = Union[Path, np.ndarray]
 Prediction = Mapping[str, np.ndarray]
+# One image's part of a file that covers all images. It is plain JSON, so a resumed job can keep it.
+Row = Dict[str, Any]
 
 
 class MaskWriter:
@@ -25,7 +27,7 @@ class MaskWriter:
         self._outputs = outputs
         self._classes = classes
 
-    def add(self, name: str, source: Source, prediction: Prediction, with_masks: bool) -> None:
+    def add(self, name: str, source: Source, prediction: Prediction, with_masks: bool) -> List[Row]:
         """Saves one image's prediction.
 
         Args:
@@ -33,14 +35,31 @@ class MaskWriter:
           source: Its file, or a video frame as uint8 [H, W, 3].
           prediction: The model's outputs for it.
           with_masks: False writes no file for this image alone, as for most video frames.
+
+        Returns:
+          Its rows for `write_tables`.
         """
         if with_masks:
             path = self._outputs.path / "labels" / f"{name}.png"
             with self._outputs.replacing(path, durable=False) as temporary:
                 images.write_labels(temporary, prediction["labels"], self._classes)
+        return []
 
-    def close(self) -> None:
-        """Writes the files that cover all images."""
+    def write_tables(self, rows: Sequence[Row]) -> None:
+        """Writes the files that cover all images, from what `add` has returned now or earlier."""
+
+
+class _CocoRows(CocoWriter):
+    """Hands out each image's entries of panoptic.json, and numbers them when it gets them back."""
+
+    def take_row(self) -> Row:
+        return {"image": self._images.pop(), "annotation": self._annotations.pop()}
+
+    def write_index(self, rows: Sequence[Row]) -> None:
+        for image_id, row in enumerate(rows, 1):
+            self._images.append({**row["image"], "id": image_id})
+            self._annotations.append({**row["annotation"], "image_id": image_id})
+        self.close()
 
 
 class PanopticWriter(MaskWriter):
@@ -48,28 +67,30 @@ class PanopticWriter(MaskWriter):
 
     def __init__(self, outputs: OutputFolder, classes: Sequence[spec.Class]) -> None:
         super().__init__(outputs, classes)
-        self._coco = CocoWriter(outputs, classes)
+        self._coco = _CocoRows(outputs, classes)
 
-    def add(self, name: str, source: Source, prediction: Prediction, with_masks: bool) -> None:
+    def add(self, name: str, source: Source, prediction: Prediction, with_masks: bool) -> List[Row]:
+        if not with_masks:
+            return []
         super().add(name, source, prediction, with_masks)
-        if with_masks:
-            self._coco.add(name, source, prediction)
+        self._coco.add(name, source, prediction)
+        return [self._coco.take_row()]
 
-    def close(self) -> None:
-        self._coco.close()
+    def write_tables(self, rows: Sequence[Row]) -> None:
+        self._coco.write_index(rows)
 
 
 class ClassTableWriter(MaskWriter):
     """Writes predictions.csv in place of masks, with a row for each image or frame."""
 
-    def __init__(self, outputs: OutputFolder, classes: Sequence[spec.Class]) -> None:
-        super().__init__(outputs, classes)
-        self._rows: List[Sequence[object]] = []
+    _COLUMNS = ("name", "class", "confidence")
 
-    def add(self, name: str, source: Source, prediction: Prediction, with_masks: bool) -> None:
+    def add(self, name: str, source: Source, prediction: Prediction, with_masks: bool) -> List[Row]:
         class_name = self._classes[prediction["labels"]].name
-        self._rows.append([name, class_name, round(float(prediction["confidence"]), 4)])
+        cells = name, class_name, round(float(prediction["confidence"]), 4)
+        return [dict(zip(self._COLUMNS, cells))]
 
-    def close(self) -> None:
-        table = csv_tables.as_csv(["name", "class", "confidence"], self._rows)
+    def write_tables(self, rows: Sequence[Row]) -> None:
+        cells = ([row[column] for column in self._COLUMNS] for row in rows)
+        table = csv_tables.as_csv(self._COLUMNS, cells)
         self._outputs.write_text(self._outputs.path / "predictions.csv", table)

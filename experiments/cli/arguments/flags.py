@@ -91,7 +91,7 @@ class Check:
 
 @dataclasses.dataclass(frozen=True)
 class Predict:
-    """Label images or video."""
+    """Label images or video. The same command again resumes."""
 
     model: Path
     input: Path

@@ -1,0 +1,164 @@
+"""Finds the images and videos under --input, and gives each a name that no other's outputs have."""
+
+import collections
+import contextlib
+import functools
+import os
+import re
+from pathlib import Path
+from typing import Dict, List, Mapping, NamedTuple, Sequence, Set, Tuple
+
+from naive_student import errors
+from naive_student.experiments.prediction import output_layout
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats import folders
+from naive_student.input_fns.media import images, video
+
+_FRAME_NAME = re.compile(r"(.*)/\d{6,}")
+
+
+class InputFile(NamedTuple):
+    """An image, a stack or a video.
+
+    Attributes:
+      path: The file.
+      relative_path: Its path within --input.
+      name: Begins its outputs' names. It has no extension, unless another file has the same stem.
+    """
+
+    path: Path
+    relative_path: str
+    name: str
+
+
+def is_video(path: Path) -> bool:
+    """Whether a file has a video's extension."""
+    return path.suffix.lower() in video.SUFFIXES
+
+
+def frame_name(name: str, number: int) -> str:
+    """Returns the name of a video's frame or a stack's page, counted from 0."""
+    return f"{name}/{number:06d}"
+
+
+def find(source: Path, output_dir: Path, names_frames: bool, findings: Findings) -> List[InputFile]:
+    """Lists the files to predict on.
+
+    Args:
+      source: A file or a folder.
+      output_dir: Where the outputs are to go. Those of any `predict` are no input.
+      names_frames: Whether the outputs will name each frame of a video.
+      findings: Takes a message about whatever is passed over.
+
+    Raises:
+      InputError: If there are none.
+    """
+    paths, unreadable = _walk_readable(source) if source.is_dir() else ([source], [])
+    findings.warnings += unreadable
+    suffixes = (*images.SUFFIXES, *video.SUFFIXES)
+    media = [path for path in paths if path.suffix.lower() in suffixes]
+    inputs = _without_outputs(media, source, output_dir)
+    if media and not inputs:
+        raise errors.InputError(
+            f"--input: {source} holds only what `predict` has written. Give the original images."
+        )
+    if not inputs:
+        raise errors.InputError(
+            f"--input: {source} has no image or video ({', '.join(suffixes)}). Check the path."
+        )
+    if len(inputs) < len(media):
+        findings.notes.append(
+            f"Outputs of `predict`, which are passed over: {len(media) - len(inputs)}."
+        )
+    return _named(inputs, source if source.is_dir() else source.parent, names_frames, findings)
+
+
+def _walk_readable(root: Path) -> Tuple[List[Path], List[str]]:
+    """Returns the files under a folder, and a message for each folder that cannot be listed."""
+    paths, unreadable, pending = [], [], [(root, {os.path.realpath(root)})]
+    while pending:
+        folder, ancestors = pending.pop()
+        try:
+            for path in folders.children(folder):
+                if not os.path.isdir(path):
+                    paths.append(path)
+                elif os.path.realpath(path) not in ancestors:
+                    pending.append((path, {*ancestors, os.path.realpath(path)}))
+        except OSError as error:
+            unreadable.append(f"{folder} cannot be read ({error.strerror}), and is passed over.")
+    return sorted(paths), unreadable
+
+
+def _without_outputs(paths: Sequence[Path], source: Path, output_dir: Path) -> List[Path]:
+    """Drops what lies among the outputs of this `predict` or of an earlier one, also by a link."""
+    own_dir, given = _real(output_dir), _real(source)
+
+    @functools.lru_cache(maxsize=None)
+    def holds_outputs(folder: Path) -> bool:
+        if folder.name in output_layout.OUTPUT_NAMES:
+            if folder.parent == own_dir:
+                return True
+            # The originals are copied to coco/images, which a user may name on purpose.
+            copies = folder / "images"
+            if copies not in (given, *given.parents) and output_layout.is_output_dir(folder.parent):
+                return True
+        return folder.parent != folder and holds_outputs(folder.parent)
+
+    return [path for path in paths if not holds_outputs(_real(path).parent)]
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Unlike `resolve`, this raises nothing on a loop of links.
+
+
+def _named(
+    paths: Sequence[Path], root: Path, names_frames: bool, findings: Findings
+) -> List[InputFile]:
+    """Names files by their stems, and those whose outputs would then clash in full."""
+    relative = {path: path.relative_to(root).as_posix() for path in paths}
+    stems = {path: folders.sample_name(relative[path]) for path in paths}
+    names = dict(stems)
+    while True:  # A name in full may be a third file's stem, as with a.jpg.png.
+        clashing = _clashing(names, names_frames)
+        renamed = [path for path in clashing if names[path] == stems[path]]
+        if not renamed:
+            break
+        names.update({path: stems[path] + path.suffix for path in renamed})
+    findings.problems += [
+        f"{path} would get the same outputs as another file. Rename it."
+        for path in sorted(clashing)
+    ]
+    extended = [relative[path] for path in paths if names[path] != stems[path]]
+    if extended:
+        findings.notes.append(
+            "Files that share a stem keep their extension in their outputs' names: "
+            f"{errors.short_list(extended)}."
+        )
+    return [InputFile(path, relative[path], names[path]) for path in paths if path not in clashing]
+
+
+def _clashing(names: Mapping[Path, str], names_frames: bool) -> Set[Path]:
+    """Returns the files whose outputs would replace another's. A photo's and a video's do not."""
+
+    def has_numbered_outputs(path: Path) -> bool:
+        if is_video(path):
+            return names_frames
+        with contextlib.suppress(errors.InputError):  # It is reported in its turn.
+            return path.is_file() and images.page_count(path) > 1
+        return False
+
+    paths_by_name: Dict[str, List[Path]] = collections.defaultdict(list)
+    for path, name in names.items():
+        paths_by_name[name].append(path)
+    # As when a clip's frames were extracted to clip/000000.png, beside clip.mp4.
+    frame_folders = {match[1] for match in map(_FRAME_NAME.fullmatch, paths_by_name) if match}
+    clashing: Set[Path] = set()
+    for name, paths in paths_by_name.items():
+        if len(paths) > 1 or name in frame_folders:
+            videos = [path for path in paths if is_video(path)]
+            photos = [path for path in paths if not is_video(path)]
+            numbered = list(filter(has_numbered_outputs, paths))
+            clashing.update(*(group for group in (videos, photos, numbered) if len(group) > 1))
+            if name in frame_folders:
+                clashing.update(numbered)
+    return clashing

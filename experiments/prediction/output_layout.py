@@ -1,0 +1,43 @@
+"""What `predict` keeps in its --output_dir, and how such a folder is recognised."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Sequence
+
+from naive_student import errors, files, serialization
+from naive_student.estimators.tasks import prediction_writers
+from naive_student.input_fns import spec
+
+MARKER = "predictions.json"
+OVERLAYS = "overlays"
+OUTPUT_NAMES = (*prediction_writers.OUTPUT_NAMES, OVERLAYS)
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictionsMarker(serialization.StoredRecord):
+    """predictions.json, which says what the ids in the labels mean."""
+
+    FORMAT = "predictions"
+
+    classes: Sequence[spec.Class]
+
+
+def is_output_dir(folder: Path) -> bool:
+    """Whether `predict` has written to a folder. Other tools write a predictions.json too."""
+    try:
+        serialization.read(folder / MARKER, PredictionsMarker)
+    except (OSError, errors.InputError):
+        return False
+    return True
+
+
+def check_usable(output_dir: Path) -> None:
+    """Refuses a folder that cannot be written to, or in which the outputs' names are taken."""
+    files.check_writable_folder(output_dir, "--output_dir")
+    for name in OUTPUT_NAMES:
+        if os.path.lexists(output_dir / name) and not (output_dir / MARKER).exists():
+            raise errors.InputError(
+                f"--output_dir: {output_dir / name} was not written by `predict`, and could be "
+                "overwritten. Choose another folder."
+            )

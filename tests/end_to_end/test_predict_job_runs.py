@@ -1,0 +1,141 @@
+"""`predict` resumes, and `evaluate` keeps its messages out of its JSON. The weights are random."""
+
+import csv
+import dataclasses
+import itertools
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import cli, finish, noise, plain_data, read_json, save, snapshot, start, wait_until
+from writers import film
+
+from naive_student import errors
+from naive_student.estimators.inference import export
+from naive_student.estimators.networks.decoders import FPN, Pool
+from naive_student.estimators.networks.network import Network
+from naive_student.estimators.networks.tiny import Tiny
+from naive_student.estimators.tasks import base, built_in
+from naive_student.estimators.tasks.model import Model
+from naive_student.experiments.prediction import journal
+from naive_student.input_fns import spec
+from naive_student.input_fns.media import video
+from naive_student.input_fns.options import DatasetOptions
+
+CLASSES = [
+    spec.Class(name, spec.default_color(index), name == "tree")
+    for index, name in enumerate(["ground", "sky", "tree"])
+]
+
+
+@pytest.fixture
+def model_for(once):
+    def write(folder, task):
+        network = Network(Tiny(width=4, stages=1), Pool() if task == "classification" else FPN(4))
+        model = Model(network, built_in.TASKS[task], base.Domain(CLASSES, [1, 1, 1], 24, 24, 30.0))
+        random = np.random.RandomState(0)
+        weights = {
+            name: np.float32(random.normal(size=shape) if len(shape) > 1 else np.ones(shape))
+            for name, shape in model.summary().shapes.items()
+        }
+        export.write(folder, model, weights, dataclasses.asdict(DatasetOptions(folds=2)))
+
+    return lambda task: once(f"random_{task}", lambda folder: write(folder, task))
+
+
+def photos(folder, count):
+    for number in range(count):
+        save(folder / f"{number:03d}.png", noise(number))
+    return folder
+
+
+def words(model, folder, output="out"):
+    return "predict", f"--model={model}", f"--input={folder}/in", f"--output_dir={folder}/{output}"
+
+
+def visible(folder):
+    return {path: content for path, content in snapshot(folder).items() if path.name[0] != "."}
+
+
+def test_only_what_has_changed_is_predicted_again(model_for, tmp_path):
+    photos(tmp_path / "in", 4)
+    film(tmp_path / "in/000.mp4", range(6))
+    command = *words(model_for("semantic"), tmp_path), "--frame_labels"
+    assert "skipped" not in cli(*command).ok()
+    untouched = (tmp_path / "out/labels/000.png").stat().st_ino
+    assert "skipped: 5." in cli(*command).ok()
+
+    save(tmp_path / "in/001.png", noise(99))
+    (tmp_path / "out/overlays/002.png").unlink()
+    save(tmp_path / "in/003.jpg", noise(7))
+    assert "skipped: 1." in cli(*command, "--fps=5").ok()
+    assert (tmp_path / "out/labels/000.png").stat().st_ino == untouched
+    cli(*words(model_for("semantic"), tmp_path, "fresh"), "--frame_labels", "--fps=5").ok()
+    assert visible(tmp_path / "out") == visible(tmp_path / "fresh")
+    assert len(list(tmp_path.glob("out/labels/000/*.png"))) == 3
+
+    other_model = shutil.copytree(model_for("semantic"), tmp_path / "other")
+    metadata = other_model / export.METADATA_FILE
+    metadata.write_text(metadata.read_text().replace("ground", "soil"))
+    assert "skipped" not in cli(*words(other_model, tmp_path)).ok()
+
+
+def test_a_killed_job_resumes_and_its_table_covers_every_input(model_for, tmp_path):
+    photos(tmp_path / "in", 150)
+    command, done = words(model_for("classification"), tmp_path), tmp_path / "out" / journal.FILE
+    process = start(*command)
+    wait_until(lambda: done.exists() and done.read_text().count("\n") > 3)
+    process.kill()
+    finish(process)
+    done.write_text(done.read_text()[:-9])
+    (tmp_path / "out/overlays/.0123.partial").write_text("half")
+    assert "skipped: " in cli(*command).ok()
+    assert not list(tmp_path.glob("out/overlays/.*"))
+    with open(tmp_path / "out/predictions.csv", newline="") as stream:
+        assert [row["name"] for row in csv.DictReader(stream)] == [f"{n:03d}" for n in range(150)]
+
+
+def test_coco_is_the_same_after_a_resume_and_keeps_an_edited_image(model_for, tmp_path):
+    photos(tmp_path / "in", 3)
+    model = model_for("panoptic")
+    cli(*words(model, tmp_path, "fresh")).ok()
+    (tmp_path / "in/000.png").unlink()
+    cli(*words(model, tmp_path)).ok()
+    photos(tmp_path / "in", 3)
+    assert "skipped: 2." in cli(*words(model, tmp_path)).ok()
+    assert visible(tmp_path / "out") == visible(tmp_path / "fresh")
+    edited = save(tmp_path / "out/labels/001.png", np.full((24, 32), 9, np.uint8))
+    before = visible(tmp_path / "out")
+    cli(*words(model, tmp_path)).refused(edited, "has been edited")
+    assert visible(tmp_path / "out") == before
+    assert [image["id"] for image in read_json(tmp_path / "out/coco/panoptic.json")["images"]] == [
+        1,
+        2,
+        3,
+    ]
+
+
+def test_a_video_that_breaks_off_keeps_its_overlay_and_is_reported(model_for, tmp_path):
+    film(tmp_path / "in/clip.mp4", range(8))
+    whole = video.frames
+
+    def breaking_off(path, *arguments):
+        yield from itertools.islice(whole(path, *arguments), 4)
+        raise errors.InputError(f"{path} is cut short.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(video, "frames", breaking_off)
+        outcome = cli(*words(model_for("semantic"), tmp_path))
+    outcome.refused("clip.mp4 is cut short", "overlay of 4 frames")
+    overlay = tmp_path / "out/overlays/clip.mp4"
+    assert len(list(video.frames(overlay, video.probe(overlay)))) == 4
+
+
+def test_evaluate_prints_its_messages_beside_the_json(model_for, tmp_path):
+    data = plain_data(tmp_path, train=4, val=0)
+    flags = f"--model={model_for('semantic')}", f"--data_dir={data}", "--split=val", "--json"
+    outcome = cli("evaluate", *flags, "--gin_param=ResNet.depth=50")
+    assert json.loads(outcome.ok())["images"] == 2
+    assert "has no val split" in outcome.err
+    assert "no effect on `evaluate`: ResNet.depth" in outcome.err
