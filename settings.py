@@ -11,6 +11,7 @@ from naive_student import errors
 # Field metadata for a setting that may change when a run is resumed.
 NOT_FINGERPRINTED = {"fingerprinted": False}
 
+_MAX_SHOWN_LENGTH = 200  # Of a wrong value, in a message.
 _TYPE_DESCRIPTIONS = {
     bool: "True or False",
     int: "a whole number",
@@ -37,8 +38,10 @@ class Settings:
     def require(self, field: str, holds: bool, wanted: str) -> None:
         """Raises InputError unless `holds`. `wanted` completes "<field> must be ..."."""
         if not holds:
-            value = getattr(self, field)
-            raise errors.InputError(f"{self.gin_name()}.{field} must be {wanted}, not {value!r}.")
+            value = repr(getattr(self, field))
+            if len(value) > _MAX_SHOWN_LENGTH:
+                value = f"{value[:_MAX_SHOWN_LENGTH]} ..."
+            raise errors.InputError(f"{self.gin_name()}.{field} must be {wanted}, not {value}.")
 
     def at_least(self, minimum: float, *fields: str) -> None:
         """Requires each field to be None or at least `minimum`."""

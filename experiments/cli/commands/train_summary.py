@@ -1,7 +1,7 @@
 """Prints the two tables of the `train` command: the plan with its cost, and the results."""
 
 from pathlib import Path
-from typing import Mapping, Optional, Sequence
+from typing import Dict, List, Mapping, Optional, Sequence
 
 from naive_student import compat, files
 from naive_student.estimators.networks import network, resnet
@@ -118,12 +118,15 @@ def _warn_of_missed_classes(
 ) -> None:
     """Looks at the models that are likely to be used: the exported one, and the last."""
     last = [result.name for result in results.rounds if not result.control_of][-1]
+    rounds_by_warning: Dict[str, List[str]] = {}
     for name in dict.fromkeys([results.exported_round, last]):
         artifacts = eval_artifacts.read(run.round(name).eval_artifacts)
         confusion = artifacts.val.confusion if artifacts else None
         warning = missed_classes.warning(confusion, data.class_names, "val")
         if warning:
-            console.warn(f"{name}: {warning}")
+            rounds_by_warning.setdefault(warning, []).append(name)
+    for warning, names in rounds_by_warning.items():
+        console.warn(f"{' and '.join(names)}: {warning}")
 
 
 def _network_name(model: network.Network) -> str:
