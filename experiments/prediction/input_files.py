@@ -6,12 +6,12 @@ import functools
 import os
 import re
 from pathlib import Path
-from typing import Dict, List, Mapping, NamedTuple, Sequence, Set, Tuple
+from typing import Dict, List, Mapping, NamedTuple, Sequence, Set
 
 from naive_student import errors
 from naive_student.experiments.prediction import output_layout
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders
+from naive_student.input_fns.formats import file_tree, folders
 from naive_student.input_fns.media import images, video
 
 _FRAME_NAME = re.compile(r"(.*)/\d{6,}")
@@ -53,12 +53,14 @@ def find(source: Path, output_dir: Path, names_frames: bool, findings: Findings)
     Raises:
       InputError: If there are none.
     """
-    paths, unreadable = _walk_readable(source) if source.is_dir() else ([source], [])
-    findings.warnings += unreadable
+    paths, skips = file_tree.scan(source) if source.is_dir() else ([source], [])
+    outputs = [skip.path for skip in skips if skip.obstacle is file_tree.Obstacle.PREDICTIONS]
+    findings.warnings += [skip.message for skip in skips if skip.path not in outputs]
     suffixes = (*images.SUFFIXES, *video.SUFFIXES)
     media = [path for path in paths if path.suffix.lower() in suffixes]
     inputs = _without_outputs(media, source, output_dir)
-    if media and not inputs:
+    outputs += set(media).difference(inputs)
+    if outputs and not inputs:
         raise errors.InputError(
             f"--input: {source} holds only what `predict` has written. Give the original images."
         )
@@ -66,27 +68,9 @@ def find(source: Path, output_dir: Path, names_frames: bool, findings: Findings)
         raise errors.InputError(
             f"--input: {source} has no image or video ({', '.join(suffixes)}). Check the path."
         )
-    if len(inputs) < len(media):
-        findings.notes.append(
-            f"Outputs of `predict`, which are passed over: {len(media) - len(inputs)}."
-        )
+    if outputs:
+        findings.notes.append("What `predict` has written under --input is passed over.")
     return _named(inputs, source if source.is_dir() else source.parent, names_frames, findings)
-
-
-def _walk_readable(root: Path) -> Tuple[List[Path], List[str]]:
-    """Returns the files under a folder, and a message for each folder that cannot be listed."""
-    paths, unreadable, pending = [], [], [(root, {os.path.realpath(root)})]
-    while pending:
-        folder, ancestors = pending.pop()
-        try:
-            for path in folders.children(folder):
-                if not os.path.isdir(path):
-                    paths.append(path)
-                elif os.path.realpath(path) not in ancestors:
-                    pending.append((path, {*ancestors, os.path.realpath(path)}))
-        except OSError as error:
-            unreadable.append(f"{folder} cannot be read ({error.strerror}), and is passed over.")
-    return sorted(paths), unreadable
 
 
 def _without_outputs(paths: Sequence[Path], source: Path, output_dir: Path) -> List[Path]:
@@ -100,7 +84,7 @@ def _without_outputs(paths: Sequence[Path], source: Path, output_dir: Path) -> L
                 return True
             # The originals are copied to coco/images, which a user may name on purpose.
             copies = folder / "images"
-            if copies not in (given, *given.parents) and output_layout.is_output_dir(folder.parent):
+            if copies not in (given, *given.parents) and file_tree.is_prediction(folder):
                 return True
         return folder.parent != folder and holds_outputs(folder.parent)
 

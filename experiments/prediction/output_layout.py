@@ -1,4 +1,4 @@
-"""What `predict` keeps in its --output_dir, and how such a folder is recognised."""
+"""What `predict` keeps in its --output_dir. `file_tree` knows these names too."""
 
 import dataclasses
 import os
@@ -8,8 +8,9 @@ from typing import Sequence
 from naive_student import errors, files, serialization
 from naive_student.estimators.tasks import prediction_writers
 from naive_student.input_fns import spec
+from naive_student.input_fns.formats import file_tree
 
-MARKER = "predictions.json"
+MARKER = file_tree.PREDICTIONS_MARKER
 OVERLAYS = "overlays"
 OUTPUT_NAMES = (*prediction_writers.OUTPUT_NAMES, OVERLAYS)
 
@@ -21,15 +22,6 @@ class PredictionsMarker(serialization.StoredRecord):
     FORMAT = "predictions"
 
     classes: Sequence[spec.Class]
-
-
-def is_output_dir(folder: Path) -> bool:
-    """Whether `predict` has written to a folder. Other tools write a predictions.json too."""
-    try:
-        serialization.read(folder / MARKER, PredictionsMarker)
-    except (OSError, errors.InputError):
-        return False
-    return True
 
 
 def check_usable(output_dir: Path) -> None:

@@ -23,8 +23,8 @@ _SYSTEM_FILES = (
     "$recycle.bin",
     "system volume information",
 )
-_PREDICTIONS_MARKER = "predictions.json"
-_PREDICTIONS = (_PREDICTIONS_MARKER, "predictions.csv", "labels", "overlays", "coco")
+PREDICTIONS_MARKER = "predictions.json"
+_PREDICTIONS = (PREDICTIONS_MARKER, "predictions.csv", "labels", "overlays", "coco")
 
 
 class Obstacle(enum.Enum):
@@ -68,7 +68,7 @@ def visible_names(folder: Path) -> List[str]:
 
 def is_predictions_folder(path: Path) -> bool:
     """Whether `predict` has written into a folder. Other tools' predictions.json do not count."""
-    marker = path / _PREDICTIONS_MARKER
+    marker = path / PREDICTIONS_MARKER
     if not os.path.isfile(marker) or not os.access(marker, os.R_OK):
         return False
     with open(marker, "rb") as stream:

@@ -91,16 +91,6 @@ def iter_files(folder: Optional[Path], suffixes: Optional[Sequence[str]] = None)
             yield entry
 
 
-def walk_readable(folder: Path) -> Tuple[List[Path], List[str]]:
-    """Lists the files under a folder as `walk` does, but passes over what cannot be read.
-
-    Returns:
-      The files, and a message for each unreadable folder, broken link and loop.
-    """
-    paths, skips = file_tree.scan(folder)
-    return paths, [skip.message for skip in skips if skip.obstacle is not Obstacle.PREDICTIONS]
-
-
 def is_predictions_folder(path: Path) -> bool:
     """Whether `predict` has written into a folder. The walks leave out what it wrote there."""
     return file_tree.is_predictions_folder(path)

@@ -11,7 +11,7 @@ from helpers import cli, noise, plain_data, save
 from writers import TWO_IMAGES
 
 from naive_student import errors, serialization
-from naive_student.experiments.cli.commands.predict import PredictionsMarker
+from naive_student.experiments.prediction.output_layout import PredictionsMarker
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets import registry
 from naive_student.input_fns.findings import Findings

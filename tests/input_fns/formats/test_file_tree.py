@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from naive_student import errors, serialization
-from naive_student.experiments.cli.commands.predict import PredictionsMarker
+from naive_student.experiments.prediction.output_layout import PredictionsMarker
 from naive_student.input_fns import spec
 from naive_student.input_fns.formats import file_tree, folders
 
@@ -40,9 +40,9 @@ def test_loops_broken_links_and_pipes_are_named_and_passed_over(tmp_path):
     for name, target in {"here": ".", "up": "..", "self.png": "self.png", "lost.png": "x"}.items():
         (folder / name).symlink_to(target)
     os.mkfifo(folder / "pipe.png")
-    paths, messages = folders.walk_readable(folder)
+    paths, skips = file_tree.scan(folder)
     assert relative(paths, folder) == ["a.png"]
-    named = [Path(message.split(" is ")[0]).name for message in messages]
+    named = [skip.path.name for skip in skips]
     assert named == ["here", "lost.png", "pipe.png", "self.png", "up"]
     assert relative(folders.walk(folder), folder) == ["a.png", "lost.png"]
 
@@ -65,9 +65,9 @@ def test_a_fan_of_links_is_refused_or_listed_once(tmp_path):
             (tmp_path / str(level - 1) / name).symlink_to(f"../{level}")
     with pytest.raises(errors.InputError, match="over 32 times"):
         folders.walk(tmp_path / "0")
-    paths, (message,) = folders.walk_readable(tmp_path / "0")
+    paths, (skip,) = file_tree.scan(tmp_path / "0")
     assert len(paths) == 30
-    assert "over 32 times" in message
+    assert "over 32 times" in skip.message
 
 
 def test_depth_has_a_limit(tmp_path):
@@ -76,7 +76,7 @@ def test_depth_has_a_limit(tmp_path):
     touch(tmp_path, "d/" * 100 + "b.png")
     with pytest.raises(errors.InputError, match="over 64 folders deep"):
         folders.walk(tmp_path)
-    assert [len(part) for part in folders.walk_readable(tmp_path)] == [1, 1]
+    assert [len(part) for part in file_tree.scan(tmp_path)] == [1, 1]
 
 
 def test_an_unreadable_folder_is_refused_or_named():
@@ -86,14 +86,14 @@ def test_an_unreadable_folder_is_refused_or_named():
         root.chmod(0o755)
         (root / "locked").chmod(0)
         with without_privileges():
-            paths, (message,) = folders.walk_readable(root)
+            paths, (skip,) = file_tree.scan(root)
             with pytest.raises(errors.InputError, match="locked cannot be opened"):
                 folders.walk(root)
             with pytest.raises(errors.InputError, match="locked cannot be opened"):
                 folders.children(root / "locked")
         (root / "locked").chmod(0o755)
     assert relative(paths, root) == ["open/b.png"]
-    assert "locked cannot be opened" in message
+    assert "locked cannot be opened" in skip.message
 
 
 def test_only_our_own_predictions_are_left_out(tmp_path):
@@ -104,5 +104,5 @@ def test_only_our_own_predictions_are_left_out(tmp_path):
     (tmp_path / "theirs/predictions.json").write_text('{"classes": ["sky"]}')
     assert folders.is_predictions_folder(tmp_path / "ours")
     assert not folders.is_predictions_folder(tmp_path / "theirs")
-    assert folders.walk_readable(tmp_path / "ours") == ([tmp_path / "ours/photo.jpg"], [])
+    assert folders.walk(tmp_path / "ours") == [tmp_path / "ours/photo.jpg"]
     assert len(folders.walk(tmp_path / "theirs")) == 4

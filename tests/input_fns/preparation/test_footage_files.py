@@ -5,7 +5,7 @@ from helpers import noise, plain_data, prepared, save
 from writers import film
 
 from naive_student import serialization
-from naive_student.experiments.cli.commands import predict
+from naive_student.experiments.prediction import output_layout
 from naive_student.input_fns import spec
 from naive_student.input_fns.media import ffmpeg
 
@@ -18,7 +18,7 @@ def footage(tmp_path):
 
 
 def test_the_output_of_predict_is_no_footage(footage, tmp_path):
-    marker = predict.PredictionsMarker([spec.Class("road", (1, 2, 3))])
+    marker = output_layout.PredictionsMarker([spec.Class("road", (1, 2, 3))])
     serialization.write(footage / "predictions.json", marker)
     root = plain_data(tmp_path / "data")
     data, findings = prepared(root, footage)
