@@ -39,6 +39,11 @@ def _name_the_fields(data: JsonObject) -> JsonObject:
     }
 
 
+def _keep_the_high_byte(content: JsonObject) -> JsonObject:
+    """Before data.json and model.json held a range of values, 16 bits kept their high byte."""
+    return {**content, "value_range": [0, 65535]}
+
+
 def _type_the_stage_record(stage: JsonObject) -> JsonObject:
     """Version 1 of a stage's record had phrases as keys, and untyped notes."""
 
@@ -67,8 +72,10 @@ def _count_the_workers_steps(results: JsonObject) -> JsonObject:
 
 # By format and stored version. Each gives the newest version of its format.
 _MIGRATIONS: Dict[Tuple[str, int], Callable[[JsonObject], JsonObject]] = {
-    ("data", 1): _name_the_fields,
-    ("data", 2): _name_the_fields,
+    ("data", 1): lambda data: _keep_the_high_byte(_name_the_fields(data)),
+    ("data", 2): lambda data: _keep_the_high_byte(_name_the_fields(data)),
+    ("data", 3): _keep_the_high_byte,
+    ("model", 1): _keep_the_high_byte,
     ("stage", 1): _type_the_stage_record,
     ("results", 1): _count_the_workers_steps,
 }

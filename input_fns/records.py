@@ -65,10 +65,12 @@ class Data(serialization.StoredRecord):
       test: The test images, at their own sizes.
       unlabeled: The unlabelled images and video frames, at the working size.
       void_mask: An image that is white where pseudo-labels are to be void.
+      bands: As in `Decoding`, like the next.
+      value_range: The values of deep images that become black and white.
     """
 
     FORMAT = "data"
-    FORMAT_VERSION = 3
+    FORMAT_VERSION = 4
 
     classes: Sequence[spec.Class]
     working_size: Optional[int]
@@ -78,11 +80,13 @@ class Data(serialization.StoredRecord):
     test: Sequence[Record] = ()
     unlabeled: Sequence[Record] = ()
     void_mask: Optional[Record] = None
+    bands: Optional[Sequence[int]] = None
+    value_range: Optional[Sequence[float]] = None
 
     @property
     def decoding(self) -> Decoding:
         """How the users' image files are read."""
-        return Decoding(self.upright)
+        return Decoding(self.upright, self.bands, self.value_range)
 
     @property
     def class_names(self) -> List[str]:

@@ -13,7 +13,7 @@ from naive_student.estimators.networks import layers, network
 from naive_student.estimators.tasks.base import Tensors
 from naive_student.estimators.tasks.model import Model
 from naive_student.input_fns import spec
-from naive_student.input_fns.decoding import Decoding
+from naive_student.input_fns.decoding import DEFAULT, Decoding
 
 GRAPH_FILE = "saved_model.pb"
 METADATA_FILE = "assets.extra/model.json"
@@ -29,20 +29,25 @@ class Metadata(serialization.StoredRecord):
       working_size: The shorter side to which the graph shrinks larger images.
       dataset: The `dataset.*` settings that it was trained with, the EXIF rule among them.
       features: The key of a frozen backbone's features in the cache, or None for any other.
+      bands: The bands of an image file that training used, as in `Decoding`.
+      value_range: The values of deep images that were black and white in training.
     """
 
     FORMAT = "model"
+    FORMAT_VERSION = 2
 
     task: str
     classes: Sequence[spec.Class]
     working_size: Optional[int]
     dataset: Mapping[str, Any]
     features: Optional[str] = None
+    bands: Optional[Sequence[int]] = None
+    value_range: Optional[Sequence[float]] = None
 
     @property
     def decoding(self) -> Decoding:
         """How image files become the model's input."""
-        return Decoding(upright=self.dataset["exif"] == "apply")
+        return Decoding(self.dataset["exif"] == "apply", self.bands, self.value_range)
 
     @classmethod
     def load(cls, folder: Path) -> "Metadata":
@@ -55,7 +60,11 @@ class Metadata(serialization.StoredRecord):
 
 
 def write(
-    folder: Path, model: Model, weights: Mapping[str, np.ndarray], dataset: Mapping[str, Any]
+    folder: Path,
+    model: Model,
+    weights: Mapping[str, np.ndarray],
+    dataset: Mapping[str, Any],
+    decoding: Decoding = DEFAULT,
 ) -> None:
     """Writes a SavedModel with its metadata, so that the folder appears whole or not at all.
 
@@ -71,6 +80,7 @@ def write(
       model: The network and task to build.
       weights: By variable name. They become constants.
       dataset: The `dataset.*` settings that it was trained with.
+      decoding: How its training images were read. The graph itself takes 8-bit RGB.
     """
     task, domain = model.task, model.domain
 
@@ -105,7 +115,15 @@ def write(
                 session, [tf.saved_model.SERVING], signatures, strip_default_attrs=True
             )
             builder.save()
-            metadata = Metadata(task.NAME, domain.classes, domain.working_size, dataset, cache_key)
+            metadata = Metadata(
+                task.NAME,
+                domain.classes,
+                domain.working_size,
+                dataset,
+                cache_key,
+                decoding.bands,
+                decoding.value_range,
+            )
             serialization.write(temporary / METADATA_FILE, metadata)
 
 

@@ -1,9 +1,11 @@
 """The server's limits on the size and number of requests, and image decoding within them."""
 
 import io
+import logging
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from werkzeug import exceptions
 
 from naive_student import errors
@@ -31,24 +33,31 @@ def count_pixels(image_file: bytes) -> int:
     """Returns an encoded image's height times its width, from the header alone.
 
     Raises:
-      BadRequest: If the header cannot be read.
+      BadRequest: If the header cannot be read, or the file is a stack.
       RequestEntityTooLarge: If the image is too large for any command to open.
     """
     try:
-        with images.opened(_NAME_IN_MESSAGES, io.BytesIO(image_file)) as image:
-            return image.height * image.width
+        with images.opened_raster(_NAME_IN_MESSAGES, content=io.BytesIO(image_file)) as raster:
+            (height, width), page_count = raster.size, raster.page_count
     except errors.InputError as error:
-        if error.__cause__ is None:  # Pillow read the header, so it is the size that was refused.
+        if error.__cause__ is None:  # The header was read, so it is the size that was refused.
             raise exceptions.RequestEntityTooLarge(error.text) from error
+        if isinstance(error.__cause__, Image.UnidentifiedImageError):
+            raise exceptions.BadRequest(
+                "The image is in no format that we know. Send a JPEG or a PNG."
+            ) from error
+        raise exceptions.BadRequest(error.text) from error
+    if page_count > 1:
         raise exceptions.BadRequest(
-            "The image is in no format that we know. Send a JPEG or a PNG."
-        ) from error
+            f"The image is a stack of {page_count} pages. Send them one by one, or use `predict`."
+        )
+    return height * width
 
 
 def decode(image_file: bytes, decoding: Decoding) -> np.ndarray:
-    """Returns an encoded image as uint8 RGB [H, W, 3]."""
+    """Returns an encoded image as uint8 RGB [H, W, 3], and logs it if it suits the model ill."""
     try:
-        with images.opened(_NAME_IN_MESSAGES, io.BytesIO(image_file)) as image:
-            return images.to_rgb(images.turn_upright(image, decoding.upright))
+        content = io.BytesIO(image_file)
+        return images.read(_NAME_IN_MESSAGES, decoding, content=content, warn=logging.warning)
     except errors.InputError as error:
         raise exceptions.BadRequest(error.text) from error

@@ -92,7 +92,7 @@ def write_pixels(path: Path, pixels: np.ndarray) -> None:
         with files.replacing(path, durable=False) as temporary, open(temporary, "wb") as stream:
             np.save(stream, pixels)
     elif path.suffix == ".png":
-        images.write(path, pixels, "PNG", compress_level=3)
+        images.write(path, pixels, "PNG", compress_level=1)
     else:
         images.write(path, pixels, "JPEG", quality=95, subsampling=0)
 

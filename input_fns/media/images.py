@@ -4,74 +4,53 @@ Every command decodes images here, so all of them see the same pixels. A size is
 """
 
 import contextlib
-import threading
-import warnings
 from pathlib import Path
-from typing import IO, Any, Iterator, Optional, Sequence, Union
+from typing import IO, Any, Callable, Iterator, Optional, Sequence, Union
 
 import numpy as np
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import Image, PngImagePlugin
 
-from naive_student import errors, files
+from naive_student import files
 from naive_student.input_fns import spec
 from naive_student.input_fns.decoding import DEFAULT, Decoding
+from naive_student.input_fns.media import image_files, rasters, rendering, tiff, tiff_rasters
 
-MAX_PIXELS = 250_000_000
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".gif",
-    ".ppm",
-    ".pgm",
-)
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
-_ORIENTATION_TAG = 0x0112
+# Callers that decode a file themselves, as the readers of masks do, find these here too.
+MAX_PIXELS = image_files.MAX_PIXELS
+SUFFIXES = image_files.SUFFIXES
+opened = image_files.opened
+check_size = image_files.check_size
+format_size = image_files.format_size
+has_exif_rotation = image_files.has_exif_rotation
+turn_upright = image_files.turn_upright
+
+_LARGEST_RESIZED_WHOLE = 1 << 24  # Pixels. Pillow's copy of an image takes four bytes for each.
 
 
-class _PillowOverride:
-    """Turns off Pillow's pixel limit and warnings while any thread is inside this context.
-
-    Its limit is below ours, and it warns of flawed metadata that we never read. Both settings are
-    global, so the first thread to enter saves the user's, and the last to leave restores them.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._open_count = 0
-        self._restore = contextlib.ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._open_count += 1
-            if self._open_count == 1:
-                self._restore.enter_context(warnings.catch_warnings())
-                warnings.filterwarnings("ignore", module=r"PIL\.")
-                self._restore.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
-                Image.MAX_IMAGE_PIXELS = None
-
-    def __exit__(self, *exception_info: object) -> None:
-        with self._lock:
-            self._open_count -= 1
-            if self._open_count == 0:
-                self._restore.close()
+def to_rgb(image: Image.Image) -> np.ndarray:
+    """Decodes an open image of any mode as uint8 RGB [H, W, 3], without turning it."""
+    return rendering.render(rasters.PillowRaster(image), Decoding(upright=False)).pixels
 
 
-_PILLOW_OVERRIDE = _PillowOverride()
-
-
-@contextlib.contextmanager
-def opened(path: Path, content: Optional[IO[bytes]] = None) -> Iterator[Image.Image]:
-    """Opens an image under our own pixel limit, from any thread.
+def page_count(path: Path, content: Optional[IO[bytes]] = None) -> int:
+    """Returns the number of images in a file, which is above 1 only for a TIFF stack.
 
     Args:
       path: The file. With `content`, it only names the image in messages.
       content: The encoded image, if it is not to be read from `path`.
+
+    Raises:
+      InputError: If the file cannot be opened, or is a TIFF that is cut short.
+    """
+    with image_files.reading(path, content) as stream:
+        return len(tiff.list_pages(stream)) if tiff.is_tiff(stream) else 1
+
+
+@contextlib.contextmanager
+def opened_raster(
+    path: Path, page: int = 0, content: Optional[IO[bytes]] = None
+) -> Iterator[rasters.Raster]:
+    """Opens an image of any format and depth, from any thread. The arguments are as for `read`.
 
     Yields:
       The image, of which only the header has been read. Decode it inside the block.
@@ -79,101 +58,47 @@ def opened(path: Path, content: Optional[IO[bytes]] = None) -> Iterator[Image.Im
     Raises:
       InputError: If it has over MAX_PIXELS, or cannot be decoded, whether here or in the block.
     """
-    try:
-        if content is None and path.stat().st_size == 0:
-            raise ValueError("the file is empty")
-        # Given a file name, recent Pillows memory-map uncompressed TIFFs and scramble rotated ones.
-        with contextlib.ExitStack() as stack, _PILLOW_OVERRIDE:
-            stream = content or stack.enter_context(open(path, "rb"))
-            image = stack.enter_context(Image.open(stream, formats=FORMATS))
-            check_size(path, (image.height, image.width))
-            yield image
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        is_unknown = isinstance(error, Image.UnidentifiedImageError)
-        cause = "not a known image format" if is_unknown else error
-        raise errors.InputError(
-            f"{path} cannot be read as an image ({cause}). Replace or remove it."
-        ) from error
+    with image_files.reading(path, content) as stream, contextlib.ExitStack() as stack:
+        pages = tiff.list_pages(stream) if tiff.is_tiff(stream) else []
+        count = max(len(pages), 1)
+        if not 0 <= page < count:
+            raise ValueError(f"it has no page {page}")
+        if pages:
+            raster = stack.enter_context(tiff_rasters.opened(path, stream, pages[page]))
+        else:
+            raster = rasters.from_pillow(stack.enter_context(opened(path, stream)), stream)
+        raster.path, raster.page_count = path, count
+        yield raster
 
 
-def check_size(path: Path, size: spec.Size) -> None:
-    """Raises an InputError that names `path` if `size` has over MAX_PIXELS."""
-    if size[0] * size[1] > MAX_PIXELS:
-        raise errors.InputError(
-            f"{path} is {format_size(size)} pixels, over the limit of {MAX_PIXELS // 10**6} "
-            "megapixels. Shrink it, or cut it into pieces."
-        )
-
-
-def format_size(size: Sequence[int]) -> str:
-    """Writes (height, width) the way that people do, width first: '640x480'."""
-    return f"{size[1]}x{size[0]}"
-
-
-def has_exif_rotation(image: Image.Image) -> bool:
-    """Whether an image's EXIF tag rotates or mirrors it. Ask before decoding, which may drop it."""
-    return image.getexif().get(_ORIENTATION_TAG) in range(2, 9)
-
-
-def turn_upright(image: Image.Image, upright: bool = True) -> Image.Image:
-    """Applies an image's EXIF orientation exactly once.
-
-    Args:
-      image: From `opened`, and not yet decoded.
-      upright: False leaves the image as Pillow decodes it.
-
-    Returns:
-      The image itself if there is nothing to do, or else a copy without metadata.
-    """
-    # Pillow applies a TIFF's orientation as it decodes, but older releases leave the tag in place.
-    if not upright or image.format == "TIFF" or not has_exif_rotation(image):
-        return image
-    orientation = image.getexif()[_ORIENTATION_TAG]
-    # `exif_transpose` rewrites the other metadata, and fails on the malformed tags of some cameras.
-    decoded = image.copy()
-    decoded.info.clear()
-    decoded.getexif()[_ORIENTATION_TAG] = orientation
-    return ImageOps.exif_transpose(decoded)
-
-
-def to_rgb(image: Image.Image) -> np.ndarray:
-    """Decodes an image of any mode. Alpha is dropped, and 16 bits keep their high byte.
-
-    Returns:
-      uint8 RGB [H, W, 3].
-
-    Raises:
-      ValueError: If the pixels are floating-point. `opened` reports that as bad input.
-    """
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    image.info.pop("transparency", None)
-    return np.asarray(image.convert("RGB"))
-
-
-def page_count(path: Path) -> int:
-    """Returns the number of images in a file, which is above 1 only for a stack."""
-    return 1
-
-
-def read(path: Path, decoding: Decoding = DEFAULT, page: int = 0) -> np.ndarray:
+def read(
+    path: Path,
+    decoding: Decoding = DEFAULT,
+    page: int = 0,
+    content: Optional[IO[bytes]] = None,
+    warn: Optional[Callable[[str], None]] = None,
+) -> np.ndarray:
     """Reads an image file.
 
     Args:
-      path: In one of FORMATS.
+      path: The file. With `content`, it only names the image in messages.
       decoding: How its values become RGB.
       page: Of a stack, from 0.
+      content: The encoded image, if it is not to be read from `path`.
+      warn: Is given a sentence if the image does not suit a model's `decoding`.
 
     Returns:
       uint8 RGB [H, W, 3].
 
     Raises:
-      InputError: If it cannot be decoded, or has over MAX_PIXELS.
+      InputError: If it cannot be decoded, lacks one of the bands, or has over MAX_PIXELS.
     """
-    with opened(path) as image:
-        return to_rgb(turn_upright(image, decoding.upright))
+    with opened_raster(path, page, content) as raster:
+        rendered = rendering.render(raster, decoding)
+    if warn:
+        for mismatch in rendering.mismatches(raster, rendered, decoding):
+            warn(f"{path} {mismatch}")
+    return rendered.pixels
 
 
 def working_shape(size: Sequence[int], working_size: Optional[int]) -> spec.Size:
@@ -198,6 +123,17 @@ def resize(image: np.ndarray, size: spec.Size) -> np.ndarray:
     """Resizes uint8 [H, W, 3] bilinearly, with antialiasing when it shrinks."""
     if image.shape[:2] == tuple(size):
         return image
+    height, width = image.shape[:2]
+    if height * width > _LARGEST_RESIZED_WHOLE and size[1] < width:
+        # Pillow also resizes along the rows first, so doing that in strips changes no pixel.
+        narrowed = np.empty((height, size[1], *image.shape[2:]), np.uint8)
+        for rows in image_files.strips((height, width)):
+            narrowed[rows] = _resize_whole(image[rows], (rows.stop - rows.start, size[1]))
+        image = narrowed
+    return _resize_whole(image, size)
+
+
+def _resize_whole(image: np.ndarray, size: spec.Size) -> np.ndarray:
     return np.asarray(Image.fromarray(image).resize(size[::-1], Image.Resampling.BILINEAR))
 
 

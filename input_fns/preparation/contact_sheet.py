@@ -34,9 +34,10 @@ def _thumbnail(record: records.Record, data: records.Data) -> Image.Image:
     image = images.resize(
         np.asarray(cache.read_image(Path(record.image), data.decoding)), (height, width)
     )
-    labels = images.resize_labels(
-        segments.read(record, data.classes, with_instances=True), (height, width)
-    )
+    # Shrinking comes before packing, which takes several times the maps' memory.
+    maps = segments.read_maps(record, with_instances=True)
+    small_maps = {name: images.resize_labels(ids, (height, width)) for name, ids in maps.items()}
+    labels = segments.pack(small_maps, data.classes)
     return Image.fromarray(segments.overlay(image, labels, data.classes))
 
 

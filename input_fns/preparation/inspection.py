@@ -3,7 +3,6 @@
 import concurrent.futures
 import dataclasses
 import hashlib
-import os
 from pathlib import Path
 from typing import Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple, TypeVar, Union
 
@@ -11,10 +10,17 @@ import numpy as np
 
 from naive_student import errors, files
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.decoding import Decoding
-from naive_student.input_fns.formats import masks, segments
-from naive_student.input_fns.media import cache, images, tiles
-from naive_student.input_fns.preparation import near_duplicates
+from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
+from naive_student.input_fns.formats import segments, stacks
+from naive_student.input_fns.media import (
+    cache,
+    image_files,
+    images,
+    rasters,
+    rendering,
+    tiles,
+)
+from naive_student.input_fns.preparation import near_duplicates, pixel_budget
 
 # Called with a description of the work, how many items are done, and how many there are.
 Progress = Callable[[str, int, int], None]
@@ -22,6 +28,7 @@ Progress = Callable[[str, int, int], None]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _ITEMS_PER_REPORT = 64
+_LARGEST_THUMBNAIL_SOURCE = 4096  # Pixels on the shorter side.
 
 
 class Inspected(NamedTuple):
@@ -31,18 +38,28 @@ class Inspected(NamedTuple):
       record: Its files, size and statistics.
       thumbnail: From `near_duplicates.thumbnail`.
       has_exif_rotation: Whether its EXIF tag rotates or mirrors it.
+      is_deep: Whether its values were scaled to 8 bits.
+      is_washed_out: Whether that left hardly any contrast.
+      page_count: Of its file. Only the first page was read.
     """
 
     record: records.Record
     thumbnail: bytes
     has_exif_rotation: bool = False
+    is_deep: bool = False
+    is_washed_out: bool = False
+    page_count: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
 class _CachedImage:
+    """What `Inspected` needs. `reading` is from `_describe_reading`."""
+
     size: spec.Size
     thumbnail_hex: str
     has_exif_rotation: bool
+    is_washed_out: bool
+    reading: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +82,7 @@ def parallel_map(
     description: str,
     progress: Progress,
 ) -> Iterator[Union[_Result, errors.InputError]]:
-    """Applies a function to each item on a few threads, going on after bad input.
+    """Applies a function to each item on a thread for each core, going on after bad input.
 
     Args:
       function: May raise an InputError.
@@ -84,7 +101,7 @@ def parallel_map(
             # A fresh one, as a traceback would keep the decoded pixels alive.
             return errors.InputError(error.text)
 
-    with concurrent.futures.ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+    with concurrent.futures.ThreadPoolExecutor(pixel_budget.thread_count()) as pool:
         for start in range(0, len(items), _ITEMS_PER_REPORT):
             stop = min(start + _ITEMS_PER_REPORT, len(items))
             yield from pool.map(attempt, items[start:stop])
@@ -105,21 +122,48 @@ def inspect_image(name: str, path: Path, decoding: Decoding) -> Inspected:
     Raises:
       InputError: If it cannot be decoded.
     """
+    with images.opened_raster(path) as header:
+        file_digest = files.digest_input(path)
 
     def decode() -> _CachedImage:
-        with images.opened(path) as image:
-            has_exif_rotation = images.has_exif_rotation(image)
-            pixels = images.to_rgb(images.turn_upright(image, decoding.upright))
-        thumbnail = near_duplicates.thumbnail(pixels)
-        return _CachedImage(pixels.shape[:2], thumbnail.hex(), has_exif_rotation)
+        with pixel_budget.reserved(header.size):
+            return _decode(path, decoding)
 
-    file_digest = masks.file_digest(path)
-    key = files.digest_of(file_digest, decoding)
+    key = files.digest_of(file_digest, decoding, "rendered")
     cached = cache.load_or_make("images", key, _CachedImage, decode)
-    # Rotation changes the pixels, so it is part of what the run was trained on.
-    digest = files.digest_of(file_digest, cached.has_exif_rotation and decoding.upright)[:32]
-    record = records.Record(name, str(path.absolute()), cached.size, digest)
-    return Inspected(record, bytes.fromhex(cached.thumbnail_hex), cached.has_exif_rotation)
+    # Whatever changes the pixels is part of what the run was trained on.
+    identity = [file_digest, cached.has_exif_rotation and decoding.upright]
+    if cached.reading:
+        identity.append(cached.reading)
+    return Inspected(
+        records.Record(name, str(path.absolute()), cached.size, files.digest_of(*identity)[:32]),
+        bytes.fromhex(cached.thumbnail_hex),
+        cached.has_exif_rotation,
+        header.is_deep,
+        cached.is_washed_out,
+        header.page_count,
+    )
+
+
+def _decode(path: Path, decoding: Decoding) -> _CachedImage:
+    with images.opened_raster(path) as raster:
+        has_exif_rotation = raster.has_exif_rotation()
+        rendered = rendering.render(raster, decoding)
+        reading = _describe_reading(raster, rendered)
+    size = rendered.pixels.shape[:2]
+    smaller = images.resize(rendered.pixels, images.working_shape(size, _LARGEST_THUMBNAIL_SOURCE))
+    thumbnail = near_duplicates.thumbnail(smaller)
+    return _CachedImage(size, thumbnail.hex(), has_exif_rotation, rendered.is_washed_out(), reading)
+
+
+def _describe_reading(raster: rasters.Raster, rendered: rendering.Rendered) -> str:
+    """Names the bands and the scale. It is empty for Pillow's plain reading, whose digests stay."""
+    is_plain = (
+        raster.is_as_pillow_reads
+        and rendered.bands == rendering.default_bands(raster)
+        and rendered.value_range in (None, FULL_16_BITS)
+    )
+    return "" if is_plain else f"bands {rendered.bands}, values {rendered.value_range}"
 
 
 def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], decoding: Decoding) -> Inspected:
@@ -146,13 +190,23 @@ def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], decoding: Decodi
 
     def convert() -> _CachedLabel:
         assert label is not None
+        for path in label.files():
+            if path.suffix.lower() in (".tif", ".tiff"):
+                stacks.check_is_one_plane(path, sample.image)
+        with pixel_budget.reserved(size):
+            return load_and_write(label)
+
+    def load_and_write(label: spec.Label) -> _CachedLabel:
         classes, instances = label.load(size)
         if classes.shape != size:
             raise _size_error(sample.image, image, label.path, classes.shape, decoding.upright)
-        ids = np.array([*new_ids, spec.VOID], np.uint8)[classes]  # NO_CLASS indexes the last.
+        ids, id_table = np.empty(size, np.uint8), np.array([*new_ids, spec.VOID], np.uint8)
+        for rows in image_files.strips(size):
+            ids[rows] = id_table.take(classes[rows])  # NO_CLASS indexes the last.
+        del classes
         cache.write_pixels(label_path, ids)
         class_count = max(new_id for new_id in new_ids if new_id != spec.VOID) + 1
-        pixels, digest = records.count_pixels(ids, class_count), hashlib.sha256(ids.tobytes())
+        pixels, digest = records.count_pixels(ids, class_count), hashlib.sha256(ids.data)
         if instances is None or not instances.any():
             return _CachedLabel(digest.hexdigest(), pixels, [], [])
         if instances.max() > segments.MAX_INSTANCES:
@@ -160,8 +214,9 @@ def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], decoding: Decodi
                 f"{label.path} has {instances.max()} instances, over the limit of "
                 f"{segments.MAX_INSTANCES}. Cut the image into pieces."
             )
-        cache.write_pixels(instances_path, instances.astype(np.uint16))
-        digest.update(instances.tobytes())
+        cache.write_pixels(instances_path, instances.astype(np.uint16, "C", copy=False))
+        for rows in image_files.strips(size):
+            digest.update(instances[rows].astype(np.int32, "C").data)
         counts, shares = _count_instances(instances, ids, class_count)
         return _CachedLabel(digest.hexdigest(), pixels, counts, shares)
 
@@ -186,11 +241,13 @@ def _count_instances(
     instances: np.ndarray, ids: np.ndarray, class_count: int
 ) -> Tuple[List[int], List[float]]:
     """Returns each class's number of instances, and the fraction of the image that they cover."""
-    inside = instances > 0
-    panoptic_ids, areas = np.unique(instances[inside] << 8 | ids[inside], return_counts=True)
-    counts = np.bincount(panoptic_ids & 255, minlength=256)[:class_count]
-    covered = np.bincount(panoptic_ids & 255, areas, minlength=256)[:class_count]
-    return counts.tolist(), (covered / ids.size).tolist()
+    areas = np.zeros((int(instances.max()) + 1, 256), np.int64)  # By instance and class.
+    for rows in image_files.strips(ids.shape):
+        inside = instances[rows] > 0
+        pairs = np.bincount(instances[rows][inside].astype(np.intp) << 8 | ids[rows][inside])
+        areas.ravel()[: len(pairs)] += pairs
+    areas = areas[:, :class_count]
+    return np.count_nonzero(areas, axis=0).tolist(), (areas.sum(axis=0) / ids.size).tolist()
 
 
 def _size_error(
@@ -225,9 +282,12 @@ def at_working_size(
 
     def cached_copy(key: str, is_label: bool, resize: Callable[[], np.ndarray]) -> str:
         path = cache.pixels_path(key, size, is_label)
-        cache.ensure_files(
-            "resized", path.name, lambda: cache.write_pixels(path, resize()), lambda: [path]
-        )
+
+        def write() -> None:
+            with pixel_budget.reserved(record.size):
+                cache.write_pixels(path, resize())
+
+        cache.ensure_files("resized", path.name, write, lambda: [path])
         return str(path)
 
     def resized_image() -> np.ndarray:

@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 import statistics
 from pathlib import Path
-from typing import Dict, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import records, spec
@@ -17,7 +17,13 @@ from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import masks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
-from naive_student.input_fns.preparation import class_map, inspection, unlabeled, validation
+from naive_student.input_fns.preparation import (
+    class_map,
+    image_scaling,
+    inspection,
+    unlabeled,
+    validation,
+)
 from naive_student.input_fns.preparation.validation import Splits
 
 _LARGEST_AUTO_SIZE = 540  # Pixels on the shorter side.
@@ -82,7 +88,9 @@ def read_labeled(
       InputError: With all of the problems, if there are any.
     """
     dataset = registry.read(root, options, findings)
-    decoding = model_decoding or Decoding(options.upright)
+    training = [sample for sample in dataset.splits.get("train", ()) if sample.label]
+    survey = {} if model_decoding else image_scaling.survey(training, options, progress)
+    decoding = model_decoding or image_scaling.choose(list(survey.values()), options)
     classes, new_ids = class_map.apply(dataset.classes, options)
     if as_classes is not None:
         new_ids = class_map.match(classes, new_ids, as_classes)
@@ -96,20 +104,50 @@ def read_labeled(
                 f"The {split} split of {root} is empty: it has {len(samples)} images and no "
                 f"labels. {fix}"
             )
-        splits[split] = []
-        for result in inspection.parallel_map(
-            lambda sample: inspection.inspect_sample(sample, new_ids, decoding),
-            labeled,
-            f"Checking {split}",
-            progress,
-        ):
-            if isinstance(result, errors.InputError):
-                findings.problems.append(result.text)
-            else:
-                splits[split].append(result)
+        splits[split] = _inspect(labeled, split, new_ids, decoding, findings, progress)
     findings.raise_problems()
     validation.ensure_split(dataset, splits, options, findings)
+    if model_decoding is None:
+        # Holding out needs decoded images, but those that are held out must not set the scale.
+        names = [item.record.name for item in splits.get("train", ())]
+        headers = [survey[name] for name in names if name in survey]
+        provisional, decoding = decoding, image_scaling.choose(headers, options)
+        if decoding != provisional:
+            sample_of = {
+                (sample.name, str(sample.image.absolute())): sample
+                for samples in dataset.splits.values()
+                for sample in samples
+            }
+            for split, items in splits.items():
+                labeled = [sample_of[item.record.name, item.record.image] for item in items]
+                splits[split] = _inspect(labeled, split, new_ids, decoding, findings, progress)
+            findings.raise_problems()
+        image_scaling.describe(decoding, headers, options, findings)
+    image_scaling.warn([item for items in splits.values() for item in items], decoding, findings)
     return Labeled(dataset, classes, splits, decoding)
+
+
+def _inspect(
+    samples: Sequence[spec.Sample],
+    split: str,
+    new_ids: Sequence[int],
+    decoding: Decoding,
+    findings: Findings,
+    progress: inspection.Progress,
+) -> List[inspection.Inspected]:
+    """Returns the samples that can be read. The others become problems."""
+    items = []
+    for result in inspection.parallel_map(
+        lambda sample: inspection.inspect_sample(sample, new_ids, decoding),
+        samples,
+        f"Checking {split}",
+        progress,
+    ):
+        if isinstance(result, errors.InputError):
+            findings.problems.append(result.text)
+        else:
+            items.append(result)
+    return items
 
 
 def prepare(
@@ -165,6 +203,8 @@ def prepare(
         classes=classes,
         working_size=working_size,
         upright=options.upright,
+        bands=decoding.bands,
+        value_range=decoding.value_range,
         train=train,
         val=[item.record for item in splits.get("val", ())],
         test=[item.record for item in splits.get("test", ())],
@@ -219,6 +259,14 @@ def _warn_about_images(
             f"Labelled photos turned upright by their EXIF tag: {len(turned)} "
             f"({errors.short_list(turned)}). If their overlays in `check` are askew, set "
             "dataset.exif = 'ignore'."
+        )
+    stacks = [
+        item.record.name for items in splits.values() for item in items if item.page_count > 1
+    ]
+    if stacks:
+        findings.warnings.append(
+            f"Stacks with one label, of which only the first page is used: {len(stacks)} "
+            f"({errors.short_list(stacks)}). To use every page, give each a stack of masks."
         )
     for split, count in unused.items():
         if count:

@@ -25,7 +25,7 @@ def run(context: Context, data: records.Data) -> ScoreResult:
         checkpoints.read(folder.weights),
         dataclasses.asdict(DatasetOptions()),
     )
-    export.write(folder.saved_model, plan.model(data), weights, dataset_options)
+    export.write(folder.saved_model, plan.model(data), weights, dataset_options, data.decoding)
     predictor = plan.runtime.load_model(folder.saved_model)
 
     use_feature_cache, images_done = bool(predictor.metadata.features), itertools.count(1)

@@ -8,6 +8,7 @@ from naive_student.estimators.metrics import metric_values
 from naive_student.experiments.console import percent
 from naive_student.experiments.store import fingerprints, stage_records
 from naive_student.experiments.store.run_dir import RunDir
+from naive_student.input_fns.decoding import Decoding, format_range
 
 _NO_DATA_TERMS = "not stated. Set experiment.data_terms to record them."
 _TERMS_BY_PREFIX = {
@@ -34,6 +35,7 @@ def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
         "Turn photos upright by their EXIF tag first."
         if metadata.decoding.upright
         else "EXIF tags are ignored.",
+        *_conversion_lines(metadata.decoding),
         "\n## Classes\n",
         "| Id | Name | Colour |\n|---|---|---|",
         *(
@@ -54,6 +56,23 @@ def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
     ]
     weights = [_weights_line(source) for source in dict.fromkeys(_weight_sources(run, round_name))]
     return "\n".join(lines + (weights or ["- Weights: trained from random ones."])) + "\n"
+
+
+def _conversion_lines(decoding: Decoding) -> List[str]:
+    """Says how a scientific image becomes the graph's input."""
+    lines = []
+    if decoding.bands:
+        channels = "red, green and blue" if len(decoding.bands) == 3 else "all three channels"
+        lines.append(f"Of an image's bands, from 0, take {list(decoding.bands)} as {channels}.")
+    if decoding.value_range:
+        lines.append(
+            "Scale 16-bit, signed and floating-point images from the range "
+            f"{format_range(decoding.value_range)}: `floor(256 * (value - low) / (high - low))`, "
+            "clipped to 0…255, with NaN as 0."
+        )
+    if lines:
+        lines.append("`predict`, `evaluate` and `serve` do this to image files themselves.")
+    return lines
 
 
 def _escaped(value: object) -> str:
