@@ -5,7 +5,7 @@
 
 import dataclasses
 import statistics
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -152,10 +152,27 @@ def count_pixels(labels: np.ndarray, class_count: int) -> List[int]:
       labels: Class ids [H, W], from 0 to 255.
       class_count: The length of the result. Higher ids, such as void, are not counted.
     """
-    # A band of rows at a time, as bincount widens its whole input to 64 bits.
-    rows = max(1, (1 << 22) // labels.shape[1])
-    counts = sum(
-        np.bincount(labels[top : top + rows].ravel(), minlength=256)
-        for top in range(0, len(labels), rows)
-    )
-    return np.asarray(counts)[:class_count].tolist()
+    # A band of rows at a time, as the runs of a noisy map take many times its memory.
+    rows, counts = max(1, (1 << 20) // labels.shape[1]), np.zeros(256)
+    for top in range(0, len(labels), rows):
+        (ids,), lengths = runs(labels[top : top + rows])
+        counts += np.bincount(ids, lengths, minlength=256)
+    return counts[:class_count].astype(np.int64).tolist()
+
+
+def runs(*maps: np.ndarray) -> Tuple[List[np.ndarray], np.ndarray]:
+    """Finds the runs of pixels over which no map changes, which are far fewer to count.
+
+    Args:
+      *maps: Of one shape. They are read row by row.
+
+    Returns:
+      Each map's value in each run, and the runs' lengths.
+    """
+    flat_maps = [values.ravel() for values in maps]
+    is_start = np.zeros(len(flat_maps[0]) + 1, bool)
+    is_start[[0, -1]] = True
+    for flat in flat_maps:
+        is_start[1:-1] |= flat[1:] != flat[:-1]
+    starts = np.flatnonzero(is_start)
+    return [flat[starts[:-1]] for flat in flat_maps], np.diff(starts)

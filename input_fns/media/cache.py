@@ -8,6 +8,8 @@ look-up. That reads the files' bytes, but decodes no pixels.
 
 import contextlib
 import json
+import struct
+import zlib
 from pathlib import Path
 from typing import Any, Callable, Iterable, Type, TypeVar, cast
 
@@ -91,10 +93,26 @@ def write_pixels(path: Path, pixels: np.ndarray) -> None:
     if path.suffix == ".npy":
         with files.replacing(path, durable=False) as temporary, open(temporary, "wb") as stream:
             np.save(stream, pixels)
+    elif path.suffix == ".png" and pixels.ndim == 3:
+        images.write(path, pixels, "PNG", compress_level=3)
     elif path.suffix == ".png":
-        images.write(path, pixels, "PNG", compress_level=1)
+        with files.replacing(path, durable=False) as temporary:
+            temporary.write_bytes(_grey_png(pixels))
     else:
         images.write(path, pixels, "JPEG", quality=95, subsampling=0)
+
+
+def _grey_png(ids: np.ndarray) -> bytes:
+    """Encodes uint8 or uint16 [H, W]. Pillow is slower, as it tries filters on each row."""
+    height, width = ids.shape
+    rows = np.zeros((height, 1 + width * ids.itemsize), np.uint8)  # Each starts with filter 0.
+    rows[:, 1:] = ids.astype(ids.dtype.newbyteorder(">"), "C").view(np.uint8)
+    header = struct.pack(">IIB4x", width, height, 8 * ids.itemsize)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.data, 1), b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
 
 
 def read_image(path: Path, decoding: Decoding) -> np.ndarray:

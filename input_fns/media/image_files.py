@@ -31,6 +31,7 @@ _DECODER_ERRORS = (
     *(OSError, ValueError, SyntaxError, EOFError, RuntimeError),
     *(LookupError, TypeError, ArithmeticError, struct.error),
 )
+_DECODER_LOGGERS = ("PIL.TiffImagePlugin", "tifffile", "tifffile.tifffile", "imagecodecs")
 _TIFF_OFFSETS_AND_LENGTHS = ((273, 279), (324, 325))  # The tags for strips, and for tiles.
 
 pillow_heif.register_heif_opener()
@@ -71,9 +72,9 @@ class _DecoderOverride:
             warnings.filterwarnings("ignore", module=r"PIL\.|tifffile|imagecodecs")
             self._restore.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
             Image.MAX_IMAGE_PIXELS = None
-            for logger in map(logging.getLogger, ("PIL", "tifffile", "imagecodecs")):
-                self._restore.callback(logger.setLevel, logger.level)
-                logger.setLevel(logging.CRITICAL)
+            for logger in map(logging.getLogger, _DECODER_LOGGERS):
+                self._restore.callback(setattr, logger, "disabled", logger.disabled)
+                logger.disabled = True
             set_handler = _libtiff_handler_setter()
             if set_handler:  # libtiff's own handler prints to standard error.
                 self._restore.callback(set_handler, set_handler(None))

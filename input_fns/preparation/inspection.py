@@ -28,7 +28,6 @@ Progress = Callable[[str, int, int], None]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _ITEMS_PER_REPORT = 64
-_LARGEST_THUMBNAIL_SOURCE = 4096  # Pixels on the shorter side.
 
 
 class Inspected(NamedTuple):
@@ -150,9 +149,8 @@ def _decode(path: Path, decoding: Decoding) -> _CachedImage:
         has_exif_rotation = raster.has_exif_rotation()
         rendered = rendering.render(raster, decoding)
         reading = _describe_reading(raster, rendered)
-    size = rendered.pixels.shape[:2]
-    smaller = images.resize(rendered.pixels, images.working_shape(size, _LARGEST_THUMBNAIL_SOURCE))
-    thumbnail = near_duplicates.thumbnail(smaller)
+    del raster  # It holds the decoder's own copy of the pixels.
+    size, thumbnail = rendered.pixels.shape[:2], near_duplicates.thumbnail(rendered.pixels)
     return _CachedImage(size, thumbnail.hex(), has_exif_rotation, rendered.is_washed_out(), reading)
 
 
@@ -241,12 +239,12 @@ def _count_instances(
     instances: np.ndarray, ids: np.ndarray, class_count: int
 ) -> Tuple[List[int], List[float]]:
     """Returns each class's number of instances, and the fraction of the image that they cover."""
-    areas = np.zeros((int(instances.max()) + 1, 256), np.int64)  # By instance and class.
+    areas = np.zeros((int(instances.max()) + 1, 256))  # By instance and class.
     for rows in image_files.strips(ids.shape):
-        inside = instances[rows] > 0
-        pairs = np.bincount(instances[rows][inside].astype(np.intp) << 8 | ids[rows][inside])
+        (run_instances, run_ids), lengths = records.runs(instances[rows], ids[rows])
+        pairs = np.bincount(run_instances.astype(np.intp) << 8 | run_ids, lengths)
         areas.ravel()[: len(pairs)] += pairs
-    areas = areas[:, :class_count]
+    areas = areas[1:, :class_count]
     return np.count_nonzero(areas, axis=0).tolist(), (areas.sum(axis=0) / ids.size).tolist()
 
 

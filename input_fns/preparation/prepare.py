@@ -13,7 +13,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 from naive_student import errors
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets import registry
-from naive_student.input_fns.decoding import Decoding
+from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import masks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
@@ -242,7 +242,7 @@ def _void_mask(root: Path, options: UnlabeledOptions) -> Optional[records.Record
             f"{path} would cover nothing or everything. Draw it white where frames are void, and "
             "black elsewhere."
         )
-    return inspection.inspect_image("void mask", path, Decoding()).record
+    return inspection.inspect_image("void mask", path, Decoding(value_range=FULL_16_BITS)).record
 
 
 def _warn_about_images(
