@@ -103,11 +103,12 @@ def write_pixels(path: Path, pixels: np.ndarray) -> None:
 
 
 def _grey_png(ids: np.ndarray) -> bytes:
-    """Encodes uint8 or uint16 [H, W]. Pillow is slower, as it tries filters on each row."""
-    height, width = ids.shape
-    rows = np.zeros((height, 1 + width * ids.itemsize), np.uint8)  # Each starts with filter 0.
-    rows[:, 1:] = ids.astype(ids.dtype.newbyteorder(">"), "C").view(np.uint8)
-    header = struct.pack(">IIB4x", width, height, 8 * ids.itemsize)
+    """Encodes [H, W] in 8 or 16 bits. Pillow is slower, as it tries filters on each row."""
+    # Older Pillows read 16 bits as int32, so a resized copy may come in that type.
+    stored, (height, width) = ids.astype("u1" if ids.itemsize == 1 else ">u2", "C"), ids.shape
+    rows = np.zeros((height, 1 + width * stored.itemsize), np.uint8)  # Each starts with filter 0.
+    rows[:, 1:] = stored.view(np.uint8)
+    header = struct.pack(">IIB4x", width, height, 8 * stored.itemsize)
     chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.data, 1), b"IEND")
     return b"\x89PNG\r\n\x1a\n" + b"".join(
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))

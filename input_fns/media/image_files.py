@@ -26,6 +26,9 @@ ORIENTATION_TAG = 0x0112
 CUT_SHORT = "the file is cut short"
 
 _STRIP_PIXELS = 1 << 20
+# glibc returns blocks of over 32 MiB to the system at once. It may keep smaller ones for the thread
+# that freed them, which adds up to gigabytes after a few very large images.
+_PILLOW_BLOCK_BYTES = 64 << 20
 # Decoders fail on a damaged file with whatever error the bad number happens to cause.
 _DECODER_ERRORS = (
     *(OSError, ValueError, SyntaxError, EOFError, RuntimeError),
@@ -72,6 +75,8 @@ class _DecoderOverride:
             warnings.filterwarnings("ignore", module=r"PIL\.|tifffile|imagecodecs")
             self._restore.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
             Image.MAX_IMAGE_PIXELS = None
+            self._restore.callback(Image.core.set_block_size, Image.core.get_block_size())
+            Image.core.set_block_size(_PILLOW_BLOCK_BYTES)
             for logger in map(logging.getLogger, _DECODER_LOGGERS):
                 self._restore.callback(setattr, logger, "disabled", logger.disabled)
                 logger.disabled = True

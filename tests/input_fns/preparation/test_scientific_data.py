@@ -16,7 +16,7 @@ from naive_student import errors, files, serialization
 from naive_student.estimators.inference import export
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
-from naive_student.input_fns.media import images
+from naive_student.input_fns.media import cache, images
 from naive_student.input_fns.preparation import inspection, pixel_budget
 
 MASK = np.repeat(np.arange(2, dtype=np.uint8), 12)[:, None].repeat(32, 1)
@@ -154,6 +154,13 @@ def test_a_labels_digest_does_not_depend_on_its_dtype(tmp_path):
     maps = hashlib.sha256(MASK.tobytes() + (MASK * 7).astype(np.int32).tobytes()).hexdigest()
     assert record.digest == files.digest_of(digest_by_file_alone(path), maps)[:32]
     assert (record.instance_counts, record.instance_shares) == ([0, 1], [0, 0.5])
+
+
+@pytest.mark.parametrize(("dtype", "step"), [("uint8", 1), ("uint16", 200), ("int32", 200)])
+def test_a_cached_map_is_read_back_exactly(dtype, step, tmp_path):
+    ids = (noise(0)[..., 0].astype(dtype) * step).T
+    cache.write_pixels(tmp_path / "map.png", ids)
+    np.testing.assert_array_equal(cache.read_labels(tmp_path / "map.png"), ids)
 
 
 def test_very_large_images_are_worked_on_one_at_a_time():
