@@ -43,5 +43,5 @@ def test_the_bands_and_the_range_travel_with_the_model(tmp_path):
     np.testing.assert_array_equal(served, labels)
     np.testing.assert_array_equal(by_tensor["predictions"][0]["labels"], labels)
     assert set(labels.ravel()) == {0, 1}
-    scores = json.loads(cli("evaluate", model, f"--data_dir={root}", "--json").ok())
+    scores = json.loads(cli("evaluate", model, f"--data_dir={root}", "--split=val", "--json").ok())
     assert scores["miou"] == run.results()["rounds"][0]["metrics"]["val"]["miou"]
