@@ -12,7 +12,7 @@ from naive_student.experiments.evaluation.dataset_settings import Settings, as_o
 from naive_student.input_fns.datasets import registry
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
-from naive_student.input_fns.preparation import inspection, prepare
+from naive_student.input_fns.preparation import inspection, labeled_images
 from naive_student.input_fns.records import Record
 
 
@@ -20,7 +20,7 @@ class Reading(NamedTuple):
     """A folder as read with some options, and the messages about it."""
 
     options: DatasetOptions
-    labeled: prepare.Labeled
+    labeled: labeled_images.Labeled
     findings: Findings
 
     @property
@@ -82,7 +82,7 @@ class DataReader:
             if (reading.options, reading.labeled.decoding) == (options, decoding):
                 return reading
         findings = self.last_findings = Findings()
-        labeled = prepare.read_labeled(
+        labeled = labeled_images.read(
             self.root, options, findings, self._progress, self._class_names, decoding
         )
         self._readings.append(Reading(options, labeled, findings))

@@ -53,9 +53,11 @@ class FilePredictor:
             self._predict_pages(file, rows)
 
     def _predict_pages(self, file: InputFile, rows: List[Row]) -> None:
-        page_count = images.page_count(file.path)
+        page_count, decoding = images.page_count(file.path), self._predictor.metadata.decoding
         for page in range(page_count):
-            image = images.read(file.path, self._predictor.metadata.decoding, page)
+            image = images.read(
+                file.path, decoding, page, warn=None if page else self._console.warn
+            )
             if page_count == 1:
                 name, overlay = file.name, self._predict(file.name, image, file.path, True, rows)
             else:

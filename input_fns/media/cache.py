@@ -21,7 +21,7 @@ from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.media import images, tiles
 
 # Part of every entry's name. Raise it when the same input would give another record or file.
-_VERSION = 2
+_VERSION = 3
 
 _Record = TypeVar("_Record")
 

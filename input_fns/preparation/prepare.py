@@ -8,19 +8,18 @@ import dataclasses
 import itertools
 import statistics
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, Optional, Sequence
 
 from naive_student import errors
-from naive_student.input_fns import records, spec
-from naive_student.input_fns.datasets import registry
+from naive_student.input_fns import records, sides
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import masks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 from naive_student.input_fns.preparation import (
     class_map,
-    image_scaling,
     inspection,
+    labeled_images,
     unlabeled,
     validation,
 )
@@ -28,22 +27,6 @@ from naive_student.input_fns.preparation.validation import Splits
 
 _LARGEST_AUTO_SIZE = 540  # Pixels on the shorter side.
 _RARE_SHARE = 0.001  # Of the training pixels.
-
-
-class Labeled(NamedTuple):
-    """A data set's labelled images, at their own sizes.
-
-    Attributes:
-      dataset: As its reader gave it.
-      classes: After gin's renames and ignores.
-      splits: The checked images by split name.
-      decoding: How they were read.
-    """
-
-    dataset: spec.DatasetSpec
-    classes: Tuple[spec.Class, ...]
-    splits: Splits
-    decoding: Decoding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,93 +44,6 @@ class Prepared:
     format: str
     unused: Dict[str, int]
     pending_frames: int = 0
-
-
-def read_labeled(
-    root: Path,
-    options: DatasetOptions,
-    findings: Findings,
-    progress: inspection.Progress = inspection.no_progress,
-    as_classes: Optional[Sequence[str]] = None,
-    model_decoding: Optional[Decoding] = None,
-) -> Labeled:
-    """Reads and checks every label, and holds out a validation split if there is none.
-
-    Args:
-      root: The data folder.
-      options: How to read it.
-      findings: Takes every message.
-      progress: Called as the images are checked.
-      as_classes: A model's class names. Labels are then stored with the model's ids.
-      model_decoding: A model's way to read images. None chooses from the options and the data.
-
-    Returns:
-      The classes and the labelled images.
-
-    Raises:
-      InputError: With all of the problems, if there are any.
-    """
-    dataset = registry.read(root, options, findings)
-    training = [sample for sample in dataset.splits.get("train", ()) if sample.label]
-    survey = {} if model_decoding else image_scaling.survey(training, options, progress)
-    decoding = model_decoding or image_scaling.choose(list(survey.values()), options)
-    classes, new_ids = class_map.apply(dataset.classes, options)
-    if as_classes is not None:
-        new_ids = class_map.match(classes, new_ids, as_classes)
-    splits: Splits = {}
-    had_problems = bool(findings.problems)
-    for split, samples in dataset.splits.items():
-        labeled = [sample for sample in samples if sample.label]
-        if not labeled and not had_problems and (split != "test" or not samples):
-            fix = "Add labelled images" + (" to it." if split == "train" else ", or remove it.")
-            findings.problems.append(
-                f"The {split} split of {root} is empty: it has {len(samples)} images and no "
-                f"labels. {fix}"
-            )
-        splits[split] = _inspect(labeled, split, new_ids, decoding, findings, progress)
-    findings.raise_problems()
-    validation.ensure_split(dataset, splits, options, findings)
-    if model_decoding is None:
-        # Holding out needs decoded images, but those that are held out must not set the scale.
-        names = [item.record.name for item in splits.get("train", ())]
-        headers = [survey[name] for name in names if name in survey]
-        provisional, decoding = decoding, image_scaling.choose(headers, options)
-        if decoding != provisional:
-            sample_of = {
-                (sample.name, str(sample.image.absolute())): sample
-                for samples in dataset.splits.values()
-                for sample in samples
-            }
-            for split, items in splits.items():
-                labeled = [sample_of[item.record.name, item.record.image] for item in items]
-                splits[split] = _inspect(labeled, split, new_ids, decoding, findings, progress)
-            findings.raise_problems()
-        image_scaling.describe(decoding, headers, options, findings)
-    image_scaling.warn([item for items in splits.values() for item in items], decoding, findings)
-    return Labeled(dataset, classes, splits, decoding)
-
-
-def _inspect(
-    samples: Sequence[spec.Sample],
-    split: str,
-    new_ids: Sequence[int],
-    decoding: Decoding,
-    findings: Findings,
-    progress: inspection.Progress,
-) -> List[inspection.Inspected]:
-    """Returns the samples that can be read. The others become problems."""
-    items = []
-    for result in inspection.parallel_map(
-        lambda sample: inspection.inspect_sample(sample, new_ids, decoding),
-        samples,
-        f"Checking {split}",
-        progress,
-    ):
-        if isinstance(result, errors.InputError):
-            findings.problems.append(result.text)
-        else:
-            items.append(result)
-    return items
 
 
 def prepare(
@@ -173,7 +69,9 @@ def prepare(
       InputError: With all of the problems, if there are any.
     """
     options, unlabeled_options = DatasetOptions(), UnlabeledOptions()
-    dataset, classes, splits, decoding = read_labeled(root, options, findings, progress)
+    dataset, classes, splits, decoding = labeled_images.read(
+        root, options, findings, progress, footage=sources
+    )
     if "train" not in splits:
         raise errors.InputError(f"{root} has no train split. Add one, with labelled images.")
     if splits.get("test") and not any(any(item.record.pixels) for item in splits["test"]):
@@ -218,6 +116,12 @@ def prepare(
     validation.warn_of_leaks(splits, reader, findings)
     _warn_about_images(splits, unused, options, findings)
     _check_class_pixels(root, data, findings)
+    sided = sides.sided_classes(data.class_names)
+    if sided:
+        findings.notes.append(
+            f"Images are not mirrored, as that would confuse {errors.short_list(sided)} with the "
+            "other side. To mirror them anyway, set augment.flip = True."
+        )
     return Prepared(data, dataset.format, unused, selection.frame_count - decoded.frame_count)
 
 
@@ -279,7 +183,7 @@ def _check_class_pixels(root: Path, data: records.Data, findings: Findings) -> N
     train, val = data.class_pixels("train"), data.class_pixels("val")
     if not data.val:
         findings.training_blockers.append(
-            f"{root} has one labelled image, and training needs another to validate on. Label more."
+            f"{root} has too few labelled images to hold one out for validation. Label more."
         )
     for split, pixels in (("train", train), ("val", val)):
         if getattr(data, split) and not pixels.any():

@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import itertools
 import json
 import shutil
 
@@ -11,7 +10,6 @@ import pytest
 from helpers import cli, finish, noise, plain_data, read_json, save, snapshot, start, wait_until
 from writers import film
 
-from naive_student import errors
 from naive_student.estimators.inference import export
 from naive_student.estimators.networks.decoders import FPN, Pool
 from naive_student.estimators.networks.network import Network
@@ -20,7 +18,7 @@ from naive_student.estimators.tasks import base, built_in
 from naive_student.estimators.tasks.model import Model
 from naive_student.experiments.prediction import journal
 from naive_student.input_fns import spec
-from naive_student.input_fns.media import video
+from naive_student.input_fns.media import ffmpeg, video
 from naive_student.input_fns.options import DatasetOptions
 
 CLASSES = [
@@ -117,19 +115,15 @@ def test_coco_is_the_same_after_a_resume_and_keeps_an_edited_image(model_for, tm
 
 
 def test_a_video_that_breaks_off_keeps_its_overlay_and_is_reported(model_for, tmp_path):
-    film(tmp_path / "in/clip.mp4", range(8))
-    whole = video.frames
-
-    def breaking_off(path, *arguments):
-        yield from itertools.islice(whole(path, *arguments), 4)
-        raise errors.InputError(f"{path} is cut short.")
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(video, "frames", breaking_off)
-        outcome = cli(*words(model_for("semantic"), tmp_path))
-    outcome.refused("clip.mp4 is cut short", "overlay of 4 frames")
+    (tmp_path / "in").mkdir(exist_ok=True)
+    whole, cut = film(tmp_path / "whole.mp4", range(20)), tmp_path / "in/clip.mkv"
+    ffmpeg.run("-i", str(whole), "-c", "copy", str(cut)).check_returncode()
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size * 2 // 3])
+    outcome = cli(*words(model_for("semantic"), tmp_path))
     overlay = tmp_path / "out/overlays/clip.mp4"
-    assert len(list(video.frames(overlay, video.probe(overlay)))) == 4
+    count = len(list(video.frames(overlay, video.probe(overlay))))
+    assert 0 < count < 20
+    outcome.refused("clip.mkv is cut short", f"overlay of {count} frames")
 
 
 def test_evaluate_prints_its_messages_beside_the_json(model_for, tmp_path):

@@ -5,8 +5,23 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from helpers import COMMAND, ROOT, TESTS, Run, cli, params, read_json, snapshot, wait_until
+from helpers import (
+    COMMAND,
+    ROOT,
+    TESTS,
+    Run,
+    cli,
+    params,
+    plain_data,
+    read_json,
+    save,
+    snapshot,
+    wait_until,
+)
+
+from naive_student.input_fns.media import images
 
 NEWEST = "e6eb94d"
 EARLIER = "341030d", "74eba10"
@@ -120,3 +135,13 @@ def test_a_run_keeps_its_releases_default_recipe_and_reports_and_exports(commit,
     assert "labelling" not in cli(*words).ok()
     again = read_json(run / "results.json")["rounds"][1]["metrics"]["val"]["loss"]
     assert again == pytest.approx(before["rounds"][1]["metrics"]["val"]["loss"], rel=1e-3)
+
+
+def test_a_run_on_images_that_the_release_misread_says_what_has_changed(tmp_path):
+    root = plain_data(tmp_path / "data")
+    for path in root.glob("*/images/*.png"):
+        save(path, images.read(path)[..., 0].astype(np.uint16) * 16)
+    run = Run(tmp_path / "run", root, "Round.steps = 2")
+    assert Release(NEWEST, tmp_path).run(*run.words()) == 0
+    run.train().refused("the train data: 3 changed", "An earlier release started this run")
+    assert "already done" in run.train("dataset.value_range = (0, 65535)").ok()

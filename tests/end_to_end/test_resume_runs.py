@@ -240,3 +240,15 @@ def test_a_changed_test_split_is_scored_again_and_chooses_nothing(finished, undi
 def test_a_run_from_a_later_release_is_refused(finished):
     (finished.path / "run.json").write_text('{"format_version": 99}')
     finished.train().refused("Upgrade naive-student")
+
+
+def test_a_renamed_folder_of_footage_resumes_with_its_pseudo_labels(finished, tmp_path):
+    for seed in range(3):
+        save(tmp_path / f"footage/{seed}.png", noise(seed, (48, 64)))
+    bindings = "experiment.rounds = ['first', 'second']", "second/Round.teacher = 'first'"
+    words = finished.words(*bindings, "second/Round.steps = 2")
+    cli(*words, f"--unlabeled={tmp_path}/footage").ok()
+    (tmp_path / "footage").rename(tmp_path / "renamed")
+    assert cli(*words, f"--unlabeled={tmp_path}/renamed").ok().count("already done") == 2
+    (tmp_path / "renamed/0.png").unlink()
+    cli(*words, f"--unlabeled={tmp_path}/renamed").refused("the unlabeled data")

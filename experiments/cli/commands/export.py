@@ -11,12 +11,12 @@ from naive_student.experiments.cli.arguments.flags import Export
 from naive_student.experiments.console import Console
 from naive_student.experiments.evaluation import export_check
 from naive_student.experiments.planning.runtime import Runtime
-from naive_student.experiments.store import models
+from naive_student.experiments.store import models, training_images
 from naive_student.experiments.workloads.images import model_card
 from naive_student.output_folders import OutputFolder
 
 # In the order of writing. The graph comes last, as a server takes a folder that has it for whole.
-_OPTIONAL_FILES = onnx_export.FILE, models.MODEL_CARD
+_OPTIONAL_FILES = onnx_export.FILE, models.MODEL_CARD, training_images.FILE
 _FILES = (*_OPTIONAL_FILES, export.METADATA_FILE, export.GRAPH_FILE)
 
 

@@ -25,7 +25,7 @@ from naive_student.experiments.training import initial_weights
 from naive_student.experiments.training.resume import ResumeCheck
 from naive_student.experiments.training.runner import Runner
 from naive_student.experiments.workloads.base import Workload
-from naive_student.experiments.workloads.images import plan_checks
+from naive_student.experiments.workloads.images import data_fingerprints, plan_checks
 from naive_student.experiments.workloads.images.workload import ImageWorkload
 from naive_student.input_fns import records
 from naive_student.input_fns.findings import Findings, raise_all
@@ -118,7 +118,7 @@ def load_workload(
     prepared = inputs.read_data(flags, findings, console, decode_video)
     data = prepared.data
     with contextlib.suppress(FileNotFoundError, errors.InputError):  # It is written afresh.
-        data = data.with_digests_from(serialization.read(run_dir.data, records.Data))
+        data = data_fingerprints.as_stored(serialization.read(run_dir.data, records.Data), data)
     inputs.describe_data(flags, prepared, findings, console)
     raise_all(findings.training_blockers)
     workload = ImageWorkload(data, prepared.pending_frames)

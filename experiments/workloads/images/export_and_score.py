@@ -9,7 +9,7 @@ from naive_student.estimators.inference import export
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.evaluation import scoring
 from naive_student.experiments.ipc.job import Context
-from naive_student.experiments.store import eval_artifacts
+from naive_student.experiments.store import eval_artifacts, training_images
 from naive_student.experiments.store.stage_records import ScoreResult
 from naive_student.input_fns import records
 from naive_student.input_fns.media import images
@@ -26,6 +26,7 @@ def run(context: Context, data: records.Data) -> ScoreResult:
         dataclasses.asdict(DatasetOptions()),
     )
     export.write(folder.saved_model, plan.model(data), weights, dataset_options, data.decoding)
+    training_images.write(folder.saved_model, data)
     predictor = plan.runtime.load_model(folder.saved_model)
 
     use_feature_cache, images_done = bool(predictor.metadata.features), itertools.count(1)
