@@ -27,9 +27,10 @@ class DatasetOptions(settings.Settings):
       ignore: Classes that become void.
       things: The classes that have instances, after renaming. None takes them from the data.
       uncovered: What pixels outside every shape are: 'background' or 'void'.
-      mask_values: Reads masks as 'ids', as 'colors', or as the 'instances' of the second of two
-        classes. None decides between the first two from the masks.
-      binary_255: Whether 255 is the second class when two classes have masks of only 0 and 255.
+      mask_values: Reads masks as 'ids', 'ids_from_1' (0 is void), 'colors', 'binary' (cut at
+        half), 'alpha', or the 'instances' of the second of two classes. A dictionary gives each
+        class its values: {'soil': 0, 'crop': [127, 128], 'void': 64}. None decides from the masks.
+      binary_255: Whether white may be the second of two classes. False keeps 255 void.
       unannotated: What an image without annotations is: 'unlabeled', or 'empty', which means all
         background. None takes the format's own rule.
       crowds: What shapes marked `iscrowd` are: 'crowds', or 'instances', as in CVAT's brush masks.
@@ -52,7 +53,7 @@ class DatasetOptions(settings.Settings):
     ignore: Sequence[str] = ()
     things: Optional[Sequence[str]] = None
     uncovered: str = "background"
-    mask_values: Optional[str] = None
+    mask_values: Union[str, Mapping[str, Union[int, Sequence[int]]], None] = None
     binary_255: bool = True
     exif: str = "apply"
     working_size: Union[int, str, None] = "auto"
@@ -69,7 +70,7 @@ class DatasetOptions(settings.Settings):
         self.require("fold", 0 <= self.fold < (self.folds or 1), "from 0 to below dataset.folds")
         self.require("val_fraction", 0 < self.val_fraction < 1, "above 0 and below 1")
         self.one_of("uncovered", ("background", "void"))
-        self.one_of("mask_values", ("ids", "colors", "instances"))
+        self._check_mask_values()
         self.one_of("unannotated", ("unlabeled", "empty"))
         self.one_of("crowds", ("crowds", "instances"))
         if self.bands is not None:
@@ -83,6 +84,21 @@ class DatasetOptions(settings.Settings):
             self.one_of("working_size", ("auto",))
         else:
             self.at_least(16, "working_size")
+
+    def _check_mask_values(self) -> None:
+        if self.mask_values is None or isinstance(self.mask_values, str):
+            readings = ("ids", "ids_from_1", "colors", "binary", "alpha", "instances")
+            self.one_of("mask_values", readings)
+            return
+        values_by_name = {
+            name: [values] if isinstance(values, int) else values
+            for name, values in self.mask_values.items()
+        }
+        has_class = any(values for name, values in values_by_name.items() if name != "void")
+        self.require("mask_values", has_class, "a dictionary that gives some class a value")
+        listed = [value for values in values_by_name.values() for value in values]
+        is_unique = len(listed) == len(set(listed))
+        self.require("mask_values", is_unique, "a dictionary in which no value repeats")
 
     @property
     def upright(self) -> bool:

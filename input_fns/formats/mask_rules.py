@@ -1,175 +1,185 @@
-"""Decides whether each mask file holds class ids or colours, from the whole data set's evidence.
+"""Decides what the values in a data set's mask files mean, from all of the masks together.
 
-A file that can be read only one way is read that way. One that can be read both ways, with
-different results, follows the files like it. If they do not settle it, the user must.
+`mask_values.weighing` has the rule. This module applies it to each kind of label.
 """
 
+import collections
+import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Dict, Iterable, Iterator, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Dict, Optional, Sequence, Tuple
 
 import numpy as np
 
 from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import class_lists, masks
+from naive_student.input_fns.formats import masks
+from naive_student.input_fns.formats.mask_values import (
+    census,
+    instances,
+    messages,
+    misfits,
+    rounding,
+    weighing,
+)
+from naive_student.input_fns.formats.mask_values.candidates import Candidate, Masks, Question
 from naive_student.input_fns.options import DatasetOptions
-
-
-class _Readings(NamedTuple):
-    """One mask's values, read both as ids and as colours.
-
-    Attributes:
-      mask: The values.
-      as_ids: The class index of each value if it is an id, or None if no class has that id.
-      as_colors: The same if it is a colour.
-    """
-
-    mask: masks.DistinctValues
-    as_ids: Dict[int, Optional[int]]
-    as_colors: Dict[int, Optional[int]]
-
-    @property
-    def kind(self) -> str:
-        """The mask's kind, but 'grey_rgb' for grey that is stored in three channels."""
-        is_grey_rgb = self.mask.kind == "rgb" and None not in _values_as_ids(self.mask)
-        return "grey_rgb" if is_grey_rgb else self.mask.kind
-
-    @property
-    def only_encoding(self) -> Optional[str]:
-        """'ids' or 'colors', if just one of them gives every value a class."""
-        are_ids, are_colors = None not in self.as_ids.values(), None not in self.as_colors.values()
-        if are_ids == are_colors:
-            return None
-        return "ids" if are_ids else "colors"
 
 
 def resolve(
     dataset: spec.DatasetSpec, options: DatasetOptions, findings: Findings
 ) -> spec.DatasetSpec:
-    """Works out the class of every value in every `MaskFile`.
+    """Works out the class of every value in every mask file.
 
     Args:
-      dataset: From a reader. One without a `mask_table` is returned as it is.
+      dataset: From a reader. Without a `mask_table`, its `MaskFile`s are left as they are.
       options: `mask_values` overrides the decision, and `binary_255` allows black and white masks.
-      findings: Takes a problem for each mask that is unreadable, ambiguous or has unknown values.
+      findings: Takes a note on the decision, and a problem for each mask that is unreadable,
+        ambiguous or has unknown values.
 
     Returns:
       The data set with masks that can be loaded. Samples whose masks have problems are left out.
+
+    Raises:
+      InputError: If `mask_values` does not suit the classes.
     """
-    table = dataset.mask_table
-    if table is None:
-        return dataset
-    values_by_path = {}
-    for samples in dataset.splits.values():
-        for sample in samples:
-            if isinstance(sample.label, masks.MaskFile):
-                with findings.collecting():
-                    values_by_path[sample.label.path] = masks.distinct_values(sample.label.path)
-    may_be_binary = len(dataset.classes) == 2 and options.binary_255
-    if may_be_binary and _are_black_and_white(values_by_path.values(), table):
-        table = table._replace(ids={0: 0, 255: 1})
-        findings.notes.append(
-            f"The masks hold only 0 and 255, so 255 is read as '{dataset.classes[1].name}'. "
-            "To make it void, set dataset.binary_255 = False."
-        )
-    readings_by_path = {path: _read_both_ways(mask, table) for path, mask in values_by_path.items()}
-    evidence = {(readings.kind, readings.only_encoding) for readings in readings_by_path.values()}
-    mappings = {}
-    for path, readings in readings_by_path.items():
-        with findings.collecting():
-            encoding = options.mask_values or _choose_encoding(path, readings, evidence, table)
-            mappings[path] = _class_by_value(path, readings, encoding, table)
+    labels = [sample.label for samples in dataset.splits.values() for sample in samples]
+    names = [class_.name for class_ in dataset.classes]
+    class_paths = [label.path for label in labels if isinstance(label, masks.MaskFile)]
+    class_masks: Dict[Path, masks.MaskFile] = {}
+    if dataset.mask_table and class_paths:
+        question = _question(dataset.mask_table, names, options)
+        class_masks = _read_class_masks(class_paths, question, names, options.upright, findings)
+    per_class = [label for label in labels if isinstance(label, masks.MaskFilePerClass)]
+    layers = _read_layers(per_class, names, options, findings)
+    no_instance = instances.find_backgrounds(
+        list(filter(None, map(_instance_path, labels))), findings
+    )
 
-    def with_mappings(samples: Iterable[spec.Sample]) -> Iterator[spec.Sample]:
-        for sample in samples:
-            label = sample.label
-            if not isinstance(label, masks.MaskFile):
-                yield sample
-            elif label.path in mappings:
-                label = dataclasses.replace(
-                    label, class_by_value=mappings[label.path], upright=options.upright
-                )
-                yield sample._replace(label=label)
+    def resolved(label: spec.Label) -> spec.Label:
+        """Raises a KeyError for a label with a file that has a problem."""
+        if isinstance(label, masks.InstanceMaskFile):
+            return dataclasses.replace(label, no_instance=no_instance[label.path])
+        if isinstance(label, masks.MaskFileWithInstances):
+            label = dataclasses.replace(label, no_instance=no_instance[label.instances])
+        if isinstance(label, masks.MaskFile) and dataset.mask_table:
+            return dataclasses.replace(label, **vars(class_masks[label.path]))
+        if isinstance(label, masks.MaskFilePerClass):
+            # Where masks overlap, the smaller one stays on top.
+            largest_first = sorted(label.masks, key=lambda mask: (-layers[mask][0], mask[0]))
+            painted = tuple((mask[0], layers[mask][1]) for mask in largest_first)
+            return dataclasses.replace(label, layers=painted, upright=options.upright)
+        return label
 
-    splits = {split: tuple(with_mappings(samples)) for split, samples in dataset.splits.items()}
+    splits: Dict[str, Tuple[spec.Sample, ...]] = {}
+    for split, samples in dataset.splits.items():
+        readable = []
+        for sample in samples:
+            with contextlib.suppress(KeyError):
+                readable.append(sample._replace(label=sample.label and resolved(sample.label)))
+        splits[split] = tuple(readable)
     return dataclasses.replace(dataset, splits=splits)
 
 
-def _values_as_ids(mask: masks.DistinctValues) -> Sequence[Optional[int]]:
-    """Returns each value as an id. An RGB value has one only if its channels are equal."""
-    if mask.kind != "rgb":
-        return mask.values
-    return [color[0] if color and len(set(color)) == 1 else None for color in mask.colors]
+def _question(table: spec.MaskTable, names: Sequence[str], options: DatasetOptions) -> Question:
+    setting = options.mask_values
+    if setting is None or isinstance(setting, str):
+        is_valid = setting != "binary" or len(names) == 2
+        options.require("mask_values", is_valid, f"a reading for {len(names)} classes")
+        return Question(table, len(names), setting, options.binary_255)
+    index_by_name = {"void": spec.NO_CLASS, **{name: index for index, name in enumerate(names)}}
+    ids = dict.fromkeys(rounding.WHITES, spec.NO_CLASS)
+    for name, values in setting.items():
+        if name not in index_by_name:
+            raise errors.InputError(
+                f"dataset.mask_values names the class '{name}', which the data does not have. "
+                f"{errors.suggest(name, index_by_name)}"
+            )
+        ids.update(dict.fromkeys(np.ravel(values).tolist(), index_by_name[name]))
+    return Question(spec.MaskTable(ids, {}, "dataset.mask_values"), len(names), "ids", False)
 
 
-def _are_black_and_white(all_masks: Iterable[masks.DistinctValues], table: spec.MaskTable) -> bool:
-    ids = {mask_id for mask in all_masks for mask_id in _values_as_ids(mask)}
-    return 255 in ids and ids <= {0, 255} and table.colors.get((255, 255, 255), 1) == 1
+def _weigh(paths: Sequence[Path], question: Question, findings: Findings) -> weighing.Verdict:
+    stored = census.take_all(paths, findings)
+    alphas: Masks = {}
+    if question.setting == "alpha" or any(mask.has_varying_alpha for mask in stored.values()):
+        # A mask without transparency is read by its colours, unless it is all one colour.
+        in_alpha = [
+            path for path, mask in stored.items() if mask.has_varying_alpha or len(mask.values) == 1
+        ]
+        alphas = {**stored, **census.take_all(in_alpha, findings, in_alpha=True)}
+    return weighing.weigh(stored, alphas, question)
 
 
-def _read_both_ways(mask: masks.DistinctValues, table: spec.MaskTable) -> _Readings:
-    as_ids, as_colors = {}, {}
-    for value, mask_id, color in zip(mask.values, _values_as_ids(mask), mask.colors):
-        as_ids[value] = None if mask_id is None else table.ids.get(mask_id)
-        as_colors[value] = table.colors.get(color) if color else None
-        # Pascal VOC draws its void borders with index 255, in a colour that no table lists.
-        if mask.kind == "palette" and as_colors[value] is None and as_ids[value] == spec.NO_CLASS:
-            as_colors[value] = spec.NO_CLASS if table.colors else None
-    return _Readings(mask, as_ids, as_colors)
+def _mask_files(chosen: Candidate, upright: bool) -> Dict[Path, masks.MaskFile]:
+    return {
+        path: masks.MaskFile(path, entry.class_by_value, upright, chosen.masks[path].in_alpha)
+        for path, entry in chosen.interpretations.items()
+    }
 
 
-def _choose_encoding(
-    path: Path, readings: _Readings, evidence: Set[Tuple[str, Optional[str]]], table: spec.MaskTable
-) -> str:
-    """Returns 'ids' or 'colors'. `evidence` holds every mask's (kind, only_encoding)."""
-    has_color_masks = bool({("rgb", "colors"), ("palette", "colors")} & evidence)
-    if readings.kind == "rgb":
-        return "colors"
-    if readings.kind == "palette":
-        by_ids = not table.colors or (("palette", "ids") in evidence and not has_color_masks)
-        return "ids" if by_ids else "colors"
-    if readings.only_encoding:
-        return readings.only_encoding
-    if readings.kind == "grey_rgb" and has_color_masks:
-        return "colors"
-    encodings = {encoding for kind, encoding in evidence if encoding and kind.startswith("grey")}
-    if len(encodings) == 1:
-        return encodings.pop()
-    if readings.as_ids == readings.as_colors or None in readings.as_ids.values():
-        return "ids"
-    value = next(key for key, index in readings.as_ids.items() if index != readings.as_colors[key])
-    raise errors.InputError(
-        f"{path}: grey level {value & 255} is one class as an id and another as a colour in "
-        f"{table.source}. Set dataset.mask_values to 'ids' or 'colors'."
-    )
+def _read_class_masks(
+    paths: Sequence[Path],
+    question: Question,
+    names: Sequence[str],
+    upright: bool,
+    findings: Findings,
+) -> Dict[Path, masks.MaskFile]:
+    """Returns a label for each mask that can be read."""
+    best, rivals = _weigh(paths, question, findings)
+    if rivals or best.doubt:
+        findings.problems.append(messages.ambiguity([best, *rivals], question, names))
+        return {}
+    if not best.fits:
+        findings.problems += misfits.explain(best, question, names)
+    elif best.masks:
+        messages.report_choice(best, question, names, findings)
+    return _mask_files(best, upright)
 
 
-def _class_by_value(
-    path: Path, readings: _Readings, encoding: str, table: spec.MaskTable
-) -> Dict[int, int]:
-    """Returns the reading for `encoding`, or raises an InputError with the values that it lacks."""
-    reading = readings.as_ids if encoding == "ids" else readings.as_colors
-    class_by_value = {value: index for value, index in reading.items() if index is not None}
-    if len(class_by_value) == len(reading):
-        return class_by_value
-    mask, unknown = readings.mask, {}
-    for value, mask_id, color in zip(mask.values, _values_as_ids(mask), mask.colors):
-        if value not in class_by_value:
-            as_color = encoding == "colors" or mask_id is None
-            unknown[value] = class_lists.hex_color(color) if color and as_color else str(mask_id)
-    rows, columns = np.nonzero(masks.read(path).values == min(unknown))
-    if encoding == "ids":
-        highest = max(value for value, index in table.ids.items() if index != spec.NO_CLASS)
-        fix = f"Ids go from 0 to {highest}, and 255 is void."
-        fix += f" Correct the mask, or add the class to {table.source}."
-        if highest == 1:
-            fix += " If the values number instances, set dataset.mask_values = 'instances'."
-    else:
-        fix = f"Correct the mask, or give the colour a class or 'void' in {table.source}."
-    raise errors.InputError(
-        f"{path} holds the unknown {'id' if encoding == 'ids' else 'colour'} "
-        f"{errors.short_list(unknown.values())} ({len(rows)} px of {unknown[min(unknown)]}, "
-        f"first at x={columns[0]}, y={rows[0]}). {fix}"
-    )
+def _read_layers(
+    labels: Sequence[masks.MaskFilePerClass],
+    names: Sequence[str],
+    options: DatasetOptions,
+    findings: Findings,
+) -> Dict[Tuple[int, Path], Tuple[int, masks.MaskFile]]:
+    """Reads each class's files as the masks of two classes: the rest, and that one.
+
+    Returns:
+      The number of marked pixels and the mask, for each class index and file that can be read.
+    """
+    paths_by_class = collections.defaultdict(list)
+    for label in labels:
+        for index, path in label.masks:
+            paths_by_class[index].append(path)
+    setting = options.mask_values if isinstance(options.mask_values, str) else None
+    table = spec.MaskTable({0: 0, 1: 1}, {}, "the class list")
+    question = Question(table, 2, setting, any_levels=True)
+    layers = {}
+    for index, paths in sorted(paths_by_class.items()):
+        best, rivals = _weigh(paths, question, findings)
+        if rivals or best.doubt:
+            pair = [f"not {names[index]}", names[index]]
+            findings.problems.append(messages.ambiguity([best, *rivals], question, pair))
+            continue
+        messages.report_rounding(best, findings)
+        for path, layer in _mask_files(best, options.upright).items():
+            layers[index, path] = best.class_pixels(path)[1], layer
+        findings.problems += [
+            misfits.explain_layer(path, mask, names[index])
+            for path, mask in best.masks.items()
+            if path not in best.interpretations
+        ]
+    if labels:
+        findings.notes.append(
+            "Each class has masks of its own, in which what is not black marks it. Where two "
+            "overlap, the smaller one wins. dataset.mask_values chooses another reading."
+        )
+    return layers
+
+
+def _instance_path(label: Optional[spec.Label]) -> Optional[Path]:
+    if isinstance(label, masks.MaskFileWithInstances):
+        return label.instances
+    return label.path if isinstance(label, masks.InstanceMaskFile) else None

@@ -1,15 +1,17 @@
-"""Reads mask files of any depth and mode without changing their values, and labels made of them."""
+"""The labels that are made of mask files. `mask_rules.resolve` says what their values mean."""
 
 import dataclasses
 from pathlib import Path
-from typing import List, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, List, Mapping, NamedTuple, Optional, Tuple
 
 import numpy as np
-from PIL import Image
 
 from naive_student import errors, files
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.media import cache, images
+from naive_student.input_fns.formats.mask_values import census, mask_files
+from naive_student.input_fns.media import images
+
+_CHUNK_VALUES = 1 << 20
 
 
 class StoredMask(NamedTuple):
@@ -27,74 +29,70 @@ class StoredMask(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class DistinctValues:
-    """The values that occur in one mask.
-
-    Attributes:
-      kind: 'grey', 'palette' or 'rgb'.
-      values: The stored values, in rising order. An RGB one is 0xRRGGBB.
-      colors: The colour that a viewer shows for each value, or None for a grey level past 255.
-    """
-
-    kind: str
-    values: List[int]
-    colors: List[Optional[spec.Color]]
-
-
-@dataclasses.dataclass(frozen=True)
 class MaskFile(spec.Label):
-    """A label that is one mask of classes.
+    """A label that is one mask of classes. `mask_rules.resolve` fills in all but the path.
 
     Attributes:
       path: The mask file.
-      class_by_value: The class index of each stored value. `mask_rules.resolve` fills it in.
+      class_by_value: The class index of each stored value. Any other value is void.
       upright: Whether to apply the file's EXIF orientation.
+      in_alpha: Whether the values are those of the file's alpha channel.
     """
 
     path: Path
     class_by_value: Optional[Mapping[int, int]] = None
     upright: bool = True
+    in_alpha: bool = False
 
     def key(self) -> str:
-        return files.digest_of(file_digest(self.path), self.class_by_value, self.upright)
+        channel = ["alpha"] if self.in_alpha else []
+        return files.digest_of(file_digest(self.path), self.class_by_value, self.upright, *channel)
 
     def load(self, size: spec.Size) -> spec.Annotation:
         assert self.class_by_value is not None, "mask_rules.resolve comes first"
-        values = read(self.path, self.upright).values
-        return spec.Annotation(map_values(values, self.class_by_value))
+        mapping = self.class_by_value
+        dtype = _class_dtype(max(mapping.values(), default=0))
+        with mask_files.decoded(self.path, self.in_alpha) as mask:
+            return spec.Annotation(
+                mask.convert(self.upright, lambda values: map_values(values, mapping, dtype=dtype))
+            )
 
 
 @dataclasses.dataclass(frozen=True)
 class MaskFileWithInstances(MaskFile):
-    """A mask of classes, with a second mask in which every value but 0 is an instance."""
+    """A mask of classes, with a second mask in which every value but `no_instance` is one."""
 
     instances: Path = Path()
+    no_instance: int = 0
 
     def files(self) -> Tuple[Path, ...]:
         return self.path, self.instances
 
     def key(self) -> str:
-        return files.digest_of(super().key(), file_digest(self.instances))
+        unusual = [self.no_instance] if self.no_instance else []
+        return files.digest_of(super().key(), file_digest(self.instances), *unusual)
 
     def load(self, size: spec.Size) -> spec.Annotation:
         classes = super().load(size).classes
-        instances = read(self.instances, self.upright).values
+        instances = _read_instances(self.instances, self.upright, self.no_instance)
         return with_instances(classes, instances, self.path, self.instances)
 
 
 @dataclasses.dataclass(frozen=True)
 class InstanceMaskFile(spec.Label):
-    """A mask of two classes: 0 is the first, and any other value an instance of the second."""
+    """A mask of two classes: `no_instance` is the first, and any other value one of the second."""
 
     path: Path
     upright: bool = True
+    no_instance: int = 0
 
     def key(self) -> str:
-        return files.digest_of(file_digest(self.path), self.upright, "instances")
+        unusual = [self.no_instance] if self.no_instance else []
+        return files.digest_of(file_digest(self.path), self.upright, "instances", *unusual)
 
     def load(self, size: spec.Size) -> spec.Annotation:
-        values = read(self.path, self.upright).values
-        return spec.Annotation((values > 0).astype(np.int32), renumber_instances(values))
+        values = _read_instances(self.path, self.upright, self.no_instance)
+        return spec.Annotation((values > 0).view(np.int8), renumber_instances(values))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,28 +101,55 @@ class MaskFilePerClass(spec.Label):
 
     Attributes:
       path: The first of the files.
-      masks: Each class's index and its file.
+      masks: Each class's index and its file. A class may have several.
       uncovered: The class index of pixels that no mask marks.
       upright: Whether to apply the files' EXIF orientation.
+      layers: `masks` in the order of painting, each read as 1 where it marks its class.
+        `mask_rules.resolve` fills them in.
     """
 
     path: Path
     masks: Tuple[Tuple[int, Path], ...]
     uncovered: int
     upright: bool = True
+    layers: Tuple[Tuple[int, MaskFile], ...] = ()
 
     def files(self) -> Tuple[Path, ...]:
         return tuple(path for _, path in self.masks)
 
     def key(self) -> str:
-        digests = [(index, file_digest(path)) for index, path in self.masks]
-        return files.digest_of(digests, self.uncovered, self.upright)
+        keys = [(index, layer.key()) for index, layer in self.layers]
+        return files.digest_of(keys, self.uncovered)
 
     def load(self, size: spec.Size) -> spec.Annotation:
-        classes = np.full(size, self.uncovered, np.int16)
-        for index, path in self.masks:
-            classes[read(path, self.upright).values > 0] = index
-        return spec.Annotation(classes)
+        assert len(self.layers) == len(self.masks), "mask_rules.resolve comes first"
+        dtype = _class_dtype(max([self.uncovered, *(index for index, _ in self.layers)]))
+        classes = None
+        for index, layer in self.layers:
+            marks = layer.load(size).classes
+            if classes is None:
+                classes = np.full(marks.shape, self.uncovered, dtype)
+            if marks.shape != classes.shape:
+                raise errors.InputError(
+                    f"{layer.path} is {images.format_size(marks.shape)} pixels, but "
+                    f"{self.layers[0][1].path} is {images.format_size(classes.shape)}. Export "
+                    f"each mask at its image's size, {images.format_size(size)}."
+                )
+            np.copyto(classes, index, where=marks == 1)
+        return spec.Annotation(np.full(size, self.uncovered, dtype) if classes is None else classes)
+
+
+def _class_dtype(highest_index: int) -> Any:
+    return np.min_scalar_type(-max(highest_index, 0) - 1)
+
+
+def _read_instances(path: Path, upright: bool, no_instance: int) -> np.ndarray:
+    """Reads an instance mask, with 0 for the value `no_instance`."""
+    values = read(path, upright).values
+    if no_instance:  # A palette index.
+        indices = {index: index + 1 for index in range(256) if index != no_instance}
+        return map_values(values, indices, default=0, dtype=np.uint16)
+    return values
 
 
 def with_instances(
@@ -133,8 +158,8 @@ def with_instances(
     """Joins the contents of a class mask and an instance mask. Void pixels get no instance.
 
     Args:
-      classes: int32 [H, W], with NO_CLASS for void.
-      instances: Integers [H, W], in which every value but 0 is an instance.
+      classes: Signed integers [H, W], with NO_CLASS for void.
+      instances: Integers [H, W], in which every value but 0 is an instance. It is changed.
       classes_path: For messages.
       instances_path: For messages.
 
@@ -143,23 +168,29 @@ def with_instances(
     """
     if instances.shape != classes.shape:
         raise errors.InputError(f"{instances_path} and {classes_path} differ in size. Replace one.")
-    instances = np.where(classes == spec.NO_CLASS, 0, instances)
+    np.copyto(instances, 0, where=classes == spec.NO_CLASS)
     return spec.Annotation(classes, renumber_instances(instances))
 
 
 def renumber_instances(values: np.ndarray) -> np.ndarray:
-    """Replaces the values other than 0 with 1…n, in their order, as int32."""
-    return np.searchsorted(np.union1d(values, [0]), values).astype(np.int32)
+    """Replaces the values other than 0 with 1…n, in their order, as uint16 if they fit."""
+    flat, distinct = values.ravel(), set()
+    for start in range(0, len(flat), _CHUNK_VALUES):
+        distinct.update(np.unique(census.runs(flat[start : start + _CHUNK_VALUES])[0]).tolist())
+    numbers = {value: number for number, value in enumerate(sorted(distinct - {0}), 1)}
+    return map_values(values, numbers, 0, np.uint16 if len(numbers) < 1 << 16 else np.int32)
 
 
 def file_digest(path: Path) -> str:
-    """Returns an image file's digest. If its header cannot be read, an InputError names it."""
-    with images.opened(path):
-        return files.digest_input(path)
+    """Returns a mask file's digest. If its header cannot be read, an InputError names it."""
+    return mask_files.digest(path)
 
 
 def map_values(
-    values: np.ndarray, mapping: Mapping[int, int], default: int = spec.NO_CLASS
+    values: np.ndarray,
+    mapping: Mapping[int, int],
+    default: int = spec.NO_CLASS,
+    dtype: Any = np.int32,
 ) -> np.ndarray:
     """Looks up every element of an array.
 
@@ -167,62 +198,43 @@ def map_values(
       values: Integers of any shape.
       mapping: The replacement of each value.
       default: The replacement of values that `mapping` lacks.
-
-    Returns:
-      int32, in the shape of `values`.
+      dtype: Of the result, which has the shape of `values`.
     """
     if not mapping:
-        return np.full(values.shape, default, np.int32)
-    if values.dtype == np.uint8:
-        return np.array([mapping.get(value, default) for value in range(256)], np.int32)[values]
+        return np.full(values.shape, default, dtype)
     keys = np.array(sorted(mapping))
-    indices = np.searchsorted(keys, values).clip(max=len(keys) - 1)
-    replacements = np.array([mapping[key] for key in keys], np.int32)[indices]
-    return np.where(keys[indices] == values, replacements, np.int32(default))
+    replacements = np.array([mapping[key] for key in keys.tolist()], dtype)
+    flat, mapped = values.ravel(), np.empty(values.size, dtype)
+    for start in range(0, len(flat), _CHUNK_VALUES):
+        run_values, lengths = census.runs(flat[start : start + _CHUNK_VALUES])
+        indices = np.searchsorted(keys, run_values).clip(max=len(keys) - 1)
+        run_results = np.where(keys[indices] == run_values, replacements[indices], default)
+        mapped[start : start + _CHUNK_VALUES] = run_results.astype(dtype).repeat(lengths)
+    return mapped.reshape(values.shape)
 
 
 def read(path: Path, upright: bool = True) -> StoredMask:
-    """Reads a mask file's stored values. An alpha channel is dropped.
+    """Reads the stored values of a mask in which each one counts, such as instance numbers.
 
     Args:
-      path: The file.
+      path: The file. Its alpha channel is dropped.
       upright: Whether to apply its EXIF orientation.
 
     Raises:
       InputError: If the values cannot be read exactly, or lie in the alpha channel alone.
     """
-    with images.opened(path) as image:
-        _refuse_lossy(path, image)
-        oriented = images.turn_upright(image, upright)
-        pixels, mode = np.asarray(oriented), oriented.mode
-        palette = oriented.getpalette() if mode in ("P", "PA") else []
-    if mode in ("LA", "PA", "RGBA"):
-        pixels, alpha = pixels[..., :-1], pixels[..., -1]
-        if alpha.min() != alpha.max() and (pixels == pixels[0, 0]).all():
+    with mask_files.decoded(path) as mask:
+        if mask.is_lossy or mask.has_fractions:
+            cause = "JPEG or other lossy compression" if mask.is_lossy else "fractions"
             raise errors.InputError(
-                f"{path} is drawn in its alpha channel alone. Save the mask as grey ids or colours."
+                f"{path} has {cause}, so its values are not exact. Export the mask as PNG."
             )
-    if mode in ("RGB", "RGBA"):
-        red, green, blue = (pixels[..., channel].astype(np.int32) for channel in range(3))
-        return StoredMask("rgb", red << 16 | green << 8 | blue, [])
-    values = pixels.reshape(pixels.shape[:2])
-    if mode == "1":
-        values = (values != 0).astype(np.uint8)
-    return StoredMask("palette" if palette else "grey", values, palette)
-
-
-def _refuse_lossy(path: Path, image: Image.Image) -> None:
-    if image.format in ("JPEG", "MPO"):
+        values = mask.convert(upright, lambda strip: strip)
+    if mask.has_alpha and values.min() == values.max() and census.take(path).has_varying_alpha:
         raise errors.InputError(
-            f"{path} is a JPEG, whose compression changes mask values. Export the mask as PNG."
+            f"{path} is drawn in its alpha channel alone. Save the mask as grey ids or colours."
         )
-    # Pillow keeps only the high byte of 16-bit RGB, which would turn every small id into 0.
-    is_16_bit = ";16" in str(getattr(image, "tile", ""))
-    if image.mode in ("CMYK", "F", "LAB", "YCbCr") or (image.mode[:3] == "RGB" and is_16_bit):
-        raise errors.InputError(
-            f"{path} is stored as {'16-bit ' if is_16_bit else ''}{image.mode}, which cannot be "
-            "read exactly. Save the mask as grey (8 or 16 bits), palette or 8-bit RGB."
-        )
+    return StoredMask(mask.kind, values, mask.palette)
 
 
 def read_void_mask(path: Path) -> np.ndarray:
@@ -234,34 +246,3 @@ def read_void_mask(path: Path) -> np.ndarray:
 def void_pixels(data: records.Data) -> np.ndarray:
     """Returns the data's void mask as bool [H, W] at its own size, or else one false pixel."""
     return read_void_mask(Path(data.void_mask.image)) if data.void_mask else np.zeros((1, 1), bool)
-
-
-def distinct_values(path: Path) -> DistinctValues:
-    """Lists the values in a mask file. The answer is cached by the file's content.
-
-    Raises:
-      InputError: If the file cannot be read as a mask, or has as many colours as a photo.
-    """
-
-    def decode() -> DistinctValues:
-        mask = read(path)
-        if mask.values.dtype == np.uint8:  # Counting is faster than sorting.
-            values = np.flatnonzero(np.bincount(mask.values.ravel())).tolist()
-        else:
-            values = np.unique(mask.values).tolist()
-        if len(values) > 65536:
-            raise errors.InputError(
-                f"{path} has {len(values)} colours, so it is a photo and not a mask. Replace it."
-            )
-        return DistinctValues(mask.kind, values, [_color_of(mask, value) for value in values])
-
-    return cache.load_or_make("mask_values", file_digest(path), DistinctValues, decode)
-
-
-def _color_of(mask: StoredMask, value: int) -> Optional[spec.Color]:
-    if mask.kind == "rgb":
-        return value >> 16, value >> 8 & 255, value & 255
-    if mask.kind == "palette":
-        red, green, blue = mask.palette[3 * value : 3 * value + 3] or (0, 0, 0)
-        return red, green, blue
-    return (value, value, value) if 0 <= value <= 255 else None

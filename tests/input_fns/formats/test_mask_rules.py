@@ -33,7 +33,7 @@ def test_255_stays_void_with_other_values_or_when_gin_says_so(tmp_path):
     gin.parse_config("dataset.binary_255 = False")
     assert prepared(tmp_path)[0].class_pixels("train").tolist() == [3 * 12 * 32, 0]
     gin.clear_config()
-    save(tmp_path / "val/labels/val1.png", HALF)
+    save(tmp_path / "val/labels/val1.png", np.where(np.arange(32) < 16, HALF, HALF * 255))
     assert prepared(tmp_path)[0].class_pixels("train").tolist() == [3 * 12 * 32, 0]
 
 

@@ -1,0 +1,121 @@
+"""What speaks against a reading, although it gives every value a class."""
+
+import collections
+from pathlib import Path
+from typing import Dict, List, Optional, Set, Tuple
+
+from naive_student.input_fns import spec
+from naive_student.input_fns.formats.mask_values import census, readings, rounding
+from naive_student.input_fns.formats.mask_values.candidates import Candidate, Masks, Question
+from naive_student.input_fns.formats.mask_values.census import Census
+from naive_student.input_fns.formats.mask_values.rounding import WHITES
+
+_DARKEST_SEEN = 32  # Nobody picks darker greys than this to tell classes apart by eye.
+
+
+def is_last_resort(
+    candidate: Candidate, stored: Masks, plainest: Candidate, question: Question
+) -> bool:
+    """Whether a candidate is only for masks that the plainer ones cannot explain.
+
+    Args:
+      candidate: One that fits.
+      stored: The masks' values.
+      plainest: The first candidate that fits and is not doubted.
+      question: The class list and the settings.
+    """
+    if candidate.view == "stored":
+        if candidate.reading == "binary":  # A mask that is all white is more likely all void.
+            return not any(len(mask.values) > 1 and _has_white(mask) for mask in stored.values())
+        return candidate.reading not in ("ids", "colors")
+    if plainest.view != "stored" or question.class_count != 2 or question.table.colors:
+        return True
+    # As stored, two classes may be the wrong way round: what nobody sees would be the object, or
+    # a few white pixels on black would be the background.
+    if candidate.view == "alpha":
+        return not any(
+            plainest.interpretations[path].class_by_value.get(mask.hidden_value) == 1
+            for path, mask in stored.items()
+            if mask.hidden_value is not None and mask.has_varying_alpha
+        )
+    return not (_commonest_classes(plainest) == {1} and _commonest_classes(candidate) == {0})
+
+
+def _has_white(mask: Census) -> bool:
+    return any(level in WHITES for level in mask.levels())
+
+
+def _commonest_classes(candidate: Candidate) -> Set[int]:
+    return {candidate.class_pixels(path).most_common(1)[0][0] for path in candidate.masks}
+
+
+def void_only_masks(candidate: Candidate) -> Tuple[List[Path], List[Path]]:
+    """Finds the masks in which white, as void, is all that is marked.
+
+    Returns:
+      Those masks, and the ones that mark a class past the first with more than stray pixels.
+    """
+    void_only, marking = [], []
+    for path, mask in candidate.masks.items():
+        counts = candidate.class_pixels(path)
+        void = counts[spec.NO_CLASS] if _has_white(mask) else 0
+        marked = sum(pixels for index, pixels in counts.items() if index > 0)
+        if marked > min(rounding.STRAY_PIXELS, void / 20):
+            marking.append(path)
+        elif void and counts[0]:
+            void_only.append(path)
+    return void_only, marking
+
+
+def about_void(candidate: Candidate, question: Question) -> str:
+    """Doubts a reading by which what was drawn in white is void, and hardly anything is a class."""
+    if not question.binary_255 or question.table.colors.get(readings.WHITE) == spec.NO_CLASS:
+        return ""
+    counts = {path: candidate.class_pixels(path) for path in candidate.masks}
+    void_only, marking = void_only_masks(candidate)
+    if candidate.reading == "binary":
+        # Dots of 1 beside 255 in most masks are a habit, such as point labels, and no accident.
+        dotted = [mask for mask in candidate.masks.values() if mask.levels() == [0, 1, 255]]
+        is_habit = len(dotted) > 1 and 2 * len(dotted) > len(candidate.masks)
+        return "Most masks hold 1 as well as 255." if is_habit else ""
+    if not any(
+        _has_white(candidate.masks[path]) and counts[path][spec.NO_CLASS] for path in counts
+    ):
+        return ""
+    if not any(index > 0 for mask_counts in counts.values() for index in mask_counts):
+        return "No mask would mark any class but the first."
+    if question.class_count > 2 or len(void_only) <= len(marking):
+        return ""
+    # One mask with both the object and void shows that void is meant, unless it is a mere speck.
+    with_both = [path for path in marking if counts[path][spec.NO_CLASS] > rounding.STRAY_PIXELS]
+    is_speck = [10 * counts[path][1] < counts[path][spec.NO_CLASS] for path in with_both] == [True]
+    return "Most masks would mark nothing but void." if not with_both or is_speck else ""
+
+
+def about_palettes(candidate: Candidate, stored: Masks) -> str:
+    """Doubts indices that an image editor chose, and colours that only a viewer's settings did."""
+    palettes = {path: mask for path, mask in stored.items() if mask.kind == "palette"}
+    if candidate.view == "alpha" or not palettes:
+        return ""
+    classes_by_color: Dict[Optional[int], Set[int]] = collections.defaultdict(set)
+    colors_by_class: Dict[int, Set[Optional[int]]] = collections.defaultdict(set)
+    for path, mask in palettes.items():
+        for value, color in zip(mask.values, mask.colors):
+            index = candidate.interpretations[path].class_by_value[value]
+            if index != spec.NO_CLASS:
+                classes_by_color[color].add(index)
+                colors_by_class[index].add(color)
+    if candidate.view == "shown":
+        commonest = {mask.values[mask.pixels.index(max(mask.pixels))] for mask in palettes.values()}
+        flips = commonest == {0} and len(_commonest_classes(candidate)) > 1
+        is_binary = candidate.reading == "binary"
+        return "Some masks would be the inverse of the others." if flips and is_binary else ""
+    has_shared_color = any(len(indices) > 1 for indices in classes_by_color.values())
+    if has_shared_color and any(len(colors) > 1 for colors in colors_by_class.values()):
+        return "The palettes differ in order, so one colour would be several classes."
+    # A GIF of the grey ids 0 and 2 has them at the indices 0 and 1.
+    greys = [(census.unpack(color or 0), indices) for color, indices in classes_by_color.items()]
+    are_ids = all(len(set(color)) == 1 and color[0] < _DARKEST_SEEN for color, _ in greys)
+    if are_ids and len(greys) > 1 and any({color[0]} != indices for color, indices in greys):
+        return "The palettes hold grey levels that look like other ids than their indices."
+    return ""

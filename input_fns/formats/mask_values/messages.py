@@ -1,0 +1,184 @@
+"""Tells the user how the masks are read, or between which readings they must choose."""
+
+import collections
+from pathlib import Path
+from typing import Counter, Dict, Iterable, Sequence, Set
+
+from naive_student import errors
+from naive_student.input_fns import spec
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats.mask_values import doubts
+from naive_student.input_fns.formats.mask_values.candidates import Candidate, Question
+from naive_student.input_fns.formats.mask_values.census import Census
+
+_MAX_SHOWN_VALUES = 6
+_HOW = {
+    "ids": "as class ids",
+    "colors": "by the class list's colours",
+    "ids_from_1": "as ids that start at 1",
+    "binary": "as black and white",
+    "levels": "as one level for each class, darkest first",
+}
+_VIEWS = {"stored": "", "shown": " (by palette colour, not index)", "alpha": " (by their alpha)"}
+
+
+def report_choice(
+    chosen: Candidate, question: Question, names: Sequence[str], findings: Findings
+) -> None:
+    """Notes every choice but the plain one of the class list's own ids or colours.
+
+    Args:
+      chosen: A candidate that fits.
+      question: The class list and the settings.
+      names: The classes' names.
+      findings: Takes the notes, and warnings where the masks look untidy.
+    """
+    levels = {level for mask in chosen.masks.values() for level in mask.levels()}
+    is_plain = chosen.reading in ("ids", "colors") and chosen.view == "stored"
+    if chosen.reading == "binary" and chosen.view == "stored" and levels <= {0, 255}:
+        findings.notes.append(
+            f"The masks hold only 0 and 255, so 255 is read as '{names[1]}'. "
+            "To make it void, set dataset.binary_255 = False."
+        )
+    elif not is_plain and not question.setting:
+        override = "dataset.mask_values"
+        if chosen.reading == "binary" and chosen.view == "stored":
+            override += ", or dataset.binary_255 = False to make white void"
+        findings.notes.append(
+            f"The masks are read {_describe(chosen, chosen.masks, names)}. To read them another "
+            f"way, set {override}."
+        )
+    report_rounding(chosen, findings)
+    if question.setting:
+        return
+    ones = [
+        path for path, mask in chosen.masks.items() if mask.is_exact and mask.levels() == [0, 1]
+    ]
+    if chosen.reading == "binary" and ones:
+        findings.warnings.append(
+            f"Masks that mark '{names[1]}' with 1, where the others use white: {_count(ones)}. If "
+            "white is void, set dataset.mask_values = 'ids'."
+        )
+    if is_plain:
+        _warn_of_other_meanings(chosen, question, names, findings)
+
+
+def report_rounding(chosen: Candidate, findings: Findings) -> None:
+    """Says which masks hold values that stand for no class, and what becomes of those."""
+    rounded = [path for path, entry in chosen.interpretations.items() if entry.is_rounded]
+    if not rounded:
+        return
+    text = f"Masks with soft edges, JPEG noise or stray pixels: {_count(rounded)}."
+    if any(chosen.class_pixels(path)[spec.NO_CLASS] for path in rounded):
+        findings.warnings.append(
+            f"{text} Pixels between the classes' values are void. For exact edges, export PNG "
+            "files without antialiasing. dataset.mask_values chooses another reading."
+        )
+    else:
+        findings.notes.append(
+            f"{text} Each pixel takes the nearest class, so two are cut at half. "
+            "dataset.mask_values chooses another reading."
+        )
+
+
+def _warn_of_other_meanings(
+    chosen: Candidate, question: Question, names: Sequence[str], findings: Findings
+) -> None:
+    """Warns where ids and colours are read as they are, but the masks hint at something else."""
+    void_only, marking = doubts.void_only_masks(chosen)
+    if question.binary_255 and len(names) == 2 and len(void_only) > len(marking) > 0:
+        findings.warnings.append(
+            f"Masks that mark nothing but 255, which is read as void: {_count(void_only)}. If it "
+            f"is '{names[1]}', set dataset.mask_values = { {names[0]: 0, names[1]: [1, 255]} }."
+        )
+    colors_by_index: Dict[int, Set[object]] = collections.defaultdict(set)
+    for path, mask in chosen.masks.items():
+        for value, color in zip(mask.values, mask.colors) if mask.kind == "palette" else ():
+            if chosen.interpretations[path].class_by_value[value] == value:
+                colors_by_index[value].add(color)
+    recolored = [names[index] for index, colors in colors_by_index.items() if len(colors) > 1]
+    if recolored:
+        findings.warnings.append(
+            f"The masks' palettes show {errors.short_list(recolored)} in several colours, and are "
+            f"read by index. If the colours are the classes, list them in {question.table.source}. "
+            "If not, dataset.mask_values = 'ids' ends this warning."
+        )
+    levels = {level for mask in chosen.masks.values() for level in mask.levels()}
+    if (
+        levels.issuperset(range(1, len(names)))
+        and 0 not in levels
+        and question.table.ids.get(0) == 0
+    ):
+        findings.notes.append(
+            f"No mask holds 0, the id of '{names[0]}'. If the ids start at 1, set "
+            "dataset.mask_values = 'ids_from_1'."
+        )
+
+
+def ambiguity(candidates: Sequence[Candidate], question: Question, names: Sequence[str]) -> str:
+    """Shows each plausible reading with its setting. A single one is shown with its doubt."""
+    first = candidates[0]
+    paths = first.disagreements(candidates[1]) if len(candidates) > 1 else list(first.masks)
+    others = sorted(set(first.masks).difference(paths))
+    lines = [f"It is unclear what the values mean in {errors.short_list(map(str, paths), 3)}."]
+    if others:
+        lines[0] += f" The other masks are {errors.short_list(path.name for path in others)}."
+    for candidate in candidates:
+        setting = f"dataset.mask_values = '{candidate.setting}'"
+        if candidate.setting == "levels":
+            setting = example_setting(first.masks.values(), names)
+        elif candidate.setting == "ids" and len(names) == 2 and _are_black_and_white(candidate):
+            setting += " and dataset.binary_255 = False"
+        lines.append(
+            f"  To read them {_describe(candidate, paths, names)}, set {setting}. {candidate.doubt}"
+        )
+    if len(candidates) == 1 and "palette" in first.doubt:
+        lines.append(f"  Or give each class its colour in {question.table.source}: 'road #6EC1E4'.")
+    elif len(candidates) == 1:
+        lines.append(
+            f"  Or give each class its value: {example_setting(first.masks.values(), names)}."
+        )
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def name_of(candidate: Candidate) -> str:
+    """Completes 'The masks are read …'."""
+    return _HOW[candidate.reading] + _VIEWS[candidate.view]
+
+
+def _describe(candidate: Candidate, paths: Iterable[Path], names: Sequence[str]) -> str:
+    """Names a reading, and what it makes of the commonest values in some masks."""
+    pixels: Dict[int, Counter[str]] = collections.defaultdict(collections.Counter)
+    for path in paths:
+        mask, entry = candidate.masks[path], candidate.interpretations[path]
+        labels = mask.labels()
+        commonest_first = sorted(zip(mask.pixels, mask.values), reverse=True)
+        seen_classes: Set[int] = set()
+        for count, value in commonest_first:
+            index = entry.class_by_value[value]
+            if not entry.is_rounded or index not in {*seen_classes, spec.NO_CLASS}:
+                pixels[index][labels[value]] += count
+            seen_classes.add(index)
+    meanings = [
+        " or ".join(label for label, _ in pixels[index].most_common(2))
+        + (" is void" if index == spec.NO_CLASS else f" is '{names[index]}'")
+        for index in sorted(pixels, key=lambda index: (index == spec.NO_CLASS, index))
+    ]
+    return f"{name_of(candidate)}: {errors.short_list(meanings, _MAX_SHOWN_VALUES)}"
+
+
+def example_setting(masks: Iterable[Census], names: Sequence[str]) -> str:
+    """Writes the setting that deals the masks' levels to the classes in order."""
+    levels = sorted({level for mask in masks for level in mask.levels() if level is not None})
+    pairs = [f"{name!r}: {level}" for name, level in zip([*names, "void"], levels)]
+    if len(pairs) > _MAX_SHOWN_VALUES:
+        pairs[_MAX_SHOWN_VALUES - 1 :] = ["…"]
+    return f"dataset.mask_values in the manner of {{{', '.join(pairs)}}}"
+
+
+def _are_black_and_white(candidate: Candidate) -> bool:
+    return all(set(mask.levels()) <= {0, 255} for mask in candidate.masks.values())
+
+
+def _count(paths: Sequence[Path]) -> str:
+    return f"{len(paths)} ({errors.short_list(path.name for path in paths)})"
