@@ -18,8 +18,8 @@ _HEX_COLOR = re.compile("#(?P<hex>[0-9a-fA-F]{6})")
 _COLOR = rf"\"?(?:{_HEX_COLOR.pattern}|(?:rgb)?[(\[]?(?<![^\W_])(?P<rgb>{_RGB})[)\]]?)\"?"
 _SEPARATOR = rf"(?P<separator>[{_SEPARATORS}]+| - )"
 _ID_AND_NAME = (
-    re.compile(rf"\"?(?P<id>-?\d{{1,9}})\"?{_SEPARATOR}(?P<name>(?!- )[^{_SEPARATORS}].*)"),
-    re.compile(rf"(?P<name>.*?[^{_SEPARATORS}]){_SEPARATOR}\"?(?P<id>-?\d{{1,9}})\"?"),
+    re.compile(rf"\"?(?P<id>{_ID})\"?{_SEPARATOR}(?P<name>(?!- )[^{_SEPARATORS}].*)"),
+    re.compile(rf"(?P<name>.*?[^{_SEPARATORS}]){_SEPARATOR}\"?(?P<id>{_ID})\"?"),
 )
 _HEADINGS = {
     "id": "(class|label|category|pixel|gr[ae]y|mask|train)? ?(id|idx|index|value|number|level)",
@@ -103,23 +103,36 @@ def _read_under_header(rows: Sequence[_Row]) -> Optional[List[ClassLine]]:
         for separator in "\t,;| ":
             headings = _cells(header.text, separator)
             roles = [_column_of(heading) for heading in headings]
-            if "name" not in roles or len(list(filter(None, roles))) < 2:
-                continue
-            if separator == " " and None in roles:
+            if len(roles) < 2 or not any(roles) or (separator == " " and None in roles):
                 continue
             table = [(row, _cells(row.text, separator)) for row in rows[position + 1 :]]
-            if any(len(cells) > 1 for _, cells in table):
-                return _read_table(roles, table, separator)
+            widths = {len(cells) for _, cells in table}
+            # One heading alone, as in 'label,3', may be a class in a table without a header.
+            is_header = len(list(filter(None, roles))) > 1 or (
+                position == 0 and widths == {len(roles)} and not re.search(r"\d", header.text)
+            )
+            has_numbers = any(re.search(r"[\d#]", row.text) for row, _ in table)
+            if not is_header or widths == {1} or (separator == " " and not has_numbers):
+                continue
+            if "name" not in roles:
+                raise errors.InputError(
+                    f"{header.location}: no column holds the classes' names. Head one 'name'."
+                )
+            return _read_table(roles, table, separator) if table else []
     return None
 
 
 def _read_table(
     roles: List[Optional[str]], table: List[Tuple[_Row, List[str]]], separator: str
 ) -> List[ClassLine]:
-    # 'label' and 'class' head numbers as often as names.
     for column, role in enumerate(roles):
-        is_numeric = all(re.fullmatch(_ID, "".join(cells[column:][:1])) for _, cells in table)
-        if role == "name" and is_numeric and roles.count("name") > 1:
+        texts = ["".join(cells[column : column + 1]) for _, cells in table]
+        if not all(re.fullmatch(_ID, text) for text in texts):
+            continue
+        # 'label' and 'class' head numbers as often as names, and ids may be headed in any way.
+        is_second_name = role == "name" and roles.count("name") > 1
+        are_ids = _is_counting([int(float(text)) for text in texts])
+        if is_second_name or (role is None and "id" not in roles and are_ids):
             roles[column] = "id"
     if roles.count("id") > 1:
         raise errors.InputError(
@@ -132,7 +145,8 @@ def _read_table(
             cells[at : at + surplus + 1] = [" ".join(cells[at : at + surplus + 1])]
         fields = dict(reversed(list(zip(roles, cells))))
         color_text = fields.get("color") or " ".join(fields.get(part, "") for part in "rgb").strip()
-        color, rest = _take_color(re.sub("^(?=[0-9a-fA-F]{6}$)", "#", color_text), row.location)
+        color_text = re.sub("^(?=[0-9a-fA-F]{6}$)", "#", re.sub(r"\.0\b", "", color_text))
+        color, rest = _take_color(color_text, row.location)
         has_bad_id = "id" in roles and not re.fullmatch(_ID, fields.get("id", ""))
         if rest or has_bad_id or not fields.get("name") or any(cells[len(roles) :]):
             raise errors.InputError(
@@ -171,7 +185,7 @@ def _read_without_header(rows: Sequence[_Row]) -> List[ClassLine]:
                 "as 'road', 'road #6EC1E4' or '3 road #6EC1E4'."
             )
         lines.append(ClassLine(rest.strip(), color, row.location))
-    lines = _with_ids(lines, has_tabs=all("\t" in row.text for row in rows))
+    lines = _with_ids(lines, has_tabs=2 * sum("\t" in row.text for row in rows) > len(rows))
     if len(lines) > 1 and lines[0].id is None and _TITLE.fullmatch(lines[0].name):
         raise errors.InputError(
             f"{lines[0].location}: '{lines[0].name}' seems a heading, and would take id 0. Remove "
@@ -180,21 +194,26 @@ def _read_without_header(rows: Sequence[_Row]) -> List[ClassLine]:
     return [line._replace(name=re.sub(r"""^(["'])(.+)\1$""", r"\2", line.name)) for line in lines]
 
 
+def _is_counting(numbers: List[int]) -> bool:
+    """Whether numbers look like ids: one of them is 0, or they run from 1."""
+    return numbers.count(0) == 1 or sorted(numbers) == list(range(1, len(numbers) + 1))
+
+
 def _with_ids(lines: List[ClassLine], has_tabs: bool) -> List[ClassLine]:
     """Moves the numbers before or after the names into `id`, if that is what they are."""
     for pattern in _ID_AND_NAME:
         matches = [pattern.fullmatch(line.name) for line in lines]
         numbered = [(line, match) for line, match in zip(lines, matches) if match]
-        ids = [int(match["id"]) for _, match in numbered]
+        ids = [int(float(match["id"])) for _, match in numbered]
         is_marked = has_tabs or all(match["separator"].strip() for _, match in numbered)
         # After a mere space, a number may be part of the name, as in 'zone 1' or 'Boeing 737'.
-        is_counting = 0 in ids or sorted(ids) == list(range(1, len(ids) + 1))
         are_names_distinct = len({match["name"] for _, match in numbered}) == len(numbered)
-        if len(numbered) < 2 or not (is_marked or (is_counting and are_names_distinct)):
+        if len(numbered) < 2 or not (is_marked or (_is_counting(ids) and are_names_distinct)):
             continue
         if len(numbered) == len(lines):
             return [
-                line._replace(name=match["name"], id=int(match["id"])) for line, match in numbered
+                line._replace(name=match["name"], id=int(float(match["id"])))
+                for line, match in numbered
             ]
         if 0 in ids or (is_marked and 2 * len(numbered) > len(lines)):
             odd = lines[matches.index(None)]

@@ -104,9 +104,12 @@ def _weigh(paths: Sequence[Path], question: Question, findings: Findings) -> wei
     stored = census.take_all(paths, findings)
     alphas: Masks = {}
     if question.setting == "alpha" or any(mask.has_varying_alpha for mask in stored.values()):
-        # A mask without transparency is read by its colours, unless it is all one colour.
+        # An opaque mask is read by its colours, unless it is filled with the others' paint.
+        paints = {tuple(mask.values) for mask in stored.values() if mask.has_varying_alpha}
         in_alpha = [
-            path for path, mask in stored.items() if mask.has_varying_alpha or len(mask.values) == 1
+            path
+            for path, mask in stored.items()
+            if mask.alpha_range[0] < 255 or (len(mask.values) == 1 and tuple(mask.values) in paints)
         ]
         alphas = {**stored, **census.take_all(in_alpha, findings, in_alpha=True)}
     return weighing.weigh(stored, alphas, question)

@@ -64,7 +64,7 @@ class Candidate:
     def rank(self) -> Tuple[bool, ...]:
         """Returns a key that sorts the likeliest candidate first."""
         is_rounded = any(entry.is_rounded for entry in self.interpretations.values())
-        return bool(self.doubt), is_rounded, self.is_last_resort
+        return bool(self.doubt), self.is_last_resort, is_rounded
 
     def class_pixels(self, path: Path) -> Counter[int]:
         """Counts one mask's pixels by class index."""

@@ -2,7 +2,7 @@
 
 import collections
 from pathlib import Path
-from typing import Dict, List, Optional, Set, Tuple
+from typing import Counter, Dict, Iterable, List, Optional, Set, Tuple
 
 from naive_student.input_fns import spec
 from naive_student.input_fns.formats.mask_values import census, readings, rounding
@@ -26,27 +26,36 @@ def is_last_resort(
     """
     if candidate.view == "stored":
         if candidate.reading == "binary":  # A mask that is all white is more likely all void.
-            return not any(len(mask.values) > 1 and _has_white(mask) for mask in stored.values())
+            return not any(len(mask.values) > 1 and _shows_white(mask) for mask in stored.values())
         return candidate.reading not in ("ids", "colors")
-    if plainest.view != "stored" or question.class_count != 2 or question.table.colors:
+    if plainest.view != "stored" or question.table.colors:
         return True
-    # As stored, two classes may be the wrong way round: what nobody sees would be the object, or
+    # As stored, the classes may be the wrong way round: what nobody sees would be the object, or
     # a few white pixels on black would be the background.
     if candidate.view == "alpha":
-        return not any(
+        return question.class_count != 2 or not any(
             plainest.interpretations[path].class_by_value.get(mask.hidden_value) == 1
             for path, mask in stored.items()
             if mask.hidden_value is not None and mask.has_varying_alpha
         )
-    return not (_commonest_classes(plainest) == {1} and _commonest_classes(candidate) == {0})
+    return _commonest_class(plainest) <= 0 or _commonest_class(candidate) != 0
 
 
 def _has_white(mask: Census) -> bool:
     return any(level in WHITES for level in mask.levels())
 
 
-def _commonest_classes(candidate: Candidate) -> Set[int]:
-    return {candidate.class_pixels(path).most_common(1)[0][0] for path in candidate.masks}
+def _shows_white(mask: Census) -> bool:
+    """Whether a mask has 255 or 65535, and not as a palette index with a colour of its own."""
+    return _has_white(mask) and _has_white(mask.as_shown())
+
+
+def _commonest_class(candidate: Candidate, paths: Iterable[Path] = ()) -> int:
+    """Returns the class index with the most pixels in some masks, or by default in all."""
+    counts: Counter[int] = collections.Counter()
+    for path in paths or candidate.masks:
+        counts.update(candidate.class_pixels(path))
+    return counts.most_common(1)[0][0]
 
 
 def void_only_masks(candidate: Candidate) -> Tuple[List[Path], List[Path]]:
@@ -58,7 +67,7 @@ def void_only_masks(candidate: Candidate) -> Tuple[List[Path], List[Path]]:
     void_only, marking = [], []
     for path, mask in candidate.masks.items():
         counts = candidate.class_pixels(path)
-        void = counts[spec.NO_CLASS] if _has_white(mask) else 0
+        void = counts[spec.NO_CLASS] if _shows_white(mask) else 0
         marked = sum(pixels for index, pixels in counts.items() if index > 0)
         if marked > min(rounding.STRAY_PIXELS, void / 20):
             marking.append(path)
@@ -92,7 +101,7 @@ def about_void(candidate: Candidate, question: Question) -> str:
     return "Most masks would mark nothing but void." if not with_both or is_speck else ""
 
 
-def about_palettes(candidate: Candidate, stored: Masks) -> str:
+def about_palettes(candidate: Candidate, stored: Masks, question: Question) -> str:
     """Doubts indices that an image editor chose, and colours that only a viewer's settings did."""
     palettes = {path: mask for path, mask in stored.items() if mask.kind == "palette"}
     if candidate.view == "alpha" or not palettes:
@@ -107,12 +116,16 @@ def about_palettes(candidate: Candidate, stored: Masks) -> str:
                 colors_by_class[index].add(color)
     if candidate.view == "shown":
         commonest = {mask.values[mask.pixels.index(max(mask.pixels))] for mask in palettes.values()}
-        flips = commonest == {0} and len(_commonest_classes(candidate)) > 1
+        flips = (
+            commonest == {0} and len({_commonest_class(candidate, [path]) for path in palettes}) > 1
+        )
         is_binary = candidate.reading == "binary"
         return "Some masks would be the inverse of the others." if flips and is_binary else ""
     has_shared_color = any(len(indices) > 1 for indices in classes_by_color.values())
-    if has_shared_color and any(len(colors) > 1 for colors in colors_by_class.values()):
-        return "The palettes differ in order, so one colour would be several classes."
+    # Two tools may colour the same indices in two ways, but then colours outnumber classes.
+    may_be_colors = has_shared_color or len(classes_by_color) <= question.class_count
+    if may_be_colors and any(len(colors) > 1 for colors in colors_by_class.values()):
+        return "The palettes differ in order, so one class would have several colours."
     # A GIF of the grey ids 0 and 2 has them at the indices 0 and 1.
     greys = [(census.unpack(color or 0), indices) for color, indices in classes_by_color.items()]
     are_ids = all(len(set(color)) == 1 and color[0] < _DARKEST_SEEN for color, _ in greys)

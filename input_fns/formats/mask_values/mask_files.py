@@ -4,7 +4,7 @@ import contextlib
 import struct
 import zlib
 from pathlib import Path
-from typing import Callable, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Iterator, List, Optional, Tuple, cast
 
 import numpy as np
 import tifffile
@@ -141,6 +141,8 @@ def decoded(path: Path, in_alpha: bool = False) -> Iterator[DecodedMask]:
     with contextlib.ExitStack() as stack:
         try:
             image = stack.enter_context(images.opened(path))
+            if _is_byte_swapped_by_pillow(image):
+                raise errors.InputError(f"{path} cannot be read exactly. Save the mask as PNG.")
         except errors.InputError:
             wide_image = _read_wide_tiff(path)
             if wide_image is None:
@@ -181,7 +183,7 @@ def _is_tiff(path: Path) -> bool:
 
 
 def _read_wide_tiff(path: Path) -> Optional[Image.Image]:
-    """Reads a TIFF of a type that Pillow lacks, such as numpy's int64. None for any other file."""
+    """Reads a TIFF of a type that Pillow lacks, such as numpy's int64. None if that fails too."""
     if not _is_tiff(path):
         return None
     try:
@@ -214,6 +216,13 @@ def _is_inverted_by_pillow(image: Image.Image) -> bool:
     if image.format != "TIFF" or image.mode not in ("1", "L"):
         return False
     return getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG, 0) == 0
+
+
+def _is_byte_swapped_by_pillow(image: Image.Image) -> bool:
+    """Whether a TIFF has compressed, big-endian floats or signed numbers, which come out wrong."""
+    if image.format != "TIFF" or image.mode not in ("F", "I"):
+        return False
+    return cast(Any, image).tag_v2.prefix == b"MM" and image.info.get("compression") != "raw"
 
 
 def _is_lossy(path: Path, image: Image.Image) -> bool:

@@ -87,7 +87,9 @@ def _warn_of_other_meanings(
     """Warns where ids and colours are read as they are, but the masks hint at something else."""
     void_only, marking = doubts.void_only_masks(chosen)
     if question.binary_255 and len(names) == 2 and len(void_only) > len(marking) > 0:
-        findings.warnings.append(
+        # A rare object beside a void bonnet looks the same, but seldom this rare.
+        is_suspect = len(marking) == 1 or len(void_only) > 20 * len(marking)
+        (findings.warnings if is_suspect else findings.notes).append(
             f"Masks that mark nothing but 255, which is read as void: {_count(void_only)}. If it "
             f"is '{names[1]}', set dataset.mask_values = { {names[0]: 0, names[1]: [1, 255]} }."
         )
@@ -128,10 +130,9 @@ def ambiguity(candidates: Sequence[Candidate], question: Question, names: Sequen
         if candidate.setting == "levels":
             setting = example_setting(first.masks.values(), names)
         elif candidate.setting == "ids" and len(names) == 2 and _are_black_and_white(candidate):
-            setting += " and dataset.binary_255 = False"
-        lines.append(
-            f"  To read them {_describe(candidate, paths, names)}, set {setting}. {candidate.doubt}"
-        )
+            setting += " with dataset.binary_255 = False"
+        reading = _describe(candidate, paths, names)
+        lines.append(f"  {setting} reads them {reading}. {candidate.doubt}")
     if len(candidates) == 1 and "palette" in first.doubt:
         lines.append(f"  Or give each class its colour in {question.table.source}: 'road #6EC1E4'.")
     elif len(candidates) == 1:

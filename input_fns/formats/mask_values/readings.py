@@ -12,6 +12,7 @@ from naive_student.input_fns.formats.mask_values.rounding import WHITES, Anchors
 
 WHITE = (255, 255, 255)
 _BLACK = (0, 0, 0)
+_MAX_CLUSTERED = 1024  # Values.
 
 
 class Reading(NamedTuple):
@@ -39,9 +40,14 @@ def as_colors(mask: Census, table: spec.MaskTable) -> Dict[int, Optional[int]]:
     indices = {}
     for value, color in zip(mask.values, mask.colors):
         indices[value] = None if color is None else table.colors.get(census.unpack(color))
-        # Pascal VOC draws its void borders with index 255, in a colour that no table lists.
-        is_border = mask.kind == "palette" and table.ids.get(value) == spec.NO_CLASS
-        if is_border and indices[value] is None and table.colors:
+        # Index 255 is void unless it has a class's colour to itself. Pascal VOC gives it one that
+        # no table lists, and other tools the background's.
+        may_be_void = mask.kind == "palette" and table.ids.get(value) == spec.NO_CLASS
+        if (
+            may_be_void
+            and table.colors
+            and (indices[value] is None or mask.colors.count(color) > 1)
+        ):
             indices[value] = spec.NO_CLASS
     return indices
 
@@ -143,6 +149,8 @@ def levels(
       min_step: Levels that lie closer together are more likely ids that the class list lacks.
       listed_colors: The class list's, which no guess may overrule.
     """
+    if any(mask.kind == "palette" for mask in masks):
+        return None  # Indices are no levels, though their colours may be.
     drawn = [mask for mask in masks if not (mask.is_unit_range and class_count > 2)]
     every_point = sorted({point for mask in drawn for point in mask.points()})
     anchors = _as_levels(every_point, class_count, min_step) or _as_levels(
@@ -171,13 +179,12 @@ def _region_points(masks: Sequence[Census]) -> List[spec.Color]:
             if 4 * inner >= pixels:
                 inner_pixels[point] += inner
     radius = rounding.JPEG_ERROR if any(mask.is_lossy for mask in masks) else rounding.NEAR - 1
-    points: List[spec.Color] = []
-    for point, inner in inner_pixels.most_common(1024):
-        if inner > rounding.STRAY_PIXELS and (
-            not points or rounding.distances_between([point], points).min() > radius
-        ):
-            points.append(point)
-    return sorted(points)
+    clusters: Counter[spec.Color] = collections.Counter()
+    for point, inner in inner_pixels.most_common(_MAX_CLUSTERED):
+        centres = [*clusters, point]
+        is_near = rounding.distances_between([point], centres)[0] <= radius
+        clusters[centres[is_near.argmax()]] += inner
+    return sorted(point for point, inner in clusters.items() if inner > rounding.STRAY_PIXELS)
 
 
 def _as_levels(points: List[spec.Color], class_count: int, min_step: int) -> Optional[Anchors]:
@@ -193,6 +200,7 @@ def _as_levels(points: List[spec.Color], class_count: int, min_step: int) -> Opt
         return None
     positions = (greys - greys[0]) / step
     indices = np.rint(positions).astype(int)
-    # Half of 255 is 127 to one tool and 128 to another.
     is_even = np.abs(positions - indices).max() <= 0.03 and len(set(indices)) == class_count
-    return dict(zip(points, indices.tolist())) if is_even else None
+    # Half of 255 is 127 to one tool and 128 to another, but 1 beside 0 is an id.
+    has_one_dark_level = np.count_nonzero(indices == 0) == 1
+    return dict(zip(points, indices.tolist())) if is_even and has_one_dark_level else None

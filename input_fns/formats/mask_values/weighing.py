@@ -1,8 +1,8 @@
 """Chooses one reading for all of a data set's masks.
 
 Every reading that the class list and the settings allow is tried on every mask. Of those that
-explain all values, the likeliest wins: one without a doubt against it, then one that rounds
-nothing, then one that takes the files as they are stored. If several are left and they disagree,
+explain all values, the likeliest wins: one without a doubt against it, then one that takes the
+files as they are stored, then one that rounds nothing. If several are left and they disagree,
 the user must choose.
 """
 
@@ -52,9 +52,13 @@ def weigh(stored: Masks, alphas: Masks, question: Question) -> Verdict:
     if not fitting:
         return Verdict(max(candidates, key=lambda candidate: len(candidate.interpretations)), [])
     for candidate in fitting:
-        candidate.doubt = doubts.about_void(candidate, question) or doubts.about_palettes(
-            candidate, stored
-        )
+        about_void = doubts.about_void(candidate, question)
+        candidate.doubt = about_void or doubts.about_palettes(candidate, stored, question)
+    as_stored = [candidate for candidate in fitting if candidate.view == "stored"]
+    if as_stored and all(candidate.doubt for candidate in as_stored):
+        for candidate in fitting:
+            if candidate.view == "alpha":
+                candidate.doubt = "Transparency may only be there to show void or the background."
     plainest = min(fitting, key=lambda candidate: bool(candidate.doubt))
     for candidate in fitting:
         candidate.is_last_resort = doubts.is_last_resort(candidate, stored, plainest, question)

@@ -32,6 +32,7 @@ IDS = {
     "int64": lambda labels: tiff(labels.astype(np.int64)),
     "float32": lambda labels: tiff(labels.astype(np.float32)),
     "float64": lambda labels: tiff(labels.astype(np.float64)),
+    "big-endian": lambda labels: tiff(np.float32(labels), byteorder=">", compression="zlib"),
     "white is zero": lambda labels: tiff(labels, photometric="miniswhite"),
     "rgb": lambda labels: np.dstack([labels] * 3),
     "palette": lambda labels: paletted(labels, COLORS),
@@ -83,8 +84,11 @@ def read_back(contents, count, colors=None):
         return read_all(Path(folder), contents, count, colors)
 
 
-def has_every_class(all_labels, count):
-    return len(np.unique(all_labels)) == count
+def is_usual(data_set):
+    """Whether every class occurs, and the first is the commonest in every image."""
+    count, all_labels = data_set
+    commonest = {np.bincount(labels.ravel()).argmax() for labels in all_labels}
+    return len(np.unique(all_labels)) == count and commonest == {0}
 
 
 @settings(max_examples=20)
@@ -98,7 +102,7 @@ def test_ids_in_any_mix_of_types_are_read_without_a_word(data_set, ways):
 
 @pytest.mark.parametrize("way", OTHERS)
 @settings(max_examples=6)
-@given(data_set=data_sets().filter(lambda pair: has_every_class(pair[1], pair[0])))
+@given(data_set=data_sets().filter(is_usual))
 def test_one_way_for_all_masks_is_read_or_refused(way, data_set):
     count, all_labels = data_set
     read, findings = read_back([OTHERS[way](labels, count) for labels in all_labels], count)

@@ -59,6 +59,7 @@ def said(findings):
         ([np.dstack([noise(0, SIZE), WHITE])], "by their alpha"),
         ([TWO * 128], "128 is 'crop'"),
         ([COLORS[TWO]], "#FA3253 is 'crop'"),
+        ([encoded(COLORS[TWO], "JPEG")], "cut at half"),
         ([TWO + 1], "ids that start at 1"),
         ([paletted(TWO, BLACK_FIRST), paletted(1 - TWO, WHITE_FIRST)], "by palette colour"),
     ],
@@ -90,6 +91,12 @@ def test_three_classes_are_read_from_levels_and_from_ids_that_start_at_1(content
 def test_an_empty_mask_among_those_in_alpha_is_empty_whatever_its_colour(tmp_path):
     read, _ = read_all(tmp_path, [in_alpha(alpha, (255, 255, 255)) for alpha in (WHITE, 0 * TWO)])
     np.testing.assert_array_equal(read, [TWO, 0 * TWO])
+
+
+def test_a_palettes_index_255_is_void_although_it_has_the_backgrounds_colour(tmp_path):
+    palette = np.pad(COLORS, ((0, 252), (0, 0)))
+    read, _ = read_all(tmp_path, [paletted(with_patch(THREE, 255, 9, 9), palette)], 3, COLORS)
+    np.testing.assert_array_equal(read, [with_patch(np.int8(THREE), spec.NO_CLASS, 9, 9)])
 
 
 def test_a_gif_of_ids_is_read_by_its_greys_and_not_its_indices(tmp_path):
@@ -143,6 +150,7 @@ def test_two_plausible_readings_are_both_shown(contents, settings, tmp_path):
         ([noise(0, SIZE)], 2, "photo"),
         ([noise(0, SIZE)[..., 0]], 2, "unknown id"),
         ([WHITE], 3, "any class but the first"),
+        ([LEVELS, LEVELS, THREE], 3, "2.png holds 0, 1, 2"),
         ([scene(4)], 3, "'ids_from_1'"),
         ([np.uint8([0, 29, 150])[THREE]], 3, "{'soil': 0, 'crop': 29, 'weed': 150}"),
         ([tiff(np.float32(blurred(THREE * 100) / 100))], 3, "fractions"),
