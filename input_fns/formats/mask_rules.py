@@ -26,6 +26,8 @@ from naive_student.input_fns.formats.mask_values import (
 from naive_student.input_fns.formats.mask_values.candidates import Candidate, Masks, Question
 from naive_student.input_fns.options import DatasetOptions
 
+_LAYER_SETTINGS = ("ids", "colors", "binary", "alpha")  # Those that apply to one class's file.
+
 
 def resolve(
     dataset: spec.DatasetSpec, options: DatasetOptions, findings: Findings
@@ -85,8 +87,8 @@ def resolve(
 def _question(table: spec.MaskTable, names: Sequence[str], options: DatasetOptions) -> Question:
     setting = options.mask_values
     if setting is None or isinstance(setting, str):
-        is_valid = setting != "binary" or len(names) == 2
-        options.require("mask_values", is_valid, f"a reading for {len(names)} classes")
+        is_valid = setting != "instances" and (setting != "binary" or len(names) == 2)
+        options.require("mask_values", is_valid, f"a reading for masks of {len(names)} classes")
         return Question(table, len(names), setting, options.binary_255)
     index_by_name = {"void": spec.NO_CLASS, **{name: index for index, name in enumerate(names)}}
     ids = dict.fromkeys(rounding.WHITES, spec.NO_CLASS)
@@ -102,7 +104,7 @@ def _question(table: spec.MaskTable, names: Sequence[str], options: DatasetOptio
 
 def _weigh(paths: Sequence[Path], question: Question, findings: Findings) -> weighing.Verdict:
     stored = census.take_all(paths, findings)
-    alphas: Masks = {}
+    alphas: Optional[Masks] = None
     if question.setting == "alpha" or any(mask.has_varying_alpha for mask in stored.values()):
         # An opaque mask is read by its colours, unless it is filled with the others' paint.
         paints = {tuple(mask.values) for mask in stored.values() if mask.has_varying_alpha}
@@ -156,7 +158,7 @@ def _read_layers(
     for label in labels:
         for index, path in label.masks:
             paths_by_class[index].append(path)
-    setting = options.mask_values if isinstance(options.mask_values, str) else None
+    setting = next((name for name in _LAYER_SETTINGS if name == options.mask_values), None)
     table = spec.MaskTable({0: 0, 1: 1}, {}, "the class list")
     question = Question(table, 2, setting, any_levels=True)
     layers = {}

@@ -16,6 +16,11 @@ from naive_student.input_fns.formats.mask_values.census import Census
 from naive_student.input_fns.formats.mask_values.rounding import WHITES
 
 _MIN_LEVEL_STEP = 8
+_VIEWS_BY_SETTING = {
+    "alpha": ("alpha",),
+    "binary": ("stored", "shown"),
+    "colors": ("stored", "shown"),
+}
 
 
 class Verdict(NamedTuple):
@@ -30,18 +35,18 @@ class Verdict(NamedTuple):
     rivals: List[Candidate]
 
 
-def weigh(stored: Masks, alphas: Masks, question: Question) -> Verdict:
+def weigh(stored: Masks, alphas: Optional[Masks], question: Question) -> Verdict:
     """Tries every reading on every mask.
 
     Args:
       stored: The masks' values.
-      alphas: The same files' alpha channels, or nothing if none of those varies.
+      alphas: The same files' alpha channels, or None if there is no reason to look at those.
       question: The class list and the settings.
     """
     views = {"stored": stored}
     if any(mask.kind == "palette" for mask in stored.values()):
         views["shown"] = {path: mask.as_shown() for path, mask in stored.items()}
-    if alphas:
+    if alphas is not None:
         views["alpha"] = alphas
     candidates = [
         _try(reading, view, masks)
@@ -77,12 +82,12 @@ def weigh(stored: Masks, alphas: Masks, question: Question) -> Verdict:
 def _readings(view: str, masks: List[Census], question: Question) -> Iterator[readings.Reading]:
     """Yields the readings that are worth trying on one view. At least one view gets one."""
     table, class_count, setting = question.table, question.class_count, question.setting
-    if setting in ("alpha", "colors") and view != "stored":
-        if (setting == "alpha") != (view == "alpha"):
-            return
-        setting = "binary" if (view, class_count) == ("alpha", 2) else None
-    elif setting and (view != "stored" or setting == "alpha"):
+    if setting and view not in _VIEWS_BY_SETTING.get(setting, ("stored",)):
         return
+    if setting == "alpha":
+        setting = "binary" if class_count == 2 else None
+    elif setting == "colors" and view == "shown":
+        setting = None
     levels = {level for mask in masks for level in mask.levels()}
     if setting in ("ids", "colors"):
         encoding = setting

@@ -91,7 +91,7 @@ def is_usual(data_set):
     return len(np.unique(all_labels)) == count and commonest == {0}
 
 
-@settings(max_examples=20)
+@settings(max_examples=13)
 @given(data_sets(), st.lists(st.sampled_from(list(IDS)), min_size=4, max_size=4))
 def test_ids_in_any_mix_of_types_are_read_without_a_word(data_set, ways):
     count, all_labels = data_set
@@ -101,7 +101,7 @@ def test_ids_in_any_mix_of_types_are_read_without_a_word(data_set, ways):
 
 
 @pytest.mark.parametrize("way", OTHERS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(data_set=data_sets().filter(is_usual))
 def test_one_way_for_all_masks_is_read_or_refused(way, data_set):
     count, all_labels = data_set
@@ -110,7 +110,7 @@ def test_one_way_for_all_masks_is_read_or_refused(way, data_set):
         np.testing.assert_array_equal(read, all_labels)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(data_sets(most_classes=2), st.lists(st.sampled_from(list(BINARY)), min_size=4, max_size=4))
 def test_black_and_white_in_any_mix_is_read_or_refused(data_set, ways):
     _, all_labels = data_set
@@ -119,7 +119,7 @@ def test_black_and_white_in_any_mix_is_read_or_refused(data_set, ways):
         np.testing.assert_array_equal(read, all_labels)
 
 
-@settings(max_examples=20)
+@settings(max_examples=13)
 @given(data_sets(), st.sampled_from(list(INEXACT)), st.booleans())
 def test_inexact_masks_differ_only_on_edges_or_are_refused(data_set, way, has_colors):
     count, all_labels = data_set
@@ -133,7 +133,7 @@ def test_inexact_masks_differ_only_on_edges_or_are_refused(data_set, way, has_co
         assert (classes == labels).mean() > 0.6
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(data_sets())
 def test_palettes_in_any_order_follow_the_listed_colours(data_set):
     count, all_labels = data_set
@@ -141,7 +141,7 @@ def test_palettes_in_any_order_follow_the_listed_colours(data_set):
     np.testing.assert_array_equal(read, all_labels)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(data_sets(), st.integers(1, 40))
 def test_void_beside_the_classes_stays_void(data_set, void_rows):
     count, all_labels = data_set

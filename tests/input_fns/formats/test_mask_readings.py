@@ -176,6 +176,22 @@ def test_a_dictionary_gives_each_class_its_values(tmp_path):
         DatasetOptions(mask_values={"soil": 0, "crop": [0, 1]})
 
 
+@pytest.mark.parametrize("setting", [None, "ids", "ids_from_1", "colors", "binary", "alpha"])
+def test_an_unreadable_mask_is_named_under_every_setting(setting, tmp_path):
+    _, findings = read_all(tmp_path, [tiff(np.int64(TWO))[:900]], mask_values=setting)
+    assert "0.png cannot be read" in findings.problems[0]
+
+
+def test_binary_cuts_any_level_at_half_in_palettes_of_any_order(tmp_path):
+    contents = [
+        with_patch(TWO * 200, 90, 9, 9),
+        paletted(TWO, BLACK_FIRST),
+        paletted(1 - TWO, WHITE_FIRST),
+    ]
+    read, _ = read_all(tmp_path, contents, mask_values="binary")
+    np.testing.assert_array_equal(read, [TWO] * 3)
+
+
 def test_0_is_void_where_ids_are_said_to_start_at_1(tmp_path):
     read, _ = read_all(tmp_path, [scene(4)], 3, mask_values="ids_from_1")
     np.testing.assert_array_equal(read, [scene(4).astype(int) - 1])
