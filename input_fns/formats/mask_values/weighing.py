@@ -71,7 +71,9 @@ def weigh(stored: Masks, alphas: Optional[Masks], question: Question) -> Verdict
     best = fitting[0]
     distinct = [best]
     for candidate in fitting[1:]:
-        is_as_likely = bool(best.doubt) or candidate.rank() == best.rank()
+        # That one channel is cleaner than another does not make it the one that was meant.
+        compared = 2 if (candidate.view == "alpha") != (best.view == "alpha") else 3
+        is_as_likely = bool(best.doubt) or candidate.rank()[:compared] == best.rank()[:compared]
         if is_as_likely and all(candidate.disagreements(other) for other in distinct):
             distinct.append(candidate)
     if question.setting:  # The user's word outweighs every doubt.

@@ -151,6 +151,7 @@ def test_two_plausible_readings_are_both_shown(contents, settings, tmp_path):
         ([noise(0, SIZE)[..., 0]], 2, "unknown id"),
         ([WHITE], 3, "any class but the first"),
         ([LEVELS, LEVELS, THREE], 3, "2.png holds 0, 1, 2"),
+        ([WHITE, WHITE, np.dstack([with_patch(WHITE, 1), 255 - WHITE])], 2, "'alpha' reads"),
         ([scene(4)], 3, "'ids_from_1'"),
         ([np.uint8([0, 29, 150])[THREE]], 3, "{'soil': 0, 'crop': 29, 'weed': 150}"),
         ([tiff(np.float32(blurred(THREE * 100) / 100))], 3, "fractions"),
