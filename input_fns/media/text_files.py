@@ -1,17 +1,23 @@
-"""Reads a data set's text and JSON files in any usual encoding: UTF-8, UTF-16 or Windows-1252."""
+"""Reads a data set's text, JSON and YAML files, in UTF-8, UTF-16 or Windows-1252."""
 
 import contextlib
 import json
 import math
 import unicodedata
 from pathlib import Path
-from typing import Any, Iterator, List, Tuple, Union
+from typing import Any, Dict, Iterator, List, Optional, Tuple, Union
 
 import charset_normalizer
+import numpy as np
+import yaml
 
 from naive_student import errors
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In order of preference.
+MAX_DEPTH = 100  # Of lists and maps within each other, in JSON and YAML.
+MAX_YAML_CHARACTERS = 1_000_000
+MAX_YAML_VALUES = 100_000  # With every alias counted as what it stands for.
+_NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def read(path: Path) -> str:
@@ -63,11 +69,86 @@ def normalize(text: str) -> str:
 
 
 def read_json(path: Path) -> Any:
-    """Parses a JSON file, or raises an InputError that names it."""
+    """Parses a JSON file.
+
+    Raises:
+      InputError: If it is not valid, or is nested deeper than MAX_DEPTH.
+    """
+    text = read(path)
+    if _json_depth(text) > MAX_DEPTH:
+        raise _too_deep(path)
     try:
-        return json.loads(read(path))
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise errors.InputError(f"{path} is not valid JSON ({error}). Export it again.") from error
+
+
+def _json_depth(text: str) -> int:
+    """Measures how deep the brackets outside strings go, in far less time than parsing takes."""
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_JSON_STRUCTURE), np.uint8)
+    is_quote = marks == ord('"')
+    brackets = marks[~(is_quote | np.logical_xor.accumulate(is_quote))]
+    opens = (brackets == ord("[")) | (brackets == ord("{"))
+    return int((2 * opens.view(np.int8) - 1).cumsum(dtype=np.int32).max(initial=0))
+
+
+def read_yaml(path: Path) -> Any:
+    """Parses a YAML file. Every scalar stays text, so a class named 'no' is no boolean.
+
+    Raises:
+      InputError: If it is not valid, or is past MAX_DEPTH, MAX_YAML_CHARACTERS or MAX_YAML_VALUES.
+    """
+    text = read(path)
+    if len(text) > MAX_YAML_CHARACTERS:
+        raise errors.InputError(
+            f"{path} has {len(text):,} characters, over the limit of {MAX_YAML_CHARACTERS:,} for "
+            "YAML. Move long lists of images into text files, and name those."
+        )
+    try:
+        _check_yaml_limits(path, text)
+        return yaml.load(text, Loader=yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise errors.InputError(
+            f"{path} is not valid YAML ({normalize(str(error))}). Correct it."
+        ) from error
+
+
+def _check_yaml_limits(path: Path, text: str) -> None:
+    """Follows the parser's events, which unlike loading needs no recursion."""
+    value_count = 0
+    count_by_anchor: Dict[Optional[str], int] = {}
+    # The anchor of each list or map that is open, and the count of values before it.
+    open_collections: List[Tuple[Optional[str], int]] = []
+    for event in yaml.parse(text, Loader=yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, value_count))
+            value_count += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, earlier_count = open_collections.pop()
+            count_by_anchor[anchor] = value_count - earlier_count
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in open_collections):
+                raise errors.InputError(
+                    f"{path} has the alias *{event.anchor} inside its own value. Remove it."
+                )
+            value_count += count_by_anchor.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            value_count += 1
+        if len(open_collections) > MAX_DEPTH:
+            raise _too_deep(path)
+        if value_count > MAX_YAML_VALUES:
+            raise errors.InputError(
+                f"{path} has over the limit of {MAX_YAML_VALUES:,} values, with its aliases "
+                "written out. Keep only what describes the data."
+            )
+
+
+def _too_deep(path: Path) -> errors.InputError:
+    return errors.InputError(
+        f"{path} has lists or maps nested over the limit of {MAX_DEPTH} deep. Correct it, or "
+        "export it again."
+    )
 
 
 @contextlib.contextmanager
