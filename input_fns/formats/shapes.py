@@ -117,3 +117,19 @@ def classes_with_background(
         for index, name in enumerate(class_names)
     )
     return classes, [class_names.index(name) for name in names], uncovered
+
+
+def declared_size(height: Any, width: Any) -> Optional[spec.Size]:
+    """Reads the image size that a file states. Tools write null, 0 or -1 for an unknown one."""
+    size = int(float(height or 0)), int(float(width or 0))
+    return size if min(size) > 0 else None
+
+
+def is_near_image(coordinates: np.ndarray, image: Path, size: Optional[spec.Size]) -> bool:
+    """Applies `drawing.is_near_image`. Without a `size`, it opens the image only if it must."""
+    if drawing.is_near_image(coordinates, size or (0, 0)):
+        return True
+    if size is not None:
+        return False
+    with images.opened(image) as header:
+        return drawing.is_near_image(coordinates, (header.height, header.width))

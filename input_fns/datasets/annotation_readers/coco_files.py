@@ -1,17 +1,33 @@
 """Finds COCO JSON files, their categories and their images, for both of the COCO readers."""
 
 import collections
+import itertools
+import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import Dict, Iterator, List, Optional, Sequence, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders
+from naive_student.input_fns.formats import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.migrations import JsonObject
+
+_Query = Tuple[str, Tuple[str, ...], Optional[str]]
+
+
+class Selection(NamedTuple):
+    """The JSON files of a data folder.
+
+    Attributes:
+      by_split: The file to read for each split.
+      skipped: The other COCO files, each with the reason.
+    """
+
+    by_split: Dict[str, Path]
+    skipped: Dict[Path, str]
 
 
 def _mentions(path: Path, key: str) -> bool:
@@ -28,13 +44,34 @@ def _mentions(path: Path, key: str) -> bool:
 
 
 def _json_files(root: Path) -> List[Path]:
-    paths = [root, *folders.children(root)]
-    paths += [path for folder in folders.children(root) for path in folders.children(folder)]
-    return [path for path in paths if path.suffix.lower() == ".json" and path.is_file()]
+    """Lists the JSON files in `root` and one level down, and two down for a split without any."""
+
+    def within(parents: Sequence[Path]) -> List[Path]:
+        paths = [path for parent in parents for path in folders.children(parent)]
+        return [path for path in paths if path.suffix.lower() == ".json" and path.is_file()]
+
+    if root.is_file():
+        return [root] if root.suffix.lower() == ".json" else []
+    subfolders = folders.children(root)
+    paths = within([root, *subfolders])
+    named_splits = {_split_of(root, path) or "train" for path in paths}
+    annotations = [folder for folder in subfolders if folder.name.lower() == "annotations"]
+    for split, names in folders.SPLIT_NAMES.items():
+        if split not in named_splits:
+            # As in val/annotations/ and annotations/val/.
+            own_folders = [folder for folder in subfolders if folder.name.lower() in names]
+            paths += within([folder / "annotations" for folder in own_folders])
+            inner_folders = [path for folder in annotations for path in folders.children(folder)]
+            paths += within([folder for folder in inner_folders if folder.name.lower() in names])
+    return paths
+
+
+def _split_of(root: Path, path: Path) -> Optional[str]:
+    return folders.split_named_in(str(path.relative_to(root)))
 
 
 def candidates(root: Path, key: str) -> List[Path]:
-    """Returns the JSON files in `root` or one level down that have annotations with `key`."""
+    """Returns the JSON files in or near `root` that have annotations with `key`."""
     return [
         path
         for path in _json_files(root)
@@ -44,19 +81,14 @@ def candidates(root: Path, key: str) -> List[Path]:
     ]
 
 
-def by_split(
-    root: Path, key: str, options: DatasetOptions, findings: Findings
-) -> List[Tuple[str, Path]]:
+def select(root: Path, key: str, options: DatasetOptions, findings: Findings) -> Selection:
     """Chooses the JSON file of each split, by gin or else by the files' names.
 
     Args:
       root: The data folder, or one JSON file to train on.
       key: What the annotations must have, as for `candidates`.
       options: `annotations` names the files outright.
-      findings: Takes a problem for a split that has several files, or one without images.
-
-    Returns:
-      (split, file) pairs.
+      findings: Takes a problem for a split that has several files, or none that can be used.
     """
     if options.annotations:
         options.require(
@@ -64,32 +96,58 @@ def by_split(
             set(options.annotations) <= set(spec.SPLITS),
             "keyed by 'train', 'val' or 'test'",
         )
-        return [
-            (split, errors.existing_path(root / name, "dataset.annotations"))
+        by_split = {
+            split: errors.existing_path(root / name, "dataset.annotations")
             for split, name in options.annotations.items()
-        ]
+        }
+        others = [path for path in _json_files(root) if path not in by_split.values()]
+        return Selection(by_split, dict.fromkeys(others, "dataset.annotations does not name it"))
     if root.is_file():
-        return [("train", root)]
-    splits = [
-        (folders.split_named_in(str(path.relative_to(root))) or "train", path)
-        for path in candidates(root, key)
-    ]
+        return Selection({"train": root}, {})
+    paths_by_split = collections.defaultdict(list)
+    for path in candidates(root, key):
+        paths_by_split[_split_of(root, path) or "train"].append(path)
+    for split, paths in paths_by_split.items():
+        if len(paths) > 1:
+            names = [str(path.relative_to(root)) for path in paths]
+            findings.problems.append(
+                f"{root} has several COCO files for {split}: {errors.short_list(names, 12)}. "
+                f"Choose with --gin_param=\"dataset.annotations={{'{split}': '{names[0]}'}}\", or "
+                "point --data_dir at one."
+            )
+    by_split = {split: paths[0] for split, paths in paths_by_split.items()}
+    return Selection(by_split, _check_other_files(root, key, by_split, findings))
+
+
+def _check_other_files(
+    root: Path, key: str, by_split: Dict[str, Path], findings: Findings
+) -> Dict[Path, str]:
+    """Says why each other COCO file is not read. One that would cost a split is a problem."""
+    skipped = {}
     for path in _json_files(root):
+        if path in by_split.values():
+            continue
+        split = _split_of(root, path)
         # Or a failed export would pass for a split that is not there.
-        split = folders.split_named_in(str(path.relative_to(root)))
-        if split and split not in dict(splits) and not _mentions(path, "images"):
-            findings.problems.append(
-                f"{path} is named for {split}, but lists no images. Export it again, or remove it."
-            )
-    for split in spec.SPLITS:
-        names = [str(path.relative_to(root)) for other, path in splits if other == split]
-        if len(names) > 1:
-            findings.problems.append(
-                f"{root} has several COCO files for {split}: {', '.join(names)}. Choose with "
-                f"--gin_param=\"dataset.annotations={{'{split}': '{names[0]}'}}\", or point "
-                "--data_dir at one."
-            )
-    return splits
+        loses_split = split is not None and split not in by_split
+        if not _mentions(path, "images"):
+            if loses_split:
+                findings.problems.append(
+                    f"{path} is named for {split}, but lists no images. Export it again, or "
+                    "remove it."
+                )
+        elif path.name.startswith("person_keypoints"):
+            skipped[path] = "it holds keypoints"
+        elif _mentions(path, "bbox") and not _mentions(path, "segmentation"):
+            skipped[path] = "it has only boxes"
+            if not by_split or (loses_split and split != "test"):
+                findings.problems.append(
+                    f"{path} has only boxes, and no segmentation. Outline the objects and export "
+                    "them for segmentation, or remove the file."
+                )
+        else:
+            skipped[path] = f"it has no annotations with '{key}'"
+    return skipped
 
 
 def categories(contents: Dict[Path, JsonObject]) -> Dict[int, JsonObject]:
@@ -125,6 +183,21 @@ def class_index(path: Path, annotation: JsonObject, index_by_category: Dict[int,
     return index_by_category[int(annotation["category_id"])]
 
 
+def is_crowd(annotation: JsonObject, options: DatasetOptions) -> bool:
+    """Whether an annotation or segment counts as a crowd, which has a class but is no instance."""
+    return options.crowds == "crowds" and bool(int(annotation.get("iscrowd") or 0))
+
+
+def warn_of_crowds(crowd_count: int, object_count: int, findings: Findings) -> None:
+    """Warns if most objects are crowds, as when CVAT exports masks that were drawn with a brush."""
+    if 2 * crowd_count > object_count:
+        findings.warnings.append(
+            f"{crowd_count} of the {object_count} objects are marked as crowds, which teach their "
+            "class but no instances. If each is one object, as CVAT's brush masks are, set "
+            "dataset.crowds = 'instances'."
+        )
+
+
 class ImageFinder:
     """Finds the image file that a COCO `file_name` refers to, anywhere under the data folder."""
 
@@ -138,11 +211,16 @@ class ImageFinder:
         if root.is_file():
             root = root.parent.parent if root.parent.name.lower() == "annotations" else root.parent
         self._root = root
-        self._paths_by_name: Dict[str, List[Path]] = collections.defaultdict(list)
-        skipped = {*excluded, *folders.unlabeled_folders(root)}
+        # By a file's loose name, the last parts of its path, and its folder's split. () and None
+        # stand for any, so that a look-up costs the same however many files share a name.
+        self._index: Dict[_Query, List[Path]] = collections.defaultdict(list)
+        skipped = [folder.parts for folder in (*excluded, *folders.unlabeled_folders(root))]
         for path in folders.walk(root, images.SUFFIXES):
-            if not skipped.intersection(path.parents):
-                self._paths_by_name[self._key(path.name)].append(path)
+            if not any(path.parts[: len(parts)] == parts for parts in skipped):
+                name = self._key(path.name)
+                split = folders.split_named_in("/".join(path.parts[len(root.parts) : -1]))
+                for start, place in itertools.product(range(len(path.parts) + 1), {split, None}):
+                    self._index[name, path.parts[start:], place].append(path)
 
     @staticmethod
     def _key(name: str) -> str:
@@ -150,17 +228,11 @@ class ImageFinder:
 
     def _find(self, path: Path, split: str, file_name: str) -> Path:
         relative = PurePosixPath(file_name.replace("\\", "/"))
-        if (path.parent / relative).is_file():
+        if os.path.isfile(path.parent / relative):
             return path.parent / relative
-        matches = self._paths_by_name.get(self._key(relative.name), [])
-        preferences = (
-            lambda image: image.parts[-len(relative.parts) :] == relative.parts,
-            lambda image: (
-                folders.split_named_in(str(image.parent.relative_to(self._root))) == split
-            ),
-        )
-        for prefer in preferences:
-            matches = [image for image in matches if prefer(image)] or matches
+        name = self._key(relative.name)
+        ending = relative.parts if (name, relative.parts, None) in self._index else ()
+        matches = self._index.get((name, ending, split)) or self._index.get((name, ending, None))
         if not matches:
             raise errors.InputError(
                 f"{path} names the image {file_name}, which is not under {self._root}. "
@@ -193,7 +265,7 @@ class ImageFinder:
         names, ids = set(), set()
         for entry in content["images"]:
             name, image_id = folders.sample_name(entry["file_name"]), str(entry["id"])
-            size = (int(entry["height"]), int(entry["width"])) if entry.get("height") else None
+            size = shapes.declared_size(entry.get("height"), entry.get("width"))
             image = None
             with findings.collecting():
                 if name in names or image_id in ids:

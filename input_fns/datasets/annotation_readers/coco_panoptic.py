@@ -17,6 +17,7 @@ from naive_student.migrations import JsonObject
 
 LAYOUT = "images, a COCO panoptic .json for each split, and its PNGs in a folder of the same name"
 _UNKNOWN = -2  # Neither a class nor void.
+_STRIP_PIXELS = 1 << 22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,14 +38,24 @@ class _Segments(spec.Label):
         return files.digest_of(masks.file_digest(self.path), self.classes, self.instances)
 
     def load(self, size: spec.Size) -> spec.Annotation:
-        ids = images.read(self.path).astype(np.int32) @ np.array([1, 1 << 8, 1 << 16], np.int32)
-        classes = masks.map_values(ids, {0: spec.NO_CLASS, **self.classes}, default=_UNKNOWN)
-        if classes.min() == _UNKNOWN:
-            raise errors.InputError(
-                f"{self.path} holds the segment id {ids[classes == _UNKNOWN][0]}, which its "
-                "segments_info does not list. Export the PNGs and the JSON together."
-            )
-        return spec.Annotation(classes, masks.map_values(ids, self.instances, default=0))
+        colors = images.read(self.path)
+        class_by_id = {0: spec.NO_CLASS, **self.classes}
+        class_dtype = np.min_scalar_type(_UNKNOWN - max([0, *self.classes.values()]))
+        classes = np.empty(colors.shape[:2], class_dtype)
+        instances = np.empty(colors.shape[:2], np.min_scalar_type(max(len(self.instances), 256)))
+        # A few rows at a time, as the ids and their look-ups take tens of bytes a pixel.
+        row_count = max(1, _STRIP_PIXELS // colors.shape[1])
+        for top in range(0, len(colors), row_count):
+            rows = slice(top, top + row_count)
+            ids = colors[rows].astype(np.int32) @ np.array([1, 1 << 8, 1 << 16], np.int32)
+            classes[rows] = masks.map_values(ids, class_by_id, default=_UNKNOWN)
+            instances[rows] = masks.map_values(ids, self.instances, default=0)
+            if classes[rows].min() == _UNKNOWN:
+                raise errors.InputError(
+                    f"{self.path} holds the segment id {ids[classes[rows] == _UNKNOWN][0]}, which "
+                    "its segments_info does not list. Export the PNGs and the JSON together."
+                )
+        return spec.Annotation(classes, instances)
 
 
 def detect(root: Path) -> bool:
@@ -54,17 +65,17 @@ def detect(root: Path) -> bool:
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
     """Lists the classes and samples. An image without an annotation is unlabelled."""
-    json_files = coco_files.by_split(root, "segments_info", options, findings)
-    contents = {path: text_files.read_json(path) for _, path in json_files}
+    json_files, skipped = coco_files.select(root, "segments_info", options, findings)
+    contents = {path: text_files.read_json(path) for path in json_files.values()}
     categories = coco_files.categories(contents)
-    with text_files.parsing(json_files[0][1], "COCO panoptic JSON"):
+    with text_files.parsing(next(iter(contents)), "COCO panoptic JSON"):
         classes = tuple(
             _to_class(index, category) for index, category in enumerate(categories.values())
         )
     index_by_category = {category_id: index for index, category_id in enumerate(categories)}
     finder = coco_files.ImageFinder(root, excluded=[path.with_suffix("") for path in contents])
-    splits = {}
-    for split, path in json_files:
+    splits, thing_count, instance_count = {}, 0, 0
+    for split, path in json_files.items():
         samples = []
         with findings.collecting(), text_files.parsing(path, "COCO panoptic JSON"):
             folder = errors.existing_path(path.with_suffix(""), f"The folder of PNGs for {path}")
@@ -77,12 +88,15 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                     for segment in annotation["segments_info"]:
                         index = coco_files.class_index(path, segment, index_by_category)
                         by_segment[int(segment["id"])] = index
-                        if classes[index].is_thing and not segment.get("iscrowd"):
+                        thing_count += classes[index].is_thing
+                        if classes[index].is_thing and not coco_files.is_crowd(segment, options):
                             instances[int(segment["id"])] = len(instances) + 1
+                    instance_count += len(instances)
                     label = _Segments(folder / annotation["file_name"], by_segment, instances)
                 samples.append(spec.Sample(name, image, label))
         splits[split] = tuple(samples)
-    return spec.DatasetSpec(classes, splits)
+    coco_files.warn_of_crowds(thing_count - instance_count, thing_count, findings)
+    return spec.DatasetSpec(classes, splits, other_files=tuple(contents), skipped=skipped)
 
 
 def _to_class(index: int, category: JsonObject) -> spec.Class:

@@ -1,4 +1,4 @@
-"""Reads labelme data: one JSON file of shapes for each image, which lies beside it or within it."""
+"""Reads labelme and X-AnyLabeling data: a JSON file of shapes beside each image, or holding it."""
 
 import base64
 import io
@@ -11,6 +11,7 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import labelme_shapes
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import class_lists, drawing, folders, shapes
+from naive_student.input_fns.formats.odd_shapes import OddShapes
 from naive_student.input_fns.media import cache, images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.migrations import JsonObject
@@ -21,10 +22,23 @@ _IGNORE = "__ignore__"  # labelme's name for void.
 
 
 class _LabelFile(NamedTuple):
+    """One image's JSON file.
+
+    Attributes:
+      path: The file.
+      image: The image that it labels.
+      declared_size: That image's size, if the file states it.
+      named_shapes: Each sound shape with its class name.
+      void_boxes: The geometry of each odd shape's bounding box.
+      has_lost_all_shapes: Whether it has shapes, and all of them had to be left out.
+    """
+
     path: Path
     image: Path
     declared_size: Optional[spec.Size]
-    named_shapes: List[Tuple[str, JsonObject]]  # Each shape with its class name.
+    named_shapes: List[Tuple[str, JsonObject]]
+    void_boxes: List[Any]
+    has_lost_all_shapes: bool
 
 
 def _is_labelme(path: Path) -> bool:
@@ -45,12 +59,13 @@ def detect(root: Path) -> bool:
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
     """Lists the classes and samples. Other images beside the labelled ones are unlabelled."""
-    label_files = []
+    label_files, odd_shapes = [], OddShapes()
     for path in _json_files(root):
         # A broken file beside an image is a label too, and must not pass for "no label".
         if _is_labelme(path) or _image_beside(path):
             with findings.collecting(), text_files.parsing(path, "labelme JSON"):
-                label_files.append(_read_label_file(path))
+                label_files.append(_read_label_file(path, odd_shapes))
+    odd_shapes.report(root, findings)
     class_list = folders.child(root, "labels.txt", "classes.txt")
     if class_list:
         names = [line.name for line in class_lists.read_plain(class_list)]
@@ -71,7 +86,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         with findings.collecting():
             outlines = _to_shapes(file, index_by_name, classes)
             label = shapes.Shapes(file.path, outlines, _draw_labelme, uncovered, file.declared_size)
-            add(file.path, file.image, label)
+            add(file.path, file.image, None if file.has_lost_all_shapes else label)
     labeled_images = {file.image.resolve() for file in label_files}
     for folder in sorted({image.parent for image in labeled_images}):
         if root.resolve() in (folder, *folder.parents):
@@ -82,15 +97,26 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     for split, by_path in by_split.items():
         paths = folders.by_name_in_common_folder(list(by_path), findings)
         splits[split] = tuple(spec.Sample(name, *by_path[path]) for name, path in paths.items())
-    return spec.DatasetSpec(classes, splits)
+    other_files = [file.path for file in label_files if file.has_lost_all_shapes]
+    other_files += [class_list] if class_list else []
+    return spec.DatasetSpec(classes, splits, other_files=tuple(other_files))
 
 
-def _read_label_file(path: Path) -> _LabelFile:
+def _read_label_file(path: Path, odd_shapes: OddShapes) -> _LabelFile:
     content = text_files.read_json(path)
-    height, width = content.get("imageHeight"), content.get("imageWidth")
-    declared_size = (int(height), int(width)) if height and width else None
-    named_shapes = [(text_files.normalize(shape["label"]), shape) for shape in content["shapes"]]
-    return _LabelFile(path, _find_image(path, content), declared_size, named_shapes)
+    size = shapes.declared_size(content.get("imageHeight"), content.get("imageWidth"))
+    image = _find_image(path, content)
+    named_shapes, void_boxes = [], []
+    for number, shape in enumerate(content["shapes"], 1):
+        fault = labelme_shapes.find_fault(shape, image, size)
+        if fault is None:
+            odd_shapes.sound_count += 1
+            named_shapes.append((text_files.normalize(str(shape["label"])), shape))
+        else:
+            odd_shapes.add(f"shape {number} of {path}", fault.description, bool(fault.box))
+            void_boxes += [fault.box] if fault.box else []
+    has_lost_all_shapes = bool(content["shapes"]) and not named_shapes and not void_boxes
+    return _LabelFile(path, image, size, named_shapes, void_boxes, has_lost_all_shapes)
 
 
 def _image_beside(path: Path) -> Optional[Path]:
@@ -130,7 +156,8 @@ def _to_shapes(
 ) -> Tuple[shapes.Shape, ...]:
     """Numbers a file's instances. Shapes of one class and `group_id` are one instance."""
     instance_numbers: Dict[Tuple[str, str], int] = {}
-    outlines = []
+    # These come first, so that they hide no sound shape.
+    outlines = [shapes.Shape(spec.NO_CLASS, 0, box) for box in file.void_boxes]
     for position, (name, shape) in enumerate(file.named_shapes):
         if name not in index_by_name:
             raise errors.InputError(
@@ -142,8 +169,7 @@ def _to_shapes(
         if index != spec.NO_CLASS and classes[index].is_thing:
             identity = name, f"shape {position}" if group is None else f"group {group}"
             instance = instance_numbers.setdefault(identity, len(instance_numbers) + 1)
-        geometry = shape.get("shape_type") or "polygon", shape.get("points"), shape.get("mask")
-        outlines.append(shapes.Shape(index, instance, geometry))
+        outlines.append(shapes.Shape(index, instance, labelme_shapes.geometry_of(shape)))
     return tuple(outlines)
 
 

@@ -1,17 +1,18 @@
-"""Draws the shape types of labelme and X-AnyLabeling, as those tools' own exports do."""
+"""Checks the shapes of labelme and X-AnyLabeling, and draws them as those tools' exports do."""
 
 import base64
 import io
 import math
 from pathlib import Path
-from typing import Any, List
+from typing import Any, List, NamedTuple, Optional
 
 import numpy as np
 
 from naive_student import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import drawing
+from naive_student.input_fns.formats import drawing, shapes
 from naive_student.input_fns.media import images
+from naive_student.migrations import JsonObject
 
 # labelme's own export draws lines and points at these sizes, in pixels.
 _LINE_WIDTH = 10
@@ -19,7 +20,7 @@ _POINT_RADIUS = 5
 _ELLIPSE_VERTICES = 128  # As in X-AnyLabeling's exports.
 _POLYGON_TYPES = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
 # The fewest points that each shape type needs.
-MIN_POINTS = {
+_MIN_POINTS = {
     **dict.fromkeys(_POLYGON_TYPES, 3),
     **dict.fromkeys(("rectangle", "point", "line", "linestrip", "mask"), 1),
     "circle": 2,
@@ -27,11 +28,59 @@ MIN_POINTS = {
 }
 
 
+class Fault(NamedTuple):
+    """Why a shape cannot be drawn.
+
+    Attributes:
+      description: Names such shapes in the plural.
+      box: The geometry of its bounding box, if its points give one.
+    """
+
+    description: str
+    box: Any = None
+
+
+def geometry_of(shape: JsonObject) -> Any:
+    """Returns a shape's type, its [x, y] points, and a 'mask' shape's base64 picture."""
+    return shape.get("shape_type") or "polygon", shape.get("points"), shape.get("mask")
+
+
+def find_fault(shape: JsonObject, image: Path, size: Optional[spec.Size]) -> Optional[Fault]:
+    """Checks that a shape has a label and can be drawn.
+
+    Args:
+      shape: An entry of a file's 'shapes'.
+      image: The image that it lies on.
+      size: That image's size, if the file states it.
+    """
+    shape_type, coordinates, picture = geometry_of(shape)
+    try:
+        points = np.array([(float(x), float(y)) for x, y in coordinates or ()])
+    except (TypeError, ValueError):
+        return Fault("shapes whose points are not x y pairs")
+    if len(points) < _MIN_POINTS.get(shape_type, 1):
+        return Fault(f"'{shape_type}' shapes with too few points")
+    if not shapes.is_near_image(points, image, size):
+        return Fault("shapes far outside their image")
+    box = "rectangle", [points.min(axis=0).tolist(), points.max(axis=0).tolist()], None
+    if shape_type not in _MIN_POINTS:
+        # Such as X-AnyLabeling's cuboid, which holds its object and does not outline it.
+        return Fault(f"shapes of the type '{shape_type}', which is no known outline", box)
+    if shape.get("label") is None or not str(shape["label"]).strip():
+        return Fault("shapes without a label", box)
+    if shape_type == "mask":
+        try:
+            _decode_mask(picture)
+        except ValueError:
+            return Fault("'mask' shapes whose picture cannot be read", box)
+    return None
+
+
 def draw(geometry: Any, size: spec.Size) -> drawing.Patch:
     """Rasterises one shape.
 
     Args:
-      geometry: A type from MIN_POINTS, its [x, y] points, and a 'mask' shape's base64 picture.
+      geometry: From `geometry_of`, of a shape without a fault.
       size: The image's height and width.
 
     Raises:
@@ -43,7 +92,7 @@ def draw(geometry: Any, size: spec.Size) -> drawing.Patch:
         raise ValueError(f"a {shape_type} lies far outside the image")
     x, y = points[0]
     if shape_type == "mask":
-        return drawing.bitmap(decode_mask(picture), int(y), int(x), size)
+        return drawing.bitmap(_decode_mask(picture), int(y), int(x), size)
     if shape_type in ("line", "linestrip"):
         return drawing.with_pillow(
             lambda pen, path: pen.line(path, fill=1, width=_LINE_WIDTH), points, size, _LINE_WIDTH
@@ -76,7 +125,7 @@ def _ellipse_vertices(frame: List[drawing.Point]) -> List[drawing.Point]:
     return [(x, y) for x, y in outline.tolist()]
 
 
-def decode_mask(picture: str) -> np.ndarray:
+def _decode_mask(picture: str) -> np.ndarray:
     """Returns a 'mask' shape's base64 picture as bool [h, w], or raises a ValueError."""
     try:
         with images.opened(Path("a mask shape"), io.BytesIO(base64.b64decode(picture))) as image:
