@@ -1,7 +1,7 @@
 """The speed of `check` on COCO polygons against the release, its growth, and its peak memory.
 
 Every run starts with an empty cache. The data follows COCO's: JPEGs of about 640×480, 80 classes,
-and on average 7 objects an image, with 24 vertices each.
+and on average 7 objects an image, with 24 vertices each. A second set is crowded with objects.
 """
 
 import concurrent.futures
@@ -20,6 +20,7 @@ from PIL import Image, ImageDraw
 RELEASE = "e6eb94d"
 IMAGES = 600
 CLASSES = 80
+CROWDED_OBJECTS = 60
 SIZES = [(480, 640), (427, 640), (640, 480), (375, 500)]
 HUGE_SIZE = (12_500, 16_000)  # 200 megapixels.
 HUGE_OBJECTS = 500
@@ -77,9 +78,10 @@ def write_coco(
     (root / "annotations" / f"instances_{split}2017.json").write_text(json.dumps(content))
 
 
-def write_photos(root: Path, count: int) -> Path:
+def write_photos(root: Path, count: int, objects: Optional[int] = None) -> Path:
     for split, split_count in (("train", count * 5 // 6), ("val", count // 6)):
-        write_coco(root, split, [SIZES[number % len(SIZES)] for number in range(split_count)])
+        sizes = [SIZES[number % len(SIZES)] for number in range(split_count)]
+        write_coco(root, split, sizes, objects)
     return root
 
 
@@ -136,6 +138,7 @@ def main() -> None:
             return writer.submit(write, *arguments).result()
 
         photos = written(write_photos, folder / "photos", IMAGES)
+        crowded = written(write_photos, folder / "crowded", IMAGES, CROWDED_OBJECTS)
         release = take_release(folder)
         # Compiles both versions' modules, which is no part of the work.
         few = written(write_photos, folder / "few", 6)
@@ -144,6 +147,9 @@ def main() -> None:
         runs = {
             "release": check(photos, release),
             "today": check(photos),
+            "release_crowded": check(crowded, release),
+            "today_crowded": check(crowded),
+            "six_images": check(few),
             "ten_times": check(written(write_photos, folder / "more", 10 * IMAGES)),
         }
         peaks = {
@@ -151,17 +157,20 @@ def main() -> None:
             "mask": check(written(write_huge_with_mask, folder / "mask")).peak_gib,
         }
     speedup = runs["release"].seconds / runs["today"].seconds
+    crowded_speedup = runs["release_crowded"].seconds / runs["today_crowded"].seconds
     growth = runs["ten_times"].seconds / runs["today"].seconds
     summary = {
         "images": IMAGES,
         "seconds": {name: round(usage.seconds, 1) for name, usage in runs.items()},
         "cpu_seconds": {name: round(usage.cpu_seconds, 1) for name, usage in runs.items()},
         "speedup": round(speedup, 2),
+        "speedup_crowded": round(crowded_speedup, 2),
         "growth_at_ten_times": round(growth, 2),
         "peak_gib_at_200_megapixels": {name: round(gib, 2) for name, gib in peaks.items()},
     }
     print(json.dumps(summary))
-    sys.exit(speedup < MIN_SPEEDUP or growth > MAX_GROWTH or max(peaks.values()) >= MAX_GIB)
+    is_slow = min(speedup, crowded_speedup) < MIN_SPEEDUP
+    sys.exit(is_slow or growth > MAX_GROWTH or max(peaks.values()) >= MAX_GIB)
 
 
 if __name__ == "__main__":
