@@ -30,6 +30,8 @@ class DatasetOptions(settings.Settings):
       mask_values: Reads masks as 'ids', 'ids_from_1' (0 is void), 'colors', 'binary' (cut at
         half), 'alpha', or the 'instances' of the second of two classes. A dictionary gives each
         class its values: {'soil': 0, 'crop': [127, 128], 'void': 64}. None decides from the masks.
+      mask_folder: In the plain layout, the name of the folder of masks, such as '1st_manual'. None
+        takes the one that is named for labels.
       binary_255: Whether white may be the second of two classes. False keeps 255 void.
       unannotated: What an image without annotations is: 'unlabeled', or 'empty', which means all
         background. None takes the format's own rule.

@@ -87,7 +87,7 @@ def test_a_late_node_a_lost_server_a_lost_chief_and_a_stop_lose_nothing(
 
     nodes, pause = paused_at(13, lambda: hosts.start_all("ps_sync", words))
     nodes["worker"].terminate()
-    wait_until(lambda: read_json(run.path / "cluster/worker_0.json")["leaving"])
+    wait_until(lambda: read_json(run.path / "cluster/worker_0.json")["is_leaving"])
     time.sleep(2)  # For the chief to pass that on.
     release(pause)
     ends = finish_all(nodes)

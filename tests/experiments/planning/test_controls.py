@@ -27,7 +27,7 @@ def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_setti
         plans[3].round.steps,
         plans[3].round.network,
     )
-    assert [controls.plan_named(plan.name, planner.UNKNOWN_SIZE) for plan in (small, large)] == [
+    assert [controls.plan_named(plan.name, planner.UNKNOWN_FACTS) for plan in (small, large)] == [
         small,
         large,
     ]

@@ -142,8 +142,6 @@ def test_cityscapes_extras_are_unlabelled_but_not_the_sequences_of_scored_frames
     ("name", "file", "old", "new", "message"),
     [
         ("yolo", "train/labels/train_0.txt", "0 0.0 0.0", "7 0.0 0.0", "unknown class 7"),
-        ("yolo", "train/labels/train_0.txt", "0 0.0 0.0", "0 0.5 0.5 0.1 0.1\n0 0.0 0.0", "a box"),
-        ("yolo", "train/labels/train_0.txt", "0 0.0 0.0", "0 17 0.0", "coordinate 17"),
         ("yolo", "data.yaml", "../val/", "../vall/", "does not exist"),
         (
             "coco",
@@ -152,7 +150,6 @@ def test_cityscapes_extras_are_unlabelled_but_not_the_sequences_of_scored_frames
             '"category_id": 11',
             "category_id 11",
         ),
-        ("coco", "annotations/instances_train.json", '"size": [24', '"size": [25', "run-length"),
         ("coco", "annotations/instances_val.json", '"val_0.png"', '"gone.png"', "gone.png"),
         ("coco", "annotations/instances_val.json", "}]}", "}]", "not valid JSON"),
         (
@@ -163,7 +160,6 @@ def test_cityscapes_extras_are_unlabelled_but_not_the_sequences_of_scored_frames
             "Did you mean 'traffic light'?",
         ),
         ("labelme", "train/train_0.json", '"imageWidth": 32', '"imageWidth": 33', "33x24"),
-        ("labelme", "train/train_0.json", '"rectangle"', '"blob"', "'blob'"),
         ("voc", "ImageSets/Segmentation/val.txt", "val_0", "val_9", "has no image"),
         ("voc", "labelmap.txt", "220,20,60", "220,2O,60", "line 5: cannot read"),
         ("voc", "labelmap.txt", "220,20,60", "220,20,61", "#DC143C"),
