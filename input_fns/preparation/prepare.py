@@ -52,6 +52,7 @@ def prepare(
     findings: Findings,
     progress: inspection.Progress = inspection.no_progress,
     decode_video: bool = True,
+    shrink: bool = True,
 ) -> Prepared:
     """Prepares the data at `root` by the current gin settings.
 
@@ -61,6 +62,7 @@ def prepare(
       findings: Takes every message.
       progress: Called as each slow part advances.
       decode_video: False only counts video frames, for a quick plan.
+      shrink: False leaves the labelled images at their own sizes, for a check without training.
 
     Returns:
       The records. Their labels and shrunk images are files in the cache.
@@ -90,6 +92,8 @@ def prepare(
     decoded = selection if decode_video else selection._replace(clips=[])
 
     def for_training(item: inspection.Inspected) -> records.Record:
+        if not shrink:
+            return item.record
         return inspection.at_working_size(item.record, working_size, decoding)
 
     train = []

@@ -26,7 +26,7 @@ def run(flags: Check, console: Console) -> None:
         if flags.output_dir is not None:
             files.check_writable_folder(flags.output_dir, "--output_dir")
             files.check_outside(flags.output_dir, data_paths, "--output_dir")
-        prepared = inputs.read_data(flags.inputs, findings, console)
+        prepared = inputs.read_data(flags.inputs, findings, console, shrink=False)
     except errors.InputError as error:
         # A warning often holds the cause, such as a folder of masks that is not read.
         if flags.json:

@@ -43,12 +43,18 @@ def data_root(data_dir: Optional[Path]) -> Path:
 
 
 def read_data(
-    inputs: Inputs, findings: Findings, console: Console, decode_video: bool = True
+    inputs: Inputs,
+    findings: Findings,
+    console: Console,
+    decode_video: bool = True,
+    shrink: bool = True,
 ) -> prepare.Prepared:
     """Reads and checks all data, with a progress bar. Warnings and notes go to `findings`."""
     try:
         root = data_root(inputs.data_dir)
-        return prepare.prepare(root, inputs.unlabeled, findings, console.progress, decode_video)
+        return prepare.prepare(
+            root, inputs.unlabeled, findings, console.progress, decode_video, shrink
+        )
     finally:
         console.end_progress()
 
