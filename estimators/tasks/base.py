@@ -90,6 +90,10 @@ class Task(abc.ABC):
     def check_domain(self, domain: Domain) -> None:  # noqa: B027
         """Raises InputError if the data cannot teach this task."""
 
+    def warnings(self, data: records.Data) -> Sequence[str]:
+        """Returns a line for each setting of this task that does not suit the data."""
+        return []
+
     @abc.abstractmethod
     def heads(self, domain: Domain) -> Dict[str, Head]:
         """Returns the outputs that the network must give, by name."""

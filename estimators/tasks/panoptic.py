@@ -4,7 +4,8 @@ Besides classes, the network finds each instance's centre, and points from each 
 """
 
 import dataclasses
-from typing import Any, Dict, List, NamedTuple, Optional
+import itertools
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import gin
 import numpy as np
@@ -15,7 +16,7 @@ from naive_student.estimators.metrics import panoptic_metrics
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
 from naive_student.estimators.tasks import base, grouping, semantic
-from naive_student.input_fns import spec
+from naive_student.input_fns import records, spec
 from naive_student.input_fns.formats import segments
 
 _PAPER_SIDE = 1024  # The published constants are for images of 1024×2048.
@@ -89,6 +90,19 @@ class Panoptic(semantic.Semantic):
                 "the panoptic task needs instances, and the training labels have none. Add "
                 "train/instances/ or use a format that has them, and check dataset.things."
             )
+
+    def warnings(self, data: records.Data) -> Sequence[str]:
+        is_thing = [entry.is_thing for entry in data.classes]
+        most = max(
+            sum(itertools.compress(record.instance_counts, is_thing))
+            for record in (*data.train, *data.val)
+        )
+        if most <= self.max_instances:
+            return []
+        return [
+            f"An image has {most} instances, and the model can give only {self.max_instances}. "
+            "Raise Panoptic.max_instances."
+        ]
 
     def lengths(self, domain: base.Domain) -> Lengths:
         """Returns the lengths and areas for a data set, in pixels at its working size."""

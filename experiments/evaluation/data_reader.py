@@ -12,7 +12,7 @@ from naive_student.experiments.evaluation.dataset_settings import Settings, as_o
 from naive_student.input_fns.datasets import registry
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
-from naive_student.input_fns.preparation import inspection, labeled_images
+from naive_student.input_fns.preparation import labeled_images, parallel
 from naive_student.input_fns.records import Record
 
 
@@ -60,7 +60,7 @@ class DataReader:
         root: Path,
         metadata: export.Metadata,
         overrides: Settings,
-        progress: inspection.Progress = inspection.no_progress,
+        progress: parallel.Progress = parallel.no_progress,
     ) -> None:
         defaults = dataset_settings.DEFAULTS
         self.root, self.overrides = root, overrides

@@ -9,7 +9,7 @@ from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_rang
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.media import cache, images, rendering, value_ranges
 from naive_student.input_fns.options import DatasetOptions
-from naive_student.input_fns.preparation import inspection, pixel_budget
+from naive_student.input_fns.preparation import inspection, parallel
 
 
 class Surveyed(NamedTuple):
@@ -34,7 +34,7 @@ class _CachedSpread:
 
 
 def survey(
-    samples: Sequence[spec.Sample], options: DatasetOptions, progress: inspection.Progress
+    samples: Sequence[spec.Sample], options: DatasetOptions, progress: parallel.Progress
 ) -> Dict[str, Surveyed]:
     """Reads the images' headers, and measures those that are deep.
 
@@ -47,7 +47,7 @@ def survey(
             free_bands = header.band_count if header.has_free_bands else 0
 
         def measure() -> _CachedSpread:
-            with pixel_budget.reserved(header.size), images.opened_raster(sample.image) as raster:
+            with parallel.reserved(header.size), images.opened_raster(sample.image) as raster:
                 return _CachedSpread(rendering.measure(raster, options.bands))
 
         spread = None
@@ -56,7 +56,7 @@ def survey(
             spread = cache.load_or_make("spreads", key, _CachedSpread, measure).spread
         return Surveyed(header.is_deep, spread, free_bands, rendering.default_bands(header))
 
-    results = inspection.parallel_map(survey_one, samples, "Measuring train", progress)
+    results = parallel.apply(survey_one, samples, "Measuring train", progress)
     return {
         sample.name: result
         for result, sample in zip(results, samples)

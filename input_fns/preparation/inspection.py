@@ -1,10 +1,9 @@
 """Decodes and checks each image and label once, and caches its statistics and training copies."""
 
-import concurrent.futures
 import dataclasses
 import hashlib
 from pathlib import Path
-from typing import Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple, TypeVar, Union
+from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -20,14 +19,7 @@ from naive_student.input_fns.media import (
     rendering,
     tiles,
 )
-from naive_student.input_fns.preparation import near_duplicates, pixel_budget
-
-# Called with a description of the work, how many items are done, and how many there are.
-Progress = Callable[[str, int, int], None]
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-_ITEMS_PER_REPORT = 64
+from naive_student.input_fns.preparation import near_duplicates, parallel
 
 
 class Inspected(NamedTuple):
@@ -71,42 +63,6 @@ class _CachedLabel:
     instance_shares: List[float]
 
 
-def no_progress(description: str, done: int, total: int) -> None:
-    """A Progress that shows nothing."""
-
-
-def parallel_map(
-    function: Callable[[_Item], _Result],
-    items: Sequence[_Item],
-    description: str,
-    progress: Progress,
-) -> Iterator[Union[_Result, errors.InputError]]:
-    """Applies a function to each item on a thread for each core, going on after bad input.
-
-    Args:
-      function: May raise an InputError.
-      items: Its arguments.
-      description: For `progress`.
-      progress: Called after every few items.
-
-    Yields:
-      Each item's result or InputError, in order.
-    """
-
-    def attempt(item: _Item) -> Union[_Result, errors.InputError]:
-        try:
-            return function(item)
-        except errors.InputError as error:
-            # A fresh one, as a traceback would keep the decoded pixels alive.
-            return errors.InputError(error.text)
-
-    with concurrent.futures.ThreadPoolExecutor(pixel_budget.thread_count()) as pool:
-        for start in range(0, len(items), _ITEMS_PER_REPORT):
-            stop = min(start + _ITEMS_PER_REPORT, len(items))
-            yield from pool.map(attempt, items[start:stop])
-            progress(description, stop, len(items))
-
-
 def inspect_image(name: str, path: Path, decoding: Decoding) -> Inspected:
     """Checks that an image decodes.
 
@@ -125,7 +81,7 @@ def inspect_image(name: str, path: Path, decoding: Decoding) -> Inspected:
         file_digest = files.digest_input(path)
 
     def decode() -> _CachedImage:
-        with pixel_budget.reserved(header.size):
+        with parallel.reserved(header.size):
             return _decode(path, decoding)
 
     key = files.digest_of(file_digest, decoding, "rendered")
@@ -191,7 +147,7 @@ def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], decoding: Decodi
         for path in label.files():
             if path.suffix.lower() in (".tif", ".tiff"):
                 stacks.check_is_one_plane(path, sample.image)
-        with pixel_budget.reserved(size):
+        with parallel.reserved(size):
             return load_and_write(label)
 
     def load_and_write(label: spec.Label) -> _CachedLabel:
@@ -282,7 +238,7 @@ def at_working_size(
         path = cache.pixels_path(key, size, is_label)
 
         def write() -> None:
-            with pixel_budget.reserved(record.size):
+            with parallel.reserved(record.size):
                 cache.write_pixels(path, resize())
 
         cache.ensure_files("resized", path.name, write, lambda: [path])

@@ -13,6 +13,7 @@ from naive_student.input_fns.preparation import (
     class_map,
     image_scaling,
     inspection,
+    parallel,
     validation,
 )
 from naive_student.input_fns.preparation.validation import Splits
@@ -38,7 +39,7 @@ def read(
     root: Path,
     options: DatasetOptions,
     findings: Findings,
-    progress: inspection.Progress = inspection.no_progress,
+    progress: parallel.Progress = parallel.no_progress,
     as_classes: Optional[Sequence[str]] = None,
     model_decoding: Optional[Decoding] = None,
     footage: Sequence[Path] = (),
@@ -106,15 +107,19 @@ def _inspect(
     new_ids: Sequence[int],
     decoding: Decoding,
     findings: Findings,
-    progress: inspection.Progress,
+    progress: parallel.Progress,
 ) -> List[inspection.Inspected]:
     """Returns the samples that can be read. The others become problems."""
     items = []
-    for result in inspection.parallel_map(
+    for result in parallel.apply(
         lambda sample: inspection.inspect_sample(sample, new_ids, decoding),
         samples,
         f"Checking {split}",
         progress,
+        # A user's own kind of label may do anything as it loads.
+        may_fork=all(
+            type(sample.label).__module__.startswith("naive_student.") for sample in samples
+        ),
     ):
         if isinstance(result, errors.InputError):
             findings.problems.append(result.text)

@@ -20,6 +20,7 @@ from naive_student.input_fns.preparation import (
     class_map,
     inspection,
     labeled_images,
+    parallel,
     unlabeled,
     validation,
 )
@@ -50,7 +51,7 @@ def prepare(
     root: Path,
     sources: Sequence[Path],
     findings: Findings,
-    progress: inspection.Progress = inspection.no_progress,
+    progress: parallel.Progress = parallel.no_progress,
     decode_video: bool = True,
     shrink: bool = True,
 ) -> Prepared:
@@ -97,7 +98,7 @@ def prepare(
         return inspection.at_working_size(item.record, working_size, decoding)
 
     train = []
-    for record in inspection.parallel_map(for_training, splits["train"], "Caching train", progress):
+    for record in parallel.apply(for_training, splits["train"], "Caching train", progress):
         if isinstance(record, errors.InputError):
             raise record
         train.append(record)

@@ -16,7 +16,7 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import folders, stacks
 from naive_student.input_fns.media import cache, images, video
 from naive_student.input_fns.options import UnlabeledOptions
-from naive_student.input_fns.preparation import footage_files, inspection, near_duplicates
+from naive_student.input_fns.preparation import footage_files, inspection, near_duplicates, parallel
 
 
 class Clip(NamedTuple):
@@ -184,13 +184,13 @@ class FrameReader:
         return None if index is None else self._scored_names[index]
 
     def read(
-        self, selection: Selection, findings: Findings, progress: inspection.Progress
+        self, selection: Selection, findings: Findings, progress: parallel.Progress
     ) -> List[records.Record]:
         """Returns the frames at the working size. Leaks and unreadable files become warnings."""
         kept, leaks, unreadable = [], [], list(selection.unreadable)
         names: Set[str] = set()
         frames = itertools.chain(
-            inspection.parallel_map(
+            parallel.apply(
                 self._read_still, selection.stills, "Reading unlabelled images", progress
             ),
             self._read_clips(selection.clips, findings, progress),
@@ -223,7 +223,7 @@ class FrameReader:
         return image._replace(record=record)
 
     def _read_clips(
-        self, clips: Sequence[Clip], findings: Findings, progress: inspection.Progress
+        self, clips: Sequence[Clip], findings: Findings, progress: parallel.Progress
     ) -> Iterator[Union[inspection.Inspected, errors.InputError]]:
         duplicate_count = 0
         for clip in clips:
@@ -247,7 +247,7 @@ class FrameReader:
                 "unlabeled.duplicate_threshold sets how little that is."
             )
 
-    def _cache_frames(self, clip: Clip, progress: inspection.Progress) -> _CachedClip:
+    def _cache_frames(self, clip: Clip, progress: parallel.Progress) -> _CachedClip:
         threshold = self._duplicate_threshold
         key = files.digest_of(
             files.digest_input(clip.path),

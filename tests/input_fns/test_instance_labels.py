@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import Run, cli, noise, params, plain_data, prepared, save
 
+from naive_student.estimators.tasks.panoptic import Panoptic
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.formats import segments
 from naive_student.input_fns.loading import augment, batches
@@ -75,3 +76,10 @@ def test_overlays_outline_each_instance():
     ids[1:5, 1:5], ids[1:5, 5:8] = CAR + 256, CAR + 512
     is_white = (segments.paint(ids, CLASSES) == 255).all(axis=-1)
     assert is_white[2].tolist() == [False, True, False, False, False, True, False, True, False]
+
+
+def test_more_instances_than_the_model_can_give_are_warned_of(scenes):
+    data, _ = prepared(scenes)
+    assert Panoptic().warnings(data) == []
+    (warning,) = Panoptic(max_instances=1).warnings(data)
+    assert "only 1. Raise Panoptic.max_instances" in warning

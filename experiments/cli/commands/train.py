@@ -122,7 +122,10 @@ def load_workload(
     inputs.describe_data(flags, prepared, findings, console)
     raise_all(findings.training_blockers)
     workload = ImageWorkload(data, prepared.pending_frames)
-    return workload, plan_checks.checked_plans(workload, prepared.format)
+    plans = plan_checks.checked_plans(workload, prepared.format)
+    for warning in plan_checks.warnings(plans, data):
+        console.warn(warning)
+    return workload, plans
 
 
 def _check_devices(

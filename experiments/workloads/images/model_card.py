@@ -8,7 +8,7 @@ from naive_student.estimators.metrics import metric_values
 from naive_student.experiments.console import percent
 from naive_student.experiments.store import fingerprints, stage_records
 from naive_student.experiments.store.run_dir import RunDir
-from naive_student.input_fns.decoding import Decoding, format_range
+from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
 
 _NO_DATA_TERMS = "not stated. Set experiment.data_terms to record them."
 _TERMS_BY_PREFIX = {
@@ -64,7 +64,7 @@ def _conversion_lines(decoding: Decoding) -> List[str]:
     if decoding.bands:
         channels = "red, green and blue" if len(decoding.bands) == 3 else "all three channels"
         lines.append(f"Of an image's bands, from 0, take {list(decoding.bands)} as {channels}.")
-    if decoding.value_range:
+    if decoding.value_range and tuple(decoding.value_range) != FULL_16_BITS:
         lines.append(
             "Scale 16-bit, signed and floating-point images from the range "
             f"{format_range(decoding.value_range)}: `floor(256 * (value - low) / (high - low))`, "

@@ -1,6 +1,6 @@
 """Checks, before any training, that an image data set can serve each round's settings."""
 
-from typing import List
+from typing import List, Sequence
 
 from naive_student import errors
 from naive_student.estimators.metrics import metric_values
@@ -33,6 +33,11 @@ def checked_plans(workload: ImageWorkload, data_format: str) -> List[Plan]:
             _check_summary_samples(plan, data)
             _check_metric(plan, data)
     return plans
+
+
+def warnings(plans: Sequence[Plan], data: records.Data) -> List[str]:
+    """Returns what the rounds' tasks have to say about the data, each once."""
+    return list(dict.fromkeys(line for plan in plans for line in plan.round.task.warnings(data)))
 
 
 def _check_summary_samples(plan: Plan, data: records.Data) -> None:

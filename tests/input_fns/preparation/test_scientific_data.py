@@ -17,7 +17,7 @@ from naive_student.estimators.inference import export
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
 from naive_student.input_fns.media import cache, images
-from naive_student.input_fns.preparation import inspection, pixel_budget
+from naive_student.input_fns.preparation import inspection, parallel
 
 MASK = np.repeat(np.arange(2, dtype=np.uint8), 12)[:, None].repeat(32, 1)
 
@@ -167,11 +167,11 @@ def test_very_large_images_are_worked_on_one_at_a_time():
     active = []
 
     def work(item):
-        with pixel_budget.reserved((10_000, 20_000)):
+        with parallel.reserved((10_000, 20_000)):
             active.append(item)
             time.sleep(0.01)
             count = len(active)
             active.remove(item)
         return count
 
-    assert list(inspection.parallel_map(work, range(6), "", inspection.no_progress)) == [1] * 6
+    assert list(parallel.apply(work, range(6), "", parallel.no_progress)) == [1] * 6
