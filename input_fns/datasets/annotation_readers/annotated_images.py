@@ -38,6 +38,7 @@ class AnnotatedImage(NamedTuple):
       source: The file that holds its annotations.
       regions: From back to front. None if nobody has annotated the image.
       size: Its height and width according to the tool, if it says.
+      skipped: A description of each of its shapes that is no region. If all are, it is unlabelled.
     """
 
     image: Path
@@ -45,6 +46,7 @@ class AnnotatedImage(NamedTuple):
     source: Path
     regions: Optional[Sequence[Region]]
     size: Optional[spec.Size]
+    skipped: Sequence[str] = ()
 
 
 class ImageFinder:
@@ -108,7 +110,6 @@ def report_missing(source: Path, names: Sequence[str], fix: str, findings: Findi
 def to_dataset(
     annotated: Sequence[AnnotatedImage],
     declared_names: Sequence[str],
-    skipped_shapes: Sequence[str],
     options: DatasetOptions,
     findings: Findings,
 ) -> spec.DatasetSpec:
@@ -117,7 +118,6 @@ def to_dataset(
     Args:
       annotated: Every listed image that exists.
       declared_names: The tool's list of classes. Other names that occur follow them, sorted.
-      skipped_shapes: A description of each shape that the reader could not use.
       options: Says what uncovered pixels are.
       findings: Takes the warnings, and a problem for an image that is annotated twice.
 
@@ -125,10 +125,11 @@ def to_dataset(
       InputError: If there are only boxes, lines and points.
     """
     regions = [(item, region) for item in annotated for region in item.regions or ()]
+    skipped_shapes = [shape for item in annotated for shape in item.skipped]
     boxes = [item.image.name for item, region in regions if region.is_box]
     if len(boxes) == len(regions) and (boxes or skipped_shapes):
         raise errors.InputError(
-            f"{annotated[0].source if annotated else skipped_shapes[0]} has only boxes, lines or "
+            f"{annotated[0].source} has only boxes, lines or "
             "points, which do not say which pixels are an object's. Draw polygons or masks."
         )
     if boxes:
@@ -149,7 +150,7 @@ def to_dataset(
     labels: Dict[str, Dict[Path, Optional[spec.Label]]] = collections.defaultdict(dict)
     for item in annotated:
         earlier = labels[item.split].setdefault(item.image, None)
-        if item.regions is None:
+        if item.regions is None or (item.skipped and not item.regions):
             continue
         outlines = _to_shapes(item.regions, index_by_name, classes)
         label = shapes.Shapes(item.source, outlines, figures.draw, uncovered, item.size)

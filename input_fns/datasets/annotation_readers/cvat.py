@@ -55,7 +55,6 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     finder = annotated_images.ImageFinder(folders.walk(folder, images.SUFFIXES))
     annotated: List[AnnotatedImage] = []
     class_names: List[str] = []
-    skipped: List[str] = []
     for path in _xml_files(root):
         document, missing = _parse(path), []
         with text_files.parsing(path, "CVAT XML"):
@@ -67,11 +66,14 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                     continue
                 place = str(image.parent.relative_to(folder))
                 split = folders.split_named_in(frame.subset) or folders.split_named_in(place)
+                skipped: List[str] = []
                 regions = list(_regions(frame, path, skipped))
-                annotated.append(AnnotatedImage(image, split or "train", path, regions, frame.size))
+                annotated.append(
+                    AnnotatedImage(image, split or "train", path, regions, frame.size, skipped)
+                )
         fix = "Export with 'Save images' on, or copy them into images/."
         annotated_images.report_missing(path, missing, fix, findings)
-    return annotated_images.to_dataset(annotated, class_names, skipped, options, findings)
+    return annotated_images.to_dataset(annotated, class_names, options, findings)
 
 
 def _parse(path: Path) -> _Element:

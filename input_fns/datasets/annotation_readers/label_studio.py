@@ -52,7 +52,6 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     for image_path in image_paths:
         by_upload_name.setdefault(_upload_name(image_path.name), []).append(image_path)
     annotated: List[AnnotatedImage] = []
-    skipped: List[str] = []
     for path in _json_files(root):
         missing, several_count = [], 0
         with text_files.parsing(path, "Label Studio JSON"):
@@ -66,10 +65,11 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 places = path.relative_to(folder), image.parent.relative_to(folder)
                 split = folders.split_named_in(" ".join(map(str, places))) or "train"
                 values = annotations[-1] if annotations else []
+                skipped: List[str] = []
                 regions = list(_regions(values, f"{image.name} in {path}", skipped))
                 annotated.append(
                     AnnotatedImage(
-                        image, split, path, regions if annotations else None, _size(values)
+                        image, split, path, regions if annotations else None, _size(values), skipped
                     )
                 )
         fix = "The export holds no images: copy them into a folder beside it."
@@ -79,7 +79,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 f"Images with several annotations in {path}: {several_count}. The one marked as "
                 "ground truth is used, or else the newest."
             )
-    return annotated_images.to_dataset(annotated, [], skipped, options, findings)
+    return annotated_images.to_dataset(annotated, [], options, findings)
 
 
 def _upload_name(file_name: str) -> str:

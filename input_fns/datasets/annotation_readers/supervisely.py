@@ -53,7 +53,6 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             if entry.get("shape", "any") in _SHAPES_WITH_AREA
         ]
     annotated: List[AnnotatedImage] = []
-    skipped: List[str] = []
     for folder in _annotation_folders(meta.parent):
         split = folders.split_named_in(str(folder.relative_to(meta.parent))) or "train"
         image_paths = folders.images_in(folders.child(folder.parent, "img"), findings)
@@ -65,9 +64,10 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             with findings.collecting(), text_files.parsing(path, "Supervisely JSON"):
                 content = text_files.read_json(path)
                 size = int(content["size"]["height"]), int(content["size"]["width"])
+                skipped: List[str] = []
                 regions = list(_regions(content["objects"], path, skipped))
-                annotated.append(AnnotatedImage(image, split, path, regions, size))
-    dataset = annotated_images.to_dataset(annotated, class_names, skipped, options, findings)
+                annotated.append(AnnotatedImage(image, split, path, regions, size, skipped))
+    dataset = annotated_images.to_dataset(annotated, class_names, options, findings)
     return dataclasses.replace(dataset, other_files=(meta, *dataset.other_files))
 
 

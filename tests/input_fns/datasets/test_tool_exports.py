@@ -278,3 +278,9 @@ def test_supervisely_polygons_have_holes_and_include_their_edges(tmp_path):
     assert [entry.name for entry in dataset.classes] == ["background", "leaf"]
     assert len(findings.warnings) == 1 and "line in" in findings.warnings[0]
     assert dataset.splits["val"][0].label.load(SIZE).classes.min() > spec.NO_CLASS
+
+
+def test_an_image_with_only_a_line_is_not_taken_for_background(tmp_path):
+    line = '<polyline label="leaf" points="0,0;9,9"/>'
+    body = cvat_image(cvat_square()) + cvat_image(line, name="b.png")
+    assert read(cvat(tmp_path, body, ["a.png", "b.png"]))[0]["train/b"] is None
