@@ -67,6 +67,8 @@ def read(
     dataset = _hide_labels(dataset, options.label_every)
     if name == plain.NAME and options.mask_folder is None:
         suspect_labels.warn_of_field_of_view(dataset, findings)
+    if name != class_folders.NAME:
+        _warn_of_splits_within_train(dataset, findings)
     return mask_rules.resolve(dataset, options, findings)
 
 
@@ -104,6 +106,18 @@ def _account_for_files(
         unread_files.note_unused_images(root, dataset, footage, findings)
     else:
         unread_files.report(root, dataset, footage, other_formats, findings)
+
+
+def _warn_of_splits_within_train(dataset: spec.DatasetSpec, findings: Findings) -> None:
+    """Warns where a subfolder such as val2017/ is read as a part of the train split."""
+    names = (sample.name for sample in dataset.splits.get("train", ()) if sample.label)
+    for folder in sorted({name.partition("/")[0] for name in names if "/" in name}):
+        split = folders.split_named_in(folder)
+        if split in ("val", "test") and split not in dataset.splits:
+            findings.warnings.append(
+                f"The images in {folder}/ are trained on. To make them the {split} split, name "
+                f"their folders {split}/, and those of the others train/."
+            )
 
 
 def _with_sorted_pages(dataset: spec.DatasetSpec, findings: Findings) -> spec.DatasetSpec:

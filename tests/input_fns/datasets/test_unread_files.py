@@ -160,3 +160,12 @@ def test_masks_without_a_class_list_give_way_to_a_whole_format(tmp_path):
     shutil.copytree(tmp_path / "train/images", tmp_path / "train/masks")
     (warning,) = findings_of(tmp_path, format=None).warnings
     assert "train/masks that are not read" in warning
+
+
+def test_a_folder_that_is_named_like_a_split_and_trained_on_is_warned_of(tmp_path):
+    for folder in ("train2017", "val2017"):
+        save(tmp_path / "images" / folder / "a.png", noise(0))
+        save(tmp_path / "labels" / folder / "a.png", np.zeros((24, 32), np.uint8))
+    (tmp_path / "classes.txt").write_text("ground\nsky\n")
+    (warning,) = findings_of(tmp_path).warnings
+    assert "val2017/ are trained on" in warning
