@@ -1,5 +1,6 @@
 """The only code that knows what earlier releases stored. It upgrades that as it is read."""
 
+import re
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 JsonObject = Dict[str, Any]
@@ -85,6 +86,13 @@ def upgrade(format_name: str, content: JsonObject) -> JsonObject:
     """Returns a stored file's content in the newest version of its format."""
     migration = _MIGRATIONS.get((format_name, content["format_version"]))
     return migration(content) if migration else content
+
+
+def current_gin_name(name: str) -> str:
+    """Returns today's form of a gin name. Before version 0.3, `optimizer` was in another module."""
+    return re.sub(
+        r"(^|/)((naive_student\.)?estimators\.)?updates\.optimizer$", r"\1optimizer", name
+    )
 
 
 def recipe_to_keep(stored_config: str, current_config: Optional[str]) -> Optional[str]:

@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Optional, Seq
 
 from gin import config_parser
 
-from naive_student import errors
+from naive_student import errors, migrations
 from naive_student.input_fns.media import text_files
 
 FROM_FLAG = "--gin_param"  # The location of a binding that is in no file.
@@ -144,7 +144,7 @@ class _Parser(config_parser.ParserDelegate):
         self._file_count = self._byte_count = 0
 
     def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
-        return Reference("@", scoped_configurable_name, evaluate)
+        return Reference("@", migrations.current_gin_name(scoped_configurable_name), evaluate)
 
     def macro(self, macro_name: str) -> Reference:
         return Reference("%", macro_name)
@@ -189,7 +189,8 @@ class _Parser(config_parser.ParserDelegate):
                     Import(statement.module, statement.format(), location)
                 )
             elif isinstance(statement, config_parser.BindingStatement):
-                names = statement.scope, statement.selector, statement.arg_name
+                selector = migrations.current_gin_name(statement.selector)
+                names = statement.scope, selector, statement.arg_name
                 self.statements.bindings.append(Binding(*names, statement.value, location))
 
 
