@@ -97,14 +97,15 @@ def test_a_half_done_run_resumes_and_its_export_answers_the_same(commit, run, in
 
 
 @pytest.mark.parametrize("commit", [NEWEST, pytest.param("74eba10", marks=pytest.mark.slow)])
-def test_a_half_done_sweep_resumes(commit, run, inject, tmp_path):
+def test_a_half_done_sweep_resumes(commit, run, inject, tmp_path, monkeypatch):
     words = ["sweep", *run.words("sweep.space = {'Round.steps': [2, 15, 3]}")[1:]]
     pause = inject("first.pause_train.12")
     process = Release(commit, tmp_path).start([*COMMAND, *words])
     wait_until(lambda: pause.with_name("paused").exists() or process.poll(), 400)
     process.kill()
     process.wait()
-    pause.unlink()
+    # The pause stays, or the orphaned stage could train on before it notices its parent's death.
+    monkeypatch.setenv("FAULTS", str(tmp_path / "no_faults"))
     assert "Resuming, with 1 trials over" in cli(*words).ok()
     assert "resuming at step 10" in (run.path / "logs/trial_001.txt").read_text()
     results = [read_json(run.path / f"trial_00{number}/results.json") for number in range(3)]
