@@ -21,6 +21,7 @@ from naive_student.compat import has_gpu, tf
 from naive_student.estimators.inference import engines, export
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import counted
+from naive_student.input_fns.preparation import parallel
 
 _GIN_MODULE = "naive_student.experiments.runtime"  # Part of the settings' public gin names.
 _WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
@@ -91,9 +92,7 @@ def available_cores() -> int:
 
     TensorFlow ignores the quota.
     """
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    cores = parallel.core_count()
     cgroup = Path("/sys/fs/cgroup")
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):

@@ -95,7 +95,7 @@ def formats_of(root: Path) -> Iterator[str]:
 
 
 def _unknown_layout(root: Path) -> errors.InputError:
-    if folders.is_predictions_folder(root):
+    if file_tree.is_predictions_folder(root):
         return errors.InputError(
             f"{root} was written by `predict`, and is no data set. To train on its masks once you "
             "have corrected them, copy them and their images into the plain layout."

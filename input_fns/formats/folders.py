@@ -91,11 +91,6 @@ def iter_files(folder: Optional[Path], suffixes: Optional[Sequence[str]] = None)
             yield entry
 
 
-def is_predictions_folder(path: Path) -> bool:
-    """Whether `predict` has written into a folder. The walks leave out what it wrote there."""
-    return file_tree.is_predictions_folder(path)
-
-
 def holds_images(folder: Optional[Path]) -> bool:
     """Whether any image file lies under a folder."""
     return any(iter_files(folder, images.SUFFIXES))

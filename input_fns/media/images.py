@@ -27,11 +27,6 @@ turn_upright = image_files.turn_upright
 _LARGEST_RESIZED_WHOLE = 1 << 24  # Pixels. Pillow's copy of an image takes four bytes for each.
 
 
-def to_rgb(image: Image.Image) -> np.ndarray:
-    """Decodes an open image of any mode as uint8 RGB [H, W, 3], without turning it."""
-    return rendering.render(rasters.PillowRaster(image), Decoding(upright=False)).pixels
-
-
 def page_count(path: Path, content: Optional[IO[bytes]] = None) -> int:
     """Returns the number of images in a file, which is above 1 only for a TIFF stack.
 

@@ -49,6 +49,12 @@ def read(path: Path) -> str:
     return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
+def peek(path: Path, byte_count: int) -> bytes:
+    """Returns a file's first bytes without NULs, so that ASCII patterns match UTF-16 too."""
+    with open(path, "rb") as stream:
+        return stream.read(byte_count).replace(b"\0", b"")
+
+
 def lines(path: Path) -> List[Tuple[str, str]]:
     """Reads a text file's lines, skipping blank ones and '#' comments.
 

@@ -39,8 +39,7 @@ def _xml_files(root: Path) -> List[Path]:
 
 
 def _is_cvat(path: Path) -> bool:
-    with open(path, "rb") as stream:
-        start = stream.read(4096).replace(b"\0", b"")  # So that UTF-16 matches too.
+    start = text_files.peek(path, 4096)
     return bool(re.search(rb"<annotations>\s*<(version|meta|image|track)\b", start))
 
 

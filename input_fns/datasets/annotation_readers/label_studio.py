@@ -32,8 +32,7 @@ def _json_files(root: Path) -> List[Path]:
 
 
 def _is_task_list(path: Path) -> bool:
-    with open(path, "rb") as stream:
-        start = stream.read(1 << 16).replace(b"\0", b"")  # So that UTF-16 matches too.
+    start = text_files.peek(path, 1 << 16)
     is_list = re.match(rb"[^\w{\[]*\[\s*\{", start)
     return bool(is_list and re.search(_TASK_KEYS, start))
 

@@ -42,8 +42,7 @@ class _LabelFile(NamedTuple):
 
 
 def _is_labelme(path: Path) -> bool:
-    with open(path, "rb") as stream:
-        start = stream.read(1 << 16).replace(b"\0", b"")  # So that UTF-16 matches too.
+    start = text_files.peek(path, 1 << 16)
     return bool(re.search(rb'"(shapes|imagePath|imageData)"\s*:', start))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from naive_student import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import class_lists, folders
+from naive_student.input_fns.formats import class_lists, file_tree, folders
 from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 
@@ -44,7 +44,7 @@ def _subfolders(folder: Optional[Path]) -> Dict[str, Path]:
         unicodedata.normalize("NFC", path.name): path
         for path in folders.children(folder)
         if os.path.isdir(path)
-        and (not folders.is_predictions_folder(path) or folders.holds_images(path))
+        and (not file_tree.is_predictions_folder(path) or folders.holds_images(path))
     }
 
 

@@ -102,7 +102,7 @@ def test_only_our_own_predictions_are_left_out(tmp_path):
     marker = PredictionsMarker([spec.Class("sky", (0, 0, 0))])
     serialization.write(tmp_path / "ours/predictions.json", marker)
     (tmp_path / "theirs/predictions.json").write_text('{"classes": ["sky"]}')
-    assert folders.is_predictions_folder(tmp_path / "ours")
-    assert not folders.is_predictions_folder(tmp_path / "theirs")
+    assert file_tree.is_predictions_folder(tmp_path / "ours")
+    assert not file_tree.is_predictions_folder(tmp_path / "theirs")
     assert folders.walk(tmp_path / "ours") == [tmp_path / "ours/photo.jpg"]
     assert len(folders.walk(tmp_path / "theirs")) == 4

@@ -64,7 +64,7 @@ def test_overlapping_reads_restore_the_limit_when_the_last_one_ends(tmp_path, mo
         first.enter_context(images.opened(path))
         with images.opened(path) as second:
             first.close()
-            np.testing.assert_array_equal(images.to_rgb(second), noise(0))
+            np.testing.assert_array_equal(np.asarray(second), noise(0))
     assert Image.MAX_IMAGE_PIXELS == 100
 
 
