@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from naive_student.compat import tf as tf
     from naive_student.errors import Error as Error
     from naive_student.errors import InputError as InputError
+    from naive_student.estimators.custom.teacher import teacher_outputs as teacher_outputs
     from naive_student.estimators.methods.base import Method as Method
     from naive_student.estimators.methods.base import Step as Step
     from naive_student.estimators.networks.base import Backbone as Backbone
@@ -26,8 +27,14 @@ if TYPE_CHECKING:
     from naive_student.estimators.tasks.classification import Classification as Classification
     from naive_student.estimators.tasks.semantic import Semantic as Semantic
     from naive_student.estimators.training.optimizers import Optimizer as Optimizer
+    from naive_student.estimators.training.train_op import TargetNetwork as TargetNetwork
+    from naive_student.estimators.training.train_op import build_train_op as build_train_op
     from naive_student.estimators.training.updates import Update as Update
+    from naive_student.experiments.cli.api import check as check
+    from naive_student.experiments.cli.api import evaluate as evaluate
+    from naive_student.experiments.cli.api import export as export
     from naive_student.experiments.cli.api import load as load
+    from naive_student.experiments.cli.api import sweep as sweep
     from naive_student.experiments.cli.api import train as train
     from naive_student.hooks.image_summaries import Choice as Choice
     from naive_student.hooks.image_summaries import ImageSummaryHook as ImageSummaryHook
@@ -50,7 +57,7 @@ _PUBLIC = {
     "compat": ["tf"],
     "errors": ["Error", "InputError"],
     "settings": ["Settings"],
-    "experiments.cli.api": ["train", "load"],
+    "experiments.cli.api": ["train", "check", "evaluate", "export", "sweep", "load"],
     "input_fns.spec": ["DatasetSpec", "Class", "Sample", "Label", "Annotation"],
     "input_fns.datasets.registry": ["register_reader"],
     "estimators.networks.base": ["Backbone", "Decoder"],
@@ -62,6 +69,8 @@ _PUBLIC = {
     "estimators.methods.base": ["Method", "Step"],
     "estimators.training.updates": ["Update"],
     "estimators.training.optimizers": ["Optimizer"],
+    "estimators.training.train_op": ["build_train_op", "TargetNetwork"],
+    "estimators.custom.teacher": ["teacher_outputs"],
     "hooks.saver": ["SafeSaverHook"],
     "hooks.nan_guard": ["NanGuardHook", "Diverged"],
     "hooks.progress": ["ScalarsHook", "StepTimeHook"],

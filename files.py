@@ -9,9 +9,11 @@ import re
 import shutil
 import uuid
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Optional
+from typing import Any, Iterable, Iterator, Optional, Union
 
 from naive_student import errors
+
+PathLike = Union[str, os.PathLike]
 
 PARTIAL = ".partial"
 DISK_FULL_ERRNOS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG

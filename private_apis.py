@@ -4,7 +4,8 @@ pyproject.toml bounds the versions of gin, TensorFlow and waitress. Check this f
 one of those bounds.
 """
 
-from typing import Any, Callable, List, Optional, Tuple
+import contextlib
+from typing import Any, Callable, Iterator, List, Optional, Tuple
 
 import gin
 import waitress.channel
@@ -40,6 +41,31 @@ def gin_name_of(class_or_function: Any) -> Optional[str]:
 def is_gin_constant(name: str) -> bool:
     """Whether Python code has defined the macro `name` with `gin.constant`."""
     return bool(gin.config._CONSTANTS.matching_selectors(name))
+
+
+@contextlib.contextmanager
+def gin_reregistration() -> Iterator[None]:
+    """Lets a name be registered again. gin's `interactive_mode` would end a notebook's own."""
+    previous, gin.config._INTERACTIVE_MODE = gin.config._INTERACTIVE_MODE, True
+    try:
+        yield
+    finally:
+        gin.config._INTERACTIVE_MODE = previous
+
+
+def gin_wrapped_function(function: Any) -> Optional[Callable]:
+    """Returns the function inside one of gin's wrappers, or None for anything else."""
+    code = getattr(function, "__code__", None)
+    is_wrapper = code and code.co_name == "gin_wrapper" and code.co_filename == gin.config.__file__
+    return function.__wrapped__ if is_wrapper else None
+
+
+def stored_name_and_shape(variable: Any) -> Tuple[str, Tuple[int, ...]]:
+    """Returns how a checkpoint lists a variable. One that is partitioned is stored whole."""
+    whole = variable._save_slice_info
+    if whole:
+        return whole.full_name, tuple(map(int, whole.full_shape))
+    return variable.op.name, tuple(variable.shape.as_list() if variable.shape.ndims else ())
 
 
 # The Estimator attaches its evaluator to a CheckpointSaverHook's private list of listeners.

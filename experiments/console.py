@@ -41,11 +41,6 @@ def percent(fraction: Optional[float]) -> str:
     return "-" if fraction is None else f"{100 * fraction:.1f}"
 
 
-def metric_value(name: str, value: float) -> str:
-    """Formats a loss as it is, and any other metric in percent."""
-    return f"{value:.4f}" if name == "loss" else percent(value)
-
-
 def counted(count: int, noun: str) -> str:
     """Returns '1 worker' or '2 workers'."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

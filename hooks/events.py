@@ -1,21 +1,22 @@
 """Writes TensorBoard events into the same event file that the Estimator uses in a folder."""
 
+import os
 import time
-from pathlib import Path
 
+from naive_student import files
 from naive_student.compat import tf
 
 
 class EventFile:
     """A folder's one event file. All writers must share it: TensorBoard follows only the newest."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: files.PathLike) -> None:
         self._folder = folder
 
     def write(self, event: tf.Event) -> None:
         """Writes and flushes, as a killed process flushes nothing."""
         event.wall_time = time.time()
-        writer = tf.summary.FileWriterCache.get(str(self._folder))
+        writer = tf.summary.FileWriterCache.get(os.fspath(self._folder))
         writer.add_event(event)
         writer.flush()
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 import io
-from pathlib import Path
 from typing import Any, Callable, Dict, Mapping, Optional, Sequence, Tuple
 
 import gin
 import numpy as np
 from PIL import Image
 
-from naive_student import settings
+from naive_student import errors, files, settings
 from naive_student.compat import tf
 from naive_student.hooks import events
 
@@ -55,17 +54,22 @@ class ImageSummaryHook(tf.train.SessionRunHook):
         choice: Choice,
         score: Callable[[Sample], float],
         draw: Callable[[Sample], np.ndarray],
-        output_dir: Path,
+        output_dir: files.PathLike,
     ) -> None:
         """Sets what to fetch and how to show it.
 
         Args:
-          tensors: Batched tensors. 'name' holds each sample's name.
+          tensors: Batched tensors, of which `score` and `draw` get one sample's rows. It must have
+            the key 'name', with each sample's name as string [N].
           choice: Which samples to show.
           score: Rates a sample; the lowest are the worst.
           draw: Draws a sample, as uint8 RGB [H, W, 3].
           output_dir: The folder of the evaluation's event file.
         """
+        if "name" not in tensors:
+            raise errors.InputError(
+                "ImageSummaryHook's tensors need the key 'name', with each sample's name."
+            )
         self._tensors = dict(tensors)
         self._choice = choice
         self._score = score

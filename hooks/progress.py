@@ -4,11 +4,16 @@ import collections
 import math
 import statistics
 import time
-from pathlib import Path
 from typing import Callable, Dict, List, Mapping, Optional
 
+from naive_student import files
 from naive_student.compat import tf
 from naive_student.hooks import events
+
+
+def read_global_step(session: tf.Session) -> int:
+    """Asks the session for the global step."""
+    return int(session.run(tf.train.get_global_step(session.graph)))
 
 
 class CallbackHook(tf.train.SessionRunHook):
@@ -33,9 +38,14 @@ class ScalarsHook(tf.train.SessionRunHook):
 
     It fetches them on every step. Summary ops would make some steps run a differently optimized
     graph, and which steps those are would depend on where the run was resumed.
+
+    Attributes:
+      read_step: Gives the global step after a run. Replace it if there is a cheaper way.
     """
 
-    def __init__(self, scalars: Mapping[str, tf.Tensor], output_dir: Path, every: int) -> None:
+    def __init__(
+        self, scalars: Mapping[str, tf.Tensor], output_dir: files.PathLike, every: int
+    ) -> None:
         """Sets what to write.
 
         Args:
@@ -46,10 +56,11 @@ class ScalarsHook(tf.train.SessionRunHook):
         self._scalars = dict(scalars)
         self._events = events.EventFile(output_dir)
         self._every = every
+        self.read_step: Callable[[tf.Session], int] = read_global_step
         self._values: Dict[str, List[float]] = collections.defaultdict(list)
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
-        self._step = int(session.run(tf.train.get_global_step(session.graph)))
+        self._step = read_global_step(session)
         self._events.discard_after(self._step)
 
     def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
@@ -59,8 +70,7 @@ class ScalarsHook(tf.train.SessionRunHook):
         self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
     ) -> None:
         # Other workers may have taken steps meanwhile.
-        session, previous_step = run_context.session, self._step
-        self._step = int(session.run(tf.train.get_global_step(session.graph)))
+        previous_step, self._step = self._step, self.read_step(run_context.session)
         for name, value in run_values.results.items():
             if not math.isnan(value):
                 self._values[name].append(float(value))
@@ -73,7 +83,7 @@ class ScalarsHook(tf.train.SessionRunHook):
 
     def _write_means(self) -> None:
         means = [
-            tf.Summary.Value(tag=name, simple_value=statistics.mean(values))
+            tf.Summary.Value(tag=name, simple_value=sum(values) / len(values))
             for name, values in self._values.items()
         ]
         self._values.clear()

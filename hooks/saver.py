@@ -7,7 +7,7 @@ import numpy as np
 
 from naive_student import errors, files, private_apis
 from naive_student.compat import tf
-from naive_student.hooks import nan_guard
+from naive_student.hooks import nan_guard, progress
 
 BASENAME = "model.ckpt"
 
@@ -33,11 +33,14 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
     It differs from the stock hook in that it does not rewrite the checkpoint that it resumed from,
     refuses variables that are not finite, syncs to disk, writes no graph, and deletes nothing.
     It subclasses that hook only so that the Estimator attaches its evaluator here.
+
+    Attributes:
+      read_step: Gives the global step after a run. Replace it if there is a cheaper way.
     """
 
     def __init__(
         self,
-        model_dir: Path,
+        model_dir: files.PathLike,
         save_every: int,
         evaluate_every: int,
         last_step: int,
@@ -56,8 +59,9 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
           is_interrupted: Polled after each step. True saves, then raises Interrupted.
           before_save: Called with the step, for what must be on record if its checkpoint is.
         """
-        super().__init__(str(model_dir), save_steps=save_every)
-        self._model_dir = model_dir
+        self._model_dir = Path(model_dir)
+        super().__init__(str(self._model_dir), save_steps=save_every)
+        self.read_step: Callable[[tf.Session], int] = progress.read_global_step
         self._save_every = save_every
         self._evaluate_every = evaluate_every
         self._last_step = last_step
@@ -71,7 +75,6 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         return min(self._last_step, *((step // every + 1) * every for every in periods))
 
     def begin(self) -> None:
-        self._step_variable = tf.train.get_global_step()
         self._float_variables = [
             variable for variable in tf.global_variables() if variable.dtype.is_floating
         ]
@@ -80,7 +83,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
             listener.begin()
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
-        step = int(session.run(self._step_variable))
+        step = progress.read_global_step(session)
         if not (self._model_dir / f"{BASENAME}-{step}.index").exists():
             self._write(session, step)
             self._after_save(step)
@@ -95,8 +98,9 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
     ) -> None:
         session = run_context.session
-        step = int(session.run(self._step_variable))
-        evaluates = step % self._evaluate_every == 0 or step == self._last_step
+        step = self.read_step(session)
+        is_last = step == self._last_step or run_context.stop_requested  # By an earlier hook.
+        evaluates = step % self._evaluate_every == 0 or is_last
         interrupted = self.is_interrupted()
         if not (evaluates or interrupted or step % self._save_every == 0):
             return

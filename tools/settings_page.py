@@ -10,6 +10,7 @@ from naive_student.experiments.planning import config  # noqa: F401
 
 SECTIONS = {
     "Rounds": "experiment Round labeling warm_start",
+    "Your own Estimator": "Workload",
     "Networks": "Network DINOv2 ResNet Tiny Detail FPN DeepLabV3Plus Pool",
     "Tasks": "Semantic Panoptic Classification",
     "Methods": "Distillation MeanTeacher Adversarial",
@@ -17,7 +18,16 @@ SECTIONS = {
     "Data": "dataset unlabeled",
     "Running": "checkpoints rollback runtime cluster sweep",
 }
-FREE = "image_summaries", "evaluation.batch_size", "checkpoints", "rollback", "runtime", "cluster"
+FREE = (
+    "Workload.test",
+    "Workload.serving",
+    "image_summaries",
+    "evaluation.batch_size",
+    "checkpoints",
+    "rollback",
+    "runtime",
+    "cluster",
+)
 HEAD = """# Settings
 
 Every gin setting, generated from the code by `make docs`. The defaults are the code's, which

@@ -1,7 +1,7 @@
 """The base of the ways to distribute training, which itself trains on one device."""
 
 import dataclasses
-from typing import Any, Optional, Sequence
+from typing import Any, ClassVar, Optional, Sequence
 
 from naive_student.compat import tf
 from naive_student.estimators.distribution.replicas import Replica
@@ -20,6 +20,9 @@ class Distribution:
       workers: How many processes compute.
       servers: How many parameter servers there are.
     """
+
+    # Whether each worker takes whole steps of its own.
+    IS_ASYNCHRONOUS: ClassVar[bool] = False
 
     batch_size: int = 1
     worker: int = 0

@@ -102,5 +102,7 @@ class Synchronous(_ParameterServers):
 class Asynchronous(_ParameterServers):
     """Each worker takes whole batches, and applies its own gradients as they come."""
 
+    IS_ASYNCHRONOUS = True
+
     def batch_slices(self) -> Sequence[slice]:
         return [slice(None)]

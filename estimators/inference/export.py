@@ -163,5 +163,10 @@ def import_scores(folder: Path, images: tf.Tensor) -> Tensors:
 
 
 def digest(folder: Path) -> str:
-    """Returns the SHA-256 of an export's graph and metadata, or of whichever is there."""
-    return files.digest_files(filter(Path.is_file, (folder / GRAPH_FILE, folder / METADATA_FILE)))
+    """Returns the SHA-256 of an export's graph, metadata and variables, or of what is there."""
+    paths = (
+        folder / GRAPH_FILE,
+        folder / METADATA_FILE,
+        *sorted(folder.glob("variables/variables.*")),
+    )
+    return files.digest_files(filter(Path.is_file, paths))

@@ -5,6 +5,7 @@ A checkpoint is named by the prefix of its files' paths, such as `<model_dir>/mo
 
 import glob
 import re
+import shutil
 from pathlib import Path
 from typing import Callable, Collection, Dict, List, Mapping, Optional
 
@@ -100,6 +101,15 @@ def write(prefix: Path, tensors: Mapping[str, np.ndarray]) -> None:
         session.run(save, {tensor: tensors[name] for tensor, name in zip(inputs, names)})
     for path in files_of(prefix):
         files.sync(path)
+
+
+def copy(source: Path, prefix: Path) -> None:
+    """Copies a checkpoint's files, and forces them to disk."""
+    for path in files_of(prefix):
+        files.remove(path)
+    for path in files_of(source):
+        with files.replacing(Path(f"{prefix}{path.name[len(source.name) :]}")) as temporary:
+            shutil.copyfile(path, temporary)
 
 
 def read_or_set_aside(

@@ -100,10 +100,12 @@ class History:
       rollbacks: Oldest first.
     """
 
-    def __init__(self, model_dir: Path, metric: str) -> None:
-        """Reads the file, if there is one. `metric` is the flat name of the one that ranks."""
+    def __init__(
+        self, model_dir: Path, metric: str, higher_is_better: Optional[bool] = None
+    ) -> None:
+        """Reads the file, if there is one. The other arguments are `selection_score`'s."""
         self._path = model_dir / "history.json"
-        self._metric = metric
+        self._ranking = metric, higher_is_better
         exists = self._path.exists()
         stored = serialization.read(self._path, _HistoryFile) if exists else _HistoryFile()
         self.evaluations = {row.step: row.metrics for row in stored.evaluations}
@@ -139,7 +141,7 @@ class History:
         self._save()
 
     def _score_at(self, step: int) -> float:
-        return metric_values.selection_score(self.evaluations[step], self._metric)
+        return metric_values.selection_score(self.evaluations[step], *self._ranking)
 
     def best(self, among: Collection[int]) -> Optional[int]:
         """Returns the best evaluated step among these, or None. The earliest wins a tie."""

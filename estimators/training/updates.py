@@ -1,5 +1,6 @@
 """Builds the `train_op` from one update or several that alternate, on one or more replicas."""
 
+import functools
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
@@ -56,6 +57,7 @@ def build(
     rate_factors: Sequence[Tuple[int, float]] = (),
     target: Optional[TargetCopy] = None,
     outputs: Optional[Mapping[str, tf.Tensor]] = None,
+    shares_tensors: bool = False,
 ) -> TrainOp:
     """Chains the updates, so that each sees the weights that the one before has left.
 
@@ -66,6 +68,8 @@ def build(
       rate_factors: (first step, factor) pairs. The last one that has begun scales the rate.
       target: The target copy, to update at the end of the step.
       outputs: The network's, which must be finite too.
+      shares_tensors: Whether a periodic loss may need gradients through tensors that it has not
+        built itself. From within its `tf.cond`, TensorFlow would drop those without a word.
 
     Returns:
       The step of the current replica.
@@ -88,7 +92,9 @@ def build(
         rate = optimizers.learning_rate(optimizer, tf.cast(step, tf.float32), steps, rate_factors)
         is_due = tf.equal((step + 1) % update.period, 0)
         with tf.control_dependencies(earlier_ops if index else []):
-            results = _run_update(update, optimizer, rate, named_scopes, is_due, loss_scale)
+            results = _run_update(
+                update, optimizer, rate, named_scopes, is_due, loss_scale, shares_tensors
+            )
         earlier_ops = [*earlier_ops, *results.values()]
         terms = {name: value for name, value in results.items() if name.startswith("loss/")}
         losses.append(tf.add_n(list(terms.values())))
@@ -163,6 +169,28 @@ def _compute_gradients(
     return _ReplicaResult(terms, pairs, statistics)
 
 
+def _terms_if_due(
+    loss: Callable[[], Mapping[str, tf.Tensor]], is_due: tf.Tensor
+) -> Dict[str, tf.Tensor]:
+    """Builds a loss and its batch norm in a `tf.cond`, and returns its terms' means, or zeros."""
+    collection = tf.get_collection_ref(tf.GraphKeys.UPDATE_OPS)
+    means: Dict[str, tf.Tensor] = {}
+
+    def compute() -> List[tf.Tensor]:
+        count_before = len(collection)
+        terms = loss()
+        with tf.control_dependencies(collection[count_before:]):
+            means.update({name: tf.identity(tf.reduce_mean(term)) for name, term in terms.items()})
+        del collection[count_before:]
+        return list(means.values())
+
+    def zeros() -> List[tf.Tensor]:
+        return [tf.zeros([], mean.dtype) for mean in means.values()]
+
+    values = tf.cond(is_due, compute, zeros, strict=True, name="if_due")
+    return dict(zip(means, values))
+
+
 def _run_update(
     update: Update,
     optimizer: Optimizer,
@@ -170,6 +198,7 @@ def _run_update(
     named_scopes: Sequence[str],
     is_due: tf.Tensor,
     loss_scale: float,
+    shares_tensors: bool,
 ) -> Dict[str, tf.Tensor]:
     """Returns each term and each gradient's sum, as scalars that wait for the update.
 
@@ -191,7 +220,12 @@ def _run_update(
         return [tf.zeros(value.shape) for value in flat_result()]
 
     always = update.period == 1
-    values = compute() if always else tf.cond(is_due, compute, zeros, strict=True, name="if_due")
+    if shares_tensors and not always:
+        update = update._replace(loss=functools.partial(_terms_if_due, update.loss, is_due))
+    if always or shares_tensors:
+        values = compute()
+    else:
+        values = tf.cond(is_due, compute, zeros, strict=True, name="if_due")
     terms, grads_and_vars, statistics = result
     variables = [variable for _, variable in grads_and_vars]
     owners = [*[variables[0]] * len(terms), *variables, *(average for _, average in statistics)]

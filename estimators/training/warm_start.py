@@ -107,6 +107,7 @@ def estimator_settings(prefix: Path, plan: Mapping[str, str]) -> tf.estimator.Wa
     """Returns settings that load exactly the variables of a `WarmStart.plan` from a checkpoint."""
     return tf.estimator.WarmStartSettings(
         str(prefix),
-        vars_to_warm_start=[f"{re.escape(name)}:0$" for name in plan],
+        # A canned Estimator's variables are partitioned, if only into one part.
+        vars_to_warm_start=[rf"{re.escape(name)}(/part_\d+)?:0$" for name in plan],
         var_name_to_prev_var_name={name: stored for name, stored in plan.items() if name != stored},
     )

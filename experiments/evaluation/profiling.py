@@ -103,14 +103,19 @@ def measure(plan: planner.Plan, data: records.Data, seconds: float) -> Profile:
         batch = [*features.values(), labels]
         with tf.Session(config=plan.runtime.session_config()) as session:
             session.run(tf.global_variables_initializer())
-            input_alone = statistics.mean(_time_repeatedly(lambda: session.run(batch), seconds))
-            fixed = dict(zip(batch, session.run(batch)))
-            step_alone = statistics.median(
-                _time_repeatedly(lambda: session.run(step, fixed), seconds)
-            )
-            both = statistics.median(_time_repeatedly(lambda: session.run(step), seconds))
-            traced = tf.RunMetadata()
-            session.run(step, fixed, tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE), traced)
+            return time_parts(session.run, session.run, batch, step, seconds)
+
+
+def time_parts(
+    run_input: Callable, run_step: Callable, batch: List[tf.Tensor], step: Any, seconds: float
+) -> Profile:
+    """Times a graph's `batch` and `step`. The two functions are a session's `run`."""
+    input_alone = statistics.mean(_time_repeatedly(lambda: run_input(batch), seconds))
+    fixed = dict(zip(batch, run_input(batch)))
+    step_alone = statistics.median(_time_repeatedly(lambda: run_step(step, fixed), seconds))
+    both = statistics.median(_time_repeatedly(lambda: run_step(step), seconds))
+    traced = tf.RunMetadata()
+    run_step(step, fixed, tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE), traced)
     ops: Dict[str, float] = collections.defaultdict(float)
     for device in traced.step_stats.dev_stats:
         for node in device.node_stats:

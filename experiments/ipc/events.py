@@ -7,7 +7,7 @@ from typing import Optional, Union
 
 from cattrs import strategies
 
-from naive_student import errors, files, serialization
+from naive_student import errors, files, serialization, user_code
 
 # By name, so that this module needs no TensorFlow.
 _ERRORS_OF_A_LOST_PEER = (
@@ -71,7 +71,9 @@ class Failure:
         if isinstance(error, errors.Error):
             return cls(_cause_of(error), error.text)
         first_line = next(iter(str(error).strip().splitlines()), "")
-        return cls(_cause_of(error), f"{type(error).__name__}: {first_line}".strip(": "))
+        text, cause = f"{type(error).__name__}: {first_line}".strip(": "), _cause_of(error)
+        place = user_code.line_of(error) if cause is Cause.UNEXPECTED else None
+        return cls(cause, f"{text}, from {place}" if place else text)
 
 
 Event = Union[Heartbeat, Progress, Message, StopRequest, Failure]

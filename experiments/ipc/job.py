@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import time
 from pathlib import Path
-from typing import IO, Any, Optional, Sequence
+from typing import IO, Any, Dict, Optional, Sequence
 
 from naive_student import errors, serialization
 from naive_student.experiments.ipc import events
@@ -13,6 +13,8 @@ from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.run_dir import RunDir
+
+_SECONDS_BETWEEN_ROUTINE_EVENTS = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +59,14 @@ class Reporter:
 
     stream: IO[str]
     interrupted: bool = False
+    _quiet_until: Dict[type, float] = dataclasses.field(default_factory=dict)
+
+    def _is_due(self, kind: type) -> bool:
+        """Limits routine events, each of which would cost a small model a tenth of a step."""
+        if time.monotonic() < self._quiet_until.get(kind, 0):
+            return False
+        self._quiet_until[kind] = time.monotonic() + _SECONDS_BETWEEN_ROUTINE_EVENTS
+        return True
 
     def send(self, event: events.Event) -> None:
         """Sends any event."""
@@ -81,11 +91,13 @@ class Reporter:
     def heartbeat(self) -> None:
         """Reports life. Call it only where stopping loses nothing."""
         self.stop_if_interrupted()
-        self.send(events.Heartbeat())
+        if self._is_due(events.Heartbeat):
+            self.send(events.Heartbeat())
 
     def progress(self, done: int, total: int, activity: Optional[str] = None) -> None:
         """Moves the progress bar."""
-        self.send(events.Progress(done, total, activity))
+        if done >= total or self._is_due(events.Progress):
+            self.send(events.Progress(done, total, activity))
 
 
 class Context:

@@ -85,7 +85,7 @@ class Follower:
 
     def _start(self, job: Job) -> None:
         self._console.say(f"{supervisor.title(job)}...", "dim")
-        needed = [RunDir(job.run_dir).data, *([] if job.role.is_server else job.sample_paths)]
+        needed = [RunDir(job.run_dir).marker, *([] if job.role.is_server else job.sample_paths)]
         missing = next((path for path in needed if not path.exists()), None)
         if missing:
             text = (

@@ -84,6 +84,8 @@ def _missing_crop(plan: planner.Plan, count: int) -> Optional[str]:
 
 def devices_for(plan: planner.Plan) -> Sequence[str]:
     """Returns the devices on which a lone process trains a round. None or one is the default."""
+    if plan.workload:
+        return []
     gpus = _gpus()[: plan.round.batch_size // _CROPS_FOR_BATCH_NORM]
     while len(gpus) > 1 and _missing_crop(plan, len(gpus)):
         gpus.pop()

@@ -9,13 +9,14 @@ import gin
 from naive_student import errors
 from naive_student.compat import tf
 from naive_student.estimators.methods import base as methods
+from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.estimators.networks.network import BACKBONE
 from naive_student.estimators.tasks import base
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.training.history import Evaluation
 from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.estimators.training.warm_start import WarmStart
-from naive_student.experiments.planning import rounds
+from naive_student.experiments.planning import rounds, workload_options
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.hooks.image_summaries import Choice
 from naive_student.input_fns import records, sides
@@ -63,6 +64,7 @@ class Plan:
         settings it has.
       seed: The experiment's.
       control_of: For a control, the round that it is compared with.
+      workload: The user's own Estimator, or None for an image task.
 
     Each other attribute holds the gin settings of that name.
     """
@@ -81,11 +83,19 @@ class Plan:
     image_summaries: Choice
     runtime: Runtime
     control_of: Optional[str] = None
+    workload: Optional[workload_options.WorkloadOptions] = None
+
+    @property
+    def objective(self) -> Objective:
+        """The validation metric that selects checkpoints and rounds, with its direction."""
+        if self.workload:
+            return Objective(self.workload.metric, self.workload.higher_is_better)
+        return Objective.of_task(self.evaluation.metric or self.round.task.MAIN_METRICS[0])
 
     @property
     def metric(self) -> str:
-        """The validation metric that selects checkpoints and rounds."""
-        return self.evaluation.metric or self.round.task.MAIN_METRICS[0]
+        """The name of that metric."""
+        return self.objective.metric
 
     @property
     def steps(self) -> int:
@@ -168,6 +178,9 @@ def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
         options, evaluation, checkpoints = rounds.Round(), Evaluation(), rounds.CheckpointOptions()
         steps = options.steps or facts.default_steps(options.uses_unlabeled)
         evaluate_every = scaled(evaluation.every) if evaluation.every else None
+        workload = workload_options.of_current_scope()
+        if workload:
+            checkpoints = workload_options.checked_round(options, checkpoints)
         augment, labeling = Augment(), rounds.Labeling()
         if facts.has_sides and not gin.get_bindings(Augment).get("flip"):
             augment = dataclasses.replace(augment, flip=False)
@@ -186,6 +199,7 @@ def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
             rollback=rounds.RollbackOptions(),
             image_summaries=Choice(),
             runtime=Runtime(),
+            workload=workload,
         )
 
 
@@ -202,6 +216,10 @@ def plans(facts: DatasetFacts = UNKNOWN_FACTS) -> List[Plan]:
         with errors.prefixed(f"Round {name}"):
             resolved.append(plan(name, facts))
             _check_method(resolved[-1])
+            if bool(resolved[-1].workload) != bool(resolved[0].workload):
+                raise errors.InputError(
+                    f"only one of it and {names[0]} has a Workload.model_fn. Bind one for each."
+                )
             _check_links(resolved[-1].round, names, [*names[:index], rounds.BEST] if index else [])
     return resolved
 

@@ -161,7 +161,8 @@ class CheckpointOptions(settings.Settings):
     """How often to save, and so how much work a kill can cost.
 
     Attributes:
-      every: The period of saves, in steps. Each evaluation saves too.
+      every: The period of saves, in steps. Each evaluation saves too. For a Workload, the default
+        is a tenth of the round, from 100 to 1,000 steps.
       keep: How many of the newest to keep, besides the best.
     """
 

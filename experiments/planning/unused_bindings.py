@@ -21,6 +21,24 @@ from naive_student.input_fns.options import DatasetOptions
 _FAMILIES = ((Network, Backbone, Decoder), (Task,), (Method,))
 # Their references are no part of a round's training.
 _NOT_TRAINED_WITH = ("sweep", "image_summaries")
+# The groups and single settings that a user's own Estimator takes.
+_OF_A_WORKLOAD = {
+    *[
+        "Workload",
+        "experiment",
+        "warm_start",
+        "optimizer",
+        "checkpoints",
+        "rollback",
+        "runtime",
+        "cluster",
+        "sweep",
+    ],
+    *(f"Round.{name}" for name in ("teacher", "warm_start_from", "steps", "batch_size")),
+    *(f"evaluation.{name}" for name in ("every", "at_start", "patience", "min_delta")),
+    "dataset.fold",
+    "dataset.folds",
+}
 
 
 def reasons(config: Config, in_sweep: bool) -> Dict[str, str]:
@@ -89,6 +107,7 @@ class _Usage:
 
     def __init__(self, plan: Plan, bindings: Mapping[str, Binding], in_sweep: bool) -> None:
         self._scope, self._bindings = plan.scope, bindings
+        self._is_workload = bool(plan.workload)
         self._idle_settings = _idle_settings(plan, in_sweep)
         options = plan.round
         network = options.network
@@ -105,6 +124,12 @@ class _Usage:
         """Returns None if the round may use the binding."""
         if not self._takes(binding):
             return "a binding with a round's scope takes its place"
+        if self._is_workload and not _is_plug_in(binding.selector):
+            group = private_apis.gin_configurables_matching(binding.selector)[0].name
+            if (group, binding.argument) == ("evaluation", "metric"):
+                return "Workload.metric takes its place"
+            if _OF_A_WORKLOAD.isdisjoint([group, f"{group}.{binding.argument}"]):
+                return "it is for the image tasks, and there is a Workload in {rounds}"
         if not self._may_build(_configured(binding.selector)):
             return f"@{binding.selector}() is not used in {{rounds}}"
         if _is_plug_in(binding.selector):
@@ -180,7 +205,7 @@ def _configured(name: str) -> Any:
 
 
 def _is_plug_in(name: str) -> bool:
-    return not _configured(name).__module__.startswith("naive_student.")
+    return not getattr(_configured(name), "__module__", "").startswith("naive_student.")
 
 
 def _family_of(configured: Any) -> Optional[Sequence[type]]:

@@ -54,8 +54,9 @@ def plot(
 def _ticks(values: Sequence[float]) -> List[float]:
     """Returns a few round numbers that enclose the values."""
     low, high = min(values), max(values)
-    if high - low < 1e-9:
-        low, high = max(low - 1, min(low, 0)), high + 1
+    if high - low < 1e-9 * max(1, abs(high)):
+        margin = max(1, abs(high) / 1000)
+        low, high = max(low - margin, min(low, 0)), high + margin
     unit = 10 ** math.floor(math.log10((high - low) / 4))
     step = next(unit * factor for factor in (1, 2, 5, 10) if (high - low) / (unit * factor) <= 4.5)
     return [step * n for n in range(math.floor(low / step), math.ceil(high / step) + 1)]

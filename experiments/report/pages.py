@@ -9,10 +9,12 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 import jinja2
 import numpy as np
 
+from naive_student import errors
+from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.estimators.training.history import Rollback
 from naive_student.experiments import console
-from naive_student.experiments.report import charts, verdict
-from naive_student.experiments.report.run_data import Round, Run
+from naive_student.experiments.report import charts, verdict, workload_pages
+from naive_student.experiments.report.run_data import REPEATED_OVER, Round, Run
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps.scores import MeanAndDeviation
 
@@ -41,6 +43,8 @@ class _Repeats(NamedTuple):
 
 def of_run(folder: RunDir) -> str:
     """Returns a run's report."""
+    if folder.workload.exists():
+        return _render("workload_run.html", **workload_pages.of_run(folder))
     run = Run(folder)
     metrics = run.best.result.metrics[run.split]
     return _render(
@@ -58,6 +62,14 @@ def of_run(folder: RunDir) -> str:
 
 def of_comparison(folders: Sequence[RunDir]) -> str:
     """Returns the page that compares runs, and shows which of their bindings differ."""
+    own = [folder for folder in folders if folder.workload.exists()]
+    if len(own) == len(folders):
+        return _render("workload_runs.html", **workload_pages.of_comparison(folders))
+    if own:
+        raise errors.InputError(
+            f"--run_dir: {own[0].path} is a Workload's run, and another is an image task's. "
+            "Compare runs of one kind."
+        )
     runs = [Run(folder) for folder in folders]
     if len({run.name for run in runs}) < len(runs):
         for run in runs:
@@ -86,7 +98,7 @@ def _render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["frame"] = charts.Frame
+    environment.globals.update(frame=charts.Frame, objective_of=Objective.of_task)
     environment.filters.update(
         percent=console.percent,
         duration=console.duration,
@@ -101,7 +113,7 @@ def _group_repeats(runs: Sequence[Run]) -> List[_Repeats]:
     by_bindings: Dict[Tuple[Tuple[str, str], ...], List[Run]] = {}
     for run in runs:
         bindings = run.bindings()
-        for key in ("experiment.seed", "dataset.fold"):
+        for key in REPEATED_OVER:
             bindings.pop(key, None)
         by_bindings.setdefault(tuple(sorted(bindings.items())), []).append(run)
 
@@ -118,7 +130,9 @@ def _group_repeats(runs: Sequence[Run]) -> List[_Repeats]:
 def _latency_chart(models: Sequence[Tuple[str, Run, Round]]) -> Optional[charts.Chart]:
     """Takes each point's label, run and round."""
     series = [
-        charts.Series(label, [(round_.result.ms_per_image, 100 * (run.score(round_) or 0))], tone)
+        charts.Series(
+            label, [(round_.result.ms_per_image or 0, 100 * (run.score(round_) or 0))], tone
+        )
         for tone, (label, run, round_) in enumerate(models)
     ]
     _, first_run, _ = models[0]

@@ -14,12 +14,13 @@ from naive_student.compat import tf
 from naive_student.estimators.tasks import built_in
 from naive_student.estimators.training.history import History
 from naive_student.experiments.store import eval_artifacts, fingerprints, pseudo_labels
-from naive_student.experiments.store.results import RoundResult
+from naive_student.experiments.store.results import Results, RoundResult
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import TrainRecord
 from naive_student.input_fns import records
 from naive_student.input_fns.media import images
 
+REPEATED_OVER = "experiment.seed", "dataset.fold"  # The runs of one trial differ in these.
 _FRAMES_COMPARED = 40
 
 
@@ -51,17 +52,26 @@ class Round:
         return History(self.folder.path, "loss")
 
     def losses(self) -> List[Tuple[int, float]]:
-        """Returns the training loss by step, without what a kill or a rollback has undone."""
-        losses: Dict[int, float] = {}
+        """Returns the training loss by step."""
+        return self.scalars().get("loss", [])
+
+    def scalars(self) -> Dict[str, List[Tuple[int, float]]]:
+        """Returns each training curve by tag, without what a kill or a rollback has undone."""
+        values: Dict[Tuple[str, int], float] = {}
         for path in sorted(self.folder.path.glob("events.out.*")):
             with contextlib.suppress(tf.errors.DataLossError):  # A kill tears the last record.
                 for event in tf.train.summary_iterator(str(path)):
                     if event.HasField("session_log"):
-                        losses = {step: loss for step, loss in losses.items() if step < event.step}
+                        values = {
+                            key: value for key, value in values.items() if key[1] < event.step
+                        }
                     for value in event.summary.value:
-                        if value.tag == "loss":
-                            losses[event.step] = value.simple_value
-        return sorted(losses.items())
+                        if value.HasField("simple_value"):
+                            values[value.tag, event.step] = value.simple_value
+        curves: Dict[str, List[Tuple[int, float]]] = {}
+        for (tag, step), value in sorted(values.items()):
+            curves.setdefault(tag, []).append((step, value))
+        return curves
 
     def image_url(self, file_name: str) -> str:
         """Returns one of the example images as a data URL."""
@@ -98,12 +108,7 @@ class Run:
     """
 
     def __init__(self, folder: RunDir) -> None:
-        if not folder.results.exists():
-            raise errors.InputError(
-                f"--run_dir: {folder.path} has no finished round yet. Run its `train` command "
-                "again."
-            )
-        results = folder.read_results()
+        results = finished_results(folder)
         self.folder = folder
         self.name = folder.path.resolve().name
         self.data = serialization.read(folder.data, records.Data)
@@ -137,8 +142,7 @@ class Run:
 
     def bindings(self) -> Dict[str, str]:
         """Returns each gin binding's value as text, but for those of a sweep."""
-        parts = (line.partition(" = ") for line in self.config.splitlines())
-        return {key: value for key, _, value in parts if not key.startswith("sweep.")}
+        return bindings_in(self.config)
 
     def label_statistics(self) -> List[LabelStatistics]:
         """Describes the human labels, and then each round's pseudo-labels."""
@@ -164,6 +168,21 @@ class Run:
         scored = self.best.result.metrics["val"]
         main_metrics = [task.MAIN_METRICS[0] for task in built_in.TASKS.values()]
         return next(name for name in (*main_metrics, *scored) if name in scored)
+
+
+def finished_results(folder: RunDir) -> Results:
+    """Reads results.json, or raises InputError if no round has finished."""
+    if not folder.results.exists():
+        raise errors.InputError(
+            f"--run_dir: {folder.path} has no finished round yet. Run its `train` command again."
+        )
+    return folder.read_results()
+
+
+def bindings_in(config: str) -> Dict[str, str]:
+    """Returns each value of a run's config.gin as text, but for those of a sweep."""
+    parts = (line.partition(" = ") for line in config.splitlines())
+    return {key: value for key, _, value in parts if not key.startswith("sweep.")}
 
 
 def _shares(pixels: np.ndarray) -> np.ndarray:

@@ -16,8 +16,9 @@ import werkzeug
 from PIL import Image
 from werkzeug import exceptions, formparser
 
+from naive_student.estimators.custom.signature_model import SignatureModel
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.serving import limits, rest, routes
+from naive_student.experiments.serving import any_signature, limits, rest, routes
 from naive_student.experiments.serving.versions import Versions
 from naive_student.input_fns.media import images
 from naive_student.migrations import JsonObject
@@ -50,8 +51,10 @@ class App:
         self._queue_slots = threading.BoundedSemaphore(limits.REQUESTS)
         # One prediction at a time uses every core already, and needs only one request's memory.
         self._prediction_lock = threading.Lock()
-        page = (Path(__file__).parent / "page.html").read_text(encoding="utf-8")
-        self._page = jinja2.Template(page, autoescape=True)
+        self._page, self._signatures_page = (
+            jinja2.Template((Path(__file__).parent / name).read_text("utf-8"), autoescape=True)
+            for name in ("page.html", "signatures.html")
+        )
 
     def __call__(self, environ: dict, start_response: Callable) -> Iterable[bytes]:
         try:
@@ -74,12 +77,7 @@ class App:
         version, predictor = self._versions.current
         endpoint = routes.match(request.method, request.environ["PATH_INFO"], self._name, version)
         if endpoint == "page":
-            page = self._page.render(
-                name=self._name,
-                version=version,
-                metadata=predictor.metadata,
-                has_mask=predictor.output_type.HAS_MASK,
-            )
+            page = self._render_page(predictor, version)
             policy = [("Content-Security-Policy", _CONTENT_SECURITY_POLICY)]
             return Reply(page.encode(errors="backslashreplace"), "text/html; charset=utf-8", policy)
         if endpoint == "status":
@@ -94,9 +92,19 @@ class App:
             with self._prediction_lock:
                 if endpoint == "predict":
                     return as_json(rest.predict(predictor, request.get_data()))
+                if isinstance(predictor, SignatureModel):
+                    raise exceptions.BadRequest("This model is a Workload's. Use :predict.")
                 return _predict_png(predictor, uploaded_file(request), as_mask=endpoint == "mask")
         finally:
             self._queue_slots.release()
+
+    def _render_page(self, model: rest.Model, version: int) -> str:
+        values = {"name": self._name, "version": version}
+        if isinstance(model, SignatureModel):
+            return self._signatures_page.render(values, signatures=any_signature.table_rows(model))
+        return self._page.render(
+            values, metadata=model.metadata, has_mask=model.output_type.HAS_MASK
+        )
 
 
 def uploaded_file(request: werkzeug.Request) -> bytes:

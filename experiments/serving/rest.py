@@ -2,22 +2,25 @@
 
 import base64
 import json
-from typing import Any, Collection, Dict, List
+from typing import Any, Collection, Dict, List, Mapping, Union
 
 import numpy as np
 from google.protobuf import json_format
 from werkzeug.exceptions import BadRequest
 
 from naive_student.compat import tf
+from naive_student.estimators.custom.signature_model import SignatureModel
 from naive_student.estimators.inference import engines
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.serving import limits
+from naive_student.experiments.serving import any_signature, limits
 from naive_student.input_fns.decoding import Decoding
 from naive_student.migrations import JsonObject
 
 _DEFAULT_SIGNATURE = "serving_default"
 _MAX_SCALE = 4
 _DECIMALS = 6
+
+Model = Union[Predictor, SignatureModel]
 
 
 def status(version: int) -> JsonObject:
@@ -27,11 +30,11 @@ def status(version: int) -> JsonObject:
     return {"model_version_status": [version_status]}
 
 
-def metadata(predictor: Predictor, name: str, version: int) -> JsonObject:
+def metadata(predictor: Model, name: str, version: int) -> JsonObject:
     """Returns the body of a model metadata response, which lists the SignatureDefs."""
     signatures = {
         key: json_format.MessageToDict(signature, True, preserving_proto_field_name=True)
-        for key, signature in predictor.engine.signatures.items()
+        for key, signature in _signatures(predictor).items()
     }
     return {
         "model_spec": {"name": name, "signature_name": "", "version": str(version)},
@@ -39,7 +42,7 @@ def metadata(predictor: Predictor, name: str, version: int) -> JsonObject:
     }
 
 
-def predict(predictor: Predictor, body: bytes) -> JsonObject:
+def predict(predictor: Model, body: bytes) -> JsonObject:
     """Runs a :predict request.
 
     Args:
@@ -61,7 +64,7 @@ def predict(predictor: Predictor, body: bytes) -> JsonObject:
         raise BadRequest(f"The body is not JSON ({error}).") from error
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
         raise BadRequest("The body must be an object with either 'instances' or 'inputs'.")
-    signatures = predictor.engine.signatures
+    signatures = _signatures(predictor)
     signature_name = request.get("signature_name") or _DEFAULT_SIGNATURE
     if not isinstance(signature_name, str) or signature_name not in list(signatures):
         raise BadRequest(f"'signature_name' must be one of {sorted(signatures)}.")
@@ -71,13 +74,21 @@ def predict(predictor: Predictor, body: bytes) -> JsonObject:
         inputs = _rows_to_columns(request["instances"], input_names)
     else:
         inputs = _by_input_name(request["inputs"], input_names)
-    arrays = _run_signature(predictor, signature_name, inputs)
-    outputs = {name: _to_json(array) for name, array in arrays.items()}
+    if isinstance(predictor, SignatureModel):
+        rows = len(request["instances"]) if is_row_format else 0
+        outputs = any_signature.run(predictor, signature_name, inputs, rows)
+    else:
+        arrays = _run_signature(predictor, signature_name, inputs)
+        outputs = {name: _to_json(array) for name, array in arrays.items()}
     if len(outputs) == 1:
         return {"predictions" if is_row_format else "outputs": next(iter(outputs.values()))}
     if is_row_format:
         return {"predictions": [dict(zip(outputs, row)) for row in zip(*outputs.values())]}
     return {"outputs": outputs}
+
+
+def _signatures(model: Model) -> Mapping[str, Any]:
+    return model.signatures if isinstance(model, SignatureModel) else model.engine.signatures
 
 
 def _by_input_name(value: Any, input_names: Collection[str]) -> JsonObject:

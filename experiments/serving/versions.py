@@ -2,11 +2,12 @@
 
 import contextlib
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Tuple
+from typing import List, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 
 from naive_student import errors
+from naive_student.estimators.custom import signature_model
 from naive_student.estimators.inference import export
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console
@@ -19,7 +20,7 @@ class Version(NamedTuple):
     """A loaded export. Its number is its folder's name, or 1 if that is not a number."""
 
     number: int
-    predictor: Predictor
+    predictor: Union[Predictor, signature_model.SignatureModel]
 
 
 class Versions:
@@ -48,7 +49,9 @@ class Versions:
         """Returns its folder and its files' (mtime in ns, size), or None if it is incomplete."""
         with contextlib.suppress(errors.InputError, OSError):
             folder = models.locate(self._watched, None)
-            stats = [(folder / name).stat() for name in (export.GRAPH_FILE, export.METADATA_FILE)]
+            is_own = signature_model.is_export(folder)
+            others = folder.glob("variables/*") if is_own else [folder / export.METADATA_FILE]
+            stats = [path.stat() for path in (folder / export.GRAPH_FILE, *sorted(others))]
             return folder, [(stat.st_mtime_ns, stat.st_size) for stat in stats]
         return None
 
@@ -70,8 +73,12 @@ class Versions:
 
 
 def _load(folder: Path) -> Version:
+    number = int(folder.name) if folder.name.isdecimal() else 1
+    if signature_model.is_export(folder):
+        config = runtime.Runtime().session_config()
+        return Version(number, signature_model.SignatureModel(folder, config))
     predictor = runtime.Runtime().load_model(folder)
     # Warm up: TensorFlow optimizes the graph on the first call for each set of outputs.
     for labels_only in (False, True):
         predictor.predict(np.zeros((32, 32, 3), np.uint8), labels_only)
-    return Version(int(folder.name) if folder.name.isdecimal() else 1, predictor)
+    return Version(number, predictor)

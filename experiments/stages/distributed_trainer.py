@@ -16,7 +16,6 @@ from typing import Dict, List, NoReturn, Optional, Sequence, Tuple, Union
 from naive_student.compat import tf
 from naive_student.estimators import estimator as estimators
 from naive_student.estimators.distribution import base, mirrored, parameter_servers
-from naive_student.estimators.training.history import History
 from naive_student.experiments.ipc import events
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.ipc.rendezvous import Rendezvous, Role, Topic
@@ -128,7 +127,7 @@ class DistributedTrainer(Trainer):
     ) -> None:
         super().__init__(context, setup)
         self._distribution = distribution
-        self._is_async = isinstance(distribution, parameter_servers.Asynchronous)
+        self._is_async = distribution.IS_ASYNCHRONOUS
         # On the chief, it counts the steps that each worker has taken in this attempt.
         self._step_counter: Optional[_StepCounter] = None
         self._steps_shown, self._next_nan_check = 0, 0.0
@@ -140,18 +139,17 @@ class DistributedTrainer(Trainer):
 
     def _follow_the_chief(self) -> NoReturn:
         self._start = self._context.rendezvous.from_chief(_START_STEP)
-        self._history = History(self._model_dir, self._plan.metric)  # As the chief has left it.
+        self._history = self._read_history()  # As the chief has left it.
         hooks = [progress.CallbackHook(lambda _: self._reporter.send(events.Heartbeat()))]
         if self._is_async:
             distribution = self._distribution
             hooks.append(worker_steps.AsyncStepHook(distribution.worker, distribution.workers))
         try:
-            self._train_together(hooks)
+            with self._errors_explained():
+                self._train_together(hooks)
         except nan_guard.Diverged as diverged:
             report = _NanReport(diverged.step, diverged.tensor, diverged.samples)
             self._context.rendezvous.post(_DIVERGED, report)
-        except tf.errors.OpError as error:
-            raise self._setup.input_failure() or error from None
         wait_to_be_ended()
 
     def _train(self, has_checkpoint: bool) -> None:

@@ -8,6 +8,8 @@ import signal
 import sys
 import threading
 import time
+import traceback
+from pathlib import Path
 from typing import Sequence
 
 from naive_student import errors, files
@@ -42,6 +44,7 @@ def main(event_descriptor: int, namespaces: Sequence[int]) -> None:
     from naive_student.experiments.stages import distributed_trainer
     from naive_student.experiments.store import stage_records
     from naive_student.experiments.store.run_dir import RunDir
+    from naive_student.experiments.workloads.custom.workload import CustomWorkload
     from naive_student.experiments.workloads.images.workload import ImageWorkload
 
     job: Job = serialization.decode(job_line, Job)
@@ -56,7 +59,10 @@ def main(event_descriptor: int, namespaces: Sequence[int]) -> None:
         if job.role.is_server:
             distributed_trainer.run_parameter_server(job.role)
         job.config.apply()
-        workload = ImageWorkload.of_run(RunDir(job.run_dir))
+        run = RunDir(job.run_dir)
+        workload = (
+            CustomWorkload.of_run(run) if run.workload.exists() else ImageWorkload.of_run(run)
+        )
         plan = controls.plan_named(job.round, workload.facts())
         context = Context(job, plan, reporter, started_at)
         trains_with_peers = job.stage == stage_records.TRAIN and job.role.peers
@@ -83,6 +89,23 @@ def main(event_descriptor: int, namespaces: Sequence[int]) -> None:
     finally:
         # No interpreter shutdown: it could wait for ever on an input thread.
         os._exit(status)
+
+
+def inspect_workload(report_path: str) -> None:
+    """Checks a user's own Estimator as the first line of standard input asks, and ends."""
+    request_line = sys.stdin.readline()
+    end_with_parent()
+
+    from naive_student import serialization
+    from naive_student.experiments.workloads.custom import inspection
+
+    try:
+        report = inspection.inspect(serialization.decode(request_line, inspection.Request))
+        files.write_text(Path(report_path), serialization.encode(report), durable=False)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
 
 
 def end_with_parent() -> None:

@@ -1,7 +1,8 @@
 """Trains one round with `train_and_evaluate`: resumes, evaluates, and rolls back from a NaN."""
 
+import contextlib
 import dataclasses
-from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 from naive_student import errors, serialization
 from naive_student.compat import tf
@@ -9,7 +10,6 @@ from naive_student.estimators import estimator as estimators
 from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.training import checkpoints, target_copy, warm_start
 from naive_student.estimators.training.history import History
-from naive_student.experiments import console
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.store.stage_records import TrainResult
 from naive_student.experiments.workloads.base import TrainingSetup
@@ -54,7 +54,7 @@ class Trainer:
         self._plan = context.plan
         self._reporter = context.reporter
         self._model_dir = context.folder.path
-        self._history = History(self._model_dir, context.plan.metric)
+        self._history = self._read_history()
         self._eval_hooks = [progress.CallbackHook(lambda _: self._reporter.heartbeat())]
         self._start = 0  # The step that the present attempt has started from.
 
@@ -62,12 +62,22 @@ class Trainer:
         """Trains until the last step or an early stop, and writes the best weights."""
         while True:
             try:
-                self._resume()
-                return self._keep_best_weights()
+                with self._errors_explained():
+                    self._resume()
+                    return self._keep_best_weights()
             except nan_guard.Diverged as diverged:
                 self._roll_back(diverged)
-            except tf.errors.OpError as error:
-                raise self._setup.input_failure() or error from None
+
+    def _read_history(self) -> History:
+        objective = self._plan.objective
+        return History(self._model_dir, objective.metric, objective.higher_is_better)
+
+    @contextlib.contextmanager
+    def _errors_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            raise self._setup.explain(error) from None
 
     def _resume(self) -> None:
         """Makes one attempt, from the newest sound checkpoint or else from the warm start."""
@@ -94,11 +104,15 @@ class Trainer:
         if latest is not None and (self._after_save(latest) or latest == plan.steps):
             return
         self._train(has_checkpoint=latest is not None)
+        if plan.steps in history.evaluations or self._should_stop_early():
+            return
         # The Estimator takes an input that runs dry for success.
-        if plan.steps not in history.evaluations and not self._should_stop_early():
+        if self._setup.step_stopped_at() is None:
             raise errors.RunError(
-                f"Round {plan.name} ended before step {plan.steps}. Run the same command again."
+                f"Round {plan.name} ended before step {plan.steps}. "
+                + self._setup.early_end_advice()
             )
+        self._evaluate_once(checkpoints.saved_steps(self._model_dir)[-1])
 
     def _train(self, has_checkpoint: bool) -> None:
         steps = self._plan.steps
@@ -143,25 +157,22 @@ class Trainer:
     def _record_evaluation(self, eval_result: Mapping[str, Any]) -> None:
         step, metrics = (
             int(eval_result[checkpoints.GLOBAL_STEP]),
-            estimators.metrics_of(eval_result),
+            self._setup.metrics_of(eval_result),
         )
         if metrics["loss"] is None:
             checkpoints.set_aside(self._model_dir, step)
             raise nan_guard.Diverged(step, "the validation loss")
         self._history.add_evaluation(step, metrics)
         name = self._plan.metric
-        score = console.metric_value(name, metric_values.flatten(metrics)[name] or 0.0)
+        score = self._plan.objective.formatted(metric_values.flatten(metrics).get(name))
         self._reporter.say(f"{self._plan.name}: step {step}, val {name} {score}")
 
     def _should_stop_early(self) -> bool:
         evaluation = self._plan.evaluation
         return self._history.should_stop_early(evaluation.patience, evaluation.min_delta)
 
-    def _after_save(self, step: int) -> bool:
-        """Catches up on an evaluation that is due, prunes, and returns whether to stop."""
-        plan = self._plan
-        is_due = step % plan.evaluate_every == 0 or step == plan.steps
-        if (is_due if step else plan.evaluation.at_start) and step not in self._history.evaluations:
+    def _evaluate_once(self, step: int) -> None:
+        if step not in self._history.evaluations:
             eval_result = self._estimator.evaluate(
                 self._setup.eval_input_fn,
                 hooks=self._eval_hooks,
@@ -169,6 +180,13 @@ class Trainer:
                 name=estimators.EVAL_NAME,
             )
             self._record_evaluation(eval_result)
+
+    def _after_save(self, step: int) -> bool:
+        """Catches up on an evaluation that is due, prunes, and returns whether to stop."""
+        plan = self._plan
+        is_due = step % plan.evaluate_every == 0 or step == plan.steps
+        if is_due if step else plan.evaluation.at_start:
+            self._evaluate_once(step)
         saved = checkpoints.saved_steps(self._model_dir)
         newest = saved[-plan.checkpoints.keep :]
         # Falling back to any of the newest must find the best as it was then.
@@ -191,8 +209,7 @@ class Trainer:
         if len(rollbacks) >= options.max_tries or not diverged.step:
             raise errors.RunError(
                 f"Round {self._plan.name} diverged, and gave up after {len(rollbacks)} rollbacks: "
-                f"{symptom}. Check those samples. Then raise rollback.max_tries, or delete "
-                f"{self._model_dir} and lower optimizer.learning_rate or set optimizer.clip_norm."
+                f"{symptom}. {self._setup.divergence_advice(self._model_dir)}"
             )
         saved = checkpoints.saved_steps(self._model_dir)
         if rollbacks and len(saved) > 1 and rollbacks[-1].restored == saved[-1]:
@@ -202,14 +219,15 @@ class Trainer:
         self._history.add_rollback(
             diverged.step, diverged.tensor, samples, restored, options.rate_factor, last_drawn
         )
+        rate = f", at {rollbacks[-1].rate_factor:g} times the learning rate"
         self._reporter.warn(
             f"{self._plan.name}: {symptom}. Rolling back to step {restored} and skipping those "
-            f"batches, at {rollbacks[-1].rate_factor:g} times the learning rate (try "
-            f"{len(rollbacks)} of {options.max_tries})."
+            f"batches{rate if self._setup.lowers_rate() else ''} (try {len(rollbacks)} of "
+            f"{options.max_tries})."
         )
 
     def _keep_best_weights(self) -> TrainResult:
-        """Writes the best weights under their plain names, without the optimizer's state."""
+        """Writes the best weights under their plain names, or else their whole checkpoint."""
         plan, history = self._plan, self._history
         tensors = None
         while tensors is None:
@@ -220,16 +238,19 @@ class Trainer:
                     "again."
                 )
             tensors = checkpoints.read_or_set_aside(self._model_dir, best_step, self._reporter.warn)
-        suffix = target_copy.SUFFIX if plan.optimizer.has_target else ""
-        weights = {name: tensors[name + suffix] for name in self._setup.shapes}
-        weights[checkpoints.GLOBAL_STEP] = tensors[checkpoints.GLOBAL_STEP]
-        checkpoints.write(self._context.folder.weights, weights)
+        if self._setup.KEEPS_WHOLE_CHECKPOINT:
+            prefix = checkpoints.prefix_at_step(self._model_dir, best_step)
+            checkpoints.copy(prefix, self._context.folder.weights)
+        else:
+            suffix = target_copy.SUFFIX if plan.optimizer.has_target else ""
+            weights = {name: tensors[name + suffix] for name in self._setup.shapes}
+            weights[checkpoints.GLOBAL_STEP] = tensors[checkpoints.GLOBAL_STEP]
+            checkpoints.write(self._context.folder.weights, weights)
         last_step = max(history.evaluations)
         if last_step < plan.steps:
-            self._reporter.say(
-                f"{plan.name}: stopped early at step {last_step}, after "
-                f"{plan.evaluation.patience} evaluations without a gain."
-            )
+            cause = f"after {plan.evaluation.patience} evaluations without a gain"
+            cause = cause if self._should_stop_early() else "as one of its hooks has asked"
+            self._reporter.say(f"{plan.name}: stopped early at step {last_step}, {cause}.")
         return TrainResult(
             steps=last_step,
             worker_steps=history.worker_steps(last_step),

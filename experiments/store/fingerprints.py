@@ -12,6 +12,7 @@ import gin
 from naive_student import private_apis, settings
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store.stage_records import Fingerprint
+from naive_student.input_fns.options import DatasetOptions
 
 BATCH_SIZE = "Round.batch_size"
 # The keys that the runner adds, once it has reached a round. A workload gives the others.
@@ -42,12 +43,17 @@ def of_settings(*groups: settings.Settings) -> Fingerprint:
 def of_training(plan: Plan) -> Fingerprint:
     """Returns every setting that a round's weights depend on."""
     fingerprint = {**of_settings(*_training_settings(plan)), "experiment.seed": plan.seed}
-    if any(_is_plug_in(value) for _, _, value in _fields(*_training_settings(plan))):
+    if plan.workload:
+        dataset = DatasetOptions()
+        fingerprint.update({"Round.steps": plan.steps, BATCH_SIZE: plan.round.batch_size})
+        fingerprint.update({"dataset.fold": dataset.fold, "dataset.folds": dataset.folds})
+    if plan.workload or any(_is_plug_in(v) for _, _, v in _fields(*_training_settings(plan))):
         # A plug-in may call any configurable of its own, so all their bindings count.
         with gin.config_scope(plan.scope):
             for configurable in private_apis.gin_configurables():
                 wrapped = configurable.wrapped
-                if _is_plug_in(wrapped) and not dataclasses.is_dataclass(wrapped):
+                is_listed = dataclasses.is_dataclass(wrapped) and not plan.workload
+                if _is_plug_in(wrapped) and not is_listed:
                     for argument, value in gin.get_bindings(configurable.selector).items():
                         fingerprint[f"{configurable.name}.{argument}"] = as_stored(value)
     return fingerprint
@@ -76,6 +82,8 @@ def _fields(*groups: Any) -> Iterator[Tuple[str, dataclasses.Field, Any]]:
 
 
 def _training_settings(plan: Plan) -> List[settings.Settings]:
+    if plan.workload:
+        return [plan.workload, plan.optimizer, plan.warm_start, plan.evaluation]
     groups = [plan.round, plan.optimizer, plan.augment, plan.warm_start, plan.evaluation]
     return [*groups, plan.labeling] if plan.round.teacher else groups
 

@@ -1,9 +1,10 @@
 """Finds the SavedModel that --model and --round name, and the run and the plan behind it."""
 
 from pathlib import Path
-from typing import Optional, Tuple
+from typing import Optional, Sequence, Tuple
 
 from naive_student import errors, serialization
+from naive_student.estimators.custom import signature_model
 from naive_student.estimators.inference import export
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.planning import config, controls, planner
@@ -30,6 +31,11 @@ def locate(model: Path, round_name: Optional[str] = None) -> Path:
             raise errors.InputError(
                 f"{folder.saved_model} is damaged or missing. Run `train` again to make it anew."
             )
+        if not (folder.saved_model / export.GRAPH_FILE).exists():
+            raise errors.InputError(
+                f"--model: {folder.path} has no export. Give its model_fn a PREDICT mode, bind "
+                "Workload.serving_input_receiver_fn, and run `train` again."
+            )
         return folder.saved_model
     if round_name is not None:
         raise errors.InputError(
@@ -47,8 +53,14 @@ def locate(model: Path, round_name: Optional[str] = None) -> Path:
 
 
 def load(model: Path, round_name: Optional[str] = None) -> Predictor:
-    """Loads the SavedModel that `locate` finds."""
-    return Runtime().load_model(locate(model, round_name))
+    """Loads the SavedModel that `locate` finds, which must be that of an image task."""
+    saved_model = locate(model, round_name)
+    if signature_model.is_export(saved_model):
+        raise errors.InputError(
+            f"--model: {model} is a Workload's, and this command is for the image tasks. Use "
+            "`serve`, or naive_student.load."
+        )
+    return Runtime().load_model(saved_model)
 
 
 def run_of(saved_model: Path) -> Optional[Tuple[RunDir, str]]:
@@ -58,9 +70,14 @@ def run_of(saved_model: Path) -> Optional[Tuple[RunDir, str]]:
     return (run, folder.name) if run.marker.exists() and folder.parent.name == "rounds" else None
 
 
+def apply_stored_config(run: RunDir, bindings: Sequence[str] = ()) -> None:
+    """Applies a run's own config.gin with its plug-ins, and then some values of --gin_param."""
+    plug_ins = config.Config(import_paths=run.read_marker().import_paths, script=run.read_script())
+    config.load([str(run.config)], bindings, plug_ins)
+
+
 def stored_plan(run: RunDir, name: str) -> Tuple[planner.Plan, records.Data]:
     """Applies a run's own config.gin, and returns a round's plan and the data as recorded."""
-    plug_ins = config.Config(import_paths=run.read_marker().import_paths)
-    config.load([str(run.config)], stored=plug_ins)
+    apply_stored_config(run)
     data = serialization.read(run.data, records.Data)
     return controls.plan_named(name, planner.DatasetFacts.of(data)), data

@@ -22,7 +22,7 @@ class RoundResult:
     rollbacks: int
     batch_size_changes: Sequence[BatchSizeChange]
     seconds: float
-    ms_per_image: float
+    ms_per_image: Optional[float]
     promoted: bool
     control_of: Optional[str]
     metrics: Dict[str, metric_values.Metrics]

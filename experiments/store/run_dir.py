@@ -11,6 +11,7 @@ from typing import Dict, Iterator, List, Optional, Sequence, Type, TypeVar
 from naive_student import errors, files, serialization
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.planning.config import Config
+from naive_student.experiments.script_code import ScriptCode
 from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.results import Results
 
@@ -97,6 +98,8 @@ class RunDir:
         self.marker = path / "run.json"
         self.config = path / "config.gin"
         self.data = path / "data.json"
+        self.workload = path / "workload.json"
+        self.script = path / "script.json"
         self.results = path / "results.json"
         self.export = path / "export"
         self.report = path / "report.html"
@@ -120,8 +123,20 @@ class RunDir:
         """Makes the folder a run, and clears away what a killed one has left half written."""
         marker = RunMarker(config.import_paths, data_flags, config.shipped_texts)
         serialization.write(self.marker, marker)
+        self.write_script(config.script)
         files.remove_partial_files(self.path)
         files.remove_partial_files(self.export)
+
+    def write_script(self, script: Optional[ScriptCode]) -> None:
+        """Stores the functions of a calling script, so that the commands can run without it."""
+        if script:
+            serialization.write(self.script, script)
+        else:
+            files.remove(self.script)
+
+    def read_script(self) -> Optional[ScriptCode]:
+        """Returns what `write_script` has stored, without loading its code."""
+        return serialization.read(self.script, ScriptCode) if self.script.exists() else None
 
     def read_results(self) -> Results:
         """Reads results.json."""
@@ -133,7 +148,7 @@ class RunDir:
             return None
         marker = self.read_marker()
         text = self.config.read_text("utf-8", "replace") if self.config.exists() else ""
-        return Config(text, marker.import_paths, marker.shipped_texts)
+        return Config(text, marker.import_paths, marker.shipped_texts, script=self.read_script())
 
     def resume_command(self) -> List[str]:
         """Returns the words of a command that resumes the run, from within its folder."""

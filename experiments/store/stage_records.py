@@ -112,10 +112,10 @@ class TrainRecord(StageRecord):
 
 @dataclasses.dataclass(frozen=True)
 class ScoreResult:
-    """An export's metrics by split, its latency, and its digest."""
+    """An export's metrics by split, its latency if it takes images, and its digest."""
 
     metrics: Dict[str, Metrics]
-    ms_per_image: float
+    ms_per_image: Optional[float]
     digest: str
 
 

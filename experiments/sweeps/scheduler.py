@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Callable, Counter, Deque, List, NamedTuple, Optional, Sequence
 
 from naive_student import errors, files
-from naive_student.experiments.console import Console, metric_value
+from naive_student.estimators.metrics.metric_values import Objective
+from naive_student.experiments.console import Console
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.sweep_options import Sweep
 from naive_student.experiments.store.run_dir import RunDir
@@ -36,7 +37,7 @@ class Scheduler:
       options: Its seeds and folds.
       recipe: The shipped gin files as the sweep has stored them, which every run must take.
       train_flags: Returns the data and gin flags of a run, given its own bindings.
-      metric: What ranks the trials.
+      objective: What ranks the trials.
       console: For messages.
     """
 
@@ -45,7 +46,7 @@ class Scheduler:
     options: Sweep
     recipe: Config
     train_flags: Callable[[Sequence[str]], List[str]]
-    metric: str
+    objective: Objective
     console: Console
 
     def run(self, pool: CommandPool[TrialRun], trial_limit: Optional[int]) -> None:
@@ -96,12 +97,12 @@ class Scheduler:
         pool.start(words, self._log(run), run)
 
     def _finish(self, trial: Trial) -> None:
-        value = scores.objective(
-            [self.folder / run.name for run in self._runs_of(trial)], self.metric
+        value = scores.mean_score(
+            [self.folder / run.name for run in self._runs_of(trial)], self.objective
         )
         self.study.finish(trial, value)
-        score = metric_value(self.metric, abs(value))
-        self.console.say(f"{trial.name}: done, with val {self.metric} {score}.")
+        score = self.objective.formatted(value if self.objective.higher_is_better else -value)
+        self.console.say(f"{trial.name}: done, with val {self.objective.metric} {score}.")
 
     def _fail(self, run: TrialRun, status: int) -> None:
         if files.is_disk_full(self.folder):  # That is no fault of the trial's.

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from naive_student import csv_tables
-from naive_student.estimators.metrics import metric_values
-from naive_student.experiments.console import Console, metric_value
+from naive_student.estimators.metrics.metric_values import Objective
+from naive_student.experiments.console import Console
 from naive_student.experiments.store.results import RoundResult
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps.study import Trial
@@ -28,25 +28,23 @@ class MeanAndDeviation(NamedTuple):
         mean = statistics.mean(known) if known else None
         return cls(mean, statistics.stdev(known) if len(known) > 1 else None)
 
-    def formatted(self, metric: str) -> str:
+    def formatted(self, objective: Objective) -> str:
         """Returns text such as '61.2 ± 0.4'."""
-        return " ± ".join(metric_value(metric, value) for value in self if value is not None) or "-"
+        return " ± ".join(objective.formatted(value) for value in self if value is not None) or "-"
 
 
-def objective(runs: Sequence[Path], metric: str) -> float:
+def mean_score(runs: Sequence[Path], objective: Objective) -> float:
     """Returns the mean validation score of the runs' exported models. Higher is better."""
     all_results = [RunDir(run).read_results() for run in runs]
     exported = [results.round(results.exported_round) for results in all_results]
-    return statistics.mean(
-        metric_values.selection_score(result.metrics["val"], metric) for result in exported
-    )
+    return statistics.mean(objective.score(result.metrics["val"]) for result in exported)
 
 
 def publish(
     outputs: OutputFolder,
     trials: Sequence[Trial],
     run_suffixes: Sequence[str],
-    metric: str,
+    objective: Objective,
     console: Console,
 ) -> None:
     """Prints the table, best trial first, and writes it as results.csv.
@@ -55,10 +53,10 @@ def publish(
       outputs: The sweep's folder.
       trials: All are over.
       run_suffixes: What follows a trial's name in the names of its runs.
-      metric: The one to show.
+      objective: The metric to show.
       console: Gets the table.
     """
-    keys = list(trials[0].point)
+    keys, metric = list(trials[0].point), objective.metric
     printed_rows: List[Sequence[object]] = []
     csv_rows: List[Sequence[object]] = []
     for trial in sorted(trials, key=lambda trial: (trial.value is None, -(trial.value or 0))):
@@ -77,7 +75,7 @@ def publish(
                 for split in _SPLITS
             )
             round_cells = [*trial_cells, name, len(results)]
-            printed_rows.append([*round_cells, val.formatted(metric), test.formatted(metric)])
+            printed_rows.append([*round_cells, val.formatted(objective), test.formatted(objective)])
             csv_rows.append([*round_cells, *val, *test, None])
     header = ["trial", *keys, "round", "runs"]
     console.table([*header, f"val {metric}", f"test {metric}"], printed_rows, len(header) - 1)

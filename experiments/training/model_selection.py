@@ -2,7 +2,6 @@
 
 from typing import Dict, List, Optional
 
-from naive_student.estimators.metrics.metric_values import selection_score
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store import fingerprints, stage_records
@@ -48,8 +47,8 @@ class ModelSelection:
             folder.read_record(record_type) for record_type in stage_records.BY_STAGE.values()
         ]
         metrics = {**scoring.metrics, "val": {**training.result.metrics, **scoring.metrics["val"]}}
-        score = selection_score(metrics["val"], plan.metric)
-        is_better = not self.best or score > selection_score(self.best.metrics["val"], plan.metric)
+        score = plan.objective.score(metrics["val"])
+        is_better = not self.best or score > plan.objective.score(self.best.metrics["val"])
         result = RoundResult(
             name=plan.name,
             teacher=training.fingerprint.get(fingerprints.TEACHER),

@@ -100,7 +100,7 @@ class Runner:
             folder.train_result(), checkpoints.digest(folder.weights), folder.weights
         ):
             record = self._train_record(folder, fingerprint, weights)
-            if teachers:
+            if teachers and self.workload.HAS_LABEL_STAGE:
                 self._label(
                     plan, {**self.workload.fingerprint(stage_records.LABEL, plan), **of_teachers}
                 )
@@ -184,7 +184,8 @@ class Runner:
         ):
             self.outputs.make_way(card)
             self._launch(plan, stage_records.ScoreRecord(fingerprint))
-        self.outputs.write_text(card, self.workload.model_card(self.run, plan.name))
+        if (folder.saved_model / export.GRAPH_FILE).exists():
+            self.outputs.write_text(card, self.workload.model_card(self.run, plan.name))
 
     def _launch(
         self, plan: Plan, record: stage_records.StageRecord, warm_start: Optional[Path] = None
@@ -197,7 +198,7 @@ class Runner:
             stage=record.STAGE,
             run_dir=self.run.path.absolute(),
             round=plan.name,
-            config=Config(self.config.text, self.config.import_paths),
+            config=Config(self.config.text, self.config.import_paths, script=self.config.script),
             teachers=[self._selection.resolve(name) for name in plan.round.teachers],
             warm_start=warm_start,
             sample_paths=self.workload.sample_paths(),
@@ -209,8 +210,10 @@ class Runner:
         results = self._selection.results()
         version = list(rounds.Experiment().rounds).index(results.exported_round) + 1
         target = self.run.export / str(version)
-        self.outputs.copy_folder(self.run.round(results.exported_round).saved_model, target)
-        for other in self.run.export.iterdir():
+        saved_model = self.run.round(results.exported_round).saved_model
+        if saved_model.exists():  # A user's own model may have no PREDICT mode.
+            self.outputs.copy_folder(saved_model, target)
+        for other in self.run.export.glob("*"):
             if other != target and other.name.isdigit():
                 self.outputs.remove(other)
         serialization.write(self.run.results, results)

@@ -1,22 +1,24 @@
 """The `Workload` interface, through which the runner and the trainers reach a model and its data.
 
-A workload is one kind of problem, such as image segmentation.
+A workload is one kind of problem, such as image segmentation or a user's own Estimator.
 """
 
 import abc
 from pathlib import Path
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student.compat import tf
+from naive_student.estimators import estimator as estimators
 from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.estimator import ModelFunction
+from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.tasks.model import Shapes
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import Fingerprint, LabelResult, ScoreResult
 
-InputFunction = Callable[[], Any]
+InputFunction = Callable[..., Any]
 
 
 class DataChanges(NamedTuple):
@@ -42,9 +44,12 @@ class TrainingSetup(abc.ABC):
     """One round's `model_fn` and `input_fn`s, inside its training process.
 
     Attributes:
+      KEEPS_WHOLE_CHECKPOINT: Whether the best weights are all variables, and not those in `shapes`.
       shapes: Of the variables that make up the model, without the optimizer's.
       eval_input_fn: Gives the validation data once.
     """
+
+    KEEPS_WHOLE_CHECKPOINT = False
 
     shapes: Shapes
     eval_input_fn: InputFunction
@@ -93,13 +98,46 @@ class TrainingSetup(abc.ABC):
     def input_failure(self) -> Optional[Exception]:
         """Returns any exception from the input code, which TensorFlow passes on only as text."""
 
+    def explain(self, error: tf.errors.OpError) -> Exception:
+        """Returns the exception to raise for one of TensorFlow's. It may be a `Diverged`."""
+        return self.input_failure() or error
+
+    def metrics_of(self, eval_result: Mapping[str, Any]) -> Metrics:
+        """Turns what `Estimator.evaluate` returns into plain values."""
+        return estimators.metrics_of(eval_result)
+
+    def lowers_rate(self) -> bool:
+        """Whether the `model_fn` follows the rollbacks' cuts to the learning rate."""
+        return True
+
+    def divergence_advice(self, model_dir: Path) -> str:
+        """Says what to do when rollbacks have not helped."""
+        return (
+            f"Check those samples. Then raise rollback.max_tries, or delete {model_dir} and lower "
+            "optimizer.learning_rate or set optimizer.clip_norm."
+        )
+
+    def step_stopped_at(self) -> Optional[int]:
+        """Returns the step at which one of the `model_fn`'s own hooks has ended the training."""
+        return None
+
+    def early_end_advice(self) -> str:
+        """Says what to do when the input has ended before the round."""
+        return "Run the same command again."
+
 
 class Workload(abc.ABC):
     """A kind of model together with one run's data.
 
     The parent process checks and fingerprints with it. Each stage's process builds it again, and
     calls the method for that stage.
+
+    Attributes:
+      HAS_LABEL_STAGE: Whether a teacher labels data ahead of its student's training. Only such a
+        workload needs the methods about labels.
     """
+
+    HAS_LABEL_STAGE = True
 
     # In the parent process.
 
@@ -135,17 +173,17 @@ class Workload(abc.ABC):
     def sample_paths(self) -> List[Path]:
         """Returns a few of the files that every worker must be able to open."""
 
-    @abc.abstractmethod
     def labels_are_intact(self, plan: Plan, folder: RoundDir) -> bool:
         """Whether a round's pseudo-labels are as its teacher wrote them. Refuses edited ones."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def remove_labels(self, folder: RoundDir) -> None:
         """Deletes a round's pseudo-labels. Refuses edited ones."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def label_warnings(self, folder: RoundDir, previous: Optional[RoundDir]) -> List[str]:
         """Compares a round's pseudo-labels with the last student's, or else the human labels."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def model_card(self, run: RunDir, round_name: str) -> str:
@@ -153,9 +191,9 @@ class Workload(abc.ABC):
 
     # In a stage's process.
 
-    @abc.abstractmethod
     def label(self, context: Context) -> Optional[LabelResult]:
         """Has the teachers label the unlabelled data. Only the chief has a result."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def training_setup(self, context: Context) -> TrainingSetup:

@@ -7,7 +7,7 @@ from typing import List, Optional, Sequence
 from naive_student import errors
 
 HELP = {
-    "data_dir": "The labelled data, in any known layout. Nothing is written there.",
+    "data_dir": "Labelled data in any known layout, or a Workload's. Nothing is written there.",
     "unlabeled": "An image, a video, or a folder of them. May be repeated.",
     "gin_file": "A shipped recipe's name, or a path. May be repeated. Default: default.gin.",
     "gin_param": "One binding, such as 'experiment.seed=1'. May be repeated.",
@@ -20,7 +20,7 @@ HELP = {
     "input": "An image, a video, or a folder of them.",
     "fps": "Frames to take from each second of video. Default: all.",
     "frame_labels": "Also write each video frame's labels.",
-    "split": "train, val, test or all. Default: test, or val with --watch.",
+    "split": "train, val, test or all. Default: test, or val with --watch or without a test input.",
     "watch": "Follow the runs given by --run_dir until they end.",
     "cpu": "Leave the GPU to others.",
     "format": "saved_model, which is the default, or onnx to add that.",
@@ -82,7 +82,7 @@ class Train:
 
 @dataclasses.dataclass(frozen=True)
 class Check:
-    """Say what is in a data set, and what is wrong with it."""
+    """Say what is in a data set or a Workload, and what is wrong with it."""
 
     inputs: Inputs
     output_dir: Optional[Path] = None
@@ -107,7 +107,9 @@ class Evaluate:
 
     model: Path
     data_dir: Optional[Path] = None
-    split: str = _choice("test", "val", "train", "all")
+    split: Optional[str] = dataclasses.field(
+        default=None, metadata={"choices": ("test", "val", "train", "all")}
+    )
     round: Optional[str] = None
     gin_param: Sequence[str] = ()
     json: bool = False

@@ -58,6 +58,13 @@ def parse(command: str, words: Sequence[str]) -> Any:
     return _converter.structure({**values, "inputs": values}, record_type)
 
 
+def check_values(record: Any) -> None:
+    """Checks the choices and bounds of a record of flags that Python code has made."""
+    for field in dataclasses.fields(record):
+        if field.metadata and getattr(record, field.name) is not None:
+            _check_value(field.name, getattr(record, field.name), field.metadata)
+
+
 def help_text(command: Optional[str]) -> str:
     """Returns a command's usage and flags, or without one the list of commands."""
     if command is None:

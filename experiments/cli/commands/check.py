@@ -2,14 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Optional
+from typing import Any, Dict, Optional
 
 import numpy as np
 
 from naive_student import errors, files
 from naive_student.experiments.cli.arguments.flags import Check
 from naive_student.experiments.cli.commands import inputs
+from naive_student.experiments.cli.commands.custom import training as custom_training
 from naive_student.experiments.console import Console, shell_command
+from naive_student.experiments.planning import controls, workload_options
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.findings import Findings
@@ -17,11 +19,16 @@ from naive_student.input_fns.preparation import contact_sheet, prepare
 from naive_student.output_folders import OutputFolder
 
 
-def run(flags: Check, console: Console) -> None:
-    """Runs the command."""
+def run(flags: Check, console: Console) -> Dict[str, Any]:
+    """Runs the command, and returns what --json prints."""
     findings = Findings()
     try:
-        inputs.load_config(flags.inputs, console)
+        config = inputs.load_config(flags.inputs, console)
+        if workload_options.is_bound_in(config.text):
+            content = custom_training.check(flags.inputs, config, controls.all_plans(), console)
+            if flags.json:
+                print(json.dumps(content, indent=1))
+            return content
         data_paths = flags.inputs.data_paths()
         if flags.output_dir is not None:
             files.check_writable_folder(flags.output_dir, "--output_dir")
@@ -42,9 +49,10 @@ def run(flags: Check, console: Console) -> None:
     if sheet:
         with OutputFolder(sheet.parent).replacing(sheet) as temporary:
             contact_sheet.write(temporary, data)
+    content = _as_json(prepared, findings, sheet)
     if flags.json:
-        print(_as_json(prepared, findings, sheet))
-        return
+        print(json.dumps(content, indent=1))
+        return content
 
     inputs.describe_data(flags.inputs, prepared, findings, console)
     has_class_folders = prepared.format == class_folders.NAME
@@ -64,6 +72,7 @@ def run(flags: Check, console: Console) -> None:
                 f"--gin_file={'classification' if has_class_folders else 'supervised'}.gin"
             )
         console.say(f"No problems. Next:\n  {shell_command([*command, '--run_dir=runs/first'])}")
+    return content
 
 
 def _show_class_counts(data: records.Data, unit: str, console: Console) -> None:
@@ -78,7 +87,9 @@ def _show_class_counts(data: records.Data, unit: str, console: Console) -> None:
     console.table(["class", *columns], list(zip(data.class_names, *columns.values())))
 
 
-def _as_json(prepared: prepare.Prepared, findings: Findings, sheet: Optional[Path]) -> str:
+def _as_json(
+    prepared: prepare.Prepared, findings: Findings, sheet: Optional[Path]
+) -> Dict[str, Any]:
     data = prepared.data
     unlabeled = {**prepared.unused, "train": len(data.unlabeled)}
     splits = {
@@ -90,7 +101,7 @@ def _as_json(prepared: prepare.Prepared, findings: Findings, sheet: Optional[Pat
         for split in spec.SPLITS
         if getattr(data, split) or unlabeled[split]
     }
-    content = {
+    return {
         "format_version": 1,
         "format": prepared.format,
         "classes": data.class_names,
@@ -102,4 +113,3 @@ def _as_json(prepared: prepare.Prepared, findings: Findings, sheet: Optional[Pat
         "notes": findings.notes,
         "contact_sheet": sheet and str(sheet),
     }
-    return json.dumps(content, indent=1)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from pathlib import Path
+from typing import Any, Dict
 
 import gin
 
@@ -11,6 +12,7 @@ from naive_student.estimators.inference import export
 from naive_student.estimators.tasks import base, built_in
 from naive_student.experiments.cli.arguments.flags import Evaluate
 from naive_student.experiments.cli.commands import inputs
+from naive_student.experiments.cli.commands.custom import evaluation as custom_evaluation
 from naive_student.experiments.console import Console, percent
 from naive_student.experiments.evaluation import (
     dataset_settings,
@@ -27,8 +29,19 @@ from naive_student.input_fns.options import DatasetOptions
 _MAX_CONFUSION_COLUMNS = 20
 
 
-def run(flags: Evaluate, console: Console) -> None:
-    """Runs the command."""
+def run(flags: Evaluate, console: Console) -> Dict[str, Any]:
+    """Runs the command, and returns what --json prints."""
+    own = custom_evaluation.run_and_round(flags.model, flags.round)
+    if own:
+        content = custom_evaluation.evaluate(flags, *own, console)
+    else:
+        content = _evaluate_images(flags, flags.split or "test", console)
+    if flags.json:
+        print(json.dumps(content, indent=1))
+    return content
+
+
+def _evaluate_images(flags: Evaluate, split_name: str, console: Console) -> Dict[str, Any]:
     saved_model = models.locate(flags.model, flags.round)
     predictor = models.load(saved_model)
     metadata = predictor.metadata
@@ -36,7 +49,7 @@ def run(flags: Evaluate, console: Console) -> None:
     overrides = _dataset_overrides(flags, metadata, findings)
     reader = DataReader(inputs.data_root(flags.data_dir), metadata, overrides, console.progress)
     try:
-        split = scored_split.read(reader, flags.split, training_images.read(saved_model), findings)
+        split = scored_split.read(reader, split_name, training_images.read(saved_model), findings)
     finally:
         console.end_progress()
         for note in findings.notes:
@@ -56,16 +69,12 @@ def run(flags: Evaluate, console: Console) -> None:
     warning = missed_classes.warning(confusion_rows, names, "these images")
     if warning:
         console.warn(warning)
+    counts = {"images": len(split), "confusion": confusion_rows}
+    content = {"format_version": 1, "split": split_name, **metrics, **counts}
     if flags.json:
-        counts = {"images": len(split), "confusion": confusion_rows}
-        print(
-            json.dumps({"format_version": 1, "split": flags.split, **metrics, **counts}, indent=1)
-        )
-        return
+        return content
 
-    console.say(
-        f"{flags.split}, {len(split)} {'images' if flags.data_dir else 'synthetic images'}:"
-    )
+    console.say(f"{split_name}, {len(split)} {'images' if flags.data_dir else 'synthetic images'}:")
     by_class = {metric: values for metric, values in metrics.items() if isinstance(values, dict)}
     if by_class:
         rows = [
@@ -84,6 +93,7 @@ def run(flags: Evaluate, console: Console) -> None:
         f"{name} {percent(value)}" for name, value in metrics.items() if name not in by_class
     )
     console.say(", ".join(overall))
+    return content
 
 
 def _task_of(saved_model: Path, metadata: export.Metadata) -> base.Task:

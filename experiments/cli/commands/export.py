@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Dict
 
 from naive_student import errors, files
+from naive_student.estimators.custom import signature_model
 from naive_student.estimators.inference import export, onnx_export
 from naive_student.experiments.cli.arguments.flags import Export
+from naive_student.experiments.cli.commands.custom import exporting as custom_exporting
 from naive_student.experiments.console import Console
 from naive_student.experiments.evaluation import export_check
 from naive_student.experiments.planning.runtime import Runtime
@@ -23,8 +25,12 @@ _FILES = (*_OPTIONAL_FILES, export.METADATA_FILE, export.GRAPH_FILE)
 def run(flags: Export, console: Console) -> None:
     """Runs the command."""
     saved_model, with_onnx = models.locate(flags.model, flags.round), flags.format == "onnx"
+    if signature_model.is_export(saved_model):
+        _check_output_dir(flags.output_dir, flags.model, signature_model.Metadata.FILE)
+        custom_exporting.run(flags, saved_model, console)
+        return
     export.Metadata.load(saved_model)
-    _check_output_dir(flags.output_dir, flags.model)
+    _check_output_dir(flags.output_dir, flags.model, export.METADATA_FILE)
     if with_onnx:
         onnx_export.check(saved_model)
     predictor = Runtime().load_model(saved_model)
@@ -48,10 +54,10 @@ def run(flags: Export, console: Console) -> None:
     )
 
 
-def _check_output_dir(output_dir: Path, model: Path) -> None:
+def _check_output_dir(output_dir: Path, model: Path, metadata_file: str) -> None:
     files.check_writable_folder(output_dir, "--output_dir")
     files.check_outside(output_dir, [model], "--output_dir")
-    is_export = (output_dir / export.METADATA_FILE).exists()
+    is_export = (output_dir / metadata_file).exists()
     if output_dir.exists() and any(output_dir.iterdir()) and not is_export:
         raise errors.InputError(
             f"--output_dir: {output_dir} holds other things. Choose a new or an empty folder."

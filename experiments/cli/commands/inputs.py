@@ -6,7 +6,7 @@ from typing import Optional
 from naive_student import errors
 from naive_student.experiments.cli.arguments.flags import Inputs
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning import config
+from naive_student.experiments.planning import config, workload_options
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
@@ -23,7 +23,9 @@ def load_config(
       console: Gets the warnings. None drops them.
       stored: What the run or the sweep that is being resumed has stored.
     """
-    loaded = config.load(inputs.gin_file or ["default.gin"], inputs.gin_param, stored)
+    is_workload = any(map(workload_options.is_bound_in, inputs.gin_param))
+    default_files = [] if is_workload else ["default.gin"]
+    loaded = config.load(inputs.gin_file or default_files, inputs.gin_param, stored)
     for warning in loaded.warnings:
         if console:
             console.warn(warning)

@@ -5,8 +5,11 @@ import gin
 from naive_student import compat, errors
 from naive_student.experiments.cli.arguments.flags import Profile
 from naive_student.experiments.cli.commands import inputs, train
+from naive_student.experiments.cli.commands.custom import profiling as custom_profiling
+from naive_student.experiments.cli.commands.custom import training as custom_training
 from naive_student.experiments.console import Console, duration
 from naive_student.experiments.evaluation import profiling
+from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.planning import controls, runtime
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store.run_dir import RunDir
@@ -18,20 +21,29 @@ _OPS_SHOWN = 8
 
 def run(flags: Profile, console: Console) -> None:
     """Runs the command."""
-    inputs.load_config(flags.inputs, console)
-    names = [plan.name for plan in controls.all_plans()]
+    config, plans = inputs.load_config(flags.inputs, console), controls.all_plans()
+    names = [plan.name for plan in plans]
     if flags.round is not None and flags.round not in names:
         raise errors.InputError(f"--round is '{flags.round}'. {errors.suggest(flags.round, names)}")
     run_dir = RunDir(flags.run_dir)
     run_dir.check_usable(flags.inputs.data_paths())
-    workload, plans = train.load_workload(flags.inputs, run_dir, console)
+    if not plans[0].workload:
+        workload, plans = train.load_workload(flags.inputs, run_dir, console)
     plan = max(plans, key=lambda plan: (plan.name == flags.round, not plan.control_of, plan.steps))
-    crop_size, batch_size = plan.crop_size(workload.data), plan.round.batch_size
-    console.say(f"Round {plan.name}, {batch_size} x {crop_size} px, on {plan.runtime.device()}:")
+    batch_size, device = plan.round.batch_size, plan.runtime.device()
     runtime.keep_freed_memory()
     plan.runtime.size_thread_pools()
-    with gin.config_scope(plan.scope):
-        profile = profiling.measure(plan, workload.data, _SECONDS_PER_MEASUREMENT)
+    if plan.workload:
+        console.say(f"Round {plan.name}, batches of {batch_size}, on {device}:")
+        request = custom_training.request_for(flags.inputs, config, Launcher())
+        profile = custom_profiling.measure(request, plans, plan, _SECONDS_PER_MEASUREMENT)
+        rate_title, advice = "examples/s", custom_profiling.verdict(profile)
+    else:
+        crop_size = plan.crop_size(workload.data)
+        console.say(f"Round {plan.name}, {batch_size} x {crop_size} px, on {device}:")
+        with gin.config_scope(plan.scope):
+            profile = profiling.measure(plan, workload.data, _SECONDS_PER_MEASUREMENT)
+        rate_title, advice = "crops/s", verdict(profile, plan)
 
     parts = {
         "input alone": profile.input_alone,
@@ -39,15 +51,15 @@ def run(flags: Profile, console: Console) -> None:
         "both": profile.both,
     }
     console.table(
-        ["part", "ms/batch", "crops/s"],
-        [[part, f"{1000 * time:.1f}", f"{batch_size / time:.1f}"] for part, time in parts.items()],
+        ["part", "ms/batch", rate_title],
+        [[part, f"{1000 * time:.2f}", f"{batch_size / time:.1f}"] for part, time in parts.items()],
     )
     total = sum(time for _, time in profile.ops)
     console.say("The costliest ops of a step:")
     console.table(
         ["op", "ms", "share"],
         [
-            [op, f"{1000 * time:.1f}", f"{time / total:.0%}"]
+            [op, f"{1000 * time:.2f}", f"{time / total:.0%}"]
             for op, time in profile.ops[:_OPS_SHOWN]
         ],
     )
@@ -57,7 +69,7 @@ def run(flags: Profile, console: Console) -> None:
     console.say(
         f"At this rate, the round's {plan.steps} steps take {duration(plan.steps * profile.both)}."
     )
-    console.say(f"Verdict: {verdict(profile, plan)}")
+    console.say(f"Verdict: {advice}")
 
 
 def verdict(profile: profiling.Profile, plan: Plan) -> str:

@@ -11,6 +11,7 @@ from http import HTTPStatus
 import waitress
 
 from naive_student import errors, private_apis
+from naive_student.estimators.custom.signature_model import SignatureModel
 from naive_student.experiments.cli.arguments.flags import Serve
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import runtime
@@ -44,10 +45,11 @@ def run(flags: Serve, console: Console) -> None:
         if not ipaddress.ip_address(address).is_loopback:
             console.warn(f"Anyone who can reach {address} can use this server: it has no login.")
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}/"
-        console.say(
-            f"Serving version {versions.current.number} of {flags.model}. Drop a photo at {url}"
-        )
-        console.say(f"  POST {url}v1/models/{name}:predict, :mask or :overlay. Ctrl-C stops it.")
+        page, verbs = "Drop a photo", ":predict, :mask or :overlay"
+        if isinstance(versions.current.predictor, SignatureModel):
+            page, verbs = "Its signatures are listed", ":predict"
+        console.say(f"Serving version {versions.current.number} of {flags.model}. {page} at {url}")
+        console.say(f"  POST {url}v1/models/{name}{verbs}. Ctrl-C stops it.")
         server.run()
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import Dict, List, Optional, Sequence, Set
+from typing import Any, Dict, List, Optional, Sequence, Set
 
 from naive_student import errors, serialization
 from naive_student.experiments.cli.arguments.flags import Sweep, Train
@@ -25,14 +25,16 @@ _MAY_CHANGE_ON_RESUME = (
 )
 
 
-def run(flags: Sweep, console: Console) -> None:
-    """Runs the command."""
+def run(flags: Sweep, console: Console) -> Dict[str, Any]:
+    """Runs the command. Returns the metric, the best trial's name, and each trial's outcome."""
     folder, stored = flags.run_dir, _stored_config(flags.run_dir)
     config = inputs.load_config(flags.inputs, console, stored)
-    recipe = Config(import_paths=config.import_paths, shipped_texts=config.shipped_texts)
+    recipe = Config(
+        import_paths=config.import_paths, shipped_texts=config.shipped_texts, script=config.script
+    )
     options = sweep_options.Sweep()
     search_space = space.Space(config.text, options, functools.partial(_unused_keys, flags, recipe))
-    metric = controls.all_plans()[-1].metric
+    objective = controls.all_plans()[-1].objective
     repeats = options.repeats()
     pool: CommandPool[TrialRun] = CommandPool(flags.parallel)
     _check_folder(flags, config, stored)
@@ -44,7 +46,7 @@ def run(flags: Sweep, console: Console) -> None:
     if options.trials and options.trials > search_space.trial_count:
         console.say(f"sweep.trials is {options.trials}, but the space has no more points.")
     if flags.dry_run:
-        return
+        return {}
 
     def train_flags(bindings: Sequence[str]) -> List[str]:
         return flags.inputs.with_bindings(bindings).as_words()
@@ -52,8 +54,9 @@ def run(flags: Sweep, console: Console) -> None:
     with RunDir(folder).locked():
         marker = study.SweepMarker(config.text, config.import_paths, config.shipped_texts)
         serialization.write(folder / study.MARKER, marker)
+        RunDir(folder).write_script(config.script)
         trial_store = study.Study(folder, search_space, options)
-        scheduler = Scheduler(folder, trial_store, options, recipe, train_flags, metric, console)
+        scheduler = Scheduler(folder, trial_store, options, recipe, train_flags, objective, console)
         try:
             scheduler.run(pool, search_space.trial_limit)
         finally:
@@ -65,7 +68,7 @@ def run(flags: Sweep, console: Console) -> None:
         )
     console.say("Results, as mean ± standard deviation. Validation alone sets the order:")
     outputs = RunOutputs(folder, console.warn)
-    scores.publish(outputs, trial_store.trials, list(repeats), metric, console)
+    scores.publish(outputs, trial_store.trials, list(repeats), objective, console)
     finished = [trial for trial in trial_store.trials if trial.value is not None]
     if not finished:
         raise errors.RunError(f"Every trial failed. Their output is in {folder / 'logs'}.")
@@ -77,6 +80,18 @@ def run(flags: Sweep, console: Console) -> None:
     outputs.write_text(folder / "best.gin", "".join(lines))
     console.say(f"The best is {best.name}. Its settings are in {folder / 'best.gin'}. To compare:")
     console.say(f"  {shell_command(['naive-student', 'report', f'--run_dir={folder}'])}")
+    sign = 1 if objective.higher_is_better else -1
+    outcomes = [
+        {
+            "name": trial.name,
+            "bindings": trial.point,
+            "val": None if trial.value is None else sign * trial.value,
+            "failure": trial.failure,
+            "runs": [str(folder / (trial.name + suffix)) for suffix in repeats],
+        }
+        for trial in trial_store.trials
+    ]
+    return {"metric": objective.metric, "best": best.name, "trials": outcomes}
 
 
 def _unused_keys(flags: Sweep, recipe: Config, point: space.Point) -> Set[str]:
@@ -94,7 +109,8 @@ def _stored_config(folder: Path) -> Optional[Config]:
     if not (folder / study.MARKER).exists():
         return None
     marker = serialization.read(folder / study.MARKER, study.SweepMarker)
-    return Config(marker.config, marker.import_paths, marker.shipped_texts)
+    script = RunDir(folder).read_script()
+    return Config(marker.config, marker.import_paths, marker.shipped_texts, script=script)
 
 
 def _check_folder(flags: Sweep, config: Config, stored: Optional[Config]) -> None:

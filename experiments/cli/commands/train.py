@@ -4,11 +4,12 @@ A round is one model, such as the teacher or a student.
 """
 
 import contextlib
-from typing import List, Optional, Sequence, Tuple
+from typing import List, Optional, Sequence, Tuple, Union
 
-from naive_student import compat, errors, serialization
+from naive_student import compat, errors, files, serialization
 from naive_student.experiments.cli.arguments.flags import Inputs, Train
 from naive_student.experiments.cli.commands import inputs, train_summary
+from naive_student.experiments.cli.commands.custom import training as custom_training
 from naive_student.experiments.console import Console, shell_command
 from naive_student.experiments.launch import shared_cache, tf_config
 from naive_student.experiments.launch.chief import RemoteCluster
@@ -25,6 +26,7 @@ from naive_student.experiments.training import initial_weights
 from naive_student.experiments.training.resume import ResumeCheck
 from naive_student.experiments.training.runner import Runner
 from naive_student.experiments.workloads.base import Workload
+from naive_student.experiments.workloads.custom.workload import CustomWorkload
 from naive_student.experiments.workloads.images import data_fingerprints, plan_checks
 from naive_student.experiments.workloads.images.workload import ImageWorkload
 from naive_student.input_fns import records
@@ -36,7 +38,7 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
     """Runs the command. A sweep passes its `recipe` for a run that has none of its own yet."""
     run_dir = RunDir(flags.run_dir)
     config = inputs.load_config(flags.inputs, console, run_dir.stored_config() or recipe)
-    controls.all_plans()  # A mistake in the settings need not wait for the data.
+    plans = controls.all_plans()  # A mistake in the settings need not wait for the data.
     # A sweep reports them itself, as a binding that one trial leaves unused may serve another.
     if recipe is None and not (run_dir.path.parent / study.MARKER).exists():
         unused = unused_bindings.reasons(config, in_sweep=False)
@@ -66,11 +68,20 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
             if isinstance(launcher, RemoteCluster):
                 stack.enter_context(shared_cache.in_run_dir(run_dir))
                 stack.enter_context(launcher.connected())
-        workload, plans = load_workload(
-            flags.inputs, run_dir, console, decode_video=not flags.dry_run
-        )
-        untrained = [plan for plan in plans if not run_dir.round(plan.name).train_result()]
-        _check_devices(untrained, workload, launcher, console)
+        workload: Union[CustomWorkload, ImageWorkload]
+        not_known = []
+        if plans[0].workload:
+            workload = custom_training.load_workload(
+                flags.inputs, config, run_dir, launcher, console
+            )
+        else:
+            workload, plans = load_workload(
+                flags.inputs, run_dir, console, decode_video=not flags.dry_run
+            )
+            untrained = [plan for plan in plans if not run_dir.round(plan.name).train_result()]
+            _check_devices(untrained, workload, launcher, console)
+            if workload.pending_frames:
+                not_known = [fingerprints.UNLABELED_DATA, "Round.steps"]
         external_weights = initial_weights.check(
             plans, workload, run_dir, console, download=not flags.dry_run
         )
@@ -78,16 +89,22 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
             launcher.lock = stack.enter_context(run_dir.locked())
         command = ["naive-student", "train", *flags.inputs.as_words()]
         resume_check = ResumeCheck(run_dir, plans, workload, command)
-        not_known = [fingerprints.UNLABELED_DATA, "Round.steps"] if workload.pending_frames else []
         resume_check.check_run(external_weights, not_known)
-        train_summary.show_plan(plans, workload, external_weights, run_dir, launcher, console)
+        if isinstance(workload, CustomWorkload):
+            custom_training.show_plan(plans, workload, run_dir, launcher, console)
+        else:
+            train_summary.show_plan(plans, workload, external_weights, run_dir, launcher, console)
         if flags.dry_run:
             return
 
         run_dir.write_marker(config, flags.inputs.absolute_data_words())
         outputs = RunOutputs(run_dir.path, console.warn)
         outputs.write_text(run_dir.config, config.text)
-        serialization.write(run_dir.data, workload.data)
+        if isinstance(workload, CustomWorkload):
+            serialization.write(run_dir.workload, workload.record)
+        else:
+            serialization.write(run_dir.data, workload.data)
+            files.remove(run_dir.workload)  # Of an attempt that never trained.
 
         def write_report() -> None:
             outputs.write_text(run_dir.report, pages.of_run(run_dir))
@@ -105,9 +122,12 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
             raise errors.Interrupted(
                 f"{cause} To resume, run the same command:\n  {same_command}"
             ) from None
-    train_summary.show_results(
-        results, plans, run_dir, flags.inputs.data_dir, workload.data, console
-    )
+    if isinstance(workload, CustomWorkload):
+        custom_training.show_results(results, workload, run_dir, console)
+    else:
+        train_summary.show_results(
+            results, plans, run_dir, flags.inputs.data_dir, workload.data, console
+        )
 
 
 def load_workload(

@@ -15,12 +15,13 @@ import gin
 from naive_student import errors, serialization
 from naive_student.compat import tf
 from naive_student.estimators import estimator as estimators
-from naive_student.estimators.metrics.metric_values import Metrics
+from naive_student.estimators.metrics.metric_values import Metrics, Objective
 from naive_student.estimators.model_fn import ModelFn
 from naive_student.estimators.training import checkpoints
 from naive_student.estimators.training.history import StepMetrics
 from naive_student.experiments.cli.arguments.flags import Watch
-from naive_student.experiments.console import Console, percent
+from naive_student.experiments.cli.commands.custom import evaluation as custom_evaluation
+from naive_student.experiments.console import Console
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
@@ -114,16 +115,21 @@ class _Watcher:
                 continue
             if any(score.step == step for score in scores) or version in self._unreadable:
                 continue
-            plan, data = models.stored_plan(run_dir, round_name)
-            metrics = self._evaluate(run_dir, plan, data, prefix)
+            if run_dir.workload.exists():
+                objective, metrics = custom_evaluation.watch(
+                    run_dir, round_name, prefix, self._split, path.parent, self._console
+                )
+                shown = [objective]
+            else:
+                plan, data = models.stored_plan(run_dir, round_name)
+                metrics = self._evaluate(run_dir, plan, data, prefix)
+                shown = list(map(Objective.of_task, plan.round.task.MAIN_METRICS))
             if metrics is None:
                 self._unreadable.add(version)
                 continue
             serialization.write(path, WatchScores([*scores, StepMetrics(step, metrics)]))
             self.new_scores.append(_NewScore(run_dir.path, round_name, step, metrics))
-            main = ", ".join(
-                f"{name} {percent(metrics[name])}" for name in plan.round.task.MAIN_METRICS
-            )
+            main = ", ".join(f"{one.metric} {one.formatted(metrics[one.metric])}" for one in shown)
             self._console.say(f"{run_dir.path} {round_name}: step {step}, {self._split} {main}")
             return True
         return False

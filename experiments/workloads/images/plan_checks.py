@@ -6,6 +6,7 @@ from naive_student import errors
 from naive_student.estimators.metrics import metric_values
 from naive_student.experiments.planning import controls
 from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.workloads.images import plug_in_checks
 from naive_student.experiments.workloads.images.workload import ImageWorkload
 from naive_student.hooks import image_summaries
 from naive_student.input_fns import records
@@ -32,6 +33,7 @@ def checked_plans(workload: ImageWorkload, data_format: str) -> List[Plan]:
             plan.labeling.thresholds(data.class_names)
             _check_summary_samples(plan, data)
             _check_metric(plan, data)
+            plug_in_checks.check_network(plan, data)
     return plans
 
 

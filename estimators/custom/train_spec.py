@@ -1,0 +1,157 @@
+"""Wraps a user's TRAIN graph with the NaN guard, the curves and the trainer's hooks."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Callable, List, Optional, Sequence, Tuple
+
+from naive_student.compat import tf
+from naive_student.estimators.custom.functions import Functions
+from naive_student.estimators.custom.train_input import TrainInput
+from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution.base import Distribution
+from naive_student.estimators.training import graph_queries, train_op
+from naive_student.hooks import nan_guard, progress, saver, step_counter, worker_steps
+
+_POINTS_PER_CURVE = 100  # In TensorBoard, over a whole round.
+
+
+@dataclasses.dataclass
+class TrainSpecBuilder:
+    """Builds the TRAIN spec of one attempt at a round.
+
+    Attributes:
+      functions: The user's.
+      steps: The round's last step.
+      hooks: The trainer's. They run after the user's, so that a checkpoint holds what those do.
+      rate_factors: The rollbacks' cuts to the learning rate, as (first step, factor).
+      distribution: How the training is shared. None trains on one device.
+      on_skip: Called with the batches done and to do, while a resume skips them.
+      uses_helper: Whether the `train_op` comes from `build_train_op`. Set with the graph.
+      counter: Knows the step, and whether a hook has stopped the training. Set with the graph.
+    """
+
+    functions: Functions
+    steps: int
+    hooks: Sequence[tf.train.SessionRunHook] = ()
+    rate_factors: Sequence[Tuple[int, float]] = ()
+    distribution: Optional[Distribution] = None
+    on_skip: Callable[[int, int], None] = lambda done, total: None
+    uses_helper: bool = False
+    counter: Optional[step_counter.StepCounterHook] = None
+
+    def build(
+        self, train_input: TrainInput, features: Any, labels: Any, config: tf.estimator.RunConfig
+    ) -> tf.estimator.EstimatorSpec:
+        """Returns the user's spec, with what a round needs added."""
+        distribution = self.distribution or Distribution()
+        replica = distribution.replica()
+        skip_hook = train_input.hook([features, labels], self.on_skip)
+        features, labels = train_input.share([features, labels], replica)
+        if train_input.start or distribution.worker:
+            # Or else dropout would repeat the draws of step 0, and those of every other worker.
+            place = config.tf_random_seed, train_input.start, distribution.worker
+            tf.set_random_seed(hash(place) % 2**31)
+        with replicas.as_current(replica), train_op.recording(self.rate_factors) as built:  # noqa: SIM117
+            with tf.variable_creator_scope(_saved_from_first_replica):
+                spec = self.functions.call_model_fn(
+                    features, labels, tf.estimator.ModeKeys.TRAIN, config
+                )
+        step_ops = graph_queries.ancestors([spec.train_op])
+        built = [train for train in built if train.op in step_ops]
+        self.uses_helper = bool(built)
+        step_op = _completed_step(spec.train_op, step_ops)
+
+        self.counter = step_counter.StepCounterHook(step_op, is_only_worker=not self.distribution)
+        must_be_finite = {name: v for train in built for name, v in train.must_be_finite.items()}
+        guard = nan_guard.NanGuardHook({**must_be_finite, "the loss": spec.loss})
+        first_hooks: List[tf.train.SessionRunHook] = [skip_hook, self.counter]
+        # Where workers share a step, a NaN in any of them reaches the chief.
+        if replica.count == 1 or not distribution.worker:
+            first_hooks.append(guard)
+        last_hooks = [*_without_savers(spec.training_hooks), self.counter.last, *self.hooks]
+        for hook in self.hooks:
+            if isinstance(hook, saver.SafeSaverHook):
+                hook.read_step = self.counter.read_step
+        if distribution.worker:
+            chief_hooks, last_hooks = [], [*first_hooks, *last_hooks]
+        else:
+            scalars = {name: value for train in built for name, value in train.scalars.items()}
+            chief_hooks = [
+                *first_hooks,
+                *self._curve_hooks({**scalars, "loss": spec.loss}, spec, Path(config.model_dir)),
+                *_without_savers(spec.training_chief_hooks),
+            ]
+        if self.distribution:
+            participants = built[0].participants if built else tf.ones([replica.count], tf.bool)
+            tf.add_to_collection(worker_steps.PARTICIPANTS, participants)
+        return tf.estimator.EstimatorSpec(
+            spec.mode,
+            # The stock NaN hook would end a worker before the chief could roll back.
+            loss=tf.zeros([]) if self.distribution else spec.loss,
+            train_op=step_op,
+            training_chief_hooks=chief_hooks,
+            training_hooks=last_hooks,
+            scaffold=_with_listed_saver(spec.scaffold, distribution),
+        )
+
+    def _curve_hooks(
+        self, scalars: dict, spec: tf.estimator.EstimatorSpec, model_dir: Path
+    ) -> List[tf.train.SessionRunHook]:
+        assert self.counter is not None
+        every = max(1, self.steps // _POINTS_PER_CURVE)
+        scalars = {name: tf.reshape(value, []) for name, value in scalars.items()}
+        scalars_hook = progress.ScalarsHook(scalars, model_dir, every)
+        scalars_hook.read_step = self.counter.read_step
+        summary_op = spec.scaffold.summary_op
+        summary_op = tf.summary.merge_all() if summary_op is None else summary_op
+        if summary_op is None:
+            return [scalars_hook]
+        return [scalars_hook, step_counter.SummaryHook(summary_op, model_dir, every, self.counter)]
+
+
+def idle_batch_norm_updates(step_ops: Any) -> List[tf.Operation]:
+    """Lists the updates of those moving averages that nothing among a step's ops moves."""
+    updates = graph_queries.batch_norm_updates(tf.get_default_graph().get_operations())
+    moved = {graph_queries.variable_of(op) for op in updates if op in step_ops}
+    return [op for op in updates if graph_queries.variable_of(op) not in moved]
+
+
+def unlisted(updates: Sequence[tf.Operation]) -> List[tf.Operation]:
+    """Picks the updates that the usual dependency on UPDATE_OPS misses: those of Keras layers."""
+    listed = graph_queries.ancestors(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
+    return [op for op in updates if op not in listed and not graph_queries.is_conditional(op)]
+
+
+def _completed_step(users_train_op: Any, step_ops: Any) -> tf.Operation:
+    """Adds Keras's batch norm updates, and has several optimizers count as one step."""
+    step_op = tf.group(users_train_op, *unlisted(idle_batch_norm_updates(step_ops)))
+    increments = [
+        op
+        for op in graph_queries.global_step_writes(step_ops)
+        if op.type.startswith("AssignAdd") and not graph_queries.is_conditional(op)
+    ]
+    if len(increments) < 2:
+        return step_op
+    with tf.control_dependencies([step_op]):
+        return tf.group(tf.train.get_global_step().assign_sub(len(increments) - 1))
+
+
+def _saved_from_first_replica(create: Callable, **options: Any) -> tf.Variable:
+    """Under a strategy, saving batch norm's statistics would wait for all workers to save too."""
+    if options.get("synchronization") == tf.VariableSynchronization.ON_READ:
+        options["aggregation"] = tf.VariableAggregation.ONLY_FIRST_REPLICA
+    return create(**options)
+
+
+def _without_savers(hooks: Sequence[tf.train.SessionRunHook]) -> List[tf.train.SessionRunHook]:
+    return [hook for hook in hooks if not isinstance(hook, tf.train.CheckpointSaverHook)]
+
+
+def _with_listed_saver(
+    scaffold: tf.train.Scaffold, distribution: Distribution
+) -> tf.train.Scaffold:
+    """Makes sure that the SAVERS collection holds the scaffold's Saver, for the saver hook."""
+    if scaffold.saver is None:
+        return tf.train.Scaffold(saver=distribution.saver(), copy_from_scaffold=scaffold)
+    tf.get_collection_ref(tf.GraphKeys.SAVERS)[:] = [scaffold.saver]
+    return scaffold

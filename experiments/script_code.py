@@ -1,0 +1,228 @@
+"""Carries the functions of a calling script or notebook into other processes, with cloudpickle.
+
+A stage's process knows only the configurables that the gin text imports. These are the others.
+"""
+
+import base64
+import dataclasses
+import inspect
+import io
+import pickle
+import sys
+import types
+from pathlib import Path
+from typing import Any, Callable, Collection, Dict, Iterable, List, Optional, Sequence, Set
+
+import cloudpickle
+import gin
+
+from naive_student import errors, files, private_apis, serialization, user_code
+
+_PYTHON = "{}.{}".format(*sys.version_info)
+_PICKLE_PROTOCOL = 4
+_LITERALS = bool, int, float, str, bytes, type(None)
+_MOVE_IT = "Move it into a module, and import that"
+
+# By selector: those that a gin file's import has registered, and those that `restore` has.
+_imported: Set[str] = set()
+_restored: Dict[str, Any] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class ScriptCode(serialization.StoredRecord):
+    """script.json: configurables that no import brings. Loading it runs code, as importing does.
+
+    Attributes:
+      selectors: Their full gin names.
+      pickled: Them and all that they refer to, in Base64.
+      python: The version that can load that.
+      digests: Of the code of each function that is stored whole, by its name.
+      import_paths: Folders of the user's modules that it refers to.
+    """
+
+    FORMAT = "script"
+
+    selectors: Sequence[str]
+    pickled: str
+    python: str
+    digests: Dict[str, str]
+    import_paths: Sequence[str]
+
+
+def import_module(name: str) -> None:
+    """Imports a module for a gin file, and notes that its configurables need no carrying."""
+    known = {entry.selector for entry in private_apis.gin_configurables()}
+    __import__(name)
+    _imported.update({entry.selector for entry in private_apis.gin_configurables()} - known)
+
+
+def register(function: Callable, fallback_name: str) -> str:
+    """Returns the gin name of a function or a class, which is made a configurable if need be."""
+    for entry in private_apis.gin_configurables():
+        if function is entry.wrapper or function is entry.wrapped:
+            return entry.selector
+    function = private_apis.gin_wrapped_function(function) or function
+    name, module = getattr(function, "__qualname__", ""), getattr(function, "__module__", None)
+    if not (name.isidentifier() and module):  # Two lambdas or closures may have one name.
+        name, module = fallback_name, "__main__"
+    _register(function, name, module)
+    return f"{module}.{name}"
+
+
+def capture(
+    entries: Iterable[Any], gin_imports: Collection[str], stored: Optional[ScriptCode]
+) -> Optional[ScriptCode]:
+    """Packs those of some configurables that another process would lack, if there are any.
+
+    Args:
+      entries: gin's, for each name in the gin text.
+      gin_imports: The modules that the text imports.
+      stored: What `restore` has been given. It is returned if it has them all.
+    """
+    carried = {entry.selector: entry for entry in entries if _is_missing(entry, gin_imports)}
+    if not carried:
+        return None
+    if stored and all(_restored.get(name) is entry.wrapped for name, entry in carried.items()):
+        return stored
+    while True:  # Each pass may come upon configurables that only the code refers to.
+        stream = io.BytesIO()
+        pickler = _Pickler(stream)
+        for entry in carried.values():
+            _dump(entry, pickler)
+        if set(pickler.configurables) <= set(carried):
+            break
+        carried.update(pickler.configurables)
+    folders = [Path(folder).absolute() for folder in sys.path if user_code.is_users(folder)]
+    return ScriptCode(
+        list(carried),
+        base64.b64encode(stream.getvalue()).decode(),
+        _PYTHON,
+        pickler.digests,
+        [str(folder) for folder in dict.fromkeys(folders) if folder.is_dir()],
+    )
+
+
+def restore(code: Optional[ScriptCode]) -> None:
+    """Registers stored configurables. Any that this process has defined itself take precedence."""
+    if code is None or all(map(_is_defined_here, code.selectors)):
+        return
+    if code.digests and code.python != _PYTHON:
+        raise errors.InputError(
+            f"This run's functions were stored from a script on Python {code.python}, and this is "
+            f"Python {_PYTHON}. Run that script or notebook here."
+        )
+    sys.path += [folder for folder in code.import_paths if folder not in sys.path]
+    unpickler = _Unpickler(io.BytesIO(base64.b64decode(code.pickled)))
+    for selector in code.selectors:
+        try:
+            value, *names_and_lists = unpickler.load()
+        except Exception as error:
+            raise errors.InputError(
+                f"{selector} cannot be loaded as the calling script defined it "
+                f"({user_code.summary_of(error).rstrip('.')}). {_MOVE_IT}."
+            ) from error
+        if not _is_defined_here(selector):  # Loading may have imported its module.
+            _register(value, *names_and_lists)
+            _restored[selector] = value
+
+
+def _register(value: Any, name: str, module: str, allowed: Any = None, denied: Any = None) -> None:
+    with private_apis.gin_reregistration():
+        gin.external_configurable(value, name, module, allowed, denied)
+
+
+def _entry(selector: str) -> Any:
+    matches = private_apis.gin_configurables_matching(selector)
+    return next((entry for entry in matches if entry.selector == selector), None)
+
+
+def _is_defined_here(selector: str) -> bool:
+    entry = _entry(selector)
+    return entry is not None and _restored.get(selector) is not entry.wrapped
+
+
+def _is_in(value: Any, module_name: Optional[str]) -> bool:
+    """Whether importing a module gives this very object."""
+    module = sys.modules.get(module_name or "") if module_name != "__main__" else None
+    is_importable = getattr(module, "__file__", None)
+    return bool(is_importable) and any(member is value for member in vars(module).values())
+
+
+def _is_missing(entry: Any, gin_imports: Collection[str]) -> bool:
+    if entry.selector.startswith(("naive_student.", "gin.")) or entry.selector in _imported:
+        return False
+    return not any(_is_in(entry.wrapper, module) for module in gin_imports)
+
+
+def _dump(entry: Any, pickler: "_Pickler") -> None:
+    value, module = entry.wrapped, getattr(entry.wrapped, "__module__", None)
+    if _is_in(entry.wrapper, module):
+        value = entry.wrapper  # It is stored by name, and importing it registers it.
+    elif inspect.isclass(value) and not _is_in(value, module):
+        raise errors.InputError(
+            f"The class {entry.name} is defined in the calling script or notebook, and each round "
+            f"runs in a process of its own. {_MOVE_IT}."
+        )
+    try:
+        pickler.dump((value, entry.name, entry.module, entry.allowlist, entry.denylist))
+    except Exception as error:
+        raise errors.InputError(
+            f"{user_code.definition_of(value)}: {entry.name} cannot be sent to a round's own "
+            f"process, because of something that it refers to "
+            f"({user_code.summary_of(error).rstrip('.')}). Make datasets, tensors and Estimators "
+            f"inside the function. Or else: {_MOVE_IT.lower()}."
+        ) from error
+
+
+class _Pickler(cloudpickle.CloudPickler):
+    """Stores modules and gin's wrappers by name, as neither pickles by value.
+
+    Attributes:
+      configurables: gin's entry for each wrapper that it has met, by selector.
+      digests: As in `ScriptCode`.
+    """
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream, _PICKLE_PROTOCOL)
+        self.configurables: Dict[str, Any] = {}
+        self.digests: Dict[str, str] = {}
+
+    def persistent_id(self, value: Any) -> Optional[str]:
+        if isinstance(value, types.ModuleType):  # TensorFlow's are not what their names say.
+            names = [name for name, module in list(sys.modules.items()) if module is value]
+            return f"import {min(names, key=len)}" if names else None
+        if not isinstance(value, types.FunctionType) or _is_in(value, value.__module__):
+            return None
+        for entry in private_apis.gin_configurables():
+            if value is entry.wrapper:
+                self.configurables[entry.selector] = entry
+                return f"gin {entry.selector}"
+        if user_code.is_users(value.__code__.co_filename):
+            name = value.__qualname__
+            self.digests[name] = min(self.digests.get(name, "g"), _digest(value))
+        return None
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, reference: str) -> Any:
+        kind, name = reference.split()
+        if kind == "import":
+            __import__(name)
+            return sys.modules[name]
+        # By name at each call, as it may be registered only after what refers to it.
+        return lambda *args, **kwargs: _entry(name).wrapper(*args, **kwargs)
+
+
+def _digest(function: types.FunctionType) -> str:
+    """Covers a function's code and the plain values that it takes from outside, not its place."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            used = [function.__globals__.get(name) for name in value.co_names]
+            return value.co_code, value.co_names, plain(value.co_consts), plain(used)
+        if isinstance(value, (list, tuple)):
+            return [plain(member) for member in value[:100]]
+        return value if isinstance(value, _LITERALS) else None
+
+    cells: List[Any] = [cell.cell_contents for cell in function.__closure__ or ()]
+    return files.digest_of(plain([function.__code__, function.__defaults__, cells]))

@@ -1,0 +1,54 @@
+"""workload.json: what a run of a user's own `model_fn` knows of its code, data and graphs."""
+
+import dataclasses
+from typing import Dict, List, Optional, Sequence
+
+from naive_student import serialization
+from naive_student.estimators.metrics.metric_values import Objective
+
+
+@dataclasses.dataclass(frozen=True)
+class RoundFacts:
+    """What building one round's graphs has shown.
+
+    Attributes:
+      shapes: Of the variables that a warm start loads, by name.
+      parameters: The number of trainable values.
+      metric: The one that chooses.
+      higher_is_better: Its direction.
+      eval_steps: By split: the most batches in an evaluation, or None for all.
+      has_export: Whether the model can be exported.
+    """
+
+    shapes: Dict[str, List[int]]
+    parameters: int
+    metric: str
+    higher_is_better: bool
+    eval_steps: Dict[str, Optional[int]]
+    has_export: bool
+
+    @property
+    def objective(self) -> Objective:
+        """The metric with its direction."""
+        return Objective(self.metric, self.higher_is_better)
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkloadRecord(serialization.StoredRecord):
+    """It stands in a run in place of data.json.
+
+    Attributes:
+      rounds: By name.
+      code: A digest for each of the user's modules, and each function of a calling script.
+      data_dir: An absolute path, if the run has one.
+      data_listing: A digest of the names and sizes of the files there.
+      changed: What has changed after the training began, such as 'my_model.py'.
+    """
+
+    FORMAT = "workload"
+
+    rounds: Dict[str, RoundFacts]
+    code: Dict[str, str]
+    data_dir: Optional[str] = None
+    data_listing: Optional[str] = None
+    changed: Sequence[str] = ()

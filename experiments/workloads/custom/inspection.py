@@ -1,0 +1,163 @@
+"""Checks every round of a user's own Estimator, and notes what its code and data are now."""
+
+import dataclasses
+import itertools
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Dict, Iterator, List, Optional, Sequence
+
+import gin
+
+from naive_student import errors, files, user_code
+from naive_student.estimators.training.optimizers import Optimizer
+from naive_student.experiments.planning import controls, rounds
+from naive_student.experiments.planning.config import Config
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.store.workload_record import RoundFacts, WorkloadRecord
+from naive_student.experiments.workloads.custom import cluster_checks
+from naive_student.experiments.workloads.custom.graph_checks import GraphChecks
+from naive_student.experiments.workloads.custom.round_code import RoundCode
+
+_MAX_LISTED_FILES = 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What to check.
+
+    Attributes:
+      config: The gin configuration.
+      data_dir: An absolute path, or None.
+      mode: The cluster's, or '' without one.
+      workers: How many processes compute.
+    """
+
+    config: Config
+    data_dir: Optional[str] = None
+    mode: str = ""
+    workers: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """The record for the run with any warnings, or else the text of the first problem."""
+
+    record: Optional[WorkloadRecord] = None
+    warnings: Sequence[str] = ()
+    problem: Optional[str] = None
+
+
+class Inspector:
+    """Checks the rounds in order, under the current gin configuration.
+
+    Attributes:
+      facts: Of each round that has been checked, by name.
+      warnings: About those rounds.
+    """
+
+    def __init__(self, request: Request, plans: Sequence[Plan], scratch: Path) -> None:
+        """`scratch` is an empty folder, which must outlive any graph that has a teacher."""
+        self.facts: Dict[str, RoundFacts] = {}
+        self.warnings: List[str] = []
+        self._request, self._plans, self._scratch = request, plans, scratch
+
+    def check_round(self, plan: Plan) -> RoundCode:
+        """Returns the round's functions, with a stand-in for its teacher."""
+        teacher = self._teacher_of(plan)
+        stand_in = self._scratch / teacher / "saved_model" if teacher else None
+        code = RoundCode(plan, self._request.data_dir, stand_in, workers=self._request.workers)
+        folder = self._scratch / plan.name
+        folder.mkdir()
+        checks = GraphChecks(code, folder)
+        later = self._plans[self._plans.index(plan) + 1 :]
+        may_teach = not plan.control_of and any(
+            other.round.teachers in ([plan.name], [rounds.BEST]) for other in later
+        )
+        with errors.prefixed(f"Round {plan.name}"), gin.config_scope(plan.scope):
+            self.facts[plan.name] = checks.run(must_export=may_teach)
+            if plan.name in map(self._teacher_of, later):
+                checks.export_stand_in(folder / "saved_model")
+            cluster_checks.check(code, self._request.mode, checks.uses_helper, folder)
+            self.warnings += [*checks.warnings, *_idle_setting_warnings(code, checks.uses_helper)]
+        return code
+
+    def _teacher_of(self, plan: Plan) -> Optional[str]:
+        """The first round stands in for 'best'."""
+        name = next(iter(plan.round.teachers), None)
+        return self._plans[0].name if name == rounds.BEST else name
+
+
+def inspect(request: Request) -> Report:
+    """Applies the request's configuration to this process, and checks all rounds."""
+    try:
+        with user_code.explained("reading the configuration"):
+            request.config.apply()
+            plans = controls.all_plans()
+        plans[0].runtime.size_thread_pools()
+        with tempfile.TemporaryDirectory() as scratch:
+            inspector = Inspector(request, plans, Path(scratch))
+            for plan in plans:
+                inspector.check_round(plan)
+    except errors.InputError as error:
+        return Report(problem=error.text)
+    script = request.config.script
+    code = {**_module_digests(plans), **(script.digests if script else {})}
+    record = WorkloadRecord(inspector.facts, code, request.data_dir, _listing(request.data_dir))
+    return Report(record, list(dict.fromkeys(inspector.warnings)))
+
+
+def _idle_setting_warnings(code: RoundCode, uses_helper: bool) -> List[str]:
+    params, keys_read, warnings = code.functions.params, code.functions.keys_read, []
+    if params["teacher"] and "teacher" not in keys_read:
+        warnings.append(
+            f"Round {code.plan.name} has a teacher, and its code never looks up params['teacher']. "
+            "naive_student.teacher_outputs(params, features) runs it."
+        )
+    if params["folds"] > 1 and "fold" not in keys_read:
+        warnings.append("The code never looks up params['fold'], so all folds are the same.")
+    if params["data_dir"] and "data_dir" not in keys_read:
+        warnings.append("The code never looks up params['data_dir'], so --data_dir has no effect.")
+    unused = gin.get_bindings(Optimizer) if not uses_helper else ()
+    if unused:
+        warnings.append(
+            f"optimizer.{next(iter(unused))} has no effect, as the model_fn has an optimizer of "
+            "its own. Only naive_student.build_train_op takes `optimizer.*`."
+        )
+    return warnings
+
+
+def _module_digests(plans: Sequence[Plan]) -> Dict[str, str]:
+    """Covers the user's modules that have been imported, and installed ones that are bound."""
+    bound = {
+        getattr(function, "__module__", None)
+        for plan in plans
+        for function in vars(plan.workload).values()
+        if callable(function)
+    }
+    digests = {}
+    for name, module in list(sys.modules.items()):
+        path = getattr(module, "__dict__", {}).get("__file__")  # A lazy module stays unloaded.
+        is_code = isinstance(path, str) and path.endswith(".py") and os.path.isfile(path)
+        if is_code and (name in bound or user_code.is_users(str(path))):
+            digests[f"{name.replace('.', '/')}.py"] = files.digest_files([Path(str(path))])
+    return digests
+
+
+def _listing(data_dir: Optional[str]) -> Optional[str]:
+    """Returns a digest of the files' names and sizes. Reading them all might take hours."""
+    if data_dir is None:
+        return None
+    if os.path.isfile(data_dir):
+        return files.digest_of(os.path.getsize(data_dir))
+
+    def walk() -> Iterator[Path]:
+        for folder, subfolders, names in os.walk(str(data_dir)):
+            subfolders.sort()
+            yield from (Path(folder, name) for name in sorted(names))
+
+    paths = filter(Path.is_file, itertools.islice(walk(), _MAX_LISTED_FILES))
+    return files.digest_of(
+        [(str(path.relative_to(data_dir)), path.stat().st_size) for path in paths]
+    )
