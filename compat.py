@@ -10,6 +10,7 @@ import warnings
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
     import tensorflow.compat.v1 as tf
+    from tensorflow.compat.v2.data import Dataset as AnyDataset  # The base of v1's too.
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
     from tensorflow.python.client.timeline import Timeline
 
@@ -19,7 +20,7 @@ tf.get_logger().handlers = [logging.NullHandler()]
 tf.disable_v2_behavior()
 tf.enable_resource_variables()
 
-__all__ = ["SavedModel", "Timeline", "gpu_count", "has_gpu", "tf"]
+__all__ = ["AnyDataset", "SavedModel", "Timeline", "gpu_count", "has_gpu", "tf"]
 
 
 @functools.lru_cache(maxsize=1)

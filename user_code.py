@@ -1,23 +1,22 @@
 """Tells the user's code from ours and from libraries, to name their file and line in an error."""
 
 import contextlib
-import site
+import os
+import sys
 import sysconfig
 import traceback
-from pathlib import Path
-from typing import Any, Iterable, Iterator, Optional
+from typing import Any, Iterable, Iterator, List, Optional
 
 from naive_student import errors
 
-_ROOT = Path(__file__).absolute().parent
-_OUR_FOLDERS = [_ROOT / name for name in ("estimators", "experiments", "hooks", "input_fns")]
-_LIBRARY_FOLDERS = [
-    Path(folder)
+_ROOT = os.path.dirname(os.path.abspath(__file__))
+_OTHERS_FOLDERS = tuple(
+    os.path.join(folder, "")
     for folder in (
-        *map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")),
-        site.getusersitepackages(),
+        *(os.path.join(_ROOT, name) for name in ("estimators", "experiments", "hooks", "input_fns")),
+        *map(sysconfig.get_path, ("stdlib", "platstdlib")),
     )
-]
+)
 # What gin, AutoGraph and Keras append to a message.
 _APPENDIX_STARTS = ("\n  In call to configurable", "\n\nCall arguments received", "\n\t [[")
 _MAX_MESSAGE_LENGTH = 500
@@ -27,12 +26,17 @@ def is_users(file_name: str) -> bool:
     """Whether a file or a folder belongs neither to this package nor to an installed library."""
     if file_name.startswith("<"):  # A notebook's cell, or else Python's own frozen modules.
         return not file_name.startswith("<frozen")
-    path = Path(file_name).absolute()
-    if path.parent == _ROOT and path.suffix == ".py":
+    path = os.path.abspath(file_name)
+    if os.path.dirname(path) == _ROOT and os.path.basename(path) in _root_modules():
         return False
-    places = {path, *path.parents}
-    is_installed = any(place.name in ("site-packages", "dist-packages") for place in places)
-    return not is_installed and places.isdisjoint([*_OUR_FOLDERS, *_LIBRARY_FOLDERS])
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return not is_installed and not os.path.join(path, "").startswith(_OTHERS_FOLDERS)
+
+
+def _root_modules() -> List[str]:
+    """A checkout's root holds our modules, and perhaps the user's first script too."""
+    names = (name.rpartition(".") for name in list(sys.modules))
+    return ["__init__.py", "__main__.py", *(f"{name}.py" for package, _, name in names if package == __package__)]
 
 
 def last_line_in(frames: Iterable[Any]) -> Optional[str]:

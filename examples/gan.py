@@ -56,14 +56,23 @@ def coverage_metrics(points):
 
 
 @gin.configurable
-def model_fn(features, labels, mode, params, generator_period=2, discriminator_period=1):
+def model_fn(
+    features, labels, mode, params, generator_period=2, discriminator_period=1, penalty=0.1
+):
     fake = perceptron(features["noise"], "generator", 2)
     if mode == tf.estimator.ModeKeys.PREDICT:
         return tf.estimator.EstimatorSpec(mode, {"point": fake})
 
     def discriminator_loss():
-        on_real, on_fake = (perceptron(x, "discriminator", 1) for x in (labels, fake))
-        return {"real": tf.nn.softplus(-on_real), "fake": tf.nn.softplus(on_fake)}
+        points = tf.identity(fake)  # Within a periodic update, a gradient needs a tensor of its own.
+        on_real, on_fake = (perceptron(x, "discriminator", 1) for x in (labels, points))
+        # Without a penalty on its slope, the generator chases it from one mode to the next.
+        (slope,) = tf.gradients(on_fake, points)
+        return {
+            "real": tf.nn.softplus(-on_real),
+            "fake": tf.nn.softplus(on_fake),
+            "slope": penalty * tf.reduce_sum(tf.square(slope), 1),
+        }
 
     def generator_loss():
         return {"generator": tf.nn.softplus(-perceptron(fake, "discriminator", 1))}

@@ -33,7 +33,7 @@ class Replay:
 
 
 @gin.configurable
-def model_fn(features, mode, params, discount=0.99, copy_every=50):
+def model_fn(features, mode, params, discount=0.99, copy_every=50, gap=0.8):
     q_network = cartpole.make_network("q", 2)
     if mode != tf.estimator.ModeKeys.TRAIN:
         return cartpole.greedy_spec(q_network, features, mode)
@@ -52,8 +52,10 @@ def model_fn(features, mode, params, discount=0.99, copy_every=50):
 
     future = value_of(target_network(following), tf.argmax(q_network(following), 1))
     # A reward of 1 - discount for each step keeps all values between 0 and 1.
-    goal = tf.stop_gradient(1 - discount + discount * (1 - fell[:, 0]) * future)
-    values = value_of(q_network(states), tf.cast(actions[:, 0], tf.int32))
-    loss = tf.losses.mean_squared_error(goal, values)
+    goal = 1 - discount + discount * (1 - fell[:, 0]) * future
+    # Advantage learning widens the gap between the actions, which one push hardly separates.
+    actions, old_values = tf.cast(actions[:, 0], tf.int32), target_network(states)
+    goal -= gap * (tf.reduce_max(old_values, 1) - value_of(old_values, actions))
+    loss = tf.losses.mean_squared_error(tf.stop_gradient(goal), value_of(q_network(states), actions))
     train = ns.build_train_op([ns.Update(loss)], params["steps"], target=target)
     return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train.op)

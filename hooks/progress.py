@@ -11,6 +11,9 @@ from naive_student.compat import tf
 from naive_student.hooks import events
 
 
+_NOISE_SECONDS = 0.005  # Steps of a millisecond double whenever the machine does anything else.
+
+
 def read_global_step(session: tf.Session) -> int:
     """Asks the session for the global step."""
     return int(session.run(tf.train.get_global_step(session.graph)))
@@ -121,7 +124,8 @@ class StepTimeHook(tf.train.SessionRunHook):
             return
         median = statistics.median(self._times)
         self._times.clear()
-        if self._baseline is not None and median > self._factor * self._baseline:
+        slowing = median - (self._baseline or median)
+        if self._baseline and median > self._factor * self._baseline and slowing > _NOISE_SECONDS:
             self._warn(
                 f"Steps have slowed from {1000 * self._baseline:.0f} ms to {1000 * median:.0f} ms. "
                 "Look for another program on these cores, swapping, or a slow disk."

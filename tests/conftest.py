@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("helpers")
 import browser  # noqa: E402
 import helpers  # noqa: E402
 
+from naive_student.experiments.stages import network_namespace  # noqa: E402
 from naive_student.input_fns.datasets import synthetic  # noqa: E402
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
@@ -62,6 +63,13 @@ def scenes(once):
         "scenes",
         lambda root: synthetic.write(root, labeled=4, unlabeled=2, scored=5, size=(48, 64)),
     )
+
+
+@pytest.fixture(scope="session")
+def isolated():
+    with network_namespace.created() as descriptors:
+        if not descriptors:
+            pytest.skip("this system allows no network namespace")
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def inspect(*lines, mode="", **functions):
         return inspection.inspect(inspection.Request(loaded, mode=mode, workers=2 if mode else 1))
 
 
-def train_here(path, *lines, **functions):
+def train_here(path, *lines, warm_start=None, **functions):
     """Trains or resumes the one round as its stage would. Returns its folder and its messages."""
     report = inspect(*lines, **functions)
     assert report.problem is None, report.problem
@@ -72,7 +72,7 @@ def train_here(path, *lines, **functions):
     serialization.write(run.workload, report.record)
     run.round(plan.name).write_record(stage_records.TrainRecord({}))
     reporter = Reporter(io.StringIO())
-    job = Job(stage_records.TRAIN, path, plan.name, config.Config())
+    job = Job(stage_records.TRAIN, path, plan.name, config.Config(), warm_start=warm_start)
     context = Context(job, plan, reporter, time.monotonic())
     with gin.config_scope(plan.scope):
         result = distributed_trainer.trainer_for(context, CustomWorkload(report.record)).run()

@@ -8,7 +8,7 @@ from typing import Any, Callable, Mapping, Optional, Set, Tuple
 import gin
 
 from naive_student import errors, user_code
-from naive_student.compat import tf
+from naive_student.compat import AnyDataset, tf
 
 START_STEP = "start_step"
 
@@ -62,7 +62,7 @@ def features_and_labels(input_result: Any) -> Tuple[Any, Any]:
 
 def is_dataset(input_result: Any) -> bool:
     """Whether an `input_fn` has returned a Dataset, and not tensors."""
-    return isinstance(input_result, tf.compat.v2.data.Dataset)
+    return isinstance(input_result, AnyDataset)
 
 
 @dataclasses.dataclass

@@ -143,12 +143,7 @@ def _input_map(signature: Any, features: Any) -> Dict[str, tf.Tensor]:
             raise errors.InputError(
                 f"the teacher needs the feature '{key}', and is given {sorted(given)}. Pass it."
             )
-        value, sparse = given[key], info.coo_sparse
-        if value.dtype != tf.as_dtype(info.dtype):
-            raise errors.InputError(
-                f"the teacher takes '{key}' as {tf.as_dtype(info.dtype).name}, and is given "
-                f"{value.dtype.name}. Cast it."
-            )
+        value, sparse = _as_served(given[key], info), info.coo_sparse
         if info.name:
             input_map[info.name] = value
         else:
@@ -156,6 +151,21 @@ def _input_map(signature: Any, features: Any) -> Dict[str, tf.Tensor]:
             input_map[sparse.values_tensor_name] = value.values
             input_map[sparse.dense_shape_tensor_name] = value.dense_shape
     return input_map
+
+
+def _as_served(value: Any, info: Any) -> Any:
+    """Gives a feature the form that the serving input has for it, as after parsing a tf.Example."""
+    if isinstance(value, tf.SparseTensor):
+        return tf.cast(tf.sparse.to_dense(value) if info.name else value, tf.as_dtype(info.dtype))
+    value, shape = tf.cast(value, tf.as_dtype(info.dtype)), tf.TensorShape(info.tensor_shape)
+    if info.name:
+        has_other_rank = shape.ndims and shape.ndims != value.shape.ndims
+        can_reshape = has_other_rank and shape[1:].is_fully_defined()
+        return tf.reshape(value, [-1, *shape.as_list()[1:]]) if can_reshape else value
+    value = value[:, None] if value.shape.ndims == 1 else value
+    # Feature columns take these values of a dense tensor for missing.
+    indices = tf.where(tf.not_equal(value, "" if value.dtype == tf.string else -1))
+    return tf.SparseTensor(indices, tf.gather_nd(value, indices), tf.shape(value, out_type=tf.int64))
 
 
 def _sub_graph(graph_def: tf.GraphDef, names: List[str]) -> tf.GraphDef:

@@ -50,13 +50,6 @@ NO_HANG = "runtime.stall_seconds = 90"
 TWO_DEVICES = "cluster.devices = ['/cpu:0', '/cpu:1']"
 
 
-@pytest.fixture(scope="module")
-def isolated():
-    with network_namespace.created() as descriptors:
-        if not descriptors:
-            pytest.skip("this system allows no network namespace")
-
-
 def on_workers(run, mode, *bindings, workers=2):
     return [*run.words(NO_HANG, *bindings), f"--gin_file={mode}.gin", f"--workers={workers}"]
 

@@ -4,14 +4,16 @@ import pytest
 
 from naive_student.compat import tf
 from naive_student.estimators.training import checkpoints
-from naive_student.hooks import nan_guard, saver
+from naive_student.hooks import nan_guard, progress, saver
 
 
 def test_the_hooks_work_on_a_plain_estimator(tmp_path):
     def plain_model_fn(features, mode):
         weight = tf.get_variable("weight", initializer=1.0)
         loss = weight / features
-        hooks = [nan_guard.NanGuardHook({"loss": loss}), saver.SafeSaverHook(tmp_path, 2, 100, 100)]
+        guard = nan_guard.NanGuardHook({"loss": loss})
+        scalars = progress.ScalarsHook({"loss": loss}, str(tmp_path), 1)
+        hooks = [guard, scalars, saver.SafeSaverHook(str(tmp_path), 2, 100, 100)]
         step = tf.train.GradientDescentOptimizer(0.1).minimize(loss, tf.train.get_global_step())
         return tf.estimator.EstimatorSpec(
             mode, loss=loss, train_op=step, training_chief_hooks=hooks

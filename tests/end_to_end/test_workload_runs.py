@@ -1,0 +1,263 @@
+"""A user's own Estimator through every command."""
+
+import base64
+import contextlib
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import own_model
+import pytest
+import werkzeug.test
+from helpers import ROOT, cli, finish, read_json, wait_until
+from own_runs import CANNED, OwnRun
+from servers import ROUTE, serving
+
+import naive_student as ns
+from naive_student.estimators.training import checkpoints
+from naive_student.experiments.cli.commands import profile
+from naive_student.experiments.console import Console
+from naive_student.experiments.serving import app, versions
+
+slow = pytest.mark.slow
+TWO_ROUNDS = (
+    "experiment.rounds = ['teacher', 'student']",
+    "experiment.always_promote = True",
+    "student/Round.teacher = 'teacher'",
+    "student/Round.warm_start_from = 'teacher'",
+    "student/evaluation.at_start = True",
+    "Workload.params = {'note': '<script>alert(1)</script>'}",
+)
+NO_HANG = "runtime.stall_seconds = 60", "runtime.max_restarts = 0"
+X = own_model.table(0, 3)[0]["x"]
+
+
+@pytest.fixture(scope="module")
+def taught(once):
+    """A finished teacher and student. Do not change it."""
+    return OwnRun(once("taught", lambda path: OwnRun(path, *TWO_ROUNDS).train().ok()), *TWO_ROUNDS)
+
+
+def test_rounds_results_and_the_report(taught, undisturbed, tmp_path):
+    teacher, student = taught.results()["rounds"]
+    assert set(teacher["metrics"]["val"]) == {"loss", "accuracy", "label/mean"}
+    assert teacher["metrics"]["val"]["accuracy"] > 0.7
+    assert (student["teacher"], student["warm_start_from"]) == ("teacher", "teacher")
+    assert taught.evaluations("student")[0]["accuracy"] == teacher["metrics"]["val"]["accuracy"]
+    assert not (taught.round("student") / "label.json").exists()
+    page = (taught.path / "report.html").read_text(encoding="utf-8")
+    body = page.partition("<body>")[2]
+    assert all(f'"{y} against step"' in body for y in ("training mean_logit", "val accuracy"))
+    assert not re.search("pixel|image|IoU|<script>", body)
+    both = f"--run_dir={taught.path}", f"--run_dir={undisturbed.path}"
+    cli("report", *both, f"--output_dir={tmp_path}").refused("runs of one kind")
+
+
+def test_evaluate_export_and_load(taught, tmp_path):
+    metrics = taught.results()["rounds"][1]["metrics"]["val"]
+    scores = json.loads(cli("evaluate", f"--model={taught.path}/export", "--json").ok())
+    assert scores == {**metrics, "format_version": 1, "split": "val"}
+    with pytest.raises(ns.InputError, match="Bind Workload.test_input_fn"):
+        ns.evaluate(taught.path, split="test")
+    tested = ns.evaluate(taught.path, gin_params={"Workload.test_input_fn": own_model.eval_input_fn})
+    assert tested == {**scores, "split": "test"}
+
+    for name in ("teacher", "student"):  # The second replaces the first.
+        model = ns.load(ns.export(taught.path, tmp_path / "out", round=name))
+    np.testing.assert_array_equal(
+        model.predict(X)["logits"], ns.load(taught.path).predict({"x": X})["logits"]
+    )
+    cli("evaluate", f"--model={tmp_path}/out").refused("Give its run")
+    words = f"--model={taught.path}", f"--input={tmp_path}/out", f"--output_dir={tmp_path}/labels"
+    cli("predict", *words).refused("for the image tasks")
+    (tmp_path / "out/variables/variables.index").write_text("mine")
+    with pytest.raises(ns.InputError, match="has been edited"):
+        ns.export(taught.path, tmp_path / "out")
+
+
+def test_the_server_answers_in_both_formats(taught):
+    served = versions.Versions(taught.path, None, Console(sys.stdout))
+    client = werkzeug.test.Client(app.App(served, "default"))
+    expected = ns.load(taught.path).predict(X)
+    rows = client.post(f"{ROUTE}:predict", json={"instances": X.tolist()}).json["predictions"]
+    assert [row["logits"] for row in rows] == expected["logits"].tolist()
+    columns = client.post(f"{ROUTE}:predict", json={"inputs": {"x": X.tolist()}}).json["outputs"]
+    assert columns["class"] == expected["class"].tolist()
+    for bad in ([[1, 2]], [[1, 2, 3, "4"]], [[1, 2, 3, 4], [1]], [None]):
+        answer = client.post(f"{ROUTE}:predict", json={"instances": bad})
+        assert answer.json == {"error": "'x' must be float32 values in the shape [any, 4]."}
+    assert client.post(f"{ROUTE}:mask", data=b"x").status_code == 400
+    assert "<td>logits</td><td>float32</td><td>[any, 2]</td>" in client.get("/").text
+    assert "serving_default" in client.get(f"{ROUTE}/metadata").text
+
+
+def test_watch_and_profile(taught, tmp_path, monkeypatch):
+    shutil.copytree(taught.path, tmp_path / "run")
+    scores = json.loads(cli("evaluate", "--watch", f"--run_dir={tmp_path}/run", "--json").ok())
+    by_round = {row["name"]: row["metrics"]["val"] for row in taught.results()["rounds"]}
+    assert {score["round"]: score["metrics"] for score in scores["scores"]} == by_round
+    monkeypatch.setattr(profile, "_SECONDS_PER_MEASUREMENT", 0.02)
+    words = OwnRun(tmp_path / "new", *TWO_ROUNDS).words("augment.cutmix = 0.5")[1:]
+    out = cli("profile", *words, "--round=student").ok()
+    assert len(re.findall(r"(input alone|step alone|both) +[\d.]+ +[\d.]+", out)) == 3
+    assert "Verdict: the " in out and "crops" not in out
+
+
+@slow
+def test_changed_code_is_warned_of_and_changed_settings_are_refused(tmp_path, monkeypatch):
+    source = tmp_path / "extra_layers.py"
+    source.write_text("WIDTH = 1\n")
+    monkeypatch.chdir(tmp_path)
+    run = OwnRun(tmp_path / "run", "import extra_layers", "augment.cutmix = 0.5")
+    out = run.train().ok()
+    assert "a change in" not in out and "it is for the image tasks" in out
+    source.write_text("WIDTH = 22\n")
+    assert "a change in extra_layers.py" in run.train().ok()
+    assert "a change in extra_layers.py" in (run.path / "report.html").read_text(encoding="utf-8")
+    run.train("own_model.model_fn.rate = 0.1").refused("model_fn.rate: was None, is now 0.1")
+
+
+@slow
+@pytest.mark.parametrize("model", [(), (CANNED,)], ids=["batch_norm", "DNNClassifier"])
+def test_kills_at_random_moments_change_no_bit(model, tmp_path):
+    bindings = *model, "Round.steps = 600", "evaluation.every = 150", "checkpoints.every = 20"
+    calm, killed = (OwnRun(tmp_path / name, *bindings) for name in ("calm", "killed"))
+    calm.train().ok()
+    chance = random.Random()
+    moments = sorted(chance.sample(range(1, 550), 4))
+    for step in moments:
+        process, log = killed.start(), killed.round() / "log.txt"
+        seen = len(log.read_text()) if log.exists() else 0
+
+        def has_passed(log=log, seen=seen, step=step):
+            steps = re.findall(r"^batch (\d+) ", log.read_text()[seen:], re.M)
+            return steps and int(steps[-1]) >= step
+
+        wait_until(lambda: process.poll() is not None or log.exists() and has_passed())  # noqa: B023
+        time.sleep(chance.uniform(0, 0.03))
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        finish(process)
+    killed.train().ok()
+    assert "resuming at step" in (killed.round() / "log.txt").read_text(), moments
+    assert killed.digest() == calm.digest(), moments
+    assert killed.evaluations("main") == calm.evaluations("main"), moments
+    assert set(killed.batches()) == set(calm.batches()), moments
+
+
+@slow
+def test_the_manuals_script_is_served_with_few_added_lines(tmp_path):
+    page = (ROOT / "docs/estimators.md").read_text(encoding="utf-8")
+    lines = re.search(r"```diff\n(.*?)```", page, re.S)[1].splitlines()
+    assert 0 < sum(line.startswith("+") for line in lines) < 15
+    for name, left_out in (("before.py", "+"), ("after.py", "-")):
+        script = "\n".join(line[1:] for line in lines if not line.startswith(left_out))
+        (tmp_path / name).write_text(script)
+        subprocess.run([sys.executable, name], cwd=tmp_path, check=True, capture_output=True)
+    (tmp_path / "after.py").unlink()  # The run has its functions.
+    with serving(tmp_path / "runs/line") as server:
+        answer = server.ok(":predict", json.loads(re.search(r"-d '(.*?)'", page)[1]))
+    assert answer["predictions"] == pytest.approx([7.0], abs=0.05)
+    command = [sys.executable, "-m", "naive_student", "evaluate", "--model=runs/line", "--json"]
+    assert json.loads(subprocess.check_output(command, cwd=tmp_path))["loss"] < 1e-3
+
+
+NOTEBOOK = """
+import functools, json, gin, naive_student as ns
+import tensorflow.compat.v1 as tf
+
+@gin.configurable
+def units(count=1):
+    return count
+
+def input_fn(params, epochs):
+    words = ["a", "b"] if params["fold"] else ["b", "a"]
+    batch = {"word": ["a", "b"]}, [int(word == "a") for word in words]
+    return tf.data.Dataset.from_tensors(batch).repeat(epochs)
+
+@gin.configurable
+def model_fn(features, labels, mode, config):
+    word = tf.feature_column.categorical_column_with_vocabulary_list("word", ["a", "b"])
+    columns = [tf.feature_column.indicator_column(word)]
+    canned = tf.estimator.DNNClassifier([units()], columns, config=config, activation_fn=None)
+    return canned.model_fn(features, labels, mode, config)
+
+params = {
+    "Workload.model_fn": "@model_fn",
+    "Workload.train_input_fn": functools.partial(input_fn, epochs=None),
+    "Workload.eval_input_fn": lambda params: input_fn(params, 1),
+    "Round.steps": 30,
+    "evaluation.every": 30,
+    "runtime.threads": 1,
+}
+assert ns.check(gin_params={**params, "units.count": 3})["rounds"]["main"]["parameters"] == 13
+search = {"sweep.space": {"units.count": [1, 8]}, "sweep.folds": 2}
+outcome = ns.sweep("sweep", gin_params={**params, **search})
+outcome["loss"] = ns.evaluate(outcome["trials"][1]["runs"][1])["loss"]
+json.dump(outcome, open("outcome.json", "w"))
+"""
+
+
+@slow
+def test_a_notebook_checks_sweeps_and_evaluates(tmp_path):
+    cells = f"exec(compile({NOTEBOOK!r}, '<ipython-input-1>', 'exec'))"
+    done = subprocess.run([sys.executable, "-c", cells], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode() + done.stderr.decode()
+    outcome = read_json(tmp_path / "outcome.json")
+    best = min(outcome["trials"], key=lambda trial: trial["val"])
+    assert outcome["best"] == best["name"] and best["bindings"] == {"units.count": "8"}
+    runs = [OwnRun(tmp_path / path) for path in best["runs"]]
+    losses = [run.results()["rounds"][0]["metrics"]["val"]["loss"] for run in runs]
+    assert best["val"] == pytest.approx(np.mean(losses)) and outcome["loss"] == losses[1]
+    cli("report", f"--run_dir={tmp_path}/sweep").ok()
+    assert "Over seeds and folds" in (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
+    with serving(runs[1].path) as server:
+        instances = ["a", {"b64": base64.b64encode(b"b").decode()}]
+        rows = server.ok(":predict", {"instances": instances})["predictions"]
+    assert [row["classes"] for row in rows] == [["1"], ["0"]]
+
+
+@slow
+@pytest.mark.parametrize(
+    "mode, bindings",
+    [
+        ("all_reduce", ["own_model.model_fn.norm = False"]),
+        ("ps_sync", ["own_model.model_fn.norm = False", "own_model.model_fn.helper = True"]),
+    ],
+)
+def test_synchronous_workers_give_the_weights_of_one_process(mode, bindings, isolated, tmp_path):
+    alone, shared = (OwnRun(tmp_path / name, *bindings) for name in ("alone", "shared"))
+    alone.train().ok()
+    cli(*shared.words(*NO_HANG), f"--gin_file={mode}.gin", "--workers=2").ok()
+    assert shared.results()["rounds"][0]["worker_steps"] == [20, 20]
+    ours, theirs = (checkpoints.read(run.round() / "best.ckpt") for run in (shared, alone))
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4, err_msg=name)
+
+
+@slow
+@pytest.mark.parametrize(
+    "mode, bindings",
+    [
+        ("ps_async", [CANNED, "Round.steps = 200", "evaluation.every = 100"]),
+        ("all_reduce", ["own_model.model_fn.helper = True"]),
+    ],
+)
+def test_a_student_with_batch_norm_rolls_back_on_workers(mode, bindings, isolated, tmp_path, inject):
+    run = OwnRun(tmp_path / "run", *TWO_ROUNDS, *bindings)
+    run.train("experiment.rounds = ['teacher']").ok()
+    for step in (7, 8):  # Asynchronous workers may both begin on one step, and leave out the next.
+        inject(f"own.nan.{step}")
+    cli(*run.words(*NO_HANG), f"--gin_file={mode}.gin", "--workers=2").ok()
+    student = run.results()["rounds"][1]
+    assert student["rollbacks"] >= 1 and min(student["worker_steps"]) > 0
+    chief, worker = (run.batches("student", node) for node in (None, "worker_0"))
+    assert not {digest for _, digest in chief[-8:]} & {digest for _, digest in worker[-8:]}

@@ -1,0 +1,52 @@
+"""Functions and classes that no gin file imports."""
+
+import dataclasses
+import threading
+
+import gin
+import helpers
+import pytest
+from own_runs import OWN
+
+import naive_student as ns
+from naive_student.experiments.cli import python_bindings
+from naive_student.experiments.planning import config
+
+
+def test_values_become_gin_text(tmp_path):
+    lines = python_bindings.as_lines(
+        {"a.b": "text", "a.c": "@Tiny()", "a.d": tmp_path, "a.e": {"k": [(1, 2.5), None]}}
+    )
+    assert lines == ["a.b = 'text'", "a.c = @Tiny()", f"a.d = '{tmp_path}'"] + [
+        "a.e = {'k': [(1, 2.5, ), None]}"
+    ]
+
+
+def test_a_digest_follows_the_code_and_its_constants():
+    def digests(rate):
+        bound = python_bindings.as_lines({"Workload.model_fn": lambda features: rate * features})
+        return config.load([], [OWN, *bound]).script.digests
+
+    assert digests(1) == digests(1) != digests(2)
+    assert config.load([], [OWN]).script is None
+
+
+def test_what_cannot_reach_another_process_is_refused_at_once(run):
+    lock = threading.Lock()
+    with pytest.raises(ns.InputError, match=r"test_script_code.py, line \d+.*cannot be sent"):
+        ns.train(run.path, gin_params={"Workload.model_fn": lambda features: lock})
+
+    @gin.configurable
+    @dataclasses.dataclass(frozen=True)
+    class Local(ns.Semantic):
+        pass
+
+    run.train("Round.task = @Local()").refused("The class Local", "Move it into a module")
+    assert not run.path.exists()
+
+
+def test_a_module_that_fails_is_named_with_its_line(tmp_path):
+    (tmp_path / "broken_model.py").write_text("\nimport gin\nundefined\n")
+    (tmp_path / "a.gin").write_text("import broken_model")
+    outcome = helpers.cli("check", f"--gin_file={tmp_path}/a.gin")
+    outcome.refused("broken_model.py, line 3, while importing broken_model: NameError")
