@@ -72,6 +72,7 @@ py_binary(
             "README.md",
             "pyproject.toml",
         ] + glob([
+            "benchmarks/*.gin",
             "docs/*",
             "examples/*",
         ]),

@@ -10,7 +10,7 @@ UNLABELED ?=
 RUN_DIR ?= runs/$@
 ARGS ?=
 
-BENCHMARKS = $(addprefix bench-,check cluster fashion frames kills memory penn-fudan serving sweep)
+BENCHMARKS = $(addprefix bench-,check cluster fashion frames kills memory own-estimator penn-fudan serving sweep)
 
 .PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed $(BENCHMARKS)
 
@@ -33,7 +33,7 @@ test: setup
 
 # A short set on TensorFlow 2.15, in an environment beside VENV, which must have TensorFlow 1.15.
 TF2_TESTS = tests/estimators tests/experiments tests/hooks tests/input_fns tests/test_serialization.py \
-	$(addprefix tests/end_to_end/test_,$(addsuffix _runs.py,runtime cluster method pretrained export))
+	$(addprefix tests/end_to_end/test_,$(addsuffix _runs.py,runtime cluster method pretrained export workload))
 test-tf2: setup
 	TF1_PYTHON="$(abspath $(BIN))/python" $(MAKE) test RUNTIME=tf2 VENV=.venv-tf2 ARGS="$(TF2_TESTS)"
 

@@ -9,7 +9,7 @@ import naive_student as ns
 
 
 def play(actor, carts, length):
-    """Unrolls some steps. Returns states, actions, next states, falls and ends, as [length, ...]."""
+    """Returns the states, actions, next states, falls and ends of some steps, as [length, ...]."""
 
     def act(actions):
         following, fell, timed_out = carts.step(actions)

@@ -64,7 +64,7 @@ def model_fn(
         return tf.estimator.EstimatorSpec(mode, {"point": fake})
 
     def discriminator_loss():
-        points = tf.identity(fake)  # Within a periodic update, a gradient needs a tensor of its own.
+        points = tf.identity(fake)  # In a periodic update, a gradient needs a tensor of its own.
         on_real, on_fake = (perceptron(x, "discriminator", 1) for x in (labels, points))
         # Without a penalty on its slope, the generator chases it from one mode to the next.
         (slope,) = tf.gradients(on_fake, points)

@@ -21,7 +21,7 @@ def series():
 
 
 def windows(start, stop):
-    """Returns each past with its future. Both lie within the span, so no two spans share a value."""
+    """Returns each past with its future. Both lie within the span, so spans share no value."""
     values = series()[start:stop]
     firsts = np.arange(len(values) - WINDOW - HORIZON + 1)
     pasts = values[firsts[:, None] + np.arange(WINDOW)]

@@ -56,6 +56,8 @@ def model_fn(features, mode, params, discount=0.99, copy_every=50, gap=0.8):
     # Advantage learning widens the gap between the actions, which one push hardly separates.
     actions, old_values = tf.cast(actions[:, 0], tf.int32), target_network(states)
     goal -= gap * (tf.reduce_max(old_values, 1) - value_of(old_values, actions))
-    loss = tf.losses.mean_squared_error(tf.stop_gradient(goal), value_of(q_network(states), actions))
+    loss = tf.losses.mean_squared_error(
+        tf.stop_gradient(goal), value_of(q_network(states), actions)
+    )
     train = ns.build_train_op([ns.Update(loss)], params["steps"], target=target)
     return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train.op)

@@ -4,6 +4,7 @@ A stage's process knows only the configurables that the gin text imports. These 
 """
 
 import base64
+import contextlib
 import dataclasses
 import inspect
 import io
@@ -97,7 +98,7 @@ def capture(
         list(carried),
         base64.b64encode(stream.getvalue()).decode(),
         _PYTHON,
-        pickler.digests,
+        {name: files.digest_of(sorted(digests)) for name, digests in pickler.digests.items()},
         [str(folder) for folder in dict.fromkeys(folders) if folder.is_dir()],
     )
 
@@ -179,13 +180,13 @@ class _Pickler(cloudpickle.CloudPickler):
 
     Attributes:
       configurables: gin's entry for each wrapper that it has met, by selector.
-      digests: As in `ScriptCode`.
+      digests: Of the functions that it has stored whole, by name. Lambdas share theirs.
     """
 
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream, _PICKLE_PROTOCOL)
         self.configurables: Dict[str, Any] = {}
-        self.digests: Dict[str, str] = {}
+        self.digests: Dict[str, Set[str]] = {}
 
     def persistent_id(self, value: Any) -> Optional[str]:
         if isinstance(value, types.ModuleType):  # TensorFlow's are not what their names say.
@@ -198,8 +199,7 @@ class _Pickler(cloudpickle.CloudPickler):
                 self.configurables[entry.selector] = entry
                 return f"gin {entry.selector}"
         if user_code.is_users(value.__code__.co_filename):
-            name = value.__qualname__
-            self.digests[name] = min(self.digests.get(name, "g"), _digest(value))
+            self.digests.setdefault(value.__qualname__, set()).add(_digest(value))
         return None
 
 
@@ -224,5 +224,8 @@ def _digest(function: types.FunctionType) -> str:
             return [plain(member) for member in value[:100]]
         return value if isinstance(value, _LITERALS) else None
 
-    cells: List[Any] = [cell.cell_contents for cell in function.__closure__ or ()]
+    cells: List[Any] = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # Its variable has no value yet.
+            cells.append(cell.cell_contents)
     return files.digest_of(plain([function.__code__, function.__defaults__, cells]))

@@ -10,7 +10,6 @@ from naive_student import files
 from naive_student.compat import tf
 from naive_student.hooks import events
 
-
 _NOISE_SECONDS = 0.005  # Steps of a millisecond double whenever the machine does anything else.
 
 

@@ -24,8 +24,7 @@ def build(
 ) -> tf.estimator.EstimatorSpec:
     """Returns the user's EVAL spec, for `max_batches` or else until the input ends."""
     spec = functions.call_model_fn(features, labels, tf.estimator.ModeKeys.EVAL, config)
-    batch = [tensor.op for tensor in graph_queries.tensors_in([features, labels])]
-    hook = _BatchCounterHook(batch, max_batches, warn)
+    hook = _BatchCounterHook(graph_queries.ops_that_draw([features, labels]), max_batches, warn)
     return spec._replace(evaluation_hooks=[*spec.evaluation_hooks, hook])
 
 

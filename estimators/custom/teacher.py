@@ -165,7 +165,9 @@ def _as_served(value: Any, info: Any) -> Any:
     value = value[:, None] if value.shape.ndims == 1 else value
     # Feature columns take these values of a dense tensor for missing.
     indices = tf.where(tf.not_equal(value, "" if value.dtype == tf.string else -1))
-    return tf.SparseTensor(indices, tf.gather_nd(value, indices), tf.shape(value, out_type=tf.int64))
+    return tf.SparseTensor(
+        indices, tf.gather_nd(value, indices), tf.shape(value, out_type=tf.int64)
+    )
 
 
 def _sub_graph(graph_def: tf.GraphDef, names: List[str]) -> tf.GraphDef:

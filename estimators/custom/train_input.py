@@ -65,7 +65,7 @@ class TrainInput:
         if functions.takes(self._input_fn, functions.START_STEP):
             position = self._batch_at(self.start) if has_own_stream else self._start_step()
         return _SkipHook(
-            [tensor.op for tensor in graph_queries.tensors_in(batch)],
+            graph_queries.ops_that_draw(batch),
             position // stride,
             range(self.start, self._stop),
             lambda step: self._batch_at(step) // stride,

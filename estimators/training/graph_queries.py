@@ -27,6 +27,15 @@ def ancestors(targets: Iterable[Any], with_control_inputs: bool = True) -> Set[t
     return reached
 
 
+def ops_that_draw(batch: Any) -> List[tf.Operation]:
+    """Lists the ops to run to draw a batch of nested tensors, but for those that must be fed."""
+    return [
+        tensor.op
+        for tensor in tensors_in(batch)
+        if not any(op.type == "Placeholder" for op in ancestors([tensor]))
+    ]
+
+
 def variable_of(op: tf.Operation) -> str:
     """Returns the name of the variable that an op changes, also from within a `tf.cond`."""
     source = op.inputs[0].op

@@ -3,11 +3,11 @@
 import itertools
 import os
 import re
-from typing import Any, Iterator, List, Mapping, Sequence, Union
+from typing import Any, Iterable, Iterator, List, Mapping, Sequence, Union
 
 import numpy as np
 
-from naive_student import errors
+from naive_student import errors, private_apis
 from naive_student.experiments import script_code
 
 GinParams = Union[str, Sequence[str], Mapping[str, Any]]
@@ -21,8 +21,18 @@ def as_lines(gin_params: GinParams) -> List[str]:
     In a dict, a function stands for a reference to it, and so does text such as '@Tiny()' or '%LR'.
     """
     if isinstance(gin_params, Mapping):
-        return [f"{key} = {_text(value, key, _names(key))}" for key, value in gin_params.items()]
+        lines = [f"{key} = {_text(value, key, _names(key))}" for key, value in gin_params.items()]
+        return [*_imports_for(gin_params.values()), *lines]
     return [gin_params] if isinstance(gin_params, str) else list(gin_params)
+
+
+def _imports_for(values: Iterable[Any]) -> List[str]:
+    """A dict holds no `import` line, so '@my_model.model_fn' brings its own if it needs one."""
+    references = [value for value in values if isinstance(value, str) and value.startswith("@")]
+    names = [value.strip("@()") for value in references if _REFERENCE.fullmatch(value)]
+    unknown = [name for name in names if not private_apis.gin_configurables_matching(name)]
+    modules = dict.fromkeys(name.rpartition(".")[0] for name in unknown if "/" not in name)
+    return [f"import {module}" for module in modules if module]
 
 
 def _names(key: str) -> Iterator[str]:

@@ -8,20 +8,20 @@ import dataclasses
 import importlib
 import sys
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence
 
 import gin
 
-from naive_student import errors, migrations, private_apis, user_code
+from naive_student import errors, migrations, user_code
 from naive_student.experiments import script_code
 from naive_student.experiments.planning import (
     gin_checks,
     gin_expansion,
     gin_parser,
+    plug_ins,
     user_bindings,
-    workload_options,
 )
-from naive_student.experiments.planning.gin_parser import Binding, Reference
+from naive_student.experiments.planning.gin_parser import Binding
 
 # Importing these registers every shipped configurable with gin.
 _CONFIGURABLE_MODULES = (
@@ -51,6 +51,7 @@ class Config:
       warnings: About bindings that have no effect.
       user_locations: Where each binding that the user wrote stands, by its key.
       script: The configurables that it names and does not import, from a script or a notebook.
+      code: Digests of those, and of the modules that it imports.
     """
 
     text: str = ""
@@ -59,12 +60,13 @@ class Config:
     warnings: Sequence[str] = ()
     user_locations: Dict[str, str] = dataclasses.field(default_factory=dict)
     script: Optional[script_code.ScriptCode] = None
+    code: Dict[str, str] = dataclasses.field(default_factory=dict)
 
     def apply(self) -> None:
         """Makes this the process's gin configuration."""
         _extend_sys_path(self.import_paths)
         if self.script:
-            _import_modules(gin_parser.parse([], [self.text], {}).imports)
+            plug_ins.import_modules(gin_parser.parse([], [self.text], {}).imports)
             script_code.restore(self.script)
         gin.clear_config()
         gin.parse_config(self.text)
@@ -111,10 +113,12 @@ def _load(
     folders = [*map(str, statements.folders), str(Path.cwd()), *stored.import_paths]
     import_paths = list(dict.fromkeys(folders)) if statements.imports else []
     _extend_sys_path(import_paths)
-    _import_modules(statements.imports)
+    plug_ins.import_modules(statements.imports)
     script_code.restore(stored.script)
 
-    bindings = _with_default_round(list(map(gin_checks.checked_binding, statements.bindings)))
+    bindings = plug_ins.completed_for_workload(
+        [gin_checks.checked_binding(one) for one in statements.bindings]
+    )
     gin_checks.check_macros(bindings)
     final = {binding.key: binding for binding in _without_replaced_networks(bindings)}
     gin_expansion.check(list(final.values()))
@@ -138,41 +142,10 @@ def _load(
     shipped_texts = {**stored.shipped_texts, **statements.shipped_texts}
     text = "".join(f"{line}\n" for line in lines)
     modules = [statement.module for statement in statements.imports]
-    script = script_code.capture(_configurables_in(in_use), modules, stored.script)
+    script = script_code.capture(plug_ins.configurables_in(in_use), modules, stored.script)
+    code = {**user_code.module_digests(modules), **(script.digests if script else {})}
     Config(text, import_paths).apply()
-    return Config(text, import_paths, shipped_texts, warnings, user_locations, script)
-
-
-def _import_modules(imports: Sequence[gin_parser.Import]) -> None:
-    for module, _, location in imports:
-        # What a module prints must not mix with --json.
-        with user_code.explained(f"importing {module}"), contextlib.redirect_stdout(sys.stderr):
-            try:
-                script_code.import_module(module)
-            except (ImportError, SyntaxError) as error:
-                if user_code.line_of(error):  # The module was found, and fails itself.
-                    raise
-                raise errors.InputError(
-                    f"{location}: cannot import {module} ({error}). Install it, or put it beside "
-                    "the gin file."
-                ) from error
-
-
-def _with_default_round(bindings: List[Binding]) -> List[Binding]:
-    """Gives a user's own Estimator one round, if it lists none."""
-    own = [binding for binding in bindings if workload_options.is_bound_in(f"{binding.key} =")]
-    if not own or any(binding.key == gin_checks.ROUNDS_KEY for binding in bindings):
-        return bindings
-    names = [workload_options.DEFAULT_ROUND]
-    return [Binding("", "experiment", "rounds", names, own[0].location), *bindings]
-
-
-def _configurables_in(bindings: Sequence[Binding]) -> List[Any]:
-    """Returns gin's entry for each configurable that some checked bindings set or refer to."""
-    names = [binding.selector for binding in bindings if binding.argument]
-    leaves = (leaf for binding in bindings for leaf in gin_parser.leaves(binding.value))
-    names += [leaf.name for leaf in leaves if isinstance(leaf, Reference) and leaf.sign == "@"]
-    return [private_apis.gin_configurables_matching(name)[0] for name in dict.fromkeys(names)]
+    return Config(text, import_paths, shipped_texts, warnings, user_locations, script, code)
 
 
 def _without_replaced_networks(bindings: Sequence[Binding]) -> List[Binding]:

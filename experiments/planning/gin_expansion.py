@@ -52,7 +52,8 @@ class _Expansion:
         self._arguments: Dict[str, Dict[str, Any]] = {}
         for binding in bindings:
             if binding.argument:
-                self._arguments.setdefault(binding.selector, {})[binding.argument] = binding.value
+                selector = private_apis.gin_configurables_matching(binding.selector)[0].selector
+                self._arguments.setdefault(selector, {})[binding.argument] = binding.value
 
     def check(self, binding: Binding) -> None:
         with errors.prefixed(binding.location):
@@ -108,8 +109,7 @@ class _Expansion:
         if dataclasses.is_dataclass(configurable.wrapped):
             for field in dataclasses.fields(configurable.wrapped):
                 defaults[field.name] = _reference_to(field.default_factory)
-        selector = private_apis.shortest_gin_name(configurable.selector)
-        return list({**defaults, **self._arguments.get(selector, {})}.values())
+        return list({**defaults, **self._arguments.get(configurable.selector, {})}.values())
 
 
 def _reference_to(factory: Any) -> Optional[Reference]:

@@ -147,6 +147,8 @@ class DistributedTrainer(Trainer):
         try:
             with self._errors_explained():
                 self._train_together(hooks)
+            if self._setup.was_stopped_by_hook() is False:  # The chief would wait for its step.
+                raise self._early_end_error()
         except nan_guard.Diverged as diverged:
             report = _NanReport(diverged.step, diverged.tensor, diverged.samples)
             self._context.rendezvous.post(_DIVERGED, report)

@@ -107,12 +107,13 @@ class Trainer:
         if plan.steps in history.evaluations or self._should_stop_early():
             return
         # The Estimator takes an input that runs dry for success.
-        if self._setup.step_stopped_at() is None:
-            raise errors.RunError(
-                f"Round {plan.name} ended before step {plan.steps}. "
-                + self._setup.early_end_advice()
-            )
+        if not self._setup.was_stopped_by_hook():
+            raise self._early_end_error()
         self._evaluate_once(checkpoints.saved_steps(self._model_dir)[-1])
+
+    def _early_end_error(self) -> errors.RunError:
+        plan, advice = self._plan, self._setup.early_end_advice()
+        return errors.RunError(f"Round {plan.name} ended before step {plan.steps}. {advice}")
 
     def _train(self, has_checkpoint: bool) -> None:
         steps = self._plan.steps

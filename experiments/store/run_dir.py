@@ -30,6 +30,7 @@ class RunMarker(serialization.StoredRecord):
       import_paths: Folders in which the plug-ins of its config.gin may lie.
       data_flags: The flags that named its data. Where they are unknown, the user fills them in.
       shipped_texts: The shipped gin files as they were when it began, by name.
+      code: Digests of its plug-ins, as they were when it last ran.
     """
 
     FORMAT = "run"
@@ -38,6 +39,7 @@ class RunMarker(serialization.StoredRecord):
     import_paths: Sequence[str]
     data_flags: Sequence[str] = ("--data_dir=DATA",)
     shipped_texts: Dict[str, str] = dataclasses.field(default_factory=dict)
+    code: Dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 class RoundDir:
@@ -121,7 +123,7 @@ class RunDir:
 
     def write_marker(self, config: Config, data_flags: Sequence[str]) -> None:
         """Makes the folder a run, and clears away what a killed one has left half written."""
-        marker = RunMarker(config.import_paths, data_flags, config.shipped_texts)
+        marker = RunMarker(config.import_paths, data_flags, config.shipped_texts, config.code)
         serialization.write(self.marker, marker)
         self.write_script(config.script)
         files.remove_partial_files(self.path)
@@ -148,7 +150,13 @@ class RunDir:
             return None
         marker = self.read_marker()
         text = self.config.read_text("utf-8", "replace") if self.config.exists() else ""
-        return Config(text, marker.import_paths, marker.shipped_texts, script=self.read_script())
+        return Config(
+            text,
+            marker.import_paths,
+            marker.shipped_texts,
+            script=self.read_script(),
+            code=marker.code,
+        )
 
     def resume_command(self) -> List[str]:
         """Returns the words of a command that resumes the run, from within its folder."""

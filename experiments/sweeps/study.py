@@ -24,6 +24,7 @@ class SweepMarker(serialization.StoredRecord):
       config: The gin text that all its runs share.
       import_paths: Folders in which that text's plug-ins may lie.
       shipped_texts: The shipped gin files as they were when it began, by name.
+      code: Digests of its plug-ins, as they were when it last ran.
     """
 
     FORMAT = "sweep"
@@ -31,6 +32,7 @@ class SweepMarker(serialization.StoredRecord):
     config: str
     import_paths: Sequence[str]
     shipped_texts: Dict[str, str] = dataclasses.field(default_factory=dict)
+    code: Dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass

@@ -117,8 +117,8 @@ class TrainingSetup(abc.ABC):
             "optimizer.learning_rate or set optimizer.clip_norm."
         )
 
-    def step_stopped_at(self) -> Optional[int]:
-        """Returns the step at which one of the `model_fn`'s own hooks has ended the training."""
+    def was_stopped_by_hook(self) -> Optional[bool]:
+        """Whether a hook, and not the input's end, has ended the last attempt. None if unknown."""
         return None
 
     def early_end_advice(self) -> str:

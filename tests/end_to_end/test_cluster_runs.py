@@ -23,7 +23,6 @@ from helpers import (
 
 from naive_student.estimators.training import checkpoints
 from naive_student.estimators.training.history import History
-from naive_student.experiments.stages import network_namespace
 
 slow = pytest.mark.slow
 

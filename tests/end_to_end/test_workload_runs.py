@@ -66,7 +66,9 @@ def test_evaluate_export_and_load(taught, tmp_path):
     assert scores == {**metrics, "format_version": 1, "split": "val"}
     with pytest.raises(ns.InputError, match="Bind Workload.test_input_fn"):
         ns.evaluate(taught.path, split="test")
-    tested = ns.evaluate(taught.path, gin_params={"Workload.test_input_fn": own_model.eval_input_fn})
+    tested = ns.evaluate(
+        taught.path, gin_params={"Workload.test_input_fn": own_model.eval_input_fn}
+    )
     assert tested == {**scores, "split": "test"}
 
     for name in ("teacher", "student"):  # The second replaces the first.
@@ -220,8 +222,8 @@ def test_a_notebook_checks_sweeps_and_evaluates(tmp_path):
     assert "Over seeds and folds" in (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
     with serving(runs[1].path) as server:
         instances = ["a", {"b64": base64.b64encode(b"b").decode()}]
-        rows = server.ok(":predict", {"instances": instances})["predictions"]
-    assert [row["classes"] for row in rows] == [["1"], ["0"]]
+        answer = server.ok(":predict", {"instances": instances, "signature_name": "predict"})
+    assert [row["classes"] for row in answer["predictions"]] == [["1"], ["0"]]
 
 
 @slow
@@ -251,7 +253,9 @@ def test_synchronous_workers_give_the_weights_of_one_process(mode, bindings, iso
         ("all_reduce", ["own_model.model_fn.helper = True"]),
     ],
 )
-def test_a_student_with_batch_norm_rolls_back_on_workers(mode, bindings, isolated, tmp_path, inject):
+def test_a_student_with_batch_norm_rolls_back_on_workers(
+    mode, bindings, isolated, tmp_path, inject
+):
     run = OwnRun(tmp_path / "run", *TWO_ROUNDS, *bindings)
     run.train("experiment.rounds = ['teacher']").ok()
     for step in (7, 8):  # Asynchronous workers may both begin on one step, and leave out the next.

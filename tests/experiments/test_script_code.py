@@ -22,6 +22,18 @@ def test_values_become_gin_text(tmp_path):
     ]
 
 
+def test_a_reference_in_a_dict_imports_its_module():
+    assert python_bindings.as_lines({"a.b": "@unknown.model_fn"})[0] == "import unknown"
+
+
+def test_an_edited_plug_in_is_warned_of(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for text in ("", "EDITED = True"):
+        (tmp_path / "edited_plug_in.py").write_text(text)
+        out = finished.train("import edited_plug_in").ok()
+        assert ("a change in edited_plug_in.py" in out) == bool(text)
+
+
 def test_a_digest_follows_the_code_and_its_constants():
     def digests(rate):
         bound = python_bindings.as_lines({"Workload.model_fn": lambda features: rate * features})

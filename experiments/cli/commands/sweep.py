@@ -38,6 +38,7 @@ def run(flags: Sweep, console: Console) -> Dict[str, Any]:
     repeats = options.repeats()
     pool: CommandPool[TrialRun] = CommandPool(flags.parallel)
     _check_folder(flags, config, stored)
+    inputs.warn_of_changed_code(folder, stored, config, console)
     _check_points(flags, recipe, search_space, list(repeats.values()), console)
     console.say(
         f"Sweep: {search_space.trial_count} trials by {options.method}, of {len(repeats)} runs "
@@ -52,7 +53,9 @@ def run(flags: Sweep, console: Console) -> Dict[str, Any]:
         return flags.inputs.with_bindings(bindings).as_words()
 
     with RunDir(folder).locked():
-        marker = study.SweepMarker(config.text, config.import_paths, config.shipped_texts)
+        marker = study.SweepMarker(
+            config.text, config.import_paths, config.shipped_texts, config.code
+        )
         serialization.write(folder / study.MARKER, marker)
         RunDir(folder).write_script(config.script)
         trial_store = study.Study(folder, search_space, options)
@@ -110,7 +113,9 @@ def _stored_config(folder: Path) -> Optional[Config]:
         return None
     marker = serialization.read(folder / study.MARKER, study.SweepMarker)
     script = RunDir(folder).read_script()
-    return Config(marker.config, marker.import_paths, marker.shipped_texts, script=script)
+    return Config(
+        marker.config, marker.import_paths, marker.shipped_texts, script=script, code=marker.code
+    )
 
 
 def _check_folder(flags: Sweep, config: Config, stored: Optional[Config]) -> None:

@@ -37,7 +37,8 @@ from naive_student.output_folders import RunOutputs
 def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None:
     """Runs the command. A sweep passes its `recipe` for a run that has none of its own yet."""
     run_dir = RunDir(flags.run_dir)
-    config = inputs.load_config(flags.inputs, console, run_dir.stored_config() or recipe)
+    stored = run_dir.stored_config()
+    config = inputs.load_config(flags.inputs, console, stored or recipe)
     plans = controls.all_plans()  # A mistake in the settings need not wait for the data.
     # A sweep reports them itself, as a binding that one trial leaves unused may serve another.
     if recipe is None and not (run_dir.path.parent / study.MARKER).exists():
@@ -78,6 +79,7 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
             workload, plans = load_workload(
                 flags.inputs, run_dir, console, decode_video=not flags.dry_run
             )
+            inputs.warn_of_changed_code(run_dir.path, stored, config, console)
             untrained = [plan for plan in plans if not run_dir.round(plan.name).train_result()]
             _check_devices(untrained, workload, launcher, console)
             if workload.pending_frames:

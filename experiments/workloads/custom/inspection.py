@@ -136,13 +136,10 @@ def _module_digests(plans: Sequence[Plan]) -> Dict[str, str]:
         for function in vars(plan.workload).values()
         if callable(function)
     }
-    digests = {}
-    for name, module in list(sys.modules.items()):
-        path = getattr(module, "__dict__", {}).get("__file__")  # A lazy module stays unloaded.
-        is_code = isinstance(path, str) and path.endswith(".py") and os.path.isfile(path)
-        if is_code and (name in bound or user_code.is_users(str(path))):
-            digests[f"{name.replace('.', '/')}.py"] = files.digest_files([Path(str(path))])
-    return digests
+    paths = {name: user_code.file_of(name) for name in list(sys.modules)}
+    return user_code.module_digests(
+        name for name, path in paths.items() if path and (name in bound or user_code.is_users(path))
+    )
 
 
 def _listing(data_dir: Optional[str]) -> Optional[str]:

@@ -24,7 +24,8 @@ def measure(code: RoundCode, scratch: Path, seconds: float) -> profiling.Profile
             iterator = tf.data.make_initializable_iterator(batches.repeat())
             batches = iterator.get_next()
         features, labels = functions.features_and_labels(batches)
-        batch = graph_queries.tensors_in([features, labels])
+        drawn = graph_queries.ops_that_draw([features, labels])
+        batch = [one for one in graph_queries.tensors_in([features, labels]) if one.op in drawn]
         spec = code.functions.call_model_fn(features, labels, mode, config)
         creator = tf.train.ChiefSessionCreator(spec.scaffold, config=code.plan.session_config())
         hooks = [

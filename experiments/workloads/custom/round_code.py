@@ -85,6 +85,7 @@ class RoundCode:
             return eval_spec.build(self.functions, features, labels, config, max_batches, warn)
 
         plan = self.plan
+        model_dir.mkdir(parents=True, exist_ok=True)  # The user's hooks may write there.
         estimator = estimators.build(model_fn, model_dir, plan.session_config(), plan.seed)
         with user_code.explained(f"scoring {checkpoint}", self.functions.model_fn):
             eval_result = estimator.evaluate(

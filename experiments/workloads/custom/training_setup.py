@@ -100,9 +100,8 @@ class CustomTrainingSetup(base.TrainingSetup):
             "learning rate or clip the gradients."
         )
 
-    def step_stopped_at(self) -> Optional[int]:
-        counter = self._builder.counter
-        return counter.step if counter and counter.was_stopped else None
+    def was_stopped_by_hook(self) -> Optional[bool]:
+        return self._builder.counter.was_stopped if self._builder.counter else None
 
     def early_end_advice(self) -> str:
         place = user_code.definition_of(self._code.options.train_input_fn)

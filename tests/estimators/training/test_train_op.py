@@ -53,6 +53,8 @@ def test_keras_layers_take_the_target_and_move_their_statistics_when_due():
             dense(x)
         update = ns.Update(lambda: online + norm(x, training=True), period=2)
         train = ns.build_train_op([update], 10, target=target)
-        means, ours, theirs = trajectory(train, [norm.moving_mean[0], online[0, 0], delayed[0, 0]], 4)
+        means, ours, theirs = trajectory(
+            train, [norm.moving_mean[0], online[0, 0], delayed[0, 0]], 4
+        )
     assert means == [0, 0, 1, 1, 1.5]
     assert ours[2] != ours[0] and theirs == [ours[0]] * 4 + [ours[4]]

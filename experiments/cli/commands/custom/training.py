@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Dict, List, Mapping, Sequence
 
-from naive_student import errors
+from naive_student import errors, user_code
 from naive_student.experiments.cli.arguments.flags import Inputs
 from naive_student.experiments.console import Console, duration, shell_command
 from naive_student.experiments.launch import inspector
@@ -48,15 +48,11 @@ def load_workload(
     if not (has_trained and run.workload.exists()):
         return CustomWorkload(report.record)
     old, new = CustomWorkload.of_run(run).record, report.record
-    changed = [name for name in new.code if old.code.get(name, new.code[name]) != new.code[name]]
+    changed = user_code.changed_code(old.code, new.code)
     if old.data_listing != new.data_listing:
         changed.append(_DATA)
     if changed:
-        console.warn(
-            f"Since {run.path} last ran, there has been a change in {errors.short_list(changed)}. "
-            "What it has trained so far is kept as it is. For results from today's code and data "
-            "alone, choose a new --run_dir."
-        )
+        console.warn(user_code.change_warning(run.path, changed))
     all_changed = list(dict.fromkeys([*old.changed, *changed]))
     return CustomWorkload(
         dataclasses.replace(new, rounds={**old.rounds, **new.rounds}, changed=all_changed)

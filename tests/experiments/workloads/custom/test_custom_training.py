@@ -93,7 +93,9 @@ def test_patience_follows_the_metrics_direction(tmp_path):
     assert (folder.train_result().steps, folder.train_result().best_step) == (10, 5)
 
 
-@pytest.mark.parametrize("checked", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["loss", "check_numerics"])
+@pytest.mark.parametrize(
+    "checked", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["loss", "check_numerics"]
+)
 def test_a_nan_rolls_back_and_skips_its_batches(checked, tmp_path, inject):
     def model_fn(features, labels, mode, params, config):
         spec = own_model.model_fn(features, labels, mode, params, config)
