@@ -39,6 +39,7 @@ class ModelFn:
       teachers: The teachers' SavedModels, for a method that runs them.
       distribution: How the training is shared. None trains on one device. Only that can start a
         round: distributed training resumes from a checkpoint.
+      eval_name: What the Estimator evaluates under, which names the folder of the summaries.
     """
 
     model: Model
@@ -51,6 +52,7 @@ class ModelFn:
     labeled: int = 0
     teachers: Sequence[Path] = ()
     distribution: Optional[Distribution] = None
+    eval_name: str = estimator.EVAL_NAME
 
     def __call__(
         self,
@@ -176,5 +178,5 @@ class ModelFn:
             return np.concatenate(list(task.panels(sample, classes).values()), axis=1)
 
         score = functools.partial(task.rate, classes=classes)
-        folder = model_dir / estimator.EVAL_FOLDER
+        folder = model_dir / f"eval_{self.eval_name}"
         return image_summaries.ImageSummaryHook(samples, self.summary_samples, score, draw, folder)

@@ -67,6 +67,9 @@ class Data(serialization.StoredRecord):
       void_mask: An image that is white where pseudo-labels are to be void.
       bands: As in `Decoding`, like the next.
       value_range: The values of deep images that become black and white.
+      folds: In place of a validation split, the names of the training images that each twin of a
+        round leaves out and is scored on.
+      side: Stands in for `typical_side`, so that a twin has the network of its round.
     """
 
     FORMAT = "data"
@@ -82,6 +85,8 @@ class Data(serialization.StoredRecord):
     void_mask: Optional[Record] = None
     bands: Optional[Sequence[int]] = None
     value_range: Optional[Sequence[float]] = None
+    folds: Sequence[Sequence[str]] = ()
+    side: Optional[int] = None
 
     @property
     def decoding(self) -> Decoding:
@@ -101,7 +106,25 @@ class Data(serialization.StoredRecord):
     @property
     def typical_side(self) -> int:
         """The median of the training images' shorter sides, in pixels."""
-        return statistics.median_low(min(record.size) for record in self.train)
+        return self.side or statistics.median_low(min(record.size) for record in self.train)
+
+    @property
+    def scored(self) -> Sequence[Record]:
+        """The images that validation scores can come from: val, or else those of the folds."""
+        in_folds = {name for fold in self.folds for name in fold}
+        return self.val or [record for record in self.train if record.name in in_folds]
+
+    def of_twin(self, fold: int) -> "Data":
+        """Returns the data of a twin, whose validation split is one fold. It has no test split."""
+        held_out = set(self.folds[fold])
+        return dataclasses.replace(
+            self,
+            train=[record for record in self.train if record.name not in held_out],
+            val=[record for record in self.train if record.name in held_out],
+            test=(),
+            folds=(),
+            side=self.typical_side,
+        )
 
     def instance_area(self) -> float:
         """Returns the mean area in pixels of the things' training instances, or 0 without any."""

@@ -1,23 +1,46 @@
 """Engines: the runtimes that execute an export's signatures. TensorFlow is the reference."""
 
 import abc
+import contextlib
 import warnings
 from pathlib import Path
-from typing import Any, Collection, Dict, Mapping, Optional
+from typing import Any, Collection, Dict, Iterator, Mapping, Optional
 
 import numpy as np
 from google.protobuf import message
 
 from naive_student import errors
 from naive_student.compat import tf
-from naive_student.estimators.inference import export
+from naive_student.estimators.inference import export, feature_cache
 
 # A warning that is raised inside protobuf's C code comes out as a SystemError.
-_DAMAGE = OSError, RuntimeError, RuntimeWarning, SystemError, ValueError, message.DecodeError
+_DAMAGE = (
+    IndexError,
+    OSError,
+    RuntimeError,
+    RuntimeWarning,
+    SystemError,
+    ValueError,
+    message.DecodeError,
+)
 
 
 class InvalidInput(Exception):
     """The graph rejects the values that it was given."""
+
+
+@contextlib.contextmanager
+def reporting_damage(folder: Path) -> Iterator[None]:
+    """Turns a failure to parse the export in `folder` into an InputError."""
+    try:
+        with warnings.catch_warnings():  # Protobuf only warns of some damage.
+            warnings.filterwarnings("error", "Unexpected end-group")
+            yield
+    except _DAMAGE as error:
+        raise errors.InputError(
+            f"{folder / export.GRAPH_FILE} is damaged. Copy it again, or run `train` again to "
+            "export it anew."
+        ) from error
 
 
 class Engine(abc.ABC):
@@ -25,9 +48,11 @@ class Engine(abc.ABC):
 
     Attributes:
       signatures: The SavedModel's SignatureDefs, by name.
+      arithmetic: Names the library and the precision, on which the last digits of a result depend.
     """
 
     signatures: Mapping[str, Any]
+    arithmetic = feature_cache.TENSORFLOW
 
     @abc.abstractmethod
     def run(
@@ -55,30 +80,32 @@ class TensorFlowEngine(Engine):
     def __init__(self, folder: Path, session_config: Optional[tf.ConfigProto] = None) -> None:
         """Loads the export in `folder`, or raises InputError if it is damaged."""
         self.session = tf.Session(graph=tf.Graph(), config=session_config)
-        try:
-            with warnings.catch_warnings():  # Protobuf only warns of some damage.
-                warnings.filterwarnings("error", "Unexpected end-group")
-                loaded = tf.saved_model.load(self.session, [tf.saved_model.SERVING], str(folder))
-        except _DAMAGE as error:
-            raise errors.InputError(
-                f"{folder / export.GRAPH_FILE} is damaged. Copy it again, or run `train` again to "
-                "export it anew."
-            ) from error
+        with reporting_damage(folder):
+            loaded = tf.saved_model.load(self.session, [tf.saved_model.SERVING], str(folder))
         self.signatures = loaded.signature_def
         self.session.graph.finalize()
 
     def run(
         self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()
     ) -> Dict[str, np.ndarray]:
-        signature_def = self.signatures[signature]
-        fetches = {
-            name: output.name for name, output in signature_def.outputs.items() if name not in skip
-        }
-        feedable = dict(signature_def.inputs)
+        inputs, other_feeds = dict(inputs), {}
         if "features" in inputs:
-            feedable["features"] = self.signatures["features"].outputs["features"]
-        feeds = {feedable[name].name: value for name, value in inputs.items()}
-        try:
-            return self.session.run(fetches, feeds)
-        except tf.errors.InvalidArgumentError as error:
-            raise InvalidInput(error.message.splitlines()[0]) from error
+            features = self.signatures["features"].outputs["features"]
+            other_feeds[features.name] = inputs.pop("features")
+        return run_signature(self.session, self.signatures[signature], inputs, skip, other_feeds)
+
+
+def run_signature(
+    session: tf.Session,
+    signature: Any,
+    inputs: Mapping[str, Any],
+    skip: Collection[str],
+    other_feeds: Optional[Mapping[str, Any]] = None,
+) -> Dict[str, np.ndarray]:
+    """Does what `Engine.run` does, for a SignatureDef. `other_feeds` are by tensor name."""
+    fetches = {name: output.name for name, output in signature.outputs.items() if name not in skip}
+    feeds = {signature.inputs[name].name: value for name, value in inputs.items()}
+    try:
+        return session.run(fetches, {**feeds, **(other_feeds or {})})
+    except tf.errors.InvalidArgumentError as error:
+        raise InvalidInput(error.message.splitlines()[0]) from error

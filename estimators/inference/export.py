@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Mapping, Optional, Sequence, Tuple
+from typing import Any, Dict, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -20,6 +20,38 @@ METADATA_FILE = "assets.extra/model.json"
 
 
 @dataclasses.dataclass(frozen=True)
+class SingleImageGraph:
+    """Names the ops of the network's copy for one image, which has no loops, for other engines.
+
+    Attributes:
+      inputs: 'image' and 'scale'.
+      features: A frozen backbone's float16 output.
+      scores: The outputs of `Task.scores`.
+      decisions: Those of `Task.decide`, or none if only TensorFlow can run that.
+    """
+
+    inputs: Dict[str, str]
+    features: Optional[str]
+    scores: Dict[str, str]
+    decisions: Dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class PrecisionCheck:
+    """How the fast engine, in one precision, compared with the SavedModel on real images.
+
+    Attributes:
+      passed: Whether it may be used.
+      agreement: The share of the labels that were the same.
+      failure: Why it could not run, if so.
+    """
+
+    passed: bool
+    agreement: Optional[float] = None
+    failure: Optional[str] = None
+
+
+@dataclasses.dataclass(frozen=True)
 class Metadata(serialization.StoredRecord):
     """What a SavedModel's user needs besides the graph.
 
@@ -31,6 +63,8 @@ class Metadata(serialization.StoredRecord):
       features: The key of a frozen backbone's features in the cache, or None for any other.
       bands: The bands of an image file that training used, as in `Decoding`.
       value_range: The values of deep images that were black and white in training.
+      single_image: None for a model that only TensorFlow runs.
+      precisions: The fast engine's checks, by precision.
     """
 
     FORMAT = "model"
@@ -43,6 +77,8 @@ class Metadata(serialization.StoredRecord):
     features: Optional[str] = None
     bands: Optional[Sequence[int]] = None
     value_range: Optional[Sequence[float]] = None
+    single_image: Optional[SingleImageGraph] = None
+    precisions: Dict[str, PrecisionCheck] = dataclasses.field(default_factory=dict)
 
     @property
     def decoding(self) -> Decoding:
@@ -58,6 +94,10 @@ class Metadata(serialization.StoredRecord):
             )
         return serialization.read(folder / METADATA_FILE, cls)
 
+    def save(self, folder: Path) -> None:
+        """Writes this as an export's metadata."""
+        serialization.write(folder / METADATA_FILE, self)
+
 
 def write(
     folder: Path,
@@ -65,6 +105,7 @@ def write(
     weights: Mapping[str, np.ndarray],
     dataset: Mapping[str, Any],
     decoding: Decoding = DEFAULT,
+    for_fast_engine: bool = False,
 ) -> None:
     """Writes a SavedModel with its metadata, so that the folder appears whole or not at all.
 
@@ -81,6 +122,7 @@ def write(
       weights: By variable name. They become constants.
       dataset: The `dataset.*` settings that it was trained with.
       decoding: How its training images were read. The graph itself takes 8-bit RGB.
+      for_fast_engine: Whether to add the copy of the network that other engines run.
     """
     task, domain = model.task, model.domain
 
@@ -108,7 +150,8 @@ def write(
             signatures["features"] = signature(
                 {"image": image, "scale": scale}, {"features": outputs[network.ENCODED]}
             )
-        cache_key = feature_cache.cache_key(model, weights)
+        single_image = _add_single_image_graph(model) if for_fast_engine else None
+        cache_key = None if model.without_backbone else feature_cache.cache_key(model, weights)
         with files.replacing(folder) as temporary, tf.Session() as session:
             builder = tf.saved_model.Builder(str(temporary))
             builder.add_meta_graph_and_variables(
@@ -123,8 +166,27 @@ def write(
                 cache_key,
                 decoding.bands,
                 decoding.value_range,
+                single_image,
             )
-            serialization.write(temporary / METADATA_FILE, metadata)
+            metadata.save(temporary)
+
+
+def _add_single_image_graph(model: Model) -> SingleImageGraph:
+    def named(tensors: Tensors) -> Dict[str, str]:
+        return {name: tf.identity(tensor, name).op.name for name, tensor in tensors.items()}
+
+    with tf.name_scope("single_image"):
+        image = tf.placeholder(tf.uint8, [1, None, None, 3], "image")
+        scale = tf.placeholder(tf.float32, [], "scale")
+        outputs = model.infer(image, scale)
+        scores = model.task.scores(outputs, tf.shape(image)[1:3])
+        decisions = model.task.decide(scores, model.domain) if model.task.CONVERTS_TO_ONNX else {}
+        return SingleImageGraph(
+            {"image": image.op.name, "scale": scale.op.name},
+            outputs[network.ENCODED].op.name if network.ENCODED in outputs else None,
+            named(scores),
+            named(decisions),
+        )
 
 
 def _decode_image(content: tf.Tensor) -> tf.Tensor:
@@ -138,9 +200,14 @@ def _decode_image(content: tf.Tensor) -> tf.Tensor:
     return image
 
 
+def read_meta_graph(folder: Path) -> tf.MetaGraphDef:
+    """Returns an export's graph and signatures."""
+    return compat.SavedModel.FromString((folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
+
+
 def read_signature(folder: Path, name: str) -> Tuple[Any, tf.GraphDef]:
     """Returns one SignatureDef of an export, and the part of the graph that it needs."""
-    meta_graph = compat.SavedModel.FromString((folder / GRAPH_FILE).read_bytes()).meta_graphs[0]
+    meta_graph = read_meta_graph(folder)
     signature = meta_graph.signature_def[name]
     output_ops = [output.name.partition(":")[0] for output in signature.outputs.values()]
     return signature, tf.graph_util.extract_sub_graph(meta_graph.graph_def, output_ops)

@@ -6,12 +6,10 @@ An entry is a .npy file followed by the CRC-32 of that file, which NumPy ignores
 import contextlib
 import hashlib
 import io
-import threading
 import zlib
 from pathlib import Path
-from typing import Any, Callable, Mapping, Optional, Set, Tuple
+from typing import Any, Callable, Dict, Hashable, Mapping, NamedTuple, Optional, Tuple
 
-import gin
 import numpy as np
 
 from naive_student import files
@@ -21,9 +19,10 @@ from naive_student.estimators.tasks.model import Model
 
 _MIN_FREE_DISK_BYTES = 2 << 30
 _CHECKSUM_BYTES = 4
+TENSORFLOW = "TensorFlow, fp32"  # The arithmetic that others are checked against.
 
 
-def _build_encoder(model: Model) -> Tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def build_encoder(model: Model) -> Tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns placeholders for one image and its scale, and the features that they give."""
     image = tf.placeholder(tf.uint8, [1, None, None, 3])
     scale = tf.placeholder(tf.float32, [])
@@ -49,7 +48,7 @@ def cache_key(model: Model, weights: Mapping[str, np.ndarray]) -> Optional[str]:
         return tf.placeholder(weights[name].dtype, weights[name].shape)
 
     with tf.Graph().as_default() as graph, layers.custom_getter_scope(digest_weight):
-        _build_encoder(model)
+        build_encoder(model)
     graph_def = graph.as_graph_def()
     for node in graph_def.node:
         # These are TensorFlow's own notes, and one counts the custom gradients of the process.
@@ -63,18 +62,40 @@ def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES, "little")
 
 
+class _Entry(NamedTuple):
+    """Where an array lies in its file, as parsing the header takes longer than reading a crop."""
+
+    path: str
+    offset: int
+    shape: Tuple[int, ...]
+
+    def open(self) -> np.ndarray:
+        return np.asarray(np.memmap(self.path, np.float16, "r", self.offset, self.shape))
+
+
 class FeatureCache:
     """The features of one backbone, looked up by the pixels that it saw.
 
     A damaged entry is computed again. Nothing more is stored on a disk that is nearly full.
     """
 
-    def __init__(self, key: str, compute: Callable[[np.ndarray, float], np.ndarray]) -> None:
-        """Takes the backbone's `cache_key`, and a function like `__call__` for what is missing."""
-        self._key = key
+    def __init__(
+        self,
+        key: str,
+        compute: Callable[[np.ndarray, float], np.ndarray],
+        arithmetic: str = TENSORFLOW,
+    ) -> None:
+        """Says whose features these are.
+
+        Args:
+          key: The backbone's `cache_key`.
+          compute: A function like `__call__`, for what is missing.
+          arithmetic: The library and the precision of `compute`. Each has entries of its own.
+        """
+        self._key = files.digest_of(key, arithmetic)
         self._compute = compute
         # An entry is verified only once, so that later crops read no more than their part of it.
-        self._verified: Set[str] = set()
+        self._verified: Dict[Hashable, _Entry] = {}
 
     def __call__(self, image: np.ndarray, scale: float = 1.0) -> np.ndarray:
         """Returns an image's features, from the cache if they are there.
@@ -87,12 +108,15 @@ class FeatureCache:
           float16 [rows, columns, channels], which may be read-only.
         """
         pixels_digest = hashlib.sha256(np.ascontiguousarray(image).data).hexdigest()
-        view_key = files.digest_of(self._key, pixels_digest, image.shape, float(scale))
-        path = files.cache_path("features", view_key, ".npy")
+        view = pixels_digest, image.shape, float(scale)
+        with contextlib.suppress(KeyError, OSError, ValueError):
+            return self._verified[view].open()
+        path = files.cache_path("features", files.digest_of(self._key, *view), ".npy")
         with contextlib.suppress(OSError, ValueError, EOFError):
-            if path.name in self._verified or _is_intact(path):
-                self._verified.add(path.name)
-                return np.load(path, mmap_mode="r")
+            if _is_intact(path):
+                stored = np.load(path, mmap_mode="r")
+                self._verified[view] = _Entry(str(path), stored.offset, stored.shape)
+                return stored
         features = self._compute(image, scale)
         if files.free_bytes(path) > _MIN_FREE_DISK_BYTES:
             stream = io.BytesIO()
@@ -105,30 +129,3 @@ class FeatureCache:
 def _is_intact(path: Path) -> bool:
     content = path.read_bytes()
     return content.endswith(_checksum(content[:-_CHECKSUM_BYTES]))
-
-
-class BackboneRunner:
-    """Runs a model's backbone alone, from any thread. It builds nothing until it is needed."""
-
-    def __init__(
-        self, model: Model, weights: Mapping[str, np.ndarray], config: tf.ConfigProto
-    ) -> None:
-        """Takes the backbone's weights by variable name, and a session config, which it changes."""
-        self._model = model
-        self._weights = weights
-        self._config = config
-        # In the caller's thread: an input thread that waited for the shared pool would deadlock.
-        config.inter_op_parallelism_threads = -1
-        # Another thread has no gin scope, and could build a graph that is not the cache key's.
-        self._gin_scope = gin.current_scope()
-        self._run: Optional[Callable] = None
-        self._lock = threading.Lock()
-
-    def __call__(self, image: np.ndarray, scale: float) -> np.ndarray:
-        """Computes what `FeatureCache.__call__` returns."""
-        with self._lock, gin.config_scope(self._gin_scope):
-            if self._run is None:
-                with tf.Graph().as_default(), layers.as_constants(self._weights):
-                    *inputs, features = _build_encoder(self._model)
-                    self._run = tf.Session(config=self._config).make_callable(features, inputs)
-            return self._run(image[None], np.float32(scale))[0]

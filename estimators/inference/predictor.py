@@ -3,7 +3,7 @@
 import collections
 import itertools
 import time
-from typing import Any, Callable, Collection, Deque, Dict, Mapping, Sequence
+from typing import Any, Callable, Collection, Deque, Dict, Mapping, Optional, Sequence
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Predictor:
       engine: Runs its signatures.
       output_type: Whether it gives a mask, instances, or one class for the image.
       latencies: The seconds that the last calls to `predict` took.
+      backbone_owner: For an export without its frozen backbone, gives a model that has it.
     """
 
     def __init__(self, metadata: export.Metadata, engine: engines.Engine) -> None:
@@ -34,6 +35,7 @@ class Predictor:
         self.engine = engine
         self.output_type = output_types.of_signature(engine.signatures["serving_default"])
         self.latencies: Deque[float] = collections.deque(maxlen=1000)
+        self.backbone_owner: Optional[Callable[[], Predictor]] = None
 
     def predict(self, image: np.ndarray, labels_only: bool = False) -> Prediction:
         """Runs `serving_default`.
@@ -88,7 +90,8 @@ class Predictor:
             for model, scale, mirrored in views:
                 scores = model._scores(tile[:, ::-1] if mirrored else tile, scale)
                 for name, value in (task.unflip(scores) if mirrored else scores).items():
-                    mean[name] = mean.get(name, 0) + value / len(views)
+                    share = value / len(views) if len(views) > 1 else value
+                    mean[name] = mean[name] + share if name in mean else share
             if not all(np.isfinite(value).all() for value in mean.values()):
                 raise NotFinite
             extras = {"probabilities": mean["probabilities"]} if with_probabilities else {}
@@ -104,12 +107,15 @@ class Predictor:
         return {name: value[0] for name, value in self.engine.run(signature, batch, skip).items()}
 
     def _backbone_features(self, image: np.ndarray, scale: float) -> np.ndarray:
-        return self._run("features", {"image": image, "scale": scale})["features"]
+        owner = self.backbone_owner() if self.backbone_owner else self
+        return owner._run("features", {"image": image, "scale": scale})["features"]
 
     def _scores(self, image: np.ndarray, scale: float) -> Prediction:
         inputs = {"image": image, "scale": scale}
         if self.metadata.features:
-            cache = feature_cache.FeatureCache(self.metadata.features, self._backbone_features)
+            cache = feature_cache.FeatureCache(
+                self.metadata.features, self._backbone_features, self.engine.arithmetic
+            )
             inputs["features"] = cache(image, scale)
         return self._run("scores", inputs)
 

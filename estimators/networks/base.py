@@ -6,6 +6,7 @@ from typing import Dict, List, Mapping, Optional, Sequence
 import numpy as np
 
 from naive_student.compat import tf
+from naive_student.estimators.networks import layers
 
 
 class Backbone(abc.ABC):
@@ -39,6 +40,13 @@ class Backbone(abc.ABC):
         """
         return None
 
+    def frozen_channels(self) -> Optional[int]:
+        """If it is frozen and its only other map is the image, returns its last map's channels.
+
+        Training then leaves it out of the graph and of the checkpoints.
+        """
+        return None
+
     def pretrained(self) -> Optional[str]:
         """Returns the Hugging Face name or the path of pretrained weights, if there are any."""
         return None
@@ -69,3 +77,20 @@ class Decoder(abc.ABC):
         Returns:
           One float32 [N, h, w, C] of any resolution, which spans the whole image.
         """
+
+    def head(
+        self, decoded: tf.Tensor, name: str, channels: int, gain: float, size: layers.Size
+    ) -> tf.Tensor:
+        """Builds one head on the decoder's map: by default a 1×1 convolution.
+
+        Args:
+          decoded: What `__call__` returned.
+          name: The head's variable scope.
+          channels: Of the output.
+          gain: Scales the variance of the initial weights.
+          size: The images' (height, width).
+
+        Returns:
+          float32 [N, h, w, channels], which spans the whole image.
+        """
+        return layers.conv(decoded, name, channels, gain=gain)

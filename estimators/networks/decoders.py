@@ -1,6 +1,6 @@
 """The built-in decoders, which merge a backbone's feature maps for the heads.
 
-They are a light feature pyramid, DeepLabv3+ (Chen et al. 2018), one for vision transformers, and
+They are a light feature pyramid, DeepLabv3+ (Chen et al. 2018), two for vision transformers, and
 global average pooling for classification.
 """
 
@@ -12,6 +12,11 @@ import gin
 from naive_student import settings
 from naive_student.compat import tf
 from naive_student.estimators.networks import base, layers
+
+# Of the Fine decoder.
+_BLOCK_SIDE = 4
+_MAX_CHANNELS_AT_FULL_SIZE = 4  # With more, the loss would take most of a training step.
+_OWN_SHARE = 0.3
 
 
 @gin.configurable
@@ -113,6 +118,57 @@ class Detail(settings.Settings, base.Decoder):
         for number in range(self.refinements):
             x = conv_relu(x, f"refine{number}", 3 * self.width // 4)
         return x
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Fine(settings.Settings, base.Decoder):
+    """Like Detail, but cheaper, and with a finer output for thin things.
+
+    The two paths join at stride 4. There each head writes a block of outputs (a pixel shuffle):
+    one for every pixel if it has up to four channels, and otherwise 2×2.
+
+    Attributes:
+      width: The channels of the coarse path. The fine ones have about half as many.
+      dropout: The share of the coarse map's channels that each crop loses in training.
+    """
+
+    width: int = 64
+    dropout: float = 0.2
+
+    def check(self) -> None:
+        self.at_least(4, "width")
+        self.require("dropout", 0 <= self.dropout < 1, "from 0 up to, but not, 1")
+
+    def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
+        def conv_relu(x: tf.Tensor, name: str, width: int, side: int = 3) -> tf.Tensor:
+            return tf.nn.relu(layers.conv_norm(x, name, width, training, side))
+
+        joint_width = 3 * self.width // 4
+        coarse = layers.standardize(features[-1], "input", training)
+        if training and self.dropout:
+            coarse = layers.drop_channels(coarse, self.dropout)
+        coarse = conv_relu(coarse, "reduce", 2 * self.width, side=1)
+        coarse = conv_relu(coarse, "context", self.width)
+        coarse = layers.conv(coarse, "join_coarse", joint_width, gain=1.0)
+        fine = conv_relu(layers.to_blocks(features[0], _BLOCK_SIDE), "detail", self.width // 2)
+        fine = layers.conv(fine, "join_fine", joint_width, gain=1.0)
+        joint = tf.nn.relu(layers.resize(coarse, layers.size_of(fine)) + fine)
+        return conv_relu(joint, "refine", joint_width)
+
+    def head(
+        self, decoded: tf.Tensor, name: str, channels: int, gain: float, size: layers.Size
+    ) -> tf.Tensor:
+        stride = 1 if channels <= _MAX_CHANNELS_AT_FULL_SIZE else 2
+        side = _BLOCK_SIDE // stride
+        # A block's outputs share most of their weights, so that a rare class learns from all.
+        with tf.variable_scope(name):
+            shared = layers.conv(decoded, "shared", channels, gain=gain)
+            own = layers.conv(decoded, "own", channels * side**2, gain=gain)
+        blocks = tf.concat([shared] * side**2, 3) + _OWN_SHARE * own
+        # The last blocks may reach past the image.
+        rows, columns = ((size[axis] + stride - 1) // stride for axis in (0, 1))
+        return tf.depth_to_space(blocks, side)[:, :rows, :columns]
 
 
 @gin.configurable

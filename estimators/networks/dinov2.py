@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import re
-from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 import gin
 import numpy as np
@@ -14,12 +14,12 @@ from naive_student.compat import tf
 from naive_student.estimators.networks import base, hub, layers, transformer
 
 _DEFAULT_WEIGHTS = "facebook/dinov2-small"
-_TOKENS_PER_SIDE = 36
 _MIN_STRIDE = 4
 # Attention takes memory by the square of this. Larger images are shrunk to it.
 _MAX_TOKENS = 10_000
 # From Hugging Face's tensor names to this backbone's variable names, applied in order.
 _RENAMES = (
+    (r"^dinov2(_with_registers)?\.", ""),
     (r"^embeddings\.patch_embeddings\.projection", "patches"),
     (r"^embeddings\.", ""),
     (r"^encoder\.layer\.", "block"),
@@ -42,14 +42,19 @@ class Size(NamedTuple):
     use_swiglu_ffn: bool = False
     patch_size: int = 14
     image_size: int = 518
+    num_register_tokens: int = 0
+    interpolate_antialias: bool = False
 
 
 def _read_config(source: str) -> Size:
     path = hub.find(source, hub.CONFIG) or hub.download(source, hub.CONFIG)
     try:
         config = json.loads(path.read_text(encoding="utf-8"))
+        # Only a model with registers has these entries.
+        registers = config.get("num_register_tokens", 0)
+        config = {"num_register_tokens": 0, "interpolate_antialias": bool(registers), **config}
         return Size(*(config[name] for name in Size._fields))
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise errors.InputError(
             f"{path} does not describe a DINOv2 model ({error!r}). Use the {hub.CONFIG} that "
             "came with the weights."
@@ -64,18 +69,23 @@ class DINOv2(settings.Settings, base.Backbone):
     Those blocks are evenly spaced.
 
     Attributes:
-      weights: A Hugging Face model's name, such as facebook/dinov2-base, or a folder with its
-        config.json and model.safetensors. None is facebook/dinov2-small.
-      stride: Pixels to a token. None fits 36 tokens to a typical image's shorter side.
+      weights: A Hugging Face model's name, such as facebook/dinov2-base or
+        facebook/dinov2-with-registers-small, or a folder with its config.json and
+        model.safetensors. None is facebook/dinov2-small.
+      stride: Pixels to a token. None fits `tokens` to a typical image's shorter side.
       trained_blocks: How many of the last blocks train. With 0, features are computed once.
+      tokens: How many tokens that side gets, unless `stride` is set.
+      max_stride: Large images get more tokens than that, so as to keep the stride within this.
     """
 
     weights: Optional[str] = dataclasses.field(default=None, metadata=settings.NOT_FINGERPRINTED)
     stride: Optional[int] = None
     trained_blocks: int = 0
+    tokens: int = 36
+    max_stride: Optional[int] = None
 
     def check(self) -> None:
-        self.at_least(2, "stride")
+        self.at_least(2, "stride", "tokens", "max_stride")
         self.at_least(0, "trained_blocks")
 
     @property
@@ -84,21 +94,29 @@ class DINOv2(settings.Settings, base.Backbone):
         return _read_config(self.weights) if self.weights else Size()
 
     def fitted(self, side: int, has_weights: bool) -> "DINOv2":
+        stride = max(round(side / self.tokens), _MIN_STRIDE)
         return dataclasses.replace(
             self,
-            stride=self.stride or max(round(side / _TOKENS_PER_SIDE), _MIN_STRIDE),
+            stride=self.stride or min(stride, self.max_stride or stride),
             trained_blocks=self.trained_blocks if has_weights else self.size.num_hidden_layers,
         )
 
     def frozen_stride(self) -> Optional[int]:
         return None if self.trained_blocks else self.stride or self.size.patch_size
 
+    def frozen_channels(self) -> Optional[int]:
+        return None if self.trained_blocks else len(self._output_depths) * self.size.hidden_size
+
+    @property
+    def _output_depths(self) -> Set[int]:
+        return {math.ceil(self.size.num_hidden_layers * quarter / 4) for quarter in (1, 2, 3, 4)}
+
     def __call__(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:
         size, depth = self.size, self.size.num_hidden_layers
         rows, columns = self._grid(images)
         with layers.trained_if(self.trained_blocks >= depth):
             x = self._embed(images, rows, columns)
-        output_depths = {math.ceil(depth * quarter / 4) for quarter in (1, 2, 3, 4)}
+        output_depths = self._output_depths
         block_outputs = []
         for number in range(depth):
             trained = number >= depth - self.trained_blocks
@@ -106,13 +124,15 @@ class DINOv2(settings.Settings, base.Backbone):
                 x = transformer.block(
                     x, size.num_attention_heads, size.mlp_ratio, size.use_swiglu_ffn
                 )
-            patch_tokens = x[:, 1:]
             if number + 1 in output_depths:
-                block_outputs.append(patch_tokens)
+                block_outputs.append(x[:, 1 + size.num_register_tokens :])
         with layers.trained_if(self.trained_blocks > 0):
             tokens = transformer.layer_norm(tf.stack(block_outputs, 2), "layernorm")
         channels = len(block_outputs) * size.hidden_size
-        return [images, tf.reshape(tokens, [-1, rows, columns, channels])]
+        return [
+            images,
+            tf.reshape(tokens, [images.shape.as_list()[0] or -1, rows, columns, channels]),
+        ]
 
     def _grid(self, images: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
         """Returns the rows and columns of tokens, as numbers if the images' size is static."""
@@ -121,27 +141,27 @@ class DINOv2(settings.Settings, base.Backbone):
             return max(int(height / stride + 0.5), 1), max(int(width / stride + 0.5), 1)
         exact_grid = tf.cast(tf.shape(images)[1:3], tf.float32) / stride
         exact_grid *= tf.minimum(1.0, tf.sqrt(_MAX_TOKENS / (exact_grid[0] * exact_grid[1])))
-        grid = tf.maximum(tf.cast(exact_grid + 0.5, tf.int32), 1)
+        grid = layers.size_constant(tf.maximum(tf.cast(exact_grid + 0.5, tf.int32), 1))
         return grid[0], grid[1]
 
     def _embed(self, images: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-        """Returns the embedded tokens, [N, 1 + rows * columns, width], the class token first."""
-        patch, width = self.size.patch_size, self.size.hidden_size
-        side = self.size.image_size // patch
+        """Returns [N, tokens, width]: the class token, any registers, and then the patches."""
+        size = self.size
+        patch, width = size.patch_size, size.hidden_size
         resized = layers.resize(images, [rows * patch, columns * patch])
         with tf.variable_scope("patches"):
             kernel = transformer.weight("kernel", [patch, patch, 3, width])
             patches = tf.nn.conv2d(resized, kernel, [1, patch, patch, 1], "VALID")
             patches = tf.nn.bias_add(patches, layers.vector("bias", width, 0))
-        # The position embeddings are resized to the grid, first in height and then in width.
-        positions = transformer.weight("position_embeddings", [1 + side**2, width])
-        by_row = tf.matmul(_bicubic(side, rows), tf.reshape(positions[1:], [side, -1]))
-        by_column = tf.transpose(tf.reshape(by_row, [rows, side, width]), [1, 0, 2])
-        on_grid = tf.matmul(_bicubic(side, columns), tf.reshape(by_column, [side, -1]))
-        patches += tf.transpose(tf.reshape(on_grid, [columns, rows, width]), [1, 0, 2])
-        tokens = tf.reshape(patches, [-1, rows * columns, width])
-        class_token = transformer.weight("cls_token", [1, width]) + positions[:1]
-        return tf.concat([class_token + tf.zeros_like(tokens[:, :1]), tokens], 1)
+        trained_grid = size.image_size // patch
+        positions = transformer.weight("position_embeddings", [1 + trained_grid**2, width])
+        patches += layers.size_constant(_resize_positions(positions[1:], rows, columns, size))
+        tokens = tf.reshape(patches, [images.shape.as_list()[0] or -1, rows * columns, width])
+        first = transformer.weight("cls_token", [1, width]) + positions[:1]
+        if size.num_register_tokens:
+            registers = transformer.weight("register_tokens", [size.num_register_tokens, width])
+            first = tf.concat([first, registers], 0)
+        return tf.concat([first + tf.zeros_like(tokens[:, :1]), tokens], 1)
 
     def pretrained(self) -> str:
         return self.weights or _DEFAULT_WEIGHTS
@@ -157,13 +177,41 @@ class DINOv2(settings.Settings, base.Backbone):
         return converted
 
 
+def _resize_positions(
+    positions: tf.Tensor, rows: tf.Tensor, columns: tf.Tensor, size: Size
+) -> tf.Tensor:
+    """Resizes the position embeddings [side * side, width] to [rows, columns, width]."""
+    side, width = size.image_size // size.patch_size, size.hidden_size
+    matrix = _antialiased_bicubic if size.interpolate_antialias else _bicubic
+    by_row = tf.matmul(matrix(side, rows), tf.reshape(positions, [side, -1]))
+    by_column = tf.transpose(tf.reshape(by_row, [rows, side, width]), [1, 0, 2])
+    on_grid = tf.matmul(matrix(side, columns), tf.reshape(by_column, [side, -1]))
+    return tf.transpose(tf.reshape(on_grid, [columns, rows, width]), [1, 0, 2])
+
+
 def _bicubic(old: int, new: tf.Tensor) -> tf.Tensor:
     """Returns the [new, old] matrix of PyTorch's bicubic resize. TensorFlow's kernel differs."""
-    length = tf.cast(new, tf.float32)
-    centres = (tf.cast(tf.range(new), tf.float32) + 0.5) * (old / length) - 0.5
     sources = np.arange(-2, old + 2)
-    distance = tf.abs(centres[:, None] - sources.astype(np.float32))
-    # Each piece of the kernel is zero at the distance where it is clamped.
-    near, far = tf.minimum(distance, 1.0), tf.clip_by_value(distance, 1.0, 2.0)
-    weights = (1.25 * near - 2.25) * near * near + 1 - 0.75 * (((far - 5) * far + 8) * far - 4)
+    weights = _cubic_kernel(_distances(old, new, sources), -0.75)
     return tf.matmul(weights, np.eye(old, dtype=np.float32)[sources.clip(0, old - 1)])
+
+
+def _antialiased_bicubic(old: int, new: tf.Tensor) -> tf.Tensor:
+    """The same with PyTorch's `antialias`, which has another kernel and widens it to shrink."""
+    widening = tf.maximum(old / tf.cast(new, tf.float32), 1.0)
+    weights = _cubic_kernel(_distances(old, new, np.arange(old)) / widening, -0.5)
+    return weights / tf.reduce_sum(weights, 1, keepdims=True)
+
+
+def _distances(old: int, new: tf.Tensor, sources: np.ndarray) -> tf.Tensor:
+    """Returns [new, sources]: how many old cells lie between each new centre and each source."""
+    centres = (tf.cast(tf.range(new), tf.float32) + 0.5) * (old / tf.cast(new, tf.float32)) - 0.5
+    return tf.abs(centres[:, None] - sources.astype(np.float32))
+
+
+def _cubic_kernel(distance: tf.Tensor, slope: float) -> tf.Tensor:
+    """Keys's kernel, with this slope at a distance of 1."""
+    # Each of its two pieces is zero at the distance where it is clamped.
+    near, far = tf.minimum(distance, 1.0), tf.clip_by_value(distance, 1.0, 2.0)
+    inner = ((slope + 2) * near - (slope + 3)) * near * near + 1
+    return inner + slope * (((far - 5) * far + 8) * far - 4)

@@ -17,6 +17,9 @@ from naive_student.estimators.networks import convolution
 _BATCH_NORM_EPSILON = 1e-5
 _BATCH_NORM_MOMENTUM = 0.9
 
+# Names of ops that an engine looks for: those that `size_constant` makes, and a network's input.
+SIZE_CONSTANT, RESIZED_IMAGE = "size_constant", "resized_image"
+
 # (height, width), in pixels.
 Size = Union[tf.Tensor, Sequence[int]]
 
@@ -57,6 +60,14 @@ def size_of(x: tf.Tensor) -> Size:
     return tf.shape(x)[1:3] if None in static_size else static_size
 
 
+def size_constant(x: tf.Tensor) -> tf.Tensor:
+    """Marks a tensor that depends only on the image's size and scale, and must be exact.
+
+    An engine that computes in a lower precision takes it from TensorFlow, once for each size.
+    """
+    return tf.identity(x, SIZE_CONSTANT)
+
+
 def resize(x: tf.Tensor, size: Size) -> tf.Tensor:
     """Resizes [N, H, W, C] bilinearly to (height, width), and returns float32.
 
@@ -69,6 +80,14 @@ def resize_labels(labels: tf.Tensor, size: Size) -> tf.Tensor:
     """Resizes [N, H, W] ids by the nearest pixel centre."""
     resized = tf.image.resize_nearest_neighbor(labels[..., None], size, half_pixel_centers=True)
     return resized[..., 0]
+
+
+def to_blocks(x: tf.Tensor, side: int) -> tf.Tensor:
+    """Moves each square of `side` pixels into the channels, after padding the bottom and right."""
+    size = size_of(x)
+    if not isinstance(size, list) or size[0] % side or size[1] % side:
+        x = tf.pad(x, [[0, 0], [0, -size[0] % side], [0, -size[1] % side], [0, 0]])
+    return tf.space_to_depth(x, side)
 
 
 def _kernel(x: tf.Tensor, filters: int, side: int, gain: float) -> tf.Variable:

@@ -41,7 +41,7 @@ class Network(settings.Settings):
 
     Attributes:
       backbone: @ResNet(), @DINOv2(), @Tiny(), or a Backbone of your own.
-      decoder: @FPN(), @DeepLabV3Plus(), @Detail(), @Pool(), or a Decoder of your own.
+      decoder: @FPN(), @DeepLabV3Plus(), @Detail(), @Fine(), @Pool(), or a Decoder of your own.
     """
 
     backbone: base.Backbone = dataclasses.field(default_factory=resnet.ResNet)
@@ -49,7 +49,12 @@ class Network(settings.Settings):
 
     def _features(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:
         with tf.variable_scope(BACKBONE):
-            return self.backbone((images - _IMAGENET_MEAN) / _IMAGENET_DEVIATION, training)
+            return self.backbone(_normalized(images), training)
+
+    def _placeholder_for_features(self, images: tf.Tensor) -> tf.Tensor:
+        stride, (count, *size, _) = self.backbone.frozen_stride(), images.shape.as_list()
+        grid = [side and max(int(side / stride + 0.5), 1) for side in size]
+        return tf.placeholder(tf.float16, [count, *grid, self.backbone.frozen_channels()])
 
     def encode(self, images: tf.Tensor) -> tf.Tensor:
         """Returns a frozen backbone's last map as it is cached, float16 [N, rows, columns, C]."""
@@ -61,6 +66,7 @@ class Network(settings.Settings):
         heads: Mapping[str, Head],
         training: bool,
         encoded: Optional[tf.Tensor] = None,
+        without_backbone: bool = False,
     ) -> Dict[str, tf.Tensor]:
         """Builds the network.
 
@@ -69,27 +75,37 @@ class Network(settings.Settings):
           heads: The outputs to give, by name.
           training: Whether batch norm uses the batch's statistics, and dropout is on.
           encoded: What `encode` gave for these images, which spares running a frozen backbone.
+          without_backbone: Whether to leave that backbone unbuilt. Unless `encoded` is given, a
+            placeholder stands for its map.
 
         Returns:
           float32 [N, h, w, channels] for each head, at its decoder's resolution. A frozen
           backbone's map is under ENCODED, if it was computed here.
         """
-        *features, last = self._features(images, training)
+        if without_backbone:
+            features = [_normalized(images), self._placeholder_for_features(images)]
+        else:
+            features = self._features(images, training)
         extra_outputs = {}
         if self.backbone.frozen_stride():
             # Rounded like the cache's, so that an export gives exactly what was scored.
             if encoded is None:
-                encoded = extra_outputs[ENCODED] = tf.cast(last, tf.float16)
-            encoded.set_shape(last.shape)
-            last = tf.cast(encoded, tf.float32)
-        features.append(last)
+                encoded = extra_outputs[ENCODED] = tf.cast(features[-1], tf.float16)
+            encoded.set_shape(features[-1].shape)
+            features[-1] = tf.cast(encoded, tf.float32)
         decoded = {}
         for scope in dict.fromkeys(head.decoder for head in heads.values()):
             with tf.variable_scope(scope):
                 decoded[scope] = self.decoder(features, training)
         with tf.variable_scope(HEADS):
             outputs = {
-                name: layers.conv(decoded[head.decoder], name, head.channels, gain=head.gain)
+                name: self.decoder.head(
+                    decoded[head.decoder], name, head.channels, head.gain, layers.size_of(images)
+                )
                 for name, head in heads.items()
             }
         return {**outputs, **extra_outputs}
+
+
+def _normalized(images: tf.Tensor) -> tf.Tensor:
+    return (images - _IMAGENET_MEAN) / _IMAGENET_DEVIATION

@@ -1,7 +1,7 @@
 """The layers of a vision transformer: layer norm, self-attention and the block that joins them."""
 
 import zlib
-from typing import Sequence
+from typing import List, Sequence
 
 from naive_student.compat import tf
 from naive_student.estimators.networks import layers
@@ -21,9 +21,10 @@ def layer_norm(x: tf.Tensor, name: str) -> tf.Tensor:
     width = int(x.shape[-1])
     with tf.variable_scope(name):
         centred = x - tf.reduce_mean(x, -1, keepdims=True)
-        scale = tf.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + _EPSILON)
+        # In this form, and not with `rsqrt`, OpenVINO fuses it into one op.
+        deviation = tf.sqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + _EPSILON)
         return tf.nn.bias_add(
-            centred * scale * layers.vector("gamma", width, 1), layers.vector("beta", width, 0)
+            centred / deviation * layers.vector("gamma", width, 1), layers.vector("beta", width, 0)
         )
 
 
@@ -41,13 +42,25 @@ def _attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     """Dot-product attention. All tensors are [images * heads, tokens, head width]."""
     # Transposed here, as a matmul with `transpose_b` takes nearly twice as long.
     operands = query, tf.transpose(key, [0, 2, 1]), value
-    if query.shape.as_list()[1] is not None:
+    matrices, tokens, _ = query.shape.as_list()
+    if tokens is not None:
         return _attend(*operands)
     # A whole image has many tokens. One head at a time bounds the memory, and on a CPU a plain
     # matrix product is over twice as fast as a batched one.
-    return tf.map_fn(
-        lambda head: _attend(*head), operands, tf.float32, parallel_iterations=1, back_prop=False
-    )
+    if matrices is None:
+        return tf.map_fn(
+            lambda head: _attend(*head),
+            operands,
+            tf.float32,
+            parallel_iterations=1,
+            back_prop=False,
+        )
+    # With a known number of images the loop is unrolled, which other engines need.
+    attended: List[tf.Tensor] = []
+    for head in zip(*map(tf.unstack, operands)):
+        with tf.control_dependencies(attended[-1:]):
+            attended.append(_attend(*head))
+    return tf.stack(attended)
 
 
 def block(tokens: tf.Tensor, heads: int, mlp_ratio: float, swiglu: bool) -> tf.Tensor:
@@ -63,18 +76,20 @@ def block(tokens: tf.Tensor, heads: int, mlp_ratio: float, swiglu: bool) -> tf.T
       Tokens of the same shape.
     """
     width, count = int(tokens.shape[-1]), tokens.shape.as_list()[1] or tf.shape(tokens)[1]
+    images = tokens.shape.as_list()[0] or -1
+    matrices = max(images * heads, -1)
     x = tf.reshape(tokens, [-1, width])
     normed = layer_norm(x, "norm1")
 
     def project(name: str) -> tf.Tensor:
-        split = tf.reshape(_dense(normed, name, width), [-1, count, heads, width // heads])
-        return tf.reshape(tf.transpose(split, [0, 2, 1, 3]), [-1, count, width // heads])
+        split = tf.reshape(_dense(normed, name, width), [images, count, heads, width // heads])
+        return tf.reshape(tf.transpose(split, [0, 2, 1, 3]), [matrices, count, width // heads])
 
     attended = _attention(
         project("query") * (width // heads) ** -0.5, project("key"), project("value")
     )
-    attended = tf.transpose(tf.reshape(attended, [-1, heads, count, width // heads]), [0, 2, 1, 3])
-    attended = _dense(tf.reshape(attended, [-1, width]), "output", width)
+    by_head = tf.reshape(attended, [images, heads, count, width // heads])
+    attended = _dense(tf.reshape(tf.transpose(by_head, [0, 2, 1, 3]), [-1, width]), "output", width)
     x += attended * layers.vector("layer_scale1", width, 1)
     normed, hidden = layer_norm(x, "norm2"), int(width * mlp_ratio)
     if swiglu:
@@ -83,5 +98,5 @@ def block(tokens: tf.Tensor, heads: int, mlp_ratio: float, swiglu: bool) -> tf.T
         y = _dense(gate * tf.sigmoid(gate) * value, "weights_out", width)
     else:
         y = _dense(normed, "fc1", hidden)
-        y = _dense(0.5 * y * (1 + tf.erf(y * 0.5**0.5)), "fc2", width)
-    return tf.reshape(x + y * layers.vector("layer_scale2", width, 1), [-1, count, width])
+        y = _dense(0.5 * y * (1 + tf.erf(y / 2**0.5)), "fc2", width)
+    return tf.reshape(x + y * layers.vector("layer_scale2", width, 1), [images, count, width])

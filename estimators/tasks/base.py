@@ -111,6 +111,10 @@ class Task(abc.ABC):
           Named terms, each float32 [N]. The loss is the sum of their means.
         """
 
+    def calibrated(self, outputs: Tensors, domain: Domain) -> Tensors:
+        """Returns the heads' outputs at inference, corrected for any bias of the training loss."""
+        return outputs
+
     @abc.abstractmethod
     def scores(self, outputs: Tensors, size: tf.Tensor) -> Tensors:
         """Turns the heads' outputs into scores, such as probabilities, that can be averaged.

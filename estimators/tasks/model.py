@@ -32,6 +32,10 @@ class ModelSummary(NamedTuple):
     frozen_multiply_adds: float = 0.0
     frozen_bytes: float = 0.0
 
+    def multiply_adds_of_image(self, side: int) -> float:
+        """Returns those of one pass over a square image, a frozen backbone's included."""
+        return (self.multiply_adds + self.frozen_multiply_adds) * side**2
+
     @property
     def parameters(self) -> int:
         """The number of values in all variables."""
@@ -43,18 +47,32 @@ class Model:
     """A network with a task's heads, for one data set's classes and working size.
 
     Evaluation, labelling and serving all go through `infer`, so they cannot disagree.
+
+    Attributes:
+      network: The backbone and the decoder.
+      task: Gives the heads.
+      domain: The data's classes and sizes.
+      without_backbone: Whether a frozen backbone is left out of the graph, variables and all. Its
+        features must then be given or fed.
     """
 
     network: Network
     task: base.Task
     domain: base.Domain
+    without_backbone: bool = False
+
+    def head_only(self) -> "Model":
+        """Returns this model without its backbone, if that is frozen and can be left out."""
+        can_leave_out = self.network.backbone.frozen_channels() is not None
+        return dataclasses.replace(self, without_backbone=can_leave_out)
 
     def outputs(
         self, images: tf.Tensor, training: bool, encoded: Optional[tf.Tensor] = None
     ) -> base.Tensors:
         """Runs the network on images as they are. The arguments and result are `Network`'s."""
         heads = self.task.heads(self.domain)
-        return self.network(tf.cast(images, tf.float32), heads, training, encoded)
+        pixels = tf.cast(images, tf.float32)
+        return self.network(pixels, heads, training, encoded, self.without_backbone)
 
     def infer(
         self,
@@ -72,7 +90,8 @@ class Model:
         Returns:
           float32 [N, h, w, channels] for each head.
         """
-        return self.outputs(self.resized(images, scale), False, encoded)
+        outputs = self.outputs(self.resized(images, scale), False, encoded)
+        return self.task.calibrated(outputs, self.domain)
 
     def resized(self, images: tf.Tensor, scale: Optional[tf.Tensor] = None) -> tf.Tensor:
         """Returns images [N, H, W, 3] as float32, at `scale` times the working size."""
@@ -82,7 +101,7 @@ class Model:
             target = tf.maximum(tf.cast(tf.round(tf.cast(target, tf.float32) * scale), tf.int32), 1)
         # One bilinear step skips pixels when it shrinks by more than half. Two average them.
         halfway = layers.resize(images, tf.minimum(size, 2 * target))
-        return layers.resize(halfway, target)
+        return tf.identity(layers.resize(halfway, target), layers.RESIZED_IMAGE)
 
     def summary(self) -> ModelSummary:
         """Builds the model in a graph of its own, to list its variables and count its cost."""

@@ -153,9 +153,14 @@ def remove_temporary_files(model_dir: Path) -> None:
             files.remove(path)
 
 
+def remove(prefix: Path) -> None:
+    """Deletes a checkpoint, if it is there."""
+    for path in files_of(prefix):
+        files.remove(path)
+
+
 def prune(model_dir: Path, keep: Collection[int]) -> None:
     """Deletes the checkpoints of all steps but those in `keep`."""
     for step in saved_steps(model_dir):
         if step not in keep:
-            for path in files_of(prefix_at_step(model_dir, step)):
-                files.remove(path)
+            remove(prefix_at_step(model_dir, step))

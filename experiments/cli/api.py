@@ -8,6 +8,7 @@ from typing import Any, Dict, List, Optional, Sequence, Union
 import numpy as np
 
 from naive_student import errors, serialization
+from naive_student.estimators.inference import precisions
 from naive_student.experiments.cli.arguments import flags
 from naive_student.experiments.cli.commands import train as train_command
 from naive_student.experiments.console import Console
@@ -60,8 +61,15 @@ class LoadedModel:
       classes: Each one's name, color and is_thing, in id order.
     """
 
-    def __init__(self, model: PathLike, round: Optional[str] = None) -> None:
-        self._predictor = models.load(Path(model), round)
+    def __init__(
+        self, model: PathLike, round: Optional[str] = None, precision: str = precisions.AUTO
+    ) -> None:
+        if precision not in precisions.CHOICES:
+            raise errors.InputError(
+                f"precision cannot be {precision!r}. "
+                f"{errors.suggest(str(precision), precisions.CHOICES)}"
+            )
+        self._predictor = models.load(Path(model), round, precision)
         self.classes = self._predictor.metadata.classes
 
     def predict(self, images: np.ndarray) -> Dict[str, np.ndarray]:
@@ -90,14 +98,18 @@ class LoadedModel:
         }
 
 
-def load(model: PathLike, round: Optional[str] = None) -> LoadedModel:
+def load(
+    model: PathLike, round: Optional[str] = None, precision: str = precisions.AUTO
+) -> LoadedModel:
     """Loads a model for prediction.
 
     Args:
       model: A run's folder, or an export.
       round: For a run, another round than the one that it exports.
+      precision: 'auto', the fastest that has been checked on the model; 'fp32', which gives the
+        SavedModel's answer; or 'bf16'.
     """
-    return LoadedModel(model, round)
+    return LoadedModel(model, round, precision)
 
 
 def _as_list(one_or_several: Any) -> List[Any]:

@@ -67,7 +67,7 @@ class Reference:
 def _validation_images(run: RunDir, round_name: str) -> List[np.ndarray]:
     """If the data has moved, the examples that were kept for the report stand in."""
     data = serialization.read(run.data, records.Data)
-    paths = [Path(record.image) for record in data.val if Path(record.image).exists()]
+    paths = [Path(record.image) for record in data.scored if Path(record.image).exists()]
     paths = paths or sorted(run.round(round_name).eval_artifacts.glob("same*_input.jpg"))
     stride = math.ceil(len(paths) / _IMAGE_COUNT) or 1
     loaded = (images.read(path, data.decoding) for path in paths[::stride])

@@ -1,8 +1,21 @@
-"""Warns of classes that a split has and a model never predicts, which a mean score hides."""
+"""Names the classes that a mean score hides: the weakest, and those that are never predicted."""
 
 from typing import Optional, Sequence
 
 from naive_student import errors
+from naive_student.estimators.metrics.metric_values import Metrics
+from naive_student.experiments.console import percent
+
+_WEAKEST_SHOWN = 3
+
+
+def weakest(metrics: Metrics) -> str:
+    """Returns text such as ' (weakest: pole 12.0, sign 31.5)', or '' if no metric is by class."""
+    by_class: Metrics = next((value for value in metrics.values() if isinstance(value, dict)), {})
+    scored = sorted((score, name) for name, score in by_class.items() if score is not None)
+    shown = scored[: min(_WEAKEST_SHOWN, len(scored) // 2)]
+    text = ", ".join(f"{name} {percent(score)}" for score, name in shown)
+    return f" (weakest: {text})" if shown else ""
 
 
 def warning(

@@ -82,7 +82,7 @@ def model_fn_without_teacher(plan: planner.Plan, data: records.Data) -> model_fn
     """Returns the round's model_fn, with ordinary training in place of a teacher in the graph."""
     needs_teacher = plan.round.teacher and not plan.method.reads_stored_scores
     return model_fn.ModelFn(
-        plan.model(data),
+        plan.model(data) if plan.round.method else plan.model(data).head_only(),
         plan.optimizer,
         plan.steps,
         plan.image_summaries,

@@ -82,6 +82,12 @@ def _splits_of_training_data(
     splits = _splits_with_messages(reading, is_users_choice, findings)
     if reading.has_own_val or is_users_choice or split not in ("train", "val"):
         return splits
+    if not trained_on.val:
+        findings.notes.append(
+            "The model has trained on every label of this data. For a fair score, see the run's "
+            "report, where its twins are scored."
+        )
+        return reading.splits(with_hold_out=split == "val")
     # By the record, since holding out afresh would choose others once labels have been added.
     labeled, splits["train"], splits["val"] = splits["train"], [], []
     for record in labeled:

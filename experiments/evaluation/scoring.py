@@ -24,8 +24,6 @@ def score(
     split: Sequence[records.Record],
     decoding: Decoding,
     progress: Callable[[int], None],
-    use_feature_cache: bool = False,
-    on_sample: Callable[[records.Record, base.Arrays, Any], None] = lambda *_: None,
 ) -> Any:
     """Predicts on every image, and adds up the task's counts.
 
@@ -35,8 +33,6 @@ def score(
       split: The labelled images.
       decoding: How the images are read.
       progress: Told how many are done.
-      use_feature_cache: Whether a frozen backbone's features come from the cache.
-      on_sample: Given each record, its prediction with 'image' and 'truth', and its own counts.
 
     Returns:
       The summed counts, for `task.metrics`.
@@ -46,12 +42,6 @@ def score(
     for done, record in enumerate(split, 1):
         image = images.read(Path(record.image), decoding)
         truth = segments.read(record, classes, task.USES_INSTANCES)
-        if use_feature_cache:
-            prediction = predictor.predict_from_views(image, task)
-        else:
-            prediction = predict(predictor, image)
-        tally = task.tally(prediction, truth, classes)
-        on_sample(record, {**prediction, "image": image, "truth": truth}, tally)
-        total += tally
+        total += task.tally(predict(predictor, image), truth, classes)
         progress(done)
     return total

@@ -20,7 +20,7 @@ class Job:
     """One stage of one round.
 
     Attributes:
-      stage: 'label', 'train' or 'score'.
+      stage: 'label', 'train', 'twins' or 'score'.
       run_dir: An absolute path.
       round: The round's name.
       config: The gin configuration.
@@ -28,6 +28,7 @@ class Job:
       warm_start: The checkpoint or the pretrained file to start from.
       sample_paths: Some of the data's files, by which a node checks that it sees the data.
       role: The process's place in the cluster.
+      is_shared: Whether every worker has a part in it, and not the chief alone.
     """
 
     stage: str
@@ -38,6 +39,7 @@ class Job:
     warm_start: Optional[Path] = None
     sample_paths: Sequence[Path] = ()
     role: Role = Role()
+    is_shared: bool = True
 
     @property
     def log(self) -> Path:
@@ -105,10 +107,18 @@ class Context:
         self._record = record
         self._clock_zero = started_at - record.seconds
 
+    @property
+    def fingerprint(self) -> stage_records.Fingerprint:
+        """What the parent has recorded that this stage depends on."""
+        return self._record.fingerprint
+
     def save_record(self, result: Any = None) -> None:
         """Notes the time spent so far. With a result, this marks the stage as done."""
         if self.role.is_chief:
             seconds = time.monotonic() - self._clock_zero
+            cpu_seconds = self._record.cpu_seconds + time.process_time()
             self.folder.write_record(
-                dataclasses.replace(self._record, result=result, seconds=seconds)
+                dataclasses.replace(
+                    self._record, result=result, seconds=seconds, cpu_seconds=cpu_seconds
+                )
             )

@@ -1,9 +1,24 @@
 """Lets the workers of one stage exchange small values, through files in a shared folder."""
 
 import dataclasses
+import io
+import os
 import time
 from pathlib import Path
-from typing import Any, Callable, Generic, Iterable, List, Optional, Sequence, TypeVar
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    Generic,
+    Iterable,
+    List,
+    Mapping,
+    Optional,
+    Sequence,
+    TypeVar,
+)
+
+import numpy as np
 
 from naive_student import files, serialization
 
@@ -105,6 +120,24 @@ class Rendezvous:
     def from_chief(self, topic: Topic[_Value]) -> _Value:
         """Waits for the chief's value."""
         return self.gather(topic, self._role.workers[:1])[0]
+
+    def post_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        """Leaves arrays for one peer to take, under a name that nothing else has."""
+        with files.replacing(self._role.rendezvous_dir / f"{name}.npz", durable=False) as temporary:
+            stream = io.BytesIO()
+            np.savez(stream, **arrays)
+            temporary.write_bytes(stream.getvalue())
+
+    def take_arrays(self, name: str) -> Dict[str, np.ndarray]:
+        """Waits for the arrays of that name, as `gather` does, and deletes their file."""
+        path = self._role.rendezvous_dir / f"{name}.npz"
+        while path.name not in os.listdir(path.parent):  # Listing gets past NFS's cache.
+            self._while_waiting()
+            time.sleep(_POLL_SECONDS)
+        with np.load(path) as stored:
+            arrays = dict(stored)
+        files.remove(path)
+        return arrays
 
     def _path(self, topic: Topic, node_name: str) -> Path:
         return self._role.rendezvous_dir / f"{topic.name}.{node_name}.json"

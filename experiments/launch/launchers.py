@@ -48,9 +48,7 @@ class Launcher:
 
     def launch(self, job: Job) -> ContextManager[Sequence[StageProcess]]:
         """Yields the stage's processes, the chief's first. They all end with the block."""
-        if job.stage == stage_records.SCORE:
-            return self._launch_one(job)
-        return self._launch_all(job)
+        return self._launch_all(job) if job.is_shared else self._launch_one(job)
 
     @contextlib.contextmanager
     def _launch_one(self, job: Job) -> Iterator[Sequence[StageProcess]]:

@@ -16,16 +16,17 @@ from naive_student.experiments.ipc.job import Job
 from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.launch.processes import LocalProcess, StageProcess
 from naive_student.experiments.planning import runtime
-from naive_student.experiments.store.stage_records import LABEL, SCORE, TRAIN
+from naive_student.experiments.store.stage_records import LABEL, SCORE, TRAIN, TWINS
 
 _TICK_SECONDS = 0.25
 _START_UP_SECONDS = 60  # Importing TensorFlow is no stall, however short the limit is.
 _SECONDS_TO_SAVE = 60
 _SECONDS_FOR_THE_CAUSE = 0.5  # One process's end can make others fail before it is noticed.
-_ACTIVITIES = {LABEL: "labelling", TRAIN: "training", SCORE: "scoring"}
+_ACTIVITIES = {LABEL: "labelling", TRAIN: "training", TWINS: "training twins", SCORE: "scoring"}
 _MEMORY_SETTINGS = {
     LABEL: "labeling.scales or dataset.working_size",
     TRAIN: "Round.batch_size, which an unfinished round may change, or evaluation.batch_size",
+    TWINS: "evaluation.batch_size",
     SCORE: "dataset.working_size",
 }
 _NO_REPORT = Failure(Cause.UNEXPECTED)

@@ -31,6 +31,14 @@ _CONFIGURABLE_MODULES = (
 for _module in _CONFIGURABLE_MODULES:
     importlib.import_module(f"naive_student.{_module}")
 
+# By an unscoped binding's key, how the keys of the recipe's scoped ones start that it replaces.
+_REPLACED_IN_EVERY_ROUND = {
+    "Network.backbone": "Network.",
+    "Network.decoder": "Network.",
+    "Round.network": "Network.",
+    "DINOv2.weights": "DINOv2.weights",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -115,7 +123,7 @@ def _load(
     round_names = gin_checks.checked_round_names(bindings, final)
     scope_order = {scope: index for index, scope in enumerate(["", *round_names])}
     in_use = [
-        binding
+        _without_absent_teachers(binding, round_names)
         for binding in final.values()
         if not binding.argument or binding.scope in scope_order
     ]
@@ -136,20 +144,32 @@ def _load(
     return config
 
 
+def _is_shipped(binding: Binding) -> bool:
+    return binding.source in map(str, gin_parser.shipped().values())
+
+
 def _without_replaced_networks(bindings: Sequence[Binding]) -> List[Binding]:
-    """A network chosen after a shipped recipe is for all rounds, also those that had their own."""
-    shipped_locations = tuple(f"{path}, " for path in gin_parser.shipped().values())
-
-    def is_recipes_choice(binding: Binding) -> bool:
-        is_shipped = binding.location.startswith(shipped_locations)
-        return is_shipped and bool(binding.scope) and binding.selector == "Network"
-
+    """A network or weights chosen after a shipped recipe are for all of its rounds."""
     remaining: List[Binding] = []
     for binding in bindings:
-        if binding.key in ("Network.backbone", "Network.decoder", "Round.network"):
-            remaining = [earlier for earlier in remaining if not is_recipes_choice(earlier)]
+        replaced = _REPLACED_IN_EVERY_ROUND.get(binding.key)
+        if replaced:
+            remaining = [
+                earlier
+                for earlier in remaining
+                if not (f"/{replaced}" in earlier.key and _is_shipped(earlier))
+            ]
         remaining.append(binding)
     return remaining
+
+
+def _without_absent_teachers(binding: Binding, round_names: Sequence[str]) -> Binding:
+    """A shipped recipe's ensemble of teachers makes do with the rounds that the user has kept."""
+    is_ensemble = binding.key.endswith("/Round.teacher") and isinstance(binding.value, list)
+    if not (is_ensemble and _is_shipped(binding)):
+        return binding
+    present = [name for name in binding.value if name in round_names]
+    return binding._replace(value=present or binding.value)
 
 
 def _extend_sys_path(folders: Sequence[str]) -> None:

@@ -81,5 +81,6 @@ def _control(lineage: Sequence[Plan]) -> Plan:
         control_of=last.name,
         round=options,
         warm_start=first.warm_start,
+        twins=min(plan.twins for plan in lineage),
         evaluation=dataclasses.replace(longest.evaluation, every=evaluate_every),
     )

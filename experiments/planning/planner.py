@@ -22,6 +22,7 @@ from naive_student.input_fns import records, sides
 from naive_student.input_fns.loading import cached_features
 from naive_student.input_fns.loading.augment import Augment
 from naive_student.input_fns.loading.batches import TrainBatches
+from naive_student.input_fns.options import DatasetOptions
 
 
 class DatasetFacts(NamedTuple):
@@ -31,17 +32,21 @@ class DatasetFacts(NamedTuple):
       labeled: How many labelled images there are to train on.
       unlabeled: How many unlabelled ones.
       has_sides: Whether mirroring an image would change its classes, as with a left hand.
+      folds: How many folds twins are scored on, or 0 if there is a validation split.
     """
 
     labeled: int
     unlabeled: int
     has_sides: bool = False
+    folds: int = 0
 
     @classmethod
     def of(cls, data: records.Data, pending_frames: int = 0) -> "DatasetFacts":
         """Returns the facts of checked images, and of video frames that are yet to be decoded."""
         has_sides = bool(sides.sided_classes(data.class_names))
-        return cls(len(data.train), len(data.unlabeled) + pending_frames, has_sides)
+        return cls(
+            len(data.train), len(data.unlabeled) + pending_frames, has_sides, len(data.folds)
+        )
 
     def default_steps(self, uses_unlabeled: bool) -> int:
         """Returns 500 times the fourth root of the images, to the nearest hundred."""
@@ -63,6 +68,8 @@ class Plan:
         settings it has.
       seed: The experiment's.
       control_of: For a control, the round that it is compared with.
+      twins: How many twins score it, at most. With 0 it has a validation split.
+      is_twin: Whether this plan is for one of those.
 
     Each other attribute holds the gin settings of that name.
     """
@@ -81,6 +88,18 @@ class Plan:
     image_summaries: Choice
     runtime: Runtime
     control_of: Optional[str] = None
+    twins: int = 0
+    is_twin: bool = False
+
+    @property
+    def keeps_last_step(self) -> bool:
+        """Whether no checkpoint is chosen by its score, as twins and their round must agree."""
+        return bool(self.twins) or self.is_twin
+
+    @property
+    def evaluated_split(self) -> str:
+        """What training evaluates on. A round that trains on every label has only those."""
+        return "train" if self.twins else "val"
 
     @property
     def metric(self) -> str:
@@ -96,7 +115,7 @@ class Plan:
     @property
     def evaluate_every(self) -> int:
         """The period of evaluations, in steps."""
-        return self.evaluation.every or math.ceil(self.steps / 4)
+        return self.evaluation.every or math.ceil(self.steps / (1 if self.keeps_last_step else 4))
 
     @property
     def evaluation_count(self) -> int:
@@ -186,7 +205,21 @@ def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
             rollback=rounds.RollbackOptions(),
             image_summaries=Choice(),
             runtime=Runtime(),
+            twins=min(options.twins or facts.folds, facts.folds),
         )
+
+
+def twin_folds() -> Optional[int]:
+    """Returns `experiment.twin_folds`, unless another setting calls for a validation split."""
+    experiment = rounds.Experiment()
+    if "val_fraction" in gin.get_bindings(DatasetOptions):
+        return None
+    for name in experiment.rounds:
+        with gin.config_scope(name):
+            evaluation = Evaluation()
+        if evaluation.patience or evaluation.at_start:
+            return None
+    return experiment.twin_folds
 
 
 def plans(facts: DatasetFacts = UNKNOWN_FACTS) -> List[Plan]:

@@ -29,6 +29,10 @@ class Experiment(settings.Settings):
       patience: Skips the remaining students after this many in a row have not beaten the best.
       controls: Whether to add a control round for each student network.
       data_terms: Who made the data and how it may be used, for the model card.
+      twin_folds: If the data has no validation split, each round trains on every label, and is
+        scored by twins that each train without one of this many folds. None holds out a share for
+        good, and so does setting `dataset.val_fraction`, `evaluation.patience` or
+        `evaluation.at_start`.
     """
 
     GIN_NAME = "experiment"
@@ -40,11 +44,13 @@ class Experiment(settings.Settings):
     patience: Optional[int] = None
     controls: bool = False
     data_terms: Optional[str] = None
+    twin_folds: Optional[int] = None
 
     def check(self) -> None:
         self.require("seed", 0 <= self.seed < 2**31, f"from 0 to {2**31 - 1}")
         self.require("step_scale", self.step_scale > 0, "above 0")
         self.at_least(1, "patience")
+        self.at_least(2, "twin_folds")
         names = [name.lower() for name in self.rounds]
         self.require("rounds", len(set(names)) == len(names), "without repeats")
         usable = all(
@@ -72,6 +78,9 @@ class Round(settings.Settings):
       batch_size: Crops in a batch.
       labeled_share: The share of a student's batch that has human labels.
       method: @Distillation(), @MeanTeacher(), @Adversarial() or your own. None trains plainly.
+      twins: How many folds get a twin. None takes all that the round's teachers have twins for.
+      preferred: Whether it replaces the best round so far where twins cannot tell the two apart.
+        Otherwise it must be clearly better.
     """
 
     network: Network = dataclasses.field(default_factory=Network)
@@ -87,9 +96,11 @@ class Round(settings.Settings):
     batch_size: int = 8
     labeled_share: float = 0.25
     method: Optional[methods.Method] = None
+    twins: Optional[int] = dataclasses.field(default=None, metadata=settings.NOT_FINGERPRINTED)
+    preferred: bool = dataclasses.field(default=True, metadata=settings.NOT_FINGERPRINTED)
 
     def check(self) -> None:
-        self.at_least(1, "steps", "batch_size")
+        self.at_least(1, "steps", "batch_size", "twins")
         self.require("labeled_share", 0 <= self.labeled_share < 1, "from 0 up to, but not, 1")
 
         self.require("teacher", self.teacher is None or bool(self.teacher), "None, or name a round")
@@ -125,6 +136,7 @@ class Labeling(settings.Settings):
       flip: Whether to add each one's mirror image.
       threshold: Pixels with less confidence become void. One number, or some by class name.
       keep_share: The share of the frames, those with the highest mean confidence, to train on.
+      max_frames: The most frames to label: those that differ most from one another. None: all.
     """
 
     GIN_NAME = "labeling"
@@ -133,6 +145,7 @@ class Labeling(settings.Settings):
     flip: bool = True
     threshold: Union[float, Mapping[str, float]] = 0.0
     keep_share: float = 1.0
+    max_frames: Optional[int] = None
 
     def check(self) -> None:
         in_range = bool(self.scales) and all(0 < scale <= 4 for scale in self.scales)
@@ -141,6 +154,7 @@ class Labeling(settings.Settings):
         values = threshold.values() if isinstance(threshold, Mapping) else [threshold]
         self.require("threshold", all(0 <= value < 1 for value in values), "from 0 to below 1")
         self.require("keep_share", 0 < self.keep_share <= 1, "above 0 and at most 1")
+        self.at_least(1, "max_frames")
 
     def thresholds(self, class_names: Sequence[str]) -> List[float]:
         """Returns each class's confidence threshold, in id order."""

@@ -1,41 +1,46 @@
 """The `runtime.*` settings and session config: threads, memory allocator, GPU, inference engine.
 
-None of them changes a result.
+Only the engine can change a result, in its last digits.
 """
 
 import contextlib
 import ctypes
 import dataclasses
+import logging
 import math
 import os
 import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import Dict, Optional, Sequence
+from typing import Callable, Dict, Optional, Sequence
 
 import gin
 
 from naive_student import errors, settings
 from naive_student.compat import has_gpu, tf
-from naive_student.estimators.inference import engines, export
+from naive_student.estimators.inference import precisions
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import counted
 from naive_student.input_fns.preparation import parallel
 
 _GIN_MODULE = "naive_student.experiments.runtime"  # Part of the settings' public gin names.
 _WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
+# For an image. TensorFlow runs a smaller network in the time that a compilation would take.
+_MIN_MULTIPLY_ADDS_FOR_FAST_ENGINE = 1e9
 
 
 @gin.configurable("runtime", module=_GIN_MODULE)
 @dataclasses.dataclass(frozen=True)
 class Runtime(settings.Settings):
-    """Threads and the watchdog.
+    """Threads, the watchdog, and the engine that runs trained networks.
 
     Attributes:
       threads: For the network. None takes the cores that this process may use.
       stall_seconds: How long a stage may go without progress before it is restarted.
       max_restarts: How often one stage may be restarted.
+      engine: 'openvino' or 'tensorflow', for frozen features, labelling, scoring and the export.
+        None takes OpenVINO, unless there is a GPU or the network is tiny.
     """
 
     GIN_NAME = "runtime"
@@ -43,10 +48,12 @@ class Runtime(settings.Settings):
     threads: Optional[int] = None
     stall_seconds: float = 600.0
     max_restarts: int = 2
+    engine: Optional[str] = None
 
     def check(self) -> None:
         self.at_least(1, "threads", "stall_seconds")
         self.at_least(0, "max_restarts")
+        self.one_of("engine", ("openvino", "tensorflow"))
 
     @property
     def thread_count(self) -> int:
@@ -68,10 +75,27 @@ class Runtime(settings.Settings):
         config.gpu_options.allow_growth = True
         return config
 
-    def load_model(self, saved_model: Path) -> Predictor:
-        """Loads an export. This is the one place that chooses an engine."""
-        metadata = export.Metadata.load(saved_model)
-        return Predictor(metadata, engines.TensorFlowEngine(saved_model, self.session_config()))
+    @property
+    def prefers_tensorflow(self) -> bool:
+        """Whether TensorFlow is to run every network, by the setting or because it has a GPU."""
+        return self.engine == "tensorflow" or (self.engine is None and has_gpu())
+
+    def suits_fast_engine(self, multiply_adds: float) -> bool:
+        """Whether a network that costs so much for an image is worth compiling and checking."""
+        if self.engine:
+            return self.engine == "openvino"
+        return multiply_adds >= _MIN_MULTIPLY_ADDS_FOR_FAST_ENGINE
+
+    def load_model(
+        self,
+        saved_model: Path,
+        precision: str = precisions.AUTO,
+        say: Callable[[str], None] = logging.warning,
+    ) -> Predictor:
+        """Loads an export. The arguments are those of `precisions.load`."""
+        if precision == precisions.AUTO and self.prefers_tensorflow:
+            precision = precisions.FP32
+        return precisions.load(saved_model, precision, self.session_config(), say)
 
     def size_thread_pools(self, inter_op_threads: int = 1) -> None:
         """Sizes TensorFlow's thread pools. Call this before the process opens any session.

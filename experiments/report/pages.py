@@ -64,7 +64,7 @@ def of_comparison(folders: Sequence[RunDir]) -> str:
             run.name = str(run.folder.path)
     all_bindings = [run.bindings() for run in runs]
     keys = dict.fromkeys(key for bindings in all_bindings for key in bindings)
-    scored_on = {(run.metric, *sorted(run.data.digests(run.split).values())) for run in runs}
+    scored_on = {(run.metric, *run.scored_digests()) for run in runs}
     return _render(
         "runs.html",
         runs=list(zip(runs, all_bindings)),
@@ -135,7 +135,7 @@ def _learning_curves(run: Run, round_: Round, tone: int) -> _LearningCurves:
     ]
     curves = {
         "training loss": round_.losses(),
-        f"val {verdict.metric_title(run.metric)}": val_scores,
+        f"{'train' if run.data.folds else 'val'} {verdict.metric_title(run.metric)}": val_scores,
     }
     marks = [rollback.step for rollback in history.rollbacks]
     plots = [

@@ -128,6 +128,11 @@ class Run:
         """Returns a round's main metric on the reported split."""
         return round_.result.score(self.split, self.metric)
 
+    def scored_digests(self) -> List[str]:
+        """Identifies the images of the reported split."""
+        scored = self.data.test if self.split == "test" else self.data.scored
+        return sorted(record.digest for record in scored)
+
     def used_unlabeled(self, round_: Round) -> bool:
         """Whether a round, or one that it was warm-started from, trained on unlabelled frames."""
         record, source = round_.folder.read_record(TrainRecord), round_.result.warm_start_from

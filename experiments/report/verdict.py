@@ -2,10 +2,10 @@
 
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
-import numpy as np
-
-from naive_student.experiments.console import percent
+from naive_student.experiments.console import counted, percent
 from naive_student.experiments.report.run_data import Round, Run
+from naive_student.experiments.store.eval_artifacts import MIN_IMAGES_FOR_INTERVAL
+from naive_student.experiments.store.results import BY_RECIPE
 
 _METRIC_TITLES = {"miou": "mIoU", "pq": "PQ", "ap": "AP", "iou": "IoU"}
 
@@ -25,13 +25,7 @@ def metric_title(name: str) -> str:
 def interval(run: Run, first: Round, second: Round) -> Optional[Tuple[float, float]]:
     """Returns the paired 95% bootstrap interval of first - second, over images."""
     first_split, second_split = first.split_summary(run.split), second.split_summary(run.split)
-    if not (first_split and second_split):
-        return None
-    if first_split.metric != second_split.metric or first_split.images < 2:
-        return None
-    pairs = zip(first_split.resampled, second_split.resampled)
-    gains = [a - b for a, b in pairs if a is not None and b is not None]
-    return (float(np.percentile(gains, 2.5)), float(np.percentile(gains, 97.5))) if gains else None
+    return first_split.gain_interval(second_split) if first_split and second_split else None
 
 
 def headline(run: Run) -> str:
@@ -68,7 +62,8 @@ def cautions(run: Run) -> List[Caution]:
         else:
             text += " In the run's folder, this adds one:"
             notes.append(Caution(text, [*command, "--gin_file=control.gin"]))
-    if run.split == "val":
+    notes += map(Caution, _about_twins(run))
+    if run.split == "val" and not run.data.folds:
         text = (
             f"This score comes from the {len(run.data.val)} validation images that also chose the "
             "model, so it reads high. Add a test split for a fair one."
@@ -83,16 +78,35 @@ def cautions(run: Run) -> List[Caution]:
     return notes
 
 
+def _about_twins(run: Run) -> List[str]:
+    result, notes = run.best.result, []
+    if result.scored_by.twins:
+        notes.append(
+            f"{result.name} has trained on all {len(run.data.train)} labels. Its val score is that "
+            f"of {counted(result.scored_by.twins, 'twin')}, trained the same way without some of "
+            f"the labels, on the {counted(result.scored_by.images or 0, 'image')} left out. With "
+            "few labels, such a score tends to read a little low."
+        )
+    if result.decided_by == BY_RECIPE:
+        notes.append(
+            f"The evidence is too thin to choose between {result.name} and the best round before "
+            "it, so the recipe's order chose."
+        )
+    return notes
+
+
 def _describe_gain(run: Run, round_: Round, baseline: Round, baseline_name: str) -> str:
+    if run.split == "val" and round_.result.scored_by.twins != baseline.result.scored_by.twins:
+        return f"not comparable with {baseline_name}, which was scored on other images"
     gain = 100 * ((run.score(round_) or 0) - (run.score(baseline) or 0))
     bounds = interval(run, round_, baseline)
-    spread = (
-        f"95% interval {100 * bounds[0]:+.1f} to {100 * bounds[1]:+.1f}"
-        if bounds
-        else "no interval"
-    )
+    summary, spread = round_.split_summary(run.split), "no interval"
+    if bounds:
+        spread = f"95% interval {100 * bounds[0]:+.1f} to {100 * bounds[1]:+.1f}"
+    elif summary and summary.images < MIN_IMAGES_FOR_INTERVAL:
+        spread = f"too few images for an interval: {summary.images}"
     if gain < 0.05:
         return f"no gain over {baseline_name} ({gain:+.1f} points; {spread})"
-    if bounds and bounds[0] <= 0:
+    if bounds is None or bounds[0] <= 0:
         return f"no clear gain over {baseline_name} ({gain:+.1f} points; {spread})"
     return f"a gain of {gain:.1f} points over {baseline_name} ({spread})"

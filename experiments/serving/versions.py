@@ -7,7 +7,7 @@ from typing import List, NamedTuple, Optional, Tuple
 import numpy as np
 
 from naive_student import errors
-from naive_student.estimators.inference import export
+from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import runtime
@@ -31,8 +31,14 @@ class Versions:
       current: The newest version that has loaded.
     """
 
-    def __init__(self, model: Path, round_name: Optional[str], console: Console) -> None:
-        self._console = console
+    def __init__(
+        self,
+        model: Path,
+        round_name: Optional[str],
+        console: Console,
+        precision: str = precisions.AUTO,
+    ) -> None:
+        self._console, self._precision = console, precision
         self._watched = models.locate(model, round_name)
         if round_name is None:
             # Watch a run's folder of numbered versions, if it has one, or else --model itself.
@@ -42,7 +48,7 @@ class Versions:
             if not self._newest_export():
                 self._watched = models.locate(model, None)
         self._last_tried = self._newest_export()
-        self.current = _load(models.locate(self._watched, None))
+        self.current = self._load(models.locate(self._watched, None))
 
     def _newest_export(self) -> Optional[Tuple[Path, List[Tuple[int, int]]]]:
         """Returns its folder and its files' (mtime in ns, size), or None if it is incomplete."""
@@ -63,15 +69,14 @@ class Versions:
         self._last_tried = newest
         folder, _ = newest
         try:
-            self.current = _load(folder)
+            self.current = self._load(folder)
             self._console.say(f"Now serving version {self.current.number}, from {folder}.")
         except Exception as error:  # No fault of one export may end the watch for the next.
             self._console.warn(f"Still serving version {self.current.number}. {error}")
 
-
-def _load(folder: Path) -> Version:
-    predictor = runtime.Runtime().load_model(folder)
-    # Warm up: TensorFlow optimizes the graph on the first call for each set of outputs.
-    for labels_only in (False, True):
-        predictor.predict(np.zeros((32, 32, 3), np.uint8), labels_only)
-    return Version(int(folder.name) if folder.name.isdecimal() else 1, predictor)
+    def _load(self, folder: Path) -> Version:
+        predictor = runtime.Runtime().load_model(folder, self._precision, self._console.say)
+        # Warm up: an engine prepares the graph on the first call for each set of outputs.
+        for labels_only in (False, True):
+            predictor.predict(np.zeros((32, 32, 3), np.uint8), labels_only)
+        return Version(int(folder.name) if folder.name.isdecimal() else 1, predictor)

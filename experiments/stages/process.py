@@ -39,7 +39,7 @@ def main(event_descriptor: int, namespaces: Sequence[int]) -> None:
     from naive_student.experiments.ipc import events
     from naive_student.experiments.ipc.job import Context, Job, Reporter
     from naive_student.experiments.planning import controls
-    from naive_student.experiments.stages import distributed_trainer
+    from naive_student.experiments.stages import distributed_trainer, twins
     from naive_student.experiments.store import stage_records
     from naive_student.experiments.store.run_dir import RunDir
     from naive_student.experiments.workloads.images.workload import ImageWorkload
@@ -64,6 +64,7 @@ def main(event_descriptor: int, namespaces: Sequence[int]) -> None:
         stages = {
             stage_records.LABEL: lambda: workload.label(context),
             stage_records.TRAIN: lambda: distributed_trainer.trainer_for(context, workload).run(),
+            stage_records.TWINS: lambda: twins.run(context, workload),
             stage_records.SCORE: lambda: workload.export_and_score(context),
         }
         with gin.config_scope(plan.scope):

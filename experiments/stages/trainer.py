@@ -75,7 +75,9 @@ class Trainer:
         latest = checkpoints.recover(self._model_dir, self._reporter.warn)
         self._start = latest or 0
         history.discard_after(-1 if latest is None else latest)
-        events.EventFile(self._model_dir / estimators.EVAL_FOLDER).discard_after(self._start)
+        events.EventFile(self._model_dir / f"eval_{plan.evaluated_split}").discard_after(
+            self._start
+        )
         if self._start:
             self._reporter.say(f"{plan.name}: resuming at step {self._start} of {plan.steps}.")
         hooks = [
@@ -109,7 +111,7 @@ class Trainer:
             tf.estimator.EvalSpec(
                 self._setup.eval_input_fn,
                 steps=None,
-                name=estimators.EVAL_NAME,
+                name=self._plan.evaluated_split,
                 hooks=self._eval_hooks,
                 exporters=_EvaluationListener(self._record_evaluation),
                 throttle_secs=0,
@@ -138,7 +140,8 @@ class Trainer:
         prefix, loaded = self._setup.warm_start_source()
         fresh = [name for name in self._setup.shapes if name not in loaded]
         serialization.write(self._model_dir / "warm_start.json", WarmStartRecord(loaded, fresh))
-        return warm_start.estimator_settings(prefix, loaded)
+        in_graph = {name: loaded[name] for name in loaded if name in self._setup.shapes}
+        return warm_start.estimator_settings(prefix, in_graph) if in_graph else None
 
     def _record_evaluation(self, eval_result: Mapping[str, Any]) -> None:
         step, metrics = (
@@ -151,7 +154,8 @@ class Trainer:
         self._history.add_evaluation(step, metrics)
         name = self._plan.metric
         score = console.metric_value(name, metric_values.flatten(metrics)[name] or 0.0)
-        self._reporter.say(f"{self._plan.name}: step {step}, val {name} {score}")
+        summary = f"{self._plan.evaluated_split} {name} {score}{self._setup.weak_spots(metrics)}"
+        self._reporter.say(f"{self._plan.name}: step {step}, {summary}")
 
     def _should_stop_early(self) -> bool:
         evaluation = self._plan.evaluation
@@ -166,7 +170,7 @@ class Trainer:
                 self._setup.eval_input_fn,
                 hooks=self._eval_hooks,
                 checkpoint_path=str(checkpoints.prefix_at_step(self._model_dir, step)),
-                name=estimators.EVAL_NAME,
+                name=self._plan.evaluated_split,
             )
             self._record_evaluation(eval_result)
         saved = checkpoints.saved_steps(self._model_dir)
@@ -213,7 +217,8 @@ class Trainer:
         plan, history = self._plan, self._history
         tensors = None
         while tensors is None:
-            best_step = history.best(checkpoints.saved_steps(self._model_dir))
+            saved = checkpoints.saved_steps(self._model_dir)
+            best_step = history.best({plan.steps} & set(saved) if plan.keeps_last_step else saved)
             if best_step is None:
                 raise errors.RunError(
                     f"No evaluated checkpoint in {self._model_dir} is sound. Run the same command "
@@ -222,6 +227,7 @@ class Trainer:
             tensors = checkpoints.read_or_set_aside(self._model_dir, best_step, self._reporter.warn)
         suffix = target_copy.SUFFIX if plan.optimizer.has_target else ""
         weights = {name: tensors[name + suffix] for name in self._setup.shapes}
+        weights.update(self._setup.frozen_weights())
         weights[checkpoints.GLOBAL_STEP] = tensors[checkpoints.GLOBAL_STEP]
         checkpoints.write(self._context.folder.weights, weights)
         last_step = max(history.evaluations)

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import operator
 from pathlib import Path
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from naive_student.input_fns.media import images
 _INDEX = "details.json"
 _EXAMPLES = 4
 _RESAMPLES = 400
+# The resamples of fewer images are too much alike, and would give a confident interval.
+MIN_IMAGES_FOR_INTERVAL = 10
 # More images than this are dealt into as many groups, whose resamples vary by as much.
 _MAX_GROUPS = 256
 
@@ -38,6 +40,20 @@ class SplitSummary:
     metric: str
     resampled: List[Optional[float]]
     confusion: Optional[List[List[int]]]
+
+    def gain_interval(self, baseline: "SplitSummary") -> Optional[Tuple[float, float]]:
+        """Returns the paired 95% bootstrap interval of this score less a baseline's.
+
+        Returns:
+          None if the two were scored differently, or on too few images.
+        """
+        is_paired = (self.metric, self.images) == (baseline.metric, baseline.images)
+        pairs = zip(self.resampled, baseline.resampled)
+        gains = [own - other for own, other in pairs if own is not None and other is not None]
+        if not (is_paired and gains) or self.images < MIN_IMAGES_FOR_INTERVAL:
+            return None
+        low, high = np.percentile(gains, [2.5, 97.5])
+        return float(low), float(high)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +116,10 @@ class Collector:
                 self.same.append(drawing)
             self.worst = sorted([*self.worst, drawing], key=lambda drawn: drawn.score)[:_EXAMPLES]
 
+    def total(self) -> Any:
+        """Returns the summed counts, for `task.metrics`."""
+        return functools.reduce(operator.add, self._group_tallies)
+
     def summary(self, heartbeat: Callable[[], None]) -> SplitSummary:
         """Bootstraps the main metric. Every round draws the same resamples, so they are paired."""
         task, tallies, resampled = self._task, self._group_tallies, []
@@ -108,7 +128,7 @@ class Collector:
             score = task.metrics(total, self._classes)[task.MAIN_METRICS[0]]
             resampled.append(None if score is None else round(score, 5))
             heartbeat()
-        confusion = task.confusion(functools.reduce(operator.add, tallies))
+        confusion = task.confusion(self.total())
         counts = None if confusion is None else confusion.tolist()
         return SplitSummary(self._image_count, task.MAIN_METRICS[0], resampled, counts)
 

@@ -19,6 +19,9 @@ TEACHER = "teacher"  # Several teachers' names are joined by TEACHER_SEPARATOR.
 TEACHER_WEIGHTS = "teacher_weights"
 INITIAL_WEIGHTS = "initial_weights"
 WEIGHTS = "weights"
+TWIN_WEIGHTS = "twin_weights"
+TWIN_COUNT = "number_of_twins"
+FOLDS = "folds"
 TEACHER_SEPARATOR = " + "
 DIFFERS = "not the same"  # Describes a change in a digest.
 # A workload gives this key to a stage that reads unlabelled data.

@@ -1,10 +1,11 @@
 """Finds the SavedModel that --model and --round name, and the run and the plan behind it."""
 
+import logging
 from pathlib import Path
-from typing import Optional, Tuple
+from typing import Callable, Optional, Tuple
 
 from naive_student import errors, serialization
-from naive_student.estimators.inference import export
+from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.planning import config, controls, planner
 from naive_student.experiments.planning.runtime import Runtime
@@ -46,9 +47,14 @@ def locate(model: Path, round_name: Optional[str] = None) -> Path:
     )
 
 
-def load(model: Path, round_name: Optional[str] = None) -> Predictor:
-    """Loads the SavedModel that `locate` finds."""
-    return Runtime().load_model(locate(model, round_name))
+def load(
+    model: Path,
+    round_name: Optional[str] = None,
+    precision: str = precisions.AUTO,
+    say: Callable[[str], None] = logging.warning,
+) -> Predictor:
+    """Loads the SavedModel that `locate` finds. The last arguments are `precisions.load`'s."""
+    return Runtime().load_model(locate(model, round_name), precision, say)
 
 
 def run_of(saved_model: Path) -> Optional[Tuple[RunDir, str]]:

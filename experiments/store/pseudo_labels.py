@@ -130,9 +130,9 @@ def are_intact(folder: RoundDir, data: records.Data, with_scores: bool) -> bool:
     """Whether every file is there, as the teacher wrote it."""
     if not folder.pseudo_index.exists() or _altered_frames(folder):
         return False
-    return not with_scores or all(
-        read_scores(folder, record) is not None for record in data.unlabeled
-    )
+    index = read_index(folder)
+    labeled = (record for record in data.unlabeled if record.name in index)
+    return not with_scores or all(read_scores(folder, record) is not None for record in labeled)
 
 
 def refuse_edited(folder: RoundDir) -> None:

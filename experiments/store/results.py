@@ -7,6 +7,25 @@ from naive_student import serialization
 from naive_student.estimators.metrics import metric_values
 from naive_student.experiments.store.stage_records import BatchSizeChange
 
+VALIDATION_SPLIT, TWINS = "validation_split", "twins"
+# What has decided whether a round is promoted.
+BY_SCORE, BY_RECIPE = "score", "recipe"
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoredBy:
+    """How a round's `metrics.val` was made.
+
+    Attributes:
+      method: 'validation_split', which also chose the checkpoint, or 'twins'.
+      images: How many were scored, if that is known.
+      twins: How many twins, each trained without the images of its fold.
+    """
+
+    method: str = VALIDATION_SPLIT
+    images: Optional[int] = None
+    twins: int = 0
+
 
 @dataclasses.dataclass(frozen=True)
 class RoundResult:
@@ -26,6 +45,9 @@ class RoundResult:
     promoted: bool
     control_of: Optional[str]
     metrics: Dict[str, metric_values.Metrics]
+    cpu_seconds: Optional[float] = None
+    scored_by: ScoredBy = ScoredBy()
+    decided_by: str = BY_SCORE
 
     def score(self, split: str, metric: str) -> Optional[float]:
         """Returns a metric such as 'miou' or 'iou/sky', or None if that split does not have it."""
@@ -33,7 +55,7 @@ class RoundResult:
 
     @property
     def fairest_split(self) -> str:
-        """'test' if there is one, and otherwise 'val', which also chose the model."""
+        """'test' if there is one, and otherwise 'val'."""
         return "test" if "test" in self.metrics else "val"
 
 

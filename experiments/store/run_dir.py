@@ -15,6 +15,7 @@ from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.results import Results
 
 _LOCK = ".lock"
+_TWINS = "twins"
 # The stages of a killed run end a moment after it, and a watcher may be probing the lock.
 _LOCK_WAIT_SECONDS = 3.0
 
@@ -39,13 +40,25 @@ class RunMarker(serialization.StoredRecord):
     shipped_texts: Dict[str, str] = dataclasses.field(default_factory=dict)
 
 
+def twin_name(round_name: str, fold: int) -> str:
+    """Returns the name for `RunDir.round` of a twin, whose folder is laid out like a round's."""
+    return f"{round_name}/{_TWINS}/{fold}"
+
+
+def round_of(name: str) -> str:
+    """Returns the round that a twin's name, or a round's own, belongs to."""
+    return name.partition("/")[0]
+
+
 class RoundDir:
     """One round's folder, which is also its Estimator's model_dir."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.weights = path / "best.ckpt"
+        self.frozen_weights = path / "frozen.ckpt"
         self.saved_model = path / "saved_model"
+        self.twins = path / _TWINS
         self.pseudo_labels = path / "pseudo_labels"
         self.pseudo_instances = path / "pseudo_instances"
         self.pseudo_scores = path / "pseudo_scores"
@@ -75,6 +88,11 @@ class RoundDir:
         """Returns None until the training is done."""
         record = self.read_record(stage_records.TrainRecord)
         return record.result if record else None
+
+    def twin_digests(self) -> List[str]:
+        """Returns those of the twins' weights, by fold. There are none until all are trained."""
+        record = self.read_record(stage_records.TwinsRecord)
+        return record.result.digests if record and record.result else []
 
     def score_result(self) -> Optional[stage_records.ScoreResult]:
         """Returns None until the round is exported and scored."""

@@ -1,4 +1,4 @@
-"""label.json, train.json and score.json: what each stage of a round was asked to do, and made."""
+"""label.json, train.json, twins.json and score.json: what each stage was asked to do, and made."""
 
 import dataclasses
 from typing import Any, ClassVar, Dict, List, Optional, Sequence, Type
@@ -9,7 +9,7 @@ from naive_student import serialization
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.serialization import converter
 
-LABEL, TRAIN, SCORE = "label", "train", "score"
+LABEL, TRAIN, TWINS, SCORE = "label", "train", "twins", "score"
 
 # What a stage's result depends on: settings by their gin names, and inputs by identifiers.
 Fingerprint = Dict[str, Any]
@@ -24,6 +24,7 @@ class StageRecord(serialization.StoredRecord):
       fingerprint: Its settings, and digests of its inputs' contents.
       result: What it made.
       seconds: The time spent on it, over all attempts.
+      cpu_seconds: The processor time of its processes on the chief's machine.
     """
 
     FORMAT = "stage"
@@ -33,6 +34,7 @@ class StageRecord(serialization.StoredRecord):
     fingerprint: Fingerprint
     result: Any = None
     seconds: float = 0.0
+    cpu_seconds: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,6 +113,22 @@ class TrainRecord(StageRecord):
 
 
 @dataclasses.dataclass(frozen=True)
+class TwinsResult:
+    """The digest of each twin's weights, by fold."""
+
+    digests: List[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class TwinsRecord(StageRecord):
+    """The record of training a round's twins, each of which has its own records too."""
+
+    STAGE = TWINS
+
+    result: Optional[TwinsResult] = None
+
+
+@dataclasses.dataclass(frozen=True)
 class ScoreResult:
     """An export's metrics by split, its latency, and its digest."""
 
@@ -131,5 +149,6 @@ class ScoreRecord(StageRecord):
 BY_STAGE: Dict[str, Type[StageRecord]] = {
     LABEL: LabelRecord,
     TRAIN: TrainRecord,
+    TWINS: TwinsRecord,
     SCORE: ScoreRecord,
 }

@@ -3,10 +3,19 @@
 from typing import Dict, List, Optional
 
 from naive_student.estimators.metrics.metric_values import selection_score
+from naive_student.experiments.console import counted, metric_value
+from naive_student.experiments.evaluation import missed_classes
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.planner import Plan
-from naive_student.experiments.store import fingerprints, stage_records
-from naive_student.experiments.store.results import Results, RoundResult
+from naive_student.experiments.store import eval_artifacts, fingerprints, stage_records
+from naive_student.experiments.store.results import (
+    BY_RECIPE,
+    BY_SCORE,
+    TWINS,
+    Results,
+    RoundResult,
+    ScoredBy,
+)
 from naive_student.experiments.store.run_dir import RoundDir
 
 
@@ -19,6 +28,7 @@ class ModelSelection:
 
     def __init__(self, experiment: rounds.Experiment) -> None:
         self.best: Optional[RoundResult] = None
+        self._val_of_best: Optional[eval_artifacts.SplitSummary] = None
         self._experiment = experiment
         self._finished: List[RoundResult] = []
         self._skip_reasons: Dict[str, str] = {}
@@ -47,9 +57,18 @@ class ModelSelection:
         records = [
             folder.read_record(record_type) for record_type in stage_records.BY_STAGE.values()
         ]
-        metrics = {**scoring.metrics, "val": {**training.result.metrics, **scoring.metrics["val"]}}
+        during_training = {} if plan.twins else training.result.metrics
+        metrics = {**scoring.metrics, "val": {**during_training, **scoring.metrics["val"]}}
+        artifacts = eval_artifacts.read(folder.eval_artifacts)
+        val = artifacts.val if artifacts else None
+        scored_by = ScoredBy(images=val.images if val else None)
         score = selection_score(metrics["val"], plan.metric)
         is_better = not self.best or score > selection_score(self.best.metrics["val"], plan.metric)
+        decided_by = BY_SCORE
+        if plan.twins:
+            scored_by = ScoredBy(TWINS, scored_by.images, len(folder.twin_digests()))
+            if self.best and not self._is_clearly_different(val):
+                is_better, decided_by = plan.round.preferred, BY_RECIPE
         result = RoundResult(
             name=plan.name,
             teacher=training.fingerprint.get(fingerprints.TEACHER),
@@ -65,15 +84,44 @@ class ModelSelection:
             promoted=not plan.control_of and (is_better or self._experiment.always_promote),
             control_of=plan.control_of,
             metrics=metrics,
+            cpu_seconds=round(sum(record.cpu_seconds for record in records if record), 1) or None,
+            scored_by=scored_by,
+            decided_by=decided_by,
         )
         self._finished.append(result)
         if result.promoted:
-            self.best = result
+            self.best, self._val_of_best = result, val
         if plan.round.teacher:
             self._students_without_gain = 0 if is_better else self._students_without_gain + 1
         return result
+
+    def _is_clearly_different(self, val: Optional[eval_artifacts.SplitSummary]) -> bool:
+        interval = val.gain_interval(self._val_of_best) if val and self._val_of_best else None
+        return interval is not None and not interval[0] <= 0 <= interval[1]
 
     def results(self) -> Results:
         """Returns the contents of results.json. At least one round must have finished."""
         assert self.best is not None
         return Results(self.best.name, list(self._finished), list(self._skip_reasons))
+
+
+def describe(result: RoundResult, plan: Plan, previous_best: Optional[RoundResult]) -> List[str]:
+    """Returns the lines to show for a round that has just finished."""
+    lines, scored_by = [], result.scored_by
+    if scored_by.twins:
+        score = metric_value(plan.metric, result.score("val", plan.metric) or 0.0)
+        lines.append(
+            f"val {plan.metric} {score}{missed_classes.weakest(result.metrics['val'])}, from "
+            f"{counted(scored_by.twins, 'twin')} on {counted(scored_by.images or 0, 'image')}"
+        )
+    if previous_best is None or plan.control_of:
+        return lines
+    if result.decided_by == BY_RECIPE:
+        winner = result if result.promoted else previous_best
+        verdict = (
+            f"the evidence is too thin to choose between it and {previous_best.name}, so the "
+            f"recipe's order chooses {winner.name}"
+        )
+    else:
+        verdict = "promoted" if result.promoted else f"not better than {previous_best.name}"
+    return [*lines, verdict]

@@ -1,9 +1,10 @@
 """The main loop of `train`: goes through the rounds, and launches whatever is not done yet.
 
-A round is one model. It has up to three stages, each in its own process: label, train and score.
+A round is one model. Its stages each have their own process: label, train, twins and score.
 """
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Callable, Mapping, Optional, Sequence, Union
 
@@ -17,10 +18,11 @@ from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
-from naive_student.experiments.store import fingerprints, models, stage_records
+from naive_student.experiments.store import fingerprints, models, run_dir, stage_records
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import Fingerprint, ScoreResult, TrainResult
+from naive_student.experiments.training import model_selection
 from naive_student.experiments.training.initial_weights import InitialWeights
 from naive_student.experiments.training.model_selection import ModelSelection
 from naive_student.experiments.training.resume import ResumeCheck
@@ -75,9 +77,9 @@ class Runner:
             previous_best, result = selection.best, selection.add(plan, folder)
             if not self._has_launched:
                 self.console.say(f"{plan.name}: already done.")
-            elif previous_best and not plan.control_of:
-                verdict = "promoted" if result.promoted else f"not better than {previous_best.name}"
-                self.console.say(f"{plan.name}: {verdict}.")
+            else:
+                for line in model_selection.describe(result, plan, previous_best):
+                    self.console.say(f"{plan.name}: {line}.")
         self._publish()
         return selection.results()
 
@@ -114,10 +116,41 @@ class Runner:
         if checkpoints.saved_steps(folder.path):
             saver.write_checkpoint_state(folder.path, folder.weights.name)
             checkpoints.prune(folder.path, keep=())
+        checkpoints.remove(folder.frozen_weights)
         checkpoints.remove_temporary_files(folder.path)
         if teachers and folder.label_result():
             self._last_student = folder
+        if plan.twins:
+            self._train_twins(plan, teachers, weights)
         self._score(plan)
+
+    def _train_twins(
+        self, plan: Plan, teachers: Sequence[str], weights: Optional[InitialWeights]
+    ) -> None:
+        folder, sources = self.run.round(plan.name), list(teachers)
+        if weights and weights.name in self.run.round_names():
+            sources.append(weights.name)
+        of_sources = [self.run.round(name).twin_digests() for name in sources]
+        count = min([plan.twins, *map(len, of_sources)])
+        inputs = {
+            **self.workload.fingerprint(stage_records.TWINS, plan),
+            fingerprints.WEIGHTS: self._weights_digest(plan.name),
+        }
+        fingerprint = {**inputs, fingerprints.TWIN_COUNT: count}
+        record = folder.read_record(stage_records.TwinsRecord)
+        if record is None or any(record.fingerprint.get(key) != inputs[key] for key in inputs):
+            files.remove(folder.twins)
+            record = stage_records.TwinsRecord(fingerprint)
+        twins = (self.run.round(run_dir.twin_name(plan.name, fold)) for fold in range(count))
+        if folder.twin_digests() == [checkpoints.digest(twin.weights) for twin in twins]:
+            return
+        if weights and weights.path is None:
+            raise errors.InputError(
+                f"The twins of round {plan.name} start from {weights.source}, which has gone. "
+                "Bring it back."
+            )
+        record = dataclasses.replace(record, fingerprint=fingerprint, result=None)
+        self._launch(plan, record, weights.path if weights else None)
 
     def _label(self, plan: Plan, fingerprint: Fingerprint) -> None:
         folder = self.run.round(plan.name)
@@ -167,12 +200,20 @@ class Runner:
             self.console.say(
                 f"{folder.path.name}: the batch size changes from {old} to {new}, on the record."
             )
-        return dataclasses.replace(record, seconds=previous.seconds, batch_size_changes=changes)
+        return dataclasses.replace(
+            record,
+            seconds=previous.seconds,
+            cpu_seconds=previous.cpu_seconds,
+            batch_size_changes=changes,
+        )
 
     def _score(self, plan: Plan) -> None:
         folder = self.run.round(plan.name)
         fingerprint = self.workload.fingerprint(stage_records.SCORE, plan)
         fingerprint[fingerprints.WEIGHTS] = self._weights_digest(plan.name)
+        twins = folder.twin_digests() if plan.twins else []
+        if twins:
+            fingerprint[fingerprints.TWIN_WEIGHTS] = files.digest_of(twins)
         record = folder.read_record(stage_records.ScoreRecord)
         card = folder.saved_model / models.MODEL_CARD
         if (
@@ -180,6 +221,10 @@ class Runner:
             or self._is_outdated(plan, record, fingerprint, "scoring again")
             or not self._is_intact(
                 record.result, export.digest(folder.saved_model), folder.saved_model
+            )
+            or not all(
+                (self.run.round(run_dir.twin_name(plan.name, fold)).saved_model).exists()
+                for fold in range(len(twins))
             )
         ):
             self.outputs.make_way(card)
@@ -201,8 +246,15 @@ class Runner:
             teachers=[self._selection.resolve(name) for name in plan.round.teachers],
             warm_start=warm_start,
             sample_paths=self.workload.sample_paths(),
+            is_shared=record.STAGE != stage_records.SCORE or self.workload.SHARES_SCORING,
         )
+        before = _cpu_seconds_of_children()
         supervisor.run(job, plan.runtime, self.launcher, self.console)
+        # The chief has counted only its own process.
+        done = self.run.round(plan.name).read_record(type(record))
+        assert done is not None
+        cpu_seconds = record.cpu_seconds + _cpu_seconds_of_children() - before
+        self.run.round(plan.name).write_record(dataclasses.replace(done, cpu_seconds=cpu_seconds))
 
     def _publish(self) -> None:
         """Updates export/ and results.json. A version's number is its round's place in the list."""
@@ -246,3 +298,8 @@ class Runner:
         if result is not None and result.digest != digest:
             self.console.warn(f"{path} is damaged or missing, so it is made again.")
         return result is not None and result.digest == digest
+
+
+def _cpu_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system

@@ -5,11 +5,14 @@ A workload is one kind of problem, such as image segmentation.
 
 import abc
 from pathlib import Path
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
 
 from naive_student.compat import tf
 from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.estimator import ModelFunction
+from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.tasks.model import Shapes
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
@@ -42,7 +45,7 @@ class TrainingSetup(abc.ABC):
     """One round's `model_fn` and `input_fn`s, inside its training process.
 
     Attributes:
-      shapes: Of the variables that make up the model, without the optimizer's.
+      shapes: Of the variables that the training graph has, without the optimizer's.
       eval_input_fn: Gives the validation data once.
     """
 
@@ -93,13 +96,26 @@ class TrainingSetup(abc.ABC):
     def input_failure(self) -> Optional[Exception]:
         """Returns any exception from the input code, which TensorFlow passes on only as text."""
 
+    def frozen_weights(self) -> Mapping[str, np.ndarray]:
+        """Returns the model's weights that are not in the training graph, by name."""
+        return {}
+
+    def weak_spots(self, metrics: Metrics) -> str:
+        """Returns a remark to follow an evaluation's main metric, such as the weakest classes."""
+        return ""
+
 
 class Workload(abc.ABC):
     """A kind of model together with one run's data.
 
     The parent process checks and fingerprints with it. Each stage's process builds it again, and
     calls the method for that stage.
+
+    Attributes:
+      SHARES_SCORING: Whether every worker calls `export_and_score`, and not the chief alone.
     """
+
+    SHARES_SCORING = False
 
     # In the parent process.
 
@@ -162,5 +178,9 @@ class Workload(abc.ABC):
         """Prepares the round's training. Every worker gets the same."""
 
     @abc.abstractmethod
-    def export_and_score(self, context: Context) -> ScoreResult:
-        """Writes the SavedModel of the round's best weights, and scores it."""
+    def export_and_score(self, context: Context) -> Optional[ScoreResult]:
+        """Writes the SavedModel of the round's best weights. Only the chief has its scores."""
+
+    def of_twin(self, fold: int) -> "Workload":
+        """Returns the workload without one of the folds that its `facts` count."""
+        raise NotImplementedError

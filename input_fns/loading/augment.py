@@ -37,7 +37,8 @@ class Augment(settings.Settings):
     """How training crops are made.
 
     Attributes:
-      crop_size: The side of the square crop. None takes `crop_share`, from 64 to 256 pixels.
+      crop_size: The side of the square crop. None takes `crop_share`, from 64 pixels up to
+        `max_crop_size`.
       crop_share: That side, as a share of a typical image's shorter one.
       scales: The least and the greatest zoom.
       flip: Whether to mirror half of the crops. If class names tell left from right, this and
@@ -48,6 +49,7 @@ class Augment(settings.Settings):
       cutmix: The share of pseudo-labelled crops that get a box pasted in from another.
       frozen_scales: For a frozen backbone, the zooms at which labelled images are encoded, in
         place of `scales`. With many images, only the first ones are used.
+      max_crop_size: The largest side that `crop_share` gives.
     """
 
     GIN_NAME = "augment"
@@ -61,9 +63,10 @@ class Augment(settings.Settings):
     pseudo_color: float = 0.4
     cutmix: float = 0.5
     frozen_scales: Sequence[float] = (1.0, 1.3, 0.75)
+    max_crop_size: int = 256
 
     def check(self) -> None:
-        self.at_least(16, "crop_size")
+        self.at_least(16, "crop_size", "max_crop_size")
         in_order = len(self.scales) == 2 and 0 < self.scales[0] <= self.scales[1]
         self.require("scales", in_order, "(least, greatest), both above 0")
         self.fraction("crop_share", "balanced_share", "color", "pseudo_color", "cutmix")
@@ -78,7 +81,8 @@ class Augment(settings.Settings):
 
     def crop_side(self, shorter_side: int) -> int:
         """Returns the crops' side in pixels, given a typical image's shorter side."""
-        return self.crop_size or min(max(round(self.crop_share * shorter_side / 32) * 32, 64), 256)
+        by_share = max(round(self.crop_share * shorter_side / 32) * 32, 64)
+        return self.crop_size or min(by_share, self.max_crop_size)
 
 
 def draw_start(random: Generator, length: int, span: int, anchor: Optional[int]) -> int:

@@ -10,7 +10,7 @@ import math
 import threading
 import zlib
 from pathlib import Path
-from typing import Callable, Dict, Iterator, Optional, Sequence, Tuple
+from typing import Callable, Dict, Iterator, Optional, Sequence, Tuple, Union
 
 import cachetools
 import numpy as np
@@ -22,7 +22,7 @@ from naive_student.input_fns.media import cache, images
 
 WEAK = "weak"  # The key of the crops before colour jitter, which an online teacher labels.
 WHOLE = slice(None)
-_DECODED_BYTES = 256 << 20  # The memory for recently used images and labels.
+_DECODED_BYTES = 512 << 20  # The memory for recently used images and labels.
 
 # Reads a teacher's soft labels for a frame, as `soft_labels.read` returns them.
 Scores = Callable[[records.Record], np.ndarray]
@@ -116,11 +116,12 @@ class TrainBatches:
         self._blank_label = np.where(masks.void_pixels(data), spec.VOID, 0).astype(np.uint8)
         self._epoch_order = functools.lru_cache(maxsize=8)(self._shuffle)
         decoded: cachetools.LRUCache = cachetools.LRUCache(_DECODED_BYTES, _size_in_bytes)
-        self._load = cachetools.cached(
+        remembered = cachetools.cached(
             decoded,
-            key=lambda record, is_pseudo: (record.image, record.label),
+            key=lambda record, *others: (record.image, record.label, *others),
             lock=threading.Lock(),
-        )(self._decode)
+        )
+        self._load, self._load_view = remembered(self._decode), remembered(self._decode_view)
 
     def __call__(self, number: int, share: slice = WHOLE) -> Dict[str, np.ndarray]:
         """Makes a batch.
@@ -160,6 +161,12 @@ class TrainBatches:
             example[soft_labels.KEY] = self._scores(record)
         return example
 
+    def _decode_view(
+        self, record: records.Record, is_pseudo: bool, view: augment.View
+    ) -> cached_features.EncodedView:
+        assert self.features is not None
+        return cached_features.EncodedView.of(self._decode(record, is_pseudo), view, self.features)
+
     def _example(self, pool: _Pool, position: int) -> Tuple[str, augment.Example]:
         """Returns the name and the crop at a position in a pool's endless sequence of crops."""
         random = self._random(1, int(pool.is_pseudo), position)
@@ -180,12 +187,14 @@ class TrainBatches:
             class_id, weights = pool.class_ids[row], pool.cumulative_weights[row]
             index = np.searchsorted(weights, random.random() * weights[-1], side="right")
         record = pool.records[index]
-        example = self._load(record, pool.is_pseudo)
-        anchor = None if class_id is None else _draw_pixel(example["labels"], class_id, random)
         if self.features:
             view = pool.views[random.integers(len(pool.views))]
-            example = cached_features.crop(example, random, self.side, view, self.features, anchor)
+            encoded = self._load_view(record, pool.is_pseudo, view)
+            anchor = _draw_pixel(encoded.maps["labels"], class_id, random)
+            example = cached_features.crop(encoded, random, self.side, self.features, anchor)
         else:
+            example = self._load(record, pool.is_pseudo)
+            anchor = _draw_pixel(example["labels"], class_id, random)
             example = augment.crop(example, random, self.side, options.scales, anchor)
         example["labels"] = segments.pack(example, self._data.classes)
         example.pop("instances", None)
@@ -200,14 +209,18 @@ class TrainBatches:
         return record.name, augment.jitter_color(example, random, strength, strong=pool.is_pseudo)
 
 
-def _size_in_bytes(example: augment.Example) -> int:
-    return sum(array.nbytes for array in example.values())
+def _size_in_bytes(decoded: Union[augment.Example, cached_features.EncodedView]) -> int:
+    if isinstance(decoded, cached_features.EncodedView):
+        return decoded.image.nbytes + _size_in_bytes(decoded.maps)
+    return sum(array.nbytes for array in decoded.values())
 
 
 def _draw_pixel(
-    labels: np.ndarray, class_id: int, random: np.random.Generator
+    labels: np.ndarray, class_id: Optional[int], random: np.random.Generator
 ) -> Optional[Tuple[int, int]]:
     """Returns the (row, column) of a random pixel of a class, or None if there is none."""
+    if class_id is None:
+        return None
     stride = 1 + int(labels.size**0.5) // 1024  # Bounds the cost on very large images.
     indices = np.flatnonzero(labels[::stride, ::stride] == class_id)
     if not len(indices):  # A few pixels of a class can vanish when the image is shrunk.

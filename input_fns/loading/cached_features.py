@@ -4,9 +4,9 @@ from typing import Callable, NamedTuple, Optional, Tuple
 
 import numpy as np
 from numpy.random import Generator
-from PIL import Image
 
 from naive_student.input_fns.loading import augment
+from naive_student.input_fns.media import images
 
 KEY = "encoded"  # In an example and in the Estimator's features.
 
@@ -23,58 +23,70 @@ class FeatureSource(NamedTuple):
     compute: Callable[[np.ndarray, float], np.ndarray]
 
 
+class EncodedView(NamedTuple):
+    """One view of an example, laid out so that a crop is a plain slice.
+
+    Attributes:
+      image: What the backbone is given: uint8 [H, W, 3], mirrored if the view is.
+      zoom: The view's.
+      maps: The example's maps, at the size of the feature map times its stride.
+    """
+
+    image: np.ndarray
+    zoom: float
+    maps: augment.Example
+
+    @classmethod
+    def of(
+        cls, example: augment.Example, view: augment.View, features: FeatureSource
+    ) -> "EncodedView":
+        """Mirrors and resizes an example of any size."""
+        step = -1 if view.mirrored else 1
+        example = {key: np.ascontiguousarray(value[:, ::step]) for key, value in example.items()}
+        rows, columns, _ = features.compute(example["image"], view.zoom).shape
+        size = rows * features.stride, columns * features.stride
+        maps = {
+            key: (images.resize if key == "image" else images.resize_labels)(value, size)
+            for key, value in example.items()
+        }
+        return cls(example["image"], view.zoom, maps)
+
+
 def crop(
-    example: augment.Example,
+    view: EncodedView,
     random: Generator,
     side: int,
-    view: augment.View,
     features: FeatureSource,
     anchor: Optional[Tuple[int, int]] = None,
 ) -> augment.Example:
     """Cuts a random square of whole feature cells, in place of `augment.crop`.
 
     Args:
-      example: Of any size.
+      view: Of an example.
       random: The generator.
       side: The crop's side in pixels, a multiple of the stride.
-      view: The zoom and flip at which the image is encoded.
       features: Gives the feature map.
-      anchor: A pixel (row, column) that the crop must cover.
+      anchor: A pixel (row, column) of the view's maps that the crop must cover.
 
     Returns:
-      The example's maps at [side, side, …], and under KEY the features as float16
+      The view's maps at [side, side, …], and under KEY the features as float16
       [side / stride, side / stride, channels]. Padding is at the bottom and the right.
     """
-    size = example["labels"].shape
-    if view.mirrored:
-        example = {key: value[:, ::-1] for key, value in example.items()}
-        anchor = anchor and (anchor[0], size[1] - 1 - anchor[1])
-    encoded = features.compute(example["image"], view.zoom)
-    side_in_cells = side // features.stride
-    window, edges, nearest_pixels = [], [], []
-    for axis, length in enumerate(encoded.shape[:2]):
-        cell_pixels, span = size[axis] / length, min(side_in_cells, length)
-        anchor_cell = None if anchor is None else int(anchor[axis] / cell_pixels)
-        start = augment.draw_start(random, length, span, anchor_cell)
-        window.append(slice(start, start + span))
-        edges.append((start * cell_pixels, min((start + span) * cell_pixels, size[axis])))
-        centres = start + (np.arange(span * features.stride) + 0.5) / features.stride
-        nearest_pixels.append((centres * cell_pixels).astype(int))
-    (top, bottom), (left, right) = edges
-    image = Image.fromarray(np.ascontiguousarray(example["image"])).resize(
-        (len(nearest_pixels[1]), len(nearest_pixels[0])),
-        Image.Resampling.BILINEAR,
-        (left, top, right, bottom),
+    encoded, stride = features.compute(view.image, view.zoom), features.stride
+    cells = side // stride
+    top, left = (
+        augment.draw_start(random, length, min(cells, length), anchor and anchor[axis] // stride)
+        for axis, length in enumerate(encoded.shape[:2])
     )
-    parts = {
-        key: value[np.ix_(*nearest_pixels)] for key, value in example.items() if key != "image"
-    }
-    parts.update({"image": np.asarray(image), KEY: encoded[tuple(window)]})
     cropped = {}
-    for key, part in parts.items():
-        padded_side = side_in_cells if key == KEY else side
-        cropped[key] = np.full(
-            (padded_side, padded_side, *part.shape[2:]), augment.PADDING.get(key, 0), part.dtype
-        )
-        cropped[key][: part.shape[0], : part.shape[1]] = part
+    for key, values in {**view.maps, KEY: encoded}.items():
+        cell_side = 1 if key == KEY else stride
+        span = cells * cell_side
+        part = values[top * cell_side :, left * cell_side :][:span, :span]
+        if part.shape[:2] == (span, span):
+            cropped[key] = np.array(part)
+        else:
+            padding = augment.PADDING.get(key, 0)
+            cropped[key] = np.full((span, span, *part.shape[2:]), padding, part.dtype)
+            cropped[key][: part.shape[0], : part.shape[1]] = part
     return cropped

@@ -27,12 +27,14 @@ class Labeled(NamedTuple):
       classes: After gin's renames and ignores.
       splits: The checked images by split name.
       decoding: How they were read.
+      folds: The names in each twin's fold, of which 'val' is the first.
     """
 
     dataset: spec.DatasetSpec
     classes: Tuple[spec.Class, ...]
     splits: Splits
     decoding: Decoding
+    folds: Sequence[Sequence[str]] = ()
 
 
 def read(
@@ -43,6 +45,7 @@ def read(
     as_classes: Optional[Sequence[str]] = None,
     model_decoding: Optional[Decoding] = None,
     footage: Sequence[Path] = (),
+    twin_folds: Optional[int] = None,
 ) -> Labeled:
     """Reads and checks every label, and holds out a validation split if there is none.
 
@@ -54,6 +57,7 @@ def read(
       as_classes: A model's class names. Labels are then stored with the model's ids.
       model_decoding: A model's way to read images. None chooses from the options and the data.
       footage: Unlabelled sources, which are not reported as unread if they lie in `root`.
+      twin_folds: As for `validation.ensure_split`.
 
     Returns:
       The classes and the labelled images.
@@ -80,7 +84,7 @@ def read(
             )
         splits[split] = _inspect(labeled, split, new_ids, decoding, findings, progress)
     findings.raise_problems()
-    validation.ensure_split(dataset, splits, options, findings)
+    folds = validation.ensure_split(dataset, splits, options, findings, twin_folds)
     if model_decoding is None:
         # Holding out needs decoded images, but those that are held out must not set the scale.
         names = [item.record.name for item in splits.get("train", ())]
@@ -98,7 +102,7 @@ def read(
             findings.raise_problems()
         image_scaling.describe(decoding, headers, options, findings)
     image_scaling.warn([item for items in splits.values() for item in items], decoding, findings)
-    return Labeled(dataset, classes, splits, decoding)
+    return Labeled(dataset, classes, splits, decoding, folds)
 
 
 def _inspect(

@@ -18,6 +18,7 @@ from naive_student.input_fns.formats import masks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 from naive_student.input_fns.preparation import (
     class_map,
+    holdout,
     inspection,
     labeled_images,
     parallel,
@@ -39,12 +40,33 @@ class Prepared:
       format: The reader's name.
       unused: How many val and test images have no label. Nothing reads them.
       pending_frames: Video frames that were counted but not decoded.
+      folds: The names in each twin's fold, of which the data's 'val' is the first.
     """
 
     data: records.Data
     format: str
     unused: Dict[str, int]
     pending_frames: int = 0
+    folds: Sequence[Sequence[str]] = ()
+
+    def for_training(self) -> "Prepared":
+        """Where twins give the scores, returns the data with every label in 'train'."""
+        data = self.data
+        if not self.folds:
+            return self
+        held_out = [
+            inspection.at_working_size(record, data.working_size, data.decoding)
+            for record in data.val
+        ]
+        train = sorted([*data.train, *held_out], key=lambda item: holdout.natural_order(item.name))
+        labeled = {record.name for record in train if any(record.pixels)}
+        # A twin needs something to learn from, and something to be scored on.
+        folds = [fold for fold in self.folds if 0 < len(labeled.intersection(fold)) < len(labeled)]
+        if not folds:
+            return self
+        return dataclasses.replace(
+            self, data=dataclasses.replace(data, train=train, val=[], folds=folds)
+        )
 
 
 def prepare(
@@ -54,6 +76,7 @@ def prepare(
     progress: parallel.Progress = parallel.no_progress,
     decode_video: bool = True,
     shrink: bool = True,
+    twin_folds: Optional[int] = None,
 ) -> Prepared:
     """Prepares the data at `root` by the current gin settings.
 
@@ -64,6 +87,7 @@ def prepare(
       progress: Called as each slow part advances.
       decode_video: False only counts video frames, for a quick plan.
       shrink: False leaves the labelled images at their own sizes, for a check without training.
+      twin_folds: Into how many folds the labels are cut if there is no validation split.
 
     Returns:
       The records. Their labels and shrunk images are files in the cache.
@@ -72,8 +96,8 @@ def prepare(
       InputError: With all of the problems, if there are any.
     """
     options, unlabeled_options = DatasetOptions(), UnlabeledOptions()
-    dataset, classes, splits, decoding = labeled_images.read(
-        root, options, findings, progress, footage=sources
+    dataset, classes, splits, decoding, folds = labeled_images.read(
+        root, options, findings, progress, footage=sources, twin_folds=twin_folds
     )
     if "train" not in splits:
         raise errors.InputError(f"{root} has no train split. Add one, with labelled images.")
@@ -120,14 +144,15 @@ def prepare(
     }
     validation.warn_of_leaks(splits, reader, findings)
     _warn_about_images(splits, unused, options, findings)
-    _check_class_pixels(root, data, findings)
+    _check_class_pixels(root, data, bool(folds), findings)
     sided = sides.sided_classes(data.class_names)
     if sided:
         findings.notes.append(
             f"Images are not mirrored, as that would confuse {errors.short_list(sided)} with the "
             "other side. To mirror them anyway, set augment.flip = True."
         )
-    return Prepared(data, dataset.format, unused, selection.frame_count - decoded.frame_count)
+    pending_frames = selection.frame_count - decoded.frame_count
+    return Prepared(data, dataset.format, unused, pending_frames, folds)
 
 
 def _working_size(options: DatasetOptions, side: int, findings: Findings) -> Optional[int]:
@@ -184,7 +209,9 @@ def _warn_about_images(
             )
 
 
-def _check_class_pixels(root: Path, data: records.Data, findings: Findings) -> None:
+def _check_class_pixels(
+    root: Path, data: records.Data, has_folds: bool, findings: Findings
+) -> None:
     train, val = data.class_pixels("train"), data.class_pixels("val")
     if not data.val:
         findings.training_blockers.append(
@@ -196,6 +223,8 @@ def _check_class_pixels(root: Path, data: records.Data, findings: Findings) -> N
                 f"Every pixel in the {split} split of {root} is void. Check the masks and "
                 "dataset.ignore."
             )
+    if has_folds:  # Every label is trained on, and scored by a twin.
+        train = val = train + val
     is_rare = (train > 0) & (train < _RARE_SHARE * train.sum())
     is_unscored = (train > 0) & (val == 0) & bool(data.val)
     for applies, message in (

@@ -2,7 +2,7 @@
 
 import collections
 from pathlib import Path
-from typing import Callable, Dict, List, Sequence, Set
+from typing import Callable, Dict, List, Optional, Sequence, Set
 
 from naive_student import errors, files
 from naive_student.input_fns import spec
@@ -25,11 +25,25 @@ _Partition = Callable[[Sequence[holdout.Group]], List[List[holdout.Group]]]
 
 
 def ensure_split(
-    dataset: spec.DatasetSpec, splits: Splits, options: DatasetOptions, findings: Findings
-) -> None:
+    dataset: spec.DatasetSpec,
+    splits: Splits,
+    options: DatasetOptions,
+    findings: Findings,
+    twin_folds: Optional[int] = None,
+) -> List[List[str]]:
     """Moves a fold of 'train' to 'val' if folds are set, or a share of it if there is no 'val'.
 
     It also warns of any image that is there twice, with different labels.
+
+    Args:
+      dataset: As its reader gave it.
+      splits: Is changed.
+      options: The share, or the folds.
+      findings: Is told what is held out.
+      twin_folds: Where a share is moved, it becomes the first of up to this many folds.
+
+    Returns:
+      The names in each of those folds, if there are any.
 
     Raises:
       InputError: If a fold would be empty.
@@ -42,10 +56,31 @@ def ensure_split(
         split = holdout.stratified_split if by_class else holdout.split
         (val,) = _partition(splits["train"], lambda groups: [split(groups, options.val_fraction)])
         _move_to_val(splits, val, by_class)
-        findings.notes.append(
-            f"There is no validation split, so {len(splits['val'])} of the labelled images are "
-            f"held out: {errors.short_list(item.record.name for item in splits['val'])}."
+        names = [item.record.name for item in splits["val"]]
+        folds = [names, *_other_folds(splits["train"], by_class, twin_folds)] if twin_folds else []
+        note = (
+            f"There is no validation split, so {len(names)} of the labelled images are held out: "
+            f"{errors.short_list(names)}."
         )
+        if folds:
+            note += (
+                f" That is the first of {len(folds)} folds, on each of which a twin of the model "
+                "is scored. The model itself trains on every label."
+            )
+        findings.notes.append(note)
+        return folds
+    return []
+
+
+def _other_folds(
+    labeled: Sequence[inspection.Inspected], by_class: bool, total: int
+) -> List[List[str]]:
+    """Cuts the images that are not in the first fold into the others."""
+    cut = holdout.stratified_folds if by_class else holdout.folds
+    folds = _partition(labeled, lambda groups: cut(groups, min(total - 1, len(labeled))))
+    return [
+        [item.record.name for group in fold for item in group.members] for fold in folds if fold
+    ]
 
 
 def _hold_out_fold(

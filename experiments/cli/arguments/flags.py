@@ -6,6 +6,8 @@ from typing import List, Optional, Sequence
 
 from naive_student import errors
 
+_PRECISIONS = "auto", "fp32", "bf16"
+
 HELP = {
     "data_dir": "The labelled data, in any known layout. Nothing is written there.",
     "unlabeled": "An image, a video, or a folder of them. May be repeated.",
@@ -17,6 +19,7 @@ HELP = {
     "json": "Print only JSON on standard output.",
     "model": "A run's folder, or an export.",
     "round": "Take this round, instead of the chosen one or, to profile, the longest.",
+    "precision": "auto, the fastest that has been checked on the model; fp32; or bf16.",
     "input": "An image, a video, or a folder of them.",
     "fps": "Frames to take from each second of video. Default: all.",
     "frame_labels": "Also write each video frame's labels.",
@@ -99,6 +102,7 @@ class Predict:
     round: Optional[str] = None
     fps: Optional[float] = None
     frame_labels: bool = False
+    precision: str = _choice(*_PRECISIONS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +117,7 @@ class Evaluate:
     json: bool = False
     watch: bool = False
     cpu: bool = False
+    precision: str = _choice(*_PRECISIONS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,6 +150,7 @@ class Serve:
     host: str = "127.0.0.1"
     port: int = _bounded(8501, 0, 65535)
     model_name: str = "default"
+    precision: str = _choice(*_PRECISIONS)
 
 
 @dataclasses.dataclass(frozen=True)

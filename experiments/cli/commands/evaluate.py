@@ -30,7 +30,7 @@ _MAX_CONFUSION_COLUMNS = 20
 def run(flags: Evaluate, console: Console) -> None:
     """Runs the command."""
     saved_model = models.locate(flags.model, flags.round)
-    predictor = models.load(saved_model)
+    predictor = models.load(saved_model, None, flags.precision, console.say)
     metadata = predictor.metadata
     task, findings = _task_of(saved_model, metadata), Findings()
     overrides = _dataset_overrides(flags, metadata, findings)

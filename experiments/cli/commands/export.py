@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Dict
 
 from naive_student import errors, files
-from naive_student.estimators.inference import export, onnx_export
+from naive_student.estimators.inference import export, onnx_export, precisions
 from naive_student.experiments.cli.arguments.flags import Export
 from naive_student.experiments.console import Console
 from naive_student.experiments.evaluation import export_check
@@ -27,7 +27,7 @@ def run(flags: Export, console: Console) -> None:
     _check_output_dir(flags.output_dir, flags.model)
     if with_onnx:
         onnx_export.check(saved_model)
-    predictor = Runtime().load_model(saved_model)
+    predictor = Runtime().load_model(saved_model, precisions.FP32)
     reference = export_check.Reference(saved_model, predictor, console)
     if reference.is_checkpoint:
         reference.compare("The SavedModel", predictor.predict)

@@ -6,7 +6,7 @@ from typing import Optional
 from naive_student import errors
 from naive_student.experiments.cli.arguments.flags import Inputs
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning import config
+from naive_student.experiments.planning import config, planner
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
@@ -51,9 +51,9 @@ def read_data(
 ) -> prepare.Prepared:
     """Reads and checks all data, with a progress bar. Warnings and notes go to `findings`."""
     try:
-        root = data_root(inputs.data_dir)
+        root, twin_folds = data_root(inputs.data_dir), planner.twin_folds()
         return prepare.prepare(
-            root, inputs.unlabeled, findings, console.progress, decode_video, shrink
+            root, inputs.unlabeled, findings, console.progress, decode_video, shrink, twin_folds
         )
     finally:
         console.end_progress()
@@ -75,9 +75,9 @@ def describe_data(
         f"Data: {source}, {len(data.classes)} classes, working size "
         f"{data.working_size or 'unlimited'}"
     )
+    val = f"{len(data.folds)} folds for val" if data.folds else f"{len(data.val)} val"
     console.say(
-        f"  {len(data.train)} labelled, {unlabeled} unlabelled, {len(data.val)} val, "
-        f"{len(data.test)} test"
+        f"  {len(data.train)} labelled, {unlabeled} unlabelled, {val}, {len(data.test)} test"
     )
     for note in findings.notes:
         console.say(f"Note: {note}")

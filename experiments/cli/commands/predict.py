@@ -1,11 +1,14 @@
 """The `predict` command: writes labels and overlays for images, folders and videos."""
 
 import math
+from pathlib import Path
 
-from naive_student import errors, serialization
-from naive_student.estimators.inference import export
+from naive_student import errors, files, serialization
+from naive_student.estimators.inference import export, feature_cache
+from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.cli.arguments.flags import Predict
 from naive_student.experiments.console import Console
+from naive_student.experiments.planning import runtime
 from naive_student.experiments.prediction import input_files, journal, output_layout
 from naive_student.experiments.prediction.file_predictor import FilePredictor
 from naive_student.experiments.prediction.job import Job
@@ -21,7 +24,8 @@ def run(flags: Predict, console: Console) -> None:
     source = errors.existing_path(flags.input, "--input")
     output_layout.check_usable(flags.output_dir)
     saved_model = models.locate(flags.model, flags.round)
-    predictor, findings = models.load(saved_model), Findings()
+    runtime.keep_freed_memory()
+    predictor, findings = models.load(saved_model, None, flags.precision, console.say), Findings()
     names_frames = flags.frame_labels or not predictor.output_type.HAS_MASK
     try:
         inputs = input_files.find(source, flags.output_dir, names_frames, findings)
@@ -37,7 +41,7 @@ def run(flags: Predict, console: Console) -> None:
         serialization.write(temporary, output_layout.PredictionsMarker(predictor.metadata.classes))
     file_predictor = FilePredictor(predictor, outputs, flags.fps, flags.frame_labels, console)
     with journal.opened(flags.output_dir) as done_so_far:
-        job = Job(file_predictor, export.digest(saved_model), outputs, done_so_far)
+        job = Job(file_predictor, _model_digest(saved_model, predictor), outputs, done_so_far)
         for done, file in enumerate(inputs, 1):
             skipped_before = job.skipped
             with findings.collecting():
@@ -54,3 +58,9 @@ def run(flags: Predict, console: Console) -> None:
     if job.skipped:
         console.say(f"Already done, and so skipped: {job.skipped}.")
     findings.raise_problems()
+
+
+def _model_digest(saved_model: Path, predictor: Predictor) -> str:
+    """Covers the precision too, so that another one makes the outputs again."""
+    digest, arithmetic = export.digest(saved_model), predictor.engine.arithmetic
+    return digest if arithmetic == feature_cache.TENSORFLOW else files.digest_of(digest, arithmetic)

@@ -28,7 +28,7 @@ def run(flags: Serve, console: Console) -> None:
         raise errors.InputError(f"--model_name cannot be '{name}'. Use letters, digits, . - and _.")
     runtime.keep_freed_memory()
     with _bound_socket(flags.host, flags.port) as listener:
-        versions = Versions(flags.model, flags.round, console)
+        versions = Versions(flags.model, flags.round, console, flags.precision)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = waitress.create_server(
             app.App(versions, name),

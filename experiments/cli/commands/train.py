@@ -115,7 +115,7 @@ def load_workload(
 ) -> Tuple[ImageWorkload, List[Plan]]:
     """Reads and describes the data, and returns it with the rounds as fitted to it."""
     findings = Findings()
-    prepared = inputs.read_data(flags, findings, console, decode_video)
+    prepared = inputs.read_data(flags, findings, console, decode_video).for_training()
     data = prepared.data
     with contextlib.suppress(FileNotFoundError, errors.InputError):  # It is written afresh.
         data = data_fingerprints.as_stored(serialization.read(run_dir.data, records.Data), data)

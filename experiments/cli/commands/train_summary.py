@@ -6,11 +6,9 @@ from typing import Dict, List, Mapping, Optional, Sequence
 from naive_student import compat, files
 from naive_student.estimators.networks import network, resnet
 from naive_student.experiments.console import Console, byte_size, duration, percent, shell_command
-from naive_student.experiments.evaluation import missed_classes
 from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.planning import cluster, rounds
 from naive_student.experiments.planning.planner import Plan
-from naive_student.experiments.store import eval_artifacts
 from naive_student.experiments.store.results import Results, RoundResult
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.training.initial_weights import InitialWeights
@@ -87,7 +85,7 @@ def show_results(
     console.say("Results:" if data_dir else "Results, on synthetic scenes:")
     header = ["round", "teacher", "promoted", "steps", *map(" ".join, columns), "ms/image", "time"]
     console.table(header, rows, text_columns=3)
-    _warn_of_missed_classes(results, run, data, console)
+    _explain_twins(results, console)
     controls = [plan for plan in plans if plan.control_of]
     for plan in controls:
         if plan.name not in results.skipped_rounds:
@@ -102,7 +100,11 @@ def show_results(
         f"The model of {results.exported_round} is in {run.export}, and the report in "
         f"{run.report}. Next:"
     )
-    model, images = f"--model={run.path}", Path(data.val[0].image).parent
+    # A training image may be a shrunk copy in the cache.
+    images = Path(data.scored[0].image).parent
+    if data.folds and files.cache_dir() in images.parents:
+        images = Path("IMAGES")
+    model = f"--model={run.path}"
     data_flags = [f"--data_dir={data_dir}"] if data_dir else []
     for words in (
         ["naive-student", "predict", model, f"--input={images}", "--output_dir=predictions"],
@@ -110,23 +112,24 @@ def show_results(
         ["naive-student", "serve", model],
         ["tensorboard", f"--logdir={run.path}"],
     ):
+        if "--split=val" in words and data.folds:  # The model has trained on all that there is.
+            continue
         console.say(f"  {shell_command(words)}")
 
 
-def _warn_of_missed_classes(
-    results: Results, run: RunDir, data: records.Data, console: Console
-) -> None:
-    """Looks at the models that are likely to be used: the exported one, and the last."""
-    last = [result.name for result in results.rounds if not result.control_of][-1]
-    rounds_by_warning: Dict[str, List[str]] = {}
-    for name in dict.fromkeys([results.exported_round, last]):
-        artifacts = eval_artifacts.read(run.round(name).eval_artifacts)
-        confusion = artifacts.val.confusion if artifacts else None
-        warning = missed_classes.warning(confusion, data.class_names, "val")
-        if warning:
-            rounds_by_warning.setdefault(warning, []).append(name)
-    for warning, names in rounds_by_warning.items():
-        console.warn(f"{' and '.join(names)}: {warning}")
+def _explain_twins(results: Results, console: Console) -> None:
+    rounds_by_count: Dict[Optional[int], List[str]] = {}
+    for result in results.rounds:
+        if result.scored_by.twins:
+            rounds_by_count.setdefault(result.scored_by.images, []).append(result.name)
+    if rounds_by_count:
+        counts = "; ".join(
+            f"{count} for {', '.join(names)}" for count, names in rounds_by_count.items()
+        )
+        console.say(
+            "Each model has trained on every label. Its val score is that of its twins, on "
+            f"images that they left out: {counts}."
+        )
 
 
 def _network_name(model: network.Network) -> str:

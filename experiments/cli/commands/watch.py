@@ -17,7 +17,7 @@ from naive_student.compat import tf
 from naive_student.estimators import estimator as estimators
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.model_fn import ModelFn
-from naive_student.estimators.training import checkpoints
+from naive_student.estimators.training import checkpoints, target_copy
 from naive_student.estimators.training.history import StepMetrics
 from naive_student.experiments.cli.arguments.flags import Watch
 from naive_student.experiments.console import Console, percent
@@ -29,6 +29,7 @@ from naive_student.input_fns import records
 from naive_student.input_fns.loading import pipeline
 
 _FOLDER = "watch"
+_WHOLE = "whole.ckpt"
 _POLL_SECONDS = 0.5
 # For a `train` that is started at the same moment, and first checks its data.
 _SECONDS_TO_APPEAR = 30
@@ -95,6 +96,17 @@ def _checkpoints_by_step(folder: RoundDir) -> Dict[int, Path]:
     return {step: checkpoints.prefix_at_step(folder.path, step) for step in steps if step}
 
 
+def _with_frozen_weights(prefix: Path, folder: RoundDir) -> Path:
+    """Returns a copy of a checkpoint with the frozen backbone that training has left out of it."""
+    tensors = checkpoints.read(prefix)
+    if checkpoints.files_of(folder.frozen_weights):
+        for name, value in checkpoints.read(folder.frozen_weights).items():
+            tensors[name] = tensors[name + target_copy.SUFFIX] = value
+    (folder.path / _FOLDER).mkdir(exist_ok=True)
+    checkpoints.write(folder.path / _FOLDER / _WHOLE, tensors)
+    return folder.path / _FOLDER / _WHOLE
+
+
 class _Watcher:
     def __init__(self, split: str, console: Console) -> None:
         self.new_scores: List[_NewScore] = []
@@ -134,13 +146,15 @@ class _Watcher:
         """Returns None if the checkpoint is half written, or is pruned before it is loaded."""
         split = getattr(data, self._split)
         if not split:
-            raise errors.InputError(
-                f"--split: {run_dir.path} has no {self._split} images. Leave the flag out."
-            )
-        optimizer = plan.optimizer
-        if (
-            prefix == run_dir.round(plan.name).weights
-        ):  # It holds any target copy under plain names.
+            fix = "Leave the flag out."
+            if data.folds and self._split == "val":
+                fix = (
+                    "Its rounds train on every label. Watch --split=test, or train with "
+                    "dataset.val_fraction = 0.2."
+                )
+            raise errors.InputError(f"--split: {run_dir.path} has no {self._split} images. {fix}")
+        optimizer, folder = plan.optimizer, run_dir.round(plan.name)
+        if prefix == folder.weights:  # It holds any target copy under plain names.
             optimizer = dataclasses.replace(optimizer, average_decay=None, copy_every=None)
         no_summaries = image_summaries.Choice((), 0, None)
         model_fn = ModelFn(plan.model(data), optimizer, plan.steps, no_summaries)
@@ -149,10 +163,14 @@ class _Watcher:
             data, split, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES
         )
         with gin.config_scope(plan.scope), contextlib.suppress(checkpoints.DamagedCheckpoint):
+            if prefix != folder.weights and plan.model(data).network.backbone.frozen_stride():
+                prefix = _with_frozen_weights(prefix, folder)
             try:
                 result = estimator.evaluate(input_fn, checkpoint_path=str(prefix), name=self._split)
             except (tf.errors.OpError, ValueError) as error:
                 checkpoints.read(prefix)
                 raise input_fn.failure or error from None
+            finally:
+                checkpoints.remove(folder.path / _FOLDER / _WHOLE)
             return estimators.metrics_of(result)
         return None

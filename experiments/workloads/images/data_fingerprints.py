@@ -42,6 +42,10 @@ def _of_training(plan: Plan, data: records.Data) -> Fingerprint:
     return fingerprint
 
 
+def _of_twins(plan: Plan, data: records.Data) -> Fingerprint:
+    return {fingerprints.FOLDS: files.digest_of([list(fold) for fold in data.folds])}
+
+
 def _of_scoring(plan: Plan, data: records.Data) -> Fingerprint:
     colors = [list(entry.color) for entry in data.classes]
     return {**_of_parts(data, "val", "test"), "class_colors": colors}
@@ -50,6 +54,7 @@ def _of_scoring(plan: Plan, data: records.Data) -> Fingerprint:
 BY_STAGE: Dict[str, Callable[[Plan, records.Data], Fingerprint]] = {
     stage_records.LABEL: _of_labeling,
     stage_records.TRAIN: _of_training,
+    stage_records.TWINS: _of_twins,
     stage_records.SCORE: _of_scoring,
 }
 
@@ -76,7 +81,7 @@ def compare(before: records.Data, now: records.Data) -> base.DataChanges:
     }
     descriptions["void_mask"] = fingerprints.DIFFERS
     trained_on = set(before.digests("train").values())
-    leaked = [record.name for record in now.val if record.digest in trained_on]
+    leaked = [record.name for record in now.scored if record.digest in trained_on]
     caution = (
         f"The old model was trained on {errors.short_list(leaked, 3)}, now held out for "
         "validation, so that run's scores will read high. A val/ folder keeps the split fixed."

@@ -14,11 +14,13 @@ from naive_student.estimators.inference import predictor
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.ipc.rendezvous import Topic
 from naive_student.experiments.planning import planner
-from naive_student.experiments.store import pseudo_labels
+from naive_student.experiments.store import pseudo_labels, run_dir
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.experiments.store.stage_records import LabelRecord, LabelResult
+from naive_student.experiments.workloads.images import round_models
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.formats import masks, soft_labels
+from naive_student.input_fns.loading import diverse_frames
 from naive_student.input_fns.media import cache, images
 
 _FRAMES_BETWEEN_RECORDS = 100
@@ -36,9 +38,8 @@ class _Teacher:
         self._context = context
         self._data = data
         names = context.job.teachers
-        self.task = planner.plan(names[0]).round.task
-        load_model = context.plan.runtime.load_model
-        self._models = [load_model(context.run.round(name).saved_model) for name in names]
+        self.task = planner.plan(run_dir.round_of(names[0])).round.task
+        self._models = [round_models.load(context, name) for name in names]
         self._void_pixels = masks.void_pixels(data)
         self._thresholds = np.zeros(spec.VOID + 1, np.float32)
         self._thresholds[: len(data.classes)] = context.plan.labeling.thresholds(data.class_names)
@@ -81,7 +82,8 @@ def run(context: Context, data: records.Data) -> Optional[LabelResult]:
     """Labels this worker's share of the frames. The chief then writes the index of all of them."""
     folder, teacher = context.folder, _Teacher(context, data)
     with_scores = context.plan.method.reads_stored_scores
-    shard, total = context.role.shard(data.unlabeled), len(data.unlabeled)
+    chosen = _frames_to_label(context, data)
+    shard, total = context.role.shard(chosen), len(chosen)
     frames: Dict[str, pseudo_labels.Frame] = {}
     for done, record in enumerate(shard, 1):
         context.reporter.heartbeat()
@@ -99,10 +101,23 @@ def run(context: Context, data: records.Data) -> Optional[LabelResult]:
         return None
     for peer_frames in context.rendezvous.gather(_FRAMES, context.role.peers):
         frames.update(peer_frames)
-    index = pseudo_labels.Index({record.name: frames[record.name] for record in data.unlabeled})
+    index = pseudo_labels.Index({record.name: frames[record.name] for record in chosen})
     files.remove_partial_files(folder.path, "pseudo_*/**")
     serialization.write(folder.pseudo_index, index)
     return LabelResult(total, np.sum([frame.pixels for frame in frames.values()], axis=0).tolist())
+
+
+def _frames_to_label(context: Context, data: records.Data) -> Sequence[records.Record]:
+    limit = context.plan.labeling.max_frames
+    if limit is None or len(data.unlabeled) <= limit:
+        return data.unlabeled
+
+    def read(record: records.Record) -> np.ndarray:
+        context.reporter.heartbeat()
+        return cache.read_image(Path(record.image), data.decoding)
+
+    indices = diverse_frames.choose(map(read, data.unlabeled), limit)
+    return [data.unlabeled[index] for index in indices]
 
 
 def class_share_warnings(

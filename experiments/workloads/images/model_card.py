@@ -11,6 +11,11 @@ from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
 
 _NO_DATA_TERMS = "not stated. Set experiment.data_terms to record them."
+_BY_SPLIT = "The validation split also chose the model."
+_BY_TWINS = (
+    "The model has trained on every label. The val scores are those of its twins, which were "
+    "trained the same way without the images that they are scored on."
+)
 _TERMS_BY_PREFIX = {
     "timm/resnet": "Apache-2.0. Trained on ImageNet, whose images are for non-commercial research.",
     "facebook/dinov2": "Apache-2.0.",
@@ -43,13 +48,13 @@ def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
             for number, entry in enumerate(metadata.classes)
         ),
         "\n## Metrics\n",
-        "In percent. The validation split also chose the model.\n",
+        "In percent. " + (_BY_TWINS if folder.twin_digests() else _BY_SPLIT) + "\n",
         f"| Metric | {' | '.join(by_split)} |\n|---|{'---|' * len(by_split)}",
         *(
             f"| {_escaped(metric)} | "
             f"{' | '.join(percent(scores[metric]) for scores in by_split.values())} |"
             for metric, value in result.metrics["val"].items()
-            if not isinstance(value, dict)
+            if not isinstance(value, dict) and metric != "loss"
         ),
         "\n## Terms\n",
         f"- Data: {_escaped(data_terms or _NO_DATA_TERMS)}",

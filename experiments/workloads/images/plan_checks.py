@@ -41,7 +41,7 @@ def warnings(plans: Sequence[Plan], data: records.Data) -> List[str]:
 
 
 def _check_summary_samples(plan: Plan, data: records.Data) -> None:
-    names = {spelling for record in data.val for spelling in image_summaries.spellings(record.name)}
+    names = {name for record in data.scored for name in image_summaries.spellings(record.name)}
     for name in plan.image_summaries.samples:
         if name not in names:
             raise errors.InputError(
@@ -58,7 +58,7 @@ def _check_metric(plan: Plan, data: records.Data) -> None:
         raise errors.InputError(
             f"evaluation.metric cannot be '{plan.metric}'. {errors.suggest(plan.metric, names)}"
         )
-    val_pixels = dict(zip(data.class_names, data.class_pixels("val")))
+    val_pixels = dict(zip(data.class_names, data.class_pixels("train" if data.folds else "val")))
     if val_pixels.get(plan.metric.partition("/")[2]) == 0:
         raise errors.InputError(
             f"evaluation.metric is '{plan.metric}', but val has no such pixel. Choose another."

@@ -5,27 +5,30 @@ If its backbone is frozen, the backbone's features are computed and cached befor
 
 import dataclasses
 import functools
+import math
 from pathlib import Path
-from typing import Callable, Dict, List, Optional, Sequence, Tuple
+from typing import Callable, List, Optional, Sequence, Tuple
 
 from naive_student import errors, files
 from naive_student.compat import tf
 from naive_student.estimators.distribution.base import Distribution
-from naive_student.estimators.inference import feature_cache
+from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.model_fn import ModelFn
 from naive_student.estimators.networks import network
+from naive_student.estimators.tasks.model import ModelSummary
 from naive_student.estimators.training import checkpoints, pretrained
+from naive_student.experiments.evaluation import missed_classes
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.ipc.rendezvous import Topic
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.store import pseudo_labels
 from naive_student.experiments.workloads import base
+from naive_student.experiments.workloads.images import frozen_backbone
 from naive_student.input_fns import records
 from naive_student.input_fns.loading import cached_features, pipeline
 from naive_student.input_fns.media import cache
 
-_WeightsSource = Tuple[Path, Dict[str, str]]
-_BACKBONE_WEIGHTS: Topic[_WeightsSource] = Topic("backbone_weights", _WeightsSource)
+_TRAIN_IMAGES_EVALUATED = 4  # Where there is no validation split, to show that the model learns.
 _FEATURES_CACHED: Topic[bool] = Topic("features_cached", bool)
 
 
@@ -34,28 +37,49 @@ class ImageTrainingSetup(base.TrainingSetup):
 
     eval_input_fn: pipeline.InputFn
 
-    def __init__(self, context: Context, data: records.Data) -> None:
+    def __init__(
+        self,
+        context: Context,
+        data: records.Data,
+        summary: ModelSummary,
+        backbone: Optional[frozen_backbone.FrozenBackbone] = None,
+    ) -> None:
+        """Takes the summary of the whole model, and its frozen backbone if that is loaded."""
         self._context = context
+        self._summary = summary
+        self._source: Optional[frozen_backbone.WeightsSource] = None
         self._data = data
         plan = context.plan
+        model = plan.model(data)
+        self.backbone = backbone or frozen_backbone.load(
+            context, data, summary, self.warm_start_source
+        )
+        # A method may run the network on images of its own making, which have no cached features.
+        model = model if plan.round.method else model.head_only()
         self._model_fn = ModelFn(
-            plan.model(data),
+            model,
             plan.optimizer,
             plan.steps,
             plan.image_summaries,
             method=plan.method,
             labeled=plan.round.batch_counts[0],
             teachers=[context.run.round(name).saved_model for name in context.job.teachers],
+            eval_name=plan.evaluated_split,
         )
-        self.shapes = self._model_fn.model.summary().shapes
-        features = self._frozen_features()
+        left_out = self.backbone.weights if self.backbone and model.without_backbone else {}
+        self._left_out = left_out
+        self.shapes = {
+            name: shape for name, shape in summary.shapes.items() if name not in left_out
+        }
+        features = self.backbone.features if self.backbone else None
         unlabeled = data.unlabeled if plan.method.READS_UNLABELED else []
         if plan.round.teacher:
             unlabeled = pseudo_labels.as_records(context.folder, data, plan.labeling.keep_share)
         read_scores = functools.partial(pseudo_labels.read_scores, context.folder)
         self._batches = plan.batches(data, unlabeled, features, read_scores)
+        evaluated = data.val or data.train[:: math.ceil(len(data.train) / _TRAIN_IMAGES_EVALUATED)]
         self.eval_input_fn = pipeline.eval_input(
-            data, data.val, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES, features
+            data, evaluated, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES, features
         )
         self._input_fns = [self.eval_input_fn]
         if features:
@@ -84,7 +108,11 @@ class ImageTrainingSetup(base.TrainingSetup):
         self._input_fns = [input_fn, self.eval_input_fn]
         return input_fn
 
-    def warm_start_source(self) -> _WeightsSource:
+    def warm_start_source(self) -> frozen_backbone.WeightsSource:
+        self._source = self._source or self._find_warm_start_source()
+        return self._source
+
+    def _find_warm_start_source(self) -> frozen_backbone.WeightsSource:
         plan, prefix, scope = self._context.plan, self._context.job.warm_start, None
         if prefix is None:
             raise errors.InputError(
@@ -92,11 +120,13 @@ class ImageTrainingSetup(base.TrainingSetup):
                 "Round.warm_start_from."
             )
         if plan.round.warm_start_from == rounds.PRETRAINED:
+            if plan.is_twin and self._left_out:
+                return prefix, {}
             checkpoints.check_path(files.cache_dir(), "NAIVE_STUDENT_CACHE")
             prefix = pretrained.as_checkpoint(plan.round.network.backbone, prefix)
             scope = network.BACKBONE
         stored_shapes = {name: tuple(shape) for name, shape in tf.train.list_variables(str(prefix))}
-        return prefix, plan.warm_start.plan(self.shapes, stored_shapes, str(prefix), scope)
+        return prefix, plan.warm_start.plan(self._summary.shapes, stored_shapes, str(prefix), scope)
 
     def sample_names(self, batch_number: int) -> List[str]:
         return [name.decode() for name in self._batches(batch_number)["name"]]
@@ -104,32 +134,11 @@ class ImageTrainingSetup(base.TrainingSetup):
     def input_failure(self) -> Optional[Exception]:
         return next((input_fn.failure for input_fn in self._input_fns if input_fn.failure), None)
 
-    def _backbone_weights_source(self) -> _WeightsSource:
-        """The chief decides, as only it may set a damaged checkpoint aside."""
-        context = self._context
-        if not context.role.is_chief:
-            return context.rendezvous.from_chief(_BACKBONE_WEIGHTS)
-        latest = checkpoints.recover(context.folder.path, context.reporter.warn)
-        if latest is None:
-            source = self.warm_start_source()
-        else:
-            prefix = checkpoints.prefix_at_step(context.folder.path, latest)
-            source = prefix, {name: name for name in self.shapes}
-        context.rendezvous.post(_BACKBONE_WEIGHTS, source)
-        return source
+    def frozen_weights(self) -> frozen_backbone.Weights:
+        return {} if self._context.plan.is_twin else self._left_out  # Its round has them.
 
-    def _frozen_features(self) -> Optional[cached_features.FeatureSource]:
-        model = self._model_fn.model
-        stride = model.network.backbone.frozen_stride()
-        if not stride:
-            return None
-        prefix, stored_names = self._backbone_weights_source()
-        stored = checkpoints.read(prefix)
-        weights = {name: stored[stored_name] for name, stored_name in stored_names.items()}
-        session_config = self._context.plan.runtime.session_config()
-        backbone = feature_cache.BackboneRunner(model, weights, session_config)
-        key = str(feature_cache.cache_key(model, weights))
-        return cached_features.FeatureSource(stride, feature_cache.FeatureCache(key, backbone))
+    def weak_spots(self, metrics: Metrics) -> str:
+        return missed_classes.weakest(metrics)
 
     def _fill_feature_cache(self, features: cached_features.FeatureSource) -> None:
         """Runs ahead of training, where it can be shown, shared out and interrupted."""

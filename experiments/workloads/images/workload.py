@@ -1,7 +1,7 @@
 """The `Workload` for segmenting or classifying images, on a prepared data set."""
 
 from pathlib import Path
-from typing import List, Optional, Sequence, Tuple
+from typing import Dict, List, Optional, Sequence, Tuple
 
 import gin
 
@@ -13,12 +13,13 @@ from naive_student.estimators.training import pretrained
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
-from naive_student.experiments.store import pseudo_labels, stage_records
+from naive_student.experiments.store import pseudo_labels, run_dir, stage_records
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.workloads import base
 from naive_student.experiments.workloads.images import (
     data_fingerprints,
     export_and_score,
+    frozen_backbone,
     labeling,
     model_card,
     training_setup,
@@ -40,10 +41,15 @@ class ImageWorkload(base.Workload):
       pending_frames: Video frames that a dry run has counted but not decoded.
     """
 
+    SHARES_SCORING = True
+
     def __init__(self, data: records.Data, pending_frames: int = 0) -> None:
         self.data = data
         self.pending_frames = pending_frames
         self._summaries: List[Tuple[Model, ModelSummary]] = []
+        # What takes seconds to load is shared by a round's twins, through the whole workload.
+        self._whole: Optional[ImageWorkload] = None
+        self._backbones: Dict[str, Optional[frozen_backbone.FrozenBackbone]] = {}
 
     @classmethod
     def of_run(cls, run: RunDir) -> "ImageWorkload":
@@ -126,7 +132,17 @@ class ImageWorkload(base.Workload):
         return labeling.run(context, self.data)
 
     def training_setup(self, context: Context) -> base.TrainingSetup:
-        return training_setup.ImageTrainingSetup(context, self.data)
+        whole, name = self._whole or self, run_dir.round_of(context.job.round)
+        setup = training_setup.ImageTrainingSetup(
+            context, self.data, whole.summary(context.plan), whole._backbones.get(name)
+        )
+        whole._backbones[name] = setup.backbone
+        return setup
 
-    def export_and_score(self, context: Context) -> stage_records.ScoreResult:
-        return export_and_score.run(context, self.data)
+    def export_and_score(self, context: Context) -> Optional[stage_records.ScoreResult]:
+        return export_and_score.run(context, self.data, self.summary(context.plan))
+
+    def of_twin(self, fold: int) -> "ImageWorkload":
+        twin = ImageWorkload(self.data.of_twin(fold))
+        twin._whole = self
+        return twin

@@ -1,0 +1,187 @@
+"""Compiles part of a TensorFlow graph with OpenVINO, once for images of every size."""
+
+import functools
+import importlib
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, Dict, List, Mapping
+
+import cachetools
+import numpy as np
+
+from naive_student.compat import tf
+from naive_student.estimators.networks import layers
+
+FP32, BF16 = "fp32", "bf16"
+_PRECISION_HINTS = {FP32: "f32", BF16: "bf16"}
+_SIZES_REMEMBERED = 8
+# OpenVINO keeps a kernel for each op and shape that it has met: by default 5,000 of them.
+_KERNELS_REMEMBERED = 400
+
+
+class Unavailable(Exception):
+    """OpenVINO is not installed, or cannot run the graph. The text says why, as a clause."""
+
+
+@functools.lru_cache(maxsize=None)
+def _runtime() -> Any:
+    # Importing the package would load its converter, and with that a library for telemetry.
+    blocked = "openvino.tools.ovc"
+    is_imported = blocked in sys.modules
+    sys.modules.setdefault(blocked, None)  # type: ignore[arg-type]
+    try:
+        return importlib.import_module("openvino.runtime")
+    except ImportError as error:
+        raise Unavailable("OpenVINO is not installed") from error
+    finally:
+        if not is_imported:
+            del sys.modules[blocked]
+
+
+@functools.lru_cache(maxsize=None)
+def _core() -> Any:
+    return _runtime().Core()
+
+
+def precisions() -> List[str]:
+    """Lists the precisions that this processor computes in, fastest first.
+
+    Raises:
+      Unavailable: If OpenVINO is not installed.
+    """
+    has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return [BF16, FP32] if has_bf16 else [FP32]
+
+
+def arithmetic(precision: str) -> str:
+    """Names OpenVINO's release and a precision, on which the last digits of a result depend."""
+    return f"OpenVINO {_runtime().get_version().partition('-')[0]}, {precision}"
+
+
+class CompiledGraph:
+    """A function of one image, which any thread may call."""
+
+    def __init__(
+        self,
+        graph_def: tf.GraphDef,
+        inputs: Mapping[str, str],
+        outputs: Mapping[str, str],
+        precision: str,
+        threads: int,
+    ) -> None:
+        """Compiles the ops that lie between the inputs and the outputs.
+
+        Args:
+          graph_def: With constants for weights, no loops, and each node's output shapes.
+          inputs: The names of their ops, by key. They include 'image' and 'scale'.
+          outputs: The same for the outputs.
+          precision: FP32 or BF16.
+          threads: How many one call may use.
+
+        Raises:
+          Unavailable: If OpenVINO is absent, or lacks one of the ops.
+        """
+        self._inputs, self._outputs = dict(inputs), dict(outputs)
+        marked = [node.name for node in graph_def.node if _is_marked(node)]
+        part = _cut(graph_def, [*inputs.values(), *marked], list(outputs.values()))
+        self._fed = {node.name for node in part.node if node.op == "Placeholder"}
+        self._prelude = _Prelude(graph_def, inputs, sorted(self._fed.intersection(marked)))
+        self._lock = threading.Lock()
+        config = {
+            "INFERENCE_PRECISION_HINT": _PRECISION_HINTS[precision],
+            "INFERENCE_NUM_THREADS": threads,
+            "AFFINITY": "NONE",  # Pinned threads would fight other processes for the same cores.
+            "CPU_RUNTIME_CACHE_CAPACITY": str(_KERNELS_REMEMBERED),
+        }
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder) / "graph.pb"
+                path.write_bytes(part.SerializeToString())
+                del part
+                model = _core().read_model(str(path))
+                self._request = _core().compile_model(model, "CPU", config).create_infer_request()
+        except RuntimeError as error:
+            raise Unavailable(f"OpenVINO cannot compile it ({_last_line(error)})") from error
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Dict[str, np.ndarray]:
+        """Takes and returns arrays by key, each with a batch of one but for 'scale'.
+
+        Raises:
+          Unavailable: If OpenVINO fails on these inputs.
+        """
+        values = {op: inputs[key] for key, op in self._inputs.items()}
+        with self._lock:
+            values.update(self._prelude(inputs["image"], inputs["scale"]))
+            feeds = {f"{op}:0": np.require(values[op], requirements="CW") for op in self._fed}
+            try:
+                results = self._request.infer(feeds)
+            except RuntimeError as error:
+                raise Unavailable(f"OpenVINO cannot run it ({_last_line(error)})") from error
+        return {key: results[f"{op}:0"] for key, op in self._outputs.items()}
+
+
+class _Prelude:
+    """Has TensorFlow compute what must be exact: the resized image, and the size constants."""
+
+    def __init__(self, graph_def: tf.GraphDef, inputs: Mapping[str, str], ops: List[str]) -> None:
+        self._image_op, self._scale_op = inputs["image"], inputs["scale"]
+        self._resized_ops = [op for op in ops if layers.RESIZED_IMAGE in op]
+        self._constant_ops = [op for op in ops if op not in self._resized_ops]
+        with tf.Graph().as_default():
+            tf.import_graph_def(_cut(graph_def, [self._image_op, self._scale_op], ops), name="")
+            # In the caller's thread, which may be one of TensorFlow's own.
+            self._session = tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=-1))
+        # By size and scale: the constants, and whether the image keeps its size.
+        self._by_size: cachetools.LRUCache = cachetools.LRUCache(_SIZES_REMEMBERED)
+
+    def __call__(self, image: np.ndarray, scale: float) -> Dict[str, np.ndarray]:
+        def run(ops: List[str]) -> Dict[str, np.ndarray]:
+            feeds = {f"{self._image_op}:0": image, f"{self._scale_op}:0": scale}
+            return self._session.run({op: f"{op}:0" for op in ops}, feeds)
+
+        size = image.shape, float(scale)
+        if size not in self._by_size:
+            values = run([*self._constant_ops, *self._resized_ops])
+            keeps_size = all(values[op].shape == image.shape for op in self._resized_ops)
+            self._by_size[size] = {op: values[op] for op in self._constant_ops}, keeps_size
+            return values
+        constants, keeps_size = self._by_size[size]
+        if keeps_size:
+            return {**constants, **dict.fromkeys(self._resized_ops, image.astype(np.float32))}
+        return {**constants, **run(self._resized_ops)}
+
+
+def _is_marked(node: tf.NodeDef) -> bool:
+    own_name = node.name.rpartition("/")[2]
+    return own_name.startswith((layers.SIZE_CONSTANT, layers.RESIZED_IMAGE))
+
+
+def _cut(graph_def: tf.GraphDef, inputs: List[str], outputs: List[str]) -> tf.GraphDef:
+    """Returns the nodes that the outputs need, with placeholders for the inputs.
+
+    Control dependencies, which only order the ops, are dropped.
+    """
+    nodes = {node.name: node for node in graph_def.node}
+    needed, pending = set(), list(outputs)
+    while pending:
+        name = pending.pop().partition(":")[0]
+        if name not in needed and not name.startswith("^"):
+            needed.add(name)
+            pending += [] if name in inputs else nodes[name].input
+    part = tf.GraphDef(versions=graph_def.versions)
+    for node in graph_def.node:
+        if node.name in needed and node.name in inputs and node.op != "Placeholder":
+            placeholder = part.node.add(name=node.name, op="Placeholder")
+            placeholder.attr["dtype"].type = node.attr["DstT" if node.op == "Cast" else "T"].type
+            placeholder.attr["shape"].shape.CopyFrom(node.attr["_output_shapes"].list.shape[0])
+        elif node.name in needed:
+            copy = part.node.add()
+            copy.CopyFrom(node)
+            copy.input[:] = [name for name in node.input if not name.startswith("^")]
+    return part
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().splitlines()[-1]

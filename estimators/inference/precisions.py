@@ -1,0 +1,108 @@
+"""Checks the fast engine against TensorFlow, and chooses the engine that runs an export."""
+
+import dataclasses
+from pathlib import Path
+from typing import Callable, Dict, Optional, Sequence
+
+import numpy as np
+
+from naive_student.compat import tf
+from naive_student.estimators.inference import engines, export, openvino_graph
+from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
+from naive_student.estimators.inference.openvino_graph import BF16, FP32
+from naive_student.estimators.inference.predictor import Predictor
+
+AUTO = "auto"
+CHOICES = AUTO, FP32, BF16
+_MIN_AGREEMENT = {FP32: 0.999, BF16: 0.985}
+
+
+def check(
+    folder: Path,
+    images: Sequence[np.ndarray],
+    session_config: tf.ConfigProto,
+    heartbeat: Callable[[], None] = lambda: None,
+) -> None:
+    """Compares each precision of this processor with the SavedModel, and records the results.
+
+    Args:
+      folder: An export that has a graph for a single image. Its metadata is rewritten.
+      images: Real ones, each uint8 RGB [H, W, 3].
+      session_config: For both engines.
+      heartbeat: Called after each image.
+    """
+    metadata = export.Metadata.load(folder)
+
+    def labels(engine: engines.Engine) -> np.ndarray:
+        predictor, maps = Predictor(metadata, engine), []
+        for image in images:
+            maps.append(np.ravel(predictor.predict(image, labels_only=True)["labels"]))
+            heartbeat()
+        return np.concatenate(maps)
+
+    try:
+        available = openvino_graph.precisions()
+    except openvino_graph.Unavailable:
+        return
+    expected = labels(engines.TensorFlowEngine(folder, session_config))
+    checks: Dict[str, export.PrecisionCheck] = {}
+    for precision in available:
+        try:
+            actual = labels(OpenVinoEngine(folder, precision, session_config))
+        except openvino_graph.Unavailable as error:
+            checks[precision] = export.PrecisionCheck(passed=False, failure=str(error))
+        else:
+            agreement = round(float(np.mean(actual == expected)), 5)
+            passed = agreement >= _MIN_AGREEMENT[precision]
+            checks[precision] = export.PrecisionCheck(passed, agreement)
+    dataclasses.replace(metadata, precisions=checks).save(folder)
+
+
+def load(
+    folder: Path, precision: str, session_config: tf.ConfigProto, say: Callable[[str], None]
+) -> Predictor:
+    """Loads an export on the engine that a precision calls for.
+
+    Args:
+      folder: The export.
+      precision: FP32 is the SavedModel in TensorFlow. AUTO is the fastest precision that this
+        processor has and that has passed its check.
+      session_config: For any engine.
+      say: Gets one line if TensorFlow must stand in for the fast engine.
+    """
+
+    def fall_back(reason: str) -> None:
+        say(f"TensorFlow runs the model in float32, as {reason}.")
+
+    metadata = export.Metadata.load(folder)
+    if precision == BF16 or (precision == AUTO and metadata.single_image):
+        try:
+            chosen = _choose(metadata, [BF16, FP32] if precision == AUTO else [BF16])
+            return Predictor(metadata, OpenVinoEngine(folder, chosen, session_config, fall_back))
+        except openvino_graph.Unavailable as error:
+            fall_back(str(error))
+    return Predictor(metadata, engines.TensorFlowEngine(folder, session_config))
+
+
+def _choose(metadata: export.Metadata, wanted: Sequence[str]) -> str:
+    """Returns the first usable precision, or raises Unavailable with what rules the last out."""
+    available, obstacle = openvino_graph.precisions(), None
+    for precision in wanted:
+        obstacle = _obstacle(precision, available, metadata.precisions.get(precision))
+        if obstacle is None:
+            return precision
+    raise openvino_graph.Unavailable(obstacle)
+
+
+def _obstacle(
+    precision: str, available: Sequence[str], result: Optional[export.PrecisionCheck]
+) -> Optional[str]:
+    if precision not in available:
+        return f"this processor has no {precision}"
+    if result is None:
+        return f"OpenVINO's {precision} has not been checked on this export"
+    if result.failure:
+        return result.failure
+    if not result.passed:
+        return f"OpenVINO's {precision} failed its check: {result.agreement:.1%} of labels agreed"
+    return None
