@@ -1,33 +1,114 @@
-"""camvid.gin with its control, for each seed, and the peak memory of all its processes together."""
+"""The default recipe with its controls on four data sets, of which a run sees only `train/`.
+
+Each run prints a line of JSON: every round's mIoU on the set's own val or test split beside the
+score that the run reported, its processor time and its latency, and the run's peak memory.
+"""
 
 import argparse
 import json
+import shutil
 from pathlib import Path
 
+import numpy as np
 import peak
+from PIL import Image
+
+from naive_student.estimators.tasks.semantic import Semantic
+from naive_student.experiments.planning import config, runtime
+from naive_student.experiments.store import models
+from naive_student.experiments.store.run_dir import RunDir
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats import segments
+from naive_student.input_fns.media import images
+from naive_student.input_fns.options import DatasetOptions
+from naive_student.input_fns.preparation import labeled_images
+
+SETS = "camvid", "clothes", "membranes", "penn_fudan"
+
+
+def lay_out_penn_fudan(source: Path, root: Path) -> None:
+    """By sorted name, every fifth is test and the next val. Every fourth other keeps its label."""
+    training_images = 0
+    for place, image in enumerate(sorted(source.glob("PNGImages/*.png"))):
+        split = {0: "test", 1: "val"}.get(place % 5, "train")
+        for kind in ("images", "labels"):
+            (root / split / kind).mkdir(parents=True, exist_ok=True)
+        shutil.copy(image, root / split / "images")
+        if split != "train" or training_images % 4 == 0:
+            instances = np.asarray(Image.open(source / "PedMasks" / f"{image.stem}_mask.png"))
+            Image.fromarray(np.uint8(instances > 0)).save(root / split / "labels" / image.name)
+        training_images += split == "train"
+    (root / "classes.txt").write_text("background\npedestrian\n")
+
+
+def training_part(source: Path, copy: Path) -> Path:
+    if not copy.exists():
+        leave_out = shutil.ignore_patterns("val*", "test*", "train.txt")
+        shutil.copytree(source, copy, ignore=leave_out)
+    return copy
+
+
+def score(run: Path, round_name: str, split: list) -> dict:
+    """Gives what `evaluate` does, but from cached features, which rounds and seeds share."""
+    predictor, task = models.load(run, round_name), Semantic()
+    classes = predictor.metadata.classes
+    tally = task.empty_tally(classes)
+    for record in split:
+        prediction = predictor.predict_from_views(images.read(Path(record.image)), task)
+        tally += task.tally(prediction, segments.read(record, classes, False), classes)
+    confusion = task.confusion(tally)
+    rarest = np.argmin(np.where(confusion.any(axis=1), confusion.sum(axis=1), np.inf))
+    return {
+        "miou": round(100 * task.metrics(tally, classes)["miou"], 1),
+        "area_of_rarest_class": round(confusion[:, rarest].sum() / confusion[rarest].sum(), 2),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("camvid", help="The data's folder.")
+    parser.add_argument("data", type=Path, help="Holds a folder for each set, by its name.")
+    parser.add_argument("--penn_fudan", type=Path, help="Holds PNGImages/ and PedMasks/.")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--split", choices=("val", "test"), default="test")
+    parser.add_argument("--rounds", nargs="+", help="The ones to score. Default: all.")
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
     options, train_flags = parser.parse_known_args()
-    for seed in options.seeds:
-        run = options.runs / f"seed_{seed}"
-        flags = ["train", f"--data_dir={options.camvid}", f"--run_dir={run}"]
-        flags += ["--gin_file=camvid.gin", "--gin_file=control.gin"]
-        flags += [f"--gin_param=experiment.seed={seed}", *train_flags]
-        megabytes = round(max(peak.megabytes(flags, period=0.5)))
-        results = json.loads((run / "results.json").read_text())
-        scores = {
-            row["name"]: {
-                split: round(100 * metrics["miou"], 1) for split, metrics in row["metrics"].items()
+    runtime.keep_freed_memory()
+    for name in options.sets:
+        source = options.data / name
+        if name == "penn_fudan":
+            source = options.runs / name / "whole"
+            if not source.exists():
+                lay_out_penn_fudan(options.penn_fudan or options.data / name, source)
+        for seed in options.seeds:
+            run = options.runs / name / f"seed_{seed}"
+            flags = [
+                f"--data_dir={training_part(source, options.runs / name / 'data')}",
+                f"--run_dir={run}",
+                f"--gin_file={'camvid' if name == 'camvid' else 'default'}.gin",
+                "--gin_file=control.gin",
+                f"--gin_param=experiment.seed={seed}",
+                "--gin_param=runtime.threads=1",
+            ]
+            megabytes = round(max(peak.megabytes(["train", *flags, *train_flags], period=0.5)))
+            config.load([], ["runtime.threads = 1"])
+            labeled = labeled_images.read(source, DatasetOptions(), Findings())
+            split = [item.record for item in labeled.splits[options.split]]
+            results = RunDir(run).read_results()
+            rounds = {
+                result.name: {
+                    **score(run, result.name, split),
+                    "reported": round(100 * result.score("val", "miou"), 1),
+                    "reported_on": result.scored_by.images,
+                    "cpu_seconds": result.cpu_seconds,
+                    "ms_per_image": result.ms_per_image,
+                }
+                for result in results.rounds
+                if result.name in (options.rounds or [result.name])
             }
-            for row in results["rounds"]
-        }
-        summary = {"seed": seed, "best": results["exported_round"], "peak_megabytes": megabytes}
-        print(json.dumps({**summary, "miou": scores}), flush=True)
+            about = {"set": name, "seed": seed, "split": options.split, "peak_megabytes": megabytes}
+            print(json.dumps({**about, "best": results.exported_round, **rounds}), flush=True)
 
 
 if __name__ == "__main__":

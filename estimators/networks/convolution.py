@@ -22,9 +22,31 @@ def pad(x: tf.Tensor, width: int) -> tf.Tensor:
 
 def same(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """Convolves [N, H, W, C] with an odd square kernel, at stride 1 and with SAME padding."""
-    if kernel.shape[0] == 1 or compat.has_gpu() or not tf.__version__.startswith("1."):
+    if compat.has_gpu() or not tf.__version__.startswith("1."):
         return tf.nn.conv2d(x, kernel, _UNIT_STRIDES, "SAME")
+    if kernel.shape[0] == 1:
+        return _pointwise(x, kernel)
     return with_forward_gradients(x, tf.convert_to_tensor(kernel))
+
+
+def _pointwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """A 1×1 convolution. On training crops it is a matrix product, whose gradients are faster."""
+    if not x.shape.is_fully_defined():
+        return tf.nn.conv2d(x, kernel, _UNIT_STRIDES, "SAME")
+    *leading, channels = x.shape.as_list()
+    product = _product(tf.reshape(x, [-1, channels]), tf.reshape(kernel, [channels, -1]))
+    return tf.reshape(product, [*leading, int(kernel.shape[3])])
+
+
+@tf.custom_gradient
+def _product(x: tf.Tensor, matrix: tf.Tensor) -> Tuple[tf.Tensor, Callable]:
+    """`tf.matmul`, whose own gradient would transpose `x`, the larger operand."""
+
+    def gradients(upstream: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
+        x_gradient = tf.matmul(upstream, matrix, transpose_b=True)
+        return x_gradient, tf.transpose(tf.matmul(upstream, x, transpose_a=True))
+
+    return tf.matmul(x, matrix), gradients
 
 
 @tf.custom_gradient

@@ -145,9 +145,7 @@ class Fine(settings.Settings, base.Decoder):
             return tf.nn.relu(layers.conv_norm(x, name, width, training, side))
 
         joint_width = 3 * self.width // 4
-        coarse = layers.standardize(features[-1], "input", training)
-        if training and self.dropout:
-            coarse = layers.drop_channels(coarse, self.dropout)
+        coarse = layers.standardize_and_drop(features[-1], "input", training, self.dropout)
         coarse = conv_relu(coarse, "reduce", 2 * self.width, side=1)
         coarse = conv_relu(coarse, "context", self.width)
         coarse = layers.conv(coarse, "join_coarse", joint_width, gain=1.0)

@@ -184,13 +184,17 @@ def _batch_norm(
 ) -> tf.Tensor:
     """Normalises by the batch's statistics, and has the step update their moving averages."""
     normalized, *statistics = tf.nn.fused_batch_norm(x, gamma, beta, epsilon=_BATCH_NORM_EPSILON)
+    _track_statistics(averages, statistics)
+    return normalized
+
+
+def _track_statistics(averages: Sequence[tf.Variable], statistics: Sequence[tf.Tensor]) -> None:
     replica = replicas.current()
     for average, statistic in zip(averages, statistics):
         if replica.count > 1:
             replica.batch_statistics.append((statistic, average))
         else:
             tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update_moving_average(average, statistic))
-    return normalized
 
 
 def update_moving_average(average: tf.Variable, statistic: tf.Tensor) -> tf.Operation:
@@ -206,6 +210,24 @@ def standardize(x: tf.Tensor, name: str, training: bool) -> tf.Tensor:
         if not training:
             return (x - mean) * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
         return _batch_norm(x, tf.ones([channels]), tf.zeros([channels]), (mean, variance))
+
+
+def standardize_and_drop(x: tf.Tensor, name: str, training: bool, share: float) -> tf.Tensor:
+    """`standardize` and then, in training, `drop_channels`, in a third of the time.
+
+    The batch's statistics are estimated from every other row and column.
+    """
+    channels = int(x.shape[-1])
+    with tf.variable_scope(name):
+        mean, variance = averages = _moving_averages(channels)
+        if not training:
+            return (x - mean) * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
+        sample = tf.reshape(x[:, ::2, ::2], [-1, channels])
+        mean = tf.reduce_mean(sample, 0)
+        variance = tf.reduce_mean(tf.square(tf.nn.bias_add(sample, -mean)), 0)
+        _track_statistics(averages, (mean, variance))
+        factors = tf.ones_like(x[:, :1, :1]) * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
+        return tf.nn.bias_add(x, -mean) * drop_channels(factors, share)
 
 
 def drop_channels(x: tf.Tensor, share: float) -> tf.Tensor:

@@ -183,7 +183,7 @@ def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
     def scaled(steps: int) -> int:
         return max(1, round(steps * experiment.step_scale))
 
-    with gin.config_scope(name):
+    with gin.config_scope([name]):  # As a list, it replaces any scope that is active.
         options, evaluation, checkpoints = rounds.Round(), Evaluation(), rounds.CheckpointOptions()
         steps = options.steps or facts.default_steps(options.uses_unlabeled)
         evaluate_every = scaled(evaluation.every) if evaluation.every else None
@@ -215,7 +215,7 @@ def twin_folds() -> Optional[int]:
     if "val_fraction" in gin.get_bindings(DatasetOptions):
         return None
     for name in experiment.rounds:
-        with gin.config_scope(name):
+        with gin.config_scope([name]):
             evaluation = Evaluation()
         if evaluation.patience or evaluation.at_start:
             return None

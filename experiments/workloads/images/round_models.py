@@ -15,18 +15,19 @@ from naive_student.input_fns import records
 from naive_student.input_fns.media import cache
 from naive_student.input_fns.options import DatasetOptions
 
-_CHECKED_IMAGES = 2
+_COSTLY = 3e10  # Multiply-adds. Such a model is checked on one image, and others on two.
 
 
 def write(context: Context, data: records.Data, summary: ModelSummary) -> None:
     """Exports the round's best weights, checks the fast engine on them, and exports its twins."""
     plan, folder = context.plan, context.folder
     weights, options = checkpoints.read(folder.weights), dataclasses.asdict(DatasetOptions())
-    is_fast = plan.runtime.suits_fast_engine(summary.multiply_adds_of_image(data.typical_side))
+    multiply_adds = summary.multiply_adds_of_image(data.typical_side)
+    is_fast = plan.runtime.suits_fast_engine(multiply_adds)
     export.write(folder.saved_model, plan.model(data), weights, options, data.decoding, is_fast)
     training_images.write(folder.saved_model, data)
     if is_fast:
-        checked = data.train[:: max(len(data.train) // _CHECKED_IMAGES, 1)][:_CHECKED_IMAGES]
+        checked = [data.train[0], data.train[-1]][: 1 if multiply_adds > _COSTLY else 2]
         precisions.check(
             folder.saved_model,
             [cache.read_image(Path(record.image), data.decoding) for record in checked],
