@@ -17,6 +17,9 @@ from naive_student.estimators.networks import convolution
 _BATCH_NORM_EPSILON = 1e-5
 _BATCH_NORM_MOMENTUM = 0.9
 
+# Names of ops that an engine looks for: those that `size_constant` makes, and a network's input.
+SIZE_CONSTANT, RESIZED_IMAGE = "size_constant", "resized_image"
+
 # (height, width), in pixels.
 Size = Union[tf.Tensor, Sequence[int]]
 
@@ -57,6 +60,14 @@ def size_of(x: tf.Tensor) -> Size:
     return tf.shape(x)[1:3] if None in static_size else static_size
 
 
+def size_constant(x: tf.Tensor) -> tf.Tensor:
+    """Marks a tensor that depends only on the image's size and scale, and must be exact.
+
+    An engine that computes in a lower precision takes it from TensorFlow, once for each size.
+    """
+    return tf.identity(x, SIZE_CONSTANT)
+
+
 def resize(x: tf.Tensor, size: Size) -> tf.Tensor:
     """Resizes [N, H, W, C] bilinearly to (height, width), and returns float32.
 
@@ -69,6 +80,14 @@ def resize_labels(labels: tf.Tensor, size: Size) -> tf.Tensor:
     """Resizes [N, H, W] ids by the nearest pixel centre."""
     resized = tf.image.resize_nearest_neighbor(labels[..., None], size, half_pixel_centers=True)
     return resized[..., 0]
+
+
+def to_blocks(x: tf.Tensor, side: int) -> tf.Tensor:
+    """Moves each square of `side` pixels into the channels, after padding the bottom and right."""
+    size = size_of(x)
+    if not isinstance(size, list) or size[0] % side or size[1] % side:
+        x = tf.pad(x, [[0, 0], [0, -size[0] % side], [0, -size[1] % side], [0, 0]])
+    return tf.space_to_depth(x, side)
 
 
 def _kernel(x: tf.Tensor, filters: int, side: int, gain: float) -> tf.Variable:
@@ -165,13 +184,17 @@ def _batch_norm(
 ) -> tf.Tensor:
     """Normalises by the batch's statistics, and has the step update their moving averages."""
     normalized, *statistics = tf.nn.fused_batch_norm(x, gamma, beta, epsilon=_BATCH_NORM_EPSILON)
+    _track_statistics(averages, statistics)
+    return normalized
+
+
+def _track_statistics(averages: Sequence[tf.Variable], statistics: Sequence[tf.Tensor]) -> None:
     replica = replicas.current()
     for average, statistic in zip(averages, statistics):
         if replica.count > 1:
             replica.batch_statistics.append((statistic, average))
         else:
             tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update_moving_average(average, statistic))
-    return normalized
 
 
 def update_moving_average(average: tf.Variable, statistic: tf.Tensor) -> tf.Operation:
@@ -187,6 +210,24 @@ def standardize(x: tf.Tensor, name: str, training: bool) -> tf.Tensor:
         if not training:
             return (x - mean) * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
         return _batch_norm(x, tf.ones([channels]), tf.zeros([channels]), (mean, variance))
+
+
+def standardize_and_drop(x: tf.Tensor, name: str, training: bool, share: float) -> tf.Tensor:
+    """`standardize` and then, in training, `drop_channels`, in a third of the time.
+
+    The batch's statistics are estimated from every other row and column.
+    """
+    channels = int(x.shape[-1])
+    with tf.variable_scope(name):
+        mean, variance = averages = _moving_averages(channels)
+        if not training:
+            return (x - mean) * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
+        sample = tf.reshape(x[:, ::2, ::2], [-1, channels])
+        mean = tf.reduce_mean(sample, 0)
+        variance = tf.reduce_mean(tf.square(tf.nn.bias_add(sample, -mean)), 0)
+        _track_statistics(averages, (mean, variance))
+        factors = tf.ones_like(x[:, :1, :1]) * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
+        return tf.nn.bias_add(x, -mean) * drop_channels(factors, share)
 
 
 def drop_channels(x: tf.Tensor, share: float) -> tf.Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 
 from naive_student import errors, serialization
 from naive_student.estimators.custom import signature_model
+from naive_student.estimators.inference import precisions
 from naive_student.experiments.cli import python_bindings
 from naive_student.experiments.cli.arguments import flags, parser
 from naive_student.experiments.cli.commands import check as check_command
@@ -18,7 +19,6 @@ from naive_student.experiments.cli.commands import sweep as sweep_command
 from naive_student.experiments.cli.commands import train as train_command
 from naive_student.experiments.cli.python_bindings import GinParams
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.files import PathLike
@@ -80,6 +80,7 @@ def evaluate(
     split: Optional[str] = None,
     round: Optional[str] = None,
     gin_params: GinParams = (),
+    precision: str = precisions.AUTO,
 ) -> Dict[str, Any]:
     """Does what the `evaluate` command does, and returns its JSON.
 
@@ -89,10 +90,14 @@ def evaluate(
       split: 'train', 'val', 'test' or 'all'. None takes 'test', or 'val' for a Workload with none.
       round: For a run, another round than the one that it exports.
       gin_params: As for `train`. For a Workload they apply on top of the run's.
+      precision: As for `load`.
     """
     bindings = python_bindings.as_lines(gin_params)
     return _run(
-        evaluate_command, flags.Evaluate(Path(model), _path(data_dir), split, round, bindings)
+        evaluate_command,
+        flags.Evaluate(
+            Path(model), _path(data_dir), split, round, gin_param=bindings, precision=precision
+        ),
     )
 
 
@@ -141,8 +146,15 @@ class LoadedModel:
       classes: Each one's name, color and is_thing, in id order.
     """
 
-    def __init__(self, model: PathLike, round: Optional[str] = None) -> None:
-        self._predictor = models.load(Path(model), round)
+    def __init__(
+        self, model: PathLike, round: Optional[str] = None, precision: str = precisions.AUTO
+    ) -> None:
+        if precision not in precisions.CHOICES:
+            raise errors.InputError(
+                f"precision cannot be {precision!r}. "
+                f"{errors.suggest(str(precision), precisions.CHOICES)}"
+            )
+        self._predictor = models.load(Path(model), round, precision)
         self.classes = self._predictor.metadata.classes
 
     def predict(self, images: np.ndarray) -> Dict[str, np.ndarray]:
@@ -172,18 +184,20 @@ class LoadedModel:
 
 
 def load(
-    model: PathLike, round: Optional[str] = None
+    model: PathLike, round: Optional[str] = None, precision: str = precisions.AUTO
 ) -> Union[LoadedModel, signature_model.SignatureModel]:
     """Loads a model for prediction. A Workload's has `signatures` and `predict(inputs, signature)`.
 
     Args:
       model: A run's folder, or an export.
       round: For a run, another round than the one that it exports.
+      precision: 'auto', the fastest that has been checked on the model; 'fp32', which gives the
+        SavedModel's answer; or 'bf16'.
     """
     saved_model = models.locate(Path(model), round)
     if signature_model.is_export(saved_model):
-        return signature_model.SignatureModel(saved_model, Runtime().session_config())
-    return LoadedModel(model, round)
+        return models.load_signatures(saved_model, precision)
+    return LoadedModel(model, round, precision)
 
 
 def _run(command: Any, command_flags: Any) -> Any:

@@ -1,11 +1,12 @@
 """Finds the SavedModel that --model and --round name, and the run and the plan behind it."""
 
+import logging
 from pathlib import Path
-from typing import Optional, Sequence, Tuple
+from typing import Callable, Optional, Sequence, Tuple
 
 from naive_student import errors, serialization
 from naive_student.estimators.custom import signature_model
-from naive_student.estimators.inference import export
+from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.planning import config, controls, planner
 from naive_student.experiments.planning.runtime import Runtime
@@ -52,15 +53,37 @@ def locate(model: Path, round_name: Optional[str] = None) -> Path:
     )
 
 
-def load(model: Path, round_name: Optional[str] = None) -> Predictor:
-    """Loads the SavedModel that `locate` finds, which must be that of an image task."""
+def load(
+    model: Path,
+    round_name: Optional[str] = None,
+    precision: str = precisions.AUTO,
+    say: Callable[[str], None] = logging.warning,
+) -> Predictor:
+    """Loads the SavedModel that `locate` finds. The last arguments are `precisions.load`'s."""
     saved_model = locate(model, round_name)
     if signature_model.is_export(saved_model):
         raise errors.InputError(
             f"--model: {model} is a Workload's, and this command is for the image tasks. Use "
             "`serve`, or naive_student.load."
         )
-    return Runtime().load_model(saved_model)
+    return Runtime().load_model(saved_model, precision, say)
+
+
+def load_signatures(
+    saved_model: Path, precision: str = precisions.AUTO
+) -> signature_model.SignatureModel:
+    """Loads the export of a user's own Estimator."""
+    check_own_precision(precision)
+    return signature_model.SignatureModel(saved_model, Runtime().session_config())
+
+
+def check_own_precision(precision: str) -> None:
+    """Refuses a precision in which a user's own Estimator cannot run."""
+    if precision not in (precisions.AUTO, precisions.FP32):
+        raise errors.InputError(
+            f"The precision {precision} is for the image tasks, and a Workload runs as it was "
+            "built. Leave it out."
+        )
 
 
 def run_of(saved_model: Path) -> Optional[Tuple[RunDir, str]]:

@@ -7,6 +7,8 @@ import abc
 from pathlib import Path
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
+import numpy as np
+
 from naive_student.compat import tf
 from naive_student.estimators import estimator as estimators
 from naive_student.estimators.distribution.base import Distribution
@@ -45,7 +47,7 @@ class TrainingSetup(abc.ABC):
 
     Attributes:
       KEEPS_WHOLE_CHECKPOINT: Whether the best weights are all variables, and not those in `shapes`.
-      shapes: Of the variables that make up the model, without the optimizer's.
+      shapes: Of the variables that the training graph has, without the optimizer's.
       eval_input_fn: Gives the validation data once.
     """
 
@@ -125,6 +127,14 @@ class TrainingSetup(abc.ABC):
         """Says what to do when the input has ended before the round."""
         return "Run the same command again."
 
+    def frozen_weights(self) -> Mapping[str, np.ndarray]:
+        """Returns the model's weights that are not in the training graph, by name."""
+        return {}
+
+    def weak_spots(self, metrics: Metrics) -> str:
+        """Returns a remark to follow an evaluation's main metric, such as the weakest classes."""
+        return ""
+
 
 class Workload(abc.ABC):
     """A kind of model together with one run's data.
@@ -133,11 +143,13 @@ class Workload(abc.ABC):
     calls the method for that stage.
 
     Attributes:
+      SHARES_SCORING: Whether every worker calls `export_and_score`, and not the chief alone.
       HAS_LABEL_STAGE: Whether a teacher labels data ahead of its student's training. Only such a
         workload needs the methods about labels.
     """
 
     HAS_LABEL_STAGE = True
+    SHARES_SCORING = False
 
     # In the parent process.
 
@@ -200,5 +212,9 @@ class Workload(abc.ABC):
         """Prepares the round's training. Every worker gets the same."""
 
     @abc.abstractmethod
-    def export_and_score(self, context: Context) -> ScoreResult:
-        """Writes the SavedModel of the round's best weights, and scores it."""
+    def export_and_score(self, context: Context) -> Optional[ScoreResult]:
+        """Writes the SavedModel of the round's best weights. Only the chief has its scores."""
+
+    def of_twin(self, fold: int) -> "Workload":
+        """Returns the workload without one of the folds that its `facts` count."""
+        raise NotImplementedError

@@ -43,7 +43,7 @@ def run(flags: Evaluate, console: Console) -> Dict[str, Any]:
 
 def _evaluate_images(flags: Evaluate, split_name: str, console: Console) -> Dict[str, Any]:
     saved_model = models.locate(flags.model, flags.round)
-    predictor = models.load(saved_model)
+    predictor = models.load(saved_model, None, flags.precision, console.say)
     metadata = predictor.metadata
     task, findings = _task_of(saved_model, metadata), Findings()
     overrides = _dataset_overrides(flags, metadata, findings)

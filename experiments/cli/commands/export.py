@@ -7,7 +7,7 @@ from typing import Dict
 
 from naive_student import errors, files
 from naive_student.estimators.custom import signature_model
-from naive_student.estimators.inference import export, onnx_export
+from naive_student.estimators.inference import export, onnx_export, precisions
 from naive_student.experiments.cli.arguments.flags import Export
 from naive_student.experiments.cli.commands.custom import exporting as custom_exporting
 from naive_student.experiments.console import Console
@@ -33,7 +33,7 @@ def run(flags: Export, console: Console) -> None:
     _check_output_dir(flags.output_dir, flags.model, export.METADATA_FILE)
     if with_onnx:
         onnx_export.check(saved_model)
-    predictor = Runtime().load_model(saved_model)
+    predictor = Runtime().load_model(saved_model, precisions.FP32)
     reference = export_check.Reference(saved_model, predictor, console)
     if reference.is_checkpoint:
         reference.compare("The SavedModel", predictor.predict)

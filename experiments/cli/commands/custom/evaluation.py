@@ -42,6 +42,7 @@ def run_and_round(model: Path, round_name: Optional[str]) -> Optional[Tuple[RunD
 
 def evaluate(flags: Evaluate, run: RunDir, round_name: str, console: Console) -> Dict[str, Any]:
     """Does what `evaluate` does, and returns its JSON."""
+    models.check_own_precision(flags.precision)
     workload = CustomWorkload.of_run(run)
     if flags.data_dir:
         data_dir = str(errors.existing_path(flags.data_dir, "--data_dir").absolute())

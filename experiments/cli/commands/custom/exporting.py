@@ -4,11 +4,10 @@ import shutil
 from pathlib import Path
 
 from naive_student import errors, files
-from naive_student.estimators.custom import signature_model
 from naive_student.estimators.inference import export
 from naive_student.experiments.cli.arguments.flags import Export
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning.runtime import Runtime
+from naive_student.experiments.store import models
 from naive_student.output_folders import OutputFolder
 
 _PARTS = export.GRAPH_FILE, "variables", "assets", "assets.extra"
@@ -21,7 +20,7 @@ def run(flags: Export, saved_model: Path, console: Console) -> None:
             "--format=onnx is for the image tasks. Export the SavedModel, and convert it with "
             "`python -m tf2onnx.convert --saved-model DIR --output model.onnx`."
         )
-    model = signature_model.SignatureModel(saved_model, Runtime().session_config())
+    model = models.load_signatures(saved_model)
     outputs = OutputFolder(flags.output_dir)
     # Checked before anything is written, so that a refusal leaves the old export whole.
     for name in _PARTS:
