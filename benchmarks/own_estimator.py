@@ -4,6 +4,7 @@ python benchmarks/own_estimator.py [examples] [speed] [sweep]
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -27,7 +28,7 @@ EXAMPLES = {
     "lstm": ["sweep"],
 }
 SMALL_MODEL = f"--gin_file={HERE / 'small_model.gin'}"
-TURNS = 5
+REPEATS = 3
 
 
 def run_example(name: str, folder: Path) -> None:
@@ -72,15 +73,23 @@ def examples(scratch: Path) -> Dict[str, Any]:
 
 
 def speed(scratch: Path) -> Dict[str, Any]:
-    """Has both loops take turns, with the same model, input, thread and four evaluations."""
+    """Has both loops take turns of 50 steps, with the same model, input and evaluations."""
     rates: Dict[str, List[Dict[str, float]]] = {"stock": [], "ours": []}
-    for turn in range(TURNS):
-        stock, ours = scratch / f"stock_{turn}", scratch / f"ours_{turn}"
-        for words in (
-            [sys.executable, HERE / "small_model.py", stock],
-            [*COMMAND, "train", SMALL_MODEL, f"--run_dir={ours}", ONE_THREAD],
+    for repeat in range(REPEATS):
+        stock, ours = scratch / f"stock_{repeat}", scratch / f"ours_{repeat}"
+        pipes = [f"{stock}.pipe", f"{ours}.pipe"]
+        for pipe in pipes:
+            os.mkfifo(pipe)
+        our_flags = f"--run_dir={ours}", f"--gin_param=small_model.model_fn.pipes = {pipes[::-1]}"
+        quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        # Ours has the first turn, by when the stock loop, which starts sooner, is waiting.
+        with open(pipes[1], "r+b", buffering=0) as first_turn, subprocess.Popen(
+            [sys.executable, HERE / "small_model.py", stock, *pipes], **quiet
         ):
-            subprocess.run(words, check=True, capture_output=True)
+            first_turn.write(b".")
+            subprocess.run(
+                [*COMMAND, "train", SMALL_MODEL, ONE_THREAD, *our_flags], check=True, **quiet
+            )
         for name, model_dir in (("stock", stock), ("ours", ours / "rounds/main")):
             rates[name].append(json.loads((model_dir / "rate.json").read_text()))
     figures = {}
