@@ -1,10 +1,11 @@
 """Hooks that follow the global step within each step's own run, and write summaries by it."""
 
+import math
 from pathlib import Path
 from typing import Optional
 
 from naive_student.compat import tf
-from naive_student.hooks import events, progress
+from naive_student.hooks import events, nan_guard, progress
 
 
 class StepCounterHook(tf.train.SessionRunHook):
@@ -16,12 +17,19 @@ class StepCounterHook(tf.train.SessionRunHook):
       was_stopped: Whether a hook before `last` has asked for the training to end.
     """
 
-    def __init__(self, train_op: tf.Operation, is_only_worker: bool) -> None:
-        """With `is_only_worker`, each run counts as one step, whatever it adds to the variable."""
+    def __init__(self, train_op: tf.Operation, is_only_worker: bool, adds_one: bool) -> None:
+        """Sets how to count.
+
+        Args:
+          train_op: One step.
+          is_only_worker: If so, each run counts as one step, whatever it adds to the variable.
+          adds_one: Whether each run is known to add exactly one, so that nothing need be fetched.
+        """
         self._variable = tf.train.get_global_step()
         with tf.control_dependencies([train_op]):
             self._step_after_run = tf.identity(self._variable.read_value())
         self._is_only_worker = is_only_worker
+        self._fetches = not (is_only_worker and adds_one)
         self.step = 0
         self.last = _StopListener(self)
         self.was_stopped = False
@@ -33,14 +41,16 @@ class StepCounterHook(tf.train.SessionRunHook):
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
         self.step = progress.read_global_step(session)
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
-        return tf.train.SessionRunArgs(self._step_after_run)
+    def before_run(
+        self, run_context: tf.train.SessionRunContext
+    ) -> Optional[tf.train.SessionRunArgs]:
+        return tf.train.SessionRunArgs(self._step_after_run) if self._fetches else None
 
     def after_run(
         self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
     ) -> None:
         self.step = self.step + 1 if self._is_only_worker else int(run_values.results)
-        if self.step != run_values.results:
+        if self._fetches and self.step != run_values.results:
             self._variable.load(self.step, run_context.session)
 
 
@@ -52,6 +62,17 @@ class _StopListener(tf.train.SessionRunHook):
         self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
     ) -> None:
         self._counter.was_stopped = run_context.stop_requested
+
+
+class GuardedScalarsHook(progress.ScalarsHook):
+    """A ScalarsHook that also raises Diverged for its 'loss', with no op or fetch of its own."""
+
+    def after_run(
+        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
+    ) -> None:
+        if not math.isfinite(run_values.results["loss"]):
+            raise nan_guard.Diverged(self.read_step(run_context.session), "the loss")
+        super().after_run(run_context, run_values)
 
 
 class SummaryHook(tf.train.SessionRunHook):

@@ -10,9 +10,9 @@ from naive_student.estimators.custom.train_input import TrainInput
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.training import graph_queries, train_op
-from naive_student.hooks import nan_guard, progress, saver, step_counter, worker_steps
+from naive_student.hooks import nan_guard, saver, step_counter, worker_steps
 
-_POINTS_PER_CURVE = 100  # In TensorBoard, over a whole round.
+_POINTS_PER_CURVE = 50  # In TensorBoard, over a whole round.
 
 
 @dataclasses.dataclass
@@ -61,12 +61,15 @@ class TrainSpecBuilder:
         self.uses_helper = bool(built)
         step_op = _completed_step(spec.train_op, step_ops)
 
-        self.counter = step_counter.StepCounterHook(step_op, is_only_worker=not self.distribution)
+        self.counter = step_counter.StepCounterHook(
+            step_op, not self.distribution, _adds_one(step_ops)
+        )
         must_be_finite = {name: v for train in built for name, v in train.must_be_finite.items()}
         guard = nan_guard.NanGuardHook({**must_be_finite, "the loss": spec.loss})
         first_hooks: List[tf.train.SessionRunHook] = [skip_hook, self.counter]
-        # Where workers share a step, a NaN in any of them reaches the chief.
-        if replica.count == 1 or not distribution.worker:
+        # Where workers share a step, a NaN in any of them reaches the chief. Its curve guards the
+        # loss, which costs a small model less.
+        if replica.count == 1 if distribution.worker else built:
             first_hooks.append(guard)
         last_hooks = [*_without_savers(spec.training_hooks), self.counter.last, *self.hooks]
         for hook in self.hooks:
@@ -99,8 +102,7 @@ class TrainSpecBuilder:
     ) -> List[tf.train.SessionRunHook]:
         assert self.counter is not None
         every = max(1, self.steps // _POINTS_PER_CURVE)
-        scalars = {name: tf.reshape(value, []) for name, value in scalars.items()}
-        scalars_hook = progress.ScalarsHook(scalars, model_dir, every)
+        scalars_hook = step_counter.GuardedScalarsHook(scalars, model_dir, every)
         scalars_hook.read_step = self.counter.read_step
         summary_op = spec.scaffold.summary_op
         summary_op = tf.summary.merge_all() if summary_op is None else summary_op
@@ -134,6 +136,18 @@ def _completed_step(users_train_op: Any, step_ops: Any) -> tf.Operation:
         return step_op
     with tf.control_dependencies([step_op]):
         return tf.group(tf.train.get_global_step().assign_sub(len(increments) - 1))
+
+
+def _adds_one(step_ops: Any) -> bool:
+    """Whether a step's only change to the global step is a plain increment."""
+    writes = graph_queries.global_step_writes(tf.get_default_graph().get_operations())
+    return len(writes) == 1 and all(
+        op in step_ops
+        and op.type.startswith("AssignAdd")
+        and not graph_queries.is_conditional(op)
+        and tf.get_static_value(op.inputs[1]) == 1
+        for op in writes
+    )
 
 
 def _saved_from_first_replica(create: Callable, **options: Any) -> tf.Variable:

@@ -176,7 +176,7 @@ class CheckpointOptions(settings.Settings):
 
     Attributes:
       every: The period of saves, in steps. Each evaluation saves too. For a Workload, the default
-        is a tenth of the round, from 100 to 1,000 steps.
+        is a quarter of the round, from 100 to 1,000 steps.
       keep: How many of the newest to keep, besides the best.
     """
 

@@ -1,6 +1,7 @@
 """The `Workload.*` settings, which bind a user's own `model_fn` and `input_fn`s."""
 
 import dataclasses
+import math
 import re
 from typing import Callable, Optional
 
@@ -89,8 +90,8 @@ def checked_round(
     if "every" in gin.get_bindings(rounds.CheckpointOptions):
         return checkpoints
     # A small model takes a hundred steps in the time of a few saves.
-    tenth = (options.steps or 0) // 10
-    return dataclasses.replace(checkpoints, every=min(max(tenth, checkpoints.every), 1000))
+    quarter = math.ceil((options.steps or 0) / 4)
+    return dataclasses.replace(checkpoints, every=min(max(quarter, checkpoints.every), 1000))
 
 
 def is_bound_in(gin_text: str) -> bool:
