@@ -66,5 +66,5 @@ bench-speed: setup $(TORCH_PYTHON)
 	$(BIN)/python benchmarks/speed.py "$(abspath $(TORCH_PYTHON))" $(ARGS)
 
 bench-accuracy: setup
-	$(if $(CAMVID),,$(BIN)/python -m naive_student.input_fns.datasets.camvid_download data/camvid)
-	$(BIN)/python benchmarks/accuracy.py "$(or $(CAMVID),data/camvid)" $(ARGS)
+	$(BIN)/python benchmarks/accuracy.py "$(or $(NAIVE_STUDENT_DATA),data)" \
+		$(if $(CAMVID),--camvid="$(CAMVID)") $(ARGS)

@@ -7,6 +7,7 @@ score that the run reported, its processor time and its latency, and the run's p
 import argparse
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,7 @@ def score(run: Path, round_name: str, split: list) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="Holds a folder for each set, by its name.")
+    parser.add_argument("--camvid", type=Path, help="Its folder, if that is elsewhere.")
     parser.add_argument("--penn_fudan", type=Path, help="Holds PNGImages/ and PedMasks/.")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
@@ -76,11 +78,14 @@ def main() -> None:
     options, train_flags = parser.parse_known_args()
     runtime.keep_freed_memory()
     for name in options.sets:
-        source = options.data / name
+        source = vars(options).get(name) or options.data / name
+        if not source.exists():
+            print(f"{source} is missing, so {name} is left out.", file=sys.stderr)
+            continue
         if name == "penn_fudan":
-            source = options.runs / name / "whole"
+            original, source = source, options.runs / name / "whole"
             if not source.exists():
-                lay_out_penn_fudan(options.penn_fudan or options.data / name, source)
+                lay_out_penn_fudan(original, source)
         for seed in options.seeds:
             run = options.runs / name / f"seed_{seed}"
             flags = [

@@ -1,4 +1,4 @@
-"""ResNet-18 with the FPN against PyTorch and against a plain graph, taking turns on the same cores.
+"""Our networks against the same ones in PyTorch, taking turns on the same cores.
 
 Each contender is a process that works only when told to, so a drift of the machine's speed falls
 on all of them alike. The last line is JSON. Above 1, ours is the faster. Against PyTorch, the
@@ -17,17 +17,43 @@ from naive_student.experiments.planning import runtime
 
 HERE = Path(__file__).absolute().parent
 TURNS = 10
+# A contender is `network:work`, or for inference `network:work:arithmetic`. `small` is the default
+# recipe's, `teacher` its DINOv2-base, and `resnet` a ResNet-18 with the FPN.
+OURS = [
+    "small:infer:auto",
+    "small:infer:openvino_fp32",
+    "small:infer:fp32",
+    "teacher:features:auto",
+    "teacher:features:openvino_fp32",
+    "small:step",
+    "small:loop",
+    "resnet:infer:auto",
+    "resnet:infer:fp32",
+    "resnet:onnx",
+    "resnet:step",
+    "resnet:plain",
+]
+TORCH = [
+    "small:infer:fp32",
+    "small:infer:bf16",
+    "teacher:features:fp32",
+    "small:step",
+    "resnet:infer:fp32",
+    "resnet:step",
+]
 # The loop's turns add up to one checkpoint interval.
-STEPS = {"loop": 10, "step": 3, "plain": 3, "infer": 10, "onnx": 10}
+STEPS = {"small:step": 20, "small:loop": 20, "teacher:features": 1, "small:infer": 3}
+DEFAULT_STEPS = 2
 
 
 class Contender:
-    def __init__(self, python: str, script: str, kind: str, tuned: bool = True) -> None:
-        environment = {**(runtime.stage_environment() if tuned else os.environ)}
+    def __init__(self, python: str, script: str, kind: str, threads: int) -> None:
+        is_tuned = kind != "resnet:plain"
+        environment = {**(runtime.stage_environment() if is_tuned else os.environ)}
         environment["TF_CPP_MIN_LOG_LEVEL"] = "3"
-        self.steps, self.seconds = STEPS[kind], []
+        self.steps, self.seconds = STEPS.get(":".join(kind.split(":")[:2]), DEFAULT_STEPS), []
         self._process = subprocess.Popen(
-            [python, HERE / script, kind, str(self.steps), str(runtime.available_cores())],
+            [python, HERE / script, kind, str(self.steps), str(threads)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -50,16 +76,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("torch_python")
     parser.add_argument("other_runtimes", nargs="*", help="The Python of each further VENV.")
+    parser.add_argument("--threads", type=int, default=runtime.available_cores())
     options = parser.parse_args()
-    field = {
-        kind: Contender(sys.executable, "speed_ours.py", kind, kind != "plain") for kind in STEPS
-    }
-    for kind in ("step", "infer"):
-        field[f"torch_{kind}"] = Contender(options.torch_python, "speed_torch.py", kind)
-    for number, python in enumerate(options.other_runtimes):
-        for kind in ("step", "infer", "onnx"):
-            field[f"{kind}_on_runtime_{number}"] = Contender(python, "speed_ours.py", kind)
+    field = {}
     try:
+        for kind in TORCH:
+            field[f"torch {kind}"] = Contender(
+                options.torch_python, "speed_torch.py", kind, options.threads
+            )
+        for number, python in enumerate([sys.executable, *options.other_runtimes]):
+            for kind in OURS:
+                name = f"{kind} on runtime {number}" if number else kind
+                field[name] = Contender(python, "speed_ours.py", kind, options.threads)
         for _ in range(1 + TURNS):
             for contender in field.values():
                 contender.turn()
@@ -69,15 +97,25 @@ def main() -> None:
     # The first turn warms up. A mean, as a median would leave out the loop's checkpoint.
     mean = {name: statistics.mean(contender.seconds[1:]) for name, contender in field.items()}
 
-    def fastest(kind: str) -> float:
-        return min(seconds for name, seconds in mean.items() if name.startswith(kind))
+    def against(theirs: str, ours: str) -> float:
+        fastest = min(seconds for name, seconds in mean.items() if name.split()[0] == ours)
+        return mean[f"torch {theirs}"] / fastest
 
     ratios = {
-        "train_vs_torch": mean["torch_step"] / fastest("step"),
-        "infer_vs_torch": mean["torch_infer"] / fastest("infer"),
-        "onnx_vs_torch": mean["torch_infer"] / fastest("onnx"),
-        "train_vs_plain_tf": mean["plain"] / mean["step"],
-        "loop_vs_bare_step": mean["step"] / mean["loop"],
+        "infer_vs_torch": against("small:infer:fp32", "small:infer:auto"),
+        "infer_vs_torch_bf16": against("small:infer:bf16", "small:infer:auto"),
+        "infer_vs_torch_without_bf16": against("small:infer:fp32", "small:infer:openvino_fp32"),
+        "features_vs_torch": against("teacher:features:fp32", "teacher:features:auto"),
+        "features_vs_torch_without_bf16": against(
+            "teacher:features:fp32", "teacher:features:openvino_fp32"
+        ),
+        "head_train_vs_torch": against("small:step", "small:step"),
+        "loop_vs_bare_step": mean["small:step"] / mean["small:loop"],
+        "small_vs_resnet_in_tf": mean["resnet:infer:fp32"] / mean["small:infer:auto"],
+        "resnet_infer_vs_torch": against("resnet:infer:fp32", "resnet:infer:auto"),
+        "train_vs_torch": against("resnet:step", "resnet:step"),
+        "onnx_vs_torch": against("resnet:infer:fp32", "resnet:onnx"),
+        "train_vs_plain_tf": mean["resnet:plain"] / mean["resnet:step"],
     }
     milliseconds = {name: round(1000 * seconds) for name, seconds in mean.items()}
     print(json.dumps({**{name: round(x, 2) for name, x in ratios.items()}, "ms": milliseconds}))

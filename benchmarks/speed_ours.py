@@ -9,8 +9,12 @@ from typing import Callable
 
 from naive_student.compat import tf
 from naive_student.estimators import estimator as estimators
-from naive_student.estimators.inference import export, onnx_export
-from naive_student.estimators.networks import convolution
+from naive_student.estimators.inference import engines, export, onnx_export, openvino_graph
+from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
+from naive_student.estimators.inference.predictor import Predictor
+from naive_student.estimators.networks import convolution, hub
+from naive_student.estimators.tasks.model import Model
+from naive_student.estimators.training import pretrained
 from naive_student.experiments.evaluation import profiling
 from naive_student.experiments.planning import config, planner
 from naive_student.hooks import progress, saver
@@ -63,12 +67,21 @@ def loop(plan: planner.Plan, data: records.Data, folder: Path, steps: int) -> No
     )
 
 
-def main(kind: str, steps: int, threads: int, folder: Path) -> None:
-    config.load(["self_training.gin"], [f"runtime.threads = {threads}"])
-    plan, data = planner.plan("student"), scenes(folder / "data")
-    if kind == "loop":
-        return loop(plan, data, folder / "model", steps)
-    if kind == "plain":
+def weights_of(model: Model) -> dict:
+    """A frozen backbone's real weights, and initial ones for all else."""
+    with tf.Graph().as_default(), tf.Session() as session:
+        model.head_only().outputs(tf.zeros([1, 64, 64, 3]), training=False)
+        session.run(tf.global_variables_initializer())
+        weights = session.run({variable.op.name: variable for variable in tf.global_variables()})
+    backbone = model.network.backbone
+    if backbone.frozen_stride():
+        source = backbone.pretrained()
+        weights.update(pretrained.read(backbone, hub.find(source) or hub.download(source)))
+    return weights
+
+
+def bare_step(plan: planner.Plan, data: records.Data, folder: Path, is_plain: bool) -> Callable:
+    if is_plain:
         convolution.same = lambda x, kernel: tf.nn.conv2d(x, kernel, [1] * 4, "SAME")
         convolution.pad = lambda x, width: tf.pad(x, [[0, 0], [width] * 2, [width] * 2, [0, 0]])
     tf.train.create_global_step()
@@ -76,21 +89,46 @@ def main(kind: str, steps: int, threads: int, folder: Path) -> None:
     step = profiling.model_fn_without_teacher(plan, data)(
         features, labels, "train", tf.estimator.RunConfig(str(folder))
     )
-    session = tf.Session(config=None if kind == "plain" else plan.runtime.session_config())
+    session = tf.Session(config=None if is_plain else plan.runtime.session_config())
     session.run(tf.global_variables_initializer())
-    if kind in ("step", "plain"):
-        batch = [features["image"], labels]
-        fixed = dict(zip(batch, session.run(batch)))
-        return take_turns(lambda: session.run(step.train_op, fixed), steps)
-    weights = session.run({variable.op.name: variable for variable in tf.global_variables()})
-    export.write(folder / "export", plan.model(data), weights, {})
-    if kind == "onnx":
-        onnx_export.write(folder / "export", folder / onnx_export.FILE)
-        predict = onnx_export.load(folder / onnx_export.FILE, threads)
+    batch = [*features.values(), labels]
+    fixed = dict(zip(batch, session.run(batch)))
+    return lambda: session.run(step.train_op, fixed)
+
+
+def inference(
+    plan: planner.Plan, data: records.Data, folder: Path, work: str, arithmetic: str
+) -> Callable:
+    image, model = images.read(Path(data.train[0].image)), plan.model(data)
+    export.write(folder, model, weights_of(model), {}, for_fast_engine=True)
+    if work == "onnx":
+        onnx_export.write(folder, folder / onnx_export.FILE)
+        predict = onnx_export.load(folder / onnx_export.FILE, plan.runtime.thread_count)
+        return lambda: predict(image)
+    if arithmetic == "fp32":
+        engine = engines.TensorFlowEngine(folder, plan.runtime.session_config())
     else:
-        predict = plan.runtime.load_model(folder / "export").predict
-    image = images.read(Path(data.train[0].image))
-    return take_turns(lambda: predict(image), steps)
+        precision = openvino_graph.precisions()[0 if arithmetic == "auto" else -1]
+        engine = OpenVinoEngine(folder, precision, plan.runtime.session_config())
+    if work == "features":
+        return lambda: engine.run("features", {"image": image[None], "scale": 1.0})
+    predictor = Predictor(export.Metadata.load(folder), engine)
+    return lambda: predictor.predict(image)
+
+
+def main(kind: str, steps: int, threads: int, folder: Path) -> None:
+    network, work, arithmetic = f"{kind}:".split(":")[:3]
+    recipe, name = ("self_training", "student") if network == "resnet" else ("default", network)
+    config.load([f"{recipe}.gin"], [f"runtime.threads = {threads}"])
+    plan, data = planner.plan(name), scenes(folder / "data")
+    if work != "plain":
+        plan.runtime.size_thread_pools()
+    if work == "loop":
+        loop(plan, data, folder / "model", steps)
+    elif work in ("step", "plain"):
+        take_turns(bare_step(plan, data, folder, work == "plain"), steps)
+    else:
+        take_turns(inference(plan, data, folder / "export", work, arithmetic), steps)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from naive_student.experiments.planning import config  # noqa: F401
 
 SECTIONS = {
     "Rounds": "experiment Round labeling warm_start",
-    "Networks": "Network DINOv2 ResNet Tiny Detail FPN DeepLabV3Plus Pool",
+    "Networks": "Network DINOv2 ResNet Tiny Detail Fine FPN DeepLabV3Plus Pool",
     "Tasks": "Semantic Panoptic Classification",
     "Methods": "Distillation MeanTeacher Adversarial",
     "Training": "optimizer augment evaluation image_summaries",

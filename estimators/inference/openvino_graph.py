@@ -139,7 +139,7 @@ class _Prelude:
     def __call__(self, image: np.ndarray, scale: float) -> Dict[str, np.ndarray]:
         def run(ops: List[str]) -> Dict[str, np.ndarray]:
             feeds = {f"{self._image_op}:0": image, f"{self._scale_op}:0": scale}
-            return self._session.run({op: f"{op}:0" for op in ops}, feeds)
+            return self._session.run({op: f"{op}:0" for op in ops}, feeds) if ops else {}
 
         size = image.shape, float(scale)
         if size not in self._by_size:

@@ -21,14 +21,12 @@ class ModelSummary(NamedTuple):
     Attributes:
       shapes: Of its variables, by name.
       multiply_adds: Of its convolutions and matrix products.
-      activations: The number of values that those write.
-      frozen_multiply_adds: Of a frozen backbone, which the two above leave out.
+      frozen_multiply_adds: Of a frozen backbone, which the above leaves out.
       frozen_bytes: Of a frozen backbone's cached features.
     """
 
     shapes: Shapes
     multiply_adds: float
-    activations: float
     frozen_multiply_adds: float = 0.0
     frozen_bytes: float = 0.0
 
@@ -114,12 +112,14 @@ class Model:
                 variable.op.name: tuple(variable.shape.as_list())
                 for variable in tf.global_variables()
             }
-        trained, frozen = np.zeros(2), np.zeros(2)  # Multiply-adds and activations.
+        trained = frozen = 0.0
         for op in graph.get_operations():
             if op.type in _PRODUCT_OPS:
-                activations = (op.outputs[0].shape.num_elements() or 0) / side**2
                 fan_in = op.inputs[1].shape[:3] if op.type == "Conv2D" else op.inputs[0].shape[-1:]
-                cost = frozen if is_frozen and op.name.startswith(f"{BACKBONE}/") else trained
-                cost += activations * (fan_in.num_elements() or 0), activations
+                values = (op.outputs[0].shape.num_elements() or 0) / side**2
+                if is_frozen and op.name.startswith(f"{BACKBONE}/"):
+                    frozen += values * (fan_in.num_elements() or 0)
+                else:
+                    trained += values * (fan_in.num_elements() or 0)
         cached = 2 * (outputs[ENCODED].shape.num_elements() or 0) / side**2 if is_frozen else 0
-        return ModelSummary(shapes, trained[0], trained[1], frozen[0], cached)
+        return ModelSummary(shapes, trained, frozen, cached)

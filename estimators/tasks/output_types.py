@@ -18,6 +18,7 @@ from naive_student.input_fns.loading.augment import Augment
 from naive_student.input_fns.media import images, tiles
 
 Prediction = Mapping[str, np.ndarray]
+_FIRST_ROUND_ALONE = "--gin_param=\"experiment.rounds=['teacher']\""
 
 
 class ClassMask:
@@ -33,7 +34,7 @@ class ClassMask:
     HAS_MASK = True
     OPTIONAL_OUTPUTS: Sequence[str] = ("confidence",)  # It takes four times the labels' memory.
     WRITER: Type[prediction_writers.MaskWriter] = prediction_writers.MaskWriter
-    SUPERVISED_FLAG = "--gin_file=supervised.gin"
+    SUPERVISED_FLAG = "--gin_file=quick.gin, or for a ResNet --gin_file=supervised.gin"
 
     def check_data(self, task_name: str, data: records.Data, data_format: str) -> None:
         """Raises InputError if the data's labels are of another type."""
@@ -90,6 +91,7 @@ class InstanceMask(ClassMask):
 
     OPTIONAL_OUTPUTS = ()  # The confidence is each instance's score.
     WRITER = prediction_writers.PanopticWriter
+    SUPERVISED_FLAG = _FIRST_ROUND_ALONE
 
     def overlay(
         self, image: np.ndarray, prediction: Prediction, classes: Sequence[spec.Class]
@@ -107,7 +109,7 @@ class ImageClass(ClassMask):
     HAS_MASK = False
     OPTIONAL_OUTPUTS = ()
     WRITER = prediction_writers.ClassTableWriter
-    SUPERVISED_FLAG = "--gin_param=\"experiment.rounds=['teacher']\""
+    SUPERVISED_FLAG = _FIRST_ROUND_ALONE
 
     def check_data(self, task_name: str, data: records.Data, data_format: str) -> None:
         if any(np.count_nonzero(record.pixels) > 1 for record in data.train):

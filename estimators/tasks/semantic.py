@@ -103,9 +103,9 @@ class Semantic(settings.Settings, base.Task):
     ) -> tf.Tensor:
         """Returns [N]. Void has a weight of 0."""
         weights = np.zeros(spec.VOID + 1, np.float32)
-        weights[: len(domain.classes)] = self._weight_by_class(domain)
+        weights[: len(domain.class_pixels)] = self._weight_by_class(domain)
         # The op refuses an id past the classes, even at weight 0.
-        valid_ids = tf.minimum(labels, len(domain.classes) - 1)
+        valid_ids = tf.minimum(labels, len(domain.class_pixels) - 1)
         loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=valid_ids, logits=logits)
         loss *= tf.gather(weights, labels) * (1.0 if pixel_weights is None else pixel_weights)
         loss = tf.reshape(loss, [tf.shape(loss)[0], -1])

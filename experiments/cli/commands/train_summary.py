@@ -3,10 +3,18 @@
 from pathlib import Path
 from typing import Dict, List, Mapping, Optional, Sequence
 
-from naive_student import compat, files
+from naive_student import files
 from naive_student.estimators.networks import network, resnet
-from naive_student.experiments.console import Console, byte_size, duration, percent, shell_command
-from naive_student.experiments.launch.launchers import Launcher
+from naive_student.experiments.cli import speed_probe
+from naive_student.experiments.console import (
+    Console,
+    byte_size,
+    counted,
+    duration,
+    percent,
+    shell_command,
+)
+from naive_student.experiments.launch.launchers import Launcher, LocalCluster
 from naive_student.experiments.planning import cluster, rounds
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store.results import Results, RoundResult
@@ -15,6 +23,8 @@ from naive_student.experiments.training.initial_weights import InitialWeights
 from naive_student.experiments.workloads.images import cost_estimate
 from naive_student.experiments.workloads.images.workload import ImageWorkload
 from naive_student.input_fns import records
+
+_SECONDS_WORTH_MEASURING = 100  # Of the whole run, as the measurement takes a few itself.
 
 
 def show_plan(
@@ -26,16 +36,16 @@ def show_plan(
     console: Console,
 ) -> None:
     """Prints the device, a row for each round, and the time and disk that are still needed."""
-    forecast, plans_by_name = cost_estimate.Forecast(workload), {plan.name: plan for plan in plans}
-    rows, costs = [], []
+    pending = [plan.name for plan in plans if run.round(plan.name).score_result() is None]
+    forecast, speed = cost_estimate.Forecast(workload, None, launcher.workers), None
+    costs = forecast.of_rounds(plans)
+    if sum(costs[name].seconds for name in pending) > _SECONDS_WORTH_MEASURING:
+        local_workers = launcher.workers if isinstance(launcher, LocalCluster) else 1
+        speed = speed_probe.measure(plans[0].runtime, local_workers)
+        costs = cost_estimate.Forecast(workload, speed, launcher.workers).of_rounds(plans)
+    rows = []
     for plan in plans:
-        options, is_done = plan.round, run.round(plan.name).score_result() is not None
-        # The first round stands in for 'best'.
-        cost = forecast.of_round(
-            plan, [plans_by_name.get(name, plans[0]) for name in options.teachers]
-        )
-        if not is_done:
-            costs.append(cost)
+        options = plan.round
         weights = external_weights.get(plan.name)
         source = weights.source if weights else options.warm_start_from
         rows.append(
@@ -46,7 +56,7 @@ def show_plan(
                 "random" if source in (None, rounds.PRETRAINED) else source,
                 options.steps,
                 f"{options.batch_size} x {plan.crop_size(workload.data)} px",
-                "done" if is_done else duration(cost.seconds),
+                duration(costs[plan.name].seconds) if plan.name in pending else "done",
             ]
         )
     devices = max((cluster.devices_for(plan) for plan in plans), key=len)
@@ -59,8 +69,11 @@ def show_plan(
     console.say("Plan:")
     header = ["round", "network", "teacher", "starts from", "steps", "batch", "time"]
     console.table(header, rows, text_columns=4)
-    if costs:
-        _show_estimate(costs, forecast.frame_bytes, run, launcher, console)
+    if pending:
+        basis = "this machine's measured speed" if speed else "a typical core's speed"
+        basis += f" and {counted(launcher.workers, 'worker')}" if launcher.mode else ""
+        pending_costs = [costs[name] for name in pending]
+        _show_estimate(pending_costs, forecast.frame_bytes, basis, run, console)
 
 
 def show_results(
@@ -140,21 +153,19 @@ def _network_name(model: network.Network) -> str:
 def _show_estimate(
     costs: Sequence[cost_estimate.Cost],
     frame_bytes: float,
+    basis: str,
     run: RunDir,
-    launcher: Launcher,
     console: Console,
 ) -> None:
     run_bytes = sum(cost.kept_bytes for cost in costs) + max(
         cost.checkpoint_bytes for cost in costs
     )
     cache_bytes = frame_bytes + sum(cost.cached_bytes for cost in costs)
-    on_gpu = " on the CPU, and far less on the GPU" if compat.has_gpu() else ""
-    in_cluster = " for one worker with this machine to itself" if launcher.mode else ""
     in_cache = (
         f", with up to {byte_size(cache_bytes)} in {files.cache_dir()}" if cache_bytes else ""
     )
     console.say(
-        f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}{on_gpu}{in_cluster}, and "
+        f"Rough estimate: {duration(sum(cost.seconds for cost in costs))}, from {basis}, and "
         f"{byte_size(run_bytes)} of disk in {run.path}{in_cache}."
     )
     if run_bytes > files.free_bytes(run.path):

@@ -13,6 +13,7 @@ from helpers import noise, random_dinov2_folder
 import naive_student as ns
 from naive_student.compat import tf
 from naive_student.estimators.inference import engines, export, feature_cache
+from naive_student.estimators.inference.backbone_runner import BackboneRunner
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import decoders, dinov2
 from naive_student.estimators.tasks.base import Domain
@@ -90,7 +91,7 @@ def test_an_export_shares_the_trainings_features_and_an_earlier_key_still_works(
     weights, tmp_path, cache_dir
 ):
     model, image = model_of(FrozenPlugIn()), noise(0)
-    runner = feature_cache.BackboneRunner(model, weights, tf.ConfigProto())
+    runner = BackboneRunner(model, weights, tf.ConfigProto())
     feature_cache.FeatureCache(feature_cache.cache_key(model, weights), runner)(image)
     export.write(tmp_path / "export", model, weights, {})
     metadata = export.Metadata.load(tmp_path / "export")
@@ -108,7 +109,7 @@ def test_an_export_shares_the_trainings_features_and_an_earlier_key_still_works(
 def test_an_input_thread_builds_the_backbone_in_the_rounds_gin_scope(weights):
     gin.parse_config("muted/frozen_output_gain.value = 0.0")
     with gin.config_scope("muted"):
-        runner = feature_cache.BackboneRunner(model_of(FrozenPlugIn()), weights, tf.ConfigProto())
+        runner = BackboneRunner(model_of(FrozenPlugIn()), weights, tf.ConfigProto())
     with concurrent.futures.ThreadPoolExecutor() as pool:
         assert not pool.submit(runner, noise(0), 1.0).result().any()
 

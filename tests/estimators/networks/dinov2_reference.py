@@ -22,13 +22,13 @@ if os.path.isabs(source):
         initializer_range=0.2,
     )
     transformers.Dinov2Model(config).save_pretrained(source)
-model = transformers.Dinov2Model.from_pretrained(source).eval()
+model = transformers.AutoModel.from_pretrained(source).eval()
 saved, quarter = {}, model.config.num_hidden_layers // 4
 for size, (rows, columns) in {"square": (8, 8), "wide": (9, 41)}.items():
     x = torch.randn(2, 3, 14 * rows, 14 * columns)
     with torch.no_grad():
         states = model(x, output_hidden_states=True).hidden_states[quarter::quarter]
-        tokens = torch.cat([model.layernorm(state)[:, 1:] for state in states], -1)
+        tokens = torch.cat([model.layernorm(state)[:, -rows * columns :] for state in states], -1)
     saved[size] = x.permute(0, 2, 3, 1).numpy()
     saved[f"{size}_features"] = tokens.reshape(2, rows, columns, -1).numpy()
 np.savez(target, **saved)

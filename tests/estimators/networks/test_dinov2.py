@@ -15,17 +15,21 @@ from naive_student.estimators.training import pretrained
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["small", "swiglu"])
+@pytest.mark.parametrize("kind", ["small", "with-registers-small", "swiglu"])
 def test_features_match_the_reference_implementation(kind, tmp_path):
     if "TORCH_PYTHON" not in os.environ:
         pytest.skip("TORCH_PYTHON does not name a Python with PyTorch; `make test-all` sets one up")
-    source = "facebook/dinov2-small" if kind == "small" else str(tmp_path / "model")
+    source = str(tmp_path / "model") if kind == "swiglu" else f"facebook/dinov2-{kind}"
     script = [os.environ["TORCH_PYTHON"], Path(__file__).with_name("dinov2_reference.py")]
     subprocess.check_call([*script, source, tmp_path / "reference.npz"])
     reference, backbone = np.load(tmp_path / "reference.npz"), dinov2.DINOv2(source, stride=14)
     weights = pretrained.read(backbone, hub.find(source))
     with tf.Graph().as_default(), tf.Session() as session, layers.as_constants(weights):
-        for size, shape in (("square", [None, 112, 112, 3]), ("wide", [None, None, None, 3])):
+        for size, shape in (
+            ("square", [None, 112, 112, 3]),
+            ("square", [None] * 3 + [3]),
+            ("wide", [2, None, None, 3]),
+        ):
             images = tf.placeholder(tf.float32, shape)
             with tf.variable_scope(network.BACKBONE):
                 actual = session.run(backbone(images, False)[-1], {images: reference[size]})

@@ -103,3 +103,13 @@ def test_a_run_that_stored_no_recipe_keeps_its_bindings():
     assert planner.plan("teacher").runtime.threads == 1
     assert "keeps those that it stored" in resumed.warnings[0]
     assert config.load(["demo.gin"], stored=resumed).text == began_with
+
+
+def test_weights_named_after_the_default_recipe_are_for_every_round():
+    config.load(["default.gin"], ["DINOv2.weights = 'here'"])
+    assert {plan.round.network.backbone.weights for plan in planner.plans()} == {"here"}
+
+
+def test_the_default_recipes_student_makes_do_with_the_teachers_that_are_kept():
+    config.load(["default.gin"], ["experiment.rounds = ['teacher', 'student', 'small']"])
+    assert [plan.round.teachers for plan in planner.plans()] == [[], ["teacher"], ["student"]]

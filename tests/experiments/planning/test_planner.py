@@ -34,7 +34,7 @@ def test_the_default_recipe_and_a_network_chosen_after_it():
         config.load(["default.gin", *added], bindings)
         return [type(plan.round.network.backbone).__name__ for plan in planner.plans()]
 
-    assert networks() == ["DINOv2", "ResNet", "ResNet"]
+    assert networks() == ["DINOv2"] * 5
     assert [plan.steps for plan in planner.plans(planner.DatasetFacts(23, 344))] == [
         1100,
         2200,

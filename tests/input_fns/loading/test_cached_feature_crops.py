@@ -19,9 +19,9 @@ def test_a_crops_features_pixels_and_labels_line_up(view):
         return image[np.ix_(rows, columns)].astype(np.float16)
 
     random, features = np.random.default_rng(0), cached_features.FeatureSource(4, centres)
-    first, second = (
-        cached_features.crop(example, random, 32, view, features, (40, 100)) for _ in range(2)
-    )
+    encoded = cached_features.EncodedView.of(example, view, features)
+    anchor = tuple(np.argwhere(encoded.maps["labels"] == labels[40, 100])[0])
+    first, second = (cached_features.crop(encoded, random, 32, features, anchor) for _ in range(2))
     assert labels[40, 100] in first["labels"]
     for crop in (first, augment.cutmix(first, second, random)):
         known = crop["labels"][2::4, 2::4] != 255

@@ -1,7 +1,10 @@
 """The forecast of a round's time and disk."""
 
+import dataclasses
+
 from helpers import prepared
 
+from naive_student.experiments.cli import speed_probe
 from naive_student.experiments.planning import config, planner
 from naive_student.experiments.workloads.images import cost_estimate
 from naive_student.experiments.workloads.images.workload import ImageWorkload
@@ -13,3 +16,17 @@ def test_the_estimate_counts_shared_features_once(scenes):
     first, second = (forecast.of_round(planner.plan("teacher"), []) for _ in range(2))
     assert first.cached_bytes > second.cached_bytes == 0
     assert first.seconds > second.seconds
+
+
+def test_the_estimate_follows_the_measured_speed_and_the_workers(scenes):
+    workload = ImageWorkload(prepared(scenes)[0])
+    config.load(["supervised.gin"], ["runtime.threads = 1"])
+    plan = planner.plan("teacher")
+    speed = speed_probe.measure(plan.runtime, local_workers=1)
+    assert speed.training > 1e7 and speed.inference > 1e7
+    slower = dataclasses.replace(speed, training=speed.training / 2)
+    slow, usual, shared = (
+        cost_estimate.Forecast(workload, *machine).of_round(plan, []).seconds
+        for machine in ((slower, 1), (speed, 1), (speed, 4))
+    )
+    assert slow > usual > shared

@@ -1,0 +1,145 @@
+"""Without a validation split, rounds train on every label and are scored by their twins."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import Run, cli, params, random_dinov2_folder, read_json
+from PIL import Image
+
+from naive_student.input_fns.datasets import synthetic
+
+ROUNDS = (
+    "experiment.rounds = ['first', 'second']",
+    "experiment.twin_folds = 2",
+    "evaluation.every = None",
+    "second/Round.teacher = 'first'",
+    "second/Round.warm_start_from = 'first'",
+    "labeling.max_frames = 3",
+)
+
+
+@pytest.fixture(scope="session")
+def labels_only(once):
+    def fill(root):
+        synthetic.write(root, labeled=6, unlabeled=2, scored=1, size=(48, 64))
+        for split in ("val", "test"):
+            shutil.rmtree(root / split)
+
+    return once("labels_only", fill)
+
+
+@pytest.fixture(scope="session")
+def with_twins(once, labels_only):
+    def fill(folder):
+        output = Run(folder / "run", labels_only, *ROUNDS).train().ok()
+        (folder / "output.txt").write_text(output)
+
+    return Run(once("with_twins", fill) / "run", labels_only, *ROUNDS)
+
+
+def twin_digests(run):
+    return [read_json(run.round(name) / "twins.json")["result"] for name in ("first", "second")]
+
+
+def test_the_model_trains_on_every_label_and_each_is_scored_once(with_twins):
+    data, results = read_json(with_twins.path / "data.json"), with_twins.results()
+    assert (len(data["train"]), data["val"]) == (6, [])
+    assert sorted(sum(data["folds"], [])) == sorted(record["name"] for record in data["train"])
+    for row in results["rounds"]:
+        assert row["scored_by"] == {"method": "twins", "images": 6, "twins": 2}
+        assert row["best_step"] == 20 and row["cpu_seconds"] > 0
+        confusion = read_json(with_twins.round(row["name"]) / "details/details.json")["val"]
+        assert np.sum(confusion["confusion"]) == sum(sum(each["pixels"]) for each in data["train"])
+    assert len(read_json(with_twins.round("second") / "pseudo_labels.json")["frames"]) == 3
+
+
+def test_thin_evidence_is_said_to_be_thin(with_twins):
+    output = (with_twins.path.parent / "output.txt").read_text()
+    assert "the recipe's order chooses second" in output and "(weakest: " in output
+    assert with_twins.results()["exported_round"] == "second"
+    report = (with_twins.path / "report.html").read_text()
+    assert "too few images for an interval: 6" in report and "95% interval" not in report
+
+
+def test_a_second_run_finds_all_done(with_twins, tmp_path):
+    run = Run(shutil.copytree(with_twins.path, tmp_path / "run"), with_twins.data_dir, *ROUNDS)
+    assert run.train().ok().count("already done") == 2
+
+
+def test_evaluate_warns_that_the_model_has_seen_the_held_out_images(with_twins):
+    words = f"--model={with_twins.path}", f"--data_dir={with_twins.data_dir}", "--split=val"
+    assert "so its scores read too high" in cli("evaluate", *words).ok()
+
+
+@pytest.mark.parametrize(
+    "binding", ["dataset.val_fraction = 0.2", "evaluation.patience = 2", "dataset.folds = 6"]
+)
+def test_a_setting_that_needs_a_validation_split_gets_one(labels_only, tmp_path, binding):
+    output = Run(tmp_path / "run", labels_only, *ROUNDS).plan(binding).ok()
+    assert "5 labelled" in output and "twin" not in output
+
+
+@pytest.mark.slow
+def test_no_twin_learns_from_the_labels_of_its_fold(with_twins, tmp_path):
+    data_dir = shutil.copytree(with_twins.data_dir, tmp_path / "data")
+    for name in read_json(with_twins.path / "data.json")["folds"][0]:
+        (path,) = data_dir.glob(f"train/labels/{name}.*")
+        Image.open(path).transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(path)
+    run = Run(tmp_path / "run", data_dir, *ROUNDS)
+    run.train().ok()
+    assert run.digest() != with_twins.digest()
+    for changed, before in zip(twin_digests(run), twin_digests(with_twins)):
+        assert [a == b for a, b in zip(changed["digests"], before["digests"])] == [True, False]
+
+
+@pytest.mark.slow
+def test_workers_share_the_twins_and_the_scoring(with_twins, tmp_path):
+    run = Run(tmp_path / "run", with_twins.data_dir, *ROUNDS)
+    assert "and 2 workers" in cli(*run.words(), "--workers=2").ok()
+    assert twin_digests(run)[0] == twin_digests(with_twins)[0]
+    first, alone = run.results()["rounds"][0], with_twins.results()["rounds"][0]
+    assert first["metrics"] == alone["metrics"]
+    assert "twin 2: step 20" in (run.round() / "log_worker_0.txt").read_text()
+
+
+@pytest.mark.slow
+def test_the_default_recipe_on_the_fast_engine_survives_kills(
+    labels_only, inject, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("NAIVE_STUDENT_CACHE", str(tmp_path / "cache"))
+    bindings = params(
+        "import faults",
+        "Round.task = @Faulty()",
+        f"DINOv2.weights = '{random_dinov2_folder(tmp_path / 'dino')}'",
+        "experiment.rounds = ['teacher', 'student']",
+        "experiment.twin_folds = 2",
+        "experiment.step_scale = 0.02",
+        "runtime.engine = 'openvino'",
+        "runtime.threads = 1",
+    )
+
+    def train(name, *more):
+        return cli(
+            "train", f"--data_dir={labels_only}", f"--run_dir={tmp_path}/{name}", *bindings, *more
+        )
+
+    def outcome(name):
+        rounds = tmp_path / name / "rounds"
+        records = [rounds / "student" / f"{stage}.json" for stage in ("train", "twins")]
+        return [read_json(path)["result"] for path in records]
+
+    train("calm").ok()
+    inject("student.kill_train.10")
+    train("killed").refused("student: training was killed", status=1)
+    shutil.copytree(tmp_path / "killed", tmp_path / "moved")
+    shutil.rmtree(tmp_path / "cache/v1/features")
+    inject("student.kill_train.6")  # The round itself is past that step, and its twins are not.
+    train("killed").refused("training twins was killed", status=1)
+    assert "twin 1: resuming at step 4" in train("killed").ok()
+    assert outcome("killed") == outcome("calm")
+
+    assert "resuming at step 8" in train("moved", *params("runtime.engine = 'tensorflow'")).ok()
+    words = f"--model={tmp_path}/moved", f"--data_dir={labels_only}", "--split=train", "--json"
+    assert json.loads(cli("evaluate", *words).ok())["images"] == 6
