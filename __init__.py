@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from naive_student.input_fns.spec import Sample as Sample
     from naive_student.settings import Settings as Settings
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _PUBLIC = {
     "compat": ["tf"],

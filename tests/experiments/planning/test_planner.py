@@ -30,19 +30,16 @@ def test_the_papers_loop():
 
 
 def test_the_default_recipe_and_a_network_chosen_after_it():
-    def networks(*added, bindings=()):
-        config.load(["default.gin", *added], bindings)
+    def networks(*added, recipe="default.gin"):
+        config.load([recipe, *added])
         return [type(plan.round.network.backbone).__name__ for plan in planner.plans()]
 
     assert networks() == ["DINOv2"] * 5
-    assert [plan.steps for plan in planner.plans(planner.DatasetFacts(23, 344))] == [
-        1100,
-        2200,
-        100,
-    ]
-    assert planner.plans()[-1].name == "small"
-    assert networks("tiny.gin") == ["Tiny"] * 3
-    assert networks(bindings=["Network.decoder = @DeepLabV3Plus()"]) == ["ResNet"] * 3
+    assert [plan.name for plan in planner.plans()][::4] == ["quick", "small"]
+    assert networks("tiny.gin") == ["Tiny"] * 5
+    assert networks(recipe="resnet.gin") == ["DINOv2", "ResNet", "ResNet"]
+    plans = planner.plans(planner.DatasetFacts(23, 344))
+    assert [plan.steps for plan in plans] == [1100, 2200, 100]
     assert "has no effect" in config.load(["default.gin"], ["finetune/Round.steps = 5"]).warnings[0]
 
 
