@@ -128,11 +128,11 @@ class Semantic(settings.Settings, base.Task):
         return {"probabilities": tf.nn.softmax(self.logits(outputs, size))}
 
     def decide(self, scores: base.Tensors, domain: base.Domain) -> base.Tensors:
-        probabilities = ranking = scores["probabilities"]
-        if probabilities.op.type == "Softmax":  # Labels alone can do without it.
-            ranking = probabilities.op.inputs[0]
+        probabilities = scores["probabilities"]
+        if probabilities.op.type == "Softmax":
+            return _decide_from_logits(probabilities.op.inputs[0])
         return {
-            "labels": tf.argmax(ranking, 3, output_type=tf.int32),
+            "labels": tf.argmax(probabilities, 3, output_type=tf.int32),
             "confidence": tf.reduce_max(probabilities, 3),
         }
 
@@ -146,6 +146,16 @@ class Semantic(settings.Settings, base.Task):
 
     def confusion(self, tally: Any) -> np.ndarray:
         return tally[:, :-1]
+
+
+def _decide_from_logits(logits: tf.Tensor) -> base.Tensors:
+    """Skips the softmax, and puts the classes first: engines are slow along a short last axis."""
+    shape = tf.shape(logits)
+    # Flattened too, or OpenVINO would undo the transposition.
+    by_class = tf.reshape(tf.transpose(logits, [0, 3, 1, 2]), [shape[0], int(logits.shape[3]), -1])
+    total = tf.reduce_sum(tf.exp(by_class - tf.reduce_max(by_class, 1, keepdims=True)), 1)
+    decisions = {"labels": tf.argmax(by_class, 1, output_type=tf.int32), "confidence": 1 / total}
+    return {name: tf.reshape(values, shape[:3]) for name, values in decisions.items()}
 
 
 def _soft_iou_loss(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
