@@ -22,7 +22,7 @@ from naive_student.experiments.store import fingerprints, models, run_dir, stage
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import Fingerprint, ScoreResult, TrainResult
-from naive_student.experiments.training import model_selection
+from naive_student.experiments.training import model_selection, next_records
 from naive_student.experiments.training.initial_weights import InitialWeights
 from naive_student.experiments.training.model_selection import ModelSelection
 from naive_student.experiments.training.resume import ResumeCheck
@@ -101,7 +101,7 @@ class Runner:
         if not self._is_intact(
             folder.train_result(), checkpoints.digest(folder.weights), folder.weights
         ):
-            record = self._train_record(folder, fingerprint, weights)
+            record = next_records.for_training(folder, fingerprint, weights, self.console)
             if teachers and self.workload.HAS_LABEL_STAGE:
                 self._label(
                     plan, {**self.workload.fingerprint(stage_records.LABEL, plan), **of_teachers}
@@ -121,36 +121,14 @@ class Runner:
         if teachers and folder.label_result():
             self._last_student = folder
         if plan.twins:
-            self._train_twins(plan, teachers, weights)
+            of_twins = {
+                **self.workload.fingerprint(stage_records.TWINS, plan),
+                fingerprints.WEIGHTS: self._weights_digest(plan.name),
+            }
+            twins_record = next_records.for_twins(self.run, plan, of_twins, teachers, weights)
+            if twins_record:
+                self._launch(plan, twins_record, weights.path if weights else None)
         self._score(plan)
-
-    def _train_twins(
-        self, plan: Plan, teachers: Sequence[str], weights: Optional[InitialWeights]
-    ) -> None:
-        folder, sources = self.run.round(plan.name), list(teachers)
-        if weights and weights.name in self.run.round_names():
-            sources.append(weights.name)
-        of_sources = [self.run.round(name).twin_digests() for name in sources]
-        count = min([plan.twins, *map(len, of_sources)])
-        inputs = {
-            **self.workload.fingerprint(stage_records.TWINS, plan),
-            fingerprints.WEIGHTS: self._weights_digest(plan.name),
-        }
-        fingerprint = {**inputs, fingerprints.TWIN_COUNT: count}
-        record = folder.read_record(stage_records.TwinsRecord)
-        if record is None or any(record.fingerprint.get(key) != inputs[key] for key in inputs):
-            files.remove(folder.twins)
-            record = stage_records.TwinsRecord(fingerprint)
-        twins = (self.run.round(run_dir.twin_name(plan.name, fold)) for fold in range(count))
-        if folder.twin_digests() == [checkpoints.digest(twin.weights) for twin in twins]:
-            return
-        if weights and weights.path is None:
-            raise errors.InputError(
-                f"The twins of round {plan.name} start from {weights.source}, which has gone. "
-                "Bring it back."
-            )
-        record = dataclasses.replace(record, fingerprint=fingerprint, result=None)
-        self._launch(plan, record, weights.path if weights else None)
 
     def _label(self, plan: Plan, fingerprint: Fingerprint) -> None:
         folder = self.run.round(plan.name)
@@ -171,41 +149,6 @@ class Runner:
         self.console.say(f"{plan.name}: {teacher} has labelled {result.frames} frames.")
         for warning in self.workload.label_warnings(folder, self._last_student):
             self.console.warn(warning)
-
-    def _train_record(
-        self, folder: RoundDir, fingerprint: Fingerprint, weights: Optional[InitialWeights]
-    ) -> stage_records.TrainRecord:
-        """Returns the record for a round's training, with the time and the notes that it has."""
-        record = stage_records.TrainRecord(
-            fingerprint,
-            warm_start_from=weights.name if weights else None,
-            weights_source=weights.source if weights else None,
-        )
-        previous = folder.read_record(stage_records.TrainRecord)
-        if previous is None or not folder.started_training():
-            if previous is None or previous.fingerprint != fingerprint:
-                # What is there was made for other settings, and holds no training.
-                checkpoints.prune(folder.path, keep=())
-                files.remove(folder.path / "history.json")
-            return record
-        changes = list(previous.batch_size_changes)
-        old, new = (
-            previous.fingerprint[fingerprints.BATCH_SIZE],
-            fingerprint[fingerprints.BATCH_SIZE],
-        )
-        if old != new:
-            changes.append(
-                stage_records.BatchSizeChange(checkpoints.saved_steps(folder.path)[-1], old, new)
-            )
-            self.console.say(
-                f"{folder.path.name}: the batch size changes from {old} to {new}, on the record."
-            )
-        return dataclasses.replace(
-            record,
-            seconds=previous.seconds,
-            cpu_seconds=previous.cpu_seconds,
-            batch_size_changes=changes,
-        )
 
     def _score(self, plan: Plan) -> None:
         folder = self.run.round(plan.name)

@@ -73,6 +73,16 @@ def test_evaluate_warns_that_the_model_has_seen_the_held_out_images(with_twins):
     assert "so its scores read too high" in cli("evaluate", *words).ok()
 
 
+def test_the_watcher_scores_each_twin_on_its_fold(with_twins, tmp_path):
+    run = shutil.copytree(with_twins.path, tmp_path / "run")
+    scores = json.loads(cli("evaluate", "--watch", f"--run_dir={run}", "--json").ok())["scores"]
+    names = [f"{name}/twins/{fold}" for name in ("first", "second") for fold in (0, 1)]
+    assert [score["round"] for score in scores] == names
+    for score in scores:
+        trained = read_json(run / "rounds" / score["round"] / "train.json")["result"]
+        assert score["metrics"]["miou"] == pytest.approx(trained["metrics"]["miou"])
+
+
 @pytest.mark.parametrize(
     "binding", ["dataset.val_fraction = 0.2", "evaluation.patience = 2", "dataset.folds = 6"]
 )
@@ -139,6 +149,7 @@ def test_the_default_recipe_on_the_fast_engine_survives_kills(
     train("killed").refused("training twins was killed", status=1)
     assert "twin 1: resuming at step 4" in train("killed").ok()
     assert outcome("killed") == outcome("calm")
+    assert "student/twins/1: step" in cli("evaluate", "--watch", f"--run_dir={tmp_path}/calm").ok()
 
     assert "resuming at step 8" in train("moved", *params("runtime.engine = 'tensorflow'")).ok()
     words = f"--model={tmp_path}/moved", f"--data_dir={labels_only}", "--split=train", "--json"

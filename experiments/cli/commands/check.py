@@ -68,9 +68,7 @@ def run(flags: Check, console: Console) -> Dict[str, Any]:
     if not findings.training_blockers:
         command = ["naive-student", "train", *flags.inputs.as_words()]
         if not flags.inputs.gin_file and (has_class_folders or not data.unlabeled):
-            command.append(
-                f"--gin_file={'classification' if has_class_folders else 'supervised'}.gin"
-            )
+            command.append(f"--gin_file={'classification' if has_class_folders else 'quick'}.gin")
         console.say(f"No problems. Next:\n  {shell_command([*command, '--run_dir=runs/first'])}")
     return content
 

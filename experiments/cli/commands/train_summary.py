@@ -5,7 +5,7 @@ from typing import Dict, List, Mapping, Optional, Sequence
 
 from naive_student import files
 from naive_student.estimators.networks import network, resnet
-from naive_student.experiments.cli import speed_probe
+from naive_student.experiments.cli.commands import speed_probe
 from naive_student.experiments.console import (
     Console,
     byte_size,

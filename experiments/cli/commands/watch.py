@@ -17,6 +17,7 @@ from naive_student.compat import tf
 from naive_student.estimators import estimator as estimators
 from naive_student.estimators.metrics.metric_values import Metrics, Objective
 from naive_student.estimators.model_fn import ModelFn
+from naive_student.estimators.networks import network
 from naive_student.estimators.training import checkpoints, target_copy
 from naive_student.estimators.training.history import StepMetrics
 from naive_student.experiments.cli.arguments.flags import Watch
@@ -24,7 +25,7 @@ from naive_student.experiments.cli.commands.custom import evaluation as custom_e
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store import models
-from naive_student.experiments.store.run_dir import RoundDir, RunDir
+from naive_student.experiments.store.run_dir import RoundDir, RunDir, round_of, twin_name
 from naive_student.hooks import image_summaries
 from naive_student.input_fns import records
 from naive_student.input_fns.loading import pipeline
@@ -62,7 +63,9 @@ def run(flags: Watch, console: Console) -> None:
         # Asked first, so that a run's last checkpoint is not missed.
         any_running = any(run_dir.is_locked() for run_dir in runs)
         scored = [
-            watcher.score_next(run_dir, name) for run_dir in runs for name in run_dir.round_names()
+            watcher.score_next(run_dir, name)
+            for run_dir in runs
+            for name in _models_to_score(run_dir, flags.split)
         ]
         if not any(scored):
             if not any_running:
@@ -89,6 +92,16 @@ def _wait_for_runs(runs: Sequence[RunDir], console: Console) -> None:
             )
 
 
+def _models_to_score(run_dir: RunDir, split: str) -> List[str]:
+    """Lists a run's rounds. Where those train on every label, 'val' is scored by their twins."""
+    names = run_dir.round_names()
+    if split != "val" or not names or not run_dir.data.exists():
+        return names
+    fold_count = len(serialization.read(run_dir.data, records.Data).folds)
+    twins = [twin_name(name, fold) for name in names for fold in range(fold_count)]
+    return twins or names
+
+
 def _checkpoints_by_step(folder: RoundDir) -> Dict[int, Path]:
     result = folder.train_result()
     if result:
@@ -97,12 +110,20 @@ def _checkpoints_by_step(folder: RoundDir) -> Dict[int, Path]:
     return {step: checkpoints.prefix_at_step(folder.path, step) for step in steps if step}
 
 
-def _with_frozen_weights(prefix: Path, folder: RoundDir) -> Path:
-    """Returns a copy of a checkpoint with the frozen backbone that training has left out of it."""
+def _with_frozen_weights(prefix: Path, folder: RoundDir, of_round: RoundDir) -> Path:
+    """Returns a copy of a checkpoint with the frozen backbone that training has left out of it.
+
+    Args:
+      prefix: The checkpoint.
+      folder: Its round's or its twin's, which gets the copy.
+      of_round: The round's, which keeps the backbone.
+    """
     tensors = checkpoints.read(prefix)
-    if checkpoints.files_of(folder.frozen_weights):
-        for name, value in checkpoints.read(folder.frozen_weights).items():
-            tensors[name] = tensors[name + target_copy.SUFFIX] = value
+    source = of_round.weights if of_round.train_result() else of_round.frozen_weights
+    if checkpoints.files_of(source):
+        for name, value in checkpoints.read(source).items():
+            if name.startswith(f"{network.BACKBONE}/"):
+                tensors[name] = tensors[name + target_copy.SUFFIX] = value
     (folder.path / _FOLDER).mkdir(exist_ok=True)
     checkpoints.write(folder.path / _FOLDER / _WHOLE, tensors)
     return folder.path / _FOLDER / _WHOLE
@@ -133,8 +154,10 @@ class _Watcher:
                 )
                 shown = [objective]
             else:
-                plan, data = models.stored_plan(run_dir, round_name)
-                metrics = self._evaluate(run_dir, plan, data, prefix)
+                plan, data = models.stored_plan(run_dir, round_of(round_name))
+                if round_name != plan.name:
+                    data = data.of_twin(int(folder.path.name))
+                metrics = self._evaluate(run_dir, folder, plan, data, prefix)
                 shown = list(map(Objective.of_task, plan.round.task.MAIN_METRICS))
             if metrics is None:
                 self._unreadable.add(version)
@@ -147,19 +170,15 @@ class _Watcher:
         return False
 
     def _evaluate(
-        self, run_dir: RunDir, plan: Plan, data: records.Data, prefix: Path
+        self, run_dir: RunDir, folder: RoundDir, plan: Plan, data: records.Data, prefix: Path
     ) -> Optional[Metrics]:
         """Returns None if the checkpoint is half written, or is pruned before it is loaded."""
         split = getattr(data, self._split)
         if not split:
-            fix = "Leave the flag out."
-            if data.folds and self._split == "val":
-                fix = (
-                    "Its rounds train on every label. Watch --split=test, or train with "
-                    "dataset.val_fraction = 0.2."
-                )
-            raise errors.InputError(f"--split: {run_dir.path} has no {self._split} images. {fix}")
-        optimizer, folder = plan.optimizer, run_dir.round(plan.name)
+            raise errors.InputError(
+                f"--split: {run_dir.path} has no {self._split} images. Leave the flag out."
+            )
+        optimizer, of_round = plan.optimizer, run_dir.round(plan.name)
         if prefix == folder.weights:  # It holds any target copy under plain names.
             optimizer = dataclasses.replace(optimizer, average_decay=None, copy_every=None)
         no_summaries = image_summaries.Choice((), 0, None)
@@ -169,8 +188,8 @@ class _Watcher:
             data, split, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES
         )
         with gin.config_scope(plan.scope), contextlib.suppress(checkpoints.DamagedCheckpoint):
-            if prefix != folder.weights and plan.model(data).network.backbone.frozen_stride():
-                prefix = _with_frozen_weights(prefix, folder)
+            if prefix != of_round.weights and plan.model(data).network.backbone.frozen_stride():
+                prefix = _with_frozen_weights(prefix, folder, of_round)
             try:
                 result = estimator.evaluate(input_fn, checkpoint_path=str(prefix), name=self._split)
             except (tf.errors.OpError, ValueError) as error:

@@ -4,7 +4,7 @@ import dataclasses
 
 from helpers import prepared
 
-from naive_student.experiments.cli import speed_probe
+from naive_student.experiments.cli.commands import speed_probe
 from naive_student.experiments.planning import config, planner
 from naive_student.experiments.workloads.images import cost_estimate
 from naive_student.experiments.workloads.images.workload import ImageWorkload
