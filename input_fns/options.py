@@ -27,6 +27,10 @@ class DatasetOptions(settings.Settings):
       ignore: Classes that become void.
       things: The classes that have instances, after renaming. None takes them from the data.
       uncovered: What pixels outside every shape are: 'background' or 'void'.
+      sparse: Whether the labels are clicks and scribbles, with all else void. None decides for
+        each image, from its shapes.
+      prelabels: What becomes of pre-labels that nobody has touched: 'keep', or 'unlabeled'. None
+        keeps them, with a warning.
       mask_values: Reads masks as 'ids', 'ids_from_1' (0 is void), 'colors', 'binary' (cut at
         half), 'alpha', or the 'instances' of the second of two classes. A dictionary gives each
         class its values: {'soil': 0, 'crop': [127, 128], 'void': 64}. None decides from the masks.
@@ -66,6 +70,8 @@ class DatasetOptions(settings.Settings):
     bands: Optional[Sequence[int]] = None
     value_range: Optional[Sequence[float]] = None
     mask_folder: Optional[str] = None
+    sparse: Optional[bool] = None
+    prelabels: Optional[str] = None
 
     def check(self) -> None:
         self.at_least(1, "label_every")
@@ -75,6 +81,7 @@ class DatasetOptions(settings.Settings):
         self.one_of("uncovered", ("background", "void"))
         self._check_mask_values()
         self.one_of("unannotated", ("unlabeled", "empty"))
+        self.one_of("prelabels", ("keep", "unlabeled"))
         self.one_of("crowds", ("crowds", "instances"))
         if self.bands is not None:
             is_valid = len(self.bands) in (1, 3) and min(self.bands) >= 0

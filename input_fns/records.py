@@ -16,13 +16,6 @@ from naive_student.input_fns.decoding import Decoding
 PARTS = ("train", "val", "test", "unlabeled")
 
 
-# As a NamedTuple, a class would be stored as a list without its fields' names.
-serialization.converter.register_unstructure_hook(spec.Class, spec.Class._asdict)
-serialization.converter.register_structure_hook(
-    spec.Class, lambda fields, _: spec.Class(**{**fields, "color": tuple(fields["color"])})
-)
-
-
 @dataclasses.dataclass(frozen=True)
 class Record:
     """One image that is known to be readable.
@@ -70,6 +63,9 @@ class Data(serialization.StoredRecord):
       folds: In place of a validation split, the names of the training images that each twin of a
         round leaves out and is scored on.
       side: Stands in for `typical_side`, so that a twin has the network of its round.
+      first_scored: In a run that goes on from another, the names of the images that the first of
+        those runs could be scored on.
+      earlier_frames: In such a run, the digests of the frames that the earlier teachers labelled.
     """
 
     FORMAT = "data"
@@ -87,6 +83,8 @@ class Data(serialization.StoredRecord):
     value_range: Optional[Sequence[float]] = None
     folds: Sequence[Sequence[str]] = ()
     side: Optional[int] = None
+    first_scored: Sequence[str] = ()
+    earlier_frames: Sequence[str] = ()
 
     @property
     def decoding(self) -> Decoding:
@@ -199,3 +197,19 @@ def runs(*maps: np.ndarray) -> Tuple[List[np.ndarray], np.ndarray]:
         is_start[1:-1] |= flat[1:] != flat[:-1]
     starts = np.flatnonzero(is_start)
     return [flat[starts[:-1]] for flat in flat_maps], np.diff(starts)
+
+
+def names_now(earlier: Sequence[Record], current: Sequence[Record]) -> Dict[str, str]:
+    """Maps the earlier name of each image that is still there to its current one.
+
+    An image is known by its content and its label's, or else, as once it is corrected, by its name.
+    """
+    name_by_digest = {record.digest: record.name for record in current}
+    digest_by_name = {record.name: record.digest for record in current}
+    names = {}
+    for record in earlier:
+        if record.digest in name_by_digest and digest_by_name.get(record.name) != record.digest:
+            names[record.name] = name_by_digest[record.digest]
+        elif record.name in digest_by_name:
+            names[record.name] = record.name
+    return names

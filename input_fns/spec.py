@@ -8,6 +8,8 @@ from typing import Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
+from naive_student import serialization
+
 # Stored labels are 8-bit, and the last value is void.
 VOID = 255
 MAX_CLASSES = 255
@@ -32,6 +34,12 @@ class Class(NamedTuple):
     color: Color
     is_thing: bool = False
 
+
+# As a NamedTuple, a class would be stored as a list without its fields' names.
+serialization.converter.register_unstructure_hook(Class, Class._asdict)
+serialization.converter.register_structure_hook(
+    Class, lambda fields, _: Class(**{**fields, "color": tuple(fields["color"])})
+)
 
 BACKGROUND = Class("background", (70, 70, 70))  # For data that leaves it implicit.
 

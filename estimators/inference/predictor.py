@@ -3,7 +3,7 @@
 import collections
 import itertools
 import time
-from typing import Any, Callable, Collection, Deque, Dict, Mapping, Optional, Sequence
+from typing import Any, Callable, Collection, Deque, Dict, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -88,7 +88,8 @@ class Predictor:
         def predict_tile(tile: np.ndarray) -> Prediction:
             mean: Dict[str, np.ndarray] = {}
             for model, scale, mirrored in views:
-                scores = model._scores(tile[:, ::-1] if mirrored else tile, scale)
+                inputs = model._score_inputs(tile[:, ::-1] if mirrored else tile, scale)
+                scores = model._run("scores", inputs)
                 for name, value in (task.unflip(scores) if mirrored else scores).items():
                     share = value / len(views) if len(views) > 1 else value
                     mean[name] = mean[name] + share if name in mean else share
@@ -98,6 +99,11 @@ class Predictor:
             return {**self._run("decide", mean), **extras}
 
         return self._in_tiles(image, predict_tile)
+
+    def predict_with_features(self, image: np.ndarray) -> Tuple[Prediction, Optional[np.ndarray]]:
+        """Predicts on an image of one tile, and returns any frozen backbone's features too."""
+        inputs = self._score_inputs(image, 1.0)
+        return self._run("decide", self._run("scores", inputs)), inputs.get("features")
 
     def _run(
         self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()
@@ -110,14 +116,14 @@ class Predictor:
         owner = self.backbone_owner() if self.backbone_owner else self
         return owner._run("features", {"image": image, "scale": scale})["features"]
 
-    def _scores(self, image: np.ndarray, scale: float) -> Prediction:
-        inputs = {"image": image, "scale": scale}
+    def _score_inputs(self, image: np.ndarray, scale: float) -> Dict[str, Any]:
+        inputs: Dict[str, Any] = {"image": image, "scale": scale}
         if self.metadata.features:
             cache = feature_cache.FeatureCache(
                 self.metadata.features, self._backbone_features, self.engine.arithmetic
             )
             inputs["features"] = cache(image, scale)
-        return self._run("scores", inputs)
+        return inputs
 
     def _in_tiles(
         self, image: np.ndarray, predict_tile: Callable[[np.ndarray], Prediction]

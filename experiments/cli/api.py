@@ -23,27 +23,31 @@ from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.files import PathLike
 
+DataDirs = Union[PathLike, Sequence[PathLike], None]
+
 
 def train(
     run_dir: PathLike,
-    data_dir: Optional[PathLike] = None,
+    data_dir: DataDirs = None,
     *,
     unlabeled: Sequence[PathLike] = (),
     gin_files: Sequence[PathLike] = (),
     gin_params: GinParams = (),
     workers: int = 1,
+    previous_run: Optional[PathLike] = None,
 ) -> Dict[str, Any]:
     """Does what the `train` command does. It replaces this process's gin bindings.
 
     Args:
       run_dir: A new or empty folder, or a run to resume.
-      data_dir: The labelled data, or a Workload's `params['data_dir']`.
+      data_dir: One or more folders of labelled data, or a Workload's `params['data_dir']`.
       unlabeled: Images, videos, or folders of them.
       gin_files: Names of shipped files, or paths. The default is default.gin, unless
         `gin_params` binds a Workload.
       gin_params: Single bindings, applied after the files: lines of gin, or values by key. A value
         may be a function, also one of the calling script or notebook, or text such as '@Tiny()'.
       workers: How many processes train together.
+      previous_run: A run with fewer labels to go on from. Its images keep their folds.
 
     Returns:
       The contents of results.json.
@@ -53,12 +57,14 @@ def train(
       Error: Where it exits with 1.
     """
     inputs = _inputs(data_dir, unlabeled, gin_files, gin_params)
-    _run(train_command, flags.Train(Path(run_dir), inputs, workers))
+    _run(
+        train_command, flags.Train(Path(run_dir), inputs, workers, previous_run=_path(previous_run))
+    )
     return serialization.as_json_value(RunDir(Path(run_dir)).read_results())
 
 
 def check(
-    data_dir: Optional[PathLike] = None,
+    data_dir: DataDirs = None,
     *,
     unlabeled: Sequence[PathLike] = (),
     gin_files: Sequence[PathLike] = (),
@@ -122,7 +128,7 @@ def export(
 
 def sweep(
     run_dir: PathLike,
-    data_dir: Optional[PathLike] = None,
+    data_dir: DataDirs = None,
     *,
     unlabeled: Sequence[PathLike] = (),
     gin_files: Sequence[PathLike] = (),
@@ -210,13 +216,13 @@ def _run(command: Any, command_flags: Any) -> Any:
 
 
 def _inputs(
-    data_dir: Optional[PathLike],
+    data_dir: DataDirs,
     unlabeled: Sequence[PathLike],
     gin_files: Sequence[PathLike],
     gin_params: GinParams,
 ) -> flags.Inputs:
     return flags.Inputs(
-        _path(data_dir),
+        [] if data_dir is None else [Path(path) for path in _as_list(data_dir)],
         [Path(path) for path in _as_list(unlabeled)],
         [os.fspath(name) for name in _as_list(gin_files)],
         python_bindings.as_lines(gin_params),

@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Sequence
+from typing import List, Sequence
 
 import naive_student
 from naive_student import errors, files
@@ -62,8 +62,11 @@ def main(words: Sequence[str]) -> int:
 
 
 def _run_command(command: str, words: Sequence[str]) -> None:
-    flags = parser.parse(command, words)
+    warnings: List[str] = []
+    flags = parser.parse(command, words, warnings.append)
     console = Console(sys.stderr if getattr(flags, "json", False) else sys.stdout)
+    for warning in warnings:
+        console.warn(warning)
     if getattr(flags, "cpu", False):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     # Each record of flags has a module of its name.

@@ -12,6 +12,8 @@ from naive_student.experiments.prediction.input_files import InputFile
 from naive_student.experiments.prediction.journal import Entry, Journal
 from naive_student.output_folders import OutputFolder
 
+_VERSION = 2  # Of the outputs and the rows. Inputs that were done under another are done again.
+
 
 class Job:
     """One `predict` command's work.
@@ -56,12 +58,14 @@ class Job:
 
     def finish(self) -> None:
         """Writes the files that cover all inputs, the skipped ones too."""
-        self._predictor.writer.write_tables(self._rows)
+        self._predictor.write_tables(self._rows)
 
     def _fingerprint(self, file: InputFile) -> str:
         video_flags = self._predictor.fps, self._predictor.frame_labels
         flags = video_flags if input_files.is_video(file.path) else ()
-        return files.digest_of(self._model_digest, _digest(file.path), file.name, flags)[:32]
+        return files.digest_of(self._model_digest, _digest(file.path), file.name, flags, _VERSION)[
+            :32
+        ]
 
     def _remove_outdated(self, earlier: Entry) -> None:
         """Deletes what an input gave before and gives no more, such as frames past its new end."""

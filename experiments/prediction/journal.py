@@ -13,6 +13,7 @@ from typing import IO, Dict, Iterator, List, Optional
 from naive_student import files, serialization
 from naive_student.estimators.tasks.prediction_writers import Row
 from naive_student.experiments.prediction import output_layout
+from naive_student.input_fns.formats import prelabel_manifest
 
 FILE = ".naive-student-done"
 
@@ -64,7 +65,7 @@ def opened(output_dir: Path) -> Iterator[Journal]:
         # While another `predict` holds the lock, the half-written files may be its own.
         with contextlib.suppress(OSError):
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for name in output_layout.OUTPUT_NAMES:
+            for name in (*output_layout.OUTPUT_NAMES, prelabel_manifest.IMAGES, "instances"):
                 files.remove_partial_files(output_dir / name, "**")
         with contextlib.suppress(OSError):  # Some file systems have no locks.
             fcntl.flock(stream, fcntl.LOCK_SH)

@@ -15,6 +15,7 @@ from naive_student.estimators.training.history import Rollback
 from naive_student.experiments import console
 from naive_student.experiments.report import charts, verdict, workload_pages
 from naive_student.experiments.report.run_data import REPEATED_OVER, Round, Run
+from naive_student.experiments.store import previous_run
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps.scores import MeanAndDeviation
 
@@ -31,6 +32,15 @@ class _Confusion(NamedTuple):
     names: List[str]
     shares: List[List[float]]
     is_whole: bool
+
+
+class _ScoresByLabels(NamedTuple):
+    """Each round's score in each run of a series, or None where it would not compare."""
+
+    turns: List[previous_run.Turn]
+    scores: Dict[str, List[Optional[float]]]
+    images: Dict[str, int]
+    chart: Optional[charts.Chart]
 
 
 class _Repeats(NamedTuple):
@@ -57,6 +67,8 @@ def of_run(folder: RunDir) -> str:
         by_class=[name for name, value in metrics.items() if isinstance(value, dict)],
         confusion=_confusion(run),
         label_statistics=run.label_statistics(),
+        by_labels=_scores_by_labels(run),
+        critic=run.critic(),
     )
 
 
@@ -138,6 +150,24 @@ def _latency_chart(models: Sequence[Tuple[str, Run, Round]]) -> Optional[charts.
     _, first_run, _ = models[0]
     y_label = f"{first_run.split} {verdict.metric_title(first_run.metric)}"
     return charts.plot(series, "ms an image", y_label)
+
+
+def _scores_by_labels(run: Run) -> Optional[_ScoresByLabels]:
+    turns = previous_run.turns_of(run.folder, run.data)
+    if len(turns) < 2:
+        return None
+    scores, series = {}, []
+    for tone, (name, latest) in enumerate(turns[-1].scores.items()):
+        own = [turn.scores.get(name) for turn in turns]
+        scores[name] = [each.value if each and each.basis == latest.basis else None for each in own]
+        pairs = zip(turns, scores[name])
+        points = [(turn.labels, 100 * score) for turn, score in pairs if score is not None]
+        series.append(charts.Series(name, points, tone))
+    chart = charts.plot(
+        series, "labelled images", f"{run.split} {verdict.metric_title(run.metric)}"
+    )
+    images = {name: score.images for name, score in turns[-1].scores.items()}
+    return _ScoresByLabels(turns, scores, images, chart)
 
 
 def _learning_curves(run: Run, round_: Round, tone: int) -> _LearningCurves:

@@ -133,6 +133,15 @@ class Run:
         """Returns a round's main metric on the reported split."""
         return round_.result.score(self.split, self.metric)
 
+    def critic(self) -> Optional[Round]:
+        """Returns the round to check the labels by: the best of those scored on the most images."""
+        candidates = [
+            (round_.artifacts.val.images, round_ is self.best, position, round_)
+            for position, round_ in enumerate(self.rounds)
+            if round_.artifacts and round_.artifacts.disputes and not round_.result.control_of
+        ]
+        return max(candidates)[-1] if candidates else None
+
     def scored_digests(self) -> List[str]:
         """Identifies the images of the reported split."""
         scored = self.data.test if self.split == "test" else self.data.scored

@@ -13,11 +13,13 @@ import numpy as np
 
 from naive_student import files, serialization
 from naive_student.estimators.tasks import base
-from naive_student.input_fns import records
+from naive_student.input_fns import records, spec
+from naive_student.input_fns.formats import segments
 from naive_student.input_fns.media import images
 
 _INDEX = "details.json"
 _EXAMPLES = 4
+_DISPUTES, _DISPUTES_DRAWN = 10, 3
 _RESAMPLES = 400
 # The resamples of fewer images are too much alike, and would give a confident interval.
 MIN_IMAGES_FOR_INTERVAL = 10
@@ -66,8 +68,40 @@ class Example:
 
 
 @dataclasses.dataclass(frozen=True)
+class Dispute:
+    """A label that the model, which never saw it, disagrees with.
+
+    Attributes:
+      example: Its score is the share of the labelled pixels in dispute, each weighed by the model's
+        confidence. Only the first few have panels.
+      labeled_as: The class that most of those pixels have.
+      predicted_as: The class that the model gives them.
+    """
+
+    example: Example
+    labeled_as: str
+    predicted_as: str
+
+
+@dataclasses.dataclass(frozen=True)
+class PartScore:
+    """The main metric on some of the validation images."""
+
+    images: int
+    score: Optional[float]
+
+
+@dataclasses.dataclass(frozen=True)
 class Artifacts(serialization.StoredRecord):
-    """details.json. `same` are the examples that every round shows, and `worst` this round's."""
+    """details.json.
+
+    Attributes:
+      same: The examples that every round shows.
+      worst: This round's worst.
+      val: The scoring of that split, like `test`.
+      disputes: The validation labels that look most wrong, the worst first.
+      of_first_run: In a run that goes on from others, the score on `Data.first_scored`.
+    """
 
     FORMAT = "eval_artifacts"
 
@@ -75,6 +109,8 @@ class Artifacts(serialization.StoredRecord):
     worst: List[Example]
     val: SplitSummary
     test: Optional[SplitSummary] = None
+    disputes: Sequence[Dispute] = ()
+    of_first_run: Optional[PartScore] = None
 
 
 class _Drawing(NamedTuple):
@@ -92,6 +128,7 @@ class Collector:
         classes: base.Classes,
         split: Sequence[records.Record],
         with_examples: bool,
+        first_scored: Sequence[str] = (),
     ) -> None:
         self._task = task
         self._classes = classes
@@ -102,12 +139,18 @@ class Collector:
         self._image_count = len(split)
         self.same: List[_Drawing] = []
         self.worst: List[_Drawing] = []
+        self.disputed: List[Tuple[_Drawing, str, str]] = []
+        self._first_scored = set(first_scored).intersection(record.name for record in split)
+        self._first_tally = task.empty_tally(classes)
 
     def add(self, record: records.Record, sample: base.Arrays, tally: Any) -> None:
         """Takes an image's record, its prediction with 'image' and 'truth', and its counts."""
         self._group_tallies[next(self._group_numbers)] += tally
         if not self._with_examples:
             return
+        if record.name in self._first_scored:
+            self._first_tally += tally
+        self._add_dispute(record.name, sample)
         score = self._task.rate(sample, self._classes)
         is_bad = len(self.worst) < _EXAMPLES or score < self.worst[-1].score
         if is_bad or record.name in self._same_names:
@@ -115,6 +158,30 @@ class Collector:
             if record.name in self._same_names:
                 self.same.append(drawing)
             self.worst = sorted([*self.worst, drawing], key=lambda drawn: drawn.score)[:_EXAMPLES]
+
+    def _add_dispute(self, name: str, sample: base.Arrays) -> None:
+        truth = segments.classes_of(sample["truth"])
+        predicted = np.broadcast_to(sample["labels"], truth.shape)
+        differs = (truth != predicted) & (truth != spec.VOID) & (predicted < len(self._classes))
+        if not differs.any():
+            return
+        confidence = np.broadcast_to(sample.get("confidence", 1.0), truth.shape)[differs]
+        pairs = np.bincount(truth[differs].astype(np.intp) * 256 + predicted[differs], confidence)
+        share = float(pairs.sum() / np.count_nonzero(truth != spec.VOID))
+        is_drawn = sum(other.score >= share for other, *_ in self.disputed) < _DISPUTES_DRAWN
+        drawing = _Drawing(
+            name, share, self._task.panels(sample, self._classes) if is_drawn else {}
+        )
+        labeled_as, predicted_as = (self._classes[i].name for i in divmod(int(pairs.argmax()), 256))
+        self.disputed.append((drawing, labeled_as, predicted_as))
+        self.disputed = sorted(self.disputed, key=lambda entry: -entry[0].score)[:_DISPUTES]
+
+    def score_of_first_run(self) -> Optional[PartScore]:
+        """Returns the score on the images of `first_scored`, if there were any."""
+        if not self._first_scored:
+            return None
+        metrics = self._task.metrics(self._first_tally, self._classes)
+        return PartScore(len(self._first_scored), metrics[self._task.MAIN_METRICS[0]])
 
     def total(self) -> Any:
         """Returns the summed counts, for `task.metrics`."""
@@ -137,9 +204,21 @@ def write(folder: Path, splits: Dict[str, Collector], heartbeat: Callable[[], No
     """Writes the folder in one step, from the collectors of 'val' and perhaps 'test'."""
     summaries = {split: collector.summary(heartbeat) for split, collector in splits.items()}
     with files.replacing(folder) as temporary:
-        same = _write_examples(temporary, "same", splits["val"].same)
-        worst = _write_examples(temporary, "worst", splits["val"].worst)
-        serialization.write(temporary / _INDEX, Artifacts(same, worst, **summaries))
+        val = splits["val"]
+        drawings = [
+            drawing if rank < _DISPUTES_DRAWN else drawing._replace(panels={})
+            for rank, (drawing, _, _) in enumerate(val.disputed)
+        ]
+        examples = _write_examples(temporary, "disputed", drawings)
+        artifacts = Artifacts(
+            _write_examples(temporary, "same", val.same),
+            _write_examples(temporary, "worst", val.worst),
+            summaries["val"],
+            summaries.get("test"),
+            [Dispute(example, *entry[1:]) for example, entry in zip(examples, val.disputed)],
+            val.score_of_first_run(),
+        )
+        serialization.write(temporary / _INDEX, artifacts)
 
 
 def read(folder: Path) -> Optional[Artifacts]:

@@ -126,6 +126,7 @@ class RunDir:
         self.profile = path / "profile"
         self.cluster = path / "cluster"
         self.cache = path / "cache"
+        self.previous = path / "previous"
 
     def round(self, name: str) -> RoundDir:
         """Returns a round's folder."""

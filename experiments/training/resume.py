@@ -1,6 +1,7 @@
 """Refuses to resume a round whose settings or data have changed, and says what has changed."""
 
 import itertools
+import re
 from pathlib import Path
 from typing import List, Mapping, Optional, Sequence
 
@@ -92,20 +93,25 @@ class ResumeCheck:
         raise errors.InputError("\n".join(lines))
 
     def _new_run_advice(self, data_changes: DataChanges) -> List[str]:
-        first_round, old_model = self._plans[0].name, self._old_model()
-        if old_model is None:
+        old_model = self._old_model() if data_changes.warm_starts else None
+        goes_on = data_changes.goes_on and self._run.results.exists()
+        if old_model is None and not goes_on:
             return []
-        path = self._run.path.resolve()
-        siblings = (path.with_name(f"{path.name}_{number}") for number in itertools.count(2))
+        path, first_round = self._run.path.resolve(), self._plans[0].name
+        stem = re.sub(r"_\d+$", "", path.name) if self._run.previous.exists() else path.name
+        siblings = (path.with_name(f"{stem}_{number}") for number in itertools.count(2))
         new_run_dir = next(sibling for sibling in siblings if not sibling.exists())
         words = [*self._command, f"--run_dir={new_run_dir}"]
-        words.append(f"--gin_param={first_round}/Round.warm_start_from={str(old_model)!r}")
-        if data_changes.variables_to_skip:
+        if goes_on:
+            words.append(f"--previous_run={path}")
+        if old_model:
+            words.append(f"--gin_param={first_round}/Round.warm_start_from={str(old_model)!r}")
+        if old_model and data_changes.variables_to_skip:
             words.append(
                 f"--gin_param={first_round}/warm_start.skip={data_changes.variables_to_skip!r}"
             )
         return [
-            "To use the new data, start a new run from the old model:",
+            "To use the new data, go on in a new run, and this one stays whole:",
             f"  {shell_command(words)}",
             *data_changes.cautions,
         ]

@@ -33,6 +33,8 @@ class DataChanges(NamedTuple):
       cautions: Lines about such a run.
       upgrade_note: Why the data may differ although its files do not, if the run is from an earlier
         release.
+      goes_on: Whether such a run takes --previous_run.
+      warm_starts: Whether it may start from the old weights.
     """
 
     descriptions: Dict[str, str]
@@ -40,6 +42,8 @@ class DataChanges(NamedTuple):
     variables_to_skip: List[str]
     cautions: List[str]
     upgrade_note: Optional[str] = None
+    goes_on: bool = False
+    warm_starts: bool = True
 
 
 class TrainingSetup(abc.ABC):

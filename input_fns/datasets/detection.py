@@ -26,7 +26,7 @@ from naive_student.input_fns.datasets.folder_readers import (
     roboflow,
     voc,
 )
-from naive_student.input_fns.formats import file_tree, folders
+from naive_student.input_fns.formats import file_tree, folders, prelabel_manifest
 
 # In order of detection. A format that holds more (stuff classes, void) comes before one that is
 # often exported beside it, and the tools' own project formats come after those that they export.
@@ -97,8 +97,14 @@ def formats_of(root: Path) -> Iterator[str]:
 def _unknown_layout(root: Path) -> errors.InputError:
     if file_tree.is_predictions_folder(root):
         return errors.InputError(
-            f"{root} was written by `predict`, and is no data set. To train on its masks once you "
-            "have corrected them, copy them and their images into the plain layout."
+            f"{root} was written by `predict`, and is no data set. For one, add --format to that "
+            "command. Or copy the masks that you have corrected, and their images, into the plain "
+            "layout."
+        )
+    if prelabel_manifest.read(root):
+        return errors.InputError(
+            f"{root} has no labels yet. Label the images in {root / prelabel_manifest.IMAGES}, and "
+            "give --data_dir the folder that your tool saves or exports to."
         )
     contents = errors.short_list(path.name for path in folders.children(root)) or "nothing"
     layouts = "\n".join(f"  {name}: {reader.LAYOUT}" for name, reader in READERS.items())

@@ -12,7 +12,7 @@ from naive_student.input_fns.datasets import detection, suspect_labels, unannota
 from naive_student.input_fns.datasets.detection import READERS
 from naive_student.input_fns.datasets.folder_readers import class_folders, plain
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders, mask_rules, stacks
+from naive_student.input_fns.formats import folders, mask_rules, prelabel_manifest, stacks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 
 _USER_READERS: Dict[str, Callable[[Path], spec.DatasetSpec]] = {}
@@ -47,6 +47,8 @@ def read(
       InputError: If the layout is unknown, or the data set as a whole cannot be read.
     """
     options.one_of("format", [*READERS, *_USER_READERS])
+    if options.sparse:
+        options = dataclasses.replace(options, uncovered="void")
     try:
         name = options.format or detection.detect(root, options.mask_folder)
         dataset = _read(root, name, options, findings)
@@ -70,6 +72,23 @@ def read(
     if name != class_folders.NAME:
         _warn_of_splits_within_train(dataset, findings)
     return mask_rules.resolve(dataset, options, findings)
+
+
+def options_for_further_folder(
+    root: Path, options: DatasetOptions, first_format: str
+) -> DatasetOptions:
+    """Returns the settings without those that describe only the first of several data folders."""
+    options = dataclasses.replace(options, label_every=1, annotations=None)
+    is_ours = prelabel_manifest.read(root) is not None
+    try:
+        has_first_format = detection.detect(root, options.mask_folder) == first_format
+    except errors.InputError:
+        has_first_format = True  # A reader that is named may know it, as a user's own does.
+    if has_first_format and not is_ours:
+        return options
+    return dataclasses.replace(
+        options, format=None, mask_values=None, mask_folder=None, binary_255=True
+    )
 
 
 def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
@@ -102,6 +121,8 @@ def _account_for_files(
     void_mask = UnlabeledOptions().void_mask
     if void_mask:
         footage = [*footage, root / Path(void_mask).expanduser()]
+    if prelabel_manifest.read(root):
+        footage = [*footage, *(root / name for name in prelabel_manifest.COMPANIONS)]
     if dataset.format in _USER_READERS:
         unread_files.note_unused_images(root, dataset, footage, findings)
     else:

@@ -24,7 +24,7 @@ _SYSTEM_FILES = (
     "system volume information",
 )
 PREDICTIONS_MARKER = "predictions.json"
-_PREDICTIONS = (PREDICTIONS_MARKER, "predictions.csv", "labels", "overlays", "coco")
+_PREDICTIONS = (PREDICTIONS_MARKER, "predictions.csv", "areas.csv", "labels", "overlays", "coco")
 
 
 class Obstacle(enum.Enum):

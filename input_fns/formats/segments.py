@@ -6,9 +6,10 @@ one too.
 """
 
 from pathlib import Path
-from typing import Dict, Mapping, Sequence
+from typing import Dict, Mapping, Optional, Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.media import cache, images
@@ -74,16 +75,40 @@ def paint(ids: np.ndarray, classes: Sequence[spec.Class]) -> np.ndarray:
     """
     painted = images.palette(classes)[classes_of(ids)]
     if ids.max(initial=0) > spec.VOID:
-        edges = np.zeros(ids.shape, bool)
-        for edges_view, ids_view in ((edges, ids), (edges.T, ids.T)):
-            # The higher id of two neighbours takes the edge. So it is one pixel wide between two
-            # instances, and inside the instance elsewhere.
-            edges_view[1:] |= ids_view[1:] > ids_view[:-1]
-            edges_view[:-1] |= ids_view[1:] < ids_view[:-1]
-        painted[edges & (ids > spec.VOID)] = 255
+        painted[_instance_edges(ids)] = 255
     return painted
 
 
+def _instance_edges(ids: np.ndarray) -> np.ndarray:
+    edges = np.zeros(ids.shape, bool)
+    for edges_view, ids_view in ((edges, ids), (edges.T, ids.T)):
+        # The higher id of two neighbours takes the edge. So it is one pixel wide between two
+        # instances, and inside the instance elsewhere.
+        edges_view[1:] |= ids_view[1:] > ids_view[:-1]
+        edges_view[:-1] |= ids_view[1:] < ids_view[:-1]
+    return edges & (ids > spec.VOID)
+
+
+def clear_class(classes: Sequence[spec.Class]) -> Optional[int]:
+    """Returns the class that overlays leave as it is: the background, or the first of only two."""
+    index = spec.background_index(classes)
+    return 0 if index is None and len(classes) == 2 else index
+
+
 def overlay(image: np.ndarray, ids: np.ndarray, classes: Sequence[spec.Class]) -> np.ndarray:
-    """Tints an image, uint8 [H, W, 3], with the colours of its ids [H, W]. Void is darkened."""
-    return image // 2 + paint(ids, classes) // 2
+    """Tints an image, uint8 [H, W, 3], with the colours of its ids [H, W]. Void is darkened.
+
+    The background stays clear. An instance gets no outline where it is so thin that one would hide
+    it.
+    """
+    tints = (images.palette(classes).astype(np.uint16) * 3 // 8).astype(np.uint8)
+    tint = tints.take(classes_of(ids), axis=0)
+    if ids.max(initial=0) > spec.VOID:
+        edges = _instance_edges(ids)
+        cores = ndimage.minimum_filter((ids > spec.VOID) & ~edges, 3)
+        tint[edges & ndimage.maximum_filter(cores, 5)] = 255 * 3 // 8
+    tinted = image // 2 + image // 8 + tint
+    clear = clear_class(classes)
+    if clear is not None:
+        np.copyto(tinted, image, where=(ids == clear)[..., None])
+    return tinted

@@ -90,6 +90,11 @@ class Shapes(spec.Label):
             yield shape, kept.pop(position) if position in kept else self.draw(shape.geometry, size)
 
 
+def is_background_name(name: str) -> bool:
+    """Whether a class of that name is what lies outside every shape."""
+    return name.lower() in _BACKGROUND_NAMES
+
+
 def classes_with_background(
     names: Sequence[str], options: DatasetOptions
 ) -> Tuple[Tuple[spec.Class, ...], List[int], int]:
@@ -103,7 +108,7 @@ def classes_with_background(
       The classes, the class index of each of `names`, and that of pixels outside every shape.
     """
     class_names = list(dict.fromkeys(names))
-    background = next((name for name in class_names if name.lower() in _BACKGROUND_NAMES), None)
+    background = next(filter(is_background_name, class_names), None)
     uncovered = spec.NO_CLASS
     if options.uncovered == "background":
         if background is None:

@@ -33,6 +33,7 @@ SUFFIXES = (
 )
 # Frames further apart than this are cheaper to seek to than to decode one's way to.
 _SEEK_SECONDS = 4.0
+_CONTAINERS_WITH_EXACT_SEEKS = ("mov", "matroska")
 # A video with decoding errors is cut short if it gives less than this share of its frames.
 _INTACT_SHARE = 0.9
 _PPM_OUTPUT = ("-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "-")
@@ -101,6 +102,46 @@ def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.n
         raise CutShort(path, decoded_count, expected_count)
 
 
+def frame_clock(path: Path, info: Info, fps: Optional[float] = None) -> Callable[[int], float]:
+    """Returns a function that gives the time in seconds of each of `frames`, counted from 0."""
+    times = np.array(video_streams.display_times(path) if info.is_variable_rate else [])
+    if len(times):
+        if fps and (1 / fps < _SEEK_SECONDS or not info.is_seekable):
+            times = times[np.unique(np.floor(times * fps + 1e-4), return_index=True)[1]]
+        elif fps:
+            starts = np.searchsorted(times, np.arange(0, max(info.seconds, 1e-3), 1 / fps) - 1e-4)
+            times = times[np.minimum(starts, len(times) - 1)]
+        return lambda number: float(times[min(number, len(times) - 1)])
+    # ffmpeg rounds 24000/1001 to 23.98, which would be off by most of a second in an hour.
+    nearest_ntsc_rate = round(info.fps) / 1.001
+    rate = (
+        nearest_ntsc_rate
+        if 0 < abs(info.fps - nearest_ntsc_rate) < 0.005 < info.fps % 1
+        else info.fps
+    )
+    frames_per_period = rate / fps if fps and fps < info.fps else 1.0
+    return lambda number: math.ceil((number - 1e-4) * frames_per_period) / rate
+
+
+def frames_by_number(
+    path: Path, info: Info, fps: float, numbers: Sequence[int]
+) -> Iterator[np.ndarray]:
+    """Yields some of `frames`, whose numbers must ascend. It seeks where that is exact."""
+    if info.is_seekable and info.container in _CONTAINERS_WITH_EXACT_SEEKS:
+        decoder, clock = _Decoder(path, info), frame_clock(path, info, fps)
+        while numbers:
+            sought = decoder.frame_at(clock(numbers[0]))
+            if sought is None:
+                break
+            yield sought
+            numbers = numbers[1:]
+    if numbers:
+        wanted = set(numbers)
+        for number, frame in zip(range(numbers[-1] + 1), frames(path, info, fps)):
+            if number in wanted:
+                yield frame
+
+
 class _Decoder:
     """Runs ffmpeg on one video, and remembers what went wrong.
 
@@ -120,6 +161,12 @@ class _Decoder:
         # Unlike the fps filter, this never makes frames up.
         is_first = f"isnan(prev_t)+gt(floor(t*{fps}+1e-4),floor(prev_t*{fps}+1e-4))"
         return self._decode([], [f"select='{is_first}'"], ffmpeg.passthrough_option())
+
+    def frame_at(self, seconds: float) -> Optional[np.ndarray]:
+        # A little early, as a container may round a frame's time down.
+        start = ["-ss", f"{max(seconds - 0.002, 0):.3f}"]
+        decoded = list(self._decode(start, [], ["-frames:v", "1", *ffmpeg.passthrough_option()]))
+        return decoded[0] if decoded else None
 
     def seek_each_period(self, fps: float) -> Iterator[np.ndarray]:
         frame = None

@@ -6,7 +6,7 @@ The bundled ffmpeg comes without ffprobe, so the facts are read from ffmpeg's ow
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple, Optional, Tuple
+from typing import List, NamedTuple, Optional, Tuple
 
 from naive_student.input_fns.media import ffmpeg, images, video_corrections
 
@@ -135,10 +135,26 @@ def _with_measured_timing(path: Path, stated: Info, is_interlaced: bool) -> Info
     return stated if corrected(sample) == stated else corrected(_count_packets(path))
 
 
+def _list_packets(path: Path, *limit: str) -> str:
+    copy = ["-map", "0:v:0", "-c", "copy", "-copyinkf", *limit, "-f", "framecrc", "-"]
+    return ffmpeg.run("-v", "quiet", *ffmpeg.input_options(path), *copy).stdout
+
+
+def display_times(path: Path) -> List[float]:
+    """Returns the second at which each frame is shown, in order, or nothing if that is unknown."""
+    listing = _list_packets(path)
+    time_base = re.search(r"#tb 0: (\d+)/(\d+)", listing)
+    ticks = map(int, re.findall(r"^0, +-?\d+, +(\d+)", listing, re.MULTILINE))
+    return (
+        [tick * int(time_base[1]) / int(time_base[2]) for tick in sorted(ticks)]
+        if time_base
+        else []
+    )
+
+
 def _count_packets(path: Path, *limit: str) -> _Packets:
     """Reads through the video stream, as far as ffmpeg's options in `limit` say, undecoded."""
-    copy = ["-map", "0:v:0", "-c", "copy", "-copyinkf", *limit, "-f", "framecrc", "-"]
-    listing = ffmpeg.run("-v", "quiet", *ffmpeg.input_options(path), *copy).stdout
+    listing = _list_packets(path, *limit)
     time_base = re.search(r"#tb 0: (\d+)/(\d+)", listing)
     # A line has the stream, the decoding time, the display time and the duration.
     lines = re.findall(r"^0, +(-?\d+), +-?\d+, +(\d+)", listing, re.MULTILINE)

@@ -1,8 +1,9 @@
-"""Draws the contact sheet of `check`: a few images of each split, tinted with their labels."""
+"""Draws contact sheets: small images, tinted with their labels, under a legend of the classes."""
 
 import math
+import textwrap
 from pathlib import Path
-from typing import List, Sequence
+from typing import List, Mapping, NamedTuple, Optional, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -18,6 +19,15 @@ _LETTER_WIDTH = 6  # Of Pillow's built-in font.
 _ROWS = {"train": 3, "val": 1, "test": 1}
 
 
+class Cell(NamedTuple):
+    """One image's `thumbnail`, with a word and its name above it, and any note below."""
+
+    heading: str
+    name: str
+    picture: Image.Image
+    note: str = ""
+
+
 def _choose(part: Sequence[records.Record], count: int) -> List[records.Record]:
     """Picks images that together show every class, and then evenly spaced ones."""
     has_class = np.array([record.pixels for record in part]) > 0
@@ -29,16 +39,18 @@ def _choose(part: Sequence[records.Record], count: int) -> List[records.Record]:
     return [part[index] for index in sorted(list(dict.fromkeys(chosen + evenly_spaced))[:count])]
 
 
-def _thumbnail(record: records.Record, data: records.Data) -> Image.Image:
-    height, width = (max(1, (_CELL_WIDTH - 4) * side // max(record.size)) for side in record.size)
-    image = images.resize(
-        np.asarray(cache.read_image(Path(record.image), data.decoding)), (height, width)
-    )
+def thumbnail(
+    image: np.ndarray, maps: Optional[Mapping[str, np.ndarray]], classes: Sequence[spec.Class]
+) -> Image.Image:
+    """Shrinks an image to fit a cell, and tints it with its 'labels' and any 'instances'."""
+    sides = image.shape[:2]
+    height, width = (max(1, (_CELL_WIDTH - 4) * side // max(sides)) for side in sides)
+    image = images.resize(image, (height, width))
+    if maps is None:
+        return Image.fromarray(image)
     # Shrinking comes before packing, which takes several times the maps' memory.
-    maps = segments.read_maps(record, with_instances=True)
     small_maps = {name: images.resize_labels(ids, (height, width)) for name, ids in maps.items()}
-    labels = segments.pack(small_maps, data.classes)
-    return Image.fromarray(segments.overlay(image, labels, data.classes))
+    return Image.fromarray(segments.overlay(image, segments.pack(small_maps, classes), classes))
 
 
 def _caption(text: str, max_length: int) -> str:
@@ -48,16 +60,25 @@ def _caption(text: str, max_length: int) -> str:
 
 
 def write(path: Path, data: records.Data) -> None:
-    """Writes the sheet as a PNG, with a legend of the classes above the images."""
-    cells = [
-        (split, record.name, _thumbnail(record, data))
-        for split, rows in _ROWS.items()
-        if getattr(data, split)
-        for record in _choose(getattr(data, split), rows * _COLUMNS)
-    ]
-    legend = [*data.classes, spec.Class("void (darkened)", (0, 0, 0))]
+    """Writes the sheet of `check` as a PNG, with a few images of each split."""
+    cells = []
+    for split, rows in _ROWS.items():
+        part = getattr(data, split)
+        for record in _choose(part, rows * _COLUMNS) if part else ():
+            image = np.asarray(cache.read_image(Path(record.image), data.decoding))
+            maps = segments.read_maps(record, with_instances=True)
+            cells.append(Cell(split, record.name, thumbnail(image, maps, data.classes)))
+    draw(path, cells, data.classes)
+
+
+def draw(path: Path, cells: Sequence[Cell], classes: Sequence[spec.Class]) -> None:
+    """Writes a sheet as a PNG, with a legend of any classes above the images."""
+    letters, clear = _CELL_WIDTH // _LETTER_WIDTH, segments.clear_class(classes)
+    legend = [*classes, spec.Class("void (darkened)", (0, 0, 0))] if classes else []
+    notes = [textwrap.wrap(_caption(cell.note, 6 * letters), letters - 2) for cell in cells]
     legend_height = (math.ceil(len(legend) / _COLUMNS) + 1) * _LINE_HEIGHT
-    row_height = max(thumbnail.height for *_, thumbnail in cells) + _LINE_HEIGHT + 4
+    row_height = max(cell.picture.height for cell in cells) + 4
+    row_height += (1 + max(map(len, notes))) * _LINE_HEIGHT
     sheet = Image.new(
         "RGB",
         (_COLUMNS * _CELL_WIDTH, legend_height + math.ceil(len(cells) / _COLUMNS) * row_height),
@@ -66,12 +87,13 @@ def write(path: Path, data: records.Data) -> None:
     pen = ImageDraw.Draw(sheet)
     for index, class_ in enumerate(legend):
         x, y = index % _COLUMNS * _CELL_WIDTH + 2, index // _COLUMNS * _LINE_HEIGHT + 4
-        pen.rectangle([x, y, x + 22, y + 11], class_.color, "black")
-        pen.text((x + 28, y), _caption(class_.name, _CELL_WIDTH // _LETTER_WIDTH - 6), "black")
-    for index, (split, name, thumbnail) in enumerate(cells):
+        name = f"{class_.name} (clear)" if index == clear else class_.name
+        pen.rectangle([x, y, x + 22, y + 11], "white" if index == clear else class_.color, "black")
+        pen.text((x + 28, y), _caption(name, letters - 6), "black")
+    for index, (cell, lines) in enumerate(zip(cells, notes)):
         x, y = index % _COLUMNS * _CELL_WIDTH + 2, legend_height + index // _COLUMNS * row_height
-        pen.text(
-            (x, y + 3), f"{split}: {_caption(name, _CELL_WIDTH // _LETTER_WIDTH - 8)}", "black"
-        )
-        sheet.paste(thumbnail, (x, y + _LINE_HEIGHT))
+        pen.text((x, y + 3), f"{cell.heading}: {_caption(cell.name, letters - 8)}", "black")
+        sheet.paste(cell.picture, (x, y + _LINE_HEIGHT))
+        for number, line in enumerate(lines, 1):
+            pen.text((x, y + cell.picture.height + number * _LINE_HEIGHT + 2), line, "black")
     images.write(path, sheet, "PNG")

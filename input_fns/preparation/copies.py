@@ -6,8 +6,8 @@ from typing import Dict, Iterator, List, Sequence, Tuple
 
 import numpy as np
 
-from naive_student.input_fns.preparation import local_changes, near_duplicates
 from naive_student.input_fns.preparation.inspection import Inspected
+from naive_student.input_fns.preparation.similarity import local_changes, near_duplicates
 
 # Roboflow exports leaf.jpg as leaf_jpg.rf.<hash>.jpg, with another hash for each copy.
 _ROBOFLOW_SUFFIX = re.compile(
@@ -40,9 +40,14 @@ def original_name(name: str) -> str:
     return _shorter_names(name)[-1]
 
 
+def without_export_suffix(name: str) -> str:
+    """Returns a name without what Roboflow's export adds to it."""
+    return _ROBOFLOW_SUFFIX.sub("", name)
+
+
 def _shorter_names(name: str) -> List[str]:
     """Lists a name without Roboflow's suffix, and then without one more affix at a time."""
-    names = [_ROBOFLOW_SUFFIX.sub("", name)]
+    names = [without_export_suffix(name)]
     for affix in (_SUFFIX, _PREFIX):
         while affix.search(names[-1]):
             names.append(affix.sub("", names[-1]))

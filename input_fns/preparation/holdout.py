@@ -6,8 +6,8 @@ from typing import Dict, List, NamedTuple, Sequence, Union
 
 import numpy as np
 
-from naive_student.input_fns.preparation import near_duplicates
 from naive_student.input_fns.preparation.inspection import Inspected
+from naive_student.input_fns.preparation.similarity import near_duplicates
 
 _MAX_BLOCKS = 3
 # Not a setting: `evaluate` must find the same split from the `dataset.*` settings alone.

@@ -39,7 +39,8 @@ def survey(
     """Reads the images' headers, and measures those that are deep.
 
     Returns:
-      The results by sample name. Unreadable images are left out, for inspection to report.
+      The results by the image's absolute path, as in its record. Unreadable images are left out,
+      for inspection to report.
     """
 
     def survey_one(sample: spec.Sample) -> Surveyed:
@@ -58,7 +59,7 @@ def survey(
 
     results = parallel.apply(survey_one, samples, "Measuring train", progress)
     return {
-        sample.name: result
+        str(sample.image.absolute()): result
         for result, sample in zip(results, samples)
         if not isinstance(result, errors.InputError)
     }

@@ -19,7 +19,8 @@ from naive_student.input_fns.media import (
     rendering,
     tiles,
 )
-from naive_student.input_fns.preparation import near_duplicates, parallel
+from naive_student.input_fns.preparation import parallel
+from naive_student.input_fns.preparation.similarity import near_duplicates
 
 
 class Inspected(NamedTuple):
@@ -120,13 +121,16 @@ def _describe_reading(raster: rasters.Raster, rendered: rendering.Rendered) -> s
     return "" if is_plain else f"bands {rendered.bands}, values {rendered.value_range}"
 
 
-def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], decoding: Decoding) -> Inspected:
+def inspect_sample(
+    sample: spec.Sample, new_ids: Sequence[int], decoding: Decoding, class_count: int
+) -> Inspected:
     """Checks an image with its label, and caches the label as 8-bit class ids.
 
     Args:
       sample: One with a label.
       new_ids: The id to store, or VOID, for each of the reader's classes.
       decoding: How the image is read.
+      class_count: The length of the record's statistics. One folder may lack some classes.
 
     Returns:
       The image and its label, at their own size.
@@ -159,8 +163,8 @@ def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], decoding: Decodi
             ids[rows] = id_table.take(classes[rows])  # NO_CLASS indexes the last.
         del classes
         cache.write_pixels(label_path, ids)
-        class_count = max(new_id for new_id in new_ids if new_id != spec.VOID) + 1
-        pixels, digest = records.count_pixels(ids, class_count), hashlib.sha256(ids.data)
+        own_count = max((new_id + 1 for new_id in new_ids if new_id != spec.VOID), default=1)
+        pixels, digest = records.count_pixels(ids, own_count), hashlib.sha256(ids.data)
         if instances is None or not instances.any():
             return _CachedLabel(digest.hexdigest(), pixels, [], [])
         if instances.max() > segments.MAX_INSTANCES:
@@ -171,21 +175,22 @@ def inspect_sample(sample: spec.Sample, new_ids: Sequence[int], decoding: Decodi
         cache.write_pixels(instances_path, instances.astype(np.uint16, "C", copy=False))
         for rows in image_files.strips(size):
             digest.update(instances[rows].astype(np.int32, "C").data)
-        counts, shares = _count_instances(instances, ids, class_count)
+        counts, shares = _count_instances(instances, ids, own_count)
         return _CachedLabel(digest.hexdigest(), pixels, counts, shares)
 
     def files_of(cached: _CachedLabel) -> List[Path]:
         return [label_path, instances_path] if cached.instance_counts else [label_path]
 
     cached = cache.load_or_make("labels", key, _CachedLabel, convert, files_of)
+    zeros = [0] * (class_count - len(cached.pixels))
     record = dataclasses.replace(
         image.record,
         digest=files.digest_of(image.record.digest, cached.digest)[:32],
         label=str(label_path),
-        pixels=cached.pixels,
+        pixels=[*cached.pixels, *zeros],
         instances=str(instances_path) if cached.instance_counts else None,
-        instance_counts=cached.instance_counts,
-        instance_shares=cached.instance_shares,
+        instance_counts=cached.instance_counts and [*cached.instance_counts, *zeros],
+        instance_shares=cached.instance_shares and [*cached.instance_shares, *zeros],
         source=files.digest_of(image.record.digest, key)[:32],
     )
     return image._replace(record=record)

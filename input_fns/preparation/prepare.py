@@ -37,17 +37,22 @@ class Prepared:
 
     Attributes:
       data: The records.
-      format: The reader's name.
+      formats: The reader's name for each data folder.
       unused: How many val and test images have no label. Nothing reads them.
       pending_frames: Video frames that were counted but not decoded.
       folds: The names in each twin's fold, of which the data's 'val' is the first.
     """
 
     data: records.Data
-    format: str
+    formats: Sequence[str]
     unused: Dict[str, int]
     pending_frames: int = 0
     folds: Sequence[Sequence[str]] = ()
+
+    @property
+    def format(self) -> str:
+        """The first data folder's format."""
+        return self.formats[0]
 
     def for_training(self) -> "Prepared":
         """Where twins give the scores, returns the data with every label in 'train'."""
@@ -77,6 +82,8 @@ def prepare(
     decode_video: bool = True,
     shrink: bool = True,
     twin_folds: Optional[int] = None,
+    further_roots: Sequence[Path] = (),
+    earlier: Optional[records.Data] = None,
 ) -> Prepared:
     """Prepares the data at `root` by the current gin settings.
 
@@ -88,6 +95,9 @@ def prepare(
       decode_video: False only counts video frames, for a quick plan.
       shrink: False leaves the labelled images at their own sizes, for a check without training.
       twin_folds: Into how many folds the labels are cut if there is no validation split.
+      further_roots: More data folders, whose labels win over those before.
+      earlier: The data of the run that this one goes on from. Its folds are kept, so that scores
+        compare, and what it chose from its images, so that their cached features still serve.
 
     Returns:
       The records. Their labels and shrunk images are files in the cache.
@@ -96,8 +106,20 @@ def prepare(
       InputError: With all of the problems, if there are any.
     """
     options, unlabeled_options = DatasetOptions(), UnlabeledOptions()
-    dataset, classes, splits, decoding, folds = labeled_images.read(
-        root, options, findings, progress, footage=sources, twin_folds=twin_folds
+    kept_decoding = None
+    if earlier:
+        value_range = options.value_range or earlier.value_range
+        kept_decoding = Decoding(options.upright, options.bands or earlier.bands, value_range)
+    dataset, classes, splits, decoding, folds, formats = labeled_images.read(
+        root,
+        options,
+        findings,
+        progress,
+        model_decoding=kept_decoding,
+        footage=sources,
+        twin_folds=twin_folds,
+        further_roots=further_roots,
+        earlier=earlier,
     )
     if "train" not in splits:
         raise errors.InputError(f"{root} has no train split. Add one, with labelled images.")
@@ -106,7 +128,11 @@ def prepare(
         del splits["test"]
     classes = class_map.with_things(classes, [item.record for item in splits["train"]], options)
     side = statistics.median_low(min(item.record.size) for item in splits["train"])
-    working_size = _working_size(options, side, findings)
+    if earlier and options.working_size in ("auto", earlier.working_size):
+        working_size, kept_side = earlier.working_size, earlier.typical_side
+        side = earlier.typical_side
+    else:
+        working_size, kept_side = _working_size(options, side, findings), None
 
     scored = [(split, item) for split in ("val", "test") for item in splits.get(split, ())]
     reader = unlabeled.FrameReader(scored, unlabeled_options, working_size, side, decoding)
@@ -137,6 +163,7 @@ def prepare(
         test=[item.record for item in splits.get("test", ())],
         void_mask=_void_mask(root, unlabeled_options),
         unlabeled=reader.read(decoded, findings, progress),
+        side=kept_side,
     )
     unused = {
         split: sum(not sample.label for sample in dataset.splits.get(split, ()))
@@ -152,7 +179,7 @@ def prepare(
             "other side. To mirror them anyway, set augment.flip = True."
         )
     pending_frames = selection.frame_count - decoded.frame_count
-    return Prepared(data, dataset.format, unused, pending_frames, folds)
+    return Prepared(data, formats, unused, pending_frames, folds)
 
 
 def _working_size(options: DatasetOptions, side: int, findings: Findings) -> Optional[int]:

@@ -16,7 +16,8 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import folders, stacks
 from naive_student.input_fns.media import cache, images, video
 from naive_student.input_fns.options import UnlabeledOptions
-from naive_student.input_fns.preparation import footage_files, inspection, near_duplicates, parallel
+from naive_student.input_fns.preparation import footage_files, inspection, parallel
+from naive_student.input_fns.preparation.similarity import near_duplicates
 
 
 class Clip(NamedTuple):
@@ -187,8 +188,20 @@ class FrameReader:
         self, selection: Selection, findings: Findings, progress: parallel.Progress
     ) -> List[records.Record]:
         """Returns the frames at the working size. Leaks and unreadable files become warnings."""
-        kept, leaks, unreadable = [], [], list(selection.unreadable)
+        kept, leaks = self.read_with_repeats(selection, findings, progress)
+        if leaks:
+            findings.warnings.append(
+                f"Unlabelled frames left out because they repeat a scored image: {len(leaks)}. "
+                f"{errors.short_list(leaks)}. If they do differ, lower unlabeled.leak_threshold."
+            )
         names: Set[str] = set()
+        return [dataclasses.replace(each, name=_claim_name(each.name, names)) for each in kept]
+
+    def read_with_repeats(
+        self, selection: Selection, findings: Findings, progress: parallel.Progress
+    ) -> Tuple[List[records.Record], List[str]]:
+        """Returns the frames that repeat no indexed image, and a description of each that does."""
+        kept, leaks, unreadable = [], [], list(selection.unreadable)
         frames = itertools.chain(
             parallel.apply(
                 self._read_still, selection.stills, "Reading unlabelled images", progress
@@ -203,19 +216,13 @@ class FrameReader:
             if leaked:
                 leaks.append(f"{frame.record.name} ({leaked})")
             else:
-                name = _claim_name(frame.record.name, names)
-                kept.append(dataclasses.replace(frame.record, name=name))
-        if leaks:
-            findings.warnings.append(
-                f"Unlabelled frames left out because they repeat a scored image: {len(leaks)}. "
-                f"{errors.short_list(leaks)}. If they do differ, lower unlabeled.leak_threshold."
-            )
+                kept.append(frame.record)
         if unreadable:
             findings.warnings.append(
                 f"Unlabelled files skipped because they cannot be read: {len(unreadable)}. "
                 + " ".join(unreadable[:5])
             )
-        return kept
+        return kept, leaks
 
     def _read_still(self, sample: spec.Sample) -> inspection.Inspected:
         image = inspection.inspect_image(sample.name, sample.image, self._decoding)

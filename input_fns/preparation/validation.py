@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Callable, Dict, List, Optional, Sequence, Set
 
 from naive_student import errors, files
-from naive_student.input_fns import spec
+from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
@@ -13,9 +13,9 @@ from naive_student.input_fns.preparation import (
     copies,
     holdout,
     inspection,
-    near_duplicates,
     unlabeled,
 )
+from naive_student.input_fns.preparation.similarity import near_duplicates
 
 Splits = Dict[str, List[inspection.Inspected]]
 
@@ -30,6 +30,7 @@ def ensure_split(
     options: DatasetOptions,
     findings: Findings,
     twin_folds: Optional[int] = None,
+    earlier: Optional[records.Data] = None,
 ) -> List[List[str]]:
     """Moves a fold of 'train' to 'val' if folds are set, or a share of it if there is no 'val'.
 
@@ -41,6 +42,8 @@ def ensure_split(
       options: The share, or the folds.
       findings: Is told what is held out.
       twin_folds: Where a share is moved, it becomes the first of up to this many folds.
+      earlier: The data of the run that this one goes on from. Its images keep their folds, or their
+        side of its split.
 
     Returns:
       The names in each of those folds, if there are any.
@@ -53,11 +56,14 @@ def ensure_split(
     if options.folds and "train" in splits:
         _hold_out_fold(splits, by_class, options, findings)
     elif "val" not in splits and len(splits.get("train", ())) > 1:
+        kept = _kept_parts(splits["train"], earlier, twin_folds) if earlier else []
         split = holdout.stratified_split if by_class else holdout.split
-        (val,) = _partition(splits["train"], lambda groups: [split(groups, options.val_fraction)])
-        _move_to_val(splits, val, by_class)
-        names = [item.record.name for item in splits["val"]]
-        folds = [names, *_other_folds(splits["train"], by_class, twin_folds)] if twin_folds else []
+        parts = kept or _partition(splits["train"], lambda of: [split(of, options.val_fraction)])
+        _move_to_val(splits, parts[0], by_class)
+        names, folds = [item.record.name for item in splits["val"]], []
+        if twin_folds:
+            others = parts[1:] or _other_folds(splits["train"], by_class, twin_folds)
+            folds = [names, *(_names_in(fold) for fold in others if fold)]
         note = (
             f"There is no validation split, so {len(names)} of the labelled images are held out: "
             f"{errors.short_list(names)}."
@@ -72,15 +78,56 @@ def ensure_split(
     return []
 
 
+def _kept_parts(
+    labeled: Sequence[inspection.Inspected], earlier: records.Data, twin_folds: Optional[int]
+) -> List[List[holdout.Group]]:
+    """Returns an earlier run's folds, or else its val split, or nothing if they no longer fit.
+
+    A new image joins its copies, or else the smallest fold. With a val split it is trained on.
+    """
+    old_parts = earlier.folds or [[record.name for record in earlier.val]]
+    has_folds = bool(earlier.folds and twin_folds)
+    old_parts = old_parts if has_folds else old_parts[:1]
+    old_records = [*earlier.train, *earlier.val]
+    new_name = records.names_now(old_records, [item.record for item in labeled])
+    part_by_name = {
+        new_name[name]: index
+        for index, part in enumerate(old_parts)
+        for name in part
+        if name in new_name
+    }
+    sizes = [list(part_by_name.values()).count(index) for index in range(len(old_parts))]
+    known_names = set(new_name.values())
+    for indices in copies.find_groups([labeled]):
+        names = [labeled[index].record.name for index in indices]
+        part = next((part_by_name[name] for name in names if name in part_by_name), None)
+        if part is None and has_folds:
+            part = sizes.index(min(sizes))
+        for name in names:
+            if (
+                part is not None
+                and name not in part_by_name
+                and (has_folds or name not in known_names)
+            ):
+                part_by_name[name] = part
+                sizes[part] += 1
+    parts: List[List[holdout.Group]] = [[] for _ in old_parts]
+    for item in labeled:
+        if item.record.name in part_by_name:
+            parts[part_by_name[item.record.name]].append(holdout.Group(item.record.name, [item]))
+    return parts if 0 < len(parts[0]) < len(labeled) else []
+
+
+def _names_in(groups: Sequence[holdout.Group]) -> List[str]:
+    return [item.record.name for group in groups for item in group.members]
+
+
 def _other_folds(
     labeled: Sequence[inspection.Inspected], by_class: bool, total: int
-) -> List[List[str]]:
+) -> List[List[holdout.Group]]:
     """Cuts the images that are not in the first fold into the others."""
     cut = holdout.stratified_folds if by_class else holdout.folds
-    folds = _partition(labeled, lambda groups: cut(groups, min(total - 1, len(labeled))))
-    return [
-        [item.record.name for group in fold for item in group.members] for fold in folds if fold
-    ]
+    return _partition(labeled, lambda groups: cut(groups, min(total - 1, len(labeled))))
 
 
 def _hold_out_fold(
@@ -130,7 +177,7 @@ def _partition(
 
 def _move_to_val(splits: Splits, groups: Sequence[holdout.Group], by_class: bool) -> None:
     """Leaves both splits in the natural order of the names, class by class if `by_class`."""
-    val_names = {item.record.name for group in groups for item in group.members}
+    val_names = set(_names_in(groups))
     sections = collections.defaultdict(list)
     for item in splits["train"]:
         sections[holdout.class_of(item) if by_class else 0].append(item)

@@ -2,14 +2,18 @@
 
 import dataclasses
 from pathlib import Path
-from typing import List, Optional, Sequence
+from typing import Any, List, Optional, Sequence
 
 from naive_student import errors
 
 _PRECISIONS = "auto", "fp32", "bf16"
+_DATA_FORMATS = "masks", "labelme", "coco", "yolo", "cvat", "label_studio"
+_DATA_FORMATS_HELP = "Write a data set for a labelling tool: " + ", ".join(_DATA_FORMATS) + "."
 
 HELP = {
     "data_dir": "Labelled data in any known layout, or a Workload's. Nothing is written there.",
+    "previous_run": "A run with fewer labels to go on from. Its images keep their folds.",
+    "count": "How many frames to choose.",
     "unlabeled": "An image, a video, or a folder of them. May be repeated.",
     "gin_file": "A shipped recipe's name, or a path. May be repeated. Default: default.gin.",
     "gin_param": "One binding, such as 'experiment.seed=1'. May be repeated.",
@@ -39,6 +43,11 @@ def _choice(default: str, *others: str) -> str:
     return dataclasses.field(default=default, metadata={"choices": (default, *others)})
 
 
+def _explained(help_text: str, default: Any = dataclasses.MISSING, **metadata: Any) -> Any:
+    """For a flag that means more in one command than HELP says."""
+    return dataclasses.field(default=default, metadata={"help": help_text, **metadata})
+
+
 def _bounded(default: int, low: int, high: int) -> int:
     return dataclasses.field(default=default, metadata={"bounds": (low, high)})
 
@@ -47,14 +56,17 @@ def _bounded(default: int, low: int, high: int) -> int:
 class Inputs:
     """The data and gin flags, which several commands share."""
 
-    data_dir: Optional[Path] = None
+    data_dir: Sequence[Path] = _explained(
+        f"{HELP['data_dir']} May be repeated: classes are matched by name, and a later label wins.",
+        default=(),
+    )
     unlabeled: Sequence[Path] = ()
     gin_file: Sequence[str] = ()
     gin_param: Sequence[str] = ()
 
     def data_paths(self) -> List[Path]:
         """Returns the data's paths, or raises InputError if one does not exist."""
-        labeled = [errors.existing_path(self.data_dir, "--data_dir")] if self.data_dir else []
+        labeled = [errors.existing_path(path, "--data_dir") for path in self.data_dir]
         return labeled + [errors.existing_path(path, "--unlabeled") for path in self.unlabeled]
 
     def with_bindings(self, bindings: Sequence[str]) -> "Inputs":
@@ -63,13 +75,12 @@ class Inputs:
 
     def as_words(self) -> List[str]:
         """Returns the flags as they are typed."""
-        words = [f"--data_dir={self.data_dir}"] if self.data_dir else []
-        repeated = "unlabeled", "gin_file", "gin_param"
-        return words + [f"--{name}={value}" for name in repeated for value in getattr(self, name)]
+        names = [field.name for field in dataclasses.fields(self)]
+        return [f"--{name}={value}" for name in names for value in getattr(self, name)]
 
     def absolute_data_words(self) -> List[str]:
         """Returns only the flags that name the data, valid from any folder."""
-        data_dir = self.data_dir and self.data_dir.absolute()
+        data_dir = [path.absolute() for path in self.data_dir]
         return Inputs(data_dir, [path.absolute() for path in self.unlabeled]).as_words()
 
 
@@ -81,6 +92,7 @@ class Train:
     inputs: Inputs
     workers: int = _bounded(1, 1, 1024)
     dry_run: bool = False
+    previous_run: Optional[Path] = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +115,26 @@ class Predict:
     fps: Optional[float] = None
     frame_labels: bool = False
     precision: str = _choice(*_PRECISIONS)
+    format: Optional[str] = _explained(_DATA_FORMATS_HELP, None, choices=_DATA_FORMATS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Suggest:
+    """Choose the frames to label next, and pre-label them if there is a model."""
+
+    input: Sequence[Path] = _explained(f"{HELP['input']} May be repeated.")
+    count: int = _explained(HELP["count"], bounds=(1, 1000))
+    output_dir: Path = _explained("A new folder for the frames.")
+    model: Optional[Path] = None
+    round: Optional[str] = None
+    data_dir: Sequence[Path] = _explained(
+        "What is labelled already, beside a run's own data. May be repeated.", default=()
+    )
+    format: str = _explained(
+        f"{_DATA_FORMATS_HELP} Default: labelme.", "labelme", choices=_DATA_FORMATS
+    )
+    gin_param: Sequence[str] = ()
+    json: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import textwrap
 from pathlib import Path
-from typing import Any, Dict, Mapping, Optional, Sequence
+from typing import Any, Callable, Dict, Mapping, Optional, Sequence
 
 import absl.flags
 import cattrs
@@ -17,6 +17,7 @@ COMMANDS: Dict[str, Sequence[type]] = {
     "train": [flags.Train],
     "check": [flags.Check],
     "predict": [flags.Predict],
+    "suggest": [flags.Suggest],
     "evaluate": [flags.Evaluate, flags.Watch],
     "export": [flags.Export],
     "serve": [flags.Serve],
@@ -37,9 +38,9 @@ _converter = cattrs.Converter()
 _converter.register_structure_hook(Path, lambda text, _: Path(os.path.expanduser(text)))
 
 
-def parse(command: str, words: Sequence[str]) -> Any:
-    """Returns the command's record of flags, or raises InputError."""
-    values = _given_values(command, words)
+def parse(command: str, words: Sequence[str], warn: Callable[[str], None] = print) -> Any:
+    """Returns the command's record of flags, or raises InputError. `warn` hears of repeats."""
+    values = _given_values(command, words, warn)
     record_type = flags.Watch if values.get("watch") else COMMANDS[command][0]
     fields = _fields_of(record_type)
     for name, value in values.items():
@@ -54,7 +55,7 @@ def parse(command: str, words: Sequence[str]) -> Any:
         _check_value(name, value, fields[name].metadata)
     for name, field in fields.items():
         if name not in values and field.default is dataclasses.MISSING:
-            raise errors.InputError(f"--{name} is missing. {flags.HELP[name]}")
+            raise errors.InputError(f"--{name} is missing. {_help_of(field)}")
     return _converter.structure({**values, "inputs": values}, record_type)
 
 
@@ -85,11 +86,15 @@ def help_text(command: Optional[str]) -> str:
     usage = " ".join([f"Usage: naive-student {command}", *required, "[--flag=value]..."])
     lines = [
         textwrap.fill(
-            flags.HELP[name], 88, initial_indent=f"  --{name:14}", subsequent_indent=" " * 18
+            _help_of(field), 88, initial_indent=f"  --{name:14}", subsequent_indent=" " * 18
         )
-        for name in fields
+        for name, field in fields.items()
     ]
     return "\n".join([usage, "", str(record_types[0].__doc__), "", *lines])
+
+
+def _help_of(field: dataclasses.Field) -> str:
+    return field.metadata.get("help") or flags.HELP[field.name]
 
 
 def _fields_of(*record_types: type) -> Dict[str, dataclasses.Field]:
@@ -103,7 +108,9 @@ def _fields_of(*record_types: type) -> Dict[str, dataclasses.Field]:
     return fields
 
 
-def _given_values(command: str, words: Sequence[str]) -> Dict[str, object]:
+def _given_values(
+    command: str, words: Sequence[str], warn: Callable[[str], None]
+) -> Dict[str, object]:
     """Returns the value of each flag that the words name."""
     fields, flag_values = _fields_of(*COMMANDS[command]), absl.flags.FlagValues()
     for name, field in fields.items():
@@ -121,11 +128,17 @@ def _given_values(command: str, words: Sequence[str]) -> Dict[str, object]:
             f"'{stray_words[0]}' belongs to no flag. Write --flag=value, and quote values with "
             "spaces."
         )
+    for name in fields:
+        flag = flag_values[name]
+        if flag.present > 1 and not isinstance(flag.value, (list, bool)):
+            warn(f"--{name} takes one value, and has {flag.present}. The last wins: {flag.value}")
     return {name: flag_values[name].value for name in fields if flag_values[name].present}
 
 
 def _check_value(name: str, value: Any, metadata: Mapping[str, Sequence]) -> None:
-    if value in ("", [""]):
+    if value in ("", [""]) or (
+        name in ("data_dir", "input") and isinstance(value, list) and "" in value
+    ):
         raise errors.InputError(f"--{name} is empty. {flags.HELP[name]}")
     choices, bounds = metadata.get("choices"), metadata.get("bounds")
     if choices and value not in choices:

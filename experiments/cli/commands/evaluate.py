@@ -24,6 +24,7 @@ from naive_student.experiments.evaluation.data_reader import DataReader
 from naive_student.experiments.planning import config, unused_bindings
 from naive_student.experiments.store import models, training_images
 from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats import prelabel_manifest
 from naive_student.input_fns.options import DatasetOptions
 
 _MAX_CONFUSION_COLUMNS = 20
@@ -35,7 +36,9 @@ def run(flags: Evaluate, console: Console) -> Dict[str, Any]:
     if own:
         content = custom_evaluation.evaluate(flags, *own, console)
     else:
-        content = _evaluate_images(flags, flags.split or "test", console)
+        has_no_splits = flags.data_dir and prelabel_manifest.read(flags.data_dir)
+        split_name = flags.split or (scored_split.ALL_SPLITS if has_no_splits else "test")
+        content = _evaluate_images(flags, split_name, console)
     if flags.json:
         print(json.dumps(content, indent=1))
     return content

@@ -7,6 +7,7 @@ from naive_student import errors, user_code
 from naive_student.experiments.cli.arguments.flags import Inputs
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import config, planner, workload_options
+from naive_student.input_fns import records
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
@@ -29,6 +30,8 @@ def load_config(
     for warning in loaded.warnings:
         if console:
             console.warn(warning)
+    if console and len(inputs.data_dir) > 1 and workload_options.is_bound_in(loaded.text):
+        console.warn(f"A Workload takes one --data_dir. The last wins: {inputs.data_dir[-1]}")
     return loaded
 
 
@@ -59,12 +62,21 @@ def read_data(
     console: Console,
     decode_video: bool = True,
     shrink: bool = True,
+    earlier: Optional[records.Data] = None,
 ) -> prepare.Prepared:
     """Reads and checks all data, with a progress bar. Warnings and notes go to `findings`."""
     try:
-        root, twin_folds = data_root(inputs.data_dir), planner.twin_folds()
+        root, *further_roots = [data_root(path) for path in inputs.data_dir] or [data_root(None)]
         return prepare.prepare(
-            root, inputs.unlabeled, findings, console.progress, decode_video, shrink, twin_folds
+            root,
+            inputs.unlabeled,
+            findings,
+            console.progress,
+            decode_video,
+            shrink,
+            planner.twin_folds(),
+            further_roots,
+            earlier,
         )
     finally:
         console.end_progress()
@@ -75,11 +87,8 @@ def describe_data(
 ) -> None:
     """Prints the data's format and counts, and the notes and warnings about it."""
     data = prepared.data
-    source = (
-        f"{inputs.data_dir} ({prepared.format} format)"
-        if inputs.data_dir
-        else "synthetic street scenes"
-    )
+    folders = [f"{path} ({name} format)" for path, name in zip(inputs.data_dir, prepared.formats)]
+    source = " and ".join(folders) or "synthetic street scenes"
     count = len(data.unlabeled) + prepared.pending_frames
     unlabeled = f"up to {count}" if prepared.pending_frames else count
     console.say(

@@ -19,7 +19,7 @@ from naive_student.experiments.planning import cluster, controls, runtime, unuse
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.report import pages
-from naive_student.experiments.store import fingerprints
+from naive_student.experiments.store import fingerprints, previous_run
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps import study
 from naive_student.experiments.training import initial_weights
@@ -70,14 +70,16 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
                 stack.enter_context(shared_cache.in_run_dir(run_dir))
                 stack.enter_context(launcher.connected())
         workload: Union[CustomWorkload, ImageWorkload]
-        not_known = []
+        not_known, previous = [], previous_run.find(run_dir, flags.previous_run)
         if plans[0].workload:
+            if previous:
+                raise errors.InputError("--previous_run is for the image tasks. Leave it out.")
             workload = custom_training.load_workload(
                 flags.inputs, config, run_dir, launcher, console
             )
         else:
             workload, plans = load_workload(
-                flags.inputs, run_dir, console, decode_video=not flags.dry_run
+                flags.inputs, run_dir, console, not flags.dry_run, previous
             )
             inputs.warn_of_changed_code(run_dir.path, stored, config, console)
             untrained = [plan for plan in plans if not run_dir.round(plan.name).train_result()]
@@ -100,6 +102,8 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
             return
 
         run_dir.write_marker(config, flags.inputs.absolute_data_words())
+        if previous and previous != previous_run.stored_in(run_dir):
+            previous.store_in(run_dir)
         outputs = RunOutputs(run_dir.path, console.warn)
         outputs.write_text(run_dir.config, config.text)
         if isinstance(workload, CustomWorkload):
@@ -133,12 +137,21 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
 
 
 def load_workload(
-    flags: Inputs, run_dir: RunDir, console: Console, decode_video: bool = True
+    flags: Inputs,
+    run_dir: RunDir,
+    console: Console,
+    decode_video: bool = True,
+    previous: Optional[previous_run.Previous] = None,
 ) -> Tuple[ImageWorkload, List[Plan]]:
     """Reads and describes the data, and returns it with the rounds as fitted to it."""
-    findings = Findings()
-    prepared = inputs.read_data(flags, findings, console, decode_video).for_training()
+    findings, earlier = Findings(), previous.data if previous else None
+    prepared = inputs.read_data(flags, findings, console, decode_video, earlier=earlier)
+    prepared = prepared.for_training()
     data = prepared.data
+    if previous:
+        data = previous.carried_into(data)
+        changes = data_fingerprints.describe_labels(previous.data, data)
+        findings.notes.append(f"Labels since {previous.history.path}: {changes}.")
     with contextlib.suppress(FileNotFoundError, errors.InputError):  # It is written afresh.
         data = data_fingerprints.as_stored(serialization.read(run_dir.data, records.Data), data)
     inputs.describe_data(flags, prepared, findings, console)

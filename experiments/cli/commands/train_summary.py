@@ -80,7 +80,7 @@ def show_results(
     results: Results,
     plans: Sequence[Plan],
     run: RunDir,
-    data_dir: Optional[Path],
+    data_dirs: Sequence[Path],
     data: records.Data,
     console: Console,
 ) -> None:
@@ -95,7 +95,7 @@ def show_results(
         costs = f"{result.ms_per_image:.0f}", duration(result.seconds)
         rows.append([result.name, result.teacher or "-", outcome, result.steps, *scores, *costs])
     console.say()
-    console.say("Results:" if data_dir else "Results, on synthetic scenes:")
+    console.say("Results:" if data_dirs else "Results, on synthetic scenes:")
     header = ["round", "teacher", "promoted", "steps", *map(" ".join, columns), "ms/image", "time"]
     console.table(header, rows, text_columns=3)
     _explain_twins(results, console)
@@ -118,7 +118,7 @@ def show_results(
     if data.folds and files.cache_dir() in images.parents:
         images = Path("IMAGES")
     model = f"--model={run.path}"
-    data_flags = [f"--data_dir={data_dir}"] if data_dir else []
+    data_flags = [f"--data_dir={path}" for path in data_dirs[:1]]
     for words in (
         ["naive-student", "predict", model, f"--input={images}", "--output_dir=predictions"],
         ["naive-student", "evaluate", model, *data_flags, *([] if data.test else ["--split=val"])],

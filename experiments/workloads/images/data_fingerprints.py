@@ -25,6 +25,8 @@ def _of_unlabeled_frames(data: records.Data) -> Fingerprint:
 
 def _of_labeling(plan: Plan, data: records.Data) -> Fingerprint:
     fingerprint = {**fingerprints.of_settings(plan.labeling), **_of_unlabeled_frames(data)}
+    if len(data.earlier_frames) == plan.labeling.max_frames:
+        fingerprint["earlier_frames"] = files.digest_of(list(data.earlier_frames))
     if plan.method.reads_stored_scores:
         fingerprint["stored_probabilities"] = True
     return fingerprint
@@ -80,14 +82,24 @@ def compare(before: records.Data, now: records.Data) -> base.DataChanges:
         f"{part}_data": _describe(before.digests(part), now.digests(part)) for part in records.PARTS
     }
     descriptions["void_mask"] = fingerprints.DIFFERS
-    trained_on = set(before.digests("train").values())
-    leaked = [record.name for record in now.scored if record.digest in trained_on]
-    caution = (
-        f"The old model was trained on {errors.short_list(leaked, 3)}, now held out for "
-        "validation, so that run's scores will read high. A val/ folder keeps the split fixed."
-    )
     skip = [] if before.class_names == now.class_names else [network.HEADS]
-    return base.DataChanges(descriptions, _RETRAINING_KEYS, skip, [caution] if leaked else [])
+    # A twin must not start from a model that has seen its fold.
+    return base.DataChanges(
+        descriptions, _RETRAINING_KEYS, skip, [], goes_on=True, warm_starts=not before.folds
+    )
+
+
+def describe_labels(before: records.Data, now: records.Data) -> str:
+    """Says which labelled images were added, removed or changed, in whatever split."""
+    old, new = (
+        {
+            name: digest
+            for part in ("test", "val", "train")
+            for name, digest in data.digests(part).items()
+        }
+        for data in (before, now)
+    )
+    return "the same" if old == new else _describe(old, new)
 
 
 def _describe(old_digests: Dict[str, str], new_digests: Dict[str, str]) -> str:

@@ -52,7 +52,9 @@ def run(context: Context, data: records.Data, summary: ModelSummary) -> Optional
     task, collectors = context.plan.round.task, {}
     for split in dict.fromkeys(item.split for item in items):
         scored = [item.record for item in items if item.split == split]
-        collectors[split] = eval_artifacts.Collector(task, data.classes, scored, split == "val")
+        collectors[split] = eval_artifacts.Collector(
+            task, data.classes, scored, split == "val", data.first_scored
+        )
     for item, prediction in zip(items, _predictions(context, items, models)):
         truth = segments.read(item.record, data.classes, task.USES_INSTANCES)
         sample = {**prediction, "truth": truth}

@@ -111,6 +111,10 @@ def _frames_to_label(context: Context, data: records.Data) -> Sequence[records.R
     limit = context.plan.labeling.max_frames
     if limit is None or len(data.unlabeled) <= limit:
         return data.unlabeled
+    earlier = set(data.earlier_frames)
+    cached = [record for record in data.unlabeled if record.digest in earlier]
+    if cached and len(data.earlier_frames) == limit:  # Their features need not be computed again.
+        return cached[:limit]
 
     def read(record: records.Record) -> np.ndarray:
         context.reporter.heartbeat()

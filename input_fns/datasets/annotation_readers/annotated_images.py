@@ -8,7 +8,7 @@ from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import figures
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders, shapes
+from naive_student.input_fns.formats import folders, marks, shapes
 from naive_student.input_fns.media import text_files
 from naive_student.input_fns.options import DatasetOptions
 
@@ -27,6 +27,11 @@ class Region(NamedTuple):
     figure: figures.Figure
     is_box: bool = False
     group: Optional[Hashable] = None
+
+    @property
+    def mark(self) -> Optional[marks.Mark]:
+        """Its figure, if that is a click or a scribble."""
+        return self.figure if isinstance(self.figure, marks.Mark) else None
 
 
 class AnnotatedImage(NamedTuple):
@@ -122,15 +127,25 @@ def to_dataset(
       findings: Takes the warnings, and a problem for an image that is annotated twice.
 
     Raises:
-      InputError: If there are only boxes, lines and points.
+      InputError: If there are only boxes, and lines and points that are no sparse labels.
     """
+    sparseness = marks.find_sparse(
+        [[(each.class_name, each.mark) for each in item.regions or ()] for item in annotated],
+        options,
+        findings,
+    )
+    annotated = [
+        item if is_sparse else _without_marks(item)
+        for item, is_sparse in zip(annotated, sparseness.by_image)
+    ]
     regions = [(item, region) for item in annotated for region in item.regions or ()]
     skipped_shapes = [shape for item in annotated for shape in item.skipped]
     boxes = [item.image.name for item, region in regions if region.is_box]
     if len(boxes) == len(regions) and (boxes or skipped_shapes):
         raise errors.InputError(
             f"{annotated[0].source} has only boxes, lines or "
-            "points, which do not say which pixels are an object's. Draw polygons or masks."
+            "points, which do not say which pixels are an object's. Draw polygons or masks, or "
+            "for clicks and scribbles set dataset.sparse = True."
         )
     if boxes:
         findings.warnings.append(
@@ -144,16 +159,17 @@ def to_dataset(
         )
     used_names = {region.class_name for _, region in regions if not region.is_box}
     names = [*declared_names, *sorted(used_names.difference(declared_names))]
-    classes, indices, uncovered = shapes.classes_with_background(names, options)
+    classes, indices, uncovered = shapes.classes_with_background(names, sparseness.options)
     index_by_name = dict(zip(names, indices))
 
     labels: Dict[str, Dict[Path, Optional[spec.Label]]] = collections.defaultdict(dict)
-    for item in annotated:
+    for item, is_sparse in zip(annotated, sparseness.by_image):
         earlier = labels[item.split].setdefault(item.image, None)
-        if item.regions is None or (item.skipped and not item.regions):
+        if item.regions is None or (not item.regions and (item.skipped or sparseness.is_total)):
             continue
         outlines = _to_shapes(item.regions, index_by_name, classes)
-        label = shapes.Shapes(item.source, outlines, figures.draw, uncovered, item.size)
+        outside = spec.NO_CLASS if is_sparse else uncovered
+        label = shapes.Shapes(item.source, outlines, figures.draw, outside, item.size)
         if earlier and earlier.key() != label.key():
             findings.problems.append(
                 f"{item.image} has two different labels, in {earlier.path} and {item.source}. "
@@ -169,6 +185,19 @@ def to_dataset(
     }
     sources = tuple(dict.fromkeys(item.source for item in annotated))
     return spec.DatasetSpec(classes, splits, other_files=sources)
+
+
+def _without_marks(item: AnnotatedImage) -> AnnotatedImage:
+    if item.regions is None:
+        return item
+    skipped = [
+        f"{'polyline' if region.mark.is_scribble else 'points'} on {item.image.name} in "
+        f"{item.source}"
+        for region in item.regions
+        if region.mark
+    ]
+    regions = [region for region in item.regions if not region.mark]
+    return item._replace(regions=regions, skipped=[*skipped, *item.skipped])
 
 
 def _to_shapes(

@@ -14,7 +14,7 @@ from naive_student.input_fns.datasets.annotation_readers.annotated_images import
     Region,
 )
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders
+from naive_student.input_fns.formats import folders, marks
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 
@@ -129,15 +129,18 @@ def _regions(frame: _Frame, path: Path, skipped: List[str]) -> Iterator[Region]:
 
 
 def _figure(shape: _Element) -> figures.Figure:
-    """Raises KeyError or ValueError for a shape that is malformed or has no area."""
+    """Raises KeyError or ValueError for a shape that is malformed or of another kind."""
 
     def numbers(*names: str) -> List[float]:
         return [float(shape.attrib[name]) for name in names]
 
     degrees = float(shape.get("rotation", 0))
-    if shape.tag == "polygon":
+    if shape.tag in ("polygon", "polyline", "points"):
         pairs = (pair.split(",") for pair in shape.attrib["points"].split(";"))
-        return figures.polygon([(float(x), float(y)) for x, y in pairs])
+        points = [(float(x), float(y)) for x, y in pairs]
+        if shape.tag == "polygon":
+            return figures.polygon(points)
+        return marks.mark(points, is_scribble=shape.tag == "polyline")
     if shape.tag == "ellipse":
         x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
         return figures.ellipse((x, y), (radius_x, radius_y), degrees)
@@ -151,4 +154,4 @@ def _figure(shape: _Element) -> figures.Figure:
         if min(runs) < 0 or sum(runs) != height * width or min(height, width) < 1:
             raise ValueError("the runs do not fill the box")
         return figures.RunLengths(top, left, (height, width), runs)
-    raise ValueError("it has no area")
+    raise ValueError("it is of another kind")

@@ -10,7 +10,7 @@ from PIL import ImageDraw
 
 from naive_student import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import drawing
+from naive_student.input_fns.formats import drawing, marks
 from naive_student.input_fns.media import images
 
 Point = drawing.Point
@@ -117,7 +117,7 @@ class LabelStudioBrush(NamedTuple):
         return drawing.Patch(0, 0, _cut_at_half(alpha).reshape(size))
 
 
-Figure = Union[Polygon, PixelPolygon, RunLengths, Bitmap, LabelStudioBrush]
+Figure = Union[Polygon, PixelPolygon, RunLengths, Bitmap, LabelStudioBrush, marks.Mark]
 
 
 def draw(figure: Figure, size: spec.Size) -> drawing.Patch:

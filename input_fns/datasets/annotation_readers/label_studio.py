@@ -1,4 +1,4 @@
-"""Reads Label Studio's JSON and JSON-MIN exports: polygons, ellipses, brushes and bitmasks."""
+"""Reads Label Studio's JSON and JSON-MIN exports: polygons, ellipses, brushes and key points."""
 
 import base64
 import re
@@ -14,7 +14,7 @@ from naive_student.input_fns.datasets.annotation_readers.annotated_images import
     Region,
 )
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders
+from naive_student.input_fns.formats import folders, marks, prelabel_manifest
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.migrations import JsonObject
@@ -51,14 +51,25 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     for image_path in image_paths:
         by_upload_name.setdefault(_upload_name(image_path.name), []).append(image_path)
     annotated: List[AnnotatedImage] = []
-    for path in _json_files(root):
+    # The tasks that we wrote hold pre-labels, which an export beside them overrules.
+    own_tasks = prelabel_manifest.read(root) and folder / prelabel_manifest.LABEL_STUDIO_TASKS
+    for path in sorted(_json_files(root), key=lambda path: path == own_tasks):
         missing, several_count = [], 0
+        exported = {item.image for item in annotated if item.regions is not None}
         with text_files.parsing(path, "Label Studio JSON"):
-            for name, annotations in _annotations_by_image(text_files.read_json(path)).items():
+            tasks = text_files.read_json(path)
+            if path == own_tasks:
+                tasks = [
+                    {**task, "annotations": task.get("annotations") or task.get("predictions")}
+                    for task in tasks
+                ]
+            for name, annotations in _annotations_by_image(tasks).items():
                 uploads = by_upload_name.get(_upload_name(name.rpartition("/")[2]), [])
                 image = finder.find(name, path) or ImageFinder.only(uploads, name, path)
                 if image is None:
                     missing += [name] if annotations else []
+                    continue
+                if path == own_tasks and image in exported:
                     continue
                 several_count += len(annotations) > 1
                 places = path.relative_to(folder), image.parent.relative_to(folder)
@@ -154,7 +165,7 @@ def _is_box(value: JsonObject) -> bool:
 
 
 def _figure(value: JsonObject) -> figures.Figure:
-    """Raises KeyError, TypeError or ValueError for a shape that is malformed or has no area."""
+    """Raises KeyError, TypeError or ValueError for a shape that is malformed or of another kind."""
 
     def in_pixels(x_percent: float, y_percent: float) -> figures.Point:
         return x_percent * value["original_width"] / 100, y_percent * value["original_height"] / 100
@@ -170,4 +181,6 @@ def _figure(value: JsonObject) -> figures.Figure:
     if _is_box(value):
         width, height = in_pixels(value["width"], value["height"])
         return figures.box((x, y), (x + width, y + height), degrees, pivot=(x, y))
+    if "radiusX" not in value and "width" in value:  # A key point's is the size that it shows at.
+        return marks.mark([(x, y)], is_scribble=False)
     return figures.ellipse((x, y), in_pixels(value["radiusX"], value["radiusY"]), degrees)

@@ -10,7 +10,14 @@ from naive_student import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import labelme_shapes
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import class_lists, drawing, folders, shapes
+from naive_student.input_fns.formats import (
+    class_lists,
+    drawing,
+    folders,
+    marks,
+    prelabel_manifest,
+    shapes,
+)
 from naive_student.input_fns.formats.odd_shapes import OddShapes
 from naive_student.input_fns.media import cache, images, text_files
 from naive_student.input_fns.options import DatasetOptions
@@ -66,12 +73,24 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 label_files.append(_read_label_file(path, odd_shapes))
     odd_shapes.report(root, findings)
     class_list = folders.child(root, "labels.txt", "classes.txt")
-    if class_list:
+    if class_list and prelabel_manifest.read(root):  # As labelme has it: 'weed 2' is a whole name.
+        names = list(
+            filter(None, map(text_files.normalize, text_files.read(class_list).split("\n")))
+        )
+    elif class_list:
         names = [line.name for line in class_lists.read_plain(class_list)]
     else:
         names = sorted({name for file in label_files for name, _ in file.named_shapes})
     names = [name for name in names if name != _IGNORE]
-    classes, indices, uncovered = shapes.classes_with_background(names, options)
+    sparseness = marks.find_sparse(
+        [
+            [(name, labelme_shapes.mark_of(shape)) for name, shape in file.named_shapes]
+            for file in label_files
+        ],
+        options,
+        findings,
+    )
+    classes, indices, uncovered = shapes.classes_with_background(names, sparseness.options)
     index_by_name = {**dict(zip(names, indices)), _IGNORE: spec.NO_CLASS}
 
     # Each image and its label, by the file that names the sample: the JSON file if there is one.
@@ -81,11 +100,15 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         split = folders.split_named_in(str(path.relative_to(root).parent)) or "train"
         by_split.setdefault(split, {})[path] = image, label
 
-    for file in label_files:
+    other_files = [class_list] if class_list else []
+    for file, is_sparse in zip(label_files, sparseness.by_image):
         with findings.collecting():
-            outlines = _to_shapes(file, index_by_name, classes)
-            label = shapes.Shapes(file.path, outlines, _draw_labelme, uncovered, file.declared_size)
-            add(file.path, file.image, None if file.has_lost_all_shapes else label)
+            outlines = _to_shapes(file, index_by_name, classes, is_sparse)
+            outside = spec.NO_CLASS if is_sparse else uncovered
+            label = shapes.Shapes(file.path, outlines, _draw_labelme, outside, file.declared_size)
+            is_unlabeled = file.has_lost_all_shapes or (sparseness.is_total and not outlines)
+            add(file.path, file.image, None if is_unlabeled else label)
+            other_files += [file.path] if is_unlabeled else []
     labeled_images = {file.image.resolve() for file in label_files}
     for folder in sorted({image.parent for image in labeled_images}):
         if root.resolve() in (folder, *folder.parents):
@@ -96,8 +119,6 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     for split, by_path in by_split.items():
         paths = folders.by_name_in_common_folder(list(by_path), findings)
         splits[split] = tuple(spec.Sample(name, *by_path[path]) for name, path in paths.items())
-    other_files = [file.path for file in label_files if file.has_lost_all_shapes]
-    other_files += [class_list] if class_list else []
     return spec.DatasetSpec(classes, splits, other_files=tuple(other_files))
 
 
@@ -151,7 +172,10 @@ def _find_image(path: Path, content: JsonObject) -> Path:
 
 
 def _to_shapes(
-    file: _LabelFile, index_by_name: Dict[str, int], classes: Tuple[spec.Class, ...]
+    file: _LabelFile,
+    index_by_name: Dict[str, int],
+    classes: Tuple[spec.Class, ...],
+    is_sparse: bool,
 ) -> Tuple[shapes.Shape, ...]:
     """Numbers a file's instances. Shapes of one class and `group_id` are one instance."""
     instance_numbers: Dict[Tuple[str, str], int] = {}
@@ -168,10 +192,13 @@ def _to_shapes(
         if index != spec.NO_CLASS and classes[index].is_thing:
             identity = name, f"shape {position}" if group is None else f"group {group}"
             instance = instance_numbers.setdefault(identity, len(instance_numbers) + 1)
-        outlines.append(shapes.Shape(index, instance, labelme_shapes.geometry_of(shape)))
+        mark = labelme_shapes.mark_of(shape) if is_sparse else None
+        outlines.append(shapes.Shape(index, instance, mark or labelme_shapes.geometry_of(shape)))
     return tuple(outlines)
 
 
 def _draw_labelme(geometry: Any, size: spec.Size) -> drawing.Patch:
     """Rasterises a shape, under the name that is in the digests that runs store."""
+    if isinstance(geometry, marks.Mark):
+        return geometry.draw(size)
     return labelme_shapes.draw(geometry, size)

@@ -10,7 +10,7 @@ import numpy as np
 
 from naive_student import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import drawing, shapes
+from naive_student.input_fns.formats import drawing, marks, shapes
 from naive_student.input_fns.media import images
 from naive_student.migrations import JsonObject
 
@@ -43,6 +43,14 @@ class Fault(NamedTuple):
 def geometry_of(shape: JsonObject) -> Any:
     """Returns a shape's type, its [x, y] points, and a 'mask' shape's base64 picture."""
     return shape.get("shape_type") or "polygon", shape.get("points"), shape.get("mask")
+
+
+def mark_of(shape: JsonObject) -> Optional[marks.Mark]:
+    """Returns a sound point or line as a mark, and None for a shape with an area."""
+    shape_type, points, _ = geometry_of(shape)
+    if shape_type not in ("point", "line", "linestrip"):
+        return None
+    return marks.mark(points, is_scribble=shape_type != "point")
 
 
 def find_fault(shape: JsonObject, image: Path, size: Optional[spec.Size]) -> Optional[Fault]:

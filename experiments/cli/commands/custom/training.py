@@ -31,7 +31,7 @@ def request_for(flags: Inputs, config: Config, launcher: Launcher) -> inspection
         raise errors.InputError(
             "cluster.devices is for the image tasks. Use --workers, which gives each a GPU."
         )
-    data_dir = str(flags.data_paths()[0].absolute()) if flags.data_dir else None
+    data_dir = str(flags.data_paths()[-1].absolute()) if flags.data_dir else None
     return inspection.Request(config, data_dir, launcher.mode, launcher.workers)
 
 

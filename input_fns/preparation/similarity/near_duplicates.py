@@ -17,7 +17,7 @@ from typing import Optional, Sequence, Tuple
 import numpy as np
 from PIL import Image
 
-from naive_student.input_fns.preparation import local_changes
+from naive_student.input_fns.preparation.similarity import local_changes
 
 _GRID_SIDE = 32
 _PREVIEW_SIDE = 128

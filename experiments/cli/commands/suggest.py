@@ -1,0 +1,150 @@
+"""The `suggest` command: chooses the frames to label next, and writes them for a labelling tool."""
+
+import json
+from pathlib import Path
+from typing import Iterator, List, Optional, Sequence
+
+import numpy as np
+
+from naive_student import errors, serialization
+from naive_student.estimators.inference.predictor import Predictor
+from naive_student.experiments.cli.arguments.flags import Suggest
+from naive_student.experiments.console import Console, counted
+from naive_student.experiments.planning import config, runtime
+from naive_student.experiments.prediction import prelabel_folder
+from naive_student.experiments.store import models
+from naive_student.experiments.suggestion import cover, footage, known_labels, scanner, suggestions
+from naive_student.input_fns import records
+from naive_student.input_fns.decoding import Decoding
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.formats import file_tree, prelabel_manifest
+from naive_student.input_fns.media import cache
+from naive_student.output_folders import OutputFolder
+
+_SIDE = 360  # The shorter side at which frames are looked at, unless a model has its own.
+
+
+def run(flags: Suggest, console: Console) -> None:
+    """Runs the command."""
+    sources = [errors.existing_path(path, "--input") for path in flags.input]
+    data_dirs = [errors.existing_path(path, "--data_dir") for path in flags.data_dir]
+    outputs = _check_output_dir(flags, [*sources, *data_dirs])
+    if flags.round and not flags.model:
+        raise errors.InputError("--round chooses within --model. Give that, or leave it out.")
+    for warning in config.load(["quick.gin"], flags.gin_param).warnings:
+        console.warn(warning)
+    runtime.keep_freed_memory()
+
+    # The fastest model looks at every frame, and the best one labels the few that are chosen.
+    judge, run_and_round = None, None
+    if flags.model:
+        saved_model = models.locate(flags.model, flags.round or scanner.fastest_round(flags.model))
+        judge, run_and_round = models.load(saved_model, say=console.say), models.run_of(saved_model)
+    side = (judge and judge.metadata.working_size) or _SIDE
+    findings = Findings()
+    try:
+        labeled = known_labels.find(
+            data_dirs,
+            run_and_round[0] if run_and_round else None,
+            judge.metadata.decoding if judge else None,
+            findings,
+            console.progress,
+        )
+        candidates = footage.candidates(
+            sources,
+            flags.count,
+            labeled.everything,
+            side,
+            labeled.decoding,
+            findings,
+            console.progress,
+        )
+    finally:
+        console.end_progress()
+        for note in findings.notes:
+            console.say(f"Note: {note}")
+        for warning in findings.warnings:
+            console.warn(warning)
+    if len(candidates) < flags.count:
+        console.warn(
+            f"The input has only {counted(len(candidates), 'frame')} to choose from. For frames "
+            "that differ less, lower unlabeled.duplicate_threshold and unlabeled.leak_threshold."
+        )
+    covering = [item.record for item in labeled.trained_on]
+    choices = _choose(
+        candidates,
+        covering,
+        flags.count,
+        scanner.Scanner(judge, side, console),
+        labeled.decoding,
+        console,
+    )
+
+    labeler: Optional[Predictor] = None
+    if flags.model and judge and judge.output_type.HAS_MASK:
+        best = models.locate(flags.model, flags.round)
+        labeler = judge if best == saved_model else models.load(best, say=console.say)
+    for name in file_tree.visible_names(outputs.path) if outputs.path.exists() else ():
+        outputs.remove(outputs.path / name)
+    outputs.write_text(outputs.path / suggestions.MARKER, "")
+    folder = prelabel_folder.PrelabelFolder(
+        outputs,
+        flags.format,
+        labeler.metadata.classes if labeler else labeled.classes,
+        labeler.metadata.working_size if labeler else None,
+        labeled.decoding,
+    )
+    written = suggestions.write(
+        choices, len(candidates), outputs, folder, labeler, labeled.decoding, console.progress
+    )
+    if flags.json:
+        print(json.dumps(serialization.as_json_value(written), indent=1))
+        return
+    console.table(["frame", "why"], [[each.image, each.reason] for each in written.frames], 2)
+    console.say(
+        f"Chose {len(written.frames)} of {counted(len(candidates), 'frame')}. Look at them in "
+        f"{outputs.path / prelabel_manifest.CONTACT_SHEET}."
+    )
+    images = outputs.path / prelabel_manifest.IMAGES
+    has_files_to_open = labeler or flags.format in ("labelme", "label_studio")
+    console.say(folder.how_to_open if has_files_to_open else f"Label the images in {images}.")
+    console.say("Then add the folder of your labels to `train`, as a further --data_dir.")
+
+
+def _check_output_dir(flags: Suggest, inputs: Sequence[Path]) -> OutputFolder:
+    """An earlier output is replaced only while nobody has worked in it."""
+    prelabel_folder.check_usable(flags.output_dir, flags.format, inputs, suggestions.MARKER)
+    outputs = OutputFolder(flags.output_dir)
+    for name in file_tree.visible_names(outputs.path) if outputs.path.exists() else ():
+        outputs.make_way(outputs.path / name)
+    return outputs
+
+
+def _choose(
+    candidates: Sequence[footage.Candidate],
+    labeled: Sequence[records.Record],
+    count: int,
+    frame_scanner: scanner.Scanner,
+    decoding: Decoding,
+    console: Console,
+) -> List[suggestions.Choice]:
+    doubts: List[Optional[scanner.Doubt]] = []
+
+    def patches() -> Iterator[cover.Patches]:
+        everything = [*(candidate.record for candidate in candidates), *labeled]
+        for done, record in enumerate(everything, 1):
+            image = np.asarray(cache.read_image(Path(record.image), decoding))
+            of_frame, doubt = frame_scanner.scan(image)
+            doubts.append(doubt)
+            console.progress("Looking at the frames", done, len(everything))
+            yield of_frame
+
+    histograms = cover.histograms(patches())
+    picks = cover.choose(histograms[: len(candidates)], histograms[len(candidates) :], count)
+    return [
+        suggestions.Choice(
+            candidates[position],
+            suggestions.reason(new_share, doubts[position], is_first=not (rank or labeled)),
+        )
+        for rank, (position, new_share) in enumerate(picks)
+    ]

@@ -1,0 +1,45 @@
+"""areas.csv: each class's pixels in each image or frame, and a panoptic model's counts."""
+
+from typing import List, Optional, Sequence
+
+import numpy as np
+
+from naive_student import csv_tables
+from naive_student.estimators.tasks.prediction_writers import Prediction, Row
+from naive_student.input_fns import records, spec
+
+KEY = "areas"  # Tells these rows from a writer's.
+_IMAGE, _SECONDS = "image", "seconds"
+
+
+def measure(
+    image: str, seconds: Optional[float], prediction: Prediction, classes: Sequence[spec.Class]
+) -> Row:
+    """Returns the row of one image, or of a video's frame at `seconds`, at the input's own size."""
+    row = {
+        _IMAGE: image,
+        _SECONDS: seconds,
+        KEY: records.count_pixels(prediction["labels"], len(classes)),
+    }
+    if "instances" in prediction:
+        (labels, numbers), _ = records.runs(prediction["labels"], prediction["instances"])
+        row["instances"] = [
+            np.count_nonzero(np.unique(numbers[labels == index]))
+            for index, class_ in enumerate(classes)
+            if class_.is_thing
+        ]
+    return row
+
+
+def as_csv(rows: Sequence[Row], classes: Sequence[spec.Class]) -> str:
+    """Returns the table. It has times only if there is video, and counts only if there are any."""
+    leading = [_IMAGE, _SECONDS] if any(row[_SECONDS] is not None for row in rows) else [_IMAGE]
+    counted: List[str] = []
+    if any("instances" in row for row in rows):
+        counted = [f"{class_.name} instances" for class_ in classes if class_.is_thing]
+    names = [
+        f"{class_.name} (class)" if class_.name in (*leading, *counted) else class_.name
+        for class_ in classes
+    ]
+    cells = ([*(row[key] for key in leading), *row[KEY], *row.get("instances", ())] for row in rows)
+    return csv_tables.as_csv([*leading, *names, *counted], cells)

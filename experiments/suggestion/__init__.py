@@ -1,0 +1,4 @@
+"""Chooses the frames that are most worth labelling next.
+
+Imports: `planning`, `prediction`, `store`.
+"""

@@ -1,0 +1,60 @@
+"""Writes COCO's instance format: annotations.json, with a polygon for each region."""
+
+import json
+from typing import Any, List, Sequence
+
+import numpy as np
+
+from naive_student.input_fns import spec
+from naive_student.input_fns.datasets.writers import base, polygons
+from naive_student.input_fns.formats import drawing, outlines
+
+
+class CocoWriter(polygons.PolygonWriter):
+    """Holes are cut out by seams, as a tool can edit a polygon and often not a run-length mask."""
+
+    HOW_TO_OPEN = "Import {folder}/annotations.json as COCO, with the images in {folder}/images."
+
+    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
+        return [outlines.joined(region.rings).round(2).ravel().tolist() for region in regions]
+
+    def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
+        return drawing.polygons(geometry, size)
+
+    def _store(self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]) -> Any:
+        annotations, foreground = [], self._foreground
+        for shape in image_shapes:
+            points = np.concatenate(shape.geometry).reshape(-1, 2)
+            corner = points.min(axis=0)
+            annotations.append(
+                {
+                    "category_id": foreground.index(shape.class_index) + 1,
+                    "segmentation": shape.geometry,
+                    "area": int(self._draw(shape.geometry, image.size).inside.sum()),
+                    "bbox": np.round([*corner, *(points.max(axis=0) - corner)], 2).tolist(),
+                    "iscrowd": 0,
+                }
+            )
+        return annotations
+
+    def write_index(self, rows: Sequence[base.Row]) -> None:
+        listed_images: List[base.Row] = []
+        annotations: List[base.Row] = []
+        for image_id, row in enumerate((row for row in rows if "label" in row), 1):
+            about = {key: row[key] for key in ("file_name", "height", "width")}
+            listed_images.append({"id": image_id, **about})
+            for annotation in row["label"]:
+                annotations.append({"id": len(annotations) + 1, "image_id": image_id, **annotation})
+        categories = [
+            {"id": category_id, "name": self._classes[index].name, "supercategory": ""}
+            for category_id, index in enumerate(self._foreground, 1)
+        ]
+        if listed_images:
+            content = {
+                "info": {"description": "Pre-labels by naive-student"},
+                "licenses": [],
+                "categories": categories,
+                "annotations": annotations,
+                "images": listed_images,
+            }
+            self._write_text("annotations.json", json.dumps(content))

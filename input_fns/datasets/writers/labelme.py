@@ -1,0 +1,52 @@
+"""Writes labelme's format: a JSON file beside each image, and labels.txt."""
+
+import json
+from typing import Any, Sequence
+
+from naive_student.input_fns import spec
+from naive_student.input_fns.datasets.annotation_readers import labelme_shapes
+from naive_student.input_fns.datasets.writers import base, polygons
+from naive_student.input_fns.formats import drawing, outlines, prelabel_manifest
+
+_LABELME_VERSION = "5.4.1"
+
+
+class LabelmeWriter(polygons.PolygonWriter):
+    """A hole is a shape of what shows through it, and an instance's parts share a `group_id`."""
+
+    HOW_TO_OPEN = "Open them with `labelme {folder}/images`."
+    HAS_LAYERS = True
+
+    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
+        # labelme fills every pixel that an outline passes through.
+        ring = regions[0].rings[0]
+        return (ring.points + ring.inward).round(2).tolist()
+
+    def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
+        return labelme_shapes.draw(("polygon", geometry, None), size)
+
+    def _store(self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]) -> None:
+        content = {
+            "version": _LABELME_VERSION,
+            "flags": {},
+            "shapes": [
+                {
+                    "label": self._classes[shape.class_index].name,
+                    "points": shape.geometry,
+                    "group_id": shape.group,
+                    "description": "",
+                    "shape_type": "polygon",
+                    "flags": {},
+                }
+                for shape in image_shapes
+            ],
+            "imagePath": image.file_name,
+            "imageData": None,
+            "imageHeight": image.size[0],
+            "imageWidth": image.size[1],
+        }
+        self._write_text(f"{prelabel_manifest.IMAGES}/{image.stem}.json", json.dumps(content))
+
+    def write_index(self, rows: Sequence[base.Row]) -> None:
+        if self._classes:
+            self._write_text("labels.txt", "".join(f"{each.name}\n" for each in self._classes))

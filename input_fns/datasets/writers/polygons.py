@@ -1,0 +1,138 @@
+"""The base of the formats that hold polygons. It finds the simplest that still fit the mask."""
+
+import abc
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from naive_student.input_fns import records, spec
+from naive_student.input_fns.datasets.writers import base
+from naive_student.input_fns.formats import drawing, outlines, segments, shapes
+from naive_student.input_fns.media import images, tiles
+
+# The first try, for a shorter side of 360 pixels. Each further one halves the tolerance.
+_SIDE, _TOLERANCE, _MIN_PIXELS = 360, 1.6, 16
+_FINEST_TOLERANCE = 0.2  # In pixels of the mask.
+_MIN_AGREEMENT = 0.99
+# Hairlines have too few pixels to move the agreement, so each class must also overlap this well.
+_MIN_CLASS_IOU, _MIN_CLASS_SHARE = 0.8, 0.0005
+
+
+class Shape(NamedTuple):
+    """What a tool shows as one item.
+
+    Attributes:
+      class_index: Into the model's classes.
+      group: The number that the shapes of one predicted instance share. None for stuff.
+      geometry: Plain values, as the format stores them.
+    """
+
+    class_index: int
+    group: Optional[int]
+    geometry: Any
+
+
+class PolygonWriter(base.DatasetWriter):
+    """Leaves out the background, which is what lies outside every shape.
+
+    Attributes:
+      HAS_LAYERS: Whether later shapes cover earlier ones, and shapes can be grouped. A hole is then
+        a shape on top. Otherwise it is cut out, and an instance's parts are one shape.
+    """
+
+    HAS_LAYERS = False
+
+    @abc.abstractmethod
+    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
+        """Returns one shape's geometry. With layers, that is the outline of the one region."""
+
+    @abc.abstractmethod
+    def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
+        """Draws a geometry as the format's reader does."""
+
+    @abc.abstractmethod
+    def _store(self, image: base.WrittenImage, image_shapes: Sequence[Shape]) -> Any:
+        """Writes an image's shapes, or returns them as plain JSON for `write_index`."""
+
+    @property
+    def _background(self) -> int:
+        indices = (
+            i for i, each in enumerate(self._classes) if shapes.is_background_name(each.name)
+        )
+        return next(indices, spec.NO_CLASS)
+
+    @property
+    def _foreground(self) -> List[int]:
+        return [index for index in range(len(self._classes)) if index != self._background]
+
+    def _add_label(
+        self, image: base.WrittenImage, prediction: base.Prediction
+    ) -> Tuple[Any, spec.Annotation]:
+        # A very large image's mask was enlarged, and its steps are not worth tracing.
+        size = tiles.input_shape(image.size, self._working_size)
+        maps = {name: prediction[name] for name in ("labels", "instances") if name in prediction}
+        maps = {name: images.resize_labels(values, size) for name, values in maps.items()}
+        ids, scale = segments.pack(maps, self._classes), max(min(size) / _SIDE, 1)
+        while True:
+            tolerance = _TOLERANCE * scale
+            regions = outlines.trace(ids, tolerance, round(_MIN_PIXELS * scale**2), image.size)
+            image_shapes, drawn = self._layered(regions, image.size)
+            drawn_classes = images.resize_labels(drawn.classes, size).astype(np.uint8)
+            if tolerance <= _FINEST_TOLERANCE or _fits(drawn_classes, maps["labels"]):
+                return self._store(image, image_shapes), drawn
+            scale /= 2
+
+    def _layered(
+        self, regions: Sequence[outlines.Region], size: spec.Size
+    ) -> Tuple[List[Shape], spec.Annotation]:
+        """Returns the shapes from back to front, and what they look like when they are drawn."""
+        background = self._background
+        image_shapes: List[Shape] = []
+        drawn = spec.Annotation(np.full(size, background, np.int16), np.zeros(size, np.int32))
+        assert drawn.instances is not None
+        numbers: Dict[Any, int] = {}
+        for parts in self._grouped(regions):
+            group, class_index = divmod(parts[0].panoptic_id, 256)
+            if class_index == background and not (self.HAS_LAYERS and _is_covered(parts[0], drawn)):
+                continue
+            shape = Shape(class_index, group or None, self._geometry(parts, size))
+            patch = self._draw(shape.geometry, size)
+            identity = (class_index, group) if group else len(image_shapes)
+            instance = numbers.setdefault(identity, len(numbers) + 1)
+            np.copyto(drawn.classes[patch.box], class_index, where=patch.inside)
+            np.copyto(drawn.instances[patch.box], instance, where=patch.inside)
+            image_shapes.append(shape)
+        return image_shapes, drawn
+
+    def _grouped(self, regions: Sequence[outlines.Region]) -> Iterator[List[outlines.Region]]:
+        groups: Dict[Any, List[outlines.Region]] = {}
+        for position, region in enumerate(regions):
+            is_part = region.panoptic_id > spec.VOID and not self.HAS_LAYERS
+            groups.setdefault(("of", region.panoptic_id) if is_part else position, []).append(
+                region
+            )
+        return iter(groups.values())
+
+
+def _is_covered(region: outlines.Region, drawn: spec.Annotation) -> bool:
+    """Whether a region lies in the hole of a shape that has been drawn, going by its points."""
+    assert drawn.instances is not None
+    ring = region.rings[0]
+    columns, rows = (ring.points + ring.inward).astype(int).T
+    return bool(drawn.instances[rows, columns].all())
+
+
+def _fits(drawn: np.ndarray, labels: np.ndarray) -> bool:
+    """Compares two maps of uint8 class ids, where `labels` is not void."""
+    drawn = np.where(labels == spec.VOID, np.uint8(spec.VOID), drawn)
+    agreed = np.where(drawn == labels, labels, np.uint8(spec.VOID))
+    own, other, both = (
+        np.array(records.count_pixels(ids, spec.MAX_CLASSES)) for ids in (labels, drawn, agreed)
+    )
+    is_poor = (both < _MIN_CLASS_IOU * (own + other - both)) & (own > _MIN_CLASS_SHARE * own.sum())
+    return bool(both.sum() >= _MIN_AGREEMENT * own.sum() and not is_poor.any())
+
+
+def all_rings(regions: Sequence[outlines.Region]) -> List[outlines.Ring]:
+    """Lists the outlines and the holes of some regions."""
+    return [ring for region in regions for ring in region.rings]
