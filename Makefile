@@ -12,7 +12,7 @@ ARGS ?=
 
 BENCHMARKS = $(addprefix bench-,check cluster fashion frames kills memory own-estimator penn-fudan serving sweep)
 
-.PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed $(BENCHMARKS)
+.PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed bench-suggest $(BENCHMARKS)
 
 demo: setup
 	$(BIN)/naive-student train --gin_file=demo.gin --run_dir="$(RUN_DIR)" $(ARGS)
@@ -68,3 +68,6 @@ bench-speed: setup $(TORCH_PYTHON)
 bench-accuracy: setup
 	$(BIN)/python benchmarks/accuracy.py "$(or $(NAIVE_STUDENT_DATA),data)" \
 		$(if $(CAMVID),--camvid="$(CAMVID)") $(ARGS)
+
+bench-suggest: setup
+	$(BIN)/python benchmarks/suggest.py "$(or $(NAIVE_STUDENT_DATA),data)" $(ARGS)

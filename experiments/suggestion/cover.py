@@ -1,7 +1,7 @@
 """Picks the frames that add most to what the labelled ones cover.
 
-The patches of all frames are clustered into visual words. A frame gains by each patch of a word that
-few labelled patches have. With a model, each patch counts by its doubt.
+The patches of all frames are clustered into visual words. A frame gains by each patch of a word
+that few labelled patches have. With a model, each patch counts by its doubt.
 """
 
 import tempfile

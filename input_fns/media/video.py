@@ -113,12 +113,8 @@ def frame_clock(path: Path, info: Info, fps: Optional[float] = None) -> Callable
             times = times[np.minimum(starts, len(times) - 1)]
         return lambda number: float(times[min(number, len(times) - 1)])
     # ffmpeg rounds 24000/1001 to 23.98, which would be off by most of a second in an hour.
-    nearest_ntsc_rate = round(info.fps) / 1.001
-    rate = (
-        nearest_ntsc_rate
-        if 0 < abs(info.fps - nearest_ntsc_rate) < 0.005 < info.fps % 1
-        else info.fps
-    )
+    ntsc_rate = round(info.fps) / 1.001
+    rate = ntsc_rate if info.fps % 1 and abs(info.fps - ntsc_rate) < 0.005 else info.fps
     frames_per_period = rate / fps if fps and fps < info.fps else 1.0
     return lambda number: math.ceil((number - 1e-4) * frames_per_period) / rate
 

@@ -1,8 +1,10 @@
 """A panoptic teacher and student, their export and their predictions."""
 
+import csv
 import json
 
 import numpy as np
+import prelabeled
 import pytest
 from helpers import Run, cli, events, read_json
 
@@ -104,3 +106,14 @@ def test_predictions_in_coco_format_read_back_unchanged(trained, scenes, tmp_pat
         1,
         1,
     ]
+
+
+@pytest.mark.parametrize("data_format", prelabeled.FORMATS)
+def test_a_labelling_tools_folder_keeps_the_instances(trained, scenes, tmp_path, data_format):
+    model, out = f"--model={trained.path}", tmp_path / "out"
+    words = f"--input={scenes}/test/images", f"--output_dir={out}", f"--format={data_format}"
+    cli("predict", model, *words).ok()
+    scores = json.loads(cli("evaluate", model, f"--data_dir={out}", "--json").ok())
+    assert scores["accuracy"] >= 0.98 and scores["rq"] > 0.99 and scores["pq_things"] > 0.85
+    rows = list(csv.DictReader((out / "areas.csv").read_text().splitlines()))
+    assert sum(int(row[key]) for row in rows for key in row if key.endswith(" instances")) > 10

@@ -10,10 +10,10 @@ from naive_student.input_fns.datasets.writers import base
 from naive_student.input_fns.formats import drawing, outlines, segments, shapes
 from naive_student.input_fns.media import images, tiles
 
-# The first try, for a shorter side of 360 pixels. Each further one halves the tolerance.
+# The first try, for a shorter side of 360 pixels. Each further one is finer.
 _SIDE, _TOLERANCE, _MIN_PIXELS = 360, 1.6, 16
 _FINEST_TOLERANCE = 0.2  # In pixels of the mask.
-_MIN_AGREEMENT = 0.99
+_MIN_AGREEMENT = 0.985
 # Hairlines have too few pixels to move the agreement, so each class must also overlap this well.
 _MIN_CLASS_IOU, _MIN_CLASS_SHARE = 0.8, 0.0005
 
@@ -80,7 +80,7 @@ class PolygonWriter(base.DatasetWriter):
             drawn_classes = images.resize_labels(drawn.classes, size).astype(np.uint8)
             if tolerance <= _FINEST_TOLERANCE or _fits(drawn_classes, maps["labels"]):
                 return self._store(image, image_shapes), drawn
-            scale /= 2
+            scale /= 1.5
 
     def _layered(
         self, regions: Sequence[outlines.Region], size: spec.Size

@@ -1,0 +1,176 @@
+"""`suggest`, `predict --format`, and going on from a run with more labels."""
+
+import csv
+import json
+import shlex
+import shutil
+
+import numpy as np
+import prelabeled
+import pytest
+from helpers import Run, cli, noise, params, random_dinov2_folder, read_json, save, snapshot
+from PIL import Image
+
+from naive_student import files
+from naive_student.input_fns.datasets import synthetic
+from naive_student.input_fns.media import images, video
+
+SIZE = 48, 64
+
+
+@pytest.fixture(scope="session")
+def dino(once):
+    return params(f"DINOv2.weights = '{once('small_dino', random_dinov2_folder)}'")
+
+
+@pytest.fixture
+def clip(tmp_path):
+    """Twelve seconds that show six pictures, for two seconds each."""
+    with video.writing(tmp_path / "footage/test clip.mp4", (96, 128), 4) as add_frame:
+        for number in range(48):
+            add_frame(np.array(noise(number // 8, (96, 128))))
+    return tmp_path / "footage/test clip.mp4"
+
+
+def suggest(output, *words):
+    return json.loads(cli("suggest", f"--output_dir={output}", "--json", *words).ok())["frames"]
+
+
+def test_without_a_model_it_picks_different_frames_at_full_size(clip, dino, tmp_path):
+    frames = suggest(tmp_path / "out", f"--input={clip}", "--count=4", *dino)
+    assert frames == read_json(tmp_path / "out/suggestions.json")["frames"]
+    assert len({frame["seconds"] // 2 for frame in frames}) == 4
+    decoded = list(video.frames(clip, video.probe(clip)))
+    for frame in frames:
+        assert frame["source"] == str(clip) and frame["reason"]
+        written = images.read(tmp_path / "out" / frame["image"])
+        assert np.array_equal(written, decoded[round(4 * frame["seconds"])])
+    assert images.read(tmp_path / "out/contact_sheet.png").shape[1] > 1000
+    assert not list((tmp_path / "out/images").glob("*.json"))
+
+    # Once somebody has labelled there, the folder is theirs, and those frames are done.
+    for frame in frames:
+        shape = {"label": "spot", "points": [[0, 0], [40, 40]], "shape_type": "rectangle"}
+        (tmp_path / "out" / frame["image"]).with_suffix(".json").write_text(
+            json.dumps({"shapes": [shape]})
+        )
+    before, words = snapshot(tmp_path / "out"), [f"--input={clip}", "--count=4", *dino]
+    cli("suggest", f"--output_dir={tmp_path}/out", *words).refused("another --output_dir")
+    assert snapshot(tmp_path / "out") == before
+    assert "Warning" not in cli("check", f"--data_dir={tmp_path}/out").ok()
+    rest = suggest(tmp_path / "next", f"--data_dir={tmp_path}/out", *words)
+    assert sorted(frame["seconds"] // 2 for frame in frames + rest) == list(range(6))
+
+
+def test_with_a_model_frames_are_prelabelled_and_its_own_images_left_out(
+    undisturbed, scenes, dino, tmp_path
+):
+    words = f"--model={undisturbed.path}", f"--input={scenes}/train/images", "--count=3", *dino
+    new = save(tmp_path / "new/photo.jpg", noise(5, (90, 120)))
+    (frame,) = suggest(tmp_path / "out", *words, f"--input={new.parent}", "--format=cvat")
+    assert (frame["source"], frame["seconds"], frame["image"]) == (
+        str(new),
+        None,
+        "images/photo.jpg",
+    )
+    assert "The model is unsure of" in frame["reason"]
+    assert "nobody has touched: 1 of 1" in cli("check", f"--data_dir={tmp_path}/out").ok()
+    cli("suggest", *words, f"--output_dir={tmp_path}/none").refused("only what is labelled already")
+    assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.parametrize("data_format", prelabeled.FORMATS)
+def test_a_model_agrees_with_the_folder_that_it_predicted(
+    undisturbed, scenes, tmp_path, data_format
+):
+    model, out = f"--model={undisturbed.path}", tmp_path / "out"
+    words = "predict", model, f"--input={scenes}/val/images", f"--output_dir={out}"
+    cli(*words, f"--format={data_format}").ok()
+    scores = json.loads(cli("evaluate", model, f"--data_dir={out}", "--json").ok())
+    assert scores["accuracy"] >= 0.98 and scores["images"] == 10
+    before = snapshot(out)
+    assert "skipped: 10" in cli(*words, f"--format={data_format}").ok()
+    other = "coco" if data_format == "masks" else "masks"
+    cli(*words, f"--format={other}").refused("holds other things")
+    cli(*words).refused("Give the same --format")
+    assert snapshot(out) == before
+
+
+def test_areas_are_those_of_the_masks_and_frames_have_times(undisturbed, clip, tmp_path):
+    save(clip.parent / "007.png", noise(1, SIZE))
+    words = f"--model={undisturbed.path}", f"--input={clip.parent}", f"--output_dir={tmp_path}/out"
+    for _ in range(2):  # The second time, all comes from the journal.
+        cli("predict", *words, "--fps=0.5").ok()
+        photo, *frames = csv.DictReader((tmp_path / "out/areas.csv").read_text().splitlines())
+        assert (photo.pop("image"), photo.pop("seconds")) == ("007.png", "")
+        labels = images.read_labels(tmp_path / "out/labels/007.png")
+        assert (
+            list(map(int, photo.values()))
+            == np.bincount(labels.ravel(), minlength=len(photo)).tolist()
+        )
+        assert [float(frame["seconds"]) for frame in frames] == [0, 2, 4, 6, 8, 10]
+
+
+def move_labeled(source, target, names):
+    for kind in ("images", "labels"):
+        (target / "train" / kind).mkdir(parents=True)
+        for name in names:
+            (path,) = source.glob(f"train/{kind}/{name}.*")
+            path.rename(target / "train" / kind / path.name)
+    shutil.copy(source / "classes.txt", target)
+
+
+def test_more_labels_go_on_in_a_new_run_with_the_old_folds_and_features(
+    dino, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("NAIVE_STUDENT_CACHE", str(tmp_path / "cache"))
+    old, new = tmp_path / "old", tmp_path / "new"
+    synthetic.write(old, labeled=11, unlabeled=1, scored=1, size=SIZE)
+    for folder in ("val", "test", "train/instances"):
+        shutil.rmtree(old / folder)
+    move_labeled(old, new, [path.stem for path in sorted(old.glob("train/labels/*"))[::2]][:5])
+    recipe = (
+        "--gin_file=quick.gin",
+        *dino,
+        *params("quick/Round.steps = 60", "experiment.twin_folds = 2", "runtime.threads = 1"),
+    )
+    words = "train", f"--data_dir={old}", f"--run_dir={tmp_path}/first", *recipe
+    cli(*words).ok()
+
+    def cached_views():
+        return len(list(files.cache_dir().glob("*/features/*/*.npy")))
+
+    before, views_of_six = snapshot(tmp_path / "first"), cached_views()
+    message = cli(*words, f"--data_dir={new}").refused("the train data: 5 added", "--previous_run")
+    assert "warm_start" not in message
+    command = shlex.split(message.splitlines()[-1])[1:]
+    assert ": 5 added" in cli(*command).ok()
+    assert snapshot(tmp_path / "first") == before
+    assert cached_views() == views_of_six * 11 / 6
+    old_folds, folds = (
+        read_json(tmp_path / run / "data.json")["folds"] for run in ("first", "first_2")
+    )
+    assert all(set(old_fold) <= set(fold) for old_fold, fold in zip(old_folds, folds))
+    assert sum(map(len, folds)) == 11
+
+    shutil.rmtree(tmp_path / "first")
+    assert "already done" in cli(*command).ok()
+    assert "already done" in cli(*command[:-1]).ok()
+    report = (tmp_path / "first_2/report.html").read_text()
+    table = report.partition("Score against the number of labels")[2].partition("</table>")[0]
+    assert "first, 6 labels" in table and "first_2, 11 labels" in table
+    assert "<th>quick</th><td>6</td>" in table and "<td>-</td>" not in table
+    cli(*command[:-1], f"--previous_run={old}").refused("was not started from")
+
+
+def test_the_report_lists_a_wrong_label_first(scenes, tmp_path):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    wrong = sorted(data.glob("val/labels/*"))[3]
+    Image.open(wrong).transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(wrong)
+    run = Run(tmp_path / "run", data, "Round.steps = 60", "evaluation.every = 60")
+    run.train().ok()
+    first, second = read_json(run.round() / "details/details.json")["disputes"][:2]
+    assert first["example"]["name"] == wrong.stem
+    assert first["example"]["score"] > 1.3 * second["example"]["score"]
+    report = (run.path / "report.html").read_text()
+    assert wrong.stem in report.partition("Labels that look wrong")[2]

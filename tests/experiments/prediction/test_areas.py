@@ -1,0 +1,36 @@
+"""areas.csv and overlays."""
+
+import csv
+import io
+
+import numpy as np
+import prelabeled
+
+from naive_student.experiments.prediction import areas
+from naive_student.input_fns.formats import segments
+
+
+def test_the_table_counts_pixels_and_instances_and_keeps_names_as_text():
+    classes, scene = prelabeled.classes("image", "=ring", "box"), prelabeled.scene()
+    rows = [
+        areas.measure("=1.png", None, scene, classes),
+        areas.measure("v.mp4/1", 0.5, scene, classes),
+    ]
+    header, photo, frame = csv.reader(io.StringIO(areas.as_csv(rows, classes)))
+    assert header == ["image", "seconds", "image (class)", "'=ring", "box", "box instances"]
+    assert photo == ["'=1.png", "", *map(str, np.bincount(scene["labels"].ravel())), "3"]
+    assert frame[:2] == ["v.mp4/1", "0.5"]
+
+
+def test_an_overlay_leaves_the_background_clear_and_a_hairline_visible():
+    classes, scene = prelabeled.classes("background", "ring", "box"), prelabeled.scene()
+    scene["labels"][92, 10:50], scene["instances"][92, 10:50] = 2, 4
+    ids = segments.pack(scene, classes)
+    dark, light = (
+        segments.overlay(np.full((*ids.shape, 3), level, np.uint8), ids, classes)
+        for level in (0, 255)
+    )
+    assert not dark[ids == 0].any() and (light[ids == 0] == 255).all()
+    assert (light[ids > 0].astype(int) - dark[ids > 0] > 150).all()
+    assert (dark[92, 10:50] == dark[15, 92]).all()  # Its class's tint, and no outline.
+    assert (dark[5, 90] == 95).all()
