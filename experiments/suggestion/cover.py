@@ -1,7 +1,7 @@
 """Picks the frames that add most to what the labelled ones cover.
 
 The patches of all frames are clustered into visual words. A frame gains by each patch of a word
-that few labelled patches have. With a model, each patch counts by its doubt.
+that few labelled patches have. With a model, doubtful patches count for more.
 """
 
 import tempfile
@@ -65,13 +65,14 @@ def histograms(frames: Iterable[Patches]) -> List[Histogram]:
 def choose(candidates: Sequence[Histogram], labeled: Sequence[Histogram], count: int) -> List[Pick]:
     """Picks up to `count` candidates one after another, each the best beside those before."""
     shares, weighted = (np.array(rows) for rows in zip(*candidates))
-    mean_doubt = weighted / np.maximum(shares, 1e-9)
+    # Its root, as doubt in full favours frames that are only cluttered over those that are new.
+    weights = np.sqrt(weighted / np.maximum(shares, 1e-9))
     covered = np.sum([np.zeros(shares.shape[1]), *(frame.shares for frame in labeled)], axis=0)
-    # The share that one word has of an average frame. Each further such patch adds less.
-    unit = 1 / shares.shape[1]
+    # Half of the share that a word has of an average frame. Each further patch of it adds less.
+    unit = 0.5 / shares.shape[1]
     picks: List[Pick] = []
     for _ in range(min(count, len(candidates))):
-        gains = (mean_doubt * np.log1p(shares / (covered + unit))).sum(axis=1)
+        gains = (weights * np.log1p(shares / (covered + unit))).sum(axis=1)
         gains[[pick.position for pick in picks]] = -1
         best = int(gains.argmax())
         picks.append(Pick(best, float(shares[best][shares[best] > covered].sum())))
