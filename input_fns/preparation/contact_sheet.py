@@ -76,22 +76,23 @@ def draw(path: Path, cells: Sequence[Cell], classes: Sequence[spec.Class]) -> No
     letters, clear = _CELL_WIDTH // _LETTER_WIDTH, segments.clear_class(classes)
     legend = [*classes, spec.Class("void (darkened)", (0, 0, 0))] if classes else []
     notes = [textwrap.wrap(_caption(cell.note, 6 * letters), letters - 2) for cell in cells]
-    legend_height = (math.ceil(len(legend) / _COLUMNS) + 1) * _LINE_HEIGHT
+    columns = min(max(len(cells), len(legend), 3), _COLUMNS)
+    legend_height = (math.ceil(len(legend) / columns) + 1) * _LINE_HEIGHT
     row_height = max(cell.picture.height for cell in cells) + 4
     row_height += (1 + max(map(len, notes))) * _LINE_HEIGHT
     sheet = Image.new(
         "RGB",
-        (_COLUMNS * _CELL_WIDTH, legend_height + math.ceil(len(cells) / _COLUMNS) * row_height),
+        (columns * _CELL_WIDTH, legend_height + math.ceil(len(cells) / columns) * row_height),
         "white",
     )
     pen = ImageDraw.Draw(sheet)
     for index, class_ in enumerate(legend):
-        x, y = index % _COLUMNS * _CELL_WIDTH + 2, index // _COLUMNS * _LINE_HEIGHT + 4
+        x, y = index % columns * _CELL_WIDTH + 2, index // columns * _LINE_HEIGHT + 4
         name = f"{class_.name} (clear)" if index == clear else class_.name
         pen.rectangle([x, y, x + 22, y + 11], "white" if index == clear else class_.color, "black")
         pen.text((x + 28, y), _caption(name, letters - 6), "black")
     for index, (cell, lines) in enumerate(zip(cells, notes)):
-        x, y = index % _COLUMNS * _CELL_WIDTH + 2, legend_height + index // _COLUMNS * row_height
+        x, y = index % columns * _CELL_WIDTH + 2, legend_height + index // columns * row_height
         pen.text((x, y + 3), f"{cell.heading}: {_caption(cell.name, letters - 8)}", "black")
         sheet.paste(cell.picture, (x, y + _LINE_HEIGHT))
         for number, line in enumerate(lines, 1):

@@ -28,7 +28,18 @@ _TASK_KEYS = rb'"(annotations|completions|annotation_id|original_width)"\s*:'
 
 def _json_files(root: Path) -> List[Path]:
     paths = folders.walk(root, (".json",)) if root.is_dir() else [root]
-    return [path for path in paths if path.suffix.lower() == ".json" and _is_task_list(path)]
+    own_tasks = _own_tasks(root)
+    return [
+        path
+        for path in paths
+        if path == own_tasks or (path.suffix.lower() == ".json" and _is_task_list(path))
+    ]
+
+
+def _own_tasks(root: Path) -> Optional[Path]:
+    """Returns the file of tasks in a folder that we wrote. Its predictions are pre-labels."""
+    folder = root if root.is_dir() else root.parent
+    return folder / prelabel_manifest.LABEL_STUDIO_TASKS if prelabel_manifest.read(root) else None
 
 
 def _is_task_list(path: Path) -> bool:
@@ -51,8 +62,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     for image_path in image_paths:
         by_upload_name.setdefault(_upload_name(image_path.name), []).append(image_path)
     annotated: List[AnnotatedImage] = []
-    # The tasks that we wrote hold pre-labels, which an export beside them overrules.
-    own_tasks = prelabel_manifest.read(root) and folder / prelabel_manifest.LABEL_STUDIO_TASKS
+    own_tasks = _own_tasks(root)  # They come last, as an export beside them overrules them.
     for path in sorted(_json_files(root), key=lambda path: path == own_tasks):
         missing, several_count = [], 0
         exported = {item.image for item in annotated if item.regions is not None}

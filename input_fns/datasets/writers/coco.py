@@ -1,4 +1,4 @@
-"""Writes COCO's instance format: annotations.json, with a polygon for each region."""
+"""Writes COCO's instance format, with a polygon for each region."""
 
 import json
 from typing import Any, List, Sequence
@@ -9,11 +9,13 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.writers import base, polygons
 from naive_student.input_fns.formats import drawing, outlines
 
+_FILE = "annotations/instances_default.json"  # Where CVAT and Datumaro look for it.
+
 
 class CocoWriter(polygons.PolygonWriter):
     """Holes are cut out by seams, as a tool can edit a polygon and often not a run-length mask."""
 
-    HOW_TO_OPEN = "Import {folder}/annotations.json as COCO, with the images in {folder}/images."
+    HOW_TO_OPEN = f"Import {{folder}}/{_FILE} as COCO, with the images in {{folder}}/images."
 
     def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
         return [outlines.joined(region.rings).round(2).ravel().tolist() for region in regions]
@@ -57,4 +59,4 @@ class CocoWriter(polygons.PolygonWriter):
                 "annotations": annotations,
                 "images": listed_images,
             }
-            self._write_text("annotations.json", json.dumps(content))
+            self._write_text(_FILE, json.dumps(content))

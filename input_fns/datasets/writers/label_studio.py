@@ -50,10 +50,7 @@ class LabelStudioWriter(polygons.PolygonWriter):
         folder, tasks = f"{self._outputs.path.resolve().name}/{prelabel_manifest.IMAGES}", []
         for row in rows:
             path = urllib.parse.quote(f"{folder}/{row['file_name']}", errors="surrogateescape")
-            task: base.Row = {
-                "data": {_IMAGE_TAG: f"/data/local-files/?d={path}"},
-                "annotations": [],
-            }
+            task: base.Row = {"data": {_IMAGE_TAG: f"/data/local-files/?d={path}"}}
             if "label" in row:
                 task["predictions"] = [{"model_version": "naive-student", "result": row["label"]}]
             tasks.append(task)

@@ -52,7 +52,10 @@ def test_holes_instances_and_classes_come_back(tmp_path, data_format, names):
 
 def test_pycocotools_reads_the_same_masks(tmp_path):
     scene = prelabeled.scene()
-    coco = COCO(prelabeled.write(tmp_path, "coco", CLASSES, {"a": scene}) / "annotations.json")
+    coco = COCO(
+        prelabeled.write(tmp_path, "coco", CLASSES, {"a": scene})
+        / "annotations/instances_default.json"
+    )
     assert [category["name"] for category in coco.cats.values()] == ["ring", "box"]
     ring, *boxes = (coco.annToMask(annotation) for annotation in coco.anns.values())
     assert np.mean(ring == (scene["labels"] == 1)) > 0.985 and len(boxes) == 3
