@@ -54,11 +54,7 @@ def _evaluate_images(flags: Evaluate, split_name: str, console: Console) -> Dict
     try:
         split = scored_split.read(reader, split_name, training_images.read(saved_model), findings)
     finally:
-        console.end_progress()
-        for note in findings.notes:
-            console.say(f"Note: {note}")
-        for message in findings.warnings:
-            console.warn(message)
+        inputs.show_findings(findings, console)
     tally = scoring.score(
         predictor,
         task,

@@ -99,6 +99,12 @@ def describe_data(
     console.say(
         f"  {len(data.train)} labelled, {unlabeled} unlabelled, {val}, {len(data.test)} test"
     )
+    show_findings(findings, console)
+
+
+def show_findings(findings: Findings, console: Console) -> None:
+    """Prints the notes, and then the warnings."""
+    console.end_progress()
     for note in findings.notes:
         console.say(f"Note: {note}")
     for warning in findings.warnings:

@@ -51,12 +51,11 @@ def run(flags: Predict, console: Console) -> None:
     total = len(inputs) + len(findings.problems)
 
     outputs = OutputFolder(flags.output_dir)
-    flags.output_dir.mkdir(parents=True, exist_ok=True)
+    dataset = _start_folder(outputs, flags.format, predictor.metadata)
+    file_predictor = FilePredictor(
+        predictor, outputs, flags.fps, flags.frame_labels, console, dataset
+    )
     with journal.opened(flags.output_dir) as done_so_far:
-        dataset = _start_folder(outputs, flags.format, predictor.metadata)
-        file_predictor = FilePredictor(
-            predictor, outputs, flags.fps, flags.frame_labels, console, dataset
-        )
         job = Job(file_predictor, _model_digest(saved_model, predictor), outputs, done_so_far)
         for done, file in enumerate(inputs, 1):
             skipped_before = job.skipped
@@ -83,6 +82,8 @@ def _start_folder(
 ) -> Optional[prelabel_folder.PrelabelFolder]:
     """Marks the output folder as what it is, and returns it if it is to be a data set."""
     if data_format:
+        outputs.path.mkdir(parents=True, exist_ok=True)
+        (outputs.path / journal.FILE).touch()  # It tells the folder from one of `suggest`.
         return prelabel_folder.PrelabelFolder(
             outputs, data_format, metadata.classes, metadata.working_size, metadata.decoding
         )

@@ -9,6 +9,7 @@ import numpy as np
 from naive_student import errors, serialization
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.cli.arguments.flags import Suggest
+from naive_student.experiments.cli.commands import inputs
 from naive_student.experiments.console import Console, counted
 from naive_student.experiments.planning import config, runtime
 from naive_student.experiments.prediction import prelabel_folder
@@ -60,11 +61,7 @@ def run(flags: Suggest, console: Console) -> None:
             console.progress,
         )
     finally:
-        console.end_progress()
-        for note in findings.notes:
-            console.say(f"Note: {note}")
-        for warning in findings.warnings:
-            console.warn(warning)
+        inputs.show_findings(findings, console)
     if len(candidates) < flags.count:
         console.warn(
             f"The input has only {counted(len(candidates), 'frame')} to choose from. For frames "
@@ -111,9 +108,9 @@ def run(flags: Suggest, console: Console) -> None:
     console.say("Then add the folder of your labels to `train`, as a further --data_dir.")
 
 
-def _check_output_dir(flags: Suggest, inputs: Sequence[Path]) -> OutputFolder:
+def _check_output_dir(flags: Suggest, input_paths: Sequence[Path]) -> OutputFolder:
     """An earlier output is replaced only while nobody has worked in it."""
-    prelabel_folder.check_usable(flags.output_dir, flags.format, inputs, suggestions.MARKER)
+    prelabel_folder.check_usable(flags.output_dir, flags.format, input_paths, suggestions.MARKER)
     outputs = OutputFolder(flags.output_dir)
     for name in file_tree.visible_names(outputs.path) if outputs.path.exists() else ():
         outputs.make_way(outputs.path / name)
