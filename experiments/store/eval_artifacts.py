@@ -166,6 +166,7 @@ class Collector:
         if not differs.any():
             return
         confidence = np.broadcast_to(sample.get("confidence", 1.0), truth.shape)[differs]
+        confidence = np.nan_to_num(confidence)  # A diverged model is sure of nothing.
         pairs = np.bincount(truth[differs].astype(np.intp) * 256 + predicted[differs], confidence)
         share = float(pairs.sum() / np.count_nonzero(truth != spec.VOID))
         is_drawn = sum(other.score >= share for other, *_ in self.disputed) < _DISPUTES_DRAWN
