@@ -100,10 +100,12 @@ class Predictor:
 
         return self._in_tiles(image, predict_tile)
 
-    def predict_with_features(self, image: np.ndarray) -> Tuple[Prediction, Optional[np.ndarray]]:
-        """Predicts on an image of one tile, and returns any frozen backbone's features too."""
+    def probabilities_and_features(
+        self, image: np.ndarray
+    ) -> Tuple[np.ndarray, Optional[np.ndarray]]:
+        """Returns the class probabilities for an image of one tile, and any frozen features."""
         inputs = self._score_inputs(image, 1.0)
-        return self._run("decide", self._run("scores", inputs)), inputs.get("features")
+        return self._run("scores", inputs)["probabilities"], inputs.get("features")
 
     def _run(
         self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()

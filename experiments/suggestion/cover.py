@@ -1,112 +1,87 @@
-"""Picks the frames that add most to what the labelled ones cover.
+"""Picks, one after another, the frames that add most to what the labelled ones cover.
 
-The patches of all frames are clustered into visual words. A frame gains by each patch of a word
-that few labelled patches have. With a model, doubtful patches count for more.
+In both ways, a `PatchFile` has the candidates first, and then the labelled frames.
 """
 
-import tempfile
-from typing import IO, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+import itertools
+from typing import Iterator, List, NamedTuple
 
 import numpy as np
 
-_WORDS = 400
-_DIMENSIONS = 128  # Features are shortened to this by a random projection.
-_SAMPLED_PATCHES = 30_000
-_ITERATIONS = 15
+from naive_student.experiments.suggestion.patch_file import PatchFile, unit
 
-
-class Patches(NamedTuple):
-    """One frame, as the backbone and the model see it.
-
-    Attributes:
-      features: [patches, channels].
-      doubt: [patches], from 0 to 1. None without a model.
-    """
-
-    features: np.ndarray
-    doubt: Optional[np.ndarray] = None
-
-
-class Histogram(NamedTuple):
-    """For each word, float32 [words]: its share of a frame's patches, and that share by doubt."""
-
-    shares: np.ndarray
-    weighted: np.ndarray
+_WORDS, _PATCHES_FOR_WORDS, _ITERATIONS = 400, 30_000, 15
+_DOUBTFUL_PATCHES = 4000
+_RAREST_SHARE = 0.001  # A class that is predicted less often weighs no more.
 
 
 class Pick(NamedTuple):
-    """A chosen frame's position, and its share of words that were rare until it was chosen."""
+    """A chosen candidate's position, and a share that tells what it adds."""
 
     position: int
-    new_share: float
+    share: float
 
 
-def histograms(frames: Iterable[Patches]) -> List[Histogram]:
-    """Finds the words, and counts them in each frame.
+def of_variety(frames: PatchFile, candidate_count: int, count: int) -> List[Pick]:
+    """Covers all that the footage holds, with no model.
 
-    Memory holds only a sample of the patches. All of them wait in a temporary file.
+    The patches are clustered into visual words, and each pick adds most to the logarithms of the
+    words' counts. Its `share` is that of its own patches whose words were rare until then.
     """
-    random, sample, count = np.random.RandomState(0), _Sample(), 0
-    with tempfile.TemporaryFile() as stream:
-        for features, doubt in frames:
-            if count == 0:
-                projection = random.randn(features.shape[1], _DIMENSIONS).astype(np.float32)
-            short = features.astype(np.float32) @ (projection / np.sqrt(features.shape[1]))
-            weights = np.ones(len(short)) if doubt is None else doubt
-            np.save(stream, np.column_stack([short, weights]).astype(np.float16))
-            sample.add(short, random)
-            count += 1
-        points = sample.points()
-        mean = points.mean(axis=0)
-        words = _k_means(_unit(points - mean), random)
-        return [_count(short, weights, mean, words) for short, weights in _stored(stream, count)]
-
-
-def choose(candidates: Sequence[Histogram], labeled: Sequence[Histogram], count: int) -> List[Pick]:
-    """Picks up to `count` candidates one after another, each the best beside those before."""
-    shares, weighted = (np.array(rows) for rows in zip(*candidates))
-    # Its root, as doubt in full favours frames that are only cluttered over those that are new.
-    weights = np.sqrt(weighted / np.maximum(shares, 1e-9))
-    covered = np.sum([np.zeros(shares.shape[1]), *(frame.shares for frame in labeled)], axis=0)
-    # Half of the share that a word has of an average frame. Each further patch of it adds less.
-    unit = 0.5 / shares.shape[1]
+    random = np.random.RandomState(0)
+    sample = frames.take(np.unique(random.randint(frames.patch_count, size=_PATCHES_FOR_WORDS)))
+    words = _k_means(sample, random)
+    all_shares = np.array(
+        [
+            np.bincount((features @ words.T).argmax(axis=1), minlength=len(words)) / len(features)
+            for features, _ in frames
+        ]
+    )
+    shares, covered = all_shares[:candidate_count], all_shares[candidate_count:].sum(axis=0)
+    smoothing = 0.5 / len(words)  # Half of what a word has of an average frame.
     picks: List[Pick] = []
-    for _ in range(min(count, len(candidates))):
-        gains = (weights * np.log1p(shares / (covered + unit))).sum(axis=1)
-        gains[[pick.position for pick in picks]] = -1
-        best = int(gains.argmax())
+    for _ in range(min(count, candidate_count)):
+        best = _best(np.log1p(shares / (covered + smoothing)).sum(axis=1), picks)
         picks.append(Pick(best, float(shares[best][shares[best] > covered].sum())))
         covered += shares[best]
     return picks
 
 
-class _Sample:
-    """An even sample of a stream of points: those that have drawn the lowest random keys."""
+def of_doubt(frames: PatchFile, candidate_count: int, count: int) -> List[Pick]:
+    """Covers what a model is unsure of.
 
-    def __init__(self) -> None:
-        self._points: List[np.ndarray] = []
-        self._keys: List[np.ndarray] = []
-        self._count, self._highest_key = 0, 1.0
+    Patches are drawn by their doubt and by the rarity of their classes, as mIoU weighs all classes
+    alike. Each pick brings those closest to some labelled or chosen patch, so a frame like an
+    earlier one gains little. Its `share` is that of the drawn patches for which it is the closest.
+    """
 
-    def add(self, points: np.ndarray, random: np.random.RandomState) -> None:
-        keys = random.rand(len(points))
-        self._points.append(points[keys < self._highest_key])
-        self._keys.append(keys[keys < self._highest_key])
-        self._count += len(self._keys[-1])
-        if self._count > 1.25 * _SAMPLED_PATCHES:
-            self.points()
+    def probabilities() -> Iterator[np.ndarray]:
+        return (each.probabilities for each in itertools.islice(frames, candidate_count))
 
-    def points(self) -> np.ndarray:
-        """Returns the sample, and forgets all other points."""
-        keys = np.concatenate(self._keys)
-        kept = keys.argsort()[:_SAMPLED_PATCHES]
-        self._points, self._keys = [np.concatenate(self._points)[kept]], [keys[kept]]
-        self._count, self._highest_key = len(kept), keys[kept[-1]]
-        return self._points[0]
+    class_shares = np.mean([each.mean(axis=0) for each in probabilities()], axis=0)
+    rarity = 1 / (class_shares + _RAREST_SHARE)
+    weights = np.concatenate([(1 - each.max(axis=1)) * (each @ rarity) for each in probabilities()])
+    weights = np.nan_to_num(weights.astype(np.float64)).clip(1e-6)
+    drawn = np.random.RandomState(0).choice(
+        len(weights), _DOUBTFUL_PATCHES, p=weights / weights.sum()
+    )
+    doubtful = frames.take(np.sort(drawn))
+    similarities = np.empty((frames.frame_count, len(doubtful)), np.float16)
+    for row, (features, _) in zip(similarities, frames):
+        row[:] = (features @ doubtful.T).max(axis=0)
+    closest = similarities[candidate_count:].max(axis=0, initial=0).astype(np.float32)
+    picks: List[Pick] = []
+    for _ in range(min(count, candidate_count)):
+        gains = [np.maximum(row - closest, 0).sum() for row in similarities[:candidate_count]]
+        best = _best(np.array(gains), picks)
+        picks.append(Pick(best, float(np.mean(similarities[best] > closest))))
+        closest = np.maximum(closest, similarities[best])
+    return picks
 
 
-def _unit(points: np.ndarray) -> np.ndarray:
-    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-9)
+def _best(gains: np.ndarray, picks: List[Pick]) -> int:
+    gains[[pick.position for pick in picks]] = -1
+    return int(gains.argmax())
 
 
 def _k_means(points: np.ndarray, random: np.random.RandomState) -> np.ndarray:
@@ -116,23 +91,5 @@ def _k_means(points: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         sums = 1e-6 * centres  # An empty cluster stays where it is.
         for part in np.array_split(points, 8):
             np.add.at(sums, (part @ centres.T).argmax(axis=1), part)
-        centres = _unit(sums)
+        centres = unit(sums)
     return centres
-
-
-def _stored(stream: IO[bytes], count: int) -> Iterator[Tuple[np.ndarray, np.ndarray]]:
-    stream.seek(0)
-    for _ in range(count):
-        table = np.load(stream).astype(np.float32)
-        yield table[:, :-1], table[:, -1]
-
-
-def _count(
-    short: np.ndarray, weights: np.ndarray, mean: np.ndarray, words: np.ndarray
-) -> Histogram:
-    nearest = ((short - mean) @ words.T).argmax(axis=1)
-    shares, weighted = (
-        np.bincount(nearest, each, len(words)).astype(np.float32) / len(short)
-        for each in (None, weights)
-    )
-    return Histogram(shares, weighted)

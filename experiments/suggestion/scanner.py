@@ -5,7 +5,6 @@ from typing import NamedTuple, Optional, Tuple
 
 import gin
 import numpy as np
-from PIL import Image
 
 from naive_student.estimators.inference import backbone_runner, feature_cache, openvino_graph
 from naive_student.estimators.inference.predictor import Predictor
@@ -14,12 +13,13 @@ from naive_student.estimators.training import pretrained
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import planner
 from naive_student.experiments.store.run_dir import RunDir
-from naive_student.experiments.suggestion import cover
+from naive_student.experiments.suggestion.patch_file import Patches
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.media import images, tiles
 
 _UNSURE_BELOW = 0.8  # Of the confidence.
 _SIMILAR_LATENCY = 1.5
+_POINTS_PER_SIDE = 4  # Of a patch, at which the probabilities are read.
 
 
 class Doubt(NamedTuple):
@@ -51,29 +51,34 @@ class Scanner:
         self._predictor, self._side, self._console = predictor, side, console
         self._features: Optional[feature_cache.FeatureCache] = None
 
-    def scan(self, image: np.ndarray) -> Tuple[cover.Patches, Optional[Doubt]]:
+    def scan(self, image: np.ndarray) -> Tuple[Patches, Optional[Doubt]]:
         """Takes uint8 RGB [H, W, 3], and leaves its features in the cache."""
         image = images.resize(image, images.working_shape(image.shape, self._side))
         shrinking = (tiles.MAX_PIXELS / (image.shape[0] * image.shape[1])) ** 0.5
         if shrinking < 1:  # A panorama.
             height, width = (max(1, int(shrinking * length)) for length in image.shape[:2])
             image = images.resize(image, (height, width))
-        prediction, features = None, None
+        probabilities, features = np.zeros(0), None
         if self._predictor:
-            prediction, features = self._predictor.predict_with_features(image)
+            probabilities, features = self._predictor.probabilities_and_features(image)
         if features is None:
             self._features = self._features or self._features_of_quick(image)
             features = self._features(image)
         rows, columns, channels = features.shape
-        flat = np.asarray(features).reshape(-1, channels)
-        if not (prediction and self._predictor):
-            return cover.Patches(flat), None
-        confidence = np.atleast_2d(prediction["confidence"]).astype(np.float32)
-        by_patch = Image.fromarray(1 - confidence).resize((columns, rows), Image.Resampling.BOX)
-        classes, is_unsure = self._predictor.metadata.classes, confidence < _UNSURE_BELOW
-        counts = np.bincount(np.atleast_2d(prediction["labels"])[is_unsure], minlength=len(classes))
-        doubt = Doubt(float(is_unsure.mean()), classes[counts[: len(classes)].argmax()].name)
-        return cover.Patches(flat, np.ravel(by_patch)), doubt
+        # A classifier's one answer holds for every point.
+        as_map = probabilities if probabilities.ndim == 3 else probabilities[None, None]
+        points = images.resize_labels(as_map, (_POINTS_PER_SIDE * rows, _POINTS_PER_SIDE * columns))
+        cells = points.reshape(rows, _POINTS_PER_SIDE, columns, _POINTS_PER_SIDE, points.shape[2])
+        patches = Patches(
+            np.reshape(features, (rows * columns, channels)),
+            cells.mean(axis=(1, 3)).reshape(rows * columns, points.shape[2]),
+        )
+        if not self._predictor:
+            return patches, None
+        is_unsure = points.max(axis=2) < _UNSURE_BELOW
+        commonest = np.bincount(points[is_unsure].argmax(axis=1), minlength=1).argmax()
+        name = self._predictor.metadata.classes[commonest].name
+        return patches, Doubt(float(is_unsure.mean()), name)
 
     def _features_of_quick(self, image: np.ndarray) -> feature_cache.FeatureCache:
         plan = planner.plans()[0]

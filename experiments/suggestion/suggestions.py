@@ -51,13 +51,15 @@ class Choice(NamedTuple):
     reason: str
 
 
-def reason(new_share: float, doubt: Optional[Doubt], is_first: bool) -> str:
-    """Says why a frame was chosen. `is_first` means that nothing is labelled or chosen yet."""
-    text = f"{new_share:.0%} of it is rare in the frames that are labelled or chosen so far."
-    if is_first:
-        text = "It shows the widest range of what the footage holds."
-    if doubt and doubt.share >= 0.005:
-        text += f" The model is unsure of {doubt.share:.0%}, most often of '{doubt.class_name}'."
+def reason(share: float, doubt: Optional[Doubt], is_first: bool) -> str:
+    """Explains a pick by its `share`. `is_first` means that nothing is labelled or chosen yet."""
+    if doubt is None and is_first:
+        return "It shows the widest range of what the footage holds."
+    if doubt is None:
+        return f"{share:.0%} of it is rare in the frames that are labelled or chosen so far."
+    text = f"It is the best example so far of {share:.0%} of what the model is unsure of."
+    if doubt.share >= 0.005:
+        text += f" Here that is {doubt.share:.0%} of the frame, mostly '{doubt.class_name}'."
     return text
 
 

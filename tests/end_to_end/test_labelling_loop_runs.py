@@ -73,7 +73,7 @@ def test_with_a_model_frames_are_prelabelled_and_its_own_images_left_out(
         None,
         "images/photo.jpg",
     )
-    assert "The model is unsure of" in frame["reason"]
+    assert "what the model is unsure of" in frame["reason"]
     assert "nobody has touched: 1 of 1" in cli("check", f"--data_dir={tmp_path}/out").ok()
     cli("suggest", *words, f"--output_dir={tmp_path}/none").refused("only what is labelled already")
     assert not (tmp_path / "none").exists()

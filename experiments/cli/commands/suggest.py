@@ -14,7 +14,14 @@ from naive_student.experiments.console import Console, counted
 from naive_student.experiments.planning import config, runtime
 from naive_student.experiments.prediction import prelabel_folder
 from naive_student.experiments.store import models
-from naive_student.experiments.suggestion import cover, footage, known_labels, scanner, suggestions
+from naive_student.experiments.suggestion import (
+    cover,
+    footage,
+    known_labels,
+    patch_file,
+    scanner,
+    suggestions,
+)
 from naive_student.input_fns import records
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
@@ -127,7 +134,7 @@ def _choose(
 ) -> List[suggestions.Choice]:
     doubts: List[Optional[scanner.Doubt]] = []
 
-    def patches() -> Iterator[cover.Patches]:
+    def patches() -> Iterator[patch_file.Patches]:
         everything = [*(candidate.record for candidate in candidates), *labeled]
         for done, record in enumerate(everything, 1):
             image = np.asarray(cache.read_image(Path(record.image), decoding))
@@ -136,12 +143,13 @@ def _choose(
             console.progress("Looking at the frames", done, len(everything))
             yield of_frame
 
-    histograms = cover.histograms(patches())
-    picks = cover.choose(histograms[: len(candidates)], histograms[len(candidates) :], count)
+    with patch_file.written(patches()) as frames:
+        choose = cover.of_doubt if doubts[0] else cover.of_variety
+        picks = choose(frames, len(candidates), count)
     return [
         suggestions.Choice(
             candidates[position],
-            suggestions.reason(new_share, doubts[position], is_first=not (rank or labeled)),
+            suggestions.reason(share, doubts[position], is_first=not (rank or labeled)),
         )
-        for rank, (position, new_share) in enumerate(picks)
+        for rank, (position, share) in enumerate(picks)
     ]

@@ -2,31 +2,41 @@
 
 import numpy as np
 
-from naive_student.experiments.suggestion import cover
+from naive_student.experiments.suggestion import cover, patch_file
 
 KINDS = np.random.RandomState(0).randn(4, 32)
 
 
-def frames(kinds, doubts=None):
+def picks(choose, kinds, count, labeled=(), probabilities=None):
     random = np.random.RandomState(1)
-    for kind, doubt in zip(kinds, doubts or [None] * len(kinds)):
-        features = KINDS[kind] + 0.01 * random.randn(3000, 32)
-        yield cover.Patches(features, doubt and np.full(3000, doubt))
+    frames = (
+        patch_file.Patches(
+            KINDS[kind] + 0.01 * random.randn(300, 32),
+            np.tile(probabilities[kind] if probabilities else [], (300, 1)),
+        )
+        for kind in [*kinds, *labeled]
+    )
+    with patch_file.written(frames) as written:
+        chosen = choose(written, len(kinds), count)
+    assert len({pick.position for pick in chosen}) == min(count, len(kinds))
+    return [kinds[pick.position] for pick in chosen], [pick.share for pick in chosen]
 
 
 def test_each_kind_is_picked_before_any_is_picked_again():
-    kinds = [0, 0, 1, 1, 2, 2, 3, 3] * 2
-    picks = cover.choose(cover.histograms(frames(kinds)), [], 5)
-    assert sorted(kinds[pick.position] for pick in picks[:4]) == [0, 1, 2, 3]
-    assert picks[3].new_share > 0.99 > picks[4].new_share
-    assert len({pick.position for pick in picks}) == 5
+    kinds, shares = picks(cover.of_variety, [0, 0, 1, 1, 2, 2, 3, 3] * 2, 5)
+    assert sorted(kinds[:4]) == [0, 1, 2, 3] and shares[3] == 1 > shares[4]
 
 
 def test_what_is_labelled_counts_as_covered():
-    *candidates, labeled = cover.histograms(frames([0, 0, 1, 1, 1, 0]))
-    assert cover.choose(candidates, [labeled], 1)[0].position >= 2
+    assert picks(cover.of_variety, [0, 0, 1, 1, 1], 1, labeled=[0])[0] == [1]
+    assert picks(cover.of_doubt, [0, 0, 0, 1], 1, [0], [(0.5, 0.5)] * 2)[0] == [1]
 
 
-def test_doubt_decides_between_equals():
-    histograms = cover.histograms(frames([0, 1, 2], doubts=[0.1, 0.5, 0.2]))
-    assert [pick.position for pick in cover.choose(histograms, [], 9)] == [1, 2, 0]
+def test_doubt_decides_between_equals_and_a_repeat_comes_last():
+    probabilities = [(0.9, 0.1), (0.5, 0.5), (0.2, 0.8)]
+    assert picks(cover.of_doubt, [0, 1, 1, 2], 9, (), probabilities)[0] == [1, 2, 0, 1]
+
+
+def test_doubt_about_a_rare_class_counts_for_more():
+    probabilities = [(0.6, 0.4, 0), (0.6, 0, 0.4), (0.01, 0.99, 0)]
+    assert picks(cover.of_doubt, [0, 1, 2, 2, 2], 1, (), probabilities)[0] == [1]
