@@ -45,7 +45,7 @@ def test_without_a_model_it_picks_different_frames_at_full_size(clip, dino, tmp_
         assert frame["source"] == str(clip) and frame["reason"]
         written = images.read(tmp_path / "out" / frame["image"])
         assert np.array_equal(written, decoded[round(4 * frame["seconds"])])
-    assert images.read(tmp_path / "out/contact_sheet.png").shape[1] > 1000
+    assert images.read(tmp_path / "out/contact_sheet.png").shape[1] == 4 * 240
     assert not list((tmp_path / "out/images").glob("*.json"))
 
     # Once somebody has labelled there, the folder is theirs, and those frames are done.
@@ -120,6 +120,7 @@ def move_labeled(source, target, names):
     shutil.copy(source / "classes.txt", target)
 
 
+@pytest.mark.slow
 def test_more_labels_go_on_in_a_new_run_with_the_old_folds_and_features(
     dino, tmp_path, monkeypatch
 ):

@@ -38,7 +38,13 @@ def test_the_commands_of_the_manual(scenes, tmp_path, monkeypatch):
     for words in commands:
         cli(*words, *brief * (words[0] == "train")).ok()
     rounds = read_json(tmp_path / "runs/first/results.json")["rounds"]
-    assert [row["name"] for row in rounds] == ["teacher", "student", "small"]
+    assert [row["name"] for row in rounds] == [
+        "quick",
+        "teacher_fine",
+        "teacher",
+        "student",
+        "small",
+    ]
     for made in ("look/contact_sheet.png", "runs/first/report.html", "out/overlays/drive.mp4"):
         assert (tmp_path / made).stat().st_size > 500
     assert serve == ["serve", "--model=models"]

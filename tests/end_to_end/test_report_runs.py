@@ -48,7 +48,7 @@ def test_the_page_is_whole_and_names_stay_text(width, awkward, chromium):
     shown = chromium.page_text()
     assert all(name in shown for name in [*AWKWARD, "<img src=x onerror=alert(1)>"])
     assert chromium.select("script, [onerror]") == []
-    assert sum(image.get_property("naturalWidth") > 0 for image in chromium.select("img")) == 32
+    assert sum(image.get_property("naturalWidth") > 0 for image in chromium.select("img")) == 44
     assert len(chromium.select("line.mark")) == 2
     assert chromium.page_width() <= width
 

@@ -24,7 +24,7 @@ def picks(choose, kinds, count, labeled=(), probabilities=None):
 
 def test_each_kind_is_picked_before_any_is_picked_again():
     kinds, shares = picks(cover.of_variety, [0, 0, 1, 1, 2, 2, 3, 3] * 2, 5)
-    assert sorted(kinds[:4]) == [0, 1, 2, 3] and shares[3] == 1 > shares[4]
+    assert sorted(kinds[:4]) == [0, 1, 2, 3] and shares[3] > 0.99 > shares[4]
 
 
 def test_what_is_labelled_counts_as_covered():

@@ -150,7 +150,7 @@ class NarrowLabel(spec.Label):
 def test_a_labels_digest_does_not_depend_on_its_dtype(tmp_path):
     path = save(tmp_path / "a.png", noise(0))
     sample = spec.Sample("a", path, NarrowLabel(path))
-    record = inspection.inspect_sample(sample, [0, 1], Decoding()).record
+    record = inspection.inspect_sample(sample, [0, 1], Decoding(), 2).record
     maps = hashlib.sha256(MASK.tobytes() + (MASK * 7).astype(np.int32).tobytes()).hexdigest()
     assert record.digest == files.digest_of(digest_by_file_alone(path), maps)[:32]
     assert (record.instance_counts, record.instance_shares) == ([0, 1], [0, 0.5])

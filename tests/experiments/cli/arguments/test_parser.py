@@ -12,7 +12,7 @@ def test_values_get_their_types_and_the_last_of_a_single_flag_wins():
     words = "--run_dir=a --run_dir ~/b --unlabeled=x --unlabeled=y --workers=2 --dry_run"
     parsed = parser.parse("train", words.split())
     assert (parsed.run_dir, parsed.workers, parsed.dry_run) == (Path.home() / "b", 2, True)
-    assert (parsed.inputs.data_dir, list(parsed.inputs.unlabeled)) == (None, [Path("x"), Path("y")])
+    assert (parsed.inputs.data_dir, list(parsed.inputs.unlabeled)) == ((), [Path("x"), Path("y")])
 
 
 def test_watching_has_its_own_flags_and_default_split():
