@@ -9,7 +9,7 @@ from typing import List, Optional, Sequence, Set, Tuple
 from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import file_tree
+from naive_student.input_fns.formats import file_tree, prelabel_manifest
 from naive_student.input_fns.formats.file_tree import Obstacle
 from naive_student.input_fns.media import images, video
 
@@ -31,7 +31,7 @@ def list_source(source: Path, findings: Findings) -> Tuple[List[Path], List[str]
     outputs = [skip.path for skip in skips if skip.obstacle is Obstacle.PREDICTIONS]
     _note_predictions({path.parent for path in outputs}, findings)
     predictions = _find_predictions(paths, findings)
-    paths = [path for path in paths if path not in predictions]
+    paths = [path for path in paths if path not in predictions and not _is_contact_sheet(path)]
     others = [path.name for path in paths if path.suffix.lower() not in _SUFFIXES]
     if others:
         findings.notes.append(
@@ -44,6 +44,10 @@ def without_predictions(stills: Sequence[spec.Sample], findings: Findings) -> Li
     """Returns the images that `predict` did not write, with a note on any that it did."""
     predictions = _find_predictions([sample.image for sample in stills], findings)
     return [sample for sample in stills if sample.image not in predictions]
+
+
+def _is_contact_sheet(path: Path) -> bool:
+    return path.name == prelabel_manifest.CONTACT_SHEET and bool(prelabel_manifest.read(path))
 
 
 def _find_predictions(paths: Sequence[Path], findings: Findings) -> Set[Path]:

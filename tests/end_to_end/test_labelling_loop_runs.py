@@ -86,7 +86,9 @@ def test_a_model_agrees_with_the_folder_that_it_predicted(
     model, out = f"--model={undisturbed.path}", tmp_path / "out"
     words = "predict", model, f"--input={scenes}/val/images", f"--output_dir={out}"
     cli(*words, f"--format={data_format}").ok()
-    scores = json.loads(cli("evaluate", model, f"--data_dir={out}", "--json").ok())
+    outcome = cli("evaluate", model, f"--data_dir={out}", "--json")
+    scores = json.loads(outcome.ok())
+    assert "nobody has touched: 10 of 10" in outcome.err
     assert scores["accuracy"] >= 0.98 and scores["images"] == 10
     before = snapshot(out)
     assert "skipped: 10" in cli(*words, f"--format={data_format}").ok()
@@ -130,24 +132,28 @@ def test_more_labels_go_on_in_a_new_run_with_the_old_folds_and_features(
     for folder in ("val", "test", "train/instances"):
         shutil.rmtree(old / folder)
     move_labeled(old, new, [path.stem for path in sorted(old.glob("train/labels/*"))[::2]][:5])
-    recipe = (
-        "--gin_file=quick.gin",
-        *dino,
-        *params("quick/Round.steps = 60", "experiment.twin_folds = 2", "runtime.threads = 1"),
+    brief = params(
+        "experiment.rounds = ['quick', 'small']",
+        "small/Round.teacher = 'quick'",
+        "labeling.max_frames = 3",
+        "experiment.step_scale = 0.02",
+        "experiment.twin_folds = 2",
+        "quick/Round.twins = None",
+        "runtime.threads = 1",
     )
-    words = "train", f"--data_dir={old}", f"--run_dir={tmp_path}/first", *recipe
+    words = "train", f"--data_dir={old}", f"--run_dir={tmp_path}/first", *dino, *brief
     cli(*words).ok()
 
     def cached_views():
         return len(list(files.cache_dir().glob("*/features/*/*.npy")))
 
-    before, views_of_six = snapshot(tmp_path / "first"), cached_views()
+    before, views_before = snapshot(tmp_path / "first"), cached_views()
     message = cli(*words, f"--data_dir={new}").refused("the train data: 5 added", "--previous_run")
     assert "warm_start" not in message
     command = shlex.split(message.splitlines()[-1])[1:]
     assert ": 5 added" in cli(*command).ok()
     assert snapshot(tmp_path / "first") == before
-    assert cached_views() == views_of_six * 11 / 6
+    assert cached_views() == views_before + 5 * 4  # Two zooms, each mirrored too.
     old_folds, folds = (
         read_json(tmp_path / run / "data.json")["folds"] for run in ("first", "first_2")
     )

@@ -113,7 +113,9 @@ def test_a_labelling_tools_folder_keeps_the_instances(trained, scenes, tmp_path,
     model, out = f"--model={trained.path}", tmp_path / "out"
     words = f"--input={scenes}/test/images", f"--output_dir={out}", f"--format={data_format}"
     cli("predict", model, *words).ok()
-    scores = json.loads(cli("evaluate", model, f"--data_dir={out}", "--json").ok())
+    outcome = cli("evaluate", model, f"--data_dir={out}", "--json")
+    scores = json.loads(outcome.ok())
+    assert "nobody has touched: 10 of 10" in outcome.err
     assert scores["accuracy"] >= 0.98 and scores["rq"] > 0.99 and scores["pq_things"] > 0.85
     rows = list(csv.DictReader((out / "areas.csv").read_text().splitlines()))
     assert sum(int(row[key]) for row in rows for key in row if key.endswith(" instances")) > 10

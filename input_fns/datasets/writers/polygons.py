@@ -1,7 +1,7 @@
 """The base of the formats that hold polygons. It finds the simplest that still fit the mask."""
 
 import abc
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -87,39 +87,43 @@ class PolygonWriter(base.DatasetWriter):
     ) -> Tuple[List[Shape], spec.Annotation]:
         """Returns the shapes from back to front, and what they look like when they are drawn."""
         background = self._background
+        outlined = [
+            (parts[0], self._geometry(parts, size))
+            for parts in self._grouped(regions)
+            if self.HAS_LAYERS or parts[0].panoptic_id != background
+        ]
+        if not self.HAS_LAYERS:  # As the readers draw them, should thinned outlines overlap.
+            outlined.sort(key=lambda pair: -np.count_nonzero(self._draw(pair[1], size).inside))
+        classes, instances = np.full(size, background, np.int16), np.zeros(size, np.int32)
         image_shapes: List[Shape] = []
-        drawn = spec.Annotation(np.full(size, background, np.int16), np.zeros(size, np.int32))
-        assert drawn.instances is not None
         numbers: Dict[Any, int] = {}
-        for parts in self._grouped(regions):
-            group, class_index = divmod(parts[0].panoptic_id, 256)
-            if class_index == background and not (self.HAS_LAYERS and _is_covered(parts[0], drawn)):
+        for region, geometry in outlined:
+            group, class_index = divmod(region.panoptic_id, 256)
+            if class_index == background and not _is_covered(region, instances):
                 continue
-            shape = Shape(class_index, group or None, self._geometry(parts, size))
-            patch = self._draw(shape.geometry, size)
+            patch = self._draw(geometry, size)
             identity = (class_index, group) if group else len(image_shapes)
             instance = numbers.setdefault(identity, len(numbers) + 1)
-            np.copyto(drawn.classes[patch.box], class_index, where=patch.inside)
-            np.copyto(drawn.instances[patch.box], instance, where=patch.inside)
-            image_shapes.append(shape)
-        return image_shapes, drawn
+            np.copyto(classes[patch.box], class_index, where=patch.inside)
+            np.copyto(instances[patch.box], instance, where=patch.inside)
+            image_shapes.append(Shape(class_index, group or None, geometry))
+        return image_shapes, spec.Annotation(classes, instances)
 
-    def _grouped(self, regions: Sequence[outlines.Region]) -> Iterator[List[outlines.Region]]:
+    def _grouped(self, regions: Sequence[outlines.Region]) -> List[List[outlines.Region]]:
+        """Returns the regions of each shape."""
         groups: Dict[Any, List[outlines.Region]] = {}
         for position, region in enumerate(regions):
             is_part = region.panoptic_id > spec.VOID and not self.HAS_LAYERS
-            groups.setdefault(("of", region.panoptic_id) if is_part else position, []).append(
-                region
-            )
-        return iter(groups.values())
+            key = ("part of", region.panoptic_id) if is_part else position
+            groups.setdefault(key, []).append(region)
+        return list(groups.values())
 
 
-def _is_covered(region: outlines.Region, drawn: spec.Annotation) -> bool:
+def _is_covered(region: outlines.Region, instances: np.ndarray) -> bool:
     """Whether a region lies in the hole of a shape that has been drawn, going by its points."""
-    assert drawn.instances is not None
     ring = region.rings[0]
     columns, rows = (ring.points + ring.inward).astype(int).T
-    return bool(drawn.instances[rows, columns].all())
+    return bool(instances[rows, columns].all())
 
 
 def _fits(drawn: np.ndarray, labels: np.ndarray) -> bool:

@@ -9,6 +9,7 @@ import prelabeled
 import pytest
 from helpers import AWKWARD, labels_of, read_json
 from pycocotools.coco import COCO
+from scipy import ndimage
 
 from naive_student import errors
 from naive_student.input_fns.findings import Findings
@@ -135,3 +136,18 @@ def test_names_that_would_share_a_file_are_refused(tmp_path):
 def test_a_folder_that_nobody_has_labelled_says_so(tmp_path):
     with pytest.raises(errors.InputError, match="has no labels yet"):
         read(prelabeled.write(tmp_path, "labelme", (), {"a": None}))
+
+
+@every_format
+def test_ragged_prelabels_are_recognised_too(tmp_path, data_format):
+    scores = [
+        ndimage.gaussian_filter(each, 2) for each in np.random.RandomState(0).rand(3, 96, 128)
+    ]
+    labels = np.uint8(np.argmax(scores, axis=0))
+    instances = (labels == 2) * (1 + np.arange(128) // 30)
+    prelabeled.write(
+        tmp_path, data_format, CLASSES, {"a": {"labels": labels, "instances": instances}}
+    )
+    _, found, findings = read(tmp_path)
+    assert np.mean(labels_of(found["a"]) == labels) >= 0.98 and found["a"].instance_counts[2] == 5
+    assert "1 of 1" in findings.warnings[0]
