@@ -49,6 +49,18 @@ def training_part(source: Path, copy: Path) -> Path:
     return copy
 
 
+def with_stand_in_validation(data: Path, copy: Path) -> Path:
+    """Repeats one training image as val. The rounds train the same models, but need no twins."""
+    if not copy.exists():
+        shutil.copytree(data, copy)
+        label = min([*data.glob("train/labels/*"), *data.glob("trainannot/*")])
+        for path in data.glob(f"train*/**/{label.stem}.*"):
+            target = copy / str(path.relative_to(data)).replace("train", "val", 1)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, target)
+    return copy
+
+
 def score(run: Path, round_name: str, split: list) -> dict:
     """Gives what `evaluate` does, but from cached features, which rounds and seeds share."""
     predictor, task = models.load(run, round_name), Semantic()
@@ -74,6 +86,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--rounds", nargs="+", help="The ones to score. Default: all.")
+    parser.add_argument(
+        "--without_twins",
+        action="store_true",
+        help="Halves the time. `reported` and `best` then mean nothing.",
+    )
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
     options, train_flags = parser.parse_known_args()
     runtime.keep_freed_memory()
@@ -86,15 +103,19 @@ def main() -> None:
             original, source = source, options.runs / name / "whole"
             if not source.exists():
                 lay_out_penn_fudan(original, source)
+        data = training_part(source, options.runs / name / "data")
+        if options.without_twins:
+            data = with_stand_in_validation(data, options.runs / name / "data_with_val")
         for seed in options.seeds:
             run = options.runs / name / f"seed_{seed}"
             flags = [
-                f"--data_dir={training_part(source, options.runs / name / 'data')}",
+                f"--data_dir={data}",
                 f"--run_dir={run}",
                 f"--gin_file={'camvid' if name == 'camvid' else 'default'}.gin",
                 "--gin_file=control.gin",
                 f"--gin_param=experiment.seed={seed}",
                 "--gin_param=runtime.threads=1",
+                *(["--gin_param=evaluation.every=None"] if options.without_twins else []),
             ]
             megabytes = round(max(peak.megabytes(["train", *flags, *train_flags], period=0.5)))
             config.load([], ["runtime.threads = 1"])

@@ -41,6 +41,8 @@ TORCH = [
     "resnet:infer:fp32",
     "resnet:step",
 ]
+# Only kinds of work that are compared with each other are in memory together.
+HEATS = [("infer", "onnx"), ("features",), ("step", "loop", "plain")]
 # The loop's turns add up to one checkpoint interval.
 STEPS = {"small:step": 20, "small:loop": 20, "teacher:features": 1, "small:infer": 3}
 DEFAULT_STEPS = 2
@@ -72,22 +74,11 @@ class Contender:
         self._process.communicate()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("torch_python")
-    parser.add_argument("other_runtimes", nargs="*", help="The Python of each further VENV.")
-    parser.add_argument("--threads", type=int, default=runtime.available_cores())
-    options = parser.parse_args()
+def mean_seconds(entries: dict, threads: int) -> dict:
     field = {}
     try:
-        for kind in TORCH:
-            field[f"torch {kind}"] = Contender(
-                options.torch_python, "speed_torch.py", kind, options.threads
-            )
-        for number, python in enumerate([sys.executable, *options.other_runtimes]):
-            for kind in OURS:
-                name = f"{kind} on runtime {number}" if number else kind
-                field[name] = Contender(python, "speed_ours.py", kind, options.threads)
+        for name, entry in entries.items():
+            field[name] = Contender(*entry, threads)
         for _ in range(1 + TURNS):
             for contender in field.values():
                 contender.turn()
@@ -95,7 +86,28 @@ def main() -> None:
         for contender in field.values():
             contender.close()
     # The first turn warms up. A mean, as a median would leave out the loop's checkpoint.
-    mean = {name: statistics.mean(contender.seconds[1:]) for name, contender in field.items()}
+    return {name: statistics.mean(contender.seconds[1:]) for name, contender in field.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("torch_python")
+    parser.add_argument("other_runtimes", nargs="*", help="The Python of each further VENV.")
+    parser.add_argument("--threads", type=int, default=runtime.available_cores())
+    options = parser.parse_args()
+    mean = {}
+    for heat in HEATS:
+        entries = {
+            f"torch {kind}": (options.torch_python, "speed_torch.py", kind)
+            for kind in TORCH
+            if kind.split(":")[1] in heat
+        }
+        for number, python in enumerate([sys.executable, *options.other_runtimes]):
+            for kind in OURS:
+                if kind.split(":")[1] in heat:
+                    name = f"{kind} on runtime {number}" if number else kind
+                    entries[name] = python, "speed_ours.py", kind
+        mean.update(mean_seconds(entries, options.threads))
 
     def against(theirs: str, ours: str) -> float:
         fastest = min(seconds for name, seconds in mean.items() if name.split()[0] == ours)
