@@ -213,7 +213,7 @@ def test_more_labels_get_the_command_for_a_new_run_which_outlives_its_source(
     )
     err = grown.train("evaluation.at_start = False").refused("the train data: 1 added (new)")
     command = [
-        *shlex.split(err.partition("from the old model:")[2])[1:],
+        *shlex.split(err.partition("this one stays whole:")[2])[1:],
         "--gin_param=evaluation.at_start=True",
     ]
     inject("first.kill_train.7")
