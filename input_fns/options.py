@@ -40,6 +40,8 @@ class DatasetOptions(settings.Settings):
       unannotated: What an image without annotations is: 'unlabeled', or 'empty', which means all
         background. None takes the format's own rule.
       crowds: What shapes marked `iscrowd` are: 'crowds', or 'instances', as in CVAT's brush masks.
+      split_instances: Whether each connected part of an instance is an instance of its own, as
+        for masks that give all objects one value.
       bands: The one or three bands of an image to use, from 0. None takes the first three.
       value_range: The values of images deeper than 8 bits that become black and white, such as
         (0, 4095). None measures them on the training images.
@@ -72,6 +74,7 @@ class DatasetOptions(settings.Settings):
     mask_folder: Optional[str] = None
     sparse: Optional[bool] = None
     prelabels: Optional[str] = None
+    split_instances: bool = False
 
     def check(self) -> None:
         self.at_least(1, "label_every")

@@ -124,6 +124,11 @@ class Data(serialization.StoredRecord):
             side=self.typical_side,
         )
 
+    def instance_count(self, record: Record) -> int:
+        """Returns the number of the things' instances in one image."""
+        per_class = zip(self.classes, record.instance_counts)
+        return sum(count for class_, count in per_class if class_.is_thing)
+
     def instance_area(self) -> float:
         """Returns the mean area in pixels of the things' training instances, or 0 without any."""
         total_count, total_area = 0, 0.0

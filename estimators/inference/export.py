@@ -17,6 +17,7 @@ from naive_student.input_fns.decoding import DEFAULT, Decoding
 
 GRAPH_FILE = "saved_model.pb"
 METADATA_FILE = "assets.extra/model.json"
+ONE_IMAGE = "one_image"  # The name of a signature.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,6 +116,7 @@ def write(
       scores: From 'image' and a float 'scale' of the working size, to those of `Task.scores`.
       decide: From such scores, perhaps averaged over views, to the outputs of `Task.decide`.
       features: Only for a frozen backbone: from 'image' and 'scale' to its float16 'features'.
+      one_image: Only for a task that loops over images: `serving_default` for N = 1.
 
     Args:
       folder: Is replaced if it exists.
@@ -150,6 +152,9 @@ def write(
             signatures["features"] = signature(
                 {"image": image, "scale": scale}, {"features": outputs[network.ENCODED]}
             )
+        if task.LOOPS_OVER_IMAGES and not model.without_backbone:
+            one_image = tf.placeholder(tf.uint8, [1, None, None, 3], ONE_IMAGE)
+            signatures[ONE_IMAGE] = signature({"image": one_image}, predict(one_image))
         single_image = _add_single_image_graph(model) if for_fast_engine else None
         cache_key = None if model.without_backbone else feature_cache.cache_key(model, weights)
         with files.replacing(folder) as temporary, tf.Session() as session:
@@ -180,7 +185,8 @@ def _add_single_image_graph(model: Model) -> SingleImageGraph:
         scale = tf.placeholder(tf.float32, [], "scale")
         outputs = model.infer(image, scale)
         scores = model.task.scores(outputs, tf.shape(image)[1:3])
-        decisions = model.task.decide(scores, model.domain) if model.task.CONVERTS_TO_ONNX else {}
+        is_portable = model.task.CONVERTS_TO_ONNX and not model.task.LOOPS_OVER_IMAGES
+        decisions = model.task.decide(scores, model.domain) if is_portable else {}
         return SingleImageGraph(
             {"image": image.op.name, "scale": scale.op.name},
             outputs[network.ENCODED].op.name if network.ENCODED in outputs else None,

@@ -27,16 +27,22 @@ def check(folder: Path) -> None:
     errors.import_extra("onnxruntime", "onnx")
     errors.import_extra("tf2onnx.onnx_opset", "onnx")  # Registers the handlers.
     handlers = errors.import_extra("tf2onnx.handler", "onnx").tf_op.create_mapping(_OPSET, None)
-    task = built_in.TASKS.get(export.Metadata.load(folder).task)
-    ops = {node.op for node in export.read_signature(folder, "serving_default")[1].node}
+    task, signature_name = built_in.TASKS.get(export.Metadata.load(folder).task), _source(folder)
+    ops = {node.op for node in export.read_signature(folder, signature_name)[1].node}
     unknown = sorted(op for op in ops if op not in handlers and not op.startswith(_LOOP_OPS))
     obstacle = f"the ops {errors.short_list(unknown)}" if unknown else None
-    if task and not task.CONVERTS_TO_ONNX:
-        obstacle = f"a {task.NAME} model"
+    if task and task.LOOPS_OVER_IMAGES and signature_name != export.ONE_IMAGE:
+        obstacle = f"a {task.NAME} model that an earlier release trained"
     if obstacle:
         raise errors.InputError(
             f"{folder}: {obstacle} cannot be converted to ONNX. Use --format=saved_model."
         )
+
+
+def _source(folder: Path) -> str:
+    """Names the signature to convert."""
+    has_copy = export.ONE_IMAGE in export.read_meta_graph(folder).signature_def
+    return export.ONE_IMAGE if has_copy else "serving_default"
 
 
 def write(folder: Path, path: Path) -> None:
@@ -46,7 +52,7 @@ def write(folder: Path, path: Path) -> None:
       folder: The SavedModel.
       path: The ONNX file to write.
     """
-    signature, graph = export.read_signature(folder, "serving_default")
+    signature, graph = export.read_signature(folder, _source(folder))
     _cast_before_resizing(graph)
     input_name = signature.inputs["image"].name
     names = {output.name: name for name, output in signature.outputs.items()}

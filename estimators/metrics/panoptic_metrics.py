@@ -1,7 +1,8 @@
 """Panoptic quality (Kirillov et al. 2019) and mask AP by COCO's rules, from segment ids."""
 
+import collections
 import dataclasses
-from typing import Any, List, NamedTuple, Optional, Sequence
+from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from naive_student.input_fns.formats import segments
 
 _IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-_MAX_DETECTIONS = 100  # Of one class in one image.
+# COCO's limit for one class in one image. It is lifted where the truth has more instances.
+_MAX_DETECTIONS = 100
 
 
 class Detection(NamedTuple):
@@ -68,56 +70,65 @@ def tally(
     pairs, first_pixels, counts = np.unique(
         truth.astype(np.int64) << 32 | predicted, return_index=True, return_counts=True
     )
-    true_ids, rows = np.unique(pairs >> 32, return_inverse=True)
-    predicted_ids, columns = np.unique(pairs & 0xFFFFFFFF, return_inverse=True)
-    intersections = np.zeros((len(true_ids), len(predicted_ids)))
-    intersections[rows, columns] = counts
+    # Only the pairs of segments that overlap are listed, as an image may have thousands of each.
+    true_of_pair, predicted_of_pair = pairs >> 32, pairs & 0xFFFFFFFF
+    true_ids, rows = np.unique(true_of_pair, return_inverse=True)
+    predicted_ids, columns = np.unique(predicted_of_pair, return_inverse=True)
     scores = np.zeros(len(predicted_ids))
     scores[columns] = confidence.ravel()[first_pixels]
-    true_areas, predicted_areas = intersections.sum(1), intersections.sum(0)
-    on_void = intersections[true_ids == spec.VOID].sum(0)
+    areas = np.bincount(columns, counts)
+    unions = np.bincount(rows, counts)[rows] + areas[columns] - counts
+    on_void = np.bincount(columns, counts * (true_of_pair == spec.VOID))
 
     matches, instances = np.zeros((len(classes), 4)), np.zeros(len(classes), np.int64)
     detections = []
     for index in {*(true_ids & 255), *(predicted_ids & 255)} - {spec.VOID}:
         is_crowd = (true_ids == index) & classes[index].is_thing
         is_true, is_predicted = (true_ids & 255 == index) & ~is_crowd, predicted_ids & 255 == index
-        overlap, areas = intersections[is_true][:, is_predicted], predicted_areas[is_predicted]
-        union = true_areas[is_true, None] + areas - overlap
-        on_crowd = intersections[is_crowd].sum(0)[is_predicted]
+        on_crowd = np.bincount(columns, counts * is_crowd[rows])
+        own = np.flatnonzero(is_true[rows] & is_predicted[columns])
 
-        iou = overlap / (union - on_void[is_predicted])
+        iou = counts[own] / (unions[own] - on_void[columns[own]])
         is_match = iou > 0.5
-        is_false = ~is_match.any(0) & ((on_void[is_predicted] + on_crowd) / areas <= 0.5)
-        is_missed = ~is_match.any(1)
-        matches[index] = iou[is_match].sum(), is_match.sum(), is_false.sum(), is_missed.sum()
+        is_false = is_predicted & ((on_void + on_crowd) / areas <= 0.5)
+        is_false[columns[own[is_match]]] = False
+        missed = is_true.sum() - is_match.sum()
+        matches[index] = iou[is_match].sum(), is_match.sum(), is_false.sum(), missed
         if classes[index].is_thing:
             instances[index] = is_true.sum()
-            detections += _match(index, scores[is_predicted], overlap / union, on_crowd / areas)
+            candidates = collections.defaultdict(list)
+            for pair in own[counts[own] / unions[own] >= _IOU_THRESHOLDS[0]]:
+                candidates[columns[pair]].append((counts[pair] / unions[pair], rows[pair]))
+            ranked = sorted(np.flatnonzero(is_predicted), key=lambda column: -scores[column])
+            if instances[index] <= _MAX_DETECTIONS:
+                ranked = ranked[:_MAX_DETECTIONS]
+            outcomes = _match([candidates[column] for column in ranked], (on_crowd / areas)[ranked])
+            detections += [Detection(index, float(s), o) for s, o in zip(scores[ranked], outcomes)]
     confusion = semantic_metrics.confusion(
         segments.classes_of(predicted), segments.classes_of(truth), len(classes)
     )
     return Tally(confusion, matches, instances, detections)
 
 
-def _match(
-    class_index: int, scores: np.ndarray, iou: np.ndarray, share_on_crowd: np.ndarray
-) -> List[Detection]:
-    """Lets each prediction, by falling score, take the best true instance that is still free.
+def _match(candidates: Sequence[List[Tuple[float, int]]], share_on_crowd: np.ndarray) -> np.ndarray:
+    """Lets each prediction in turn take the best true instance that is still free.
 
-    `iou` is [true instances, predictions], and the other arrays are [predictions].
+    Args:
+      candidates: For each prediction, by falling score, the (IoU, true instance) that it may take.
+      share_on_crowd: For each, the share of its area that lies on a crowd.
+
+    Returns:
+      int8 [predictions, thresholds]: the `outcomes` of each Detection.
     """
-    detections, is_taken = [], np.zeros((len(_IOU_THRESHOLDS), len(iou)), bool)
-    for column in np.argsort(-scores, kind="stable")[:_MAX_DETECTIONS]:
-        outcomes = np.where(share_on_crowd[column] >= _IOU_THRESHOLDS, -1, 0).astype(np.int8)
-        for level, threshold in enumerate(_IOU_THRESHOLDS):
-            free_iou = np.where(is_taken[level], 0, iou[:, column])
-            if free_iou.max(initial=0) >= threshold:
-                # Of two equals, COCO's evaluator takes the later.
-                is_taken[level, np.flatnonzero(free_iou == free_iou.max())[-1]] = True
-                outcomes[level] = 1
-        detections.append(Detection(class_index, float(scores[column]), outcomes))
-    return detections
+    outcomes = np.where(share_on_crowd[:, None] >= _IOU_THRESHOLDS, -1, 0).astype(np.int8)
+    for level, threshold in enumerate(_IOU_THRESHOLDS):
+        taken = set()
+        for prediction, choices in enumerate(candidates):
+            free = [(iou, row) for iou, row in choices if iou >= threshold and row not in taken]
+            if free:
+                taken.add(max(free)[1])  # Of two equals, COCO's evaluator takes the later.
+                outcomes[prediction, level] = 1
+    return outcomes
 
 
 def _average_precision(total: Tally, class_index: int) -> float:

@@ -30,6 +30,7 @@ class Domain(NamedTuple):
       working_size: The shorter side to which larger images are shrunk.
       side: The shorter side of a typical training image.
       instance_area: The mean area of the training labels' instances, or 0.
+      most_instances: The most that one training image has.
     """
 
     classes: Classes
@@ -37,6 +38,7 @@ class Domain(NamedTuple):
     working_size: Optional[int]
     side: int
     instance_area: float = 0.0
+    most_instances: int = 0
 
     @classmethod
     def of(cls, data: records.Data) -> "Domain":
@@ -47,6 +49,7 @@ class Domain(NamedTuple):
             data.working_size,
             data.typical_side,
             data.instance_area(),
+            max(map(data.instance_count, data.train), default=0),
         )
 
     def working_shape(self, size: tf.Tensor) -> tf.Tensor:
@@ -68,7 +71,9 @@ class Task(abc.ABC):
       MAIN_METRICS: Names of the metrics for tables. By default, the first picks the best model.
       USES_INSTANCES: Whether its labels carry instances.
       DENSE: Whether it predicts for each pixel, and not once for the image.
-      CONVERTS_TO_ONNX: False if the converter cannot handle its `decide`.
+      CONVERTS_TO_ONNX: False if other engines than TensorFlow cannot run its `decide`.
+      LOOPS_OVER_IMAGES: Whether its `decide` does, unless the batch is known to hold one. ONNX is
+        then converted from a copy of the graph for one image.
     """
 
     NAME: str
@@ -76,6 +81,7 @@ class Task(abc.ABC):
     USES_INSTANCES = False
     DENSE = True
     CONVERTS_TO_ONNX = True
+    LOOPS_OVER_IMAGES = False
 
     @property
     def output_type(self) -> output_types.ClassMask:

@@ -3,13 +3,13 @@
 It finds the centres in a heatmap, and gives each pixel to the one that its offset points to.
 """
 
-from typing import Dict, NamedTuple, Sequence
+from typing import Dict, NamedTuple, Sequence, Tuple
 
 from naive_student.compat import tf
 from naive_student.input_fns import spec
 
-# Distances are taken for this many pixels at a time, which bounds the memory.
-_PIXELS_PER_CHUNK = 8192
+# This many distances are taken at a time, whatever the numbers of pixels and centres.
+_DISTANCES_PER_CHUNK = 1 << 18
 _FAR_AWAY = 1e7
 
 
@@ -52,20 +52,48 @@ def find_centers(heatmap: tf.Tensor, threshold: float, side: int, limit: int) ->
     return Centers(positions, tf.minimum(center_scores, 1.0))
 
 
-def _nearest(points: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-    """Returns int32 [P]: for each of `points` [P, 2], its nearest among `positions` [K, 2]."""
+def _assign(
+    points: tf.Tensor, values: tf.Tensor, positions: tf.Tensor
+) -> Tuple[tf.Tensor, tf.Tensor]:
+    """Gives each point to the nearest position, and sums the points' values for each position.
 
-    def nearest_in_chunk(chunk: tf.Tensor) -> tf.Tensor:
+    The sums are products in the same loop, as ONNX pads a segment sum to its largest segment.
+
+    Args:
+      points: float32 [P, 2].
+      values: float32 [P, V].
+      positions: float32 [K, 2].
+
+    Returns:
+      Each point's index into `positions`, int32 [P], and the sums, float32 [K, V].
+    """
+    count, center_count = tf.shape(points)[0], tf.shape(positions)[0]
+    chunk_size = _DISTANCES_PER_CHUNK // center_count + 1
+    chunk_count = count // chunk_size + 1
+    padding = [[0, chunk_count * chunk_size - count], [0, 0]]
+    points, values = (
+        tf.reshape(tf.pad(rows, padding), [chunk_count, chunk_size, int(rows.shape[1])])
+        for rows in (points, values)
+    )
+
+    def assign_chunk(index: tf.Tensor, nearest: tf.TensorArray, sums: tf.Tensor) -> Tuple:
+        chunk = tf.gather(points, index)
         dy_squared, dx_squared = (
             tf.squared_difference(chunk[:, axis, None], positions[:, axis]) for axis in (0, 1)
         )
-        return tf.argmin(dy_squared + dx_squared, 1, output_type=tf.int32)
+        chosen = tf.argmin(dy_squared + dx_squared, 1, output_type=tf.int32)
+        is_chosen = tf.cast(tf.equal(tf.range(center_count)[:, None], chosen), tf.float32)
+        sums += tf.matmul(is_chosen, tf.gather(values, index))
+        return index + 1, nearest.write(index, chosen), sums
 
-    count = tf.shape(points)[0]
-    padded = tf.pad(points, [[0, _PIXELS_PER_CHUNK - count % _PIXELS_PER_CHUNK], [0, 0]])
-    chunks = tf.reshape(padded, [-1, _PIXELS_PER_CHUNK, 2])
-    indices = tf.map_fn(nearest_in_chunk, chunks, tf.int32, parallel_iterations=1, back_prop=False)
-    return tf.reshape(indices, [-1])[:count]
+    _, nearest, sums = tf.while_loop(
+        lambda index, *_: index < chunk_count,
+        assign_chunk,
+        (0, tf.TensorArray(tf.int32, chunk_count), tf.zeros([center_count, tf.shape(values)[2]])),
+        parallel_iterations=1,
+        back_prop=False,
+    )
+    return tf.reshape(nearest.stack(), [-1])[:count], sums
 
 
 def group(
@@ -97,25 +125,27 @@ def group(
     # A centre that no pixel chooses keeps every tensor below from being empty.
     positions = tf.pad(centers.positions, [[0, 1], [0, 0]], constant_values=_FAR_AWAY)
     center_scores = tf.pad(centers.scores, [[0, 1]])
-    center_count = tf.size(center_scores)
 
-    nearest = _nearest(tf.cast(pixels, tf.float32) + tf.gather_nd(offsets, pixels), positions)
-    pairs = nearest * class_count + tf.gather_nd(classes, pixels)
-    votes = tf.reshape(
-        tf.unsorted_segment_sum(tf.ones_like(nearest), pairs, center_count * class_count),
-        [-1, class_count],
+    one_hot = tf.gather(tf.eye(class_count), tf.gather_nd(classes, pixels))
+    nearest, sums = _assign(
+        tf.cast(pixels, tf.float32) + tf.gather_nd(offsets, pixels),
+        tf.concat([one_hot, tf.gather_nd(probabilities, pixels)], 1),
+        positions,
     )
-    majority = tf.gather(tf.argmax(votes, 1, output_type=tf.int32), nearest)
-    majority_probability = tf.gather_nd(probabilities, tf.concat([pixels, majority[:, None]], 1))
-    scores = tf.unsorted_segment_mean(majority_probability, nearest, center_count) * center_scores
+    votes, summed_probabilities = sums[:, :class_count], sums[:, class_count:]
+    sizes = tf.reduce_sum(votes, 1)
+    majority = tf.argmax(votes, 1, output_type=tf.int32)
+    support = tf.reduce_sum(summed_probabilities * tf.gather(tf.eye(class_count), majority), 1)
+    scores = support / tf.maximum(sizes, 1.0) * center_scores
     # Numbered from 1, leaving out the centres without a pixel.
-    numbers = tf.cumsum(tf.minimum(tf.reduce_sum(votes, 1), 1))
+    numbers = tf.cumsum(tf.cast(sizes > 0, tf.int32))
 
-    def as_map(values: tf.Tensor) -> tf.Tensor:
-        return tf.scatter_nd(pixels, values, tf.shape(classes))
+    def as_map(by_center: tf.Tensor) -> tf.Tensor:
+        return tf.scatter_nd(pixels, tf.gather(by_center, nearest), tf.shape(classes))
 
-    instances = as_map(tf.gather(numbers, nearest))
-    areas = tf.unsorted_segment_sum(tf.ones_like(classes), classes, class_count)
+    instances = as_map(numbers)
+    flat_classes = tf.reshape(classes, [-1])
+    areas = tf.unsorted_segment_sum(tf.ones_like(flat_classes), flat_classes, class_count)
     is_kept = ~tf.constant(is_thing) & (tf.cast(areas, tf.float32) >= stuff_area)
     stuff = tf.gather(
         tf.where(is_kept, tf.range(class_count), tf.fill([class_count], spec.VOID)), classes
@@ -123,7 +153,5 @@ def group(
     return {
         "labels": tf.where(instances > 0, as_map(majority), stuff),
         "instances": instances,
-        "confidence": tf.where(
-            instances > 0, as_map(tf.gather(scores, nearest)), tf.reduce_max(probabilities, 2)
-        ),
+        "confidence": tf.where(instances > 0, as_map(scores), tf.reduce_max(probabilities, 2)),
     }

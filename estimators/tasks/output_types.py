@@ -11,6 +11,7 @@ import numpy as np
 from naive_student import errors
 from naive_student.compat import tf
 from naive_student.estimators.tasks import prediction_writers, visualization
+from naive_student.estimators.tasks.instance_stitching import InstanceStitcher
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.formats import segments
@@ -68,26 +69,28 @@ class ClassMask:
           predict: Takes one tile, and returns its maps.
           size: The (height, width) to return the maps at.
         """
-        stitched: Dict[str, np.ndarray] = {}
-        for tile in tiles.cover(image.shape):
-            maps = dict(predict(image[tile.window]))
-            maps["labels"] = maps["labels"].astype(np.uint8)
-            for name, values in maps.items():
-                if name not in stitched:
-                    stitched[name] = np.zeros((*image.shape[:2], *values.shape[2:]), values.dtype)
-                self._paste(name, values[tile.core_in_window], stitched[name], tile.core)
+        stitched = self._stitched(image.shape, lambda tile: predict(image[tile.window]))
         return {
             name: images.resize_labels(values, (size[0], size[1]))
             for name, values in stitched.items()
         }
 
-    def _paste(self, name: str, part: np.ndarray, whole: np.ndarray, core: tiles.Window) -> None:
-        """Puts one tile's part of the map `name` in its place."""
-        whole[core] = part
+    def _stitched(
+        self, size: Sequence[int], predict: Callable[[tiles.Tile], Prediction]
+    ) -> Dict[str, np.ndarray]:
+        stitched: Dict[str, np.ndarray] = {}
+        for tile in tiles.cover(size):
+            maps = dict(predict(tile))
+            maps["labels"] = maps["labels"].astype(np.uint8)
+            for name, values in maps.items():
+                if name not in stitched:
+                    stitched[name] = np.zeros((*size[:2], *values.shape[2:]), values.dtype)
+                stitched[name][tile.core] = values[tile.core_in_window]
+        return stitched
 
 
 class InstanceMask(ClassMask):
-    """Adds 'instances' [H, W]. An instance that crosses from one tile into another becomes two."""
+    """Adds 'instances' [H, W]."""
 
     OPTIONAL_OUTPUTS = ()  # The confidence is each instance's score.
     WRITER = prediction_writers.PanopticWriter
@@ -98,9 +101,19 @@ class InstanceMask(ClassMask):
     ) -> np.ndarray:
         return segments.overlay(image, segments.pack(prediction, classes), classes)
 
-    def _paste(self, name: str, part: np.ndarray, whole: np.ndarray, core: tiles.Window) -> None:
-        # Each tile numbers its instances from 1.
-        whole[core] = np.where(part > 0, part + whole.max(), 0) if name == "instances" else part
+    def _stitched(
+        self, size: Sequence[int], predict: Callable[[tiles.Tile], Prediction]
+    ) -> Dict[str, np.ndarray]:
+        if len(tiles.cover(size)) == 1:
+            return super()._stitched(size, predict)
+        stitcher = InstanceStitcher(size)
+
+        def predict_other_maps(tile: tiles.Tile) -> Prediction:
+            maps = dict(predict(tile))
+            stitcher.add(tile, maps.pop("instances"))
+            return maps
+
+        return stitcher.joined(super()._stitched(size, predict_other_maps))
 
 
 class ImageClass(ClassMask):

@@ -4,7 +4,6 @@ Besides classes, the network finds each instance's centre, and points from each 
 """
 
 import dataclasses
-import itertools
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import gin
@@ -20,6 +19,7 @@ from naive_student.input_fns import records, spec
 from naive_student.input_fns.formats import segments
 
 _PAPER_SIDE = 1024  # The published constants are for images of 1024×2048.
+_PAPER_MAX_INSTANCES = 200
 _SMALL_INSTANCE_WEIGHT = 3
 # The offset head's unit is this many of its own pixels, so that its outputs stay near 1.
 _OFFSET_UNIT = 8
@@ -52,14 +52,15 @@ class Panoptic(semantic.Semantic):
       center_threshold: The heatmap value that a centre must exceed.
       suppression: The side of the square in which a centre must be the heatmap's maximum. None
         is about 1.5 sigma + 1, and at least 7.
-      max_instances: The most centres in an image.
+      max_instances: The most centres in an image, or in a tile. None is twice the most instances
+        in a training image, and at least 200.
       stuff_area: A stuff class with fewer pixels in an image becomes void. None is 2048 s².
     """
 
     NAME = "panoptic"
     MAIN_METRICS = ["pq", "ap", "miou"]
     USES_INSTANCES = True
-    CONVERTS_TO_ONNX = False
+    LOOPS_OVER_IMAGES = True
 
     class_weights: bool = False
     hardest_share: float = 0.2
@@ -69,7 +70,7 @@ class Panoptic(semantic.Semantic):
     small_instance_area: Optional[float] = None
     center_threshold: float = 0.1
     suppression: Optional[int] = None
-    max_instances: int = 200
+    max_instances: Optional[int] = _PAPER_MAX_INSTANCES
     stuff_area: Optional[float] = None
 
     def check(self) -> None:
@@ -92,17 +93,19 @@ class Panoptic(semantic.Semantic):
             )
 
     def warnings(self, data: records.Data) -> Sequence[str]:
-        is_thing = [entry.is_thing for entry in data.classes]
-        most = max(
-            sum(itertools.compress(record.instance_counts, is_thing))
-            for record in (*data.train, *data.val)
-        )
-        if most <= self.max_instances:
+        most = max(map(data.instance_count, (*data.train, *data.val)))
+        limit = self.instance_limit(base.Domain.of(data))
+        if most <= limit:
             return []
         return [
-            f"An image has {most} instances, and the model can give only {self.max_instances}. "
+            f"An image has {most} instances, and the model can give only {limit}. "
             "Raise Panoptic.max_instances."
         ]
+
+    def instance_limit(self, domain: base.Domain) -> int:
+        """Returns `max_instances`, with None worked out for the data."""
+        from_data = max(2 * domain.most_instances, _PAPER_MAX_INSTANCES)
+        return self.max_instances or min(from_data, segments.MAX_INSTANCES)
 
     def lengths(self, domain: base.Domain) -> Lengths:
         """Returns the lengths and areas for a data set, in pixels at its working size."""
@@ -207,10 +210,11 @@ class Panoptic(semantic.Semantic):
         working = domain.working_shape(size)
         zoom = tf.cast(size, tf.float32) / tf.cast(working, tf.float32)
         is_thing = [class_.is_thing for class_ in domain.classes]
+        limit = self.instance_limit(domain)
 
         def group_image(maps: base.Tensors) -> base.Tensors:
             positions, center_scores = grouping.find_centers(
-                maps["centers"], self.center_threshold, lengths.suppression, self.max_instances
+                maps["centers"], self.center_threshold, lengths.suppression, limit
             )
             centers = grouping.Centers((positions + 0.5) * zoom - 0.5, center_scores)
             stuff_area = lengths.stuff_area * tf.reduce_prod(zoom)
@@ -220,6 +224,9 @@ class Panoptic(semantic.Semantic):
 
         # Centres are found at the working size, for which `suppression` is meant.
         batch = {**scores, "centers": layers.resize(scores["centers"], working)}
+        if tf.dimension_value(scores["centers"].shape[0]) == 1:  # ONNX takes no loop within a loop.
+            grouped = group_image({name: maps[0] for name, maps in batch.items()})
+            return {name: values[None] for name, values in grouped.items()}
         dtypes = {"labels": tf.int32, "instances": tf.int32, "confidence": tf.float32}
         return tf.map_fn(group_image, batch, dtypes, parallel_iterations=1, back_prop=False)
 

@@ -56,7 +56,7 @@ def resolve(
     per_class = [label for label in labels if isinstance(label, masks.MaskFilePerClass)]
     layers = _read_layers(per_class, names, options, findings)
     no_instance = instances.find_backgrounds(
-        list(filter(None, map(_instance_path, labels))), findings
+        list(filter(None, map(_instance_path, labels))), findings, options.split_instances
     )
 
     def resolved(label: spec.Label) -> spec.Label:

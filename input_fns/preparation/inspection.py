@@ -10,7 +10,7 @@ import numpy as np
 from naive_student import errors, files
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
-from naive_student.input_fns.formats import segments, stacks
+from naive_student.input_fns.formats import connected_parts, segments, stacks
 from naive_student.input_fns.media import (
     cache,
     image_files,
@@ -122,7 +122,11 @@ def _describe_reading(raster: rasters.Raster, rendered: rendering.Rendered) -> s
 
 
 def inspect_sample(
-    sample: spec.Sample, new_ids: Sequence[int], decoding: Decoding, class_count: int
+    sample: spec.Sample,
+    new_ids: Sequence[int],
+    decoding: Decoding,
+    class_count: int,
+    split_instances: bool = False,
 ) -> Inspected:
     """Checks an image with its label, and caches the label as 8-bit class ids.
 
@@ -131,6 +135,7 @@ def inspect_sample(
       new_ids: The id to store, or VOID, for each of the reader's classes.
       decoding: How the image is read.
       class_count: The length of the record's statistics. One folder may lack some classes.
+      split_instances: Whether each connected part of an instance becomes one.
 
     Returns:
       The image and its label, at their own size.
@@ -143,6 +148,8 @@ def inspect_sample(
     image = inspect_image(sample.name, sample.image, decoding)
     size = image.record.size
     key = files.digest_of(label.key(), size, list(new_ids))
+    if split_instances:
+        key = files.digest_of(key, "split")
     label_path = cache.pixels_path(key, size, is_label=True)
     instances_path = cache.pixels_path(files.digest_of(key, "instances"), size, is_label=True)
 
@@ -167,6 +174,8 @@ def inspect_sample(
         pixels, digest = records.count_pixels(ids, own_count), hashlib.sha256(ids.data)
         if instances is None or not instances.any():
             return _CachedLabel(digest.hexdigest(), pixels, [], [])
+        if split_instances:
+            instances = connected_parts.split(instances, ids)
         if instances.max() > segments.MAX_INSTANCES:
             raise errors.InputError(
                 f"{label.path} has {instances.max()} instances, over the limit of "

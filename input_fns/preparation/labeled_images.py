@@ -92,7 +92,8 @@ def read(
         new_ids = class_map.match(classes, new_ids, as_classes)
     # NO_CLASS indexes the last.
     ids_by_folder = [[[*new_ids, spec.VOID][index] for index in table] for table in tables]
-    inspector = _Inspector(folders, ids_by_folder, len(as_classes or classes), findings, progress)
+    class_count = len(as_classes or classes)
+    inspector = _Inspector(folders, ids_by_folder, class_count, options, findings, progress)
     entries = _labeled_entries(folders, inspector, decoding, options, findings)
     left_out = []
     if options.prelabels == "unlabeled":
@@ -145,11 +146,12 @@ class _Inspector:
         folders: Sequence[Folder],
         ids_by_folder: Sequence[Sequence[int]],
         class_count: int,
+        options: DatasetOptions,
         findings: Findings,
         progress: parallel.Progress,
     ) -> None:
         self._folders, self._ids_by_folder, self._class_count = folders, ids_by_folder, class_count
-        self._findings, self._progress = findings, progress
+        self._options, self._findings, self._progress = options, findings, progress
 
     def run(
         self, samples: Sequence[Tuple[int, spec.Sample]], split: str, decoding: Decoding
@@ -159,7 +161,11 @@ class _Inspector:
         def inspect(numbered: Tuple[int, spec.Sample]) -> Tuple[inspection.Inspected, bool]:
             number, sample = numbered
             item = inspection.inspect_sample(
-                sample, self._ids_by_folder[number], decoding, self._class_count
+                sample,
+                self._ids_by_folder[number],
+                decoding,
+                self._class_count,
+                self._options.split_instances,
             )
             _, dataset, manifest = self._folders[number]
             size, thumbnail = item.record.size, item.thumbnail

@@ -58,7 +58,7 @@ def test_what_cannot_be_converted_is_refused_at_the_start(undisturbed, tmp_path)
     cli(*words).refused("the ops Zeta cannot be converted")
     card = read_json(folder / export.METADATA_FILE)
     files.write_json(folder / export.METADATA_FILE, {**card, "task": "panoptic"})
-    cli(*words).refused("a panoptic model cannot be converted")
+    cli(*words).refused("a panoptic model that an earlier release trained cannot be converted")
     assert not (tmp_path / "out").exists()
 
 

@@ -9,6 +9,7 @@ import pytest
 from helpers import Run, cli, events, read_json
 
 from naive_student.compat import tf
+from naive_student.estimators.inference import onnx_export
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.input_fns.media import images, tiles
 
@@ -81,7 +82,23 @@ def test_the_export_holds_the_grouping_and_evaluate_repeats_the_results(
 
     monkeypatch.setattr(tiles, "MAX_PIXELS", 100_000)
     numbers = predictor.predict(np.concatenate([*batch] * 4, axis=1))["instances"]
-    assert set(numbers[:, :1280].flat) & set(numbers[:, 1280:].flat) == {0}, "tiles share no number"
+    assert set(numbers[:, :1216].flat) & set(numbers[:, 1344:].flat) == {0}, "far apart"
+    assert np.unique(numbers).tolist() == list(range(numbers.max() + 1))
+
+
+def test_onnx_runtime_gives_the_saved_models_instances(trained, scenes, tmp_path):
+    cli("export", f"--model={trained.path}", f"--output_dir={tmp_path}", "--format=onnx").ok()
+    in_onnx = onnx_export.load(tmp_path / onnx_export.FILE, threads=1)
+    predictor = Runtime().load_model(tmp_path, "fp32")
+    photos = [images.read(path) for path in sorted((scenes / "test/images").iterdir())]
+    most = 0
+    for photo in [*photos, images.resize(photos[0], (101, 77))]:
+        converted, expected = in_onnx(photo), predictor.predict(photo)
+        assert np.mean(converted["instances"] == expected["instances"]) > 0.999
+        assert np.mean(converted["labels"] == expected["labels"]) > 0.999
+        assert np.abs(converted["confidence"] - expected["confidence"]).mean() < 1e-3
+        most = max(most, converted["instances"].max())
+    assert most > 1
 
 
 def test_predictions_in_coco_format_read_back_unchanged(trained, scenes, tmp_path):

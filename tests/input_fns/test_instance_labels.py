@@ -9,7 +9,7 @@ from helpers import Run, cli, noise, params, plain_data, prepared, save
 
 from naive_student.estimators.tasks.panoptic import Panoptic
 from naive_student.input_fns.datasets import synthetic
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.formats import connected_parts, segments
 from naive_student.input_fns.loading import augment, batches
 
 CLASSES = synthetic.CLASSES
@@ -83,3 +83,43 @@ def test_more_instances_than_the_model_can_give_are_warned_of(scenes):
     assert Panoptic().warnings(data) == []
     (warning,) = Panoptic(max_instances=1).warnings(data)
     assert "only 1. Raise Panoptic.max_instances" in warning
+
+
+def test_check_counts_instances_and_splits_a_binary_mask_if_asked(tmp_path):
+    marked = np.zeros((24, 32), np.uint8)
+    marked[:4, :4] = marked[4:6, 4:6] = marked[10:14, :5] = marked[20:, 27:] = 255
+    classes = np.sign(marked)
+    classes[10:15, 20:24] = 1  # A crowd.
+    plain_data(tmp_path, "back\ncell\n", mask=classes)
+    masks = list(tmp_path.glob("*/labels/*"))
+    for path in masks:
+        save(path.parents[1] / "instances" / path.name, marked)
+
+    def checked(*bindings):
+        return json.loads(cli("check", f"--data_dir={tmp_path}", "--json", *params(*bindings)).ok())
+
+    whole, split = checked(), checked("dataset.split_instances = True")
+    assert "dataset.split_instances = True" in " ".join(whole["warnings"])
+    assert "pieces" not in " ".join(split["warnings"])
+    assert whole["instances"]["cell"]["most_in_an_image"] == 1
+    assert split["instances"] == {
+        "cell": {
+            "total": 3 * len(masks),
+            "most_in_an_image": 3,
+            "mean_area": 20,
+            "crowd_share": 0.25,
+        }
+    }
+    assert "25.0%" in cli("check", f"--data_dir={tmp_path}").ok()
+
+
+def test_parts_of_two_classes_or_two_instances_stay_apart():
+    instances, classes = np.array([[1, 1, 1, 3, 0, 3]]), np.array([[1, 1, 2, 2, 0, 2]])
+    assert connected_parts.split(instances, classes).tolist() == [[1, 1, 2, 3, 0, 4]]
+
+
+def test_check_refuses_and_warns_of_a_recipe_as_train_does(scenes, tmp_path):
+    recipe = "--gin_file=panoptic.gin"
+    cli("check", f"--data_dir={plain_data(tmp_path)}", recipe).refused("needs instances")
+    outcome = cli("check", f"--data_dir={scenes}", recipe, *params("Panoptic.max_instances = 1"))
+    assert "Raise Panoptic.max_instances" in outcome.ok()

@@ -1,8 +1,9 @@
 """The `check` command: says what is in a data set and what is wrong, and draws a contact sheet."""
 
+import dataclasses
 import json
 from pathlib import Path
-from typing import Any, Dict, Optional
+from typing import Any, Dict, List, Optional
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from naive_student.experiments.cli.commands import inputs
 from naive_student.experiments.cli.commands.custom import training as custom_training
 from naive_student.experiments.console import Console, shell_command
 from naive_student.experiments.planning import controls, workload_options
+from naive_student.experiments.workloads.images import plan_checks
+from naive_student.experiments.workloads.images.workload import ImageWorkload
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.preparation import contact_sheet, prepare
+from naive_student.input_fns.preparation import contact_sheet, instance_statistics, prepare
 from naive_student.output_folders import OutputFolder
 
 
@@ -34,6 +37,8 @@ def run(flags: Check, console: Console) -> Dict[str, Any]:
             files.check_writable_folder(flags.output_dir, "--output_dir")
             files.check_outside(flags.output_dir, data_paths, "--output_dir")
         prepared = inputs.read_data(flags.inputs, findings, console, shrink=False)
+        if flags.inputs.gin_file and not findings.training_blockers:
+            findings.warnings += _check_recipe(prepared)
     except errors.InputError as error:
         # A warning often holds the cause, such as a folder of masks that is not read.
         if flags.json:
@@ -57,9 +62,8 @@ def run(flags: Check, console: Console) -> Dict[str, Any]:
     inputs.describe_data(flags.inputs, prepared, findings, console)
     has_class_folders = prepared.format == class_folders.NAME
     _show_class_counts(data, "images" if has_class_folders else "pixels", console)
-    if data.instance_area():
-        things = errors.short_list(data.thing_names, 12)
-        console.say(f"Classes with instances, for panoptic.gin: {things}.")
+    if data.thing_names:
+        _show_instances(data, console)
     console.say(
         f"Look at the labels in {sheet}"
         if sheet
@@ -71,6 +75,27 @@ def run(flags: Check, console: Console) -> Dict[str, Any]:
             command.append(f"--gin_file={'classification' if has_class_folders else 'quick'}.gin")
         console.say(f"No problems. Next:\n  {shell_command([*command, '--run_dir=runs/first'])}")
     return content
+
+
+def _check_recipe(prepared: prepare.Prepared) -> List[str]:
+    """Refuses a recipe that `train` would refuse for these labels, and returns its warnings."""
+    data = prepared.data
+    if prepared.folds:  # Only the names count here, so the images need not be shrunk.
+        data = dataclasses.replace(
+            data, train=[*data.train, *data.val], val=[], folds=prepared.folds
+        )
+    # Labels are often checked before there is any footage.
+    plans = plan_checks.checked_plans(ImageWorkload(data), prepared.format, needs_unlabeled=False)
+    return plan_checks.warnings(plans, data)
+
+
+def _show_instances(data: records.Data, console: Console) -> None:
+    console.say("Classes with instances, for panoptic.gin:")
+    rows = [
+        (name, f"{total:,}", f"{most:,}", f"{area:,}", f"{crowd_share:.1%}")
+        for name, (total, most, area, crowd_share) in instance_statistics.by_class(data).items()
+    ]
+    console.table(["class", "instances", "most in an image", "mean pixels", "in crowds"], rows)
 
 
 def _show_class_counts(data: records.Data, unit: str, console: Console) -> None:
@@ -104,6 +129,9 @@ def _as_json(
         "format": prepared.format,
         "classes": data.class_names,
         "things": data.thing_names,
+        "instances": {
+            name: counts._asdict() for name, counts in instance_statistics.by_class(data).items()
+        },
         "working_size": data.working_size,
         "splits": splits,
         "problems": [],

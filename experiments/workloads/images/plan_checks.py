@@ -12,12 +12,15 @@ from naive_student.hooks import image_summaries
 from naive_student.input_fns import records
 
 
-def checked_plans(workload: ImageWorkload, data_format: str) -> List[Plan]:
+def checked_plans(
+    workload: ImageWorkload, data_format: str, needs_unlabeled: bool = True
+) -> List[Plan]:
     """Returns all rounds as fitted to the data, or raises InputError.
 
     Args:
       workload: Has the data.
       data_format: The name of the reader that read it.
+      needs_unlabeled: Whether to refuse a round whose teacher has nothing to label.
     """
     data, plans = workload.data, controls.all_plans(workload.facts())
     for plan in plans:
@@ -25,7 +28,7 @@ def checked_plans(workload: ImageWorkload, data_format: str) -> List[Plan]:
         with errors.prefixed(f"Round {plan.name}"):
             task.check_domain(plan.model(data).domain)
             task.output_type.check_data(task.NAME, data, data_format)
-            if plan.round.uses_unlabeled and not workload.facts().unlabeled:
+            if needs_unlabeled and plan.round.uses_unlabeled and not workload.facts().unlabeled:
                 raise errors.InputError(
                     "its teacher has nothing to label. Add images or video with --unlabeled, or "
                     f"train on the labels alone with {task.output_type.SUPERVISED_FLAG}."

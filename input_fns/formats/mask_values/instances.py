@@ -13,12 +13,15 @@ _MASKS_SEARCHED_FOR_PIECES = 3
 _MANY_PIECES = 3  # An object that is partly hidden may well be in two.
 
 
-def find_backgrounds(paths: Sequence[Path], findings: Findings) -> Dict[Path, int]:
+def find_backgrounds(
+    paths: Sequence[Path], findings: Findings, will_be_split: bool
+) -> Dict[Path, int]:
     """Returns the value that is no instance, for each mask that can be read.
 
     Args:
       paths: All of a data set's instance masks.
       findings: Takes a problem for each unreadable one, and a warning if they are black and white.
+      will_be_split: Whether their connected parts will be numbered, so that this does no harm.
     """
     by_path = census.take_all(paths, findings)
     # A palette that was made to fit each picture has black, the background, at any index.
@@ -31,7 +34,7 @@ def find_backgrounds(paths: Sequence[Path], findings: Findings) -> Dict[Path, in
         black_indices = {}
     no_instance = {path: black_indices.get(path, 0) for path in by_path}
     counts = {path: len(set(mask.values) - {no_instance[path]}) for path, mask in by_path.items()}
-    if max(counts.values(), default=0) == 1:
+    if max(counts.values(), default=0) == 1 and not will_be_split:
         marked = [path for path, count in counts.items() if count and by_path[path].is_exact]
         _warn_if_in_pieces(marked[:_MASKS_SEARCHED_FOR_PIECES], no_instance, findings)
     return no_instance
@@ -47,8 +50,8 @@ def _warn_if_in_pieces(
         if pieces >= _MANY_PIECES:
             findings.warnings.append(
                 f"No instance mask holds more than one value, so each image has one instance, yet "
-                f"{path} shows {pieces} separate pieces. If those are objects, give each its own "
-                "number, as scipy.ndimage.label does."
+                f"{path} shows {pieces} separate pieces. If those are objects, set "
+                "dataset.split_instances = True, which makes each piece an instance."
             )
             return
 

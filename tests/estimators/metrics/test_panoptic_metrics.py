@@ -152,11 +152,13 @@ def test_random_cases_with_void_and_crowds(seed, tmp_path):
     assert 0 < metrics["pq"] < 1
 
 
-def test_only_the_hundred_surest_instances_of_a_class_count_for_ap():
+def test_only_the_hundred_surest_instances_count_for_ap_unless_the_truth_has_more():
     ids = (2 + 256 * np.arange(1, 131)).reshape(10, 13)
-    assert metrics_of([(ids, ids)], CLASSES)["ap"] == pytest.approx(
-        reference_ap([(ids, ids)], CLASSES)
+    fewer = np.where(np.arange(13) < 7, ids, 0)
+    assert metrics_of([(fewer, ids)], CLASSES)["ap"] == pytest.approx(
+        reference_ap([(fewer, ids)], CLASSES)
     )
+    assert metrics_of([(ids, ids)], CLASSES)["ap"] == 1
     assert metrics_of([(ids, ids)], CLASSES)["pq"] == 1
 
 
