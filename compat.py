@@ -20,13 +20,21 @@ tf.get_logger().handlers = [logging.NullHandler()]
 tf.disable_v2_behavior()
 tf.enable_resource_variables()
 
-__all__ = ["AnyDataset", "SavedModel", "Timeline", "gpu_count", "has_gpu", "tf"]
+__all__ = ["AnyDataset", "SavedModel", "Timeline", "cpu_session", "gpu_count", "has_gpu", "tf"]
 
 
 @functools.lru_cache(maxsize=1)
 def gpu_count() -> int:
     """Asks the driver, without opening a session or taking memory."""
     return len(tf.config.experimental.list_physical_devices("GPU"))
+
+
+def cpu_session() -> tf.Session:
+    """Opens a session for a small job, such as writing a file, which must take no GPU memory.
+
+    A process's first session on a GPU decides for all later ones whether memory grows on demand.
+    """
+    return tf.Session(config=tf.ConfigProto(device_count={"GPU": 0}))
 
 
 def has_gpu() -> bool:

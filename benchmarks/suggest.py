@@ -108,7 +108,7 @@ def against_random(labeler: Labeler, seeds: Sequence[int], ways: Sequence[str]) 
     needed = {
         way: np.interp(mean, *zip(*curve), left=np.nan, right=np.nan).round(1)
         for way, mean in means.items()
-        if "random" not in way
+        if curve and "random" not in way
     }
     return {
         "test_miou": scores,

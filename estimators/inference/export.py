@@ -17,6 +17,7 @@ from naive_student.input_fns.decoding import DEFAULT, Decoding
 
 GRAPH_FILE = "saved_model.pb"
 METADATA_FILE = "assets.extra/model.json"
+MAX_PIXELS = 50_000_000  # Of one image that the graph is given.
 ONE_IMAGE = "one_image"  # The name of a signature.
 
 
@@ -116,6 +117,7 @@ def write(
       scores: From 'image' and a float 'scale' of the working size, to those of `Task.scores`.
       decide: From such scores, perhaps averaged over views, to the outputs of `Task.decide`.
       features: Only for a frozen backbone: from 'image' and 'scale' to its float16 'features'.
+      batch_scores, batch_features: Those without 'scale', as a server cannot batch a scalar.
       one_image: Only for a task that loops over images: `serving_default` for N = 1.
 
     Args:
@@ -129,14 +131,15 @@ def write(
     task, domain = model.task, model.domain
 
     def predict(images: tf.Tensor) -> Tensors:
-        return task.decide(task.scores(model.infer(images), tf.shape(images)[1:3]), domain)
+        size = tf.shape(images)[1:3]
+        return task.decide(task.scores(model.infer(_within_limit(images, size)), size), domain)
 
     with tf.Graph().as_default(), layers.as_constants(weights):
         image = tf.placeholder(tf.uint8, [None, None, None, 3], "image")
-        scale = tf.placeholder(tf.float32, [], "scale")
+        scale = tf.placeholder_with_default(1.0, [], "scale")
         image_bytes = tf.placeholder(tf.string, [None], "image_bytes")
         decoded = tf.map_fn(_decode_image, image_bytes, tf.uint8, back_prop=False)
-        outputs = model.infer(image, scale)
+        outputs = model.infer(_within_limit(image, tf.shape(image)[1:3], scale), scale)
         scores = task.scores(outputs, tf.shape(image)[1:3])
         score_inputs = {
             name: tf.placeholder(value.dtype, value.shape, name) for name, value in scores.items()
@@ -146,18 +149,19 @@ def write(
             "serving_default": signature({"image": image}, predict(image)),
             "encoded": signature({"image_bytes": image_bytes}, predict(decoded)),
             "scores": signature({"image": image, "scale": scale}, scores),
+            "batch_scores": signature({"image": image}, scores),
             "decide": signature(score_inputs, task.decide(score_inputs, domain)),
         }
         if network.ENCODED in outputs:
-            signatures["features"] = signature(
-                {"image": image, "scale": scale}, {"features": outputs[network.ENCODED]}
-            )
+            features = {"features": outputs[network.ENCODED]}
+            signatures["features"] = signature({"image": image, "scale": scale}, features)
+            signatures["batch_features"] = signature({"image": image}, features)
         if task.LOOPS_OVER_IMAGES and not model.without_backbone:
             one_image = tf.placeholder(tf.uint8, [1, None, None, 3], ONE_IMAGE)
             signatures[ONE_IMAGE] = signature({"image": one_image}, predict(one_image))
         single_image = _add_single_image_graph(model) if for_fast_engine else None
         cache_key = None if model.without_backbone else feature_cache.cache_key(model, weights)
-        with files.replacing(folder) as temporary, tf.Session() as session:
+        with files.replacing(folder) as temporary, compat.cpu_session() as session:
             builder = tf.saved_model.Builder(str(temporary))
             builder.add_meta_graph_and_variables(
                 session, [tf.saved_model.SERVING], signatures, strip_default_attrs=True
@@ -195,13 +199,32 @@ def _add_single_image_graph(model: Model) -> SingleImageGraph:
         )
 
 
+def _within_limit(value: tf.Tensor, size: tf.Tensor, scale: Any = 1.0) -> tf.Tensor:
+    """Returns `value` once an image of that (height, width) has proved small enough."""
+    pixels = tf.reduce_prod(tf.cast(size, tf.float32)) * tf.maximum(scale * scale, 1.0)
+    message = f"An image has over {MAX_PIXELS:,} pixels. Shrink it, or cut it into tiles."
+    # The plain op, as tf.Assert wraps itself in a branch, which converters trip over.
+    check = tf.raw_ops.Assert(condition=pixels <= MAX_PIXELS, data=[message])
+    with tf.control_dependencies([check]):
+        return tf.identity(value)
+
+
 def _decode_image(content: tf.Tensor) -> tf.Tensor:
-    # This DCT method gives Pillow's pixels, which the model was trained on. The default does not.
-    image = tf.cond(
-        tf.image.is_jpeg(content),
-        lambda: tf.image.decode_jpeg(content, 3, dct_method="INTEGER_ACCURATE"),
-        lambda: tf.image.decode_png(content, 3),
-    )
+    """Checks the size in the header first, as a small file may decode to gigabytes."""
+
+    def jpeg() -> tf.Tensor:
+        checked = _within_limit(content, tf.image.extract_jpeg_shape(content)[:2])
+        # This method gives Pillow's pixels, which the model was trained on. The default does not.
+        return tf.image.decode_jpeg(checked, 3, dct_method="INTEGER_ACCURATE")
+
+    def png() -> tf.Tensor:
+        header = tf.strings.substr(tf.strings.join([content, bytes(24)]), 0, 24)
+        size = tf.io.decode_raw(tf.strings.substr(header, 16, 8), tf.int32, little_endian=False)
+        # The op also takes other formats, such as a GIF of one frame.
+        is_png = tf.equal(tf.strings.substr(header, 1, 3), "PNG")
+        return tf.image.decode_png(_within_limit(content, size * tf.cast(is_png, tf.int32)), 3)
+
+    image = tf.cond(tf.image.is_jpeg(content), jpeg, png)
     image.set_shape([None, None, 3])
     return image
 

@@ -77,9 +77,9 @@ class OpenVinoEngine(engines.Engine):
         names = self._names
         if names.features and "features" not in inputs:
             inputs.update(self._part({"features": names.features})(inputs))
-        if signature == "features":
+        if signature in ("features", "batch_features"):
             return {"features": inputs["features"]}
-        if signature == "scores":
+        if signature in ("scores", "batch_scores"):
             return self._part(names.scores)(inputs)
         if not names.decisions:
             return self._decide(self._part(names.scores)(inputs), skip)

@@ -132,7 +132,8 @@ class _Prelude:
         with tf.Graph().as_default():
             tf.import_graph_def(_cut(graph_def, [self._image_op, self._scale_op], ops), name="")
             # In the caller's thread, which may be one of TensorFlow's own.
-            self._session = tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=-1))
+            config = tf.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0})
+            self._session = tf.Session(config=config)
         # By size and scale: the constants, and whether the image keeps its size.
         self._by_size: cachetools.LRUCache = cachetools.LRUCache(_SIZES_REMEMBERED)
 

@@ -1,16 +1,30 @@
 """Finds a pretrained model's files on disk, or downloads them from the Hugging Face Hub."""
 
+import errno
 import re
+import time
+import warnings
+from http import HTTPStatus
 from pathlib import Path
-from typing import Optional
+from typing import Optional, Tuple
 
 import huggingface_hub
+import huggingface_hub.constants
 import huggingface_hub.utils
 
 from naive_student import errors
 
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"
+_RETRY_SECONDS = (1, 3, 9)
+# The commits that the recipes were measured with. Any other model is taken from its main branch.
+_REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "facebook/dinov2-with-registers-small": "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 
 
 def is_name(source: str) -> bool:
@@ -33,8 +47,12 @@ def find(source: str, file: str = WEIGHTS) -> Optional[Path]:
       InputError: If `source` is a path, and the file does not exist.
     """
     if is_name(source):
-        cached = huggingface_hub.try_to_load_from_cache(source, file)
-        return Path(cached) if isinstance(cached, str) else None
+        # What was downloaded without a pin comes first, as a run may have started from it.
+        for revision in (None, _REVISIONS.get(source)):
+            cached = huggingface_hub.try_to_load_from_cache(source, file, revision=revision)
+            if isinstance(cached, str):
+                return Path(cached)
+        return None
     path = errors.existing_path(Path(source).expanduser(), "Pretrained weights")
     if not path.is_dir() and file == WEIGHTS:
         return path
@@ -43,14 +61,48 @@ def find(source: str, file: str = WEIGHTS) -> Optional[Path]:
 
 
 def download(name: str, file: str = WEIGHTS) -> Path:
-    """Downloads one of a model's files into the Hub's cache, or raises InputError."""
+    """Downloads one of a model's files into the Hub's cache, or raises InputError.
+
+    It tries again after a fault that may pass, from the bytes that it already has.
+    """
     huggingface_hub.utils.disable_progress_bars()
-    try:
-        return Path(huggingface_hub.hf_hub_download(name, file))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise errors.InputError(
-            f"Could not download {file} of '{name}' from Hugging Face ({cause}). Check the name "
-            "and the connection. Offline, bring the file and set ResNet.weights or DINOv2.weights "
-            "to its path, or set Round.warm_start_from = None to start from random weights."
-        ) from error
+    pauses = list(_RETRY_SECONDS)
+    while True:
+        try:
+            with warnings.catch_warnings():  # Later releases always resume, and say so.
+                warnings.simplefilter("ignore", FutureWarning)
+                path = huggingface_hub.hf_hub_download(
+                    name, file, revision=_REVISIONS.get(name), resume_download=True
+                )
+            return Path(path)
+        except (OSError, ValueError) as error:
+            explanation, may_pass = _explain(error, file)
+            if not (may_pass and pauses):
+                raise errors.InputError(
+                    f"Could not download {file} of '{name}' from Hugging Face: {explanation} Or "
+                    "bring its files, and set ResNet.weights or DINOv2.weights to their path."
+                ) from error
+        time.sleep(pauses.pop(0))
+
+
+def _explain(error: Exception, file: str) -> Tuple[str, bool]:
+    """Returns a failure's cause with its fix, and whether another try may succeed."""
+    kinds = huggingface_hub.utils
+    # Later releases report a refusal as a file that is missing from the cache.
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    status = next((response.status_code for response in responses if response is not None), None)
+    if huggingface_hub.constants.HF_HUB_OFFLINE:
+        return "HF_HUB_OFFLINE is set, and it is not in the cache. Unset that once.", False
+    if isinstance(error, kinds.GatedRepoError):
+        return "it is gated. Accept its terms on its page, and run `huggingface-cli login`.", False
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        return "too many requests came from here. Wait a few minutes, and try again.", True
+    if status == HTTPStatus.NOT_FOUND and isinstance(error, kinds.EntryNotFoundError):
+        return f"that model has no {file}. Choose one that has.", False
+    if status and status < HTTPStatus.INTERNAL_SERVER_ERROR:
+        return f"there is no such model, or it is private (status {status}). Check the name.", False
+    if status:
+        return f"the server has a fault (status {status}). Try again later.", True
+    if getattr(error, "filename", None) or getattr(error, "errno", None) == errno.ENOSPC:
+        return f"its cache cannot be written ({error}). Set HF_HOME to another folder.", False
+    return "there is no connection, or it broke off. Check it, and try again.", True

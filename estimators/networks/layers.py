@@ -86,7 +86,9 @@ def to_blocks(x: tf.Tensor, side: int) -> tf.Tensor:
     """Moves each square of `side` pixels into the channels, after padding the bottom and right."""
     size = size_of(x)
     if not isinstance(size, list) or size[0] % side or size[1] % side:
-        x = tf.pad(x, [[0, 0], [0, -size[0] % side], [0, -size[1] % side], [0, 0]])
+        # Not `-length % side`, which the ONNX converter would give a negative sign.
+        below, right = ((side - size[axis] % side) % side for axis in (0, 1))
+        x = tf.pad(x, [[0, 0], [0, below], [0, right], [0, 0]])
     return tf.space_to_depth(x, side)
 
 

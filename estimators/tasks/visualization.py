@@ -11,7 +11,7 @@ from naive_student.input_fns.media import images
 
 _PANEL_SIDE = 360
 _THUMBNAIL_SIDE = 160
-_ERROR_COLOR = (255, 40, 40)
+_ERROR_STRIPES = np.uint8([(255, 40, 40), (255, 255, 255)])  # Any one colour may be a class's.
 
 
 def label_panels(
@@ -26,14 +26,15 @@ def label_panels(
       classes: In id order, for their colours.
 
     Returns:
-      uint8 RGB panels: 'input', 'truth', 'prediction', and 'errors' with wrong classes in red.
+      uint8 RGB panels: 'input', 'truth', 'prediction', and 'errors', striped where it is wrong.
     """
     size = images.working_shape(image.shape, _PANEL_SIDE)
     image = images.resize(image, size)
     truth, predicted = (images.resize_labels(ids, size) for ids in (truth, predicted))
     is_wrong = segments.classes_of(predicted) != segments.classes_of(truth)
     mistakes = image // 3
-    mistakes[is_wrong & (truth != spec.VOID)] = _ERROR_COLOR
+    rows, columns = np.nonzero(is_wrong & (truth != spec.VOID))
+    mistakes[rows, columns] = _ERROR_STRIPES[(rows + columns) // 3 % 2]
     return {
         "input": image,
         "truth": segments.paint(truth, classes),

@@ -12,7 +12,7 @@ from typing import Callable, Collection, Dict, List, Mapping, Optional
 import numpy as np
 
 from naive_student import errors, files
-from naive_student.compat import tf
+from naive_student.compat import cpu_session, tf
 from naive_student.hooks import saver
 
 GLOBAL_STEP = "global_step"
@@ -90,7 +90,7 @@ def read(prefix: Path) -> Dict[str, np.ndarray]:
 def write(prefix: Path, tensors: Mapping[str, np.ndarray]) -> None:
     """Writes arrays by name as a checkpoint, and forces it to disk."""
     names = sorted(tensors)
-    with tf.Graph().as_default(), tf.Session() as session:
+    with tf.Graph().as_default(), cpu_session() as session:
         inputs = [tf.placeholder(tf.as_dtype(tensors[name].dtype)) for name in names]
         save = tf.raw_ops.SaveV2(
             prefix=str(prefix),

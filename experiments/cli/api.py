@@ -113,6 +113,7 @@ def export(
     *,
     round: Optional[str] = None,
     format: str = "saved_model",
+    size: Optional[str] = None,
 ) -> Path:
     """Does what the `export` command does, and returns `output_dir`.
 
@@ -121,8 +122,9 @@ def export(
       output_dir: A new or empty folder, or an earlier export.
       round: For a run, another round than the one that it exports.
       format: 'onnx' adds that to the SavedModel of an image task.
+      size: Such as '360x480': the only height and width that the ONNX model is to take.
     """
-    _run(export_command, flags.Export(Path(model), Path(output_dir), round, format))
+    _run(export_command, flags.Export(Path(model), Path(output_dir), round, format, size))
     return Path(output_dir)
 
 

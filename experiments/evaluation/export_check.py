@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Callable, List
+from typing import Callable, List, Optional
 
 import gin
 import numpy as np
@@ -14,7 +14,7 @@ from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Console
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RunDir
-from naive_student.input_fns import records
+from naive_student.input_fns import records, spec
 from naive_student.input_fns.media import images
 
 _IMAGE_COUNT = 3
@@ -29,11 +29,20 @@ class Reference:
       is_checkpoint: Whether they are the checkpoint's. Without its run, they are the SavedModel's.
     """
 
-    def __init__(self, saved_model: Path, predictor: Predictor, console: Console) -> None:
+    def __init__(
+        self,
+        saved_model: Path,
+        predictor: Predictor,
+        console: Console,
+        size: Optional[spec.Size] = None,
+    ) -> None:
+        """Resizes the images to `size`, for a model that takes no other."""
         self._console = console
         run_and_round = models.run_of(saved_model)
         real_images = _validation_images(*run_and_round) if run_and_round else []
         self._images = real_images or _generated_images()
+        if size:
+            self._images = [images.resize(image, size) for image in self._images]
         self._image_kind = "validation" if real_images else "generated"
         self.is_checkpoint = False
         try:

@@ -49,6 +49,9 @@ def divide(count: int, flag: str, may_share_cores: bool = False) -> List[Allocat
         raise errors.InputError(
             f"{flag} is {count}, and there are {available} to share out. Lower it."
         )
-    cores = sorted(os.sched_getaffinity(0))[:core_count] if hasattr(os, "sched_getaffinity") else []
     cores_each = max(1, core_count // count)
+    if not hasattr(os, "sched_getaffinity"):  # As on macOS.
+        share = {runtime.CORE_SHARE: str(cores_each)}
+        return [Allocation((), {**with_gpu(n).environment, **share}) for n in range(count)]
+    cores = sorted(os.sched_getaffinity(0))[:core_count]
     return [with_gpu(n, cores[n * cores_each % core_count :][:cores_each]) for n in range(count)]

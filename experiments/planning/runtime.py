@@ -24,6 +24,7 @@ from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import counted
 from naive_student.input_fns.preparation import parallel
 
+CORE_SHARE = "NAIVE_STUDENT_CORES"  # Tells a worker how many it may use, where it cannot be pinned.
 _GIN_MODULE = "naive_student.experiments.runtime"  # Part of the settings' public gin names.
 _WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
 # For an image. TensorFlow runs a smaller network in the time that a compilation would take.
@@ -112,11 +113,11 @@ class Runtime(settings.Settings):
 
 
 def available_cores() -> int:
-    """Counts the cores that affinity and a container's quota leave.
+    """Counts the cores that affinity and a container's quota leave, or this process's share.
 
     TensorFlow ignores the quota.
     """
-    cores = parallel.core_count()
+    cores = min(parallel.core_count(), int(os.environ.get(CORE_SHARE) or sys.maxsize))
     cgroup = Path("/sys/fs/cgroup")
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with contextlib.suppress(OSError, ValueError):
@@ -145,7 +146,9 @@ def stage_environment(peers: Sequence[str] = ()) -> Dict[str, str]:
     }
     # The order of a set must not change the graph from one process to the next.
     fixed = {"PYTHONHASHSEED": "0", "TF_CPP_MIN_LOG_LEVEL": "0"}
-    environment = {**allocator, **os.environ, **fixed}
+    # Also for a session that a user's own code opens without our config.
+    growth = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    environment = {**allocator, **growth, **os.environ, **fixed}
     environment.pop("TF_CONFIG", None)
     if peers:  # gRPC would send its traffic through a web proxy.
         environment["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), *peers]))
@@ -166,12 +169,13 @@ def unused_gpu_warning() -> Optional[str]:
     except (OSError, subprocess.SubprocessError):
         return None
     if tf.__version__.startswith("1."):
-        cuda, fix = "10.0", "make setup RUNTIME=tf2"
+        cause, fix = "as it is built without GPU support", "make setup RUNTIME=tf2"
     else:
-        cuda, fix = "12", f"{shlex.quote(sys.executable)} -m pip install '{_WITH_CUDA}'"
+        cause = "without CUDA 12"
+        fix = f"{shlex.quote(sys.executable)} -m pip install '{_WITH_CUDA}'"
     notice = (
         f"This machine has a GPU ({errors.short_list(dict.fromkeys(gpu_names))}) that TensorFlow "
-        f"{tf.__version__} cannot use without CUDA {cuda}, so the run is on the CPU. To use it:"
+        f"{tf.__version__} cannot use {cause}, so the run is on the CPU. To use it:"
         f"\n  {fix}"
     )
     return notice if gpu_names else None

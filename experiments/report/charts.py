@@ -28,8 +28,8 @@ class Chart(NamedTuple):
 class Frame:
     """The size of every chart, and the edges of its plot area."""
 
-    width, height = 340, 210
-    left, right, top, bottom = 46, 326, 14, 172
+    width, height = 340, 230
+    left, right, top, bottom = 52, 320, 34, 190
 
 
 def plot(

@@ -62,6 +62,8 @@ def of_run(folder: RunDir) -> str:
         run=run,
         headline=verdict.headline(run),
         cautions=verdict.cautions(run),
+        metric_meaning=verdict.metric_meaning(run.metric),
+        next_steps=verdict.next_steps(run),
         latency=_latency_chart([(round_.name, run, round_) for round_ in run.rounds]),
         curves=[_learning_curves(run, round_, tone) for tone, round_ in enumerate(run.rounds)],
         by_class=[name for name, value in metrics.items() if isinstance(value, dict)],

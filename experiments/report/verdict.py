@@ -8,6 +8,12 @@ from naive_student.experiments.store.eval_artifacts import MIN_IMAGES_FOR_INTERV
 from naive_student.experiments.store.results import BY_RECIPE
 
 _METRIC_TITLES = {"miou": "mIoU", "pq": "PQ", "ap": "AP", "iou": "IoU"}
+_METRIC_MEANINGS = {
+    "miou": "the overlap of each class's predicted and true pixels, averaged over the classes",
+    "pq": "how well whole objects and regions are found and outlined, averaged over the classes",
+    "ap": "how well objects are found, with the surest ones counting most",
+    "accuracy": "the share of the predictions that are right",
+}
 
 
 class Caution(NamedTuple):
@@ -20,6 +26,26 @@ class Caution(NamedTuple):
 def metric_title(name: str) -> str:
     """Returns a metric's name as papers write it."""
     return _METRIC_TITLES.get(name, name)
+
+
+def metric_meaning(name: str) -> str:
+    """Explains a metric in a sentence, for a reader who has not met it."""
+    if name not in _METRIC_MEANINGS:
+        return "the score that this run chooses its models by."
+    return f"{_METRIC_MEANINGS[name]}. 100 is perfect."
+
+
+def next_steps(run: Run) -> List[Tuple[str, List[str]]]:
+    """Lists what users do with a finished run: each aim, and the words of its command."""
+    predict = ["naive-student", "predict", "--model=.", "--input=IMAGES", "--output_dir=OUT"]
+    suggest = ["naive-student", "suggest", "--model=.", "--input=FOOTAGE", "--count=8"]
+    return [
+        (f"If {run.best.name} is good enough, run it on your own images or video:", predict),
+        (
+            "If not, more labels help most. This picks the frames to label:",
+            [*suggest, "--output_dir=NEW"],
+        ),
+    ]
 
 
 def interval(run: Run, first: Round, second: Round) -> Optional[Tuple[float, float]]:

@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import Callable, Iterable, NamedTuple, Sequence, Tuple
 
 import jinja2
+import numpy as np
 import werkzeug
 from PIL import Image
-from werkzeug import exceptions, formparser
+from werkzeug import exceptions
 
 from naive_student.estimators.custom.signature_model import SignatureModel
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.serving import any_signature, limits, rest, routes
-from naive_student.experiments.serving.versions import Versions
+from naive_student.experiments.serving import any_signature, bodies, limits, preview, rest, routes
+from naive_student.experiments.serving.versions import Version, Versions
+from naive_student.input_fns.formats import segments
 from naive_student.input_fns.media import images
 from naive_student.migrations import JsonObject
 
@@ -38,8 +40,12 @@ class Reply(NamedTuple):
 
 
 def as_json(content: JsonObject) -> Reply:
-    """Returns a reply of compact JSON."""
-    return Reply(json.dumps(content, separators=(",", ":")).encode())
+    """Returns a reply of compact JSON, which has null for a number that is not finite."""
+    try:
+        text = json.dumps(content, separators=(",", ":"), allow_nan=False)
+    except ValueError:
+        return as_json(json.loads(json.dumps(content), parse_constant=lambda _: None))
+    return Reply(text.encode())
 
 
 class App:
@@ -61,6 +67,9 @@ class App:
             status, reply = HTTPStatus.OK, self._dispatch(werkzeug.Request(environ))
         except exceptions.HTTPException as error:
             status, reply = HTTPStatus(error.code or 500), as_json({"error": error.description})
+        except MemoryError:
+            status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+            reply = as_json({"error": "The server has too little memory for this. Send less."})
         except Exception as error:
             logging.exception("A request failed")
             status = HTTPStatus.INTERNAL_SERVER_ERROR
@@ -74,10 +83,11 @@ class App:
         return response(environ, start_response)
 
     def _dispatch(self, request: werkzeug.Request) -> Reply:
-        version, predictor = self._versions.current
+        current = self._versions.current
+        version, predictor = current.number, current.predictor
         endpoint = routes.match(request.method, request.environ["PATH_INFO"], self._name, version)
         if endpoint == "page":
-            page = self._render_page(predictor, version)
+            page = self._render_page(current)
             policy = [("Content-Security-Policy", _CONTENT_SECURITY_POLICY)]
             return Reply(page.encode(errors="backslashreplace"), "text/html; charset=utf-8", policy)
         if endpoint == "status":
@@ -91,47 +101,44 @@ class App:
         try:
             with self._prediction_lock:
                 if endpoint == "predict":
-                    return as_json(rest.predict(predictor, request.get_data()))
+                    return as_json(rest.predict(predictor, bodies.read(request)))
                 if isinstance(predictor, SignatureModel):
                     raise exceptions.BadRequest("This model is a Workload's. Use :predict.")
-                return _predict_png(predictor, uploaded_file(request), as_mask=endpoint == "mask")
+                image = _uploaded_image(predictor, request)
+                if endpoint == "preview":
+                    return as_json(preview.of_image(predictor, image))
+                return _predict_png(predictor, image, as_mask=endpoint == "mask")
         finally:
             self._queue_slots.release()
 
-    def _render_page(self, model: rest.Model, version: int) -> str:
-        values = {"name": self._name, "version": version}
+    def _render_page(self, current: Version) -> str:
+        model, title = current.predictor, self._name
+        if self._name == "default":
+            title = self._versions.folder_name
+        values = {"name": self._name, "title": title, "version": current.number}
         if isinstance(model, SignatureModel):
             return self._signatures_page.render(values, signatures=any_signature.table_rows(model))
         return self._page.render(
-            values, metadata=model.metadata, has_mask=model.output_type.HAS_MASK
+            values,
+            metadata=model.metadata,
+            card=current.card,
+            has_mask=model.output_type.HAS_MASK,
+            clear_class=segments.clear_class(model.metadata.classes),
         )
 
 
-def uploaded_file(request: werkzeug.Request) -> bytes:
-    """Returns the first file of a multipart form, or the whole body of any other request."""
-    if request.mimetype != "multipart/form-data":
-        return request.get_data()
-    # Werkzeug drops a form whose file name is not UTF-8, as curl on Windows may send it. Recoding
-    # the body from Latin-1 makes any bytes valid, and is undone below.
-    body = request.get_data().decode("latin-1").encode()
-    parser = formparser.FormDataParser(lambda *_, **__: io.BytesIO())  # No temporary files.
-    _, _, uploads = parser.parse(
-        io.BytesIO(body), request.mimetype, len(body), request.mimetype_params
-    )
-    for _, upload in uploads.items(multi=True):
-        if upload.filename:  # A browser sends a file input that was left empty without one.
-            return upload.read().decode().encode("latin-1")
-    raise exceptions.BadRequest("The form holds no file.")
+def _uploaded_image(predictor: Predictor, request: werkzeug.Request) -> np.ndarray:
+    image_file = bodies.uploaded_file(request)
+    limits.check_pixels(limits.count_pixels(image_file), limits.FILE_PIXELS)
+    return limits.decode(image_file, predictor.metadata.decoding)
 
 
-def _predict_png(predictor: Predictor, image_file: bytes, as_mask: bool) -> Reply:
+def _predict_png(predictor: Predictor, image: np.ndarray, as_mask: bool) -> Reply:
     """Returns a palette PNG of class ids if `as_mask`, or else the image tinted by class."""
     if as_mask and not predictor.output_type.HAS_MASK:
         raise exceptions.BadRequest(
             "This model names one class an image. Use :overlay or :predict."
         )
-    limits.check_pixels(limits.count_pixels(image_file), limits.FILE_PIXELS)
-    image = limits.decode(image_file, predictor.metadata.decoding)
     prediction = predictor.predict(image, labels_only=True)
     classes = predictor.metadata.classes
     if as_mask:

@@ -15,6 +15,7 @@ from naive_student.input_fns.media import images
 BODY_BYTES = 32 << 20
 FILE_PIXELS = 50_000_000  # For :mask and :overlay, which answer with a PNG.
 JSON_PIXELS = 4_200_000  # For all images of a :predict together: a pixel is 20 bytes of JSON.
+JSON_SCORES = 50_000_000  # Pixels times classes, for the signatures that give every score.
 REQUESTS = 8  # Predictions that may be running or waiting.
 BODY_TOO_LARGE = f"The body is over the limit of {BODY_BYTES:,} bytes."
 

@@ -10,7 +10,7 @@ from werkzeug.exceptions import BadRequest
 
 from naive_student.compat import tf
 from naive_student.estimators.custom.signature_model import SignatureModel
-from naive_student.estimators.inference import engines
+from naive_student.estimators.inference import engines, export
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.serving import any_signature, limits
 from naive_student.input_fns.decoding import Decoding
@@ -122,8 +122,11 @@ def _run_signature(
         raise BadRequest(f"'scale' must be above 0 and at most {_MAX_SCALE}.")
     pixels = max(np.prod(array.shape[:3]) for array in arrays.values())
     limits.check_pixels(pixels * max(scale, 1) ** 2, limits.JSON_PIXELS)
-    if signature_name == _DEFAULT_SIGNATURE:
+    if signature_name in (_DEFAULT_SIGNATURE, export.ONE_IMAGE):
         return _predict_batch(predictor, list(arrays["image"]))
+    probabilities = predictor.engine.signatures[signature_name].outputs.get("probabilities")
+    if probabilities is not None and predictor.output_type.HAS_MASK:
+        limits.check_pixels(pixels, limits.JSON_SCORES // len(predictor.metadata.classes))
     try:
         return predictor.engine.run(signature_name, arrays)
     except engines.InvalidInput as error:
@@ -162,7 +165,7 @@ def _to_array(name: str, value: Any, tensor_info: Any) -> np.ndarray:
     if dtype.is_integer:
         fits = array.dtype.kind == "i" and dtype.min <= array.min() and array.max() <= dtype.max
     else:
-        fits = array.dtype.kind in "if"
+        fits = array.dtype.kind in "if" and float(np.abs(array).max(initial=0)) <= dtype.max
     if not (fits and array.size and shape.is_compatible_with(array.shape)):
         dimensions = ", ".join(str(size or "any") for size in shape.as_list())
         raise BadRequest(f"'{name}' must be {dtype.name} values in the shape [{dimensions}].")

@@ -18,8 +18,9 @@ _ENDPOINT_OF_SUFFIX = {
     ":predict": "predict",
     ":mask": "mask",
     ":overlay": "overlay",
+    ":preview": "preview",
 }
-_POST_ENDPOINTS = ("predict", "mask", "overlay")
+_POST_ENDPOINTS = ("predict", "mask", "overlay", "preview")
 _MODEL_PATHS = ("/v1/models/<name:name>", "/v1/models/<name:name>/versions/<digits:version>")
 
 # The rules list no methods, because a request for another model is a 404 whatever its method.
@@ -38,7 +39,7 @@ _URLS = routing.Map(
 
 
 def match(method: str, path: str, served_name: str, served_version: int) -> str:
-    """Returns the endpoint: 'page', 'status', 'metadata', 'predict', 'mask' or 'overlay'.
+    """Returns the endpoint: 'page', 'status', 'metadata', or a verb such as 'predict'.
 
     Args:
       method: The request's HTTP method.

@@ -14,6 +14,7 @@ from naive_student.experiments.console import Console
 from naive_student.experiments.planning import runtime
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RunDir
+from naive_student.experiments.workloads.images import model_card
 
 
 class Version(NamedTuple):
@@ -21,6 +22,7 @@ class Version(NamedTuple):
 
     number: int
     predictor: Union[Predictor, signature_model.SignatureModel]
+    card: model_card.Summary = model_card.Summary()
 
 
 class Versions:
@@ -30,6 +32,7 @@ class Versions:
 
     Attributes:
       current: The newest version that has loaded.
+      folder_name: The last part of --model that is no version number.
     """
 
     def __init__(
@@ -40,6 +43,8 @@ class Versions:
         precision: str = precisions.AUTO,
     ) -> None:
         self._console, self._precision = console, precision
+        names = (part for part in reversed(model.resolve().parts) if not part.isdecimal())
+        self.folder_name = next(names)
         self._watched = models.locate(model, round_name)
         if round_name is None:
             # Watch a run's folder of numbered versions, if it has one, or else --model itself.
@@ -85,4 +90,4 @@ class Versions:
         # Warm up: an engine prepares the graph on the first call for each set of outputs.
         for labels_only in (False, True):
             predictor.predict(np.zeros((32, 32, 3), np.uint8), labels_only)
-        return Version(number, predictor)
+        return Version(number, predictor, model_card.summary(folder, predictor.metadata.task))

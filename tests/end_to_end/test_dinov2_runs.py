@@ -9,6 +9,7 @@ import pytest
 from helpers import Run, cli, finish, noise, random_dinov2_folder, wait_until
 
 from naive_student import files
+from naive_student.estimators.inference import onnx_export
 from naive_student.estimators.networks import dinov2
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.estimators.training import checkpoints, pretrained
@@ -53,6 +54,17 @@ def test_frozen_features_are_computed_once_and_the_export_gives_the_same(
         "export", f"--model={dino.path}", f"--output_dir={tmp_path}/out", "--format=onnx"
     ).ok()
     assert "The ONNX model agrees with the checkpoint" in out
+
+
+@pytest.mark.slow
+def test_the_default_head_converts_to_onnx_for_sides_that_its_blocks_do_not_divide(dino, tmp_path):
+    dino.train("Network.decoder = @Fine()", "runtime.engine = 'openvino'").ok()
+    image, model = noise(0, (37, 54)), f"--model={dino.path}"
+    expected = Runtime().load_model(dino.round() / "saved_model", "fp32").predict(image)
+    for flags in ([], ["--size=37x54"]):
+        cli("export", model, f"--output_dir={tmp_path}/out", "--format=onnx", *flags).ok()
+        converted = onnx_export.load(tmp_path / "out/model.onnx", threads=1)(image)
+        np.testing.assert_allclose(converted["confidence"], expected["confidence"], atol=2e-3)
 
 
 @pytest.mark.slow

@@ -3,12 +3,14 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 from helpers import cli, noise, read_json
+from servers import encoded
 
 import naive_student
 from naive_student import files
-from naive_student.estimators.inference import export, onnx_export
+from naive_student.estimators.inference import engines, export, onnx_export
 from naive_student.estimators.training import checkpoints
 
 
@@ -39,6 +41,39 @@ def test_onnx_agrees_at_any_size_and_comes_with_a_card(awkward, tmp_path):
     assert "agrees with the SavedModel" in out
     cli("export", f"--model={awkward.path}", "--round=first", f"--output_dir={tmp_path}/b").ok()
     assert not (tmp_path / "b/model.onnx").exists()
+
+
+def test_onnx_for_one_size_has_no_dynamic_shape(awkward, tmp_path):
+    words = "export", f"--model={awkward.path}", f"--output_dir={tmp_path}"
+    cli(*words, "--size=37x53").refused("Add --format=onnx")
+    for size in ("37", "0x53", "3000x3000"):
+        cli(*words, "--format=onnx", f"--size={size}").refused("such as 360x480")
+    cli(*words, "--format=onnx", "--size=37x53").ok()
+    assert agreement(tmp_path, (37, 53)) >= 0.999
+    graph = onnx.load(str(tmp_path / "model.onnx")).graph
+    assert [side.dim_value for side in graph.input[0].type.tensor_type.shape.dim] == [1, 37, 53, 3]
+    assert "Shape" not in {node.op_type for node in graph.node}
+
+
+def test_the_graph_batches_its_scores_and_refuses_a_huge_image(undisturbed):
+    engine = engines.TensorFlowEngine(undisturbed.round() / "saved_model")
+    batch = {"image": np.stack([noise(0), noise(1)])}
+    assert list(engine.signatures["batch_scores"].inputs) == ["image"]
+    np.testing.assert_equal(
+        engine.run("batch_scores", batch), engine.run("scores", {**batch, "scale": 1})
+    )
+    blank = np.zeros((7100, 7100), np.uint8)
+    for signature, inputs in (
+        ("scores", {**batch, "scale": 300}),
+        ("serving_default", {"image": np.zeros((1, *blank.shape, 3), np.uint8)}),
+        ("encoded", {"image_bytes": [encoded(blank > 0)]}),
+        ("encoded", {"image_bytes": [encoded(blank, "JPEG")]}),
+    ):
+        with pytest.raises(engines.InvalidInput, match="over 50,000,000 pixels"):
+            engine.run(signature, inputs)
+    for image_format in ("PNG", "JPEG"):
+        outputs = engine.run("encoded", {"image_bytes": [encoded(noise(0), image_format)]})
+        assert outputs["labels"].shape == (1, 24, 32)
 
 
 def test_an_export_that_differs_from_its_checkpoint_is_not_written(finished, tmp_path):

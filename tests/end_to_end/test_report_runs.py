@@ -1,6 +1,7 @@
 """The report of a real run, as text and in a browser."""
 
 import html
+import itertools
 import os
 import re
 import shlex
@@ -11,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import AWKWARD, cli, read_json
+from helpers import AWKWARD, cli, read_json, wait_until
+from selenium.webdriver import Keys
 
 from naive_student import files
 
@@ -51,6 +53,33 @@ def test_the_page_is_whole_and_names_stay_text(width, awkward, chromium):
     assert sum(image.get_property("naturalWidth") > 0 for image in chromium.select("img")) == 44
     assert len(chromium.select("line.mark")) == 2
     assert chromium.page_width() <= width
+
+
+def test_on_a_phone_tables_keep_their_row_names_and_charts_can_be_read(awkward, chromium):
+    chromium.open((awkward.path / "report.html").as_uri(), 390)
+    table = chromium.select(".scroll")[0]
+    table.send_keys(Keys.ARROW_RIGHT * 20)
+    wait_until(lambda: table.get_property("scrollLeft") > 100)
+    assert chromium.select(".scroll tbody th")[0].rect["x"] == pytest.approx(table.rect["x"], abs=1)
+    charts = chromium.execute_script(
+        """return [...document.querySelectorAll("svg")].map((chart) =>
+        [...chart.querySelectorAll("text")].map((text) => text.getBoundingClientRect().toJSON()))"""
+    )
+    assert len(charts) > 2
+    for boxes in charts:
+        assert min(box["height"] for box in boxes) >= 13
+        for a, b in itertools.combinations(boxes, 2):
+            beside = a["right"] <= b["left"] or b["right"] <= a["left"]
+            assert beside or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+
+
+def test_it_explains_its_words_and_its_pictures(awkward, chromium):
+    chromium.open((awkward.path / "report.html").as_uri())
+    opening = chromium.page_text().partition("\nRounds\n")[0]
+    for phrase in ("100 is perfect", "on the labels alone", "promoted if", "What to do next"):
+        assert phrase in opening
+    with_legend = chromium.select(".pictures:has([alt^=errors]) + .legend")
+    assert len(with_legend) == len(chromium.select("[alt^=errors]")) > 0
 
 
 def test_it_says_when_there_is_no_gain_and_when_the_score_also_chose(copy):

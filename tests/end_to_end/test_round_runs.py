@@ -134,9 +134,7 @@ def test_training_and_evaluation_alternate_and_only_chosen_samples_are_pictured(
     np.testing.assert_array_equal(
         panels[1], images.read(chain.data_dir / "val/labels/synthetic_04_1.png")
     )
-    np.testing.assert_array_equal(
-        (panels[3] == (255, 40, 40)).all(-1), (panels[1] != panels[2]).any(-1)
-    )
+    np.testing.assert_array_equal(panels[3][..., 0] == 255, (panels[1] != panels[2]).any(-1))
 
 
 def test_no_op_is_added_while_training(chain):

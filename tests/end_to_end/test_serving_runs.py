@@ -2,8 +2,13 @@
 
 import base64
 import concurrent.futures
+import contextlib
+import gzip
+import http.client
 import io
+import json
 import shutil
+import socket
 import threading
 
 import numpy as np
@@ -11,9 +16,11 @@ import pytest
 from helpers import AWKWARD, cli, noise, wait_until
 from PIL import Image
 from servers import ROUTE, encoded, serving
+from werkzeug import exceptions
 
 import naive_student
-from naive_student.experiments.serving import limits
+from naive_student.experiments.serving import app, limits, rest
+from naive_student.experiments.store import models
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +129,55 @@ def test_bad_requests_get_their_status_and_the_error_shape(server):
     status, content = server.ask(f"{ROUTE}:mask", b"", {"Content-Length": str(1 << 40)})
     assert (status, content) == (413, {"error": limits.BODY_TOO_LARGE})
     server.ok(":mask", file)
+
+
+def test_a_gzipped_body_is_read_within_the_limit(server):
+    body, zipped = json.dumps({"instances": [noise(0).tolist()]}), {"Content-Encoding": "gzip"}
+    packed, file = gzip.compress(body.encode()), encoded(noise(0))
+    assert server.ok(":predict", packed, zipped) == server.ok(":predict", body)
+    assert server.ok(":mask", gzip.compress(file), zipped) == server.ok(":mask", file)
+    for status, content, headers in (
+        (400, packed[:-20], zipped),
+        (400, body, zipped),
+        (413, gzip.compress(bytes(limits.BODY_BYTES + 1), 1), zipped),
+        (415, packed, {"Content-Encoding": "br"}),
+    ):
+        assert server.ask(f"{ROUTE}:predict", content, headers)[0] == status
+
+
+@pytest.mark.parametrize("image_format", ["PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM"])
+def test_an_image_that_is_cut_anywhere_never_gets_500(image_format, server):
+    file = encoded(noise(0), image_format)
+    for length in [*range(1, 200, 3), *range(200, len(file), 211), len(file) - 1]:
+        assert server.ask(f"{ROUTE}:mask", file[:length])[0] in (200, 400), length
+
+
+def test_numbers_that_are_not_finite_never_reach_the_answer(server):
+    for value in (float("inf"), float("nan"), 1e300):
+        body = {"signature_name": "decide", "inputs": [[[[value] * 7]]]}
+        assert server.ask(f"{ROUTE}:predict", body)[0] == 400
+    assert app.as_json({"a": [1.5, -np.inf, np.nan, "NaN"]}).body == b'{"a":[1.5,null,null,"NaN"]}'
+
+
+def test_the_limit_on_scores_counts_the_classes(awkward, monkeypatch):
+    predictor, image = models.load(awkward.path), noise(0).tolist()
+    body = json.dumps({"signature_name": "batch_scores", "instances": [image]}).encode()
+    monkeypatch.setattr(limits, "JSON_SCORES", 24 * 32 * 7)
+    assert np.shape(rest.predict(predictor, body)["predictions"]) == (1, 24, 32, 7)
+    monkeypatch.setattr(limits, "JSON_SCORES", 24 * 32 * 7 - 1)
+    with pytest.raises(exceptions.RequestEntityTooLarge):
+        rest.predict(predictor, body)
+
+
+def test_stalled_clients_keep_nobody_out(server):
+    with contextlib.ExitStack() as stack:
+        for _ in range(200):
+            stalled = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            stalled.sendall(f"POST {ROUTE}:mask HTTP/1.1\r\nContent-Length: 9\r\n\r\na".encode())
+        connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=20)
+        stack.callback(connection.close)
+        connection.request("POST", f"{ROUTE}:mask", encoded(noise(0)))
+        assert connection.getresponse().status == 200
 
 
 def test_overload_gets_503_and_passes(server):

@@ -31,6 +31,7 @@ HELP = {
     "watch": "Follow the runs given by --run_dir until they end.",
     "cpu": "Leave the GPU to others.",
     "format": "saved_model, which is the default, or onnx to add that.",
+    "size": "HEIGHTxWIDTH, such as 360x480: the only size that the ONNX model is to take.",
     "host": "The address to listen on. Default: 127.0.0.1.",
     "port": "Default: 8501. 0 takes a free one.",
     "model_name": "The model's name in URLs. Default: default.",
@@ -173,6 +174,7 @@ class Export:
     output_dir: Path
     round: Optional[str] = None
     format: str = _choice("saved_model", "onnx")
+    size: Optional[str] = None
 
 
 @dataclasses.dataclass(frozen=True)

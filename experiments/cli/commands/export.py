@@ -1,9 +1,10 @@
 """The `export` command: copies a model to a folder of its own, once it matches its checkpoint."""
 
+import re
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Dict
+from typing import Dict, Optional
 
 from naive_student import errors, files
 from naive_student.estimators.custom import signature_model
@@ -15,6 +16,8 @@ from naive_student.experiments.evaluation import export_check
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.store import models, training_images
 from naive_student.experiments.workloads.images import model_card
+from naive_student.input_fns import spec
+from naive_student.input_fns.media import tiles
 from naive_student.output_folders import OutputFolder
 
 # In the order of writing. The graph comes last, as a server takes a folder that has it for whole.
@@ -24,6 +27,7 @@ _FILES = (*_OPTIONAL_FILES, export.METADATA_FILE, export.GRAPH_FILE)
 
 def run(flags: Export, console: Console) -> None:
     """Runs the command."""
+    size = _parse_size(flags)
     saved_model, with_onnx = models.locate(flags.model, flags.round), flags.format == "onnx"
     if signature_model.is_export(saved_model):
         _check_output_dir(flags.output_dir, flags.model, signature_model.Metadata.FILE)
@@ -34,7 +38,7 @@ def run(flags: Export, console: Console) -> None:
     if with_onnx:
         onnx_export.check(saved_model)
     predictor = Runtime().load_model(saved_model, precisions.FP32)
-    reference = export_check.Reference(saved_model, predictor, console)
+    reference = export_check.Reference(saved_model, predictor, console, size)
     if reference.is_checkpoint:
         reference.compare("The SavedModel", predictor.predict)
     with tempfile.TemporaryDirectory() as scratch:
@@ -45,13 +49,27 @@ def run(flags: Export, console: Console) -> None:
             sources[models.MODEL_CARD] = card = Path(scratch) / "card"
             files.write_text(card, model_card.text(*run_and_round, data_terms=None))
         if with_onnx:
-            onnx_export.write(saved_model, onnx_file)
+            onnx_export.write(saved_model, onnx_file, size)
             reference.compare("The ONNX model", onnx_export.load(onnx_file, Runtime().thread_count))
         _copy(sources, OutputFolder(flags.output_dir))
     written = f"a SavedModel and {onnx_export.FILE}" if with_onnx else "a SavedModel"
     console.say(
         f"Wrote {written} to {flags.output_dir}. Its classes are in {export.METADATA_FILE}."
     )
+
+
+def _parse_size(flags: Export) -> Optional[spec.Size]:
+    if flags.size is None:
+        return None
+    if flags.format != "onnx":
+        raise errors.InputError("--size is for the ONNX model. Add --format=onnx, or leave it out.")
+    sides = re.fullmatch(r"([1-9][0-9]{0,4})[xX×]([1-9][0-9]{0,4})", flags.size.strip())
+    if not sides or int(sides[1]) * int(sides[2]) > tiles.MAX_PIXELS:
+        raise errors.InputError(
+            f"--size cannot be '{flags.size}'. Give the height and the width, such as 360x480, "
+            f"with up to {tiles.MAX_PIXELS:,} pixels in all."
+        )
+    return int(sides[1]), int(sides[2])
 
 
 def _check_output_dir(output_dir: Path, model: Path, metadata_file: str) -> None:

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import re
+import resource
 import socket
 import threading
 import time
@@ -19,6 +20,8 @@ from naive_student.experiments.serving import app, limits
 from naive_student.experiments.serving.versions import Versions
 
 _POLL_SECONDS = 1.0
+_IDLE_SECONDS = 30  # After which a client that sends nothing is dropped.
+_OPEN_FILES = 8192
 _SPARE_THREADS = 4  # They answer status requests, and refuse predictions when there is no room.
 
 
@@ -37,6 +40,10 @@ def run(flags: Serve, console: Console) -> None:
             threads=limits.REQUESTS + _SPARE_THREADS,
             # Well past the limit, as a client that is cut off while it sends never reads its 413.
             max_request_body_size=4 * limits.BODY_BYTES,
+            connection_limit=_room_for_connections(),
+            asyncore_use_poll=True,  # select() takes no more than 1,024.
+            channel_timeout=_IDLE_SECONDS,
+            cleanup_interval=5,
             ident="naive-student",
         )
         private_apis.set_waitress_error_body(server, _error_body)
@@ -51,6 +58,14 @@ def run(flags: Serve, console: Console) -> None:
         console.say(f"Serving version {versions.current.number} of {flags.model}. {page} at {url}")
         console.say(f"  POST {url}v1/models/{name}{verbs}. Ctrl-C stops it.")
         server.run()
+
+
+def _room_for_connections() -> int:
+    """Raises the limit on open files, so that stalled clients do not keep the others out."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
+    return allowed // 4  # A connection may have temporary files for its body and its answer.
 
 
 def _bound_socket(host: str, port: int) -> socket.socket:

@@ -1,12 +1,14 @@
 """Writes the model card: a page with an export's classes, input, scores and terms of use."""
 
 import re
-from typing import List, Optional
+from pathlib import Path
+from typing import List, NamedTuple, Optional
 
 from naive_student.estimators.inference import export
 from naive_student.estimators.metrics import metric_values
+from naive_student.estimators.tasks import built_in
 from naive_student.experiments.console import percent
-from naive_student.experiments.store import fingerprints, stage_records
+from naive_student.experiments.store import fingerprints, models, stage_records
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
 
@@ -20,6 +22,31 @@ _TERMS_BY_PREFIX = {
     "timm/resnet": "Apache-2.0. Trained on ImageNet, whose images are for non-commercial research.",
     "facebook/dinov2": "Apache-2.0.",
 }
+
+
+class Summary(NamedTuple):
+    """A model's round, and its main score in percent. What its card does not say is empty."""
+
+    round: str = ""
+    metric: str = ""
+    split: str = ""
+    score: str = ""
+
+
+def summary(saved_model: Path, task_name: str) -> Summary:
+    """Reads an export's card, which is all of its run that travels with it."""
+    path, task = saved_model / models.MODEL_CARD, built_in.TASKS.get(task_name)
+    card = path.read_text("utf-8", "replace") if path.exists() else ""
+    title = re.match(r"# Model card: (.+)", card)
+    round_name = title[1].replace("\\", "") if title else ""
+    metric = task.MAIN_METRICS[0] if task else ""
+    # The last column is the test split's, if there is one.
+    split, score = (
+        re.search(rf"^\| {row} .*\| (\S+) \|$", card, re.MULTILINE) for row in ("Metric", metric)
+    )
+    return (
+        Summary(round_name, metric, split[1], score[1]) if split and score else Summary(round_name)
+    )
 
 
 def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
