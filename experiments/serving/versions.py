@@ -12,9 +12,8 @@ from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import runtime
-from naive_student.experiments.store import models
+from naive_student.experiments.store import model_card, models
 from naive_student.experiments.store.run_dir import RunDir
-from naive_student.experiments.workloads.images import model_card
 
 
 class Version(NamedTuple):

@@ -10,7 +10,8 @@ from naive_student.experiments.suggestion import footage
 from naive_student.experiments.suggestion.scanner import Doubt
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.formats import prelabel_manifest
-from naive_student.input_fns.preparation import contact_sheet, parallel
+from naive_student.input_fns.overview import contact_sheet
+from naive_student.input_fns.preparation import parallel
 from naive_student.output_folders import OutputFolder
 
 # It marks the folder from the start, as suggestions.json comes last.

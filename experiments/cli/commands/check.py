@@ -18,7 +18,8 @@ from naive_student.experiments.workloads.images.workload import ImageWorkload
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.preparation import contact_sheet, instance_statistics, prepare
+from naive_student.input_fns.overview import contact_sheet, instance_statistics
+from naive_student.input_fns.preparation import prepare
 from naive_student.output_folders import OutputFolder
 
 

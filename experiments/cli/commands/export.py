@@ -14,8 +14,7 @@ from naive_student.experiments.cli.commands.custom import exporting as custom_ex
 from naive_student.experiments.console import Console
 from naive_student.experiments.evaluation import export_check
 from naive_student.experiments.planning.runtime import Runtime
-from naive_student.experiments.store import models, training_images
-from naive_student.experiments.workloads.images import model_card
+from naive_student.experiments.store import model_card, models, training_images
 from naive_student.input_fns import spec
 from naive_student.input_fns.media import tiles
 from naive_student.output_folders import OutputFolder

@@ -13,7 +13,7 @@ from naive_student.estimators.training import pretrained
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
-from naive_student.experiments.store import pseudo_labels, run_dir, stage_records
+from naive_student.experiments.store import model_card, pseudo_labels, run_dir, stage_records
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.workloads import base
 from naive_student.experiments.workloads.images import (
@@ -21,7 +21,6 @@ from naive_student.experiments.workloads.images import (
     export_and_score,
     frozen_backbone,
     labeling,
-    model_card,
     training_setup,
 )
 from naive_student.input_fns import records

@@ -6,8 +6,8 @@ from typing import Any, List, Sequence
 import numpy as np
 
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets.writers import base, polygons
-from naive_student.input_fns.formats import drawing, outlines
+from naive_student.input_fns.datasets.writers import base, outlines, polygons
+from naive_student.input_fns.formats import drawing
 
 _FILE = "annotations/instances_default.json"  # Where CVAT and Datumaro look for it.
 

@@ -4,8 +4,8 @@ from typing import Any, Sequence
 from xml.etree import ElementTree
 
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets.writers import base, polygons
-from naive_student.input_fns.formats import drawing, outlines
+from naive_student.input_fns.datasets.writers import base, outlines, polygons
+from naive_student.input_fns.formats import drawing
 
 
 class CvatWriter(polygons.PolygonWriter):

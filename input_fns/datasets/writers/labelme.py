@@ -5,8 +5,8 @@ from typing import Any, Sequence
 
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import labelme_shapes
-from naive_student.input_fns.datasets.writers import base, polygons
-from naive_student.input_fns.formats import drawing, outlines, prelabel_manifest
+from naive_student.input_fns.datasets.writers import base, outlines, polygons
+from naive_student.input_fns.formats import drawing, prelabel_manifest
 
 _LABELME_VERSION = "5.4.1"
 

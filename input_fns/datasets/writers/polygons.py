@@ -6,8 +6,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.datasets.writers import base
-from naive_student.input_fns.formats import drawing, outlines, segments, shapes
+from naive_student.input_fns.datasets.writers import base, outlines
+from naive_student.input_fns.formats import drawing, segments, shapes
 from naive_student.input_fns.media import images, tiles
 
 # The first try, for a shorter side of 360 pixels. Each further one is finer.

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from naive_student.input_fns.formats import drawing, outlines
+from naive_student.input_fns.datasets.writers import outlines
+from naive_student.input_fns.formats import drawing
 
 
 def drawn(regions, size):
