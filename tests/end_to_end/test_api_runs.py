@@ -55,6 +55,7 @@ def test_a_reader_of_ones_own(tmp_path):
     assert json.loads(out)["splits"]["train"]["pixels"] == {"a": 4 * 24 * 24, "b": 4 * 24 * 8}
 
 
+@pytest.mark.slow
 def test_the_example_task_trains_resumes_and_exports(scenes, tmp_path):
     words = "train", f"--gin_file={ROOT}/examples/edges.gin", f"--run_dir={tmp_path}/run"
     words += (

@@ -86,10 +86,8 @@ def test_shared_batches_give_the_weights_of_one_process(recipe, mode, isolated, 
     assert stages() == [] and not (run.path / "cluster").exists()
 
 
-@pytest.mark.parametrize(
-    "mode",
-    [pytest.param("all_reduce", marks=slow), pytest.param("ps_sync", marks=slow), "ps_async"],
-)
+@slow
+@pytest.mark.parametrize("mode", ["all_reduce", "ps_sync", "ps_async"])
 def test_a_workers_nan_rolls_back_its_death_is_survived_and_all_stop_early(
     mode, isolated, run, inject
 ):

@@ -259,6 +259,7 @@ def test_an_unfinished_run_has_no_model(unfinished, scenes):
     )
 
 
+@pytest.mark.slow
 def test_watch_scores_each_checkpoint_of_two_runs_once_and_ends_with_them(
     finished, scenes, tmp_path, inject
 ):
@@ -292,6 +293,7 @@ def test_watch_scores_each_checkpoint_of_two_runs_once_and_ends_with_them(
     assert json.loads(finish(start(*flags)).ok())["scores"] == []
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_bars_and_a_pipe_gets_plain_lines_without_tensorflows_noise(unfinished):
     ours, theirs = pty.openpty()
     process = subprocess.Popen(

@@ -44,6 +44,7 @@ def test_every_kind_of_nan_is_rolled_back_and_its_batches_are_skipped(run, undis
     assert run.digest() != undisturbed.digest()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["nan_gradient.20", "nan_eval.20"])
 def test_a_nan_on_the_last_step_or_in_its_evaluation(fault, unfinished, inject):
     inject(f"first.{fault}")
@@ -52,6 +53,7 @@ def test_a_nan_on_the_last_step_or_in_its_evaluation(fault, unfinished, inject):
     assert list(unfinished.evaluations()) == [10, 20]
 
 
+@pytest.mark.slow
 def test_a_lasting_nan_goes_further_back_and_then_stops_with_the_facts(unfinished, inject):
     fault = inject("first.nan_loss.17", always=True)
     outcome = unfinished.train("rollback.max_tries = 2")
@@ -151,6 +153,7 @@ def test_a_lone_stages_connection_error_is_not_taken_for_a_lost_node(run, inject
     assert "Restarting" not in outcome.out
 
 
+@pytest.mark.slow
 def test_a_stalled_input_gets_its_stacks_dumped_and_is_restarted(unfinished, undisturbed, inject):
     inject("any.stall_input.17")
     assert "Restarting it (1 of 2)" in unfinished.train("runtime.stall_seconds = 15").ok()
@@ -172,7 +175,7 @@ def test_an_input_that_runs_dry_is_no_success(unfinished, inject):
     assert read_json(unfinished.round() / "train.json")["result"] is None
 
 
-@pytest.mark.parametrize("free_kilobytes", [0, 48])
+@pytest.mark.parametrize("free_kilobytes", [0, pytest.param(48, marks=pytest.mark.slow)])
 def test_a_full_disk_is_named_and_the_run_resumes(
     free_kilobytes, unfinished, undisturbed, tmp_path
 ):
@@ -198,6 +201,7 @@ def test_a_full_disk_is_named_and_the_run_resumes(
     assert unfinished.digest() == undisturbed.digest()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux can limit another process")
 def test_a_failed_write_leaves_the_earlier_checkpoints_whole(unfinished, undisturbed, inject):
     pause = inject("first.pause_train.17")

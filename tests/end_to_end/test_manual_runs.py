@@ -34,7 +34,7 @@ def test_the_commands_of_the_manual(scenes, tmp_path, monkeypatch):
         "runtime.threads = 1",
     )
     *commands, serve = [*commands_in("docs/data.md"), *commands_in("README.md")]
-    assert len(commands) == 6
+    assert len(commands) == 7
     for words in commands:
         cli(*words, *brief * (words[0] == "train")).ok()
     rounds = read_json(tmp_path / "runs/first/results.json")["rounds"]

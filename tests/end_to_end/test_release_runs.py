@@ -96,7 +96,8 @@ def test_a_half_done_run_resumes_and_its_export_answers_the_same(commit, run, in
     assert later_batches[:3] == earlier_batches[-3:]
 
 
-@pytest.mark.parametrize("commit", [NEWEST, pytest.param("74eba10", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("commit", [NEWEST, "74eba10"])
 def test_a_half_done_sweep_resumes(commit, run, inject, tmp_path, monkeypatch):
     words = ["sweep", *run.words("sweep.space = {'Round.steps': [2, 15, 3]}")[1:]]
     pause = inject("first.pause_train.12")
@@ -147,6 +148,7 @@ def test_a_run_keeps_its_releases_default_recipe_and_reports_and_exports(commit,
     assert again == pytest.approx(before["rounds"][1]["metrics"]["val"]["loss"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_on_images_that_the_release_misread_says_what_has_changed(tmp_path):
     root = plain_data(tmp_path / "data")
     for path in root.glob("*/images/*.png"):

@@ -73,6 +73,7 @@ def test_random_kills_change_nothing(tmp_path, scenes):
     assert '"identical": true' in out
 
 
+@pytest.mark.slow
 def test_a_kill_between_the_last_save_and_the_last_evaluation(unfinished, undisturbed, inject):
     inject("first.kill_eval.20")
     unfinished.train().refused(
@@ -85,6 +86,7 @@ def test_a_kill_between_the_last_save_and_the_last_evaluation(unfinished, undist
     assert unfinished.digest() == undisturbed.digest()
 
 
+@pytest.mark.slow
 def test_a_best_that_came_first_outlives_pruning_and_a_restart_as_does_patience(run, inject):
     bindings = "evaluation.every = 2", "evaluation.metric = 'loss'", "evaluation.patience = 5"
     for step in range(4, 21, 2):
@@ -117,6 +119,7 @@ def test_a_signal_saves_and_says_how_to_resume(number, unfinished, undisturbed, 
     assert unfinished.digest() == undisturbed.digest()
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_refused_and_children_end_with_their_parent(
     unfinished, undisturbed, inject
 ):
@@ -242,6 +245,7 @@ def test_a_run_from_a_later_release_is_refused(finished):
     finished.train().refused("Upgrade naive-student")
 
 
+@pytest.mark.slow
 def test_a_renamed_folder_of_footage_resumes_with_its_pseudo_labels(finished, tmp_path):
     for seed in range(3):
         save(tmp_path / f"footage/{seed}.png", noise(seed, (48, 64)))

@@ -196,6 +196,7 @@ def test_students_stop_once_they_no_longer_improve_and_promotion_can_be_forced(f
     assert [path.name for path in (finished.path / "export").iterdir()] == ["2"]
 
 
+@pytest.mark.slow
 def test_a_control_is_appended_to_a_finished_run_and_never_promoted(finished):
     bindings = ["experiment.rounds = ['first', 'student']", "experiment.always_promote = True"]
     bindings += ["student/Round.teacher = 'first'", "student/Round.warm_start_from = 'first'"]
