@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import numpy as np
+import pytest
 from helpers import ROOT, cli, noise, params, random_dinov2_folder, read_json
 from servers import encoded, serving
 
@@ -17,6 +18,7 @@ def commands_in(page):
     return [words[1:] for words in lines if words[0] == "naive-student"]
 
 
+@pytest.mark.slow
 def test_the_commands_of_the_manual(scenes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(scenes, "my_data")
