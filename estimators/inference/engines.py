@@ -108,4 +108,6 @@ def run_signature(
     try:
         return session.run(fetches, {**feeds, **(other_feeds or {})})
     except tf.errors.InvalidArgumentError as error:
-        raise InvalidInput(error.message.splitlines()[0]) from error
+        # The cause is the line before the node's name. TF 2.15 puts a stack trace above it.
+        cause = error.message.partition("\n\t [[")[0].strip().rpartition("\n")[2]
+        raise InvalidInput(cause) from error

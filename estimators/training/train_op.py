@@ -56,7 +56,7 @@ class TargetNetwork(target_copy.TargetCopy):
         with tf.init_scope(), tf.name_scope(None):
             self._copies = {
                 source.op.name: tf.Variable(
-                    source.initialized_value(),
+                    _value_once_initialized(source),
                     name=source.op.name + target_copy.SUFFIX,
                     trainable=False,
                 )
@@ -148,6 +148,13 @@ def recording(rate_factors: Sequence[Tuple[int, float]] = ()) -> Iterator[List[T
         yield _thread_state.built
     finally:
         del _thread_state.rate_factors, _thread_state.built
+
+
+def _value_once_initialized(variable: tf.Variable) -> tf.Tensor:
+    """Stands in for `Variable.initialized_value`, which TF 2.15's resource variables lack."""
+    return tf.cond(
+        tf.is_variable_initialized(variable), variable.read_value, lambda: variable.initial_value
+    )
 
 
 def _as_scopes(variables: Union[str, Sequence[str], None]) -> Optional[List[str]]:
