@@ -139,7 +139,10 @@ def test_a_run_keeps_its_releases_default_recipe_and_reports_and_exports(commit,
     cli("report", f"--run_dir={run}").ok()
     cli("export", f"--model={run}", f"--output_dir={tmp_path}/out", "--format=onnx").ok()
     assert cli(*words).ok().count("already done") == 3
-    assert read_json(run / "results.json") == before
+    after = read_json(run / "results.json")
+    # A round may have gained fields, but keeps all that the release wrote.
+    pairs = zip(after["rounds"], before["rounds"])
+    assert {**after, "rounds": [{key: new[key] for key in old} for new, old in pairs]} == before
     # The student trains again, from the pseudo-labels that the release wrote.
     (run / "rounds/student/train.json").unlink()
     shutil.rmtree(run / "rounds" / before["rounds"][2]["name"])
