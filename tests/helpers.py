@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import subprocess
 import sys
 import time
@@ -251,3 +252,8 @@ def random_dinov2_folder(folder):
     size = Size(width, 2, 2, mlp_ratio=1, patch_size=4, image_size=12)
     (folder / "config.json").write_text(json.dumps(size._asdict()))
     return folder
+
+
+def peak_megabytes():
+    """This process's peak memory, on Linux. `getrusage` would count its parent's too."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024

@@ -89,10 +89,11 @@ def test_any_size_and_scale_gives_tensorflows_scores_from_one_compilation(frozen
 @pytest.mark.slow
 def test_memory_stays_flat_over_many_sizes(frozen):
     predictor, resident = load(frozen[0], "auto")[0], []
-    for number in range(600):
-        predictor.predict(noise(0, (39 - number % 30, 200 - number // 4)))
+    for number in range(1200):
+        predictor.predict(noise(0, (39 - number % 30, 200 - number // 8)))
         resident.append(psutil.Process().memory_info().rss)
-    assert resident[-1] - resident[150] < 30e6
+    # OpenVINO's bounded cache of kernels takes the first few hundred sizes to fill.
+    assert resident[-1] - resident[600] < 30e6
 
 
 @pytest.mark.slow

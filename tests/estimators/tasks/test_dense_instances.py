@@ -1,12 +1,12 @@
 """Images with hundreds of instances, and instances that cross from one tile into another."""
 
-import resource
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import peak_megabytes
 
 from naive_student.compat import tf
 from naive_student.estimators.tasks import output_types
@@ -91,7 +91,7 @@ def test_the_limit_follows_the_data():
 
 def score_and_megabytes(pitch):
     pq = metrics_from_perfect_scores(cells(40, 50, pitch))["pq_things"]
-    print(pq, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    print(pq, peak_megabytes())
 
 
 @pytest.mark.slow

@@ -1,13 +1,13 @@
 """The panoptic task's targets, losses and grouping."""
 
 import dataclasses
-import resource
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import peak_megabytes
 
 from naive_student.compat import tf
 from naive_student.estimators.networks import layers
@@ -182,9 +182,9 @@ def peak_growth_at_full_size():
         "offsets": np.zeros((1024, 2048, 2), np.float32),
     }
     scores["probabilities"] = np.eye(7, dtype=np.float32)[np.full((1024, 2048), CAR)]
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_megabytes()
     assert decide(Panoptic(max_instances=400), scores, domain_of(1024))["instances"].max() == 400
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return peak_megabytes() - before
 
 
 @pytest.mark.slow
