@@ -53,6 +53,7 @@ def test_every_optimizer_and_the_labelling_resume_exactly(tmp_path, scenes, inje
         assert broken.digest(name) == whole.digest(name)
 
 
+@pytest.mark.slow
 def test_random_kills_change_nothing(tmp_path, scenes):
     rounds = "experiment.rounds = ['first', 'second']\nsecond/Round.teacher = 'first'"
     words = [
@@ -102,7 +103,9 @@ def test_a_best_that_came_first_outlives_pruning_and_a_restart_as_does_patience(
         assert (value == first[name]).all()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_a_signal_saves_and_says_how_to_resume(number, unfinished, undisturbed, inject):
     pause = inject("first.pause_train.17")
     process = unfinished.start()
