@@ -140,6 +140,7 @@ def test_a_run_keeps_its_releases_default_recipe_and_reports_and_exports(commit,
     cli("export", f"--model={run}", f"--output_dir={tmp_path}/out", "--format=onnx").ok()
     assert cli(*words).ok().count("already done") == 3
     after = read_json(run / "results.json")
+    assert len(after["rounds"]) == len(before["rounds"])
     # A round may have gained fields, but keeps all that the release wrote.
     pairs = zip(after["rounds"], before["rounds"])
     assert {**after, "rounds": [{key: new[key] for key in old} for new, old in pairs]} == before
