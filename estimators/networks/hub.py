@@ -12,7 +12,7 @@ import huggingface_hub
 import huggingface_hub.constants
 import huggingface_hub.utils
 
-from naive_student import errors
+from naive_student import errors, files
 
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"
@@ -25,6 +25,10 @@ _REVISIONS = {
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
+
+
+class _Damaged(ValueError):
+    """A download that does not have the content that the Hub has announced."""
 
 
 def is_name(source: str) -> bool:
@@ -74,7 +78,7 @@ def download(name: str, file: str = WEIGHTS) -> Path:
                 path = huggingface_hub.hf_hub_download(
                     name, file, revision=_REVISIONS.get(name), resume_download=True
                 )
-            return Path(path)
+            return _verified(Path(path))
         except (OSError, ValueError) as error:
             explanation, may_pass = _explain(error, file)
             if not (may_pass and pauses):
@@ -85,12 +89,27 @@ def download(name: str, file: str = WEIGHTS) -> Path:
         time.sleep(pauses.pop(0))
 
 
+def _verified(path: Path) -> Path:
+    """The cache names a large file by its SHA-256. One with another digest is deleted.
+
+    Two releases of the Hub's client that resume one download at once both append to it.
+    """
+    blob = path.resolve()
+    if re.fullmatch("[0-9a-f]{64}", blob.name) and files.digest_files([blob]) != blob.name:
+        blob.unlink()
+        path.unlink()
+        raise _Damaged
+    return path
+
+
 def _explain(error: Exception, file: str) -> Tuple[str, bool]:
     """Returns a failure's cause with its fix, and whether another try may succeed."""
     kinds = huggingface_hub.utils
     # Later releases report a refusal as a file that is missing from the cache.
     responses = (getattr(each, "response", None) for each in (error, error.__cause__))
     status = next((response.status_code for response in responses if response is not None), None)
+    if isinstance(error, _Damaged):
+        return "it arrives damaged. Check any proxy or mirror, and try again.", True
     if huggingface_hub.constants.HF_HUB_OFFLINE:
         return "HF_HUB_OFFLINE is set, and it is not in the cache. Unset that once.", False
     if isinstance(error, kinds.GatedRepoError):

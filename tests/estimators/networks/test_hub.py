@@ -1,6 +1,7 @@
 """Downloads, against a stand-in for the Hub on a loopback port."""
 
 import contextlib
+import hashlib
 import http.server
 import os
 import subprocess
@@ -43,7 +44,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         start = int((self.headers["Range"] or "bytes=0-")[6:-1])
         body = CONTENT[start:] if status == 200 else b""
         self.send_response(206 if start else status)
-        headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "ETag": '"tag"'}
+        tag = hashlib.sha256(b"other" if "/garbled/" in self.path else CONTENT).hexdigest()
+        headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "ETag": f'"{tag}"'}
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, value)
         self.end_headers()
@@ -87,6 +89,13 @@ def test_a_download_is_pinned_and_resumes_and_each_refusal_has_its_message(tmp_p
     paths = [path for _, path, _ in server.requests]
     assert sum("/gated/" in path for path in paths) == 1
     assert sum("/busy/" in path for path in paths) >= 4
+
+
+def test_a_damaged_download_is_not_kept(tmp_path):
+    with stand_in() as server:
+        (message,) = download(server, tmp_path, "a/garbled")
+    assert "arrives damaged" in message
+    assert not list(tmp_path.rglob("model.safetensors"))
 
 
 @pytest.mark.parametrize("offline, cause", [("1", "HF_HUB_OFFLINE is set"), ("0", "no connection")])
