@@ -14,6 +14,7 @@ import numpy as np
 import peak
 from PIL import Image
 
+from naive_student.estimators.tasks.panoptic import Panoptic
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.experiments.planning import config, runtime
 from naive_student.experiments.store import models
@@ -25,19 +26,22 @@ from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import labeled_images
 
 SETS = "camvid", "clothes", "membranes", "penn_fudan"
+# Like twins, a stand-in validation split must choose no checkpoint.
+LAST_STEP_ONLY = "--gin_param=evaluation.every=1000000"
 
 
-def lay_out_penn_fudan(source: Path, root: Path) -> None:
+def lay_out_penn_fudan(source: Path, root: Path, masks: str = "labels") -> None:
     """By sorted name, every fifth is test and the next val. Every fourth other keeps its label."""
     training_images = 0
     for place, image in enumerate(sorted(source.glob("PNGImages/*.png"))):
         split = {0: "test", 1: "val"}.get(place % 5, "train")
-        for kind in ("images", "labels"):
+        for kind in ("images", masks):
             (root / split / kind).mkdir(parents=True, exist_ok=True)
         shutil.copy(image, root / split / "images")
         if split != "train" or training_images % 4 == 0:
             instances = np.asarray(Image.open(source / "PedMasks" / f"{image.stem}_mask.png"))
-            Image.fromarray(np.uint8(instances > 0)).save(root / split / "labels" / image.name)
+            mask = instances if masks == "instances" else np.uint8(instances > 0)
+            Image.fromarray(mask).save(root / split / masks / image.name)
         training_images += split == "train"
     (root / "classes.txt").write_text("background\npedestrian\n")
 
@@ -53,7 +57,8 @@ def with_stand_in_validation(data: Path, copy: Path) -> Path:
     """Repeats one training image as val. The rounds train the same models, but need no twins."""
     if not copy.exists():
         shutil.copytree(data, copy)
-        label = min([*data.glob("train/labels/*"), *data.glob("trainannot/*")])
+        folders = "train/labels", "train/instances", "trainannot"
+        label = min(path for folder in folders for path in data.glob(f"{folder}/*"))
         for path in data.glob(f"train*/**/{label.stem}.*"):
             target = copy / str(path.relative_to(data)).replace("train", "val", 1)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -61,18 +66,30 @@ def with_stand_in_validation(data: Path, copy: Path) -> Path:
     return copy
 
 
-def score(run: Path, round_name: str, split: list) -> dict:
-    """Gives what `evaluate` does, but from cached features, which rounds and seeds share."""
-    predictor, task = models.load(run, round_name), Semantic()
+def read_split(source: Path, split: str) -> list:
+    config.load([], ["runtime.threads = 1"])
+    labeled = labeled_images.read(source, DatasetOptions(), Findings())
+    return [item.record for item in labeled.splits[split]]
+
+
+def tally_split(run: Path, round_name: str, split: list, task: Semantic) -> tuple:
+    """Counts what `evaluate` does, but from cached features, which rounds and seeds share."""
+    predictor = models.load(run, round_name)
     classes = predictor.metadata.classes
     tally = task.empty_tally(classes)
     for record in split:
         prediction = predictor.predict_from_views(images.read(Path(record.image)), task)
-        tally += task.tally(prediction, segments.read(record, classes, False), classes)
-    confusion = task.confusion(tally)
+        truth = segments.read(record, classes, isinstance(task, Panoptic))
+        tally += task.tally(prediction, truth, classes)
+    return tally, task.metrics(tally, classes)
+
+
+def score(run: Path, round_name: str, split: list) -> dict:
+    tally, metrics = tally_split(run, round_name, split, Semantic())
+    confusion = Semantic().confusion(tally)
     rarest = np.argmin(np.where(confusion.any(axis=1), confusion.sum(axis=1), np.inf))
     return {
-        "miou": round(100 * task.metrics(tally, classes)["miou"], 1),
+        "miou": round(100 * metrics["miou"], 1),
         "area_of_rarest_class": round(confusion[:, rarest].sum() / confusion[rarest].sum(), 2),
     }
 
@@ -115,12 +132,10 @@ def main() -> None:
                 "--gin_file=control.gin",
                 f"--gin_param=experiment.seed={seed}",
                 "--gin_param=runtime.threads=1",
-                *(["--gin_param=evaluation.every=None"] if options.without_twins else []),
+                *([LAST_STEP_ONLY] if options.without_twins else []),
             ]
             megabytes = round(max(peak.megabytes(["train", *flags, *train_flags], period=0.5)))
-            config.load([], ["runtime.threads = 1"])
-            labeled = labeled_images.read(source, DatasetOptions(), Findings())
-            split = [item.record for item in labeled.splits[options.split]]
+            split = read_split(source, options.split)
             results = RunDir(run).read_results()
             rounds = {
                 result.name: {

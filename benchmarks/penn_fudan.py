@@ -1,40 +1,57 @@
-"""Panoptic self-training on Penn-Fudan with 26 labels, beside its control.
+"""Panoptic self-training on Penn-Fudan, from 26 labels. A run sees only `train/`.
 
-Usage: penn_fudan.py FOLDER [further flags of `train`], where FOLDER holds PNGImages/ and PedMasks/.
-The data is by Wang, Shi, Song and Shen (ACCV 2007), whose terms forbid reposting it.
+Each run prints a line of JSON with every round's scores and times. The data is by Wang, Shi, Song
+and Shen (ACCV 2007), whose terms forbid reposting it.
 """
 
+import argparse
+import json
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-FLAGS = [
-    "--gin_file=panoptic.gin",
-    "--gin_file=control.gin",
-    "--gin_param=dataset.label_every=4",
-    "--gin_param=dataset.working_size=192",
-    "--gin_param=experiment.step_scale=0.6",
-    "--run_dir=runs/penn_fudan",
-]
+import accuracy
 
+from naive_student import files
+from naive_student.estimators.tasks.panoptic import Panoptic
+from naive_student.experiments.store.run_dir import RunDir
 
-def lay_out(source: Path, root: Path) -> None:
-    """By sorted name, every fifth image is for test and the next for validation."""
-    (root / "classes.txt").write_text("background #464646\npedestrian #E61E3C\n")
-    for place, image in enumerate(sorted(source.resolve().glob("PNGImages/*.png"))):
-        split = {0: "test", 1: "val"}.get(place % 5, "train")
-        mask = image.parent.parent / "PedMasks" / f"{image.stem}_mask.png"
-        for kind, path in (("images", image), ("instances", mask)):
-            (root / split / kind).mkdir(parents=True, exist_ok=True)
-            (root / split / kind / path.name).symlink_to(path)
+METRICS = {"pedestrian_pq": "pq_things", "ap": "ap", "miou": "miou"}
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as root:
-        lay_out(Path(sys.argv[1]), Path(root))
-        train = [sys.executable, "-m", "naive_student", "train", f"--data_dir={root}"]
-        sys.exit(subprocess.call([*train, *FLAGS, *sys.argv[2:]]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path, help="Holds PNGImages/ and PedMasks/.")
+    parser.add_argument("--recipe", default="panoptic.gin")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--split", choices=("val", "test"), default="test")
+    parser.add_argument("--without_twins", action="store_true", help="Halves the time.")
+    parser.add_argument("--runs", type=Path, default=Path("runs/penn_fudan"))
+    options, train_flags = parser.parse_known_args()
+    whole = options.runs / "whole"
+    if not whole.exists():
+        with files.replacing(whole, durable=False) as temporary:
+            accuracy.lay_out_penn_fudan(options.source, temporary, "instances")
+    data = accuracy.training_part(whole, options.runs / "data")
+    if options.without_twins:
+        data = accuracy.with_stand_in_validation(data, options.runs / "data_with_val")
+        train_flags.append(accuracy.LAST_STEP_ONLY)
+    split = accuracy.read_split(whole, options.split)
+    for seed in options.seeds:
+        run = options.runs / f"{Path(options.recipe).stem}_{seed}"
+        flags = [f"--data_dir={data}", f"--run_dir={run}", f"--gin_file={options.recipe}"]
+        flags += [f"--gin_param=experiment.seed={seed}", "--gin_param=runtime.threads=1"]
+        train = [sys.executable, "-m", "naive_student", "train"]
+        subprocess.run([*train, *flags, *train_flags], stdout=sys.stderr, check=True)
+        rounds = {}
+        for result in RunDir(run).read_results().rounds:
+            _, metrics = accuracy.tally_split(run, result.name, split, Panoptic())
+            rounds[result.name] = {
+                **{name: round(100 * metrics[key], 1) for name, key in METRICS.items()},
+                "cpu_seconds": result.cpu_seconds,
+                "ms_per_image": result.ms_per_image,
+            }
+        print(json.dumps({"seed": seed, "split": options.split, **rounds}), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@
 
 import dataclasses
 import statistics
-from typing import Dict, List, Optional, Sequence, Tuple
+from typing import Dict, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -131,14 +131,20 @@ class Data(serialization.StoredRecord):
 
     def instance_area(self) -> float:
         """Returns the mean area in pixels of the things' training instances, or 0 without any."""
-        total_count, total_area = 0, 0.0
+        groups = list(self._instance_groups())
+        return sum(area for _, area in groups) / max(sum(count for count, _ in groups), 1)
+
+    def least_instance_area(self) -> float:
+        """Returns the least mean area that a thing's instances have in one training image."""
+        return min((area / count for count, area in self._instance_groups() if count), default=0.0)
+
+    def _instance_groups(self) -> Iterator[Tuple[int, float]]:
+        """Yields the number and the summed area of each thing's instances in each train image."""
         for record in self.train:
             per_class = zip(self.classes, record.instance_counts, record.instance_shares)
             for class_, count, share in per_class:
                 if class_.is_thing:
-                    total_count += count
-                    total_area += share * record.size[0] * record.size[1]
-        return total_area / max(total_count, 1)
+                    yield count, share * record.size[0] * record.size[1]
 
     def class_pixels(self, part: str) -> np.ndarray:
         """Returns each class's count of labelled pixels in one of PARTS, as int64 [classes]."""

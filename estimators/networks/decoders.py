@@ -131,14 +131,18 @@ class Fine(settings.Settings, base.Decoder):
     Attributes:
       width: The channels of the coarse path. The fine ones have about half as many.
       dropout: The share of the coarse map's channels that each crop loses in training.
+      dilations: Each adds a residual 3×3 convolution to the coarse path, with its taps this many
+        tokens apart. They let a pixel see the whole of its object, as instances need.
     """
 
     width: int = 64
     dropout: float = 0.2
+    dilations: Sequence[int] = ()
 
     def check(self) -> None:
         self.at_least(4, "width")
         self.require("dropout", 0 <= self.dropout < 1, "from 0 up to, but not, 1")
+        self.require("dilations", all(step >= 1 for step in self.dilations), "numbers from 1 up")
 
     def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
         def conv_relu(x: tf.Tensor, name: str, width: int, side: int = 3) -> tf.Tensor:
@@ -148,6 +152,10 @@ class Fine(settings.Settings, base.Decoder):
         coarse = layers.standardize_and_drop(features[-1], "input", training, self.dropout)
         coarse = conv_relu(coarse, "reduce", 2 * self.width, side=1)
         coarse = conv_relu(coarse, "context", self.width)
+        for number, dilation in enumerate(self.dilations):
+            coarse += tf.nn.relu(
+                layers.conv_norm(coarse, f"wide{number}", self.width, training, dilation=dilation)
+            )
         coarse = layers.conv(coarse, "join_coarse", joint_width, gain=1.0)
         fine = conv_relu(layers.to_blocks(features[0], _BLOCK_SIDE), "detail", self.width // 2)
         fine = layers.conv(fine, "join_fine", joint_width, gain=1.0)
@@ -176,13 +184,20 @@ class Pool(settings.Settings, base.Decoder):
 
     Attributes:
       dropout: The share of its channels that each crop loses in training.
+      standardize: Whether that mean is scaled to one length, and then each channel by its spread
+        over images. It suits a frozen backbone, which cannot adapt its own scale.
     """
 
     dropout: float = 0.0
+    standardize: bool = False
 
     def check(self) -> None:
         self.require("dropout", 0 <= self.dropout < 1, "from 0 up to, but not, 1")
 
     def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
         x = tf.reduce_mean(features[-1], [1, 2], keepdims=True)
+        if self.standardize:
+            # One length also undoes the zeros that pad a small image's features in training.
+            x *= tf.rsqrt(tf.reduce_mean(tf.square(x), 3, keepdims=True) + 1e-12)
+            x = layers.standardize(x, "pooled", training)
         return layers.drop_channels(x, self.dropout) if training and self.dropout else x

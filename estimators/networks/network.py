@@ -25,11 +25,13 @@ class Head(NamedTuple):
       channels: The number of output channels.
       decoder: The variable scope of its decoder. Heads that name the same scope share one.
       gain: Scales the variance of its initial weights.
+      plain: Whether it stays a 1×1 convolution on a decoder that has finer heads of its own.
     """
 
     channels: int
     decoder: str = "decoder"
     gain: float = 0.1
+    plain: bool = False
 
 
 @gin.configurable
@@ -99,12 +101,15 @@ class Network(settings.Settings):
                 decoded[scope] = self.decoder(features, training)
         with tf.variable_scope(HEADS):
             outputs = {
-                name: self.decoder.head(
-                    decoded[head.decoder], name, head.channels, head.gain, layers.size_of(images)
-                )
+                name: self._head(decoded[head.decoder], name, head, layers.size_of(images))
                 for name, head in heads.items()
             }
         return {**outputs, **extra_outputs}
+
+    def _head(self, decoded: tf.Tensor, name: str, head: Head, size: layers.Size) -> tf.Tensor:
+        if head.plain:
+            return layers.conv(decoded, name, head.channels, gain=head.gain)
+        return self.decoder.head(decoded, name, head.channels, head.gain, size)
 
 
 def _normalized(images: tf.Tensor) -> tf.Tensor:

@@ -31,6 +31,7 @@ class Domain(NamedTuple):
       side: The shorter side of a typical training image.
       instance_area: The mean area of the training labels' instances, or 0.
       most_instances: The most that one training image has.
+      least_instance_area: The least mean area that a thing's instances have in one such image.
     """
 
     classes: Classes
@@ -39,6 +40,7 @@ class Domain(NamedTuple):
     side: int
     instance_area: float = 0.0
     most_instances: int = 0
+    least_instance_area: float = 0.0
 
     @classmethod
     def of(cls, data: records.Data) -> "Domain":
@@ -50,6 +52,7 @@ class Domain(NamedTuple):
             data.typical_side,
             data.instance_area(),
             max(map(data.instance_count, data.train), default=0),
+            data.least_instance_area(),
         )
 
     def working_shape(self, size: tf.Tensor) -> tf.Tensor:

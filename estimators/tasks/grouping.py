@@ -3,7 +3,7 @@
 It finds the centres in a heatmap, and gives each pixel to the one that its offset points to.
 """
 
-from typing import Dict, NamedTuple, Sequence, Tuple
+from typing import Dict, NamedTuple, Sequence, Tuple, Union
 
 from naive_student.compat import tf
 from naive_student.input_fns import spec
@@ -102,6 +102,7 @@ def group(
     centers: Centers,
     is_thing: Sequence[bool],
     stuff_area: tf.Tensor,
+    thing_area: Union[tf.Tensor, float] = 0.0,
 ) -> Dict[str, tf.Tensor]:
     """Gives each thing pixel to the centre nearest to where it points.
 
@@ -111,11 +112,12 @@ def group(
       centers: From `find_centers`, in the same pixels.
       is_thing: For each class, whether it has instances.
       stuff_area: The least area of a stuff class, in pixels.
+      thing_area: That of an instance.
 
     Returns:
       'labels', 'instances' (0, or 1…n) and 'confidence', each [H, W]. An instance has the class of
       most of its pixels. Its confidence is its mean probability of that class times its centre's
-      score. Small stuff is void, and so are things in an image without a centre.
+      score. Small stuff and small instances are void, and so are things in an image with no centre.
     """
     class_count = len(is_thing)
     classes = tf.argmax(probabilities, 2, output_type=tf.int32)
@@ -137,8 +139,9 @@ def group(
     majority = tf.argmax(votes, 1, output_type=tf.int32)
     support = tf.reduce_sum(summed_probabilities * tf.gather(tf.eye(class_count), majority), 1)
     scores = support / tf.maximum(sizes, 1.0) * center_scores
-    # Numbered from 1, leaving out the centres without a pixel.
-    numbers = tf.cumsum(tf.cast(sizes > 0, tf.int32))
+    # Numbered from 1, leaving out the centres with too few pixels.
+    is_instance = tf.cast(sizes >= tf.maximum(thing_area, 1.0), tf.int32)
+    numbers = tf.cumsum(is_instance) * is_instance
 
     def as_map(by_center: tf.Tensor) -> tf.Tensor:
         return tf.scatter_nd(pixels, tf.gather(by_center, nearest), tf.shape(classes))

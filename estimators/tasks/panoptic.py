@@ -32,6 +32,7 @@ class Lengths(NamedTuple):
     suppression: int
     small_instance_area: float
     stuff_area: float
+    thing_area: float
 
 
 @gin.configurable
@@ -47,14 +48,19 @@ class Panoptic(semantic.Semantic):
       offset_weight: Of the offsets' absolute error, measured as if the image were 1024 high.
       sigma: Of the Gaussian at each centre. None is the largest of 8 s, 2, and a tenth of the mean
         instance's side.
-      small_instance_area: Smaller instances weigh three times as much in the cross-entropy.
-        None is 4096 s².
+      small_instance_area: Smaller instances weigh three times as much in the cross-entropy,
+        unless that is pooled. None is 4096 s².
       center_threshold: The heatmap value that a centre must exceed.
       suppression: The side of the square in which a centre must be the heatmap's maximum. None
-        is about 1.5 sigma + 1, and at least 7.
+        is about `suppression_sigmas` times sigma, and at least 7.
       max_instances: The most centres in an image, or in a tile. None is twice the most instances
         in a training image, and at least 200.
       stuff_area: A stuff class with fewer pixels in an image becomes void. None is 2048 s².
+      thing_area: A smaller instance becomes void. None is a tenth of the least mean area that a
+        thing's instances have in one training image.
+      suppression_sigmas: The side that `suppression` takes when it is None, in sigmas.
+      own_decoder: Whether centres and offsets have a decoder of their own. If not, they are 1×1
+        convolutions on the classes' one, and with `pool_labels` their losses are taken there too.
     """
 
     NAME = "panoptic"
@@ -72,10 +78,14 @@ class Panoptic(semantic.Semantic):
     suppression: Optional[int] = None
     max_instances: Optional[int] = _PAPER_MAX_INSTANCES
     stuff_area: Optional[float] = None
+    thing_area: Optional[float] = 0.0
+    suppression_sigmas: float = 1.5
+    own_decoder: bool = True
 
     def check(self) -> None:
         super().check()
         self.at_least(0, "center_weight", "offset_weight", "small_instance_area", "stuff_area")
+        self.at_least(0, "thing_area", "suppression_sigmas")
         self.at_least(0.5, "sigma")
         self.at_least(1, "max_instances")
         self.fraction("center_threshold")
@@ -116,25 +126,34 @@ class Panoptic(semantic.Semantic):
         def area(setting: Optional[float], published: int) -> float:
             return published * scale**2 if setting is None else setting
 
-        suppression = self.suppression or max(2 * round(0.75 * sigma) + 1, 7)
         return Lengths(
-            sigma, suppression, area(self.small_instance_area, 4096), area(self.stuff_area, 2048)
+            sigma,
+            self.suppression or max(2 * round(self.suppression_sigmas / 2 * sigma) + 1, 7),
+            area(self.small_instance_area, 4096),
+            area(self.stuff_area, 2048),
+            domain.least_instance_area / 10 if self.thing_area is None else self.thing_area,
         )
 
     def heads(self, domain: base.Domain) -> Dict[str, Head]:
         # They start near zero, or the heatmap's large weight would swamp the first steps.
-        channels = {"centers": 1, "offsets": 2}
+        centers = (
+            Head(1, "instance_decoder", 1e-4)
+            if self.own_decoder
+            else Head(1, gain=1e-4, plain=True)
+        )
         return {
             **super().heads(domain),
-            **{name: Head(count, "instance_decoder", 1e-4) for name, count in channels.items()},
+            "centers": centers,
+            "offsets": centers._replace(channels=2),
         }
 
-    def targets(self, ids: np.ndarray, domain: base.Domain) -> List[np.ndarray]:
+    def targets(self, ids: np.ndarray, domain: base.Domain, stride: float = 1) -> List[np.ndarray]:
         """Makes one image's training targets, in NumPy.
 
         Args:
           ids: Its labels, int32 [H, W].
           domain: The data's classes and sizes.
+          stride: How many pixels of the image lie between two of `ids`. Offsets are in the latter.
 
         Returns:
           Five float32 maps [H, W, channels]: the centre heatmap, the (y, x) offsets to the centres,
@@ -142,12 +161,13 @@ class Panoptic(semantic.Semantic):
           and crowds say nothing about centres.
         """
         lengths, (height, width) = self.lengths(domain), ids.shape
+        sigma = lengths.sigma / stride
         things = [index for index, class_ in enumerate(domain.classes) if class_.is_thing]
         is_crowd_or_void = np.isin(ids, [spec.VOID, *things])
         rows, columns = np.nonzero(segments.instances_of(ids))
         _, instance, areas = np.unique(ids[rows, columns], return_inverse=True, return_counts=True)
         centers = np.stack([np.bincount(instance, axis) / areas for axis in (rows, columns)], -1)
-        heat, reach = np.zeros((height, width, 1), np.float32), int(3 * lengths.sigma) + 1
+        heat, reach = np.zeros((height, width, 1), np.float32), int(3 * sigma) + 1
         for center in centers:
             ys, xs = (
                 np.arange(max(int(c) - reach, 0), min(int(c) + reach + 2, n))
@@ -155,33 +175,43 @@ class Panoptic(semantic.Semantic):
             )
             squared = (ys[:, None] - center[0]) ** 2 + (xs - center[1]) ** 2
             window = heat[ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1, 0]
-            np.maximum(window, np.exp(-squared / (2 * lengths.sigma**2)), out=window)
+            np.maximum(window, np.exp(-squared / (2 * sigma**2)), out=window)
         offsets, on_instance = np.zeros((height, width, 2), np.float32), np.zeros_like(heat)
         offsets[rows, columns] = centers[instance] - np.stack([rows, columns], -1)
         on_instance[rows, columns] = 1
         pixel_weights = np.ones_like(heat)
-        is_small = areas[instance] < lengths.small_instance_area
+        is_small = areas[instance] * stride**2 < lengths.small_instance_area
         pixel_weights[rows, columns, 0] = np.where(is_small, _SMALL_INSTANCE_WEIGHT, 1)
         heat_weights = (~is_crowd_or_void[..., None]).astype(np.float32)
         return [heat, offsets, heat_weights, on_instance, pixel_weights]
 
     def losses(self, outputs: base.Tensors, labels: tf.Tensor, domain: base.Domain) -> base.Tensors:
-        def batch_targets(batch: np.ndarray) -> List[np.ndarray]:
-            return [np.stack(maps) for maps in zip(*(self.targets(ids, domain) for ids in batch))]
+        is_pooled = self._pools(labels) and not self.own_decoder
+        ids, stride = labels, 1.0
+        if is_pooled:
+            ids = layers.resize_labels(labels, layers.size_of(outputs["centers"]))
+            stride = int(labels.shape[1]) / int(ids.shape[1])
 
-        targets = tf.py_func(batch_targets, [labels], [tf.float32] * 5)
+        def batch_targets(batch: np.ndarray) -> List[np.ndarray]:
+            by_crop = (self.targets(crop, domain, stride) for crop in batch)
+            return [np.stack(maps) for maps in zip(*by_crop)]
+
+        targets = tf.py_func(batch_targets, [ids], [tf.float32] * 5)
         for target in targets:
-            target.set_shape([*labels.shape, None])
+            target.set_shape([*ids.shape, None])
         heat, offsets, heat_weights, offset_weights, pixel_weights = targets
-        maps = self._instance_maps(outputs, layers.size_of(labels))
+        maps = self._instance_maps(outputs, layers.size_of(ids))
 
         def weighted_mean(error: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
             # Over the whole batch's pixels, or a sliver of an instance would weigh like a full one.
             total = tf.maximum(tf.reduce_mean(tf.reduce_sum(weights, [1, 2, 3])), 1.0)
             return tf.reduce_sum(error * weights, [1, 2, 3]) / total
 
-        offset_weight = self.offset_weight * _PAPER_SIDE / domain.side
-        terms = self._class_losses(outputs, labels % 256, domain, pixel_weights[..., 0])
+        offset_weight = self.offset_weight * _PAPER_SIDE / domain.side * stride
+        if is_pooled:
+            terms = self._pooled_losses(outputs["classes"], labels % 256, domain)
+        else:
+            terms = self._class_losses(outputs, labels % 256, domain, pixel_weights[..., 0])
         center_error = tf.square(maps["centers"] - heat)
         terms["centers"] = self.center_weight * weighted_mean(center_error, heat_weights)
         offset_error = tf.abs(maps["offsets"] - offsets)
@@ -217,9 +247,11 @@ class Panoptic(semantic.Semantic):
                 maps["centers"], self.center_threshold, lengths.suppression, limit
             )
             centers = grouping.Centers((positions + 0.5) * zoom - 0.5, center_scores)
-            stuff_area = lengths.stuff_area * tf.reduce_prod(zoom)
+            stuff_area, thing_area = (
+                area * tf.reduce_prod(zoom) for area in (lengths.stuff_area, lengths.thing_area)
+            )
             return grouping.group(
-                maps["probabilities"], maps["offsets"], centers, is_thing, stuff_area
+                maps["probabilities"], maps["offsets"], centers, is_thing, stuff_area, thing_area
             )
 
         # Centres are found at the working size, for which `suppression` is meant.

@@ -50,9 +50,12 @@ class Semantic(settings.Settings, base.Task):
         return {"classes": Head(len(domain.classes))}
 
     def losses(self, outputs: base.Tensors, labels: tf.Tensor, domain: base.Domain) -> base.Tensors:
-        if self.pool_labels and self.hardest_share == 1 and labels.shape.is_fully_defined():
+        if self._pools(labels):
             return self._pooled_losses(outputs["classes"], labels, domain)
         return self._class_losses(outputs, labels, domain)
+
+    def _pools(self, labels: tf.Tensor) -> bool:
+        return self.pool_labels and self.hardest_share == 1 and labels.shape.is_fully_defined()
 
     def _weight_by_class(self, domain: base.Domain) -> np.ndarray:
         """Returns float32 [classes], which averages 1 over the training labels' pixels."""

@@ -4,7 +4,18 @@ import csv
 import json
 
 import numpy as np
-from helpers import AWKWARD, cli, events, noise, params, prepared, read_json, save
+import pytest
+from helpers import (
+    AWKWARD,
+    cli,
+    events,
+    noise,
+    params,
+    prepared,
+    random_dinov2_folder,
+    read_json,
+    save,
+)
 
 import naive_student
 
@@ -48,7 +59,7 @@ def test_noisy_student_from_folders_to_predictions(tmp_path):
     small += "experiment.step_scale = 0.04", "evaluation.every = 10000", "runtime.threads = 1"
     cli(
         "train",
-        "--gin_file=classification.gin",
+        "--gin_file=classification_resnet.gin",
         f"--data_dir={data}",
         f"--run_dir={run}",
         *params(*small),
@@ -79,3 +90,17 @@ def test_noisy_student_from_folders_to_predictions(tmp_path):
     prediction = naive_student.load(run).predict(np.stack([tinted(n) for n in (200, 201)]))
     assert (prediction["labels"].tolist(), prediction["probabilities"].shape) == ([2, 0], (2, 3))
     cli("export", model, f"--output_dir={tmp_path}/onnx", "--format=onnx").ok()
+
+
+@pytest.mark.slow
+def test_the_frozen_recipe_learns_from_every_label_and_exports(tmp_path):
+    data, run = lay_out(tmp_path / "data"), tmp_path / "run"
+    small = f"DINOv2.weights = '{random_dinov2_folder(tmp_path / 'dino')}'", "Round.twins = 1"
+    small += "experiment.step_scale = 0.2", "runtime.threads = 1"
+    train = "train", "--gin_file=classification.gin", f"--data_dir={data}", f"--run_dir={run}"
+    cli(*train, *params(*small)).ok()
+    rounds = read_json(run / "results.json")["rounds"]
+    assert [row["scored_by"]["method"] for row in rounds] == ["twins"] * 2
+    assert [row["metrics"]["test"]["accuracy"] for row in rounds] == [1, 1]
+    export = "export", f"--model={run}", "--round=student", "--format=onnx"
+    cli(*export, f"--output_dir={tmp_path}/onnx").ok()

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import prelabeled
 import pytest
-from helpers import Run, cli, events, read_json
+from helpers import Run, cli, events, params, random_dinov2_folder, read_json
 
 from naive_student.compat import tf
 from naive_student.estimators.inference import onnx_export
@@ -87,9 +87,28 @@ def test_the_export_holds_the_grouping_and_evaluate_repeats_the_results(
 
 
 def test_onnx_runtime_gives_the_saved_models_instances(trained, scenes, tmp_path):
-    cli("export", f"--model={trained.path}", f"--output_dir={tmp_path}", "--format=onnx").ok()
-    in_onnx = onnx_export.load(tmp_path / onnx_export.FILE, threads=1)
-    predictor = Runtime().load_model(tmp_path, "fp32")
+    assert_same_instances_in_onnx(trained.path, scenes, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_recipes_first_round_runs_on_the_fast_engine_and_in_onnx(scenes, tmp_path):
+    bindings = params(
+        "experiment.rounds = ['quick']",
+        f"DINOv2.weights = '{random_dinov2_folder(tmp_path / 'dino')}'",
+        "experiment.step_scale = 0.3",
+        "runtime.engine = 'openvino'",
+    )
+    places = f"--data_dir={scenes}", f"--run_dir={tmp_path}/run"
+    cli("train", "--gin_file=panoptic.gin", *places, *bindings).ok()
+    assert_same_instances_in_onnx(tmp_path / "run", scenes, tmp_path / "export")
+    checks = read_json(tmp_path / "run/export/1/assets.extra/model.json")["precisions"]
+    assert checks["fp32"]["passed"]
+
+
+def assert_same_instances_in_onnx(run, scenes, folder):
+    cli("export", f"--model={run}", f"--output_dir={folder}", "--format=onnx").ok()
+    in_onnx = onnx_export.load(folder / onnx_export.FILE, threads=1)
+    predictor = Runtime().load_model(folder, "fp32")
     photos = [images.read(path) for path in sorted((scenes / "test/images").iterdir())]
     most = 0
     for photo in [*photos, images.resize(photos[0], (101, 77))]:

@@ -1,6 +1,6 @@
 """Every shipped gin file trains.
 
-classification.gin needs other data, and the clusters' files need workers. Each has its own tests.
+The classifiers need other data, and the clusters' files need workers. Each has its own tests.
 """
 
 import shutil
@@ -18,6 +18,7 @@ from helpers import (
 
 from naive_student.experiments.planning import controls, gin_parser
 
+CLASSIFIERS = "classification.gin", "classification_resnet.gin"
 FOR_CLUSTERS = "all_reduce.gin", "ps_sync.gin", "ps_async.gin"
 
 
@@ -29,7 +30,7 @@ def flags_for(name):
     return [*["--gin_file=supervised.gin"] * (not is_recipe), f"--gin_file={name}"]
 
 
-@pytest.mark.parametrize("name", sorted(set(gin_parser.shipped()) - {"classification.gin"}))
+@pytest.mark.parametrize("name", sorted(set(gin_parser.shipped()) - set(CLASSIFIERS)))
 def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
     assert (
         "Plan:"
@@ -42,7 +43,7 @@ def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    sorted(set(gin_parser.shipped()) - {"cityscapes.gin", "classification.gin", *FOR_CLUSTERS}),
+    sorted(set(gin_parser.shipped()) - {"cityscapes.gin", *CLASSIFIERS, *FOR_CLUSTERS}),
 )
 def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
     weights = random_resnet_file(tmp_path / "random.safetensors", 50 if "resnet50" in name else 18)

@@ -28,7 +28,7 @@ def test_instance_masks_alone_serve_two_classes(folder, tmp_path):
         gin.parse_config("dataset.mask_values = 'instances'")
     data, _ = prepared(tmp_path)
     assert [class_.is_thing for class_ in data.classes] == [False, True]
-    assert data.instance_area() == 80
+    assert data.instance_area() == data.least_instance_area() == 80
     assert segments.read(data.val[0], data.classes, True)[[0, 0, 9], [0, 8, 0]].tolist() == [
         257,
         513,

@@ -31,3 +31,22 @@ def test_the_fine_head_spans_an_image_of_any_size(session, channels, shape):
     logits = decoder.head(decoded, "classes", channels, 1.0, tf.shape(image)[1:3])
     session.run(tf.global_variables_initializer())
     assert session.run(logits, {image: np.ones((1, 21, 30, 3))}).shape == (1, *shape, channels)
+
+
+@pytest.mark.parametrize(("dilations", "reach"), [((), 1), ((1, 2, 4), 8)])
+def test_dilations_widen_what_a_pixel_sees(session, dilations, reach):
+    tokens = tf.random_normal([1, 21, 21, 4], seed=0)
+    decoded = decoders.Fine(16, dilations=dilations)([tf.ones([1, 84, 84, 3]), tokens], False)
+    session.run(tf.global_variables_initializer())
+    (gradient,) = session.run(tf.gradients(decoded[0, 10, 10], tokens))
+    # The last convolution, on the joined paths, adds one.
+    assert np.flatnonzero(gradient.any(axis=(0, 1, 3))).max() == 10 + reach + 1
+
+
+def test_a_standardized_pool_is_blind_to_padding(session):
+    tokens = tf.constant(np.random.default_rng(0).normal(size=(1, 3, 3, 8)), tf.float32)
+    padded = tf.pad(tokens, [[0, 0], [0, 2], [0, 1], [0, 0]])
+    pool = tf.make_template("pool", lambda x: decoders.Pool(standardize=True)([x], False))
+    outputs = pool(tokens), pool(padded)
+    session.run(tf.global_variables_initializer())
+    np.testing.assert_allclose(*session.run(outputs), atol=1e-5)

@@ -56,9 +56,12 @@ def test_targets_by_hand():
 
 
 def test_the_papers_constants_scale_with_the_data():
-    assert Panoptic().lengths(domain_of(1024)) == (8, 13, 4096, 2048)
-    assert Panoptic().lengths(domain_of(512)) == (4, 7, 1024, 512)
+    assert Panoptic().lengths(domain_of(1024)) == (8, 13, 4096, 2048, 0)
+    assert Panoptic().lengths(domain_of(512)) == (4, 7, 1024, 512, 0)
     assert Panoptic().lengths(domain_of(512)._replace(instance_area=100**2)).sigma == 10
+    sized = Panoptic(thing_area=None, suppression_sigmas=3.0)
+    lengths = sized.lengths(domain_of(1024)._replace(least_instance_area=500))
+    assert (lengths.suppression, lengths.thing_area) == (25, 50)
 
 
 def perfect_outputs(task, ids, domain):
@@ -127,6 +130,39 @@ def test_perfect_heads_have_no_loss_and_only_the_hardest_pixels_count():
     assert max(right.values()) < 1e-5
     expected = {"cross_entropy": np.log(7) / 2, "centers": 200 * 0.1**2, "offsets": 0.01 * 16}
     assert {name: value[0] for name, value in off.items()} == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_losses_at_a_coarse_heads_resolution_are_those_of_every_pixel():
+    truth = np.full((48, 64), ROAD, np.int32)
+    truth[8:32, 12:28], truth[20:44, 36:60] = CAR + 256, PERSON + 512
+    domain = domain_of(1024)
+    task = Panoptic(own_decoder=False, pool_labels=True, hardest_share=1.0, sigma=6.0)
+    heat, offsets, *_ = task.targets(truth[2::4, 2::4], domain, stride=4)
+    outputs = {**perfect_outputs(task, truth, domain), "centers": heat[None]}
+    outputs["offsets"] = offsets[None] / 8
+    wrong = {**outputs, "centers": outputs["centers"] + 0.1, "offsets": outputs["offsets"] + 1}
+    with tf.Graph().as_default(), tf.Session() as session:
+        right, off = (
+            session.run(
+                task.losses(
+                    tf.nest.map_structure(tf.constant, heads), tf.constant(truth[None]), domain
+                )
+            )
+            for heads in (outputs, wrong)
+        )
+    assert max(right.values()) < 1e-5
+    # The offsets are wrong by 8 cells of 4 pixels, on both axes.
+    assert [off["centers"][0], off["offsets"][0]] == pytest.approx([2, 0.01 * 64], rel=1e-3)
+    scores = {"probabilities": np.eye(7, dtype=np.float32)[truth % 256]}
+    with tf.Graph().as_default(), tf.Session() as session:
+        maps = session.run(task.scores(tf.nest.map_structure(tf.constant, outputs), truth.shape))
+    scores.update(centers=maps["centers"][0], offsets=maps["offsets"][0])
+    lenient = dataclasses.replace(task, stuff_area=0.0)
+    found = decide(lenient, scores, domain)["instances"]
+    assert sorted(np.bincount(found.ravel())[1:]) == [24 * 16, 24 * 24]
+    kept = decide(dataclasses.replace(lenient, thing_area=400.0), scores, domain)
+    np.testing.assert_array_equal(kept["instances"], truth == PERSON + 512)
+    assert (kept["labels"][truth == CAR + 256] == 255).all()
 
 
 def test_grouping_by_hand():
