@@ -5,14 +5,14 @@ import sys
 import zipfile
 
 import pytest
-from helpers import ROOT, read_json
+from helpers import ROOT, params, read_json
 
 from naive_student.experiments.planning import gin_parser
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_demo(source, tmp_path):
+def test_an_installed_copy_trains(source, scenes, tmp_path):
     """Both ways take the last commit, and not the working tree."""
     requirement = f"git+file://{ROOT}"
     if source == "wheel":
@@ -28,6 +28,43 @@ def test_an_installed_copy_runs_the_demo(source, tmp_path):
         assert all(name.startswith("naive_student") and "/tests/" not in name for name in names)
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
     subprocess.check_call([tmp_path / "venv/bin/pip", "install", "--quiet", requirement])
+    if source == "wheel":
+        assert_the_default_recipe_runs_on_the_fast_engine(tmp_path, scenes)
+    else:
+        assert_the_demo_learns(tmp_path)
+
+
+def assert_the_default_recipe_runs_on_the_fast_engine(tmp_path, scenes):
+    """With the real DINOv2-small in every round, and few steps."""
+    brief = params(
+        "DINOv2.weights = 'facebook/dinov2-small'",
+        *(f"{name}/DINOv2.tokens = 12" for name in ("teacher_fine", "teacher", "student")),
+        "experiment.step_scale = 0.1",
+        "evaluation.every = 10000",
+    )
+    command = tmp_path / "venv/bin/naive-student"
+    for words in (
+        ["train", f"--data_dir={scenes}", "--run_dir=run", *brief],
+        [
+            "predict",
+            "--model=run",
+            "--round=small",
+            f"--input={scenes}/test/images",
+            "--output_dir=out",
+        ],
+    ):
+        output = subprocess.check_output(
+            [command, *words], cwd=tmp_path, stderr=subprocess.STDOUT, text=True
+        )
+        assert "TensorFlow runs" not in output
+    rounds = read_json(tmp_path / "run/results.json")["rounds"]
+    assert len(rounds) == 5
+    assert rounds[-1]["metrics"]["test"]["miou"] > 0.4
+    metadata = read_json(tmp_path / "run/rounds/small/saved_model/assets.extra/model.json")
+    assert metadata["precisions"]["fp32"]["passed"]
+
+
+def assert_the_demo_learns(tmp_path):
     demo = [
         "train",
         "--gin_file=demo.gin",
