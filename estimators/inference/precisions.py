@@ -1,6 +1,7 @@
 """Checks the fast engine against TensorFlow, and chooses the engine that runs an export."""
 
 import dataclasses
+import gc
 from pathlib import Path
 from typing import Callable, Dict, Optional, Sequence
 
@@ -44,9 +45,12 @@ def check(
         available = openvino_graph.precisions()
     except openvino_graph.Unavailable:
         return
+    # Each graph holds copies of the weights, and its cycles keep it alive until a collection.
+    gc.collect()
     expected = labels(engines.TensorFlowEngine(folder, session_config))
     checks: Dict[str, export.PrecisionCheck] = {}
     for precision in available:
+        gc.collect()
         try:
             actual = labels(OpenVinoEngine(folder, precision, session_config))
         except openvino_graph.Unavailable as error:
