@@ -39,6 +39,15 @@ class ModelSummary(NamedTuple):
         """The number of values in all variables."""
         return sum(int(np.prod(shape)) for shape in self.shapes.values())
 
+    @property
+    def trained_parameters(self) -> int:
+        """That number without a frozen backbone."""
+        return sum(
+            int(np.prod(shape))
+            for name, shape in self.shapes.items()
+            if not (self.frozen_bytes and name.startswith(f"{BACKBONE}/"))
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class Model:

@@ -16,6 +16,7 @@ from naive_student.input_fns.media import images
 # What does not go with the multiply-adds, as seen on a server core in the accuracy benchmark.
 _SECONDS_PER_CROP_PIXEL = 2e-7  # Making the batch, and the loss.
 _SECONDS_PER_PREDICTED_PIXEL = 3e-7  # Resizing, deciding, counting and writing.
+_SECONDS_PER_TRAINED_WEIGHT = 2e-8  # In each step: its gradient, its update and their checks.
 _SECONDS_PER_STAGE = 4
 _SECONDS_PER_TWIN = 5
 _SECONDS_TO_BUILD_A_FROZEN_BACKBONE = 4  # In each stage.
@@ -87,6 +88,7 @@ class Forecast:
         training = crop_pixels * (
             model.multiply_adds / self._speed.training + _SECONDS_PER_CROP_PIXEL
         )
+        training += plan.steps * model.trained_parameters * _SECONDS_PER_TRAINED_WEIGHT
         evaluations = plan.evaluation_count + plan.evaluation.at_start
         evaluating = evaluations * self._predicting(model, self._pixels(data.val))
         scoring = self._predicting(model, self._pixels([*data.scored, *data.test]))

@@ -7,6 +7,7 @@ from helpers import prepared
 from naive_student.experiments.cli.commands import speed_probe
 from naive_student.experiments.planning import config, planner
 from naive_student.experiments.workloads.images import cost_estimate
+from naive_student.experiments.workloads.images.machine_speed import Speed
 from naive_student.experiments.workloads.images.workload import ImageWorkload
 
 
@@ -30,3 +31,10 @@ def test_the_estimate_follows_the_measured_speed_and_the_workers(scenes):
         for machine in ((slower, 1), (speed, 1), (speed, 4))
     )
     assert slow > usual > shared
+
+
+def test_a_step_on_tiny_crops_still_costs_the_update_of_every_weight(scenes):
+    config.load(["supervised.gin"], ["augment.crop_size = 32", "teacher/Round.steps = 1000"])
+    instant = Speed(training=1e18, inference=1e18)
+    forecast = cost_estimate.Forecast(ImageWorkload(prepared(scenes)[0]), instant)
+    assert forecast.of_round(planner.plan("teacher"), []).seconds > 200
