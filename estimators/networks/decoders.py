@@ -8,6 +8,7 @@ import dataclasses
 from typing import Sequence
 
 import gin
+import numpy as np
 
 from naive_student import settings
 from naive_student.compat import tf
@@ -17,6 +18,8 @@ from naive_student.estimators.networks import base, layers
 _BLOCK_SIDE = 4
 _MAX_CHANNELS_AT_FULL_SIZE = 4  # With more, the loss would take most of a training step.
 _OWN_SHARE = 0.3
+# Of the Pool decoder: a Gaussian's sigma, as a share of half the image's side.
+_CENTER_SIGMA = 0.35
 
 
 @gin.configurable
@@ -186,18 +189,35 @@ class Pool(settings.Settings, base.Decoder):
       dropout: The share of its channels that each crop loses in training.
       standardize: Whether that mean is scaled to one length, and then each channel by its spread
         over images. It suits a frozen backbone, which cannot adapt its own scale.
+      center: Whether to add a second mean, which favours the middle of the image. A photo's subject
+        usually lies there, and a frozen backbone cannot learn to ignore the rest.
     """
 
     dropout: float = 0.0
     standardize: bool = False
+    center: bool = False
 
     def check(self) -> None:
         self.require("dropout", 0 <= self.dropout < 1, "from 0 up to, but not, 1")
 
     def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
-        x = tf.reduce_mean(features[-1], [1, 2], keepdims=True)
-        if self.standardize:
-            # One length also undoes the zeros that pad a small image's features in training.
-            x *= tf.rsqrt(tf.reduce_mean(tf.square(x), 3, keepdims=True) + 1e-12)
-            x = layers.standardize(x, "pooled", training)
+        x = self._mean(features[-1], "pooled", training)
+        if self.center:
+            weighted = features[-1] * _center_weights(layers.size_of(features[-1]))
+            x = tf.concat([x, self._mean(weighted, "pooled_center", training)], 3)
         return layers.drop_channels(x, self.dropout) if training and self.dropout else x
+
+    def _mean(self, feature_map: tf.Tensor, name: str, training: bool) -> tf.Tensor:
+        x = tf.reduce_mean(feature_map, [1, 2], keepdims=True)
+        if not self.standardize:
+            return x
+        # One length also undoes the zeros that pad a small image's features in training.
+        x *= tf.rsqrt(tf.reduce_mean(tf.square(x), 3, keepdims=True) + 1e-12)
+        return layers.standardize(x, name, training)
+
+
+def _center_weights(size: layers.Size) -> tf.Tensor:
+    """Returns a Gaussian [1, height, width, 1], whose mean is about 1."""
+    profile = np.exp(-0.5 * (np.linspace(-1, 1, 32) / _CENTER_SIGMA) ** 2)
+    gaussian = np.outer(profile, profile)[None, :, :, None]
+    return layers.resize(tf.constant(gaussian / gaussian.mean(), tf.float32), size)

@@ -50,3 +50,11 @@ def test_a_standardized_pool_is_blind_to_padding(session):
     outputs = pool(tokens), pool(padded)
     session.run(tf.global_variables_initializer())
     np.testing.assert_allclose(*session.run(outputs), atol=1e-5)
+
+
+def test_a_pools_second_mean_favours_the_middle(session):
+    tokens = np.zeros((1, 9, 13, 2), np.float32)
+    tokens[0, 4, 6, 0] = tokens[0, 0, 0, 1] = 9 * 13
+    pooled = session.run(decoders.Pool(center=True)([tf.constant(tokens)], False)).ravel()
+    assert pooled[:2] == pytest.approx([1, 1])
+    assert pooled[2] > 4 and pooled[3] < 0.05
