@@ -14,7 +14,6 @@ import numpy as np
 import peak
 from PIL import Image
 
-from naive_student.estimators.tasks.panoptic import Panoptic
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.experiments.planning import config, runtime
 from naive_student.experiments.store import models
@@ -79,7 +78,7 @@ def tally_split(run: Path, round_name: str, split: list, task: Semantic) -> tupl
     tally = task.empty_tally(classes)
     for record in split:
         prediction = predictor.predict_from_views(images.read(Path(record.image)), task)
-        truth = segments.read(record, classes, isinstance(task, Panoptic))
+        truth = segments.read(record, classes, task.USES_INSTANCES)
         tally += task.tally(prediction, truth, classes)
     return tally, task.metrics(tally, classes)
 
