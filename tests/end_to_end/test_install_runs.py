@@ -28,10 +28,9 @@ def test_an_installed_copy_trains(source, scenes, tmp_path):
         assert all(name.startswith("naive_student") and "/tests/" not in name for name in names)
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
     subprocess.check_call([tmp_path / "venv/bin/pip", "install", "--quiet", requirement])
+    assert_the_demo_learns(tmp_path)
     if source == "wheel":
         assert_the_default_recipe_runs_on_the_fast_engine(tmp_path, scenes)
-    else:
-        assert_the_demo_learns(tmp_path)
 
 
 def assert_the_default_recipe_runs_on_the_fast_engine(tmp_path, scenes):
@@ -68,10 +67,10 @@ def assert_the_demo_learns(tmp_path):
     demo = [
         "train",
         "--gin_file=demo.gin",
-        "--run_dir=run",
+        "--run_dir=demo",
         "--gin_param=experiment.step_scale=0.2",
     ]
     subprocess.check_call([tmp_path / "venv/bin/naive-student", *demo], cwd=tmp_path)
-    rounds = read_json(tmp_path / "run/results.json")["rounds"]
+    rounds = read_json(tmp_path / "demo/results.json")["rounds"]
     assert len(rounds) == 4
     assert rounds[-1]["metrics"]["test"]["miou"] > 0.4
