@@ -1,6 +1,7 @@
 """Computes a frozen backbone's features for training, on the fast engine where it may."""
 
 import dataclasses
+import gc
 import threading
 from typing import Callable, Dict, Mapping, Optional
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from naive_student import files
 from naive_student.compat import tf
-from naive_student.estimators.inference import feature_cache, openvino_graph
+from naive_student.estimators.inference import engines, feature_cache, openvino_graph
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.model import Model
 from naive_student.input_fns.media import cache
@@ -68,7 +69,6 @@ class BackboneRunner:
             )
             if check.relative_error <= _MAX_RELATIVE_ERROR[precision]:
                 self._precision, self.arithmetic = precision, arithmetic
-                self._encoders.pop(None, None)
                 return
         raise openvino_graph.Unavailable(
             f"OpenVINO failed its check: its features are off by {check.relative_error:.1%}"
@@ -79,28 +79,31 @@ class BackboneRunner:
         return self._encode(self._precision, image, scale)
 
     def _check(self, precision: str, image: np.ndarray) -> _Check:
-        actual, expected = (
-            self._encode(engine, image, 1.0).astype(np.float32) for engine in (precision, None)
-        )
+        reference = self._build(None, engines.without_rewrites(self._config))
+        expected = reference(image[None], np.float32(1))[0].astype(np.float32)
+        # Its graph holds copies of the weights, and cycles keep it alive until a collection.
+        del reference
+        gc.collect()
+        actual = self._encode(precision, image, 1.0).astype(np.float32)
         error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
         return _Check(float(error) if np.isfinite(error) else 1.0)
 
     def _encode(self, precision: Optional[str], image: np.ndarray, scale: float) -> np.ndarray:
         with self._lock, gin.config_scope(self._gin_scope):
             if precision not in self._encoders:
-                self._encoders[precision] = self._build(precision)
+                self._encoders[precision] = self._build(precision, self._config)
             return self._encoders[precision](image[None], np.float32(scale))[0]
 
-    def _build(self, precision: Optional[str]) -> _Encode:
+    def _build(self, precision: Optional[str], config: tf.ConfigProto) -> _Encode:
         with tf.Graph().as_default() as graph, layers.as_constants(self._weights):
             image, scale, features = feature_cache.build_encoder(self._model)
             if precision is None:
-                return tf.Session(config=self._config).make_callable(features, [image, scale])
+                return tf.Session(config=config).make_callable(features, [image, scale])
         compiled = openvino_graph.CompiledGraph(
             graph.as_graph_def(add_shapes=True),
             {"image": image.op.name, "scale": scale.op.name},
             {"features": features.op.name},
             precision,
-            self._config.intra_op_parallelism_threads,
+            config.intra_op_parallelism_threads,
         )
         return lambda pixels, zoom: compiled({"image": pixels, "scale": zoom})["features"]

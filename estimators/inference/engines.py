@@ -95,6 +95,18 @@ class TensorFlowEngine(Engine):
         return run_signature(self.session, self.signatures[signature], inputs, skip, other_feeds)
 
 
+def without_rewrites(session_config: tf.ConfigProto) -> tf.ConfigProto:
+    """Returns a copy for a session that runs only once or twice, as in a check.
+
+    Optimizing a graph takes longer than such a run, and makes several copies of its constants.
+    """
+    config = tf.ConfigProto()
+    config.CopyFrom(session_config)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+    return config
+
+
 def run_signature(
     session: tf.Session,
     signature: Any,

@@ -47,7 +47,7 @@ def check(
         return
     # Each graph holds copies of the weights, and its cycles keep it alive until a collection.
     gc.collect()
-    expected = labels(engines.TensorFlowEngine(folder, session_config))
+    expected = labels(engines.TensorFlowEngine(folder, engines.without_rewrites(session_config)))
     checks: Dict[str, export.PrecisionCheck] = {}
     for precision in available:
         gc.collect()
