@@ -5,6 +5,7 @@ score that the run reported, its processor time and its latency, and the run's p
 """
 
 import argparse
+import functools
 import json
 import shutil
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import peak
+import seeded_runs
 from PIL import Image
 
 from naive_student.estimators.tasks.semantic import Semantic
@@ -46,23 +48,23 @@ def lay_out_penn_fudan(source: Path, root: Path, masks: str = "labels") -> None:
 
 
 def training_part(source: Path, copy: Path) -> Path:
-    if not copy.exists():
-        leave_out = shutil.ignore_patterns("val*", "test*", "train.txt")
-        shutil.copytree(source, copy, ignore=leave_out)
-    return copy
+    leave_out = shutil.ignore_patterns("val*", "test*", "train.txt")
+    return seeded_runs.laid_out(copy, lambda root: shutil.copytree(source, root, ignore=leave_out))
 
 
 def with_stand_in_validation(data: Path, copy: Path) -> Path:
     """Repeats one training image as val. The rounds train the same models, but need no twins."""
-    if not copy.exists():
-        shutil.copytree(data, copy)
+
+    def lay_out(root: Path) -> None:
+        shutil.copytree(data, root)
         folders = "train/labels", "train/instances", "trainannot"
         label = min(path for folder in folders for path in data.glob(f"{folder}/*"))
         for path in data.glob(f"train*/**/{label.stem}.*"):
-            target = copy / str(path.relative_to(data)).replace("train", "val", 1)
+            target = root / str(path.relative_to(data)).replace("train", "val", 1)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, target)
-    return copy
+
+    return seeded_runs.laid_out(copy, lay_out)
 
 
 def read_split(source: Path, split: str) -> list:
@@ -116,21 +118,17 @@ def main() -> None:
             print(f"{source} is missing, so {name} is left out.", file=sys.stderr)
             continue
         if name == "penn_fudan":
-            original, source = source, options.runs / name / "whole"
-            if not source.exists():
-                lay_out_penn_fudan(original, source)
+            lay_out = functools.partial(lay_out_penn_fudan, source)
+            source = seeded_runs.laid_out(options.runs / name / "whole", lay_out)
         data = training_part(source, options.runs / name / "data")
         if options.without_twins:
             data = with_stand_in_validation(data, options.runs / name / "data_with_val")
         for seed in options.seeds:
             run = options.runs / name / f"seed_{seed}"
+            recipe = "camvid.gin" if name == "camvid" else "default.gin"
             flags = [
-                f"--data_dir={data}",
-                f"--run_dir={run}",
-                f"--gin_file={'camvid' if name == 'camvid' else 'default'}.gin",
+                *seeded_runs.flags(data, run, recipe, seed),
                 "--gin_file=control.gin",
-                f"--gin_param=experiment.seed={seed}",
-                "--gin_param=runtime.threads=1",
                 *([LAST_STEP_ONLY] if options.without_twins else []),
             ]
             megabytes = round(max(peak.megabytes(["train", *flags, *train_flags], period=0.5)))

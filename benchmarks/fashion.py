@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Iterator, Tuple
 
 import numpy as np
+import seeded_runs
 from PIL import Image
-
-from naive_student import files
 
 CLASSES = [
     "tshirt",
@@ -60,10 +59,7 @@ def main() -> None:
     parser.add_argument("source", type=Path, help="The folder of the four .gz files.")
     parser.add_argument("--runs", type=Path, default=Path("runs/fashion"))
     options, sweep_flags = parser.parse_known_args()
-    data = options.runs / "data"
-    if not data.exists():
-        with files.replacing(data, durable=False) as temporary:
-            lay_out(options.source, temporary)
+    data = seeded_runs.laid_out(options.runs / "data", lambda root: lay_out(options.source, root))
     flags = [f"--data_dir={data}", f"--run_dir={options.runs / 'sweep'}"]
     flags += [f"--gin_file={Path(__file__).with_suffix('.gin')}", *sweep_flags]
     sys.exit(subprocess.call([sys.executable, "-m", "naive_student", "sweep", *flags]))

@@ -4,18 +4,17 @@ Each run prints a line of JSON with every round's accuracy and latency. A seed c
 """
 
 import argparse
+import functools
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from typing import Iterator, List
 
 import numpy as np
+import seeded_runs
 from PIL import Image
 from scipy import ndimage
 
-from naive_student import files
 from naive_student.experiments.store.run_dir import RunDir
 
 CLASS_IDS = {"pole": 2, "sign": 6, "fence": 7, "car": 8, "pedestrian": 9, "bicyclist": 10}
@@ -74,20 +73,12 @@ def main() -> None:
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--runs", type=Path, default=Path("runs/objects"))
     options, train_flags = parser.parse_known_args()
-    whole = options.runs / "whole"
-    if not whole.exists():
-        with files.replacing(whole, durable=False) as temporary:
-            cut_out(options.camvid, temporary)
+    whole = seeded_runs.laid_out(options.runs / "whole", lambda root: cut_out(options.camvid, root))
     for seed in options.seeds:
-        data = options.runs / f"data_{seed}"
-        if not data.exists():
-            with files.replacing(data, durable=False) as temporary:
-                keep_few_labels(whole, temporary, seed)
+        lay_out = functools.partial(keep_few_labels, whole, seed=seed)
+        data = seeded_runs.laid_out(options.runs / f"data_{seed}", lay_out)
         run = options.runs / f"{Path(options.recipe).stem}_{seed}"
-        flags = [f"--data_dir={data}", f"--run_dir={run}", f"--gin_file={options.recipe}"]
-        flags += [f"--gin_param=experiment.seed={seed}", "--gin_param=runtime.threads=1"]
-        train = [sys.executable, "-m", "naive_student", "train"]
-        subprocess.run([*train, *flags, *train_flags], stdout=sys.stderr, check=True)
+        seeded_runs.train([*seeded_runs.flags(data, run, options.recipe, seed), *train_flags])
         rounds = {
             result.name: {
                 "accuracy": round(100 * result.score(options.split, "accuracy"), 1),

@@ -6,13 +6,11 @@ and Shen (ACCV 2007), whose terms forbid reposting it.
 
 import argparse
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import accuracy
+import seeded_runs
 
-from naive_student import files
 from naive_student.estimators.tasks.panoptic import Panoptic
 from naive_student.experiments.store.run_dir import RunDir
 
@@ -28,10 +26,10 @@ def main() -> None:
     parser.add_argument("--without_twins", action="store_true", help="Halves the time.")
     parser.add_argument("--runs", type=Path, default=Path("runs/penn_fudan"))
     options, train_flags = parser.parse_known_args()
-    whole = options.runs / "whole"
-    if not whole.exists():
-        with files.replacing(whole, durable=False) as temporary:
-            accuracy.lay_out_penn_fudan(options.source, temporary, "instances")
+    whole = seeded_runs.laid_out(
+        options.runs / "whole",
+        lambda root: accuracy.lay_out_penn_fudan(options.source, root, "instances"),
+    )
     data = accuracy.training_part(whole, options.runs / "data")
     if options.without_twins:
         data = accuracy.with_stand_in_validation(data, options.runs / "data_with_val")
@@ -39,10 +37,7 @@ def main() -> None:
     split = accuracy.read_split(whole, options.split)
     for seed in options.seeds:
         run = options.runs / f"{Path(options.recipe).stem}_{seed}"
-        flags = [f"--data_dir={data}", f"--run_dir={run}", f"--gin_file={options.recipe}"]
-        flags += [f"--gin_param=experiment.seed={seed}", "--gin_param=runtime.threads=1"]
-        train = [sys.executable, "-m", "naive_student", "train"]
-        subprocess.run([*train, *flags, *train_flags], stdout=sys.stderr, check=True)
+        seeded_runs.train([*seeded_runs.flags(data, run, options.recipe, seed), *train_flags])
         rounds = {}
         for result in RunDir(run).read_results().rounds:
             _, metrics = accuracy.tally_split(run, result.name, split, Panoptic())
