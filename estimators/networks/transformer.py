@@ -7,6 +7,7 @@ from naive_student.compat import tf
 from naive_student.estimators.networks import layers
 
 _EPSILON = 1e-6
+_KEY_MULTIPLE = 32  # So many bfloat16 values fill a cache line.
 
 
 def weight(name: str, shape: Sequence[int]) -> tf.Variable:
@@ -20,9 +21,9 @@ def layer_norm(x: tf.Tensor, name: str) -> tf.Tensor:
     """Normalises the last axis, with a learned scale and offset in the scope `name`."""
     width = int(x.shape[-1])
     with tf.variable_scope(name):
-        centred = x - tf.reduce_mean(x, -1, keepdims=True)
-        # In this form, and not with `rsqrt`, OpenVINO fuses it into one op.
-        deviation = tf.sqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + _EPSILON)
+        # OpenVINO fuses this into one op, but not with `rsqrt`, `square` or a scalar axis.
+        centred = x - tf.reduce_mean(x, [-1], keepdims=True)
+        deviation = tf.sqrt(tf.reduce_mean(centred**2, [-1], keepdims=True) + _EPSILON)
         return tf.nn.bias_add(
             centred / deviation * layers.vector("gamma", width, 1), layers.vector("beta", width, 0)
         )
@@ -40,27 +41,40 @@ def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
 
 def _attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     """Dot-product attention. All tensors are [images * heads, tokens, head width]."""
+    matrices, tokens, _ = query.shape.as_list()
+    if tokens is None and matrices is not None:
+        return _unrolled_attention(query, key, value)
     # Transposed here, as a matmul with `transpose_b` takes nearly twice as long.
     operands = query, tf.transpose(key, [0, 2, 1]), value
-    matrices, tokens, _ = query.shape.as_list()
     if tokens is not None:
         return _attend(*operands)
     # A whole image has many tokens. One head at a time bounds the memory, and on a CPU a plain
     # matrix product is over twice as fast as a batched one.
-    if matrices is None:
-        return tf.map_fn(
-            lambda head: _attend(*head),
-            operands,
-            tf.float32,
-            parallel_iterations=1,
-            back_prop=False,
-        )
-    # With a known number of images the loop is unrolled, which other engines need.
+    return tf.map_fn(
+        lambda head: _attend(*head), operands, tf.float32, parallel_iterations=1, back_prop=False
+    )
+
+
+def _unrolled_attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """`_attention` for a known number of images, without the loop that other engines refuse.
+
+    The keys are padded, as OpenVINO's products are up to three times as fast on aligned rows. A
+    mask would take another pass over the weights, so the padding's share is divided out instead.
+    """
+    matrices, _, width = query.shape.as_list()
+    added = _KEY_MULTIPLE - tf.shape(key)[1] % _KEY_MULTIPLE
+    zeros = tf.zeros([matrices, added, width])
+    # Centring changes no weight, and gives a zero key the mean score, so that its share is small.
+    key = tf.concat([key - tf.reduce_mean(key, [1], keepdims=True), zeros], 1)
+    operands = query, tf.transpose(key, [0, 2, 1]), tf.concat([value, zeros], 1)
     attended: List[tf.Tensor] = []
-    for head in zip(*map(tf.unstack, operands)):
-        with tf.control_dependencies(attended[-1:]):
-            attended.append(_attend(*head))
-    return tf.stack(attended)
+    last_weights: List[tf.Tensor] = []
+    for head_query, head_key, head_value in zip(*map(tf.unstack, operands)):
+        with tf.control_dependencies(attended[-1:] + last_weights[-1:]):
+            weights = tf.nn.softmax(tf.matmul(head_query, head_key))
+            attended.append(tf.matmul(weights, head_value))
+            last_weights.append(weights[:, -1:])
+    return tf.stack(attended) / (1 - tf.cast(added, tf.float32) * tf.stack(last_weights))
 
 
 def block(tokens: tf.Tensor, heads: int, mlp_ratio: float, swiglu: bool) -> tf.Tensor:

@@ -10,7 +10,7 @@ from helpers import random_dinov2_folder
 
 from naive_student import errors
 from naive_student.compat import tf
-from naive_student.estimators.networks import dinov2, hub, layers, network
+from naive_student.estimators.networks import dinov2, hub, layers, network, transformer
 from naive_student.estimators.training import pretrained
 
 
@@ -36,6 +36,21 @@ def test_features_match_the_reference_implementation(kind, tmp_path):
             expected = reference[f"{size}_features"]
             assert actual.shape == expected.shape
             assert np.abs(actual - expected).max() < 1e-4 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("tokens", [2, 32, 45])
+@pytest.mark.parametrize("spread", [0.02, 1.0])
+def test_padded_attention_gives_what_plain_attention_does(tokens, spread):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(1, tokens, 8)).astype(np.float32)
+    with tf.Graph().as_default(), tf.Session() as session:
+        unknown_count = tf.placeholder(tf.float32, [1, None, 8])
+        with tf.variable_scope("block", reuse=tf.AUTO_REUSE):
+            both = [transformer.block(x, 2, 1, False) for x in (tf.constant(values), unknown_count)]
+        for variable in tf.global_variables():
+            session.run(variable.assign(random.normal(0, spread, variable.shape.as_list())))
+        plain, padded = session.run(both, {unknown_count: values})
+    assert padded - values == pytest.approx(plain - values, rel=1e-3, abs=1e-4 * spread)
 
 
 def test_a_folder_without_a_fitting_config_is_refused(tmp_path):
