@@ -177,7 +177,9 @@ class Fine(settings.Settings, base.Decoder):
         blocks = tf.concat([shared] * side**2, 3) + _OWN_SHARE * own
         # The last blocks may reach past the image.
         rows, columns = ((size[axis] + stride - 1) // stride for axis in (0, 1))
-        return tf.depth_to_space(blocks, side)[:, :rows, :columns]
+        outputs = tf.depth_to_space(blocks, side)
+        is_whole = isinstance(rows, int) and outputs.shape.as_list()[1:3] == [rows, columns]
+        return outputs if is_whole else outputs[:, :rows, :columns]
 
 
 @gin.configurable

@@ -224,7 +224,10 @@ def standardize_and_drop(x: tf.Tensor, name: str, training: bool, share: float) 
         mean, variance = averages = _moving_averages(channels)
         if not training:
             return (x - mean) * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
-        sample = tf.reshape(x[:, ::2, ::2], [-1, channels])
+        sample = x
+        for axis in (1, 2):  # A strided slice would copy value by value.
+            sample = tf.gather(sample, tf.range(0, tf.shape(x)[axis], 2), axis=axis)
+        sample = tf.reshape(sample, [-1, channels])
         mean = tf.reduce_mean(sample, 0)
         variance = tf.reduce_mean(tf.square(tf.nn.bias_add(sample, -mean)), 0)
         _track_statistics(averages, (mean, variance))

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Dict, List, Mapping, NamedTuple, Optional
 
 import gin
+import numpy as np
 
 from naive_student import settings
 from naive_student.compat import tf
@@ -113,4 +114,10 @@ class Network(settings.Settings):
 
 
 def _normalized(images: tf.Tensor) -> tf.Tensor:
-    return (images - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+    if not images.shape.is_fully_defined():
+        return (images - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+    # Training crops go by whole rows, as TensorFlow is slow to broadcast along a short last axis.
+    width = int(images.shape[2])
+    rows = tf.reshape(images, [-1, 3 * width])
+    rows = (rows - np.tile(_IMAGENET_MEAN, width)) / np.tile(_IMAGENET_DEVIATION, width)
+    return tf.reshape(rows, images.shape)
