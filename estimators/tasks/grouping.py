@@ -102,7 +102,7 @@ def group(
     centers: Centers,
     is_thing: Sequence[bool],
     stuff_area: tf.Tensor,
-    thing_area: Union[tf.Tensor, float] = 0.0,
+    thing_area: Union[tf.Tensor, float],
 ) -> Dict[str, tf.Tensor]:
     """Gives each thing pixel to the centre nearest to where it points.
 

@@ -13,7 +13,13 @@ from helpers import cli, noise, random_dinov2_folder, save
 
 import naive_student as ns
 from naive_student.compat import tf
-from naive_student.estimators.inference import export, feature_cache, openvino_graph, precisions
+from naive_student.estimators.inference import (
+    engines,
+    export,
+    feature_cache,
+    openvino_graph,
+    precisions,
+)
 from naive_student.estimators.inference.backbone_runner import BackboneRunner
 from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
 from naive_student.estimators.inference.predictor import Predictor
@@ -137,6 +143,17 @@ def test_a_network_that_openvino_cannot_compile_fails_its_check(tmp_path):
     predictor, (line,) = load(tmp_path / "export", "auto")
     assert "cannot compile" in line
     assert predictor.predict(noise(0))["labels"].shape == (24, 32)
+
+
+def test_a_check_folds_no_constants_as_that_copies_the_weights():
+    def ops_run(config):
+        with tf.Graph().as_default(), tf.Session(config=config) as session:
+            options, metadata = tf.RunOptions(output_partition_graphs=True), tf.RunMetadata()
+            session.run(tf.exp(tf.constant([1.0])) + 1, options=options, run_metadata=metadata)
+        return {node.op for graph in metadata.partition_graphs for node in graph.node}
+
+    assert "Exp" in ops_run(engines.without_rewrites(CONFIG))
+    assert "Exp" not in ops_run(CONFIG)
 
 
 def test_features_for_training_come_from_a_checked_precision(frozen):
