@@ -17,8 +17,9 @@ from naive_student.estimators.networks import layers
 FP32, BF16 = "fp32", "bf16"
 _PRECISION_HINTS = {FP32: "f32", BF16: "bf16"}
 _SIZES_REMEMBERED = 8
-# OpenVINO keeps a kernel for each op and shape that it has met: by default 5,000 of them.
-_KERNELS_REMEMBERED = 400
+# One for each op and shape. On Intel processors a kernel that is forgotten still takes memory, and
+# takes more when its size comes again. So there is room for several hundred sizes.
+_KERNELS_REMEMBERED = 5000
 
 
 class Unavailable(Exception):

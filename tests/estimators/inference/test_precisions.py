@@ -93,13 +93,15 @@ def test_any_size_and_scale_gives_tensorflows_scores_from_one_compilation(frozen
 
 
 @pytest.mark.slow
-def test_memory_stays_flat_over_many_sizes(frozen):
+def test_memory_stays_flat_when_many_sizes_come_again(frozen):
     predictor, resident = load(frozen[0], "auto")[0], []
-    for number in range(1200):
-        predictor.predict(noise(0, (39 - number % 30, 200 - number // 8)))
+    for _ in range(3):
         resident.append(psutil.Process().memory_info().rss)
-    # OpenVINO's bounded cache of kernels takes the first few hundred sizes to fill.
-    assert resident[-1] - resident[600] < 30e6
+        for number in range(500):
+            predictor.predict(noise(0, (39 - number % 30, 200 - number // 4)))
+    growth = np.diff([*resident, psutil.Process().memory_info().rss])
+    assert growth[0] < 400e6  # The kernels for each size.
+    assert growth[1:].sum() < 15e6
 
 
 @pytest.mark.slow
