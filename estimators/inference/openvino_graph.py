@@ -93,7 +93,9 @@ class CompiledGraph:
         config = {
             "INFERENCE_PRECISION_HINT": _PRECISION_HINTS[precision],
             "INFERENCE_NUM_THREADS": threads,
-            "AFFINITY": "NONE",  # Pinned threads would fight other processes for the same cores.
+            # Pinned threads would fight other processes for the first core. It takes both settings.
+            "AFFINITY": "NONE",
+            "ENABLE_CPU_PINNING": "NO",
             "CPU_RUNTIME_CACHE_CAPACITY": str(_KERNELS_REMEMBERED),
         }
         try:

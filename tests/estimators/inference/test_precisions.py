@@ -1,6 +1,9 @@
 """The fast engine gives TensorFlow's answers, and runs only in a precision that was checked."""
 
+import concurrent.futures
+import contextlib
 import dataclasses
+import os
 import platform
 import shutil
 import subprocess
@@ -189,3 +192,16 @@ def test_a_model_loads_without_telemetry_and_without_openvino(frozen, prelude, e
     )
     command = [sys.executable, "-c", code, frozen[0]]
     assert expected in subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux tells a thread's cores")
+def test_no_thread_is_pinned_to_a_core_that_another_process_may_want(frozen):
+    predictor, own_cores, seen = load(frozen[0], "auto")[0], os.sched_getaffinity(0), []
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        calls = pool.submit(lambda: [predictor.predict(noise(0, (40, 900))) for _ in range(20)])
+        while not calls.done():
+            for thread in psutil.Process().threads():
+                with contextlib.suppress(ProcessLookupError):
+                    seen.append(os.sched_getaffinity(thread.id))
+    assert len(calls.result()) == 20 and seen
+    assert all(cores == own_cores for cores in seen)
