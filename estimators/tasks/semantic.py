@@ -192,9 +192,7 @@ def _class_shares(labels: tf.Tensor, grid: Tuple[int, int], classes: int) -> tf.
     """
     count, *size = labels.shape.as_list()
     block = [math.ceil(pixels / cells) for pixels, cells in zip(size, grid)]
-    in_whole_blocks = [cells * side for cells, side in zip(grid, block)]
-    if in_whole_blocks != size:
-        labels = layers.resize_labels(labels, in_whole_blocks)
+    labels = layers.resize_labels(labels, [cells * side for cells, side in zip(grid, block)])
     blocks = tf.reshape(labels, [count, grid[0], block[0], grid[1], block[1]])
     by_place = tf.reshape(tf.transpose(blocks, [2, 4, 0, 1, 3]), [block[0] * block[1], -1])
     identity = np.eye(spec.VOID + 1, classes, dtype=np.float32) / (block[0] * block[1])
