@@ -1,6 +1,7 @@
 """Computes a frozen backbone's features for training, on the fast engine where it may."""
 
 import dataclasses
+import functools
 import gc
 import threading
 from typing import Callable, Dict, Mapping, Optional
@@ -59,13 +60,14 @@ class BackboneRunner:
         Raises:
           Unavailable: If there is none. TensorFlow then stays in use.
         """
+        expected = functools.lru_cache()(lambda: self._reference_features(image))
         for precision in openvino_graph.precisions():
             arithmetic = openvino_graph.arithmetic(precision)
             check = cache.load_or_make(
                 "precision_checks",
                 files.digest_of(key, arithmetic),
                 _Check,
-                lambda: self._check(precision, image),  # noqa: B023
+                lambda: _compare(expected(), self._encode(precision, image, 1.0)),  # noqa: B023
             )
             if check.relative_error <= _MAX_RELATIVE_ERROR[precision]:
                 self._precision, self.arithmetic = precision, arithmetic
@@ -78,27 +80,24 @@ class BackboneRunner:
         """Computes what `FeatureCache.__call__` returns."""
         return self._encode(self._precision, image, scale)
 
-    def _check(self, precision: str, image: np.ndarray) -> _Check:
-        reference = self._build(None, engines.without_rewrites(self._config))
-        expected = reference(image[None], np.float32(1))[0].astype(np.float32)
-        # Its graph holds copies of the weights, and cycles keep it alive until a collection.
-        del reference
-        gc.collect()
-        actual = self._encode(precision, image, 1.0).astype(np.float32)
-        error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-        return _Check(float(error) if np.isfinite(error) else 1.0)
+    def _reference_features(self, image: np.ndarray) -> np.ndarray:
+        with gin.config_scope(self._gin_scope):
+            features = self._build(None, engines.without_rewrites(self._config))(image, 1.0)
+        gc.collect()  # That graph holds copies of the weights, and cycles keep it alive.
+        return features
 
     def _encode(self, precision: Optional[str], image: np.ndarray, scale: float) -> np.ndarray:
         with self._lock, gin.config_scope(self._gin_scope):
             if precision not in self._encoders:
                 self._encoders[precision] = self._build(precision, self._config)
-            return self._encoders[precision](image[None], np.float32(scale))[0]
+            return self._encoders[precision](image, scale)
 
     def _build(self, precision: Optional[str], config: tf.ConfigProto) -> _Encode:
         with tf.Graph().as_default() as graph, layers.as_constants(self._weights):
             image, scale, features = feature_cache.build_encoder(self._model)
             if precision is None:
-                return tf.Session(config=config).make_callable(features, [image, scale])
+                run = tf.Session(config=config).make_callable(features, [image, scale])
+                return lambda pixels, zoom: run(pixels[None], np.float32(zoom))[0]
         compiled = openvino_graph.CompiledGraph(
             graph.as_graph_def(add_shapes=True),
             {"image": image.op.name, "scale": scale.op.name},
@@ -106,4 +105,14 @@ class BackboneRunner:
             precision,
             config.intra_op_parallelism_threads,
         )
-        return lambda pixels, zoom: compiled({"image": pixels, "scale": zoom})["features"]
+
+        def encode(pixels: np.ndarray, zoom: float) -> np.ndarray:
+            return compiled({"image": pixels[None], "scale": np.float32(zoom)})["features"][0]
+
+        return encode
+
+
+def _compare(expected: np.ndarray, actual: np.ndarray) -> _Check:
+    expected, actual = expected.astype(np.float32), actual.astype(np.float32)
+    error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+    return _Check(float(error) if np.isfinite(error) else 1.0)

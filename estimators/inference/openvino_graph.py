@@ -17,9 +17,6 @@ from naive_student.estimators.networks import layers
 FP32, BF16 = "fp32", "bf16"
 _PRECISION_HINTS = {FP32: "f32", BF16: "bf16"}
 _SIZES_REMEMBERED = 8
-# One for each op and shape. On Intel processors a kernel that is forgotten still takes memory, and
-# takes more when its size comes again. So there is room for several hundred sizes.
-_KERNELS_REMEMBERED = 5000
 
 
 class Unavailable(Exception):
@@ -96,7 +93,8 @@ class CompiledGraph:
             # Pinned threads would fight other processes for the first core. It takes both settings.
             "AFFINITY": "NONE",
             "ENABLE_CPU_PINNING": "NO",
-            "CPU_RUNTIME_CACHE_CAPACITY": str(_KERNELS_REMEMBERED),
+            # The cache of kernels keeps its full capacity: on Intel processors, a kernel that it
+            # forgets still takes memory, and takes more when its size comes again.
         }
         try:
             with tempfile.TemporaryDirectory() as folder:
