@@ -9,6 +9,7 @@ from naive_student import settings
 from naive_student.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.networks import network
+from naive_student.estimators.training import muon
 
 _GIN_MODULE = "naive_student.estimators.optimizers"  # Part of the settings' public gin names.
 
@@ -21,12 +22,13 @@ class Optimizer(settings.Settings):
     The learning rate rises linearly, and then falls to zero at the round's last step.
 
     Attributes:
-      kind: 'adam', 'momentum' or 'adagrad'.
+      kind: 'adam', 'momentum', 'adagrad' or 'muon'. That trains the decoder's kernels, and leaves
+        the other weights to Adam.
       learning_rate: The schedule's peak. 0 freezes the model, batch norm's statistics included.
       backbone_rate: The backbone's share of the learning rate.
       warmup: The share of the steps over which the learning rate rises.
       decay_power: The exponent of its fall. 0 keeps it constant.
-      momentum: For 'momentum', and Adam's first beta.
+      momentum: For 'momentum' and 'muon', and Adam's first beta.
       weight_decay: Kernels shrink by this times the learning rate at each step, apart from the
         gradient.
       clip_norm: The largest global norm of the gradients. None does not clip.
@@ -54,7 +56,7 @@ class Optimizer(settings.Settings):
     loss_scale: float = 1024.0
 
     def check(self) -> None:
-        self.one_of("kind", ("adam", "momentum", "adagrad"))
+        self.one_of("kind", ("adam", "momentum", "adagrad", "muon"))
         self.at_least(0, "learning_rate", "backbone_rate", "decay_power", "weight_decay")
         self.fraction("warmup")
         self.require("momentum", 0 <= self.momentum < 1, "from 0 up to, but not, 1")
@@ -131,14 +133,22 @@ def apply_gradients(
 def _apply_at_rate(
     options: Optimizer, rate: tf.Tensor, grads_and_vars: replicas.ValuesAndVariables
 ) -> tf.Operation:
-    if options.kind == "adam":
-        optimizer = tf.train.AdamOptimizer(rate, beta1=float(options.momentum))
-    elif options.kind == "momentum":
-        optimizer = tf.train.MomentumOptimizer(rate, float(options.momentum))
-    else:
+    momentum = float(options.momentum)
+    if options.kind == "momentum":
+        optimizer = tf.train.MomentumOptimizer(rate, momentum)
+    elif options.kind == "adagrad":
         optimizer = tf.train.AdagradOptimizer(rate)
+    else:
+        optimizer = tf.train.AdamOptimizer(rate, beta1=momentum)
+    for_muon, others = [], []
+    for gradient, variable in grads_and_vars:
+        if options.kind == "muon" and _is_decoder_kernel(variable):
+            for_muon.append((gradient, variable))
+        else:
+            others.append((gradient, variable))
+    groups = (optimizer, others), (muon.MuonOptimizer(rate, momentum), for_muon)
     replica = replicas.current()
-    applied = replica.apply_gradients(optimizer, grads_and_vars)
+    applied = tf.group([replica.apply_gradients(by, pairs) for by, pairs in groups if pairs])
     if not options.weight_decay:
         return applied
     decay_factor = 1 - rate * float(options.weight_decay)
@@ -149,3 +159,8 @@ def _apply_at_rate(
     with tf.control_dependencies([applied]):
         kernels = [variable for _, variable in grads_and_vars if variable.shape.ndims > 1]
         return tf.group(applied, *(replica.update_variable(kernel, decay) for kernel in kernels))
+
+
+def _is_decoder_kernel(variable: tf.Variable) -> bool:
+    scope = variable.op.name.partition("/")[0]
+    return variable.shape.ndims > 1 and scope not in (network.BACKBONE, network.HEADS)

@@ -34,6 +34,7 @@ PLAIN = (
 )
 RECIPES = {
     "uneven": (*PLAIN, "Round.batch_size = 5", "optimizer.learning_rate = 0.005"),
+    "muon": (*PLAIN, "optimizer.kind = 'muon'"),
     "alternating": (
         *PLAIN,
         "Round.method = @Adversarial()",
@@ -62,7 +63,11 @@ def stages():
     [
         ("uneven", "all_reduce"),
         pytest.param("uneven", "ps_sync", marks=slow),
-        *(pytest.param("alternating", m, marks=slow) for m in ("all_reduce", "ps_sync", "devices")),
+        *(
+            pytest.param(recipe, mode, marks=slow)
+            for recipe in ("muon", "alternating")
+            for mode in ("all_reduce", "ps_sync", "devices")
+        ),
     ],
 )
 def test_shared_batches_give_the_weights_of_one_process(recipe, mode, isolated, run, once, scenes):

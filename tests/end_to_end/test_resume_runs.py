@@ -16,13 +16,14 @@ from helpers import Run, cli, finish, noise, save, snapshot, wait_until
 from naive_student.estimators.training import checkpoints
 
 OPTIMIZERS = """
-experiment.rounds = ['first', 'second', 'third']
+experiment.rounds = ['first', 'second', 'third', 'fourth']
 first/optimizer.average_decay = 0.9
 second/optimizer.kind = 'momentum'
 second/optimizer.clip_norm = 1.0
 second/Round.teacher = 'first'
 third/optimizer.kind = 'adagrad'
 third/Round.warm_start_from = 'second'
+fourth/optimizer.kind = 'muon'
 """
 
 
@@ -35,6 +36,7 @@ def test_every_optimizer_and_the_labelling_resume_exactly(tmp_path, scenes, inje
         "second.kill_label.6",
         "second.kill_train.11",
         "third.kill_train.11",
+        "fourth.kill_train.11",
     ]
     for kill in kills:
         inject(kill)
@@ -45,7 +47,7 @@ def test_every_optimizer_and_the_labelling_resume_exactly(tmp_path, scenes, inje
     broken.train().ok()
     assert len(made) == 5
     assert {path: path.stat().st_mtime_ns for path in made} == made
-    for name in ("first", "second", "third"):
+    for name in ("first", "second", "third", "fourth"):
         seen = whole.batches(name)
         assert len(set(seen)) == 20
         assert broken.batches(name) == seen[:11] + seen[10:], "10 + 10 steps see what 20 do"

@@ -108,7 +108,7 @@ class Forecast:
         )
         weight_bytes = 4 * model.parameters
         label_bytes = frame_pixels * _LABEL_BYTES_PER_PIXEL if teachers else 0
-        copies = 2 + (plan.optimizer.kind == "adam") + plan.optimizer.has_target
+        copies = 2 + (plan.optimizer.kind in ("adam", "muon")) + plan.optimizer.has_target
         # A frozen backbone is in no checkpoint and in no twin.
         trained_bytes = 0 if model.frozen_bytes else weight_bytes
         checkpoint_bytes = weight_bytes + (plan.checkpoints.keep + 1) * copies * trained_bytes
