@@ -92,20 +92,42 @@ def pooled_loss(logits: torch.Tensor, labels: torch.Tensor, weights: torch.Tenso
     return functional.cross_entropy(logits, truth, weights) + overlap
 
 
+class Muon(torch.optim.Optimizer):
+    """The arithmetic of ours, as torch.optim.Muon takes no convolution's kernel."""
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for kernel in self.param_groups[0]["params"]:
+            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
+            matrix = kernel.grad.add(momentum.mul_(0.9).add_(kernel.grad), alpha=0.9).flatten(1)
+            gram = matrix @ matrix.T
+            identity, squared_norm = torch.eye(len(gram)), gram.trace()
+            gram, product = gram / squared_norm, identity * squared_norm.rsqrt()
+            for _ in range(5):
+                factor = torch.addmm(3.4445 * identity - 4.775 * gram, gram, gram, alpha=2.0315)
+                gram, product = factor @ gram @ factor, product @ factor
+            kernel.mul_(0.999).sub_((product @ matrix).view(kernel.shape), alpha=0.01)
+
+
 def training_step(network: str) -> Callable:
     side, weights = 160 if network == "resnet" else 120, torch.rand(CLASSES)
     model = (ResNet() if network == "resnet" else Fine()).to(memory_format=torch.channels_last)
     pixels = torch.randint(256, (8, side, side, 3), dtype=torch.uint8)
     labels, features = torch.randint(CLASSES, (8, side, side)), torch.randn(8, 6, 6, 1536).half()
-    optimizer = torch.optim.AdamW(model.parameters())
+    for_muon, for_adam = [], []
+    for name, weight in model.named_parameters():
+        in_decoder = name.startswith(("coarse", "fine", "refine"))
+        (for_muon if in_decoder and weight.ndim > 1 else for_adam).append(weight)
+    optimizers = [torch.optim.AdamW(for_adam), *([Muon(for_muon, {})] if for_muon else [])]
 
     def step() -> None:
-        optimizer.zero_grad()
+        model.zero_grad()
         if network == "resnet":
             functional.cross_entropy(model(pixels), labels, weights).backward()
         else:
             pooled_loss(model(pixels, features), labels, weights).backward()
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.step()
 
     return step
 
