@@ -78,6 +78,7 @@ def resize(x: tf.Tensor, size: Size) -> tf.Tensor:
 
 def resize_labels(labels: tf.Tensor, size: Size) -> tf.Tensor:
     """Resizes [N, H, W] ids by the nearest pixel centre."""
+    labels = tf.convert_to_tensor(labels)
     if not isinstance(size, tf.Tensor) and labels.shape.as_list()[1:3] == list(size):
         return labels
     resized = tf.image.resize_nearest_neighbor(labels[..., None], size, half_pixel_centers=True)
