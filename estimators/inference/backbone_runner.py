@@ -19,7 +19,8 @@ from naive_student.input_fns.media import cache
 # The norm of the difference from TensorFlow's features, over the norm of those.
 _MAX_RELATIVE_ERROR = {openvino_graph.FP32: 0.002, openvino_graph.BF16: 0.08}
 
-_Encode = Callable[[np.ndarray, float], np.ndarray]
+# From a batch of images and a scale to a batch of features.
+_Encoder = Callable[[np.ndarray, np.float32], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +48,7 @@ class BackboneRunner:
         # Another thread has no gin scope, and could build a graph that is not the cache key's.
         self._gin_scope = gin.current_scope()
         self._precision: Optional[str] = None  # OpenVINO's. None is TensorFlow.
-        self._encoders: Dict[Optional[str], _Encode] = {}
+        self._encoders: Dict[Optional[str], _Encoder] = {}
         self._lock = threading.Lock()
 
     def use_fast_engine(self, key: str, image: np.ndarray) -> None:
@@ -81,8 +82,9 @@ class BackboneRunner:
         return self._encode(self._precision, image, scale)
 
     def _reference_features(self, image: np.ndarray) -> np.ndarray:
-        with gin.config_scope(self._gin_scope):
-            features = self._build(None, engines.without_rewrites(self._config))(image, 1.0)
+        with self._lock, gin.config_scope(self._gin_scope):
+            config = engines.without_rewrites(self._config)
+            features = _encode_one(self._build(None, config), image, 1.0)
         gc.collect()  # That graph holds copies of the weights, and cycles keep it alive.
         return features
 
@@ -90,14 +92,13 @@ class BackboneRunner:
         with self._lock, gin.config_scope(self._gin_scope):
             if precision not in self._encoders:
                 self._encoders[precision] = self._build(precision, self._config)
-            return self._encoders[precision](image, scale)
+            return _encode_one(self._encoders[precision], image, scale)
 
-    def _build(self, precision: Optional[str], config: tf.ConfigProto) -> _Encode:
+    def _build(self, precision: Optional[str], config: tf.ConfigProto) -> _Encoder:
         with tf.Graph().as_default() as graph, layers.as_constants(self._weights):
             image, scale, features = feature_cache.build_encoder(self._model)
             if precision is None:
-                run = tf.Session(config=config).make_callable(features, [image, scale])
-                return lambda pixels, zoom: run(pixels[None], np.float32(zoom))[0]
+                return tf.Session(config=config).make_callable(features, [image, scale])
         compiled = openvino_graph.CompiledGraph(
             graph.as_graph_def(add_shapes=True),
             {"image": image.op.name, "scale": scale.op.name},
@@ -105,11 +106,11 @@ class BackboneRunner:
             precision,
             config.intra_op_parallelism_threads,
         )
+        return lambda images, zoom: compiled({"image": images, "scale": zoom})["features"]
 
-        def encode(pixels: np.ndarray, zoom: float) -> np.ndarray:
-            return compiled({"image": pixels[None], "scale": np.float32(zoom)})["features"][0]
 
-        return encode
+def _encode_one(encoder: _Encoder, image: np.ndarray, scale: float) -> np.ndarray:
+    return encoder(image[None], np.float32(scale))[0]
 
 
 def _compare(expected: np.ndarray, actual: np.ndarray) -> _Check:

@@ -50,12 +50,9 @@ def orthogonalize(matrix: tf.Tensor) -> tf.Tensor:
     squared_norm = tf.linalg.trace(gram) + 1e-30
     gram /= squared_norm
     identity = tf.eye(min(rows, columns))
-    factors = []
+    product = tf.rsqrt(squared_norm) * identity
     for _ in range(_ITERATIONS):
         factor = _A * identity + _B * gram + _C * (gram @ gram)
         gram = factor @ gram @ factor
-        factors.append(factor)
-    product = tf.rsqrt(squared_norm) * factors[0]
-    for factor in factors[1:]:
         product @= factor
     return matrix @ product if is_tall else product @ matrix

@@ -22,8 +22,8 @@ class Optimizer(settings.Settings):
     The learning rate rises linearly, and then falls to zero at the round's last step.
 
     Attributes:
-      kind: 'adam', 'momentum', 'adagrad' or 'muon'. That trains the decoder's kernels, and leaves
-        the other weights to Adam.
+      kind: 'adam', 'momentum', 'adagrad' or 'muon'. That leaves biases, norms, the backbone and the
+        task's output layers to Adam.
       learning_rate: The schedule's peak. 0 freezes the model, batch norm's statistics included.
       backbone_rate: The backbone's share of the learning rate.
       warmup: The share of the steps over which the learning rate rises.
@@ -142,7 +142,7 @@ def _apply_at_rate(
         optimizer = tf.train.AdamOptimizer(rate, beta1=momentum)
     for_muon, others = [], []
     for gradient, variable in grads_and_vars:
-        if options.kind == "muon" and _is_decoder_kernel(variable):
+        if options.kind == "muon" and _is_for_muon(variable):
             for_muon.append((gradient, variable))
         else:
             others.append((gradient, variable))
@@ -161,6 +161,7 @@ def _apply_at_rate(
         return tf.group(applied, *(replica.update_variable(kernel, decay) for kernel in kernels))
 
 
-def _is_decoder_kernel(variable: tf.Variable) -> bool:
+def _is_for_muon(variable: tf.Variable) -> bool:
+    """Whether it is a kernel outside the backbone and the task's output layers."""
     scope = variable.op.name.partition("/")[0]
     return variable.shape.ndims > 1 and scope not in (network.BACKBONE, network.HEADS)
