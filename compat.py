@@ -20,7 +20,16 @@ tf.get_logger().handlers = [logging.NullHandler()]
 tf.disable_v2_behavior()
 tf.enable_resource_variables()
 
-__all__ = ["AnyDataset", "SavedModel", "Timeline", "cpu_session", "gpu_count", "has_gpu", "tf"]
+__all__ = [
+    "AnyDataset",
+    "SavedModel",
+    "Timeline",
+    "cpu_session",
+    "gpu_count",
+    "has_gpu",
+    "options_without_autotuning",
+    "tf",
+]
 
 
 @functools.lru_cache(maxsize=1)
@@ -35,6 +44,19 @@ def cpu_session() -> tf.Session:
     A process's first session on a GPU decides for all later ones whether memory grows on demand.
     """
     return tf.Session(config=tf.ConfigProto(device_count={"GPU": 0}))
+
+
+def options_without_autotuning() -> tf.data.Options:
+    """Returns the options for a data set that has nothing to tune.
+
+    On TF 2.15, closing a session waits for the tuner's thread, which sleeps for up to a minute.
+    """
+    options = tf.data.Options()
+    if tf.__version__.startswith("1."):
+        options.experimental_optimization.autotune = False
+    else:
+        options.autotune.enabled = False
+    return options
 
 
 def has_gpu() -> bool:

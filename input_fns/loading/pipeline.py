@@ -7,7 +7,7 @@ from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.compat import options_without_autotuning, tf
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.formats import segments
 from naive_student.input_fns.loading import batches, cached_features
@@ -58,7 +58,7 @@ class InputFn:
 
     def __call__(self) -> tf.data.Dataset:
         """Returns a data set of (features, int32 labels), in the order of the batches' numbers."""
-        options = tf.data.Options()
+        options = options_without_autotuning()
         # Threads of its own, or the input would queue behind the training step's ops.
         options.experimental_threading.private_threadpool_size = self._threads
         # AutoGraph has nothing to convert here, and would spend a second on imports.

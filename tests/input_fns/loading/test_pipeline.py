@@ -45,6 +45,15 @@ def test_a_batch_depends_only_on_seed_round_and_step(tmp_path):
     assert pixels(10**12, 10**12 + 2)[1] == pixels(10**12 + 1, 10**12 + 2)[0]
 
 
+def test_the_input_has_no_tuner_for_a_closing_session_to_wait_for():
+    with tf.Graph().as_default():
+        options = pipeline.InputFn(dict, 0, 1, [1, 8, 8], threads=1)().options()
+    if hasattr(options, "autotune"):
+        assert options.autotune.enabled is False
+    else:
+        assert options.experimental_optimization.autotune is False
+
+
 def test_evaluation_sees_every_image_whole_with_mixed_sizes_and_a_last_partial_batch(tmp_path):
     plain_data(tmp_path, val=12)
     save(tmp_path / "val/images/val7.png", noise(7, (301, 203)))
