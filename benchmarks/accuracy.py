@@ -1,4 +1,4 @@
-"""The default recipe with its controls on four data sets, of which a run sees only `train/`.
+"""The default recipe with its controls on five data sets, of which a run sees only `train/`.
 
 Each run prints a line of JSON: every round's mIoU on the set's own val or test split beside the
 score that the run reported, its processor time and its latency, and the run's peak memory.
@@ -11,6 +11,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import hairlines
 import numpy as np
 import peak
 import seeded_runs
@@ -26,7 +27,7 @@ from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import labeled_images
 
-SETS = "camvid", "clothes", "membranes", "penn_fudan"
+SETS = "camvid", "clothes", "membranes", "penn_fudan", "hairlines"
 # Like twins, a stand-in validation split must choose no checkpoint.
 LAST_STEP_ONLY = "--gin_param=evaluation.every=1000000"
 
@@ -114,6 +115,8 @@ def main() -> None:
     runtime.keep_freed_memory()
     for name in options.sets:
         source = vars(options).get(name) or options.data / name
+        if name == "hairlines":
+            source = seeded_runs.laid_out(options.runs / name / "whole", hairlines.write)
         if not source.exists():
             print(f"{source} is missing, so {name} is left out.", file=sys.stderr)
             continue
