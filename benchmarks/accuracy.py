@@ -48,6 +48,15 @@ def lay_out_penn_fudan(source: Path, root: Path, masks: str = "labels") -> None:
     (root / "classes.txt").write_text("background\npedestrian\n")
 
 
+def whole_set(name: str, given: Path, copy: Path) -> Path:
+    """Returns a set's folder with all its splits: `given`, or `copy` if it has to be laid out."""
+    lay_out = {
+        "hairlines": hairlines.write,
+        "penn_fudan": functools.partial(lay_out_penn_fudan, given),
+    }
+    return seeded_runs.laid_out(copy, lay_out[name]) if name in lay_out else given
+
+
 def training_part(source: Path, copy: Path) -> Path:
     leave_out = shutil.ignore_patterns("val*", "test*", "train.txt")
     return seeded_runs.laid_out(copy, lambda root: shutil.copytree(source, root, ignore=leave_out))
@@ -114,15 +123,11 @@ def main() -> None:
     options, train_flags = parser.parse_known_args()
     runtime.keep_freed_memory()
     for name in options.sets:
-        source = vars(options).get(name) or options.data / name
-        if name == "hairlines":
-            source = seeded_runs.laid_out(options.runs / name / "whole", hairlines.write)
-        if not source.exists():
-            print(f"{source} is missing, so {name} is left out.", file=sys.stderr)
+        given = vars(options).get(name) or options.data / name
+        if name != "hairlines" and not given.exists():
+            print(f"{given} is missing, so {name} is left out.", file=sys.stderr)
             continue
-        if name == "penn_fudan":
-            lay_out = functools.partial(lay_out_penn_fudan, source)
-            source = seeded_runs.laid_out(options.runs / name / "whole", lay_out)
+        source = whole_set(name, given, options.runs / name / "whole")
         data = training_part(source, options.runs / name / "data")
         if options.without_twins:
             data = with_stand_in_validation(data, options.runs / name / "data_with_val")

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 
+import launch
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -115,7 +116,7 @@ def take_release(folder: Path) -> Path:
 
 def check(data: Path, release: Optional[Path] = None) -> Usage:
     """Runs `check` with an empty cache, by today's code or the release's."""
-    command = [sys.executable, "-m", "naive_student", "check", f"--data_dir={data}", "--json"]
+    command = [*launch.COMMAND, "check", f"--data_dir={data}", "--json"]
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "NAIVE_STUDENT_CACHE": cache}
         if release:

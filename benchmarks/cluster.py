@@ -10,10 +10,11 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Dict, Sequence
+
+import launch
 
 from naive_student.compat import tf
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
@@ -41,7 +42,7 @@ def train(data: Path, run: RunDir, workers: int, flags: Sequence[str]) -> None:
     cores = sorted(os.sched_getaffinity(0))[:workers]
     words = ["train", f"--data_dir={data}", f"--run_dir={run.path}", f"--workers={workers}"]
     subprocess.run(
-        [sys.executable, "-m", "naive_student", *words, f"--gin_file={data}.gin", *flags],
+        [*launch.COMMAND, *words, f"--gin_file={data}.gin", *flags],
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
         stdout=subprocess.DEVNULL,
         check=True,

@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 from typing import Iterator, Tuple
 
+import launch
 import numpy as np
 import seeded_runs
 from PIL import Image
@@ -62,7 +63,7 @@ def main() -> None:
     data = seeded_runs.laid_out(options.runs / "data", lambda root: lay_out(options.source, root))
     flags = [f"--data_dir={data}", f"--run_dir={options.runs / 'sweep'}"]
     flags += [f"--gin_file={Path(__file__).with_suffix('.gin')}", *sweep_flags]
-    sys.exit(subprocess.call([sys.executable, "-m", "naive_student", "sweep", *flags]))
+    sys.exit(subprocess.call([*launch.COMMAND, "sweep", *flags]))
 
 
 if __name__ == "__main__":

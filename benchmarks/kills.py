@@ -18,13 +18,14 @@ import time
 from pathlib import Path
 from typing import List, Optional, Sequence, Tuple
 
+import launch
 import psutil
 
 Stage = Tuple[str, str]
 
 
 def command(flags: Sequence[str], run: Path) -> List[str]:
-    return [sys.executable, "-m", "naive_student", "train", *flags, f"--run_dir={run}"]
+    return [*launch.COMMAND, "train", *flags, f"--run_dir={run}"]
 
 
 def record(run: Path, stage: Stage) -> dict:

@@ -12,14 +12,13 @@ import tempfile
 from pathlib import Path
 from typing import Any, Dict, List
 
+import launch
 import numpy as np
 import sweep
 
 from naive_student.compat import tf
 
 HERE = Path(__file__).absolute().parent
-COMMAND = [sys.executable, "-m", "naive_student"]
-ONE_THREAD = "--gin_param=runtime.threads = 1"
 EXAMPLES = {
     "distillation": ["train"],
     "gan": ["train"],
@@ -32,8 +31,14 @@ REPEATS = 3
 
 
 def run_example(name: str, folder: Path) -> None:
-    flags = f"--gin_file={HERE.parent / 'examples' / name}.gin", f"--run_dir={folder}", ONE_THREAD
-    subprocess.run([*COMMAND, *EXAMPLES[name], *flags], check=True, stdout=subprocess.DEVNULL)
+    flags = (
+        f"--gin_file={HERE.parent / 'examples' / name}.gin",
+        f"--run_dir={folder}",
+        launch.ONE_THREAD,
+    )
+    subprocess.run(
+        [*launch.COMMAND, *EXAMPLES[name], *flags], check=True, stdout=subprocess.DEVNULL
+    )
 
 
 def scores_on_test(run: Path) -> Dict[str, Dict[str, float]]:
@@ -88,7 +93,9 @@ def speed(scratch: Path) -> Dict[str, Any]:
         ):
             first_turn.write(b".")
             subprocess.run(
-                [*COMMAND, "train", SMALL_MODEL, ONE_THREAD, *our_flags], check=True, **quiet
+                [*launch.COMMAND, "train", SMALL_MODEL, launch.ONE_THREAD, *our_flags],
+                check=True,
+                **quiet,
             )
         for name, model_dir in (("stock", stock), ("ours", ours / "rounds/main")):
             rates[name].append(json.loads((model_dir / "rate.json").read_text()))
@@ -110,8 +117,13 @@ def sweep_memory(scratch: Path) -> Dict[int, int]:
         "Round.steps = 10\nevaluation.every = 10\nsweep.method = 'tpe'\nsweep.trials = 20\n"
         "sweep.space = {'small_model.model_fn.learning_rate': (1e-3, 1e-1, 'log')}"
     )
-    flags = SMALL_MODEL, f"--run_dir={scratch / 'sweep'}", f"--gin_param={bindings}", ONE_THREAD
-    megabytes = sweep.follow([*COMMAND, "sweep", *flags], scratch / "sweep", until=20)
+    flags = (
+        SMALL_MODEL,
+        f"--run_dir={scratch / 'sweep'}",
+        f"--gin_param={bindings}",
+        launch.ONE_THREAD,
+    )
+    megabytes = sweep.follow([*launch.COMMAND, "sweep", *flags], scratch / "sweep", until=20)
     assert len(sweep.finished(scratch / "sweep")) == 20
     return {trial: round(megabytes[trial]) for trial in (2, 10, 19)}
 

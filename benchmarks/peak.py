@@ -2,18 +2,16 @@
 
 import contextlib
 import subprocess
-import sys
 import time
 from typing import Iterator, Sequence
 
+import launch
 import psutil
 
 
 def megabytes(flags: Sequence[str], period: float = 0.02) -> Iterator[float]:
     """Runs naive-student, and yields the summed resident memory until it ends."""
-    parent = psutil.Popen(
-        [sys.executable, "-m", "naive_student", *flags], stdout=subprocess.DEVNULL
-    )
+    parent = psutil.Popen([*launch.COMMAND, *flags], stdout=subprocess.DEVNULL)
     while parent.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
             # Between fork and exec, a child has its parent's command line and shares its pages.

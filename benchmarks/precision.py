@@ -7,11 +7,12 @@ overlays all count. `evaluate` then scores each on the test split. The last line
 import argparse
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Dict, Sequence
+
+import launch
 
 from naive_student.estimators.inference import openvino_graph
 
@@ -19,7 +20,7 @@ PRECISIONS = "auto", "fp32"
 
 
 def run(*words: str) -> bytes:
-    return subprocess.check_output([sys.executable, "-m", "naive_student", *words])
+    return subprocess.check_output([*launch.COMMAND, *words])
 
 
 def predict_seconds(model_flags: Sequence[str], images: Path, turns: int) -> Dict[str, float]:

@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Callable, List, Sequence
 
+import launch
+
 from naive_student import files
 
 
@@ -23,11 +25,11 @@ def flags(data: Path, run: Path, recipe: str, seed: int) -> List[str]:
         f"--run_dir={run}",
         f"--gin_file={recipe}",
         f"--gin_param=experiment.seed={seed}",
-        "--gin_param=runtime.threads=1",
+        launch.ONE_THREAD,
     ]
 
 
 def train(train_flags: Sequence[str]) -> None:
     """Runs `train`, and leaves standard output free for the benchmark's JSON."""
-    command = [sys.executable, "-m", "naive_student", "train", *train_flags]
+    command = [*launch.COMMAND, "train", *train_flags]
     subprocess.run(command, stdout=sys.stderr, check=True)

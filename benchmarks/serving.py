@@ -14,6 +14,7 @@ import threading
 import time
 from typing import Tuple
 
+import launch
 import numpy as np
 import psutil
 from PIL import Image
@@ -25,7 +26,7 @@ WARM_UP = 100
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="A run or an export, such as the demo's.")
-    words = [sys.executable, "-m", "naive_student", "serve", "--port=0"]
+    words = [*launch.COMMAND, "serve", "--port=0"]
     server = psutil.Popen(
         [*words, f"--model={parser.parse_args().model}"], stdout=subprocess.PIPE, text=True
     )

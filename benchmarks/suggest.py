@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Dict, List, Optional, Sequence
 
 import accuracy
+import launch
 import numpy as np
 import peak
 
@@ -28,8 +29,6 @@ from naive_student.input_fns.media import images, video
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import labeled_images
 
-COMMAND = [sys.executable, "-m", "naive_student"]
-ONE_THREAD = "--gin_param=runtime.threads=1"
 TURN = 8
 POOLS = {"camvid": ["train"], "clothes": ["train", "val"]}
 
@@ -85,7 +84,9 @@ class Labeler:
 
 
 def run(*words: str) -> None:
-    subprocess.run([*COMMAND, *words, ONE_THREAD], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [*launch.COMMAND, *words, launch.ONE_THREAD], check=True, stdout=subprocess.DEVNULL
+    )
 
 
 def against_random(labeler: Labeler, seeds: Sequence[int], ways: Sequence[str]) -> dict:
@@ -128,7 +129,7 @@ def scale(camvid: Path) -> dict:
             with video.writing(clip, (360, 480), fps=2) as add_frame:
                 for path in paths[:count]:
                     add_frame(images.read(path))
-            flags = [f"--input={clip}", "--count=4", f"--output_dir={name}/out", ONE_THREAD]
+            flags = [f"--input={clip}", "--count=4", f"--output_dir={name}/out", launch.ONE_THREAD]
             started = processor_seconds()
             os.environ["NAIVE_STUDENT_CACHE"] = f"{name}/cache"
             megabytes = max(peak.megabytes(["suggest", *flags], period=0.5))

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Dict
 
+import launch
 import psutil
 
 from naive_student.input_fns.datasets import synthetic
@@ -49,7 +50,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         data, folder = Path(name, "data"), Path(name, "sweep")
         synthetic.write(data, unlabeled=0, scored=1, size=(48, 64))
-        words = [sys.executable, "-m", "naive_student", "sweep", f"--data_dir={data}"]
+        words = [*launch.COMMAND, "sweep", f"--data_dir={data}"]
         words += [f"--run_dir={folder}", "--gin_file=demo.gin", f"--gin_param={BINDINGS}"]
         first, before = follow(words, folder, TRIALS // 2), finished(folder)
         second, after = follow(words, folder, TRIALS), finished(folder)
