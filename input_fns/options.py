@@ -29,8 +29,12 @@ class DatasetOptions(settings.Settings):
       uncovered: What pixels outside every shape are: 'background' or 'void'.
       sparse: Whether the labels are clicks and scribbles, with all else void. None decides for
         each image, from its shapes.
-      prelabels: What becomes of pre-labels that nobody has touched: 'keep', or 'unlabeled'. None
-        keeps them, with a warning.
+      prelabels: 'keep' confirms the pre-labels that nobody has touched. With None or 'unlabeled',
+        their images count as unlabelled.
+      added_classes: Why earlier data folders lack the classes that a later one adds: they are
+        'absent' there, or 'not_drawn', which makes those images' background void. None asks.
+      conflicts: What becomes of a picture that is there twice, with labels that contradict each
+        other: 'keep' both, or count it as 'unlabeled'. None asks.
       mask_values: Reads masks as 'ids', 'ids_from_1' (0 is void), 'colors', 'binary' (cut at
         half), 'alpha', or the 'instances' of the second of two classes. A dictionary gives each
         class its values: {'soil': 0, 'crop': [127, 128], 'void': 64}. None decides from the masks.
@@ -75,6 +79,8 @@ class DatasetOptions(settings.Settings):
     sparse: Optional[bool] = None
     prelabels: Optional[str] = None
     split_instances: bool = False
+    added_classes: Optional[str] = None
+    conflicts: Optional[str] = None
 
     def check(self) -> None:
         self.at_least(1, "label_every")
@@ -85,6 +91,8 @@ class DatasetOptions(settings.Settings):
         self._check_mask_values()
         self.one_of("unannotated", ("unlabeled", "empty"))
         self.one_of("prelabels", ("keep", "unlabeled"))
+        self.one_of("added_classes", ("absent", "not_drawn"))
+        self.one_of("conflicts", ("keep", "unlabeled"))
         self.one_of("crowds", ("crowds", "instances"))
         if self.bands is not None:
             is_valid = len(self.bands) in (1, 3) and min(self.bands) >= 0

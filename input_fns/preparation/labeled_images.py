@@ -96,7 +96,7 @@ def read(
     inspector = _Inspector(folders, ids_by_folder, class_count, options, findings, progress)
     entries = _labeled_entries(folders, inspector, decoding, options, findings)
     left_out = []
-    if options.prelabels == "unlabeled":
+    if options.prelabels != "keep":
         left_out = [entry.without_label() for entry in entries if entry.is_prelabel]
         entries = _without_prelabels(entries, root)
     dataset = _joined_dataset(folders, joined_classes, [*entries, *left_out])

@@ -84,6 +84,7 @@ def prepare(
     twin_folds: Optional[int] = None,
     further_roots: Sequence[Path] = (),
     earlier: Optional[records.Data] = None,
+    resumed: Optional[records.Data] = None,
 ) -> Prepared:
     """Prepares the data at `root` by the current gin settings.
 

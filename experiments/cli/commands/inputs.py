@@ -63,6 +63,7 @@ def read_data(
     decode_video: bool = True,
     shrink: bool = True,
     earlier: Optional[records.Data] = None,
+    resumed: Optional[records.Data] = None,
 ) -> prepare.Prepared:
     """Reads and checks all data, with a progress bar. Warnings and notes go to `findings`."""
     try:
@@ -77,6 +78,7 @@ def read_data(
             planner.twin_folds(),
             further_roots,
             earlier,
+            resumed,
         )
     finally:
         console.end_progress()

@@ -145,15 +145,22 @@ def load_workload(
 ) -> Tuple[ImageWorkload, List[Plan]]:
     """Reads and describes the data, and returns it with the rounds as fitted to it."""
     findings, earlier = Findings(), previous.data if previous else None
-    prepared = inputs.read_data(flags, findings, console, decode_video, earlier=earlier)
+    stored = None
+    with contextlib.suppress(FileNotFoundError, errors.InputError):  # It is written afresh.
+        stored = serialization.read(run_dir.data, records.Data)
+    has_trained = any(run_dir.round(name).started_training() for name in run_dir.round_names())
+    resumed = stored if has_trained else None
+    prepared = inputs.read_data(
+        flags, findings, console, decode_video, earlier=earlier, resumed=resumed
+    )
     prepared = prepared.for_training()
     data = prepared.data
     if previous:
         data = previous.carried_into(data)
         changes = data_fingerprints.describe_labels(previous.data, data)
         findings.notes.append(f"Labels since {previous.history.path}: {changes}.")
-    with contextlib.suppress(FileNotFoundError, errors.InputError):  # It is written afresh.
-        data = data_fingerprints.as_stored(serialization.read(run_dir.data, records.Data), data)
+    if stored:
+        data = data_fingerprints.as_stored(stored, data)
     inputs.describe_data(flags, prepared, findings, console)
     raise_all(findings.training_blockers)
     workload = ImageWorkload(data, prepared.pending_frames)
