@@ -15,7 +15,7 @@ import hairlines
 import numpy as np
 import peak
 import seeded_runs
-from PIL import Image
+from PIL import Image, ImageChops
 
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.experiments.planning import config, runtime
@@ -62,8 +62,14 @@ def training_part(source: Path, copy: Path) -> Path:
     return seeded_runs.laid_out(copy, lambda root: shutil.copytree(source, root, ignore=leave_out))
 
 
+def write_stand_in(path: Path, target: Path) -> None:
+    """Writes an image or a mask with its quarters swapped, as a plain copy would leave training."""
+    image = Image.open(path)
+    ImageChops.offset(image, image.width // 2, image.height // 2).save(target)
+
+
 def with_stand_in_validation(data: Path, copy: Path) -> Path:
-    """Repeats one training image as val. The rounds train the same models, but need no twins."""
+    """Adds a val split of one image. The rounds train the same models, but need no fold models."""
 
     def lay_out(root: Path) -> None:
         shutil.copytree(data, root)
@@ -72,7 +78,7 @@ def with_stand_in_validation(data: Path, copy: Path) -> Path:
         for path in data.glob(f"train*/**/{label.stem}.*"):
             target = root / str(path.relative_to(data)).replace("train", "val", 1)
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, target)
+            write_stand_in(path, target)
 
     return seeded_runs.laid_out(copy, lay_out)
 

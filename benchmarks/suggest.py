@@ -69,7 +69,8 @@ class Labeler:
                 for kind, path in (("images", record.image), ("labels", record.label)):
                     (data / split / kind).mkdir(parents=True, exist_ok=True)
                     stem = Path(record.image).stem
-                    shutil.copy(path, data / split / kind / f"{stem}{Path(path).suffix}")
+                    write = accuracy.write_stand_in if split == "val" else shutil.copy
+                    write(path, data / split / kind / f"{stem}{Path(path).suffix}")
         (data / "classes.txt").write_text("".join(f"{each.name}\n" for each in self._classes))
         bindings = f"experiment.seed={seed}", "evaluation.every=None", "dataset.mask_values='ids'"
         flags = [f"--data_dir={data}", f"--run_dir={run_dir}", "--gin_file=quick.gin"]

@@ -31,6 +31,7 @@ class Record:
       instance_counts: How many instances each class has.
       instance_shares: The fraction of the image that each class's instances cover.
       source: For a labelled image, a digest of what the label was drawn from.
+      picture: For a labelled image, a digest of its pixels, whatever its file and its label.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Record:
     instance_counts: Sequence[int] = ()
     instance_shares: Sequence[float] = ()
     source: Optional[str] = None
+    picture: Optional[str] = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,10 +68,15 @@ class Data(serialization.StoredRecord):
       first_scored: In a run that goes on from another, the names of the images that the first of
         those runs could be scored on.
       earlier_frames: In such a run, the digests of the frames that the earlier teachers labelled.
+      gaps: For each fold, or for a held-out `val`, the names of the images that are too close to it
+        for its model to train on. Empty if there are none.
+      val_fraction: `dataset.val_fraction`, if that chose `val`.
+      inherited_pictures: The `Record.picture` of each image that the warm starts from outside the
+        run have seen.
     """
 
     FORMAT = "data"
-    FORMAT_VERSION = 4
+    FORMAT_VERSION = 5
 
     classes: Sequence[spec.Class]
     working_size: Optional[int]
@@ -85,6 +92,9 @@ class Data(serialization.StoredRecord):
     side: Optional[int] = None
     first_scored: Sequence[str] = ()
     earlier_frames: Sequence[str] = ()
+    gaps: Sequence[Sequence[str]] = ()
+    val_fraction: Optional[float] = None
+    inherited_pictures: Sequence[str] = ()
 
     @property
     def decoding(self) -> Decoding:
@@ -115,12 +125,14 @@ class Data(serialization.StoredRecord):
     def of_twin(self, fold: int) -> "Data":
         """Returns the data of a twin, whose validation split is one fold. It has no test split."""
         held_out = set(self.folds[fold])
+        unseen = held_out.union(self.gaps[fold] if self.gaps else ())
         return dataclasses.replace(
             self,
-            train=[record for record in self.train if record.name not in held_out],
+            train=[record for record in self.train if record.name not in unseen],
             val=[record for record in self.train if record.name in held_out],
             test=(),
             folds=(),
+            gaps=(),
             side=self.typical_side,
         )
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Set
+from typing import List, NamedTuple, Set
 
 from naive_student import errors
 from naive_student.estimators.inference import export
@@ -13,7 +13,6 @@ from naive_student.input_fns.datasets import registry
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import labeled_images, parallel
-from naive_student.input_fns.records import Record
 
 
 class Reading(NamedTuple):
@@ -23,25 +22,11 @@ class Reading(NamedTuple):
     labeled: labeled_images.Labeled
     findings: Findings
 
-    @property
-    def has_own_val(self) -> bool:
-        """Whether 'val' is the folder's own split, and not a held-out part of 'train'."""
-        return "val" in self.labeled.dataset.splits and not self.options.folds
-
-    def splits(self, with_hold_out: bool) -> Dict[str, List[Record]]:
-        """Returns the labelled images by split, with any held-out ones in 'val' or in 'train'."""
-        splits = {
-            name: [item.record for item in items] for name, items in self.labeled.splits.items()
-        }
-        if not (with_hold_out or self.has_own_val) and "val" in splits:
-            splits["train"] += splits.pop("val")
-        return splits
-
     def digests(self, split: str) -> Set[str]:
         """Returns the digests of a split's images with their labels, or without it those of all."""
-        splits = self.splits(with_hold_out=False)
+        splits = self.labeled.splits
         chosen = [splits[split]] if split in splits else splits.values()
-        return {record.digest for records in chosen for record in records}
+        return {item.record.digest for items in chosen for item in items}
 
 
 class DataReader:
@@ -51,6 +36,7 @@ class DataReader:
       root: The data folder.
       stored: The `dataset.*` settings that the model was trained with.
       overrides: The user's, which hold over any others.
+      class_names: The model's.
       decoding: How the images become the model's input.
       last_findings: The messages of the last attempt to read, even if it failed.
     """
@@ -71,7 +57,7 @@ class DataReader:
         self.decoding = dataclasses.replace(metadata.decoding, **changes)
         self.last_findings = Findings()
         self._model_decoding, self._progress = metadata.decoding, progress
-        self._class_names = [class_.name for class_ in metadata.classes]
+        self.class_names = [class_.name for class_ in metadata.classes]
         self._readings: List[Reading] = []
 
     def read(self, settings: Settings, with_overrides: bool = True) -> Reading:
@@ -83,7 +69,7 @@ class DataReader:
                 return reading
         findings = self.last_findings = Findings()
         labeled = labeled_images.read(
-            self.root, options, findings, self._progress, self._class_names, decoding
+            self.root, options, findings, self._progress, self.class_names, decoding
         )
         self._readings.append(Reading(options, labeled, findings))
         return self._readings[-1]
@@ -93,7 +79,10 @@ class DataReader:
 
         Args:
           split: The one that is to be scored.
-          findings: Is told where the stored settings are applied, or would make a difference.
+          findings: Is told where the stored settings are applied.
+
+        Raises:
+          InputError: If the folder can be read both with and without them, to other labels.
         """
         plain = dict(only(self.stored, dataset_settings.OF_MODEL))
         plain.update(only(self.stored, ["working_size", "synthetic"]))
@@ -117,12 +106,13 @@ class DataReader:
                 f"As in training, the data is read with {dataset_settings.as_bindings(of_files)}."
             )
         elif as_in_training and as_in_training.digests(split) != reading.digests(split):
-            findings.warnings.append(
-                "The model's training data was read with settings that give other labels here. "
-                "They are not applied. If they hold for this folder too, add "
-                f"{dataset_settings.as_flags(of_files)}."
+            defaults = only(dataset_settings.DEFAULTS, list(of_files))
+            raise errors.InputError(
+                f"The model's training data was read with settings that give other labels in "
+                f"{self.root}. If they hold there too, add {dataset_settings.as_flags(of_files)}. "
+                f"If not, add {dataset_settings.as_flags(defaults)}."
             )
-        self._warn_if_names_swap(reading, findings)
+        self._refuse_swapped_names(reading)
         return reading
 
     def _read_with_model_classes(self, settings: Settings) -> Reading:
@@ -134,20 +124,21 @@ class DataReader:
         options = as_options({**settings, **self.overrides})
         dataset = registry.read(self.root, options, self.last_findings)
         names = {class_.name for class_ in dataset.classes}
-        if names.issubset(self._class_names):
+        if names.issubset(self.class_names):
             return self.read(settings)
         rename = {old: new for old, new in rename.items() if old in names}
         names.update((self.overrides.get("rename", rename) or {}).values())
         ignore = [name for name in ignore if name in names]
         return self.read({**settings, "rename": rename, "ignore": ignore})
 
-    def _warn_if_names_swap(self, reading: Reading, findings: Findings) -> None:
+    def _refuse_swapped_names(self, reading: Reading) -> None:
         """Where a rename only swaps names, the data fits the model with it and without it."""
         rename = self.stored["rename"]
         names = {class_.name for class_ in reading.labeled.dataset.classes}
         is_left_out = not reading.options.rename and "rename" not in self.overrides
         if rename and is_left_out and names.issuperset(rename):
-            findings.warnings.append(
-                "The data has the model's classes, so they are not renamed as in training. To "
-                f"rename them, add {dataset_settings.as_flags({'rename': rename})}."
+            raise errors.InputError(
+                f"{self.root} has the model's classes, both as it is and if they are renamed as in "
+                f"training. To rename them, add {dataset_settings.as_flags({'rename': rename})}. "
+                f"If not, add {dataset_settings.as_flags({'rename': None})}."
             )

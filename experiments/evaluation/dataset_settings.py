@@ -14,8 +14,8 @@ OF_SPLITS = ("folds", "fold", "val_fraction", "label_every")
 # They belong to the model: how its input is decoded, and whether it has an added background class.
 OF_MODEL = ("exif", "bands", "value_range", "uncovered")
 OF_CLASSES = ("rename", "ignore")
-# They have no say in how labels are read.
-OF_TRAINING = ("things", "working_size", "synthetic")
+# They have no say in how another folder's labels are read.
+OF_TRAINING = ("things", "working_size", "synthetic", "prelabels", "added_classes", "conflicts")
 # All others, such as `format` and `mask_values`, describe one folder's files.
 OF_FILES = tuple(
     name for name in DEFAULTS if name not in (*OF_SPLITS, *OF_MODEL, *OF_CLASSES, *OF_TRAINING)

@@ -1,13 +1,18 @@
-"""Finds the labelled images that are augmented copies of one another, by name and by content."""
+"""Finds the labelled images that are copies of one another, by name and by content."""
 
 import collections
 import re
-from typing import Dict, Iterator, List, Sequence, Tuple
+from pathlib import Path
+from typing import Dict, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
+from naive_student import files
+from naive_student.input_fns import spec
+from naive_student.input_fns.decoding import DEFAULT, Decoding
+from naive_student.input_fns.media import cache, images
 from naive_student.input_fns.preparation.inspection import Inspected
-from naive_student.input_fns.preparation.similarity import local_changes, near_duplicates
+from naive_student.input_fns.preparation.similarity import near_duplicates, recompression
 
 # Roboflow exports leaf.jpg as leaf_jpg.rf.<hash>.jpg, with another hash for each copy.
 _ROBOFLOW_SUFFIX = re.compile(
@@ -28,9 +33,8 @@ _SURE_WORD = re.compile(r"aug|flip|mirror|rotat|rot[-_]?(90|180|270)|orig", re.I
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d[-_. ]aug|aug[-_. ](19|20)\d\d", re.IGNORECASE)
 # Not a setting: `evaluate` must find the same split from the `dataset.*` settings alone.
 _THRESHOLD = 0.1
-# A mirrored copy differs from its original in at least this share of the grid, by these levels.
-_MIN_MOVED_SHARE, _MOVED_LEVELS = 0.1, 8
-_ORIENTATIONS = 8
+# Of what either of two labels draws. Under this share in common, they contradict each other.
+MIN_LABEL_OVERLAP = 0.25
 _NEIGHBORS, _PREVIEWS_PER_IMAGE = 8, 2
 _LEAF_SIZE, _TREES = 512, 4
 
@@ -54,11 +58,17 @@ def _shorter_names(name: str) -> List[str]:
     return names
 
 
-def find_groups(splits: Sequence[Sequence[Inspected]]) -> List[List[int]]:
+def find_groups(
+    splits: Sequence[Sequence[Inspected]],
+    decoding: Decoding = DEFAULT,
+    threshold: float = _THRESHOLD,
+) -> List[List[int]]:
     """Groups each image with its copies.
 
     Args:
       splits: The images of each split.
+      decoding: How their files are read.
+      threshold: The distance between thumbnails up to which one may be a copy of the other.
 
     Returns:
       The groups, in order, as indices into all the splits' images one after another. An image
@@ -68,11 +78,87 @@ def find_groups(splits: Sequence[Sequence[Inspected]]) -> List[List[int]]:
     groups = _DisjointSets(len(items))
     for first, second in _pairs_by_name(splits):
         groups.join(first, second)
-    _join_by_content([item.thumbnail for item in items], groups)
+    first_with_pixels: Dict[bytes, int] = {}
+    for index, item in enumerate(items):
+        digest = near_duplicates.pixel_digest_of(item.thumbnail)
+        if not near_duplicates.is_blank(item.thumbnail):
+            groups.join(index, first_with_pixels.setdefault(digest, index))
+    _join_by_content(items, groups, decoding, threshold)
     members = collections.defaultdict(list)
     for index in range(len(items)):
         members[groups.root(index)].append(index)
     return list(members.values())
+
+
+def find_repeats(
+    originals: Sequence[Inspected],
+    others: Sequence[Inspected],
+    decoding: Decoding,
+    threshold: float,
+) -> List[Optional[Inspected]]:
+    """Finds the images that show what one of `originals` does, such as a video's next frame.
+
+    Args:
+      originals: The images to look for.
+      others: Those to look among.
+      decoding: How their files are read.
+      threshold: The distance between thumbnails up to which one may repeat the other.
+
+    Returns:
+      For each of `others`, the original that it repeats, or None.
+    """
+    gallery = near_duplicates.Gallery([item.thumbnail for item in originals], threshold)
+
+    def original_of(item: Inspected) -> Optional[Inspected]:
+        for index, orientation in gallery.matches(item.thumbnail):
+            if _show_the_same(originals[index], item, orientation, decoding):
+                return originals[index]
+        return None
+
+    return list(map(original_of, others))
+
+
+def is_saved_again(
+    first: Inspected, second: Inspected, decoding: Decoding, orientation: int = 0
+) -> bool:
+    """Whether two images with alike thumbnails are one photo, down to a faint scratch."""
+    paths = Path(first.record.image), Path(second.record.image)
+    key = files.digest_of(*map(files.digest_input, paths), decoding, orientation)
+    return cache.load_or_make(
+        "saved_again", key, bool, lambda: recompression.explains(*paths, decoding, orientation)
+    )
+
+
+def label_overlap(first: Inspected, second: Inspected, orientation: int = 0) -> float:
+    """Returns the share of what either label draws on which both agree, or 1 if neither draws.
+
+    What is drawn is all but the two labels' commonest class. Void pixels do not count.
+    """
+    one, other = (cache.read_labels(Path(str(item.record.label))) for item in (first, second))
+    other = images.resize_labels(near_duplicates.oriented(other, orientation), one.shape)
+    commonest = np.add(first.record.pixels, second.record.pixels).argmax()
+    is_drawn = ((one != commonest) | (other != commonest)) & (one != spec.VOID)
+    is_drawn &= other != spec.VOID
+    return float(np.mean(one[is_drawn] == other[is_drawn])) if is_drawn.any() else 1.0
+
+
+def _show_the_same(
+    first: Inspected, second: Inspected, orientation: int, decoding: Decoding
+) -> bool:
+    """Takes a closer look at two images whose thumbnails are alike.
+
+    So are those of two parts before a fixed camera that differ by a scratch. Their labels differ.
+    """
+    if near_duplicates.is_blank(first.thumbnail):  # It gives nothing away.
+        return False
+    is_doubtful = orientation and near_duplicates.is_symmetric_scene(
+        first.thumbnail, second.thumbnail
+    )
+    if not (first.record.label and second.record.label):
+        return not is_doubtful
+    if not is_doubtful and label_overlap(first, second, orientation) >= MIN_LABEL_OVERLAP:
+        return True
+    return is_saved_again(first, second, decoding, orientation)
 
 
 class _DisjointSets:
@@ -120,39 +206,34 @@ def _pairs_by_name(splits: Sequence[Sequence[Inspected]]) -> Iterator[Tuple[int,
         yield from zip(orphans[stem], orphans[stem][1:])
 
 
-def _oriented(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Returns [H, W, ...] turned and mirrored in one of eight ways, of which 0 is none."""
-    return np.rot90(pixels[:, ::-1] if orientation >= 4 else pixels, orientation % 4)
-
-
-def _join_by_content(images: Sequence[bytes], groups: _DisjointSets) -> None:
-    """Joins the thumbnails that are near-duplicates in some orientation."""
-    if len(images) < 2:
+def _join_by_content(
+    items: Sequence[Inspected], groups: _DisjointSets, decoding: Decoding, threshold: float
+) -> None:
+    """Joins the images that are near-duplicates in some orientation."""
+    if len(items) < 2:
         return
-    grids = np.array([near_duplicates.grid_of(image) for image in images])
-    cells = np.arange(grids[0].size).reshape(grids[0].shape)
-    # [orientation, cells]: the cell from which each one comes.
-    source_cells = np.array([_oriented(cells, way).ravel() for way in range(_ORIENTATIONS)])
+    grids = np.array([near_duplicates.grid_of(item.thumbnail) for item in items])
+    source_cells = near_duplicates.source_cells()
     # The mean of a picture's orientations is the same whichever of them it is stored in.
     patterns = (near_duplicates.normalised(grid)[0][0] for grid in grids)
     sketches = np.array(
         [near_duplicates.sketches(pattern[source_cells].mean(axis=0)) for pattern in patterns]
     )
-    for index, neighbors in enumerate(_near_neighbors(sketches)):
+    for index, neighbors in enumerate(_near_neighbors(sketches, threshold)):
         others = [other for other in neighbors if groups.root(other) != groups.root(index)]
         if not others:
             continue
         candidates = grids[others].reshape(len(others), -1)[:, source_cells]
-        ranked = near_duplicates.rank_alike(grids[index], candidates, _THRESHOLD)
         previews_left = _PREVIEWS_PER_IMAGE
-        for position, orientation in (divmod(rank, _ORIENTATIONS) for rank in ranked.tolist()):
+        for rank in near_duplicates.rank_alike(grids[index], candidates, threshold).tolist():
+            position, orientation = divmod(rank, near_duplicates.ORIENTATIONS)
             other = others[position]
-            is_joined = groups.root(other) == groups.root(index)
-            if is_joined or (orientation and _is_symmetric_scene(grids[index], grids[other])):
+            if groups.root(other) == groups.root(index):
                 continue
-            first, second = (near_duplicates.preview_of(images[one]) for one in (index, other))
-            second = _oriented(second, orientation)
-            if not local_changes.has_changed_spot(first, second, _THRESHOLD):
+            first, second = items[index], items[other]
+            if near_duplicates.alike(
+                first.thumbnail, second.thumbnail, threshold, orientation
+            ) and _show_the_same(first, second, orientation, decoding):
                 groups.join(index, other)
                 continue
             previews_left -= 1
@@ -160,21 +241,13 @@ def _join_by_content(images: Sequence[bytes], groups: _DisjointSets) -> None:
                 break
 
 
-def _is_symmetric_scene(grid: np.ndarray, mirrored: np.ndarray) -> bool:
-    """Whether a grid and its mirror image hardly differ.
-
-    Before an even backdrop, a photo of a part on the left mirrors another with it on the right.
-    """
-    return bool(np.mean(np.abs(grid.astype(int) - mirrored) >= _MOVED_LEVELS) < _MIN_MOVED_SHARE)
-
-
-def _near_neighbors(sketches: np.ndarray) -> List[List[int]]:
+def _near_neighbors(sketches: np.ndarray, threshold: float) -> List[List[int]]:
     """Lists for each sketch [N, length] a few of the nearest, in about N log N steps.
 
     Pairs are compared only within the leaves of a few random projection trees. Two copies are so
     close that they share a leaf in nearly every tree.
     """
-    max_square = near_duplicates.max_sketch_distance(_THRESHOLD) ** 2
+    max_square = near_duplicates.max_sketch_distance(threshold) ** 2
     squares: List[Dict[int, float]] = [{} for _ in sketches]
     random = np.random.RandomState(0)
     for _ in range(_TREES if len(sketches) > _LEAF_SIZE else 1):

@@ -1,24 +1,26 @@
-"""Holds out part of the labelled images for validation: a fraction, or one of k folds."""
+"""Cuts groups of labelled images into parts: a share to hold out, or the folds. See `splitting`."""
 
 import collections
-import re
-from typing import Dict, List, NamedTuple, Sequence, Union
+import itertools
+from typing import List, NamedTuple, Sequence
 
 import numpy as np
 
+from naive_student.input_fns.preparation import clips
 from naive_student.input_fns.preparation.inspection import Inspected
 from naive_student.input_fns.preparation.similarity import near_duplicates
 
 _MAX_BLOCKS = 3
-# Not a setting: `evaluate` must find the same split from the `dataset.*` settings alone.
-_DUPLICATE_THRESHOLD = 0.2
+_SAME_SCENE_THRESHOLD = 0.2
+# Of the images. Without a larger fold, or clip, too few would be left to train on.
+MAX_PART_SHARE = 0.8
 
 
 class Group(NamedTuple):
     """Images that go to one side of a split together: a lone one, or one with its copies.
 
     Attributes:
-      name: Places the group among the others, and tells its clip.
+      name: Places the group among the others.
       members: At least one.
     """
 
@@ -26,19 +28,16 @@ class Group(NamedTuple):
     members: List[Inspected]
 
 
-def natural_order(name: str) -> List[Union[str, int]]:
-    """A sort key that puts frame_9 before frame_10."""
-    pieces = re.split("([0-9]+)", name)
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+def members_of(groups: Sequence[Group]) -> List[Inspected]:
+    """Returns the images of all the groups."""
+    return [item for group in groups for item in group.members]
 
 
-def split(groups: Sequence[Group], fraction: float) -> List[Group]:
-    """Chooses a fraction of the groups to hold out.
+def share(groups: Sequence[Group], fraction: float) -> List[Group]:
+    """Chooses a fraction of the groups to hold out: whole clips if those will do, or else blocks.
 
-    Neighbouring frames look alike, so scattered ones would flatter the score. Validation is
-    therefore up to three unbroken blocks. Each is placed so that, in this order of importance,
-    training keeps every class, it has no outsize group, validation gains classes, and its ends
-    fall between clips.
+    Whole clips do if they come within a factor of two of the fraction, and take no more classes
+    away from training.
 
     Args:
       groups: Of the labelled images. A lone one is not held out.
@@ -47,7 +46,26 @@ def split(groups: Sequence[Group], fraction: float) -> List[Group]:
     Returns:
       The groups for validation.
     """
-    ordered = sorted(groups, key=lambda group: natural_order(group.name))
+
+    def classes_left_by(held_out: Sequence[Group]) -> int:
+        return np.count_nonzero(_class_counts(groups) - _class_counts(held_out))
+
+    in_blocks = _blocks(groups, fraction)
+    whole_clips = [Group(clip[0].name, members_of(clip)) for clip in _clips(groups)]
+    in_clips = _blocks(whole_clips, fraction)
+    ratio = len(members_of(in_clips)) / (fraction * len(members_of(groups)))
+    if 0.5 <= ratio <= 2 and classes_left_by(in_clips) >= classes_left_by(in_blocks):
+        return in_clips
+    return in_blocks
+
+
+def _blocks(groups: Sequence[Group], fraction: float) -> List[Group]:
+    """Chooses up to three unbroken blocks of groups.
+
+    Each is placed so that, in this order of importance, training keeps every class, it has no
+    outsize group, validation gains classes, and its ends fall between clips.
+    """
+    ordered = sorted(groups, key=lambda group: clips.natural_order(group.name))
     total = len(ordered)
     if total < 2:
         return []
@@ -82,9 +100,10 @@ def split(groups: Sequence[Group], fraction: float) -> List[Group]:
 
 
 def folds(groups: Sequence[Group], count: int) -> List[List[Group]]:
-    """Cuts the groups into the folds of a cross-validation.
+    """Cuts the groups into the folds of a cross-validation, as equal in size as the clips allow.
 
-    A clip's frames stay together. With fewer clips than folds, the folds are unbroken blocks.
+    A clip's frames stay together. With fewer clips than folds, the longest ones are cut into
+    unbroken blocks.
 
     Args:
       groups: Each is in exactly one fold.
@@ -93,26 +112,55 @@ def folds(groups: Sequence[Group], count: int) -> List[List[Group]]:
     Returns:
       Each fold's groups.
     """
-    ordered = sorted(groups, key=lambda group: natural_order(group.name))
-    clips: Dict[str, List[Group]] = collections.defaultdict(list)
-    for group in ordered:
-        clips[_clip_name(group)].append(group)
-    parts: List[List[Group]] = [[] for _ in range(count)]
-    if len(clips) >= count:
-        sizes = [0] * count
-        for clip in sorted(clips.values(), key=_image_count, reverse=True):
-            smallest = sizes.index(min(sizes))
-            parts[smallest].extend(clip)
-            sizes[smallest] += _image_count(clip)
-    else:
-        for position, group in enumerate(ordered):
-            parts[position * count // len(ordered)].append(group)
+    whole_clips, total = _clips(groups), len(members_of(groups))
+    largest = max(whole_clips, key=_image_count)
+    parts: List[List[Group]] = []
+    if _image_count(largest) > MAX_PART_SHARE * total:
+        parts = _cut(largest, count)
+        whole_clips.remove(largest)
+    elif len(whole_clips) < count:
+        block_counts = [1] * len(whole_clips)
+        for _ in range(min(count, len(groups)) - len(whole_clips)):
+            sizes = [
+                _image_count(clip) / blocks if blocks < len(clip) else 0
+                for clip, blocks in zip(whole_clips, block_counts)
+            ]
+            block_counts[sizes.index(max(sizes))] += 1
+        parts = list(itertools.chain.from_iterable(map(_cut, whole_clips, block_counts)))
+        whole_clips = []
+    parts += [[] for _ in range(count - len(parts))]
+    fill(parts, whole_clips)
     return parts
 
 
-def stratified_split(groups: Sequence[Group], fraction: float) -> List[Group]:
-    """Calls `split` on each class of a classification data set."""
-    return [group for of_class in _by_class(groups) for group in split(of_class, fraction)]
+def fill(parts: List[List[Group]], whole_clips: Sequence[List[Group]]) -> None:
+    """Adds each clip, from the longest to the shortest, to the part that is then the smallest."""
+    sizes = list(map(_image_count, parts))
+    for clip in sorted(whole_clips, key=_image_count, reverse=True):
+        smallest = sizes.index(min(sizes))
+        parts[smallest].extend(clip)
+        sizes[smallest] += _image_count(clip)
+
+
+def best_first(parts: Sequence[List[Group]]) -> List[List[Group]]:
+    """Moves the fold to the front that serves best alone, as some rounds are scored on only one.
+
+    It leaves training the most classes, has the most itself, and is nearest to an even size.
+    """
+    counts = list(map(_class_counts, parts))
+    all_counts, even_size = sum(counts), np.mean(list(map(_image_count, parts)))
+
+    def merit(index: int) -> tuple:
+        kept, own = np.count_nonzero(all_counts - counts[index]), np.count_nonzero(counts[index])
+        return kept, own, -abs(_image_count(parts[index]) - even_size)
+
+    best = max(range(len(parts)), key=merit)
+    return [parts[best], *parts[:best], *parts[best + 1 :]]
+
+
+def stratified_share(groups: Sequence[Group], fraction: float) -> List[Group]:
+    """Calls `share` on each class of a classification data set."""
+    return [group for of_class in _by_class(groups) for group in share(of_class, fraction)]
 
 
 def stratified_folds(groups: Sequence[Group], count: int) -> List[List[Group]]:
@@ -135,11 +183,6 @@ def class_of(item: Inspected) -> int:
     return int(np.argmax(item.record.pixels))
 
 
-def clip_count(groups: Sequence[Group]) -> int:
-    """Returns how many video clips the images seem to come from, by their names."""
-    return len(set(map(_clip_name, groups)))
-
-
 def _by_class(groups: Sequence[Group]) -> List[List[Group]]:
     by_class = collections.defaultdict(list)
     for group in groups:
@@ -151,15 +194,28 @@ def _image_count(groups: Sequence[Group]) -> int:
     return sum(len(group.members) for group in groups)
 
 
-def _clip_name(group: Group) -> str:
-    """Drops the last number of a name, in which alone a clip's frames differ."""
-    return re.sub(r"\d+(?=[^\d/]*$)", "", group.name)
+def _class_counts(groups: Sequence[Group]) -> np.ndarray:
+    """Returns how many of the images have each class."""
+    return np.sum([np.sign(item.record.pixels) for item in members_of(groups)], axis=0)
+
+
+def _clips(groups: Sequence[Group]) -> List[List[Group]]:
+    """Sorts the groups into clips, in order. Two clips that share a picture are one."""
+    ordered = sorted(groups, key=lambda group: clips.natural_order(group.name))
+    linked = clips.linked([[item.record.name for item in group.members] for group in ordered])
+    return [[ordered[index] for index in indices] for indices in linked]
+
+
+def _cut(clip: Sequence[Group], count: int) -> List[List[Group]]:
+    blocks: List[List[Group]] = [[] for _ in range(count)]
+    for position, group in enumerate(clip):
+        blocks[position * count // len(clip)].append(group)
+    return blocks
 
 
 def _cut_cost(first: Group, second: Group) -> int:
     """Rates how much would leak if two neighbours fell on different sides of the split."""
     thumbnails = first.members[0].thumbnail, second.members[0].thumbnail
-    if near_duplicates.same_scene(*thumbnails, _DUPLICATE_THRESHOLD):
+    if near_duplicates.same_scene(*thumbnails, _SAME_SCENE_THRESHOLD):
         return 10
-    clips = {group.name.rstrip("0123456789") for group in (first, second)}
-    return 1 if len(clips) == 1 else 0
+    return int(clips.clip_of(first.name) == clips.clip_of(second.name))

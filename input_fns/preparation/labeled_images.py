@@ -1,12 +1,15 @@
-"""Reads and checks the labelled images of the data folders, and gives them a validation split."""
+"""Reads and checks the labelled images of the data folders, in the splits that those give."""
 
 import dataclasses
 from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
+import numpy as np
+
 from naive_student import errors
-from naive_student.input_fns import records, spec
+from naive_student.input_fns import spec
 from naive_student.input_fns.datasets import registry
+from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import prelabel_manifest
@@ -18,10 +21,11 @@ from naive_student.input_fns.preparation import (
     merging,
     parallel,
     prelabels,
-    validation,
 )
 from naive_student.input_fns.preparation.merging import Entry, Folder
-from naive_student.input_fns.preparation.validation import Splits
+from naive_student.input_fns.preparation.similarity import near_duplicates
+
+Splits = Dict[str, List[inspection.Inspected]]
 
 
 class Labeled(NamedTuple):
@@ -33,16 +37,16 @@ class Labeled(NamedTuple):
       classes: After gin's renames and ignores.
       splits: The checked images by split name.
       decoding: How they were read.
-      folds: The names in each twin's fold, of which 'val' is the first.
       formats: Of each folder.
+      survey: What `decoding` was chosen from, by each training image's path.
     """
 
     dataset: spec.DatasetSpec
     classes: Tuple[spec.Class, ...]
     splits: Splits
     decoding: Decoding
-    folds: Sequence[Sequence[str]] = ()
-    formats: Sequence[str] = ()
+    formats: Sequence[str]
+    survey: Dict[str, image_scaling.Surveyed]
 
 
 def read(
@@ -53,11 +57,9 @@ def read(
     as_classes: Optional[Sequence[str]] = None,
     model_decoding: Optional[Decoding] = None,
     footage: Sequence[Path] = (),
-    twin_folds: Optional[int] = None,
     further_roots: Sequence[Path] = (),
-    earlier: Optional[records.Data] = None,
 ) -> Labeled:
-    """Reads and checks every label, and holds out a validation split if there is none.
+    """Reads and checks every label.
 
     Args:
       root: The data folder.
@@ -67,9 +69,7 @@ def read(
       as_classes: A model's class names. Labels are then stored with the model's ids.
       model_decoding: A model's way to read images. None chooses from the options and the data.
       footage: Unlabelled sources, which are not reported as unread if they lie in a data folder.
-      twin_folds: As for `validation.ensure_split`, like `earlier`.
       further_roots: More data folders, in any format, whose labels win over those before.
-      earlier: The data of the run that this one goes on from.
 
     Returns:
       The classes and the labelled images.
@@ -94,33 +94,28 @@ def read(
     ids_by_folder = [[[*new_ids, spec.VOID][index] for index in table] for table in tables]
     class_count = len(as_classes or classes)
     inspector = _Inspector(folders, ids_by_folder, class_count, options, findings, progress)
-    entries = _labeled_entries(folders, inspector, decoding, options, findings)
-    left_out = []
-    if options.prelabels != "keep":
-        left_out = [entry.without_label() for entry in entries if entry.is_prelabel]
-        entries = _without_prelabels(entries, root)
-    dataset = _joined_dataset(folders, joined_classes, [*entries, *left_out])
+    entries = _labeled_entries(folders, inspector, decoding, findings)
+    is_classified = folders[0].dataset.format == class_folders.NAME
+    background = None if is_classified else spec.background_index(classes) or 0
+    entries = merging.join_images(entries, folders, background, decoding, findings)
+    entries, unlabeled = _without_prelabels(entries, folders, options, findings)
+    if len(folders) > 1 and not is_classified:
+        for number, ids in _ids_without_background(folders, inspector, entries, classes, options):
+            inspector.ids_by_folder[number] = ids
+            entries = inspector.run_again(entries, number, decoding)
+    entries, contradictory = _without_conflicts(entries, options, findings)
+    dataset = _joined_dataset(folders, joined_classes, [*entries, *unlabeled, *contradictory])
     splits: Splits = {
         split: [entry.inspected for entry in entries if entry.split == split]
         for split in dataset.splits
     }
-    folds = validation.ensure_split(dataset, splits, options, findings, twin_folds, earlier)
-    if model_decoding is None:
-        # Holding out needs decoded images, but those that are held out must not set the scale.
-        paths = [item.record.image for item in splits.get("train", ())]
-        headers = [survey[path] for path in paths if path in survey]
-        provisional, decoding = decoding, image_scaling.choose(headers, options)
-        if decoding != provisional:
-            entry_of = {(each.sample.name, each.inspected.record.image): each for each in entries}
-            for split, items in splits.items():
-                own = [entry_of[item.record.name, item.record.image] for item in items]
-                samples = [(entry.folder, entry.sample) for entry in own]
-                splits[split] = [each.inspected for each in inspector.run(samples, split, decoding)]
-            findings.raise_problems()
-        image_scaling.describe(decoding, headers, options, findings)
-    image_scaling.warn([item for items in splits.values() for item in items], decoding, findings)
     formats = [folder.dataset.format for folder in folders]
-    return Labeled(dataset, classes, splits, decoding, folds, formats)
+    return Labeled(dataset, classes, splits, decoding, formats, survey)
+
+
+def picture_of(item: inspection.Inspected) -> str:
+    """Returns an image's `Record.picture`."""
+    return near_duplicates.pixel_digest_of(item.thumbnail).hex()[:16]
 
 
 def _read_folders(
@@ -144,13 +139,13 @@ class _Inspector:
     def __init__(
         self,
         folders: Sequence[Folder],
-        ids_by_folder: Sequence[Sequence[int]],
+        ids_by_folder: List[List[int]],
         class_count: int,
         options: DatasetOptions,
         findings: Findings,
         progress: parallel.Progress,
     ) -> None:
-        self._folders, self._ids_by_folder, self._class_count = folders, ids_by_folder, class_count
+        self._folders, self.ids_by_folder, self._class_count = folders, ids_by_folder, class_count
         self._options, self._findings, self._progress = options, findings, progress
 
     def run(
@@ -162,11 +157,12 @@ class _Inspector:
             number, sample = numbered
             item = inspection.inspect_sample(
                 sample,
-                self._ids_by_folder[number],
+                self.ids_by_folder[number],
                 decoding,
                 self._class_count,
                 self._options.split_instances,
             )
+            item = item._replace(record=dataclasses.replace(item.record, picture=picture_of(item)))
             _, dataset, manifest = self._folders[number]
             size, thumbnail = item.record.size, item.thumbnail
             return item, prelabels.is_untouched(sample, size, thumbnail, dataset.classes, manifest)
@@ -184,15 +180,21 @@ class _Inspector:
                 entries.append(Entry(number, split, sample, *result))
         return entries
 
+    def run_again(self, entries: Sequence[Entry], folder: int, decoding: Decoding) -> List[Entry]:
+        """Returns the entries, with one folder's read by the table that it has now."""
+        samples = [(folder, entry.sample) for entry in entries if entry.folder == folder]
+        fresh = iter(self.run(samples, "train", decoding))
+        self._findings.raise_problems()
+        return [
+            next(fresh)._replace(split=entry.split) if entry.folder == folder else entry
+            for entry in entries
+        ]
+
 
 def _labeled_entries(
-    folders: Sequence[Folder],
-    inspector: _Inspector,
-    decoding: Decoding,
-    options: DatasetOptions,
-    findings: Findings,
+    folders: Sequence[Folder], inspector: _Inspector, decoding: Decoding, findings: Findings
 ) -> List[Entry]:
-    """Returns the one label of each image that is to be used, or raises all problems so far."""
+    """Returns every folder's labelled images, or raises all problems so far."""
     entries: List[Entry] = []
     had_problems = bool(findings.problems)
     for number, (root, dataset, _) in enumerate(folders):
@@ -206,23 +208,102 @@ def _labeled_entries(
                 )
             entries += inspector.run(labeled, split, decoding)
     findings.raise_problems()
-    entries = merging.join_images(entries, folders, findings)
+    return entries
+
+
+def _without_prelabels(
+    entries: Sequence[Entry], folders: Sequence[Folder], options: DatasetOptions, findings: Findings
+) -> Tuple[List[Entry], List[Entry]]:
+    """Returns the entries that a person has labelled or confirmed, and the others unlabelled."""
     for number, folder in enumerate(folders):
         own = [entry for entry in entries if entry.folder == number]
         untouched = [entry.sample.name for entry in own if entry.is_prelabel]
         prelabels.report(folder.root, untouched, len(own), options, findings)
-    return entries
-
-
-def _without_prelabels(entries: Sequence[Entry], root: Path) -> List[Entry]:
-    kept = [entry for entry in entries if not entry.is_prelabel]
-    emptied = {entry.split for entry in entries} - {entry.split for entry in kept}
-    if emptied:
+    if options.prelabels == "keep":
+        return list(entries), []
+    if entries and all(entry.is_prelabel for entry in entries):
         raise errors.InputError(
-            f"Every {min(emptied)} label in {root} is an untouched pre-label, which "
-            "dataset.prelabels leaves out. Correct some, or add a folder of labels."
+            f"Every label in {folders[0].root} is an untouched pre-label, which is a model's "
+            "guess. Correct some. If you have checked them all, set dataset.prelabels = 'keep'."
         )
-    return kept
+    kept = [entry for entry in entries if not entry.is_prelabel]
+    return kept, [entry.without_label() for entry in entries if entry.is_prelabel]
+
+
+def _ids_without_background(
+    folders: Sequence[Folder],
+    inspector: _Inspector,
+    entries: Sequence[Entry],
+    classes: Sequence[spec.Class],
+    options: DatasetOptions,
+) -> List[Tuple[int, List[int]]]:
+    """Finds the folders whose background may hide a class that a later folder adds.
+
+    Returns:
+      For 'not_drawn', each one's position and its table of ids with a void background.
+
+    Raises:
+      InputError: If there are any, and `dataset.added_classes` does not settle it.
+    """
+    pixels = np.zeros((len(folders), len(classes)), np.int64)
+    for entry in entries:
+        pixels[entry.folder] += entry.inspected.record.pixels
+    background, changed = spec.background_index(classes), []
+    known: Dict[int, str] = {}
+    for number, (root, _, manifest) in enumerate(folders[:-1]):
+        ids, declared = inspector.ids_by_folder[number], manifest.classes if manifest else ()
+        known.update((i, c.name) for i, c in enumerate(classes) if i in ids or c in declared)
+        drawn_later = np.flatnonzero(pixels[number + 1 :].any(axis=0))
+        added = [classes[i].name for i in drawn_later if i not in known and i != background]
+        may_hide = pixels[number].any() if background is None else pixels[number, background]
+        if not (added and may_hide) or options.added_classes == "absent":
+            continue
+        if options.added_classes == "not_drawn" and background is not None:
+            changed.append((number, [spec.VOID if i == background else i for i in ids]))
+        elif options.uncovered != "void":
+            raise _added_classes_error(root, added, list(known.values()), background is not None)
+    return changed
+
+
+def _added_classes_error(
+    root: Path, added: Sequence[str], known: Sequence[str], has_background: bool
+) -> errors.InputError:
+    guesses = {name: errors.closest_name(name, known) for name in added}
+    rename = {name: guess for name, guess in guesses.items() if guess}
+    not_drawn = (
+        "set it to 'not_drawn', which makes their background void"
+        if has_background
+        else "draw them there, as there is no background class to make void"
+    )
+    return errors.InputError(
+        f"A later --data_dir adds classes that {root} lacks: {errors.short_list(added, 12)}. If "
+        "its images do not show them, set dataset.added_classes = 'absent'. If they were just not "
+        f"drawn, {not_drawn}."
+        + (f" If only the names are new, set dataset.rename = {rename!r}." if rename else "")
+    )
+
+
+def _without_conflicts(
+    entries: Sequence[Entry], options: DatasetOptions, findings: Findings
+) -> Tuple[List[Entry], List[Entry]]:
+    """Returns the entries whose labels stand, and those with contradictory ones as unlabelled."""
+    conflicts = [] if options.conflicts == "keep" else merging.find_conflicts(entries)
+    if not conflicts:
+        return list(entries), []
+    pairs = (" = ".join(str(entry.sample.image) for entry in same[:3]) for same in conflicts)
+    count = (
+        f"Pictures that are there twice, with labels that contradict each other: {len(conflicts)} "
+        f"({errors.short_list(pairs)})."
+    )
+    if options.conflicts is None:
+        raise errors.InputError(
+            f"{count} Remove the one whose label is wrong. Or set dataset.conflicts to 'unlabeled' "
+            "to use neither label, or to 'keep' to use both."
+        )
+    findings.notes.append(f"{count} They count as unlabelled, as dataset.conflicts says.")
+    doubtful = {(entry.split, entry.sample.name) for same in conflicts for entry in same}
+    kept = [entry for entry in entries if (entry.split, entry.sample.name) not in doubtful]
+    return kept, [same[0].without_label() for same in conflicts]
 
 
 def _joined_dataset(

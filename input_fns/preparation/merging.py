@@ -2,13 +2,15 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Deque, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.folder_readers import class_folders
+from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import prelabel_manifest, shapes
 from naive_student.input_fns.preparation import copies, inspection
@@ -16,6 +18,17 @@ from naive_student.input_fns.preparation.similarity import near_duplicates
 
 # Between an image and the copy of it that a labelling tool has compressed again.
 _SAME_IMAGE_THRESHOLD = 0.05
+_REPLACED = (
+    "Images that {root} labels again: {images}. The later label wins, and replaces the earlier."
+)
+_KEPT_OVER_PRELABEL = (
+    "Images that keep their earlier label, as {root} has only an untouched pre-label of them: "
+    "{images}."
+)
+_KEPT_OVER_EMPTY = (
+    "Images that keep their earlier label, as {root} has nothing drawn on them: {images}. If they "
+    "do show nothing, take them out of the earlier folder."
+)
 
 
 class Folder(NamedTuple):
@@ -63,7 +76,7 @@ def join_classes(
     Args:
       folders: In the order given.
       model_names: The classes of the model that is to be scored, if any.
-      findings: Is told of the classes that a later folder adds.
+      findings: Is told where a folder's background becomes void.
 
     Returns:
       All classes, and for each folder the index among them, or NO_CLASS, of each of its own.
@@ -79,7 +92,6 @@ def join_classes(
     classes: List[spec.Class] = []
     tables = []
     for folder in folders:
-        earlier_names = [class_.name for class_ in classes]
         for class_ in folder.manifest.classes if folder.manifest else ():
             if _index_of(class_, classes) is None:
                 classes.append(class_)
@@ -92,10 +104,6 @@ def join_classes(
                 classes.append(class_)
             table.append(index)
         tables.append(table)
-        if earlier_names:
-            _warn_of_new_classes(
-                folder.root, classes[len(earlier_names) :], earlier_names, findings
-            )
     return tuple(classes), tables
 
 
@@ -142,93 +150,135 @@ def _background_to_void(
     return index
 
 
-def _warn_of_new_classes(
-    root: Path, added: Sequence[spec.Class], earlier_names: Sequence[str], findings: Findings
-) -> None:
-    if not added:
-        return
-    guesses = {class_.name: errors.closest_name(class_.name, earlier_names) for class_ in added}
-    rename = {name: guess for name, guess in guesses.items() if guess}
-    advice = f"dataset.rename = {rename!r} would merge them" if rename else "dataset.rename merges"
-    findings.warnings.append(
-        f"{root} adds classes: {errors.short_list(guesses, 12)}. Wherever the earlier images show "
-        f"those, they are labelled as something else. If only their names are new, {advice}."
-    )
-
-
 def join_images(
-    entries: Sequence[Entry], folders: Sequence[Folder], findings: Findings
+    entries: Sequence[Entry],
+    folders: Sequence[Folder],
+    background: Optional[int],
+    decoding: Decoding,
+    findings: Findings,
 ) -> List[Entry]:
     """Lets a later folder's label replace an earlier one's of the same image.
 
-    The image keeps its name and its split, and so its fold. An untouched pre-label replaces no
-    person's label. Other images whose names are taken get their folder's name before their own.
+    The image keeps its name, and so its fold. If either folder sets it aside for validation or for
+    testing, it stays there. A person's drawing is replaced by neither an untouched pre-label nor an
+    empty label. Other images whose names are taken get their folder's name before their own.
+
+    Args:
+      entries: Those of all folders, in order.
+      folders: In the order given.
+      background: The class that an empty label has, if there is such a thing.
+      decoding: How the images are read.
+      findings: Is told of each image that is labelled twice.
     """
+
+    def is_empty(entry: Entry) -> bool:
+        counts = enumerate(entry.inspected.record.pixels)
+        return not any(count for index, count in counts if index != background)
+
     joined: List[Entry] = []
     for number, group in itertools.groupby(entries, lambda entry: entry.folder):
-        root, earlier = folders[number].root, _Index(joined)
+        root, own_entries = folders[number].root, list(group)
+        positions = _earlier_positions(own_entries, joined, decoding)
         taken = {(entry.split, entry.sample.name) for entry in joined}
-        replaced, overruled = [], []
-        own_entries = list(group)
         own_names = {(entry.split, entry.sample.name) for entry in own_entries}
-        for entry in own_entries:
-            position = earlier.take(entry)
-            if position is None:
+        names_by_note = collections.defaultdict(list)
+        for entry, position in zip(own_entries, positions):
+            old = None if position is None else joined[position]
+            if old:
+                split = max(old.split, entry.split, key=spec.SPLITS.index)
+                if entry.is_prelabel and not old.is_prelabel:
+                    note, entry = _KEPT_OVER_PRELABEL, old
+                elif is_empty(entry) and not (is_empty(old) or old.is_prelabel):
+                    note, entry = _KEPT_OVER_EMPTY, old
+                else:
+                    note = _REPLACED
+                names_by_note[note].append(old.sample.name)
+                entry = entry.named(old.sample.name)._replace(split=split)
+            if not old or entry.split != old.split:
                 name = entry.sample.name
                 while (entry.split, name) in taken or (
                     name != entry.sample.name and (entry.split, name) in own_names
                 ):
                     name = f"{root.resolve().name}/{name}"
-                joined.append(entry.named(name))
-            elif entry.is_prelabel and not joined[position].is_prelabel:
-                overruled.append(joined[position].sample.name)
+                entry = entry.named(name)
+                taken.add((entry.split, name))
+            if position is None:
+                joined.append(entry)
             else:
-                old = joined[position]
-                joined[position] = entry.named(old.sample.name)._replace(split=old.split)
-                replaced.append(old.sample.name)
-        if replaced:
-            findings.notes.append(
-                f"Images that {root} labels again: {len(replaced)} "
-                f"({errors.short_list(replaced)}). The later label wins, and replaces the earlier."
-            )
-        if overruled:
-            findings.notes.append(
-                f"Images that keep their earlier label, as {root} has only an untouched pre-label "
-                f"of them: {len(overruled)} ({errors.short_list(overruled)})."
-            )
+                joined[position] = entry
+        findings.notes += [
+            note.format(root=root, images=f"{len(names)} ({errors.short_list(names)})")
+            for note, names in names_by_note.items()
+        ]
     return joined
 
 
-class _Index:
-    """Finds an earlier entry with the same pixels, or with the same file name and picture."""
+def _earlier_positions(
+    entries: Sequence[Entry], earlier: Sequence[Entry], decoding: Decoding
+) -> List[Optional[int]]:
+    """Finds each image among the earlier ones, and none of those twice.
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self._entries = list(entries)
-        self._positions: Dict[object, List[int]] = collections.defaultdict(list)
-        self._taken: set = set()
-        for position, entry in enumerate(entries):
-            for key in self._keys(entry):
-                self._positions[key].append(position)
+    It is the same if its pixels are, or if its file name is and it has only been saved again.
+    """
+    if not earlier:
+        return [None] * len(entries)
+    by_pixels: Dict[bytes, Deque[int]] = collections.defaultdict(collections.deque)
+    by_stem: Dict[str, List[int]] = collections.defaultdict(list)
+    for position, entry in enumerate(earlier):
+        by_pixels[_pixel_digest(entry)].append(position)
+        by_stem[_stem(entry)].append(position)
+    by_name = {entry.sample.name: position for position, entry in enumerate(earlier)}
+    same_pixels = (by_pixels[_pixel_digest(entry)] for entry in entries)
+    positions = [queue.popleft() if queue else None for queue in same_pixels]
+    taken: Set[Optional[int]] = set(positions)
 
-    @staticmethod
-    def _keys(entry: Entry) -> Tuple[bytes, str]:
-        stem = copies.without_export_suffix(entry.sample.name).replace("__", "/").rpartition("/")[2]
-        return near_duplicates.pixel_digest_of(entry.inspected.thumbnail), stem.lower()
+    @functools.lru_cache(maxsize=None)
+    def gallery_of(stem: str) -> near_duplicates.Gallery:
+        thumbnails = [earlier[position].inspected.thumbnail for position in by_stem[stem]]
+        return near_duplicates.Gallery(thumbnails, _SAME_IMAGE_THRESHOLD)
 
-    def take(self, entry: Entry) -> Optional[int]:
-        """Returns such an entry's position, and never the same one twice."""
-        pixel_digest, stem = self._keys(entry)
-        lookalikes = (
-            position
-            for position in self._positions[stem]
-            if near_duplicates.alike(
-                self._entries[position].inspected.thumbnail,
-                entry.inspected.thumbnail,
-                _SAME_IMAGE_THRESHOLD,
-            )
+    def lookalikes(entry: Entry) -> Iterator[int]:
+        # Among a fixed camera's many like pictures, only the name may find the right one.
+        thumbnail, stem, namesake = entry.inspected.thumbnail, _stem(entry), entry.sample.name
+        if namesake in by_name and near_duplicates.alike(
+            earlier[by_name[namesake]].inspected.thumbnail, thumbnail, _SAME_IMAGE_THRESHOLD
+        ):
+            yield by_name[namesake]
+        if by_stem[stem]:
+            matches = gallery_of(stem).matches(thumbnail)
+            yield from (by_stem[stem][index] for index, orientation in matches if not orientation)
+
+    for index, entry in enumerate(entries):
+        for position in lookalikes(entry) if positions[index] is None else ():
+            if position not in taken and copies.is_saved_again(
+                earlier[position].inspected, entry.inspected, decoding
+            ):
+                positions[index] = position
+                taken.add(position)
+                break
+    return positions
+
+
+def _pixel_digest(entry: Entry) -> bytes:
+    return near_duplicates.pixel_digest_of(entry.inspected.thumbnail)
+
+
+def _stem(entry: Entry) -> str:
+    name = copies.without_export_suffix(entry.sample.name)
+    return name.replace("__", "/").rpartition("/")[2].lower()
+
+
+def find_conflicts(entries: Sequence[Entry]) -> List[List[Entry]]:
+    """Lists each set of entries that have the same pixels, and labels that contradict."""
+    by_pixels = collections.defaultdict(list)
+    for entry in entries:
+        if not near_duplicates.is_blank(entry.inspected.thumbnail):
+            by_pixels[_pixel_digest(entry)].append(entry)
+    return [
+        [first, *others]
+        for first, *others in by_pixels.values()
+        if any(
+            copies.label_overlap(first.inspected, other.inspected) < copies.MIN_LABEL_OVERLAP
+            for other in others
         )
-        for position in itertools.chain(self._positions[pixel_digest], lookalikes):
-            if position not in self._taken:
-                self._taken.add(position)
-                return position
-        return None
+    ]

@@ -1,14 +1,14 @@
 """Turns a data folder into checked records, ready for training. `check` and `train` both call this.
 
 It reads the layout, decodes every image and label, holds out validation images, samples the
-unlabelled footage, and warns of leaks and of rare classes.
+unlabelled footage, and warns of rare classes.
 """
 
 import dataclasses
 import itertools
 import statistics
 from pathlib import Path
-from typing import Dict, Optional, Sequence
+from typing import Dict, Optional, Sequence, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import records, sides
@@ -18,14 +18,15 @@ from naive_student.input_fns.formats import masks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 from naive_student.input_fns.preparation import (
     class_map,
-    holdout,
+    clips,
+    image_scaling,
     inspection,
     labeled_images,
     parallel,
+    splitting,
     unlabeled,
-    validation,
 )
-from naive_student.input_fns.preparation.validation import Splits
+from naive_student.input_fns.preparation.labeled_images import Labeled, Splits
 
 _LARGEST_AUTO_SIZE = 540  # Pixels on the shorter side.
 _RARE_SHARE = 0.001  # Of the training pixels.
@@ -40,7 +41,7 @@ class Prepared:
       formats: The reader's name for each data folder.
       unused: How many val and test images have no label. Nothing reads them.
       pending_frames: Video frames that were counted but not decoded.
-      folds: The names in each twin's fold, of which the data's 'val' is the first.
+      folds: The names in each fold of a cross-validation, of which the data's 'val' is the first.
     """
 
     data: records.Data
@@ -63,14 +64,9 @@ class Prepared:
             inspection.at_working_size(record, data.working_size, data.decoding)
             for record in data.val
         ]
-        train = sorted([*data.train, *held_out], key=lambda item: holdout.natural_order(item.name))
-        labeled = {record.name for record in train if any(record.pixels)}
-        # A twin needs something to learn from, and something to be scored on.
-        folds = [fold for fold in self.folds if 0 < len(labeled.intersection(fold)) < len(labeled)]
-        if not folds:
-            return self
+        train = sorted([*data.train, *held_out], key=lambda item: clips.natural_order(item.name))
         return dataclasses.replace(
-            self, data=dataclasses.replace(data, train=train, val=[], folds=folds)
+            self, data=dataclasses.replace(data, train=train, val=[], folds=self.folds)
         )
 
 
@@ -99,6 +95,7 @@ def prepare(
       further_roots: More data folders, whose labels win over those before.
       earlier: The data of the run that this one goes on from. Its folds are kept, so that scores
         compare, and what it chose from its images, so that their cached features still serve.
+      resumed: The data that this run was started with. Its folds and its frames stay.
 
     Returns:
       The records. Their labels and shrunk images are files in the cache.
@@ -111,19 +108,31 @@ def prepare(
     if earlier:
         value_range = options.value_range or earlier.value_range
         kept_decoding = Decoding(options.upright, options.bands or earlier.bands, value_range)
-    dataset, classes, splits, decoding, folds, formats = labeled_images.read(
-        root,
-        options,
-        findings,
-        progress,
-        model_decoding=kept_decoding,
-        footage=sources,
-        twin_folds=twin_folds,
-        further_roots=further_roots,
-        earlier=earlier,
-    )
-    if "train" not in splits:
+
+    def read(decoding: Optional[Decoding], messages: Findings) -> Labeled:
+        return labeled_images.read(
+            root, options, messages, progress, None, decoding, sources, further_roots
+        )
+
+    labeled = read(kept_decoding, findings)
+    if not labeled.splits.get("train"):
         raise errors.InputError(f"{root} has no train split. Add one, with labelled images.")
+    split = splitting.split(labeled, options, findings, twin_folds, earlier, resumed)
+    dataset, classes, splits, decoding = (
+        labeled.dataset,
+        labeled.classes,
+        split.parts,
+        labeled.decoding,
+    )
+    if kept_decoding is None:
+        # Splitting needs decoded images, but those that are held out must not set the scale.
+        paths = [item.record.image for item in splits["train"]]
+        headers = [labeled.survey[path] for path in paths if path in labeled.survey]
+        decoding = image_scaling.choose(headers, options)
+        if decoding != labeled.decoding:
+            splits = _as_read_again(splits, read(decoding, Findings()))
+        image_scaling.describe(decoding, headers, options, findings)
+    image_scaling.warn([item for items in splits.values() for item in items], decoding, findings)
     if splits.get("test") and not any(any(item.record.pixels) for item in splits["test"]):
         findings.warnings.append("Every test pixel is void, so the test split is not scored.")
         del splits["test"]
@@ -135,12 +144,14 @@ def prepare(
     else:
         working_size, kept_side = _working_size(options, side, findings), None
 
-    scored = [(split, item) for split in ("val", "test") for item in splits.get(split, ())]
+    scored = _scored_images(splits, bool(split.folds))
     reader = unlabeled.FrameReader(scored, unlabeled_options, working_size, side, decoding)
     stills = [sample for sample in dataset.splits["train"] if not sample.label]
     selection = unlabeled.select(
         stills, [*dataset.unlabeled, *sources], unlabeled_options, findings
     )
+    # A run under way keeps its frames with its folds, as its teachers may have labelled them.
+    kept_frames = set(resumed.digests("unlabeled").values()) if resumed else set()
     decoded = selection if decode_video else selection._replace(clips=[])
 
     def for_training(item: inspection.Inspected) -> records.Record:
@@ -163,16 +174,18 @@ def prepare(
         val=[item.record for item in splits.get("val", ())],
         test=[item.record for item in splits.get("test", ())],
         void_mask=_void_mask(root, unlabeled_options),
-        unlabeled=reader.read(decoded, findings, progress),
+        unlabeled=reader.read(decoded, findings, progress, kept_frames),
         side=kept_side,
+        gaps=split.gaps if any(split.gaps) else (),
+        val_fraction=split.val_fraction,
+        inherited_pictures=resumed.inherited_pictures if resumed else (),
     )
     unused = {
-        split: sum(not sample.label for sample in dataset.splits.get(split, ()))
-        for split in ("val", "test")
+        name: sum(not sample.label for sample in dataset.splits.get(name, ()))
+        for name in ("val", "test")
     }
-    validation.warn_of_leaks(splits, reader, findings)
     _warn_about_images(splits, unused, options, findings)
-    _check_class_pixels(root, data, bool(folds), findings)
+    _check_class_pixels(root, data, bool(split.folds), findings)
     sided = sides.sided_classes(data.class_names)
     if sided:
         findings.notes.append(
@@ -180,7 +193,25 @@ def prepare(
             "other side. To mirror them anyway, set augment.flip = True."
         )
     pending_frames = selection.frame_count - decoded.frame_count
-    return Prepared(data, formats, unused, pending_frames, folds)
+    return Prepared(data, labeled.formats, unused, pending_frames, split.folds)
+
+
+def _as_read_again(splits: Splits, labeled: Labeled) -> Splits:
+    """Returns the same splits, of the images as `labeled` has decoded them."""
+    items = (item for part in labeled.splits.values() for item in part)
+    by_file = {(item.record.name, item.record.image): item for item in items}
+    return {
+        name: [by_file.get((item.record.name, item.record.image), item) for item in part]
+        for name, part in splits.items()
+    }
+
+
+def _scored_images(splits: Splits, has_folds: bool) -> Sequence[Tuple[str, inspection.Inspected]]:
+    """Lists the images that some model is scored on, each with a word for what it is."""
+    kinds = {"val": "val", "test": "test"}
+    if has_folds:
+        kinds.update(val=unlabeled.IN_A_FOLD, train=unlabeled.IN_A_FOLD)
+    return [(kind, item) for name, kind in kinds.items() for item in splits.get(name, ())]
 
 
 def _working_size(options: DatasetOptions, side: int, findings: Findings) -> Optional[int]:
@@ -243,7 +274,8 @@ def _check_class_pixels(
     train, val = data.class_pixels("train"), data.class_pixels("val")
     if not data.val:
         findings.training_blockers.append(
-            f"{root} has too few labelled images to hold one out for validation. Label more."
+            f"{root} has too few labelled images, copies apart, to hold one out for validation. "
+            "Label more."
         )
     for split, pixels in (("train", train), ("val", val)):
         if getattr(data, split) and not pixels.any():
@@ -251,7 +283,7 @@ def _check_class_pixels(
                 f"Every pixel in the {split} split of {root} is void. Check the masks and "
                 "dataset.ignore."
             )
-    if has_folds:  # Every label is trained on, and scored by a twin.
+    if has_folds:  # Every label is trained on, and scored by a fold model.
         train = val = train + val
     is_rare = (train > 0) & (train < _RARE_SHARE * train.sum())
     is_unscored = (train > 0) & (val == 0) & bool(data.val)

@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 from pathlib import Path
-from typing import Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
+from typing import Collection, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from naive_student.input_fns.media import cache, images, video
 from naive_student.input_fns.options import UnlabeledOptions
 from naive_student.input_fns.preparation import footage_files, inspection, parallel
 from naive_student.input_fns.preparation.similarity import near_duplicates
+
+IN_A_FOLD = "labelled"  # In place of a split's name, for the images of a cross-validation.
 
 
 class Clip(NamedTuple):
@@ -170,7 +172,7 @@ class FrameReader:
           labeled_side: The labelled images' typical shorter side, to which video is resized.
           decoding: How image files are read.
         """
-        self._scored_names = [f"{split} image {item.record.name}" for split, item in scored]
+        self._scored = scored
         self._gallery = near_duplicates.Gallery(
             [item.thumbnail for _, item in scored], options.leak_threshold
         )
@@ -179,16 +181,18 @@ class FrameReader:
         self._frame_side = min(labeled_side, working_size or labeled_side)
         self._decoding = decoding
 
-    def find_leak(self, thumbnail: bytes) -> Optional[str]:
-        """Names the val or test image of which a thumbnail is a near-duplicate, if any."""
-        index = self._gallery.find(thumbnail)
-        return None if index is None else self._scored_names[index]
-
     def read(
-        self, selection: Selection, findings: Findings, progress: parallel.Progress
+        self,
+        selection: Selection,
+        findings: Findings,
+        progress: parallel.Progress,
+        kept_digests: Collection[str] = (),
     ) -> List[records.Record]:
-        """Returns the frames at the working size. Leaks and unreadable files become warnings."""
-        kept, leaks = self.read_with_repeats(selection, findings, progress)
+        """Returns the frames at the working size. Leaks and unreadable files become warnings.
+
+        The frames with `kept_digests` stay if they only repeat an image that is IN_A_FOLD.
+        """
+        kept, leaks = self.read_with_repeats(selection, findings, progress, kept_digests)
         if leaks:
             findings.warnings.append(
                 f"Unlabelled frames left out because they repeat a scored image: {len(leaks)}. "
@@ -198,7 +202,11 @@ class FrameReader:
         return [dataclasses.replace(each, name=_claim_name(each.name, names)) for each in kept]
 
     def read_with_repeats(
-        self, selection: Selection, findings: Findings, progress: parallel.Progress
+        self,
+        selection: Selection,
+        findings: Findings,
+        progress: parallel.Progress,
+        kept_digests: Collection[str] = (),
     ) -> Tuple[List[records.Record], List[str]]:
         """Returns the frames that repeat no indexed image, and a description of each that does."""
         kept, leaks, unreadable = [], [], list(selection.unreadable)
@@ -212,11 +220,12 @@ class FrameReader:
             if isinstance(frame, errors.InputError):
                 unreadable.append(frame.text)
                 continue
-            leaked = self.find_leak(frame.thumbnail)
-            if leaked:
-                leaks.append(f"{frame.record.name} ({leaked})")
-            else:
+            index = self._gallery.find(frame.thumbnail)
+            split, original = (None, frame) if index is None else self._scored[index]
+            if split is None or (split == IN_A_FOLD and frame.record.digest in kept_digests):
                 kept.append(frame.record)
+            else:
+                leaks.append(f"{frame.record.name} ({split} image {original.record.name})")
         if unreadable:
             findings.warnings.append(
                 f"Unlabelled files skipped because they cannot be read: {len(unreadable)}. "

@@ -68,9 +68,9 @@ def test_a_second_run_finds_all_done(with_twins, tmp_path):
     assert run.train().ok().count("already done") == 2
 
 
-def test_evaluate_warns_that_the_model_has_seen_the_held_out_images(with_twins):
+def test_evaluate_refuses_to_score_the_images_that_the_model_has_seen(with_twins):
     words = f"--model={with_twins.path}", f"--data_dir={with_twins.data_dir}", "--split=val"
-    assert "so its scores read too high" in cli("evaluate", *words).ok()
+    cli("evaluate", *words).refused("trained on all of these", "--split=train")
 
 
 def test_the_watcher_scores_each_twin_on_its_fold(with_twins, tmp_path):

@@ -22,7 +22,7 @@ from naive_student.experiments.evaluation import (
 )
 from naive_student.experiments.evaluation.data_reader import DataReader
 from naive_student.experiments.planning import config, unused_bindings
-from naive_student.experiments.store import models, training_images
+from naive_student.experiments.store import models
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import prelabel_manifest
 from naive_student.input_fns.options import DatasetOptions
@@ -52,7 +52,7 @@ def _evaluate_images(flags: Evaluate, split_name: str, console: Console) -> Dict
     overrides = _dataset_overrides(flags, metadata, findings)
     reader = DataReader(inputs.data_root(flags.data_dir), metadata, overrides, console.progress)
     try:
-        split = scored_split.read(reader, split_name, training_images.read(saved_model), findings)
+        split = scored_split.read(reader, split_name, saved_model, findings)
     finally:
         inputs.show_findings(findings, console)
     tally = scoring.score(

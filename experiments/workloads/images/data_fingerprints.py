@@ -5,13 +5,15 @@ from typing import Callable, Dict
 
 from naive_student import errors, files
 from naive_student.estimators.networks import network
+from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store import fingerprints, stage_records
 from naive_student.experiments.store.stage_records import Fingerprint
 from naive_student.experiments.workloads import base
 from naive_student.input_fns import records
+from naive_student.input_fns.options import DatasetOptions
 
-_RETRAINING_KEYS = "train_data", "val_data", fingerprints.UNLABELED_DATA, "classes"
+_RETRAINING_KEYS = "train_data", "val_data", fingerprints.UNLABELED_DATA, "classes", "things"
 
 
 def _of_parts(data: records.Data, *parts: str) -> Fingerprint:
@@ -45,7 +47,9 @@ def _of_training(plan: Plan, data: records.Data) -> Fingerprint:
 
 
 def _of_twins(plan: Plan, data: records.Data) -> Fingerprint:
-    return {fingerprints.FOLDS: files.digest_of([list(fold) for fold in data.folds])}
+    return {
+        fingerprints.FOLDS: files.digest_of([list(names) for names in [*data.folds, *data.gaps]])
+    }
 
 
 def _of_scoring(plan: Plan, data: records.Data) -> Fingerprint:
@@ -59,6 +63,20 @@ BY_STAGE: Dict[str, Callable[[Plan, records.Data], Fingerprint]] = {
     stage_records.TWINS: _of_twins,
     stage_records.SCORE: _of_scoring,
 }
+
+
+def has_same_split_settings(stored_config: str) -> bool:
+    """Whether a run's flat gin text asks for the folds or the share that gin does now."""
+    stored = dict(line.partition(" = ")[::2] for line in stored_config.splitlines())
+    return all(
+        stored.get(f"{group.gin_name()}.{name}", repr(getattr(type(group), name)))
+        == repr(getattr(group, name))
+        for group, names in (
+            (DatasetOptions(), ("folds", "fold", "val_fraction")),
+            (rounds.Experiment(), ("twin_folds",)),
+        )
+        for name in names
+    )
 
 
 def as_stored(before: records.Data, now: records.Data) -> records.Data:
@@ -83,10 +101,7 @@ def compare(before: records.Data, now: records.Data) -> base.DataChanges:
     }
     descriptions["void_mask"] = fingerprints.DIFFERS
     skip = [] if before.class_names == now.class_names else [network.HEADS]
-    # A twin must not start from a model that has seen its fold.
-    return base.DataChanges(
-        descriptions, _RETRAINING_KEYS, skip, [], goes_on=True, warm_starts=not before.folds
-    )
+    return base.DataChanges(descriptions, _RETRAINING_KEYS, skip, [], goes_on=True)
 
 
 def describe_labels(before: records.Data, now: records.Data) -> str:

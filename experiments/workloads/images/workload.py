@@ -22,13 +22,15 @@ from naive_student.experiments.workloads.images import (
     frozen_backbone,
     labeling,
     training_setup,
+    warm_start_leaks,
 )
 from naive_student.input_fns import records
 
-_FIRST_DATA_VERSION_WITH_TODAYS_READINGS = 4
+_FIRST_DATA_VERSION_WITH_TODAYS_READINGS = 5
 _UPGRADE_NOTE = (
     "An earlier release started this run. If you have changed nothing, then that release misread "
-    "the data: the notes above say how it is read now. The run's models still work as they are."
+    "the data, or trained on images that it scored: the notes above say how it is read now. "
+    "The run's models and its report stay as they are."
 )
 
 
@@ -77,7 +79,10 @@ class ImageWorkload(base.Workload):
     def changes_since(self, run: RunDir) -> base.DataChanges:
         if not run.data.exists():
             return data_fingerprints.compare(self.data, self.data)
-        changes = data_fingerprints.compare(self.of_run(run).data, self.data)
+        before = self.of_run(run).data
+        changes = data_fingerprints.compare(before, self.data)
+        if before.folds or warm_start_leaks.has_seen_scored_images(run, self.data):
+            changes = changes._replace(warm_starts=False)
         if serialization.stored_version(run.data) < _FIRST_DATA_VERSION_WITH_TODAYS_READINGS:
             return changes._replace(upgrade_note=_UPGRADE_NOTE)
         return changes

@@ -1,4 +1,4 @@
-"""Tells whether two images show the same thing, from their thumbnails.
+"""Tells whether two images show the same thing, from their thumbnails or at full size.
 
-Imports: no other folder of `input_fns`.
+Imports: no other folder of `preparation`.
 """

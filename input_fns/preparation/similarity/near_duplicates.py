@@ -12,7 +12,7 @@ by more than the light, noise and blur in the rest of the picture explain.
 import functools
 import hashlib
 import io
-from typing import Optional, Sequence, Tuple
+from typing import Iterator, Optional, Sequence, Tuple
 
 import numpy as np
 from PIL import Image
@@ -32,6 +32,9 @@ _MAX_LIGHT_CHANGE = 30
 # A search compares short sketches of all the images, the grids of the nearest few, and the
 # previews of fewer still.
 _SKETCH_LENGTH, _GRID_CANDIDATES, _PREVIEW_CANDIDATES = 48, 32, 3
+ORIENTATIONS = 8
+# A mirrored copy differs from its original in at least this share of the grid, by these levels.
+_MIN_MOVED_SHARE, _MOVED_LEVELS = 0.1, 8
 
 
 def thumbnail(image: np.ndarray) -> bytes:
@@ -76,6 +79,11 @@ def grid_of(packed: bytes) -> np.ndarray:
 def pixel_digest_of(packed: bytes) -> bytes:
     """Returns what two images share only if all their pixels are equal, whatever their files."""
     return packed[_CELLS:_DIGEST_END]
+
+
+def is_blank(packed: bytes) -> bool:
+    """Whether an image is of one even tone, as a placeholder is."""
+    return not np.ptp(grid_of(packed))
 
 
 def preview_of(packed: bytes) -> np.ndarray:
@@ -125,11 +133,40 @@ def same_scene(first: bytes, second: bytes, threshold: float) -> bool:
     return len(rank_alike(grid_of(first), grid_of(second), threshold)) > 0
 
 
-def alike(first: bytes, second: bytes, threshold: float) -> bool:
-    """Whether two thumbnails are near-duplicates, at a distance of up to `threshold`."""
-    return same_scene(first, second, threshold) and not local_changes.has_changed_spot(
-        preview_of(first), preview_of(second), threshold
-    )
+def distance(first: bytes, second: bytes) -> float:
+    """Returns how far apart two thumbnails are as wholes. Unrelated photos lie above 0.85."""
+    patterns, _ = normalised(np.array([grid_of(first), grid_of(second)]))
+    return float(np.sqrt(np.square(patterns[0] - patterns[1]).mean()))
+
+
+def oriented(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Returns [H, W, ...] turned and mirrored in one of ORIENTATIONS ways, of which 0 is none."""
+    return np.rot90(pixels[:, ::-1] if orientation >= 4 else pixels, orientation % 4)
+
+
+@functools.lru_cache(maxsize=1)
+def source_cells() -> np.ndarray:
+    """Returns, as [ORIENTATIONS, cells], where each cell of an oriented grid comes from."""
+    cells = np.arange(_CELLS).reshape(_GRID_SIDE, _GRID_SIDE)
+    return np.array([oriented(cells, way).ravel() for way in range(ORIENTATIONS)])
+
+
+def alike(first: bytes, second: bytes, threshold: float, orientation: int = 0) -> bool:
+    """Whether two thumbnails are near-duplicates, once the second is given an orientation."""
+    grid, other = grid_of(first), grid_of(second)
+    if not len(rank_alike(grid, oriented(other, orientation), threshold)):
+        return False
+    previews = preview_of(first), oriented(preview_of(second), orientation)
+    return not local_changes.has_changed_spot(*previews, threshold)
+
+
+def is_symmetric_scene(first: bytes, mirrored: bytes) -> bool:
+    """Whether a thumbnail and its mirror image hardly differ, so that one need not be a copy.
+
+    Before an even backdrop, a photo of a part on the left mirrors another with it on the right.
+    """
+    moved = np.abs(grid_of(first).astype(int) - grid_of(mirrored)) >= _MOVED_LEVELS
+    return bool(moved.mean() < _MIN_MOVED_SHARE)
 
 
 class Gallery:
@@ -139,18 +176,28 @@ class Gallery:
         self._members = members
         self._grids = np.array([grid_of(member) for member in members], np.uint8)
         self._sketches = sketches(normalised(self._grids)[0])
-        self._half_squares = np.square(self._sketches).sum(axis=1) / 2
+        self._squares = np.square(self._sketches).sum(axis=1)
         self._threshold = threshold
 
     def find(self, query: bytes) -> Optional[int]:
         """Returns the index of the closest near-duplicate of a thumbnail, or None."""
-        grid, indices = grid_of(query), np.arange(len(self._members))
-        if len(indices) > _GRID_CANDIDATES:
-            # These are in the order of the distances between the sketches.
-            remoteness = self._half_squares - self._sketches @ sketches(normalised(grid)[0])[0]
-            indices = np.sort(remoteness.argpartition(_GRID_CANDIDATES)[:_GRID_CANDIDATES])
-        ranked = indices[rank_alike(grid, self._grids[indices], self._threshold)]
-        for index in ranked[:_PREVIEW_CANDIDATES]:
-            if alike(self._members[index], query, self._threshold):
-                return int(index)
+        for index, orientation in self.matches(query):
+            if not (orientation and is_symmetric_scene(self._members[index], query)):
+                return index
         return None
+
+    def matches(self, query: bytes) -> Iterator[Tuple[int, int]]:
+        """Yields the few closest near-duplicates: each one's index, and the query's orientation."""
+        grid = grid_of(query)
+        turned = sketches(normalised(grid)[0][0][source_cells()])
+        # [ORIENTATIONS, members]
+        squares = self._squares - 2 * turned @ self._sketches.T + np.square(turned).sum(1)[:, None]
+        # The 1 allows for float32's rounding, which matters at a threshold of 0.
+        is_near = squares <= max_sketch_distance(self._threshold) ** 2 + 1
+        for way in np.flatnonzero(is_near.any(axis=1)).tolist():
+            near = np.flatnonzero(is_near[way])
+            near = np.sort(near[squares[way, near].argsort(kind="stable")[:_GRID_CANDIDATES]])
+            ranked = near[rank_alike(oriented(grid, way), self._grids[near], self._threshold)]
+            for index in ranked[:_PREVIEW_CANDIDATES].tolist():
+                if alike(self._members[index], query, self._threshold, way):
+                    yield index, way

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from naive_student.experiments.planning import config
 from naive_student.experiments.store import training_images
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 
 
@@ -24,10 +26,10 @@ def model(names=("ground", "sky", "tree"), **stored):
     return export.Metadata("semantic", classes, None, dataclasses.asdict(DatasetOptions(**stored)))
 
 
-def scored(root, metadata, split="val", trained_on=None, **overrides):
+def scored(root, metadata, split="val", saved_model=Path("nowhere"), **overrides):
     """Returns the records, and all messages as one text."""
     findings = Findings()
-    records = scored_split.read(DataReader(root, metadata, overrides), split, trained_on, findings)
+    records = scored_split.read(DataReader(root, metadata, overrides), split, saved_model, findings)
     return records, " ".join([*findings.notes, *findings.warnings])
 
 
@@ -39,24 +41,24 @@ def trained(root, tmp_path, **stored):
     config.load([], [f"dataset.{name} = {value!r}" for name, value in stored.items()])
     data, _ = prepared(root)
     training_images.write(tmp_path / "model", data)
-    return model(**stored), data, training_images.read(tmp_path / "model")
+    return model(**stored), data, tmp_path / "model"
 
 
 def test_a_fold_applies_to_the_training_data_wherever_it_lies_and_to_no_other(tmp_path):
     root = plain_data(tmp_path / "data", train=8, val=3)
-    metadata, data, trained_on = trained(root, tmp_path, folds=2, fold=1, label_every=2)
+    metadata, data, saved_model = trained(root, tmp_path, folds=2, fold=1, label_every=2)
     moved = shutil.copytree(root, tmp_path / "moved")
-    records, said = scored(moved, metadata, "val", trained_on)
+    records, said = scored(moved, metadata, "val", saved_model)
     assert names(records) == names(data.val) == ["train4", "train6"]
     assert "fold 1 of 2" in said
-    assert names(scored(moved, metadata, "train", trained_on)[0]) == names(data.train)
-    assert len(scored(moved, metadata, "all", trained_on)[0]) == 11
+    assert names(scored(moved, metadata, "train", saved_model)[0]) == names(data.train)
+    assert len(scored(moved, metadata, "all", saved_model)[0]) == 11 - len(data.train)
 
     for number in range(8):
         save(moved / f"train/images/train{number}.png", noise(500 + number))
-    records, said = scored(moved, metadata, "val", trained_on)
+    records, said = scored(moved, metadata, "val", saved_model)
     assert (names(records), said) == (["val0", "val1", "val2"], "")
-    assert len(scored(moved, metadata, "train", trained_on)[0]) == 8
+    assert len(scored(moved, metadata, "train", saved_model)[0]) == 8
 
 
 def test_a_model_whose_training_images_are_unknown_says_how_to_score_its_fold(tmp_path):
@@ -68,9 +70,9 @@ def test_a_model_whose_training_images_are_unknown_says_how_to_score_its_fold(tm
 
 def test_the_hold_out_stays_the_same_when_labels_are_added(tmp_path):
     root = plain_data(tmp_path / "data", train=5, val=0)
-    metadata, data, trained_on = trained(root, tmp_path)
+    metadata, data, saved_model = trained(root, tmp_path)
     plain_data(root, train=12, val=0)
-    assert names(scored(root, metadata, "val", trained_on)[0]) == names(data.val)
+    assert names(scored(root, metadata, "val", saved_model)[0]) == names(data.val)
 
 
 def test_a_folder_without_val_is_cut_only_for_val_and_says_so(tmp_path):
@@ -81,12 +83,44 @@ def test_a_folder_without_val_is_cut_only_for_val_and_says_so(tmp_path):
     assert (len(records), said) == (6, "")
 
 
-def test_scoring_training_images_as_val_is_pointed_out(tmp_path):
+def test_a_split_of_nothing_but_training_images_is_refused(tmp_path):
     root = plain_data(tmp_path / "data")
-    metadata, _, trained_on = trained(root, tmp_path)
+    metadata, _, saved_model = trained(root, tmp_path)
     shutil.rmtree(root / "val")
     (root / "train").rename(root / "val")
-    assert "trained on 3 of these images" in scored(root, metadata, "val", trained_on)[1]
+    with pytest.raises(errors.InputError, match="trained on all of these.*--split=train"):
+        scored(root, metadata, "val", saved_model)
+
+
+def test_training_images_are_left_out_under_any_name_label_or_format(tmp_path):
+    root = plain_data(tmp_path / "data", train=4)
+    metadata, _, saved_model = trained(root, tmp_path)
+    other = plain_data(tmp_path / "other", train=0, val=0)
+    mask = labels_of(prepared(root)[0].train[0])
+    for name, image, label in [
+        ("renamed.bmp", noise(0), mask),
+        ("relabelled.png", noise(1), 2 - mask),
+        ("mirrored.png", noise(1)[:, ::-1], 2 - mask),
+        ("new.png", noise(77), mask),
+    ]:
+        save(other / "test/images" / name, image)
+        save((other / "test/labels" / name).with_suffix(".png"), label)
+    for split in ("test", "all"):
+        records, said = scored(other, metadata, split, saved_model)
+        assert names(records) == ["new"] and "trained on them or on a copy: 3" in said
+    assert len(scored(root, metadata, "train", saved_model)[0]) == 4
+
+
+def test_a_model_in_its_run_knows_compressed_copies_too(undisturbed, tmp_path):
+    other, saved_model = tmp_path / "other", undisturbed.round() / "saved_model"
+    for split in ("train", "val"):
+        label = min((undisturbed.data_dir / split / "labels").iterdir())
+        (image,) = undisturbed.data_dir.glob(f"{split}/images/{label.stem}.*")
+        save(other / f"test/images/{split}.jpg", images.read(image)[:, ::-1], quality=85)
+        save(other / f"test/labels/{split}.png", images.read_labels(label)[:, ::-1])
+    shutil.copy(undisturbed.data_dir / "classes.txt", other)
+    records, _ = scored(other, export.Metadata.load(saved_model), "test", saved_model)
+    assert names(records) == ["val"]
 
 
 @pytest.mark.parametrize(
@@ -105,10 +139,13 @@ def test_stored_renames_and_ignores_apply_as_far_as_the_data_needs_them(classes,
     assert (labels_of(records[0])[::8, 0].tolist(), said) == (ids, "")
 
 
-def test_a_rename_that_swaps_names_is_ambiguous_and_is_named(tmp_path):
-    records, said = scored(plain_data(tmp_path), model(rename={"sky": "tree", "tree": "sky"}))
-    assert labels_of(records[0])[::8, 0].tolist() == [0, 1, 2]
-    assert "dataset.rename=" in said
+def test_a_rename_that_swaps_names_is_ambiguous(tmp_path):
+    root, swap = plain_data(tmp_path), {"sky": "tree", "tree": "sky"}
+    with pytest.raises(errors.InputError, match="dataset.rename=.*dataset.rename=None"):
+        scored(root, model(rename=swap))
+    for rename, ids in ((None, [0, 1, 2]), (swap, [0, 2, 1])):
+        records, _ = scored(root, model(rename=swap), rename=rename)
+        assert labels_of(records[0])[::8, 0].tolist() == ids
 
 
 @pytest.mark.parametrize(
@@ -120,12 +157,13 @@ def test_stored_file_settings_do_not_refuse_other_data(stored, tmp_path):
     assert labels_of(records[0])[::8, 0].tolist() == [0, 1, 2]
 
 
-def test_a_stored_mask_setting_that_would_read_other_labels_is_named_and_not_applied(tmp_path):
+def test_a_stored_mask_setting_that_would_read_other_labels_is_ambiguous(tmp_path):
     root = plain_data(tmp_path, "ground\nsky\n", mask=255 * writers.HALF)
     metadata = model(["ground", "sky"], binary_255=False)
-    records, said = scored(root, metadata)
+    with pytest.raises(errors.InputError, match="binary_255=False.*binary_255=True"):
+        scored(root, metadata)
+    records, _ = scored(root, metadata, binary_255=True)
     np.testing.assert_array_equal(labels_of(records[0]), writers.HALF)
-    assert "dataset.binary_255=False" in said
     assert labels_of(scored(root, metadata, binary_255=False)[0][0]).max() == spec.VOID
 
 

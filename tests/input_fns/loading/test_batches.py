@@ -59,11 +59,11 @@ def test_padding_is_void_and_never_a_pseudo_label(tmp_path):
 
 
 def test_labels_stay_on_their_pixels_through_every_augmentation(tmp_path):
-    mask = np.kron(np.random.RandomState(0).randint(0, 3, (4, 6)), np.ones((16, 16))).astype(
-        np.uint8
-    )
-    for path in plain_data(tmp_path, mask=mask).glob("*/images/*"):
+    for seed, path in enumerate(sorted(plain_data(tmp_path).glob("*/images/*"))):
+        cells = np.random.RandomState(seed).randint(0, 3, (4, 6), np.uint8)
+        mask = np.kron(cells, np.ones((16, 16), np.uint8))
         save(path, np.eye(3, dtype=np.uint8)[mask] * 200)
+        save(path.parent.with_name("labels") / path.name, mask)
     batch = source(prepared(tmp_path)[0], augment.Augment(crop_size=32), counts=(32, 32))(0)
     assert np.mean(batch["image"].argmax(axis=-1) == batch["labels"]) > 0.99
 

@@ -1,9 +1,12 @@
 """Augmented copies stay with their original, no fold is empty, and conflicting labels are named."""
 
+import shutil
+
 import gin
 import numpy as np
 import pytest
 from helpers import noise, plain_data, prepared, save
+from scratches import scratched
 from writers import HALF
 
 from naive_student import errors
@@ -77,12 +80,43 @@ def test_copies_stay_together_in_the_held_out_split_and_in_folds(tmp_path):
     assert photos == ["000111", "222", "333"]
 
 
-def test_copies_that_the_users_splits_separate_are_warned_of(tmp_path):
+def test_copies_of_scored_images_are_not_trained_on(tmp_path):
     root = plain_data(tmp_path)
     add_labeled(root, "mirrored", noise(1000)[:, ::-1])
     add_labeled(root, "val1_aug2", noise(50))
-    (warning,) = prepared(root)[1].warnings
-    assert "2. mirrored (val image val0), val1_aug2 (val image val1)." in warning
+    add_labeled(root, "t0", np.rot90(noise(2)), "test")
+    data, findings = prepared(root)
+    assert [record.name for record in data.train] == ["train0", "train1"]
+    assert "2. mirrored (val image val0), val1_aug2 (val image val1)." in findings.warnings[0]
+    assert "1. train2 (test image t0)." in findings.warnings[1]
+
+
+def test_before_an_even_backdrop_the_sensors_noise_tells_a_mirrored_copy(tmp_path):
+    root, mask = plain_data(tmp_path, train=1, val=0), np.zeros((64, 64), np.uint8)
+    mask[28:36, 8:16] = 1
+    scene = 200 - 170 * np.dstack([mask] * 3)
+    left, again = (scene + np.random.RandomState(n).randint(0, 6, scene.shape, "B") for n in (0, 1))
+    add_labeled(root, "left", left, "val", mask)
+    for photo, train_count in ((left, 1), (again, 2)):
+        add_labeled(root, "right", photo[:, ::-1], mask=mask[:, ::-1])
+        assert len(prepared(root)[0].train) == train_count
+
+
+def test_a_validation_split_that_repeats_all_of_train_is_none(tmp_path):
+    root = plain_data(tmp_path, train=5, val=0)
+    shutil.copytree(root / "train", root / "val")
+    data, _ = prepared(root)
+    assert (len(data.train), len(data.val)) == (4, 1)
+    assert data.val[0].name not in [record.name for record in data.train]
+
+
+def test_parts_that_differ_by_a_faint_scratch_are_no_copies(tmp_path):
+    root = plain_data(tmp_path, "background\nscratch\n", train=0, val=0)
+    for number in range(8):
+        image, mask = scratched(number)
+        add_labeled(root, f"part{number}", image, "val" if number < 2 else "train", mask)
+    data, _ = prepared(root)
+    assert (len(data.train), len(data.val)) == (6, 2)
 
 
 def test_small_classes_fill_every_fold_or_are_refused(tmp_path):
@@ -96,10 +130,15 @@ def test_small_classes_fill_every_fold_or_are_refused(tmp_path):
         folds_of(tmp_path, 6)
 
 
-def test_one_image_is_named_only_if_its_labels_differ(tmp_path):
+def test_one_picture_with_contradictory_labels_is_asked_about(tmp_path):
     root = plain_data(tmp_path, mask=HALF)
     save(root / "train/images/same.bmp", noise(0))
-    save(root / "train/labels/same.png", HALF)
-    add_labeled(root, "twin", noise(1), mask=1 - HALF)
-    (warning,) = [text for text in prepared(root)[1].warnings if "different labels" in text]
-    assert "1. train image train1 = train image twin." in warning
+    save(root / "train/labels/same.png", np.roll(HALF, 1, (0, 1)))
+    assert len(prepared(root)[0].train) == 4
+    add_labeled(root, "twice", noise(1), mask=1 - HALF)
+    with pytest.raises(errors.InputError, match=r": 1 \(.*train1.png = .*twice.png.*conflicts"):
+        prepared(root)
+    for answer, counts in (("keep", (5, 0)), ("unlabeled", (3, 1))):
+        gin.parse_config(f"dataset.conflicts = '{answer}'")
+        data, _ = prepared(root)
+        assert (len(data.train), len(data.unlabeled)) == counts

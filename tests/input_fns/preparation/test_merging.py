@@ -1,15 +1,19 @@
 """Several data folders as one, and the folds of a run that goes on from another."""
 
 import json
+from pathlib import Path
 
 import gin
 import numpy as np
 import pytest
 from helpers import cli, labels_of, noise, plain_data, save
+from scratches import scratched
 
 from naive_student import errors
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.preparation import prepare
+from naive_student.input_fns.options import DatasetOptions
+from naive_student.input_fns.preparation import labeled_images, prepare
+from naive_student.input_fns.preparation.similarity import near_duplicates
 
 
 def labelme(root, seed_by_name, label="tree", suffix=".png"):
@@ -38,13 +42,20 @@ def test_classes_are_matched_by_name_and_gaps_are_void_without_a_background(tmp_
     assert any("are void" in note for note in findings.notes) and not findings.warnings
 
 
-def test_backgrounds_match_by_meaning_and_a_new_class_is_pointed_out(tmp_path):
+def test_backgrounds_match_by_meaning_and_a_new_class_is_asked_about(tmp_path):
     first = plain_data(tmp_path / "a", "_background_\nsky\ntree\n")
     second = labelme(tmp_path / "b", {"new": 50}, label="Tree")
-    data, findings = joined(first, second)
+    with pytest.raises(errors.InputError, match="added_classes.*rename = {'Tree': 'tree'}"):
+        joined(first, second)
+    gin.parse_config("dataset.added_classes = 'absent'")
+    data, _ = joined(first, second)
     assert data.class_names == ["_background_", "sky", "tree", "Tree"]
     assert data.class_pixels("val").tolist() == [512, 512, 512, 0]
-    assert "dataset.rename = {'Tree': 'tree'}" in findings.warnings[0]
+    gin.parse_config("dataset.added_classes = 'not_drawn'")
+    data, _ = joined(first, second)
+    assert data.class_pixels("val").tolist() == [0, 512, 512, 0]
+    assert by_name(data.train)["new"].pixels == [384, 0, 0, 384]
+    gin.parse_config("dataset.added_classes = None")
     gin.parse_config("dataset.rename = {'Tree': 'tree'}")
     assert by_name(joined(first, second)[0].train)["new"].pixels == [384, 0, 384]
 
@@ -57,6 +68,55 @@ def test_the_later_label_wins_and_the_image_keeps_its_name_and_split(tmp_path, n
     output = cli("check", f"--data_dir={first}", f"--data_dir={second}").ok()
     assert "labels again: 1 (val1). The later label wins" in output
     assert f"{first} (plain format) and {second} (labelme format)" in output
+
+
+def test_an_empty_label_erases_no_drawn_one(tmp_path):
+    first = plain_data(tmp_path / "a", "background\nsky\ntree\n")
+    blank = np.zeros((24, 32), np.uint8)
+    second = plain_data(tmp_path / "b", "background\nsky\ntree\n", train=4, val=0, mask=blank)
+    data, findings = joined(first, second)
+    assert [record.pixels for record in data.train] == [[256] * 3] * 3 + [[768, 0, 0]]
+    assert any("has nothing drawn on them: 3" in note for note in findings.notes)
+
+
+def test_what_a_later_folder_sets_aside_is_not_trained_on(tmp_path):
+    first, second = plain_data(tmp_path / "a"), plain_data(tmp_path / "b", train=2, val=0)
+    (second / "train").rename(second / "test")
+    data, _ = joined(first, second)
+    assert [list(by_name(part)) for part in (data.train, data.test)] == [
+        ["train2"],
+        ["train0", "train1"],
+    ]
+
+
+@pytest.mark.parametrize("suffixes", [(".png", ".png"), (".png", ".jpg"), (".jpg", ".jpg")])
+def test_photos_of_one_name_that_differ_by_a_faint_scratch_are_both_kept(tmp_path, suffixes):
+    for folder, suffix, offset in zip("ab", suffixes, (0, 4)):
+        root = plain_data(tmp_path / folder, "background\nscratch\n", train=0, val=0)
+        for number in range(4):
+            image, mask = scratched(offset + number)
+            save(root / f"train/images/{number}{suffix}", image, quality=92)
+            save(root / f"train/labels/{number}.png", mask)
+    assert len(joined(tmp_path / "a", tmp_path / "b", twin_folds=4)[0].train) == 8
+
+
+def test_images_that_share_a_stem_find_their_own_among_few_comparisons(tmp_path, monkeypatch):
+    count, compared, alike = 60, [], near_duplicates.alike
+    monkeypatch.setattr(near_duplicates, "alike", lambda *a: compared.append(1) or alike(*a))
+    first = labelme(tmp_path / "a", {f"s{n}/image": n for n in range(count)})
+    second = labelme(tmp_path / "b", {f"t{n}/image": n for n in range(count)}, suffix=".jpg")
+    labeled = labeled_images.read(first, DatasetOptions(), Findings(), further_roots=[second])
+    assert [Path(item.record.image).suffix for item in labeled.splits["train"]] == [".jpg"] * count
+    assert len(compared) <= 2 * count
+
+
+def test_a_run_that_goes_on_follows_a_new_number_of_folds_or_a_new_share(tmp_path):
+    root = plain_data(tmp_path, train=12, val=0)
+    before, _ = joined(root, twin_folds=4)
+    assert list(map(len, joined(root, twin_folds=2, earlier=before)[0].folds)) == [6, 6]
+    before, _ = joined(root)
+    gin.parse_config("dataset.val_fraction = 0.5")
+    assert (len(before.val), len(joined(root, earlier=before)[0].val)) == (2, 6)
 
 
 def test_another_picture_of_the_same_name_is_added(tmp_path):
@@ -91,7 +151,7 @@ def test_images_keep_their_folds_as_labels_are_added_and_corrected(tmp_path, twi
     first = plain_data(tmp_path / "a", train=9, val=0)
     before, _ = joined(first, twin_folds=twin_folds)
     held_out = before.scored[-1].name
-    more = {"corrected": int(held_out[5:]), **{f"a{n}": 50 + n for n in range(5)}}
+    more = {"corrected": int(held_out[5:]), **{name: 50 + n for n, name in enumerate("vwxyz")}}
     second = labelme(tmp_path / "b", more)
     after, _ = joined(first, second, twin_folds=twin_folds, earlier=before)
     assert len(after.train) == len(before.train) + 5

@@ -11,7 +11,9 @@ import pytest
 from helpers import noise, plain_data, prepared, save
 from writers import film
 
+from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.media import images
+from naive_student.input_fns.preparation import prepare
 
 
 def seeds_of(data, among):
@@ -71,13 +73,22 @@ def test_repeats_of_scored_images_are_left_out_and_reported(root):
     shutil.copy(root / "val/images/val0.png", root / "train/images/train1.png")
     data, findings = prepared(root)
     assert seeds_of(data, [500, 501, 1000, 1001]) == [500, 501]
-    assert len(data.train) == 3
+    assert len(data.train) == 2
     text = "\n".join(findings.warnings)
     assert (
         "repeat a scored image: 2. unlabeled/copy (val image val0), unlabeled/clip/000000 (val "
         "image val1)" in text
     )
-    assert "Training images that repeat a scored image: 1. train1 (val image val0)" in text
+    assert "or are a copy of one: 1. train1 (val image val0)" in text
+
+
+def test_mirrored_repeats_and_those_of_every_fold_are_left_out(tmp_path):
+    root = plain_data(tmp_path / "data", train=8, val=0)
+    for seed in range(8):
+        save(root / f"unlabeled/u{seed}.png", noise(seed)[:, :: (1, -1)[seed % 2]])
+    save(root / "unlabeled/own.png", noise(500))
+    data = prepare.prepare(root, [], Findings(), twin_folds=4).data
+    assert [record.name for record in data.unlabeled] == ["unlabeled/own"]
 
 
 def test_unreadable_files_are_skipped_with_a_counted_warning(root):
