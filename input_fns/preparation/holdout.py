@@ -10,7 +10,6 @@ from naive_student.input_fns.preparation import clips
 from naive_student.input_fns.preparation.inspection import Inspected
 from naive_student.input_fns.preparation.similarity import near_duplicates
 
-_MAX_BLOCKS = 3
 _SAME_SCENE_THRESHOLD = 0.2
 # Of the images. Without a larger fold, or clip, too few would be left to train on.
 MAX_PART_SHARE = 0.8
@@ -51,6 +50,9 @@ def share(groups: Sequence[Group], fraction: float) -> List[Group]:
         return np.count_nonzero(_class_counts(groups) - _class_counts(held_out))
 
     in_blocks = _blocks(groups, fraction)
+    names = {item.record.name for item in members_of(in_blocks)}
+    if clips.Timeline(members_of(groups)).near(names):  # Each cut through a video costs a gap.
+        in_blocks = _blocks(groups, fraction, max_blocks=1)
     whole_clips = [Group(clip[0].name, members_of(clip)) for clip in _clips(groups)]
     in_clips = _blocks(whole_clips, fraction)
     ratio = len(members_of(in_clips)) / (fraction * len(members_of(groups)))
@@ -59,8 +61,8 @@ def share(groups: Sequence[Group], fraction: float) -> List[Group]:
     return in_blocks
 
 
-def _blocks(groups: Sequence[Group], fraction: float) -> List[Group]:
-    """Chooses up to three unbroken blocks of groups.
+def _blocks(groups: Sequence[Group], fraction: float, max_blocks: int = 3) -> List[Group]:
+    """Chooses a few unbroken blocks of groups.
 
     Each is placed so that, in this order of importance, training keeps every class, it has no
     outsize group, validation gains classes, and its ends fall between clips.
@@ -78,7 +80,7 @@ def _blocks(groups: Sequence[Group], fraction: float) -> List[Group]:
     images_before = np.cumsum([0, *(len(group.members) for group in ordered)])
     cut_costs = [0, *map(_cut_cost, ordered, ordered[1:]), 0]
     is_val = np.zeros(total, bool)
-    blocks = np.array_split(np.arange(val_count), min(_MAX_BLOCKS, max(1, val_count // 3)))
+    blocks = np.array_split(np.arange(val_count), min(max_blocks, max(1, val_count // 3)))
     for number, length in enumerate(map(len, blocks)):
         in_earlier_blocks = has_class[is_val].sum(axis=0)
         even_start = (number + 1) * total / len(blocks) - length
