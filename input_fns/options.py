@@ -17,6 +17,8 @@ class DatasetOptions(settings.Settings):
       format: The reader's name. None detects it from the folder.
       annotations: For COCO, the JSON file of each split, relative to the data folder:
         {'train': 'a.json', 'val': 'b.json'}.
+      splits: The lists of the images to set aside, relative to the data folder: {'val': 'a.txt'}.
+        'ignore' puts every image in train. None goes by the names of folders, subsets and lists.
       synthetic: Whether to use the generated street scenes when no data folder is given.
       label_every: Keeps every n-th train label, by sorted name. The rest count as unlabelled.
       val_fraction: The share of the train labels held out when there is no validation split.
@@ -42,10 +44,14 @@ class DatasetOptions(settings.Settings):
         takes the one that is named for labels.
       binary_255: Whether white may be the second of two classes. False keeps 255 void.
       unannotated: What an image without annotations is: 'unlabeled', or 'empty', which means all
-        background. None takes the format's own rule.
-      crowds: What shapes marked `iscrowd` are: 'crowds', or 'instances', as in CVAT's brush masks.
-      split_instances: Whether each connected part of an instance is an instance of its own, as
-        for masks that give all objects one value.
+        background. 'as_saved' takes an empty label as empty, and no label as unlabelled. So does
+        None, but it asks if many are empty.
+      crowds: What shapes marked `iscrowd` are: 'crowds', or 'instances'. None takes them as
+        instances if they are CVAT's brush masks, or most of the objects.
+      split_instances: Whether each connected part of an instance is an instance of its own. None
+        splits masks that give all objects one value.
+      labelme_images: Which image a labelme file is for: the one with its own 'name', or the one in
+        its 'imagePath'. None asks where that is unclear.
       bands: The one or three bands of an image to use, from 0. None takes the first three.
       value_range: The values of images deeper than 8 bits that become black and white, such as
         (0, 4095). None measures them on the training images.
@@ -72,15 +78,17 @@ class DatasetOptions(settings.Settings):
     folds: Optional[int] = None
     fold: int = 0
     unannotated: Optional[str] = None
-    crowds: str = "crowds"
+    crowds: Optional[str] = None
     bands: Optional[Sequence[int]] = None
     value_range: Optional[Sequence[float]] = None
     mask_folder: Optional[str] = None
     sparse: Optional[bool] = None
     prelabels: Optional[str] = None
-    split_instances: bool = False
+    split_instances: Optional[bool] = None
     added_classes: Optional[str] = None
     conflicts: Optional[str] = None
+    splits: Union[str, Mapping[str, str], None] = None
+    labelme_images: Optional[str] = None
 
     def check(self) -> None:
         self.at_least(1, "label_every")
@@ -89,7 +97,13 @@ class DatasetOptions(settings.Settings):
         self.require("val_fraction", 0 < self.val_fraction < 1, "above 0 and below 1")
         self.one_of("uncovered", ("background", "void"))
         self._check_mask_values()
-        self.one_of("unannotated", ("unlabeled", "empty"))
+        self.one_of("unannotated", ("unlabeled", "empty", "as_saved"))
+        self.one_of("labelme_images", ("name", "imagePath"))
+        if isinstance(self.splits, str):
+            self.one_of("splits", ("ignore",))
+        elif self.splits:
+            is_valid = set(self.splits) <= {"train", "val", "test"}
+            self.require("splits", is_valid, "keyed by 'train', 'val' or 'test'")
         self.one_of("prelabels", ("keep", "unlabeled"))
         self.one_of("added_classes", ("absent", "not_drawn"))
         self.one_of("conflicts", ("keep", "unlabeled"))

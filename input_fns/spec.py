@@ -69,6 +69,14 @@ class Label(abc.ABC):
         """Whether anything is marked. A list of shapes may be empty, but a mask never is."""
         return True
 
+    def is_blank(self, background: int) -> bool:
+        """Whether nothing is marked, or every pixel has the class index `background`."""
+        return not self.has_annotations()
+
+    def joins_instances(self) -> bool:
+        """Whether separate objects share an instance number, so that it must be split."""
+        return False
+
     @abc.abstractmethod
     def key(self) -> str:
         """Returns a digest of everything that `load` depends on, but for the size."""
@@ -106,11 +114,13 @@ class MaskTable(NamedTuple):
       ids: The class index, or NO_CLASS, of each grey level or palette index.
       colors: The same for each colour.
       source: Where the user declares these, for messages.
+      has_implied_ids: Whether the ids are only the positions in a list of names.
     """
 
     ids: Mapping[int, int]
     colors: Mapping[Color, int]
     source: str
+    has_implied_ids: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,10 +11,13 @@ from naive_student.input_fns.datasets.annotation_readers import (
     coco,
     coco_panoptic,
     cvat,
+    darwin,
     label_studio,
     labelme,
+    qupath,
     supervisely,
     ultralytics_semantic,
+    via,
     yolo,
 )
 from naive_student.input_fns.datasets.folder_readers import (
@@ -45,6 +48,9 @@ READERS: Dict[str, ModuleType] = {
     "supervisely": supervisely,
     "cvat": cvat,
     "label_studio": label_studio,
+    "via": via,
+    "qupath": qupath,
+    "darwin": darwin,
     class_folders.NAME: class_folders,
 }
 _MAX_SUBFOLDERS_TRIED = 20

@@ -1,10 +1,12 @@
 """Tells what an unread file is, so that a lost label is a warning and a README only a note."""
 
+import contextlib
 import enum
+import json
 import os
 import re
 from pathlib import Path
-from typing import AbstractSet
+from typing import AbstractSet, Set
 
 from naive_student.input_fns.formats import folders
 from naive_student.input_fns.media import images, video
@@ -18,6 +20,13 @@ _OTHER_IMAGE_SUFFIXES = (
 _ANNOTATION_KEYS = re.compile(
     rb'"(shapes|segmentation|segments_info|bbox|points|regions|objects|coordinates|rle)"\s*:\s*[\[{]'
     rb'|"(imagePath|image_id)"\s*:|<annotations?[ >]|EncodedPixels'
+)
+_OUTLINES = re.compile(
+    rb'"(points|segmentation|segments_info|all_points_x|coordinates|paths|rle|exterior)"\s*:\s*'
+    rb"[\[{]\s*[^\s\]}]|<(polygon|mask|ellipse) |EncodedPixels|\A\d+( [-\d.e]+){6}"
+)
+_IMAGE_NAME = re.compile(
+    rb'["/\\,\n]([^"/\\,\n]{1,255})(?:%s)\b' % "|".join(map(re.escape, images.SUFFIXES)).encode()
 )
 _SNIFFED_BYTES = 1 << 15
 
@@ -53,6 +62,20 @@ def kind_of(path: Path, image_stems: AbstractSet[str]) -> Kind:
     if name.endswith(_ANNOTATION_SUFFIXES) and (is_named_for_image or _has_annotation_keys(path)):
         return Kind.ANNOTATION
     return Kind.OTHER
+
+
+def outlined_in(path: Path) -> Set[str]:
+    """Returns the stems, in lower case, of the images in which an annotation file has outlines."""
+    content = path.read_bytes().replace(b"\0", b"") if os.access(path, os.R_OK) else b""
+    if not _OUTLINES.search(content):
+        return set()
+    with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):
+        coco = json.loads(content)  # It also lists the images in which it has none.
+        ids = {annotation["image_id"] for annotation in coco["annotations"]}
+        names = [str(image["file_name"]) for image in coco["images"] if image["id"] in ids]
+        return {folders.sample_name(name).rpartition("/")[2].lower() for name in names}
+    stems = {stem.decode(errors="replace") for stem in _IMAGE_NAME.findall(content.lower())}
+    return {path.stem.lower(), *stems}
 
 
 def _has_annotation_keys(path: Path) -> bool:

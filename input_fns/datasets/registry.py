@@ -3,20 +3,34 @@
 import dataclasses
 import errno
 import os
+import re
 from pathlib import Path
-from typing import Callable, Dict, List, Sequence
+from typing import Callable, Dict, Sequence
 
 from naive_student import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets import detection, suspect_labels, unannotated, unread_files
+from naive_student.input_fns.datasets import (
+    detection,
+    set_aside,
+    suspect_labels,
+    unannotated,
+    unread_files,
+)
 from naive_student.input_fns.datasets.detection import READERS
 from naive_student.input_fns.datasets.folder_readers import class_folders, plain
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders, mask_rules, prelabel_manifest, stacks
+from naive_student.input_fns.formats import (
+    file_tree,
+    folders,
+    mask_rules,
+    prelabel_manifest,
+    stacks,
+)
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 
 _USER_READERS: Dict[str, Callable[[Path], spec.DatasetSpec]] = {}
 _BAD_PATH_ERRNOS = (errno.EACCES, errno.ENOENT, errno.ELOOP, errno.EISDIR, errno.ENAMETOOLONG)
+_LABEL_STUDIO_BRUSH = re.compile(r"task-\d+-annotation-\d+-by-.*\.(png|npy)")
 
 
 def register_reader(name: str, read: Callable[[Path], spec.DatasetSpec]) -> None:
@@ -52,6 +66,9 @@ def read(
     try:
         name = options.format or detection.detect(root, options.mask_folder)
         dataset = _read(root, name, options, findings)
+    except errors.InputError:
+        _refuse_brush_files(root, findings)
+        raise
     except OSError as error:
         path = Path(os.fsdecode(error.filename or os.devnull))
         if error.errno not in _BAD_PATH_ERRNOS or root not in (path, *path.parents):
@@ -62,16 +79,19 @@ def read(
     unlabeled = (*dataset.unlabeled, *folders.unlabeled_folders(root))
     dataset = dataclasses.replace(dataset, unlabeled=unlabeled, format=name)
     # Samples with problems are left out, and their files would be named a second time.
-    if not findings.problems:
-        _account_for_files(root, dataset, footage, findings)
+    if findings.problems:
+        _refuse_brush_files(root, findings)
+    else:
+        dataset = _account_for_files(root, dataset, footage, options, findings)
     dataset = unannotated.apply(_with_sorted_pages(dataset, findings), options, findings)
     # Before any mask is opened, so that a hidden label can have no effect at all.
     dataset = _hide_labels(dataset, options.label_every)
     if name == plain.NAME and options.mask_folder is None:
-        suspect_labels.warn_of_field_of_view(dataset, findings)
-    if name != class_folders.NAME:
-        _warn_of_splits_within_train(dataset, findings)
-    return mask_rules.resolve(dataset, options, findings)
+        suspect_labels.refuse_field_of_view(dataset, findings)
+    dataset = mask_rules.resolve(dataset, options, findings)
+    # What a user's reader lists is meant, and a model's empty guess is a pre-label like any other.
+    may_ask = name not in _USER_READERS and not prelabel_manifest.read(root)
+    return unannotated.settle_empty_labels(root, dataset, may_ask, options, findings)
 
 
 def options_for_further_folder(
@@ -79,6 +99,8 @@ def options_for_further_folder(
 ) -> DatasetOptions:
     """Returns the settings without those that describe only the first of several data folders."""
     options = dataclasses.replace(options, label_every=1, annotations=None)
+    if not isinstance(options.splits, str):
+        options = dataclasses.replace(options, splits=None)
     is_ours = prelabel_manifest.read(root) is not None
     try:
         has_first_format = detection.detect(root, options.mask_folder) == first_format
@@ -112,33 +134,41 @@ def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) ->
     return dataset
 
 
-def _account_for_files(
-    root: Path, dataset: spec.DatasetSpec, footage: Sequence[Path], findings: Findings
-) -> None:
-    def other_formats() -> List[str]:
-        return [name for name in detection.formats_of(root) if name != dataset.format]
+def _refuse_brush_files(root: Path, findings: Findings) -> None:
+    """Names the export to choose, where the one that could not be read never can be."""
+    paths = file_tree.scan(root)[0]
+    brush = next((path for path in paths if _LABEL_STUDIO_BRUSH.fullmatch(path.name)), None)
+    if brush:
+        findings.problems[:] = [
+            f"{brush} is from Label Studio's 'Brush labels' export, which does not say whose mask "
+            "it is. Export the project as JSON instead, and copy the images beside that file."
+        ]
+        findings.raise_problems()
 
+
+def _account_for_files(
+    root: Path,
+    dataset: spec.DatasetSpec,
+    footage: Sequence[Path],
+    options: DatasetOptions,
+    findings: Findings,
+) -> spec.DatasetSpec:
+    """Applies the lists and folders that set images aside, and names the files that are left."""
     void_mask = UnlabeledOptions().void_mask
     if void_mask:
         footage = [*footage, root / Path(void_mask).expanduser()]
     if prelabel_manifest.read(root):
         footage = [*footage, *(root / name for name in prelabel_manifest.COMPANIONS)]
+    listing = unread_files.Listing(root, dataset, footage)
     if dataset.format in _USER_READERS:
-        unread_files.note_unused_images(root, dataset, footage, findings)
-    else:
-        unread_files.report(root, dataset, footage, other_formats, findings)
-
-
-def _warn_of_splits_within_train(dataset: spec.DatasetSpec, findings: Findings) -> None:
-    """Warns where a subfolder such as val2017/ is read as a part of the train split."""
-    names = (sample.name for sample in dataset.splits.get("train", ()) if sample.label)
-    for folder in sorted({name.partition("/")[0] for name in names if "/" in name}):
-        split = folders.split_named_in(folder)
-        if split in ("val", "test") and split not in dataset.splits:
-            findings.warnings.append(
-                f"The images in {folder}/ are trained on. To make them the {split} split, name "
-                f"their folders {split}/, and those of the others train/."
-            )
+        unread_files.note_unused_images(listing, findings)
+        return dataset
+    beside = folders.children(root.parent) if root.is_file() else []
+    unread = listing.unread or [path for path in beside if path not in dataset.other_files]
+    dataset = set_aside.apply(root, dataset, unread, options, findings)
+    other_formats = (name for name in detection.formats_of(root) if name != dataset.format)
+    unread_files.report(listing, dataset, other_formats, options, findings)
+    return dataset
 
 
 def _with_sorted_pages(dataset: spec.DatasetSpec, findings: Findings) -> spec.DatasetSpec:

@@ -11,7 +11,7 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import file_tree, masks
 from naive_student.input_fns.media import images
 
-_MASKS_COMPARED = 3
+_MASKS_COMPARED = 8
 _MAX_PIXELS = 20_000_000  # Larger masks are not worth decoding a second time.
 _GRID = (64, 64)
 _MIN_AGREEMENT = 0.9
@@ -29,16 +29,17 @@ def warn_of_predictions(dataset: spec.DatasetSpec, findings: Findings) -> None:
     for folder in sorted({above for parent in parents for above in (parent, *parent.parents)}):
         if file_tree.is_prediction(folder.absolute()):
             findings.warnings.append(
-                f"{folder} was written by `predict`, so it holds a model's guesses unless you "
-                f"have corrected them. If you have, delete {folder.parent / 'predictions.json'}."
+                f"{folder} was written by `predict`, so the masks in it that you have not "
+                "corrected are a model's guesses, and no labels."
             )
 
 
-def warn_of_field_of_view(dataset: spec.DatasetSpec, findings: Findings) -> None:
-    """Warns if the first training masks in mask/ all show one disc, as a round camera's do."""
+def refuse_field_of_view(dataset: spec.DatasetSpec, findings: Findings) -> None:
+    """Adds a problem if the training masks all show one central disc, as a round camera's do."""
     labels = [sample.label for sample in dataset.splits.get("train", ()) if sample.label]
-    paths = [label.path for label in labels if isinstance(label, masks.MaskFile)][:_MASKS_COMPARED]
-    if len(paths) < 2 or paths[0].parent.name.lower() not in ("mask", "masks"):
+    paths = [label.path for label in labels if isinstance(label, masks.MaskFile)]
+    paths = paths[:: len(paths) // _MASKS_COMPARED + 1]
+    if len(paths) < 2:
         return
     discs = []
     for path in paths:
@@ -47,9 +48,10 @@ def warn_of_field_of_view(dataset: spec.DatasetSpec, findings: Findings) -> None
             return
         discs.append(disc)
     if np.all(discs, axis=0).sum() >= _MIN_AGREEMENT * np.any(discs, axis=0).sum():
-        findings.warnings.append(
-            f"The masks in {paths[0].parent} all fill the image but for its corners, as a field of "
-            "view does. If the labels are in another folder, set dataset.mask_folder to its name."
+        findings.problems.append(
+            f"The masks in {paths[0].parent} all show the same disc, as a field of view does, and "
+            "may be no labels. Set dataset.mask_folder to the name of the folder that holds the "
+            "labels, even if it is this one."
         )
 
 
@@ -70,5 +72,7 @@ def _disc(path: Path) -> Optional[np.ndarray]:
     has_marked_corner = marked[np.ix_([0, -1], [0, -1])].any()
     is_round = marked.sum() < 0.97 * marked.any(axis=0).sum() * marked.any(axis=1).sum()
     is_large = marked.mean() > 0.4
-    is_disc = is_large and is_round and not has_marked_corner and len(np.unique(coarse)) == 2
+    is_central = (marked == marked[::-1, ::-1]).mean() > 0.75
+    is_disc = is_large and is_round and is_central and not has_marked_corner
+    is_disc = is_disc and len(np.unique(coarse)) == 2
     return marked if is_disc else None

@@ -3,7 +3,7 @@
 import collections
 import os
 from pathlib import Path
-from typing import Callable, Dict, Iterable, List, Mapping, Optional, Sequence, Set, Tuple
+from typing import Dict, Iterable, List, Mapping, Optional, Sequence, Set, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import spec
@@ -13,6 +13,7 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import file_tree, folders
 from naive_student.input_fns.formats.file_tree import Obstacle
 from naive_student.input_fns.media import images
+from naive_student.input_fns.options import DatasetOptions
 
 _MAX_GROUPS = 5  # Messages about one kind of file. Past that, folders share one.
 _MAX_DEPTH_NAMED = 4
@@ -47,37 +48,61 @@ class _PathSet:
         return self._covered_folders[folder] or path in self
 
 
+class Listing:
+    """The files of a data folder, sorted by whether a reader has used them.
+
+    Attributes:
+      root: The data folder. If it is a file, there are no paths.
+      dataset: From the reader, before any label is hidden.
+      paths: Every file.
+      skips: What could not be listed.
+      used: The samples' images and labels.
+      walked_later: The unlabelled footage.
+      unread: The files that nothing accounts for.
+    """
+
+    def __init__(self, root: Path, dataset: spec.DatasetSpec, footage: Sequence[Path]) -> None:
+        """Takes the further files and folders that the command reads as `footage`."""
+        self.root, self.dataset = root, dataset
+        self.paths, self.skips = file_tree.scan(root)
+        self.used = _PathSet(_files_of(dataset))
+        self.walked_later = _PathSet([*dataset.unlabeled, *footage])
+        explained = _PathSet([*dataset.other_files, *dataset.skipped, *dataset.unlabeled, *footage])
+        self.unread = [
+            path for path in self.paths if path not in self.used and not explained.covers(path)
+        ]
+
+
 def report(
-    root: Path,
+    listing: Listing,
     dataset: spec.DatasetSpec,
-    footage: Sequence[Path],
-    other_formats: Callable[[], List[str]],
+    other_formats: Iterable[str],
+    options: DatasetOptions,
     findings: Findings,
 ) -> None:
     """Names what a built-in reader has left unread, by kind and folder.
 
     Args:
-      root: The data folder. If it is a file, only what the reader says that it skipped is named.
-      dataset: From the reader, before any label is hidden.
-      footage: Further files and folders that the command reads.
-      other_formats: Returns the names of other formats that the folder is in.
-      findings: Takes warnings of images, annotations and videos, and notes of everything else.
+      listing: The files.
+      dataset: With its final splits, and the lists that gave them among its `other_files`.
+      other_formats: The names of other formats that the folder is in. It is read only if needed.
+      options: A named `format` says that labels in any other are not wanted.
+      findings: Takes a problem for labels that would be lost, warnings of other images, annotations
+        and videos, and notes of everything else.
     """
+    root, paths = listing.root, listing.paths
     _report_skipped(root, dataset.skipped, findings)
-    paths, skips = file_tree.scan(root)
-    used = _PathSet(_files_of(dataset))
-    walked_later = _PathSet([*dataset.unlabeled, *footage])
-    explained = _PathSet([*dataset.other_files, *dataset.skipped, *dataset.unlabeled, *footage])
     used_folders = {str(path.parent.absolute()) for path in _files_of(dataset)}
 
     def is_read_anyway(skip: file_tree.Skip) -> bool:
         if skip.obstacle is Obstacle.PREDICTIONS:  # Corrected masks may lie there.
             prefix = f"{skip.path.absolute()}/"
             return any(f"{folder}/".startswith(prefix) for folder in used_folders)
-        return skip.path in used or walked_later.covers(skip.path)
+        return skip.path in listing.used or listing.walked_later.covers(skip.path)
 
-    _report_obstacles([skip for skip in skips if not is_read_anyway(skip)], findings)
-    unread = [path for path in paths if path not in used and not explained.covers(path)]
+    _report_obstacles([skip for skip in listing.skips if not is_read_anyway(skip)], findings)
+    lists = set(dataset.other_files)
+    unread = [path for path in listing.unread if path not in lists]
     if not unread:
         return
     image_stems = {path.stem.lower() for path in paths if path.suffix.lower() in images.SUFFIXES}
@@ -85,12 +110,13 @@ def report(
     for path in unread:
         by_kind[file_kinds.kind_of(path, image_stems)].append(path)
     others = by_kind.pop(Kind.OTHER, [])
-    _warn_of_split_lists(others, dataset, findings)
     if others:
         findings.notes.append(
             f"Not read, as no part of the {dataset.format} format: {_listed(root, others)}."
         )
-    advisor = _Advisor(dataset, other_formats() if by_kind else [])
+    if Kind.ANNOTATION in by_kind and not options.format:
+        _refuse_lost_labels(listing, by_kind[Kind.ANNOTATION], findings)
+    advisor = _Advisor(dataset, list(other_formats) if by_kind else [])
     in_use = _folders_above(root, set(paths).difference(unread))
     for kind, kind_paths in by_kind.items():
         for parts, group in _grouped(root, kind_paths, in_use).items():
@@ -101,20 +127,33 @@ def report(
             )
 
 
-def note_unused_images(
-    root: Path, dataset: spec.DatasetSpec, footage: Sequence[Path], findings: Findings
-) -> None:
+def _refuse_lost_labels(listing: Listing, annotations: Sequence[Path], findings: Findings) -> None:
+    """Adds a problem if unread files outline objects in images that have no label otherwise."""
+    dataset = listing.dataset
+    samples = [sample for samples in dataset.splits.values() for sample in samples]
+    unlabeled = {
+        path.stem.lower() for path in listing.unread if path.suffix.lower() in images.SUFFIXES
+    }
+    # An unread image of a labelled one's name is mostly its copy in another export.
+    unlabeled -= {sample.image.stem.lower() for sample in samples}
+    unlabeled |= {sample.image.stem.lower() for sample in samples if not sample.label}
+    if dataset.format == "yolo":  # Its YAML file chooses among its own labels.
+        annotations = [path for path in annotations if path.suffix.lower() != ".txt"]
+    lost = [path for path in annotations if unlabeled and unlabeled & file_kinds.outlined_in(path)]
+    if lost:
+        findings.problems.append(
+            f"{listing.root} is read in the {dataset.format} format, which would lose the labels "
+            f"in {_listed(listing.root, lost, 3)}: their images have no others. Move those files "
+            "and their images into a folder of their own, and give it as a further --data_dir. To "
+            f"go without them, set dataset.format = '{dataset.format}'."
+        )
+
+
+def note_unused_images(listing: Listing, findings: Findings) -> None:
     """Does as much of `report` as is fair to a user's reader, which need not list its files."""
+    root, dataset = listing.root, listing.dataset
     _report_skipped(root, dataset.skipped, findings)
-    used = _PathSet(_files_of(dataset))
-    explained = _PathSet([*dataset.other_files, *dataset.skipped, *dataset.unlabeled, *footage])
-    unlisted = [
-        path
-        for path in file_tree.scan(root)[0]
-        if path.suffix.lower() in images.SUFFIXES
-        and path not in used
-        and not explained.covers(path)
-    ]
+    unlisted = [path for path in listing.unread if path.suffix.lower() in images.SUFFIXES]
     if unlisted:
         findings.notes.append(
             f"Images that the {dataset.format} reader does not list: {len(unlisted)} "
@@ -156,19 +195,6 @@ def _report_obstacles(skips: Sequence[file_tree.Skip], findings: Findings) -> No
         more = errors.short_list((str(skip.path) for skip in rest), 3)
         message = first.message + (f" The same goes for {more}." if rest else "")
         (findings.notes if obstacle is Obstacle.PREDICTIONS else findings.warnings).append(message)
-
-
-def _warn_of_split_lists(paths: List[Path], dataset: spec.DatasetSpec, findings: Findings) -> None:
-    """Warns of lists like val.txt, where the images that they name may be trained on."""
-    for split in ("val", "test"):
-        names = [f"{name}.txt" for name in folders.SPLIT_NAMES[split]]
-        path = next((path for path in paths if path.name.lower() in names), None)
-        if path and split not in dataset.splits and path.stat().st_size:
-            paths.remove(path)
-            findings.warnings.append(
-                f"{path} is not read, so the data has no {split} split. To have one, move the "
-                f"images that it lists, and their labels, into folders named {split}."
-            )
 
 
 def _folder_parts(root: Path, path: Path) -> _Parts:

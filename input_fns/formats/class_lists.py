@@ -15,6 +15,7 @@ _VOID_NAMES = ("ignore", "ignored", "__ignore__", "unlabeled", "unlabelled")  # 
 _SEPARATORS = " ,;:=|"
 _ID = r"-?\d{1,9}(\.0)?"
 _HEX_COLOR = re.compile("#(?P<hex>[0-9a-fA-F]{6})")
+_COMMENT = re.compile("#(?![0-9a-fA-F]{6}[,;|])")  # A table's first column may hold colours.
 _COLOR = rf"\"?(?:{_HEX_COLOR.pattern}|(?:rgb)?[(\[]?(?<![^\W_])(?P<rgb>{_RGB})[)\]]?)\"?"
 _SEPARATOR = rf"(?P<separator>[{_SEPARATORS}]+| - )"
 _ID_AND_NAME = (
@@ -30,6 +31,11 @@ _HEADINGS = {
     "b": "b|blue",
 }
 _TITLE = re.compile("class(es)?|labels|((class|label)[ _]?)?names?|.*:", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"[\W_]*(?P<word>(grand |sub ?)?totals?|sum)( (of )?(classes|labels|rows|count))?"
+    r"(?P<rest>[\W\d_]*(classes|labels|rows)?)",
+    re.IGNORECASE,
+)
 _MAX_TITLE_ROWS = 5
 _MAX_LINE = 1000  # Letters.
 
@@ -68,22 +74,46 @@ def read_plain(path: Path) -> List[ClassLine]:
       InputError: If a line cannot be read, or it is unclear whether it is a class.
     """
     rows = [
-        _Row(f"{path}, line {number}", line.strip())
-        for number, line in enumerate(text_files.read(path).split("\n"), 1)
-        if text_files.normalize(line).strip(_SEPARATORS + '"')
+        _Row(location, text)
+        for location, text in text_files.records(path)
+        if text_files.normalize(text).strip(_SEPARATORS + '"')
     ]
     for row in rows:
         if len(row.text) > _MAX_LINE and not row.text.startswith("#"):
             raise errors.InputError(
                 f"{row.location} has over {_MAX_LINE} letters. Write one class name a line."
             )
-    rows = [row for row in rows if not text_files.normalize(row.text).startswith("#")] or [
+    rows = [row for row in rows if not _COMMENT.match(text_files.normalize(row.text))] or [
         row for row in rows if _HEX_COLOR.match(row.text)
     ]
+    rows = _without_total(rows)
     lines = _read_under_header(rows)
     if lines is None:
         lines = _read_without_header(rows)
     return sorted(lines, key=lambda line: line.id or 0)
+
+
+def _without_total(rows: List[_Row]) -> List[_Row]:
+    """Drops a spreadsheet's last row of sums. On a receipt, 'total' is a class, though."""
+    total = _TOTAL.fullmatch(text_files.normalize(rows[-1].text)) if len(rows) > 2 else None
+    if not total or all(re.search(_COLOR, row.text) for row in rows[1:]):
+        return rows
+
+    def form(row: _Row) -> List[str]:
+        """'Road,3' is a capitalised word and a number."""
+        cells = re.findall(r"\d[\d.]*|[^\W\d_][^\d,;:|\t]*", row.text)
+        return ["0" if cell[0].isdigit() else "A" if cell[0].isupper() else "a" for cell in cells]
+
+    if form(rows[-1]) not in map(form, rows[1:-1]):
+        return rows[:-1]
+    numbers = [_numbers(row.text) for row in rows[-2:]]
+    if not numbers[1]:
+        raise errors.InputError(
+            f"{rows[-1].location}: '{total['word']}' may be a class, or a spreadsheet's last row. "
+            "Remove the line, or give every class its id, as in '0 road'."
+        )
+    is_next_id = any(last == before + 1 for before, last in zip(*numbers))
+    return rows if is_next_id else rows[:-1]
 
 
 def _cells(text: str, separator: str) -> List[str]:
@@ -311,9 +341,13 @@ def build(lines: Sequence[ClassLine], source: str) -> Tuple[Tuple[spec.Class, ..
             classes[name] = spec.Class(name, color or spec.default_color(index))
     if not classes:
         raise errors.InputError(f"{source} lists no classes. Write one name a line, in id order.")
+    # A first line such as 'unlabeled' holds the place of 0, which no mask need use.
+    has_implied_ids = not index_by_id and next(iter(classes)).lower() not in _VOID_NAMES
     index_by_id = index_by_id or dict(enumerate(range(len(classes))))
     index_by_id = {**dict.fromkeys(_VOID_IDS, spec.NO_CLASS), **index_by_id}
-    return tuple(classes.values()), spec.MaskTable(index_by_id, index_by_color, source)
+    return tuple(classes.values()), spec.MaskTable(
+        index_by_id, index_by_color, source, has_implied_ids
+    )
 
 
 def hex_color(color: Sequence[int]) -> str:

@@ -19,6 +19,11 @@ SPLIT_NAMES = {
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
+# Words that say nothing more about a split, as in val_set/ or test_list.txt.
+_FILLER = re.compile(r"(data|sub)?sets?|data|splits?|im(age|g)s?|lists?|files?|names?|ids?|seg")
+_SPLIT_WORD = re.compile(
+    r"(?<![a-z])(validation|valid|val|(train|test)(ing)?)(?=set|data|[^a-z]|$)"
+)
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
 MASK_FOLDERS = ("labels", "label", "masks", "mask", "annotations", "annotation")
 INSTANCE_FOLDERS = ("instances", "instance")
@@ -118,6 +123,63 @@ def split_named_in(text: str) -> Optional[str]:
     """Returns the split that a file or folder name mentions: 'val' for 'instances_val2017'."""
     words = re.findall("[a-z]+", text.lower())
     return next((split for split, names in SPLIT_NAMES.items() if set(names) & set(words)), None)
+
+
+def splits_named_by(names: Iterable[str]) -> Dict[str, str]:
+    """Picks the names of folders or lists that stand for a split, and do not just mention one.
+
+    'val2017' and 'test_set' do. 'ISIC_test' does only beside 'ISIC_train', so that 'test_drive'
+    does not. Nor do 'test1' and 'test2' without a train, as those are numbered recordings.
+
+    Returns:
+      The split of each such name.
+    """
+    parsed = {}
+    for name in names:
+        text = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+        matches = list(_SPLIT_WORD.finditer(text))
+        if len(matches) == 1:
+            rest = re.findall(r"[^\W\d_]+", _SPLIT_WORD.sub(" ", text))
+            words = tuple(word for word in rest if not _FILLER.fullmatch(word))
+            parsed[name] = split_named_in(matches[0][0]) or "train", words
+    of_train = {words for split, words in parsed.values() if split == "train"}
+    numbered = [name for name in parsed if parsed[name] == ("test", ()) and re.search(r"\d", name)]
+    for name in numbered if len(numbered) > 1 and () not in of_train else ():
+        del parsed[name]
+    paired = {
+        (),
+        *of_train.intersection(words for split, words in parsed.values() if split != "train"),
+    }
+    return {name: split for name, (split, words) in parsed.items() if words in paired}
+
+
+def split_folders(parent: Optional[Path]) -> Dict[str, Path]:
+    """Returns each split's folder in `parent`: val/ or its like, or the only one like val2017/.
+
+    Raises:
+      InputError: If two have usual names that mean the same.
+    """
+    paths = [path for path in children(parent) if not path.name.lower().endswith(images.SUFFIXES)]
+    named = splits_named_by(path.name for path in paths)
+    by_split = {}
+    for split, names in SPLIT_NAMES.items():
+        own = [path for path in paths if named.get(path.name) == split and os.path.isdir(path)]
+        usual = [path for path in own if path.name.lower() in names]
+        if usual or len(own) == 1:
+            by_split[split] = (len(usual) > 1 and child(parent, *names)) or (usual or own)[0]
+    return by_split
+
+
+def inner_splits(image_root: Optional[Path]) -> Dict[str, Path]:
+    """Returns each split's folder in images/, or nothing if that is to be read as a whole.
+
+    It is where no folder has a usual name, or where the images to train on have no folder. What
+    such a one sets aside is moved out of train later.
+    """
+    by_split = split_folders(image_root)
+    has_usual = any(folder.name.lower() in SPLIT_NAMES[split] for split, folder in by_split.items())
+    has_all = has_usual and ("train" in by_split or len(by_split) == len(children(image_root)))
+    return by_split if has_all else {}
 
 
 def by_name(paths: Iterable[Path], folder: Path, findings: Findings) -> Dict[str, Path]:

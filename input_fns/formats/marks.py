@@ -6,6 +6,7 @@ from typing import List, NamedTuple, Optional, Sequence, Tuple
 import numpy as np
 from PIL import ImageDraw
 
+from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import drawing, shapes
@@ -68,17 +69,31 @@ def find_sparse(
 
     Lines alone may well be the things themselves, such as cracks or lanes, and clicks on one class
     may count objects. So the marks must show two classes, and hold a click or mark the background.
+
+    Raises:
+      InputError: If there are only lines, of several classes, which could be either.
     """
     by_image = [bool(image) and all(mark for _, mark in image) for image in images]
     marked = [shape for image, is_marked in zip(images, by_image) if is_marked for shape in image]
     names = {name for name, _ in marked}
     has_click = any(mark and not mark.is_scribble for _, mark in marked)
+    outlined = {name for image in images for name, mark in image if not mark}
+    # A click on a class that is outlined elsewhere is no whole object.
+    is_partial = any(mark and not mark.is_scribble and name in outlined for name, mark in marked)
     if options.sparse is not None:
         by_image = [options.sparse and bool(image) for image in images]
-    elif len(names) > 1 and (has_click or any(map(shapes.is_background_name, names))):
+    elif is_partial or (
+        len(names) > 1 and (has_click or any(map(shapes.is_background_name, names)))
+    ):
         findings.notes.append(
             f"Images with only clicks or scribbles: {sum(by_image)}. They are sparse labels, in "
             "which every other pixel is void. dataset.sparse = False turns that off."
+        )
+    elif len(names) > 1 and not outlined and options.uncovered != "void":
+        raise errors.InputError(
+            f"The labels are only lines, of {errors.short_list(sorted(names))}. If those are "
+            "scribbles, which say nothing of the other pixels, set dataset.sparse = True. If they "
+            "are the things themselves, such as cracks drawn in labelme, set it to False."
         )
     else:
         if marked and options.uncovered != "void":

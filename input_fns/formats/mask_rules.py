@@ -55,16 +55,32 @@ def resolve(
         class_masks = _read_class_masks(class_paths, question, names, options.upright, findings)
     per_class = [label for label in labels if isinstance(label, masks.MaskFilePerClass)]
     layers = _read_layers(per_class, names, options, findings)
-    no_instance = instances.find_backgrounds(
-        list(filter(None, map(_instance_path, labels))), findings, options.split_instances
+    instance_masks = census.take_all(filter(None, map(_instance_path, labels)), findings)
+    no_instance = instances.find_backgrounds(instance_masks)
+    counterparts = {
+        label.instances: label.path
+        for label in labels
+        if isinstance(label, masks.MaskFileWithInstances) and label.path in class_masks
+    }
+    is_joined = options.split_instances is None and instances.are_joined(
+        instance_masks, no_instance, counterparts
     )
+    if is_joined:
+        findings.notes.append(
+            "The instance masks give separate pieces one value, so each connected piece is an "
+            "instance. dataset.split_instances = False keeps them as one."
+        )
 
     def resolved(label: spec.Label) -> spec.Label:
         """Raises a KeyError for a label with a file that has a problem."""
         if isinstance(label, masks.InstanceMaskFile):
-            return dataclasses.replace(label, no_instance=no_instance[label.path])
+            return dataclasses.replace(
+                label, no_instance=no_instance[label.path], is_joined=is_joined
+            )
         if isinstance(label, masks.MaskFileWithInstances):
-            label = dataclasses.replace(label, no_instance=no_instance[label.instances])
+            label = dataclasses.replace(
+                label, no_instance=no_instance[label.instances], is_joined=is_joined
+            )
         if isinstance(label, masks.MaskFile) and dataset.mask_table:
             return dataclasses.replace(label, **vars(class_masks[label.path]))
         if isinstance(label, masks.MaskFilePerClass):

@@ -44,6 +44,9 @@ class MaskFile(spec.Label):
     upright: bool = True
     in_alpha: bool = False
 
+    def is_blank(self, background: int) -> bool:
+        return set((self.class_by_value or {}).values()) == {background}
+
     def key(self) -> str:
         channel = ["alpha"] if self.in_alpha else []
         return files.digest_of(file_digest(self.path), self.class_by_value, self.upright, *channel)
@@ -64,9 +67,13 @@ class MaskFileWithInstances(MaskFile):
 
     instances: Path = Path()
     no_instance: int = 0
+    is_joined: bool = False
 
     def files(self) -> Tuple[Path, ...]:
         return self.path, self.instances
+
+    def joins_instances(self) -> bool:
+        return self.is_joined
 
     def key(self) -> str:
         unusual = [self.no_instance] if self.no_instance else []
@@ -85,6 +92,13 @@ class InstanceMaskFile(spec.Label):
     path: Path
     upright: bool = True
     no_instance: int = 0
+    is_joined: bool = False
+
+    def is_blank(self, background: int) -> bool:
+        return census.take(self.path).values == [self.no_instance]
+
+    def joins_instances(self) -> bool:
+        return self.is_joined
 
     def key(self) -> str:
         unusual = [self.no_instance] if self.no_instance else []
@@ -116,6 +130,9 @@ class MaskFilePerClass(spec.Label):
 
     def files(self) -> Tuple[Path, ...]:
         return tuple(path for _, path in self.masks)
+
+    def is_blank(self, background: int) -> bool:
+        return all(layer.is_blank(0) for _, layer in self.layers)
 
     def key(self) -> str:
         keys = [(index, layer.key()) for index, layer in self.layers]

@@ -1,6 +1,7 @@
 """Counts the shapes that cannot be drawn as they are, so that one of them does not end a run."""
 
 import collections
+import enum
 from pathlib import Path
 from typing import Dict, List, NamedTuple
 
@@ -8,16 +9,32 @@ from naive_student import errors
 from naive_student.input_fns.findings import Findings
 
 
+class Outcome(enum.Enum):
+    """What becomes of an odd shape, whose object must not be learnt as background."""
+
+    BOX_IS_VOID = "whose area is void"
+    REST_IS_VOID = "which make all that is not outlined in their image void"
+    LEFT_OUT = "which are left out"  # For a stray click, which hides no object.
+
+    @staticmethod
+    def of(has_box: bool, is_stray: bool) -> "Outcome":
+        """Chooses by whether the shape's bounding box is known, and whether it covers nothing."""
+        return (
+            Outcome.BOX_IS_VOID
+            if has_box
+            else Outcome.LEFT_OUT
+            if is_stray
+            else Outcome.REST_IS_VOID
+        )
+
+
 class _Fault(NamedTuple):
     description: str
-    is_void: bool
+    outcome: Outcome
 
 
 class OddShapes:
     """The odd shapes of one annotation file or split.
-
-    A reader makes such a shape's bounding box void where it knows that box, as its object would
-    otherwise count as background. Failing that, it leaves the shape out.
 
     Attributes:
       sound_count: How many shapes have no fault. The reader adds to it.
@@ -27,15 +44,15 @@ class OddShapes:
         self.sound_count = 0
         self._locations: Dict[_Fault, List[str]] = collections.defaultdict(list)
 
-    def add(self, location: str, description: str, is_void: bool) -> None:
+    def add(self, location: str, description: str, outcome: Outcome) -> None:
         """Counts one odd shape.
 
         Args:
           location: Its file, and its place there.
           description: Names such shapes in the plural: 'polygons of fewer than three points'.
-          is_void: Whether its box was made void. Otherwise it was left out.
+          outcome: What the reader did about it.
         """
-        self._locations[_Fault(description, is_void)].append(location)
+        self._locations[_Fault(description, outcome)].append(location)
 
     def report(self, source: Path, findings: Findings) -> None:
         """Adds a warning for each kind of fault, or a problem if `source` has no sound shape."""
@@ -48,9 +65,8 @@ class OddShapes:
             )
             return
         for fault, locations in self._locations.items():
-            outcome = "whose area is void" if fault.is_void else "which are left out"
             findings.warnings.append(
-                f"{fault.description[0].upper()}{fault.description[1:]}, {outcome}: "
+                f"{fault.description[0].upper()}{fault.description[1:]}, {fault.outcome.value}: "
                 f"{len(locations)} ({errors.short_list(locations, 3)}). Draw them again, or "
                 "remove them."
             )

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import unicodedata
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional, Tuple, Union
@@ -18,6 +19,9 @@ MAX_DEPTH = 100  # Of lists and maps within each other, in JSON and YAML.
 MAX_YAML_CHARACTERS = 1_000_000
 MAX_YAML_VALUES = 100_000  # With every alias counted as what it stands for.
 _NOT_JSON_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+# A line, in which a quoted cell may go on over line breaks. A quote within a cell is only text.
+_QUOTED_CELL = r'(?<![^\n,;\t|]) ?"[^"]*(?:""[^"]*)*"(?= *(?:[\n,;\t|]|$))'
+_RECORD = re.compile(rf'(?:{_QUOTED_CELL}|[^\n" ]+|.)+')
 
 
 def read(path: Path) -> str:
@@ -66,6 +70,21 @@ def lines(path: Path) -> List[Tuple[str, str]]:
         for number, line in enumerate(map(normalize, read(path).split("\n")), 1)
         if line and not line.startswith("#")
     ]
+
+
+def records(path: Path) -> List[Tuple[str, str]]:
+    """Reads a list or a CSV file. A line break in a quoted cell becomes a space.
+
+    Returns:
+      The location and the text of each row that is not blank. Tabs and comments are kept.
+    """
+    text, rows, number, position = read(path), [], 1, 0
+    for match in _RECORD.finditer(text):
+        number += text.count("\n", position, match.start())
+        position = match.start()
+        if normalize(match[0]):
+            rows.append((f"{path}, line {number}", match[0].replace("\n", " ").strip()))
+    return rows
 
 
 def normalize(text: str) -> str:

@@ -109,7 +109,7 @@ def describe(
 
 
 def warn(items: Sequence[inspection.Inspected], decoding: Decoding, findings: Findings) -> None:
-    """Warns of labelled images that the data set's scale does not suit."""
+    """Warns of labelled images that the data set's scale does not suit. Many block training."""
     if decoding.value_range is None:
         names = [item.record.name for item in items if item.is_deep]
         if names:
@@ -125,8 +125,10 @@ def warn(items: Sequence[inspection.Inspected], decoding: Decoding, findings: Fi
         for item in items
         if item.is_washed_out and sum(map(bool, item.record.pixels)) > 1
     ]
+    # One dim image is an outlier, and many are a second camera that a model would see as black.
+    is_mixed = 10 * len(names) > len(items) and DatasetOptions().value_range is None
     if names:
-        findings.warnings.append(
+        (findings.training_blockers if is_mixed else findings.warnings).append(
             f"Images with hardly any contrast in the range of {format_range(decoding.value_range)}"
             f": {len(names)} ({errors.short_list(names)}). Convert them to the others' scale, or "
             "set dataset.value_range."

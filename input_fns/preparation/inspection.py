@@ -126,7 +126,7 @@ def inspect_sample(
     new_ids: Sequence[int],
     decoding: Decoding,
     class_count: int,
-    split_instances: bool = False,
+    split_instances: Optional[bool] = None,
 ) -> Inspected:
     """Checks an image with its label, and caches the label as 8-bit class ids.
 
@@ -135,7 +135,7 @@ def inspect_sample(
       new_ids: The id to store, or VOID, for each of the reader's classes.
       decoding: How the image is read.
       class_count: The length of the record's statistics. One folder may lack some classes.
-      split_instances: Whether each connected part of an instance becomes one.
+      split_instances: Whether each connected part of an instance becomes one. None asks the label.
 
     Returns:
       The image and its label, at their own size.
@@ -148,6 +148,8 @@ def inspect_sample(
     image = inspect_image(sample.name, sample.image, decoding)
     size = image.record.size
     key = files.digest_of(label.key(), size, list(new_ids))
+    if split_instances is None:
+        split_instances = label.joins_instances()
     if split_instances:
         key = files.digest_of(key, "split")
     label_path = cache.pixels_path(key, size, is_label=True)

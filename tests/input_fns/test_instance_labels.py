@@ -85,7 +85,7 @@ def test_more_instances_than_the_model_can_give_are_warned_of(scenes):
     assert "only 1. Raise Panoptic.max_instances" in warning
 
 
-def test_check_counts_instances_and_splits_a_binary_mask_if_asked(tmp_path):
+def test_check_counts_instances_and_splits_a_binary_mask_unless_told_not_to(tmp_path):
     marked = np.zeros((24, 32), np.uint8)
     marked[:4, :4] = marked[4:6, 4:6] = marked[10:14, :5] = marked[20:, 27:] = 255
     classes = np.sign(marked)
@@ -98,9 +98,9 @@ def test_check_counts_instances_and_splits_a_binary_mask_if_asked(tmp_path):
     def checked(*bindings):
         return json.loads(cli("check", f"--data_dir={tmp_path}", "--json", *params(*bindings)).ok())
 
-    whole, split = checked(), checked("dataset.split_instances = True")
-    assert "dataset.split_instances = True" in " ".join(whole["warnings"])
-    assert "pieces" not in " ".join(split["warnings"])
+    whole, split = checked("dataset.split_instances = False"), checked()
+    assert "dataset.split_instances = False" in " ".join(split["notes"])
+    assert checked("dataset.split_instances = True")["instances"] == split["instances"]
     assert whole["instances"]["cell"]["most_in_an_image"] == 1
     assert split["instances"] == {
         "cell": {

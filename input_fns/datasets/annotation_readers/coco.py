@@ -1,7 +1,7 @@
 """Reads COCO instance segmentation data: polygons and run-length masks, with crowds."""
 
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -9,13 +9,20 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import coco_files
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import drawing, shapes
-from naive_student.input_fns.formats.odd_shapes import OddShapes
+from naive_student.input_fns.formats.odd_shapes import OddShapes, Outcome
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.migrations import JsonObject
 
 LAYOUT = "images and a COCO .json for each split, with segmentations"
 _TOO_FEW_POINTS = "polygons of fewer than three points"
+_MAX_FRACTION = 1.1  # An outline may overshoot the edge.
+
+
+class _Fractions(NamedTuple):
+    """Polygons whose coordinates are fractions of the image's sides, as some scripts write them."""
+
+    polygons: List[Any]
 
 
 class _Image(NamedTuple):
@@ -41,23 +48,27 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     classes, indices, uncovered = shapes.classes_with_background(names, options)
     index_by_category = dict(zip(categories, indices))
     finder = coco_files.ImageFinder(root)
-    splits, objects = {}, []
+    with text_files.parsing(next(iter(contents), root), "COCO JSON"):
+        objects = [entry for content in contents.values() for entry in content["annotations"]]
+        has_no_crowds = coco_files.crowds_are_instances(objects, options, findings)
+    splits = {}
     for split, path in json_files.items():
-        samples, converter = [], _Converter(path, index_by_category, options)
+        samples, converter = [], _Converter(path, index_by_category, has_no_crowds)
         with findings.collecting(), text_files.parsing(path, "COCO JSON"):
             annotated = finder.annotated_images(path, split, contents[path], findings)
             for name, image, size, annotations in annotated:
                 with findings.collecting():
-                    outlines = tuple(converter.to_shapes(annotations, _Image(image, size)))
+                    outlines, has_lost_object = converter.to_shapes(
+                        annotations, _Image(image, size)
+                    )
+                    outside = spec.NO_CLASS if has_lost_object else uncovered
                     label = shapes.Shapes(
-                        path, outlines, _draw_coco, uncovered, size, largest_first=True
+                        path, outlines, _draw_coco, outside, size, largest_first=True
                     )
                     has_lost_all_shapes = annotations and not outlines
                     samples.append(spec.Sample(name, image, None if has_lost_all_shapes else label))
-                    objects += [shape for shape in outlines if shape.class_index != spec.NO_CLASS]
         converter.odd_shapes.report(path, findings)
         splits[split] = tuple(samples)
-    coco_files.warn_of_crowds(sum(not shape.instance for shape in objects), len(objects), findings)
     return spec.DatasetSpec(classes, splits, other_files=tuple(contents), skipped=skipped)
 
 
@@ -87,36 +98,57 @@ def _without_project_category(
 class _Converter:
     """Turns one file's annotations into shapes, and counts the odd ones in `odd_shapes`."""
 
-    def __init__(
-        self, path: Path, index_by_category: Dict[int, int], options: DatasetOptions
-    ) -> None:
+    def __init__(self, path: Path, index_by_category: Dict[int, int], has_no_crowds: bool) -> None:
         self._path = path
         self._index_by_category = index_by_category
-        self._options = options
+        self._has_no_crowds = has_no_crowds
         self.odd_shapes = OddShapes()
 
-    def to_shapes(self, annotations: List[JsonObject], image: _Image) -> List[shapes.Shape]:
-        """Numbers an image's instances. An odd shape's `bbox` becomes void."""
-        image_shapes, instance_count = [], 0
+    def to_shapes(
+        self, annotations: List[JsonObject], image: _Image
+    ) -> Tuple[Tuple[shapes.Shape, ...], bool]:
+        """Numbers an image's instances. An odd shape's `bbox` becomes void.
+
+        Returns:
+          The shapes, and whether an odd one had no box, so that its object may be anywhere.
+        """
+        image_shapes, instance_count, has_lost_object = [], 0, False
         for annotation in annotations:
             index = coco_files.class_index(self._path, annotation, self._index_by_category)
             segmentation = _with_flat_polygons(annotation.get("segmentation"))
             fault = _find_fault(segmentation, annotation.get("bbox"), image)
             if fault is None:
                 self.odd_shapes.sound_count += 1
+                segmentation = _as_fractions(segmentation) or segmentation
             else:
-                box = None if fault == _TOO_FEW_POINTS else _box_outline(annotation, image)
+                box = _box_outline(annotation, image)
+                if box and fault == _TOO_FEW_POINTS and _spans(segmentation, box):
+                    box = None
                 location = f"annotation {annotation.get('id')} of {image.path.name} in {self._path}"
-                self.odd_shapes.add(location, fault, is_void=box is not None)
+                outcome = Outcome.of(box is not None, is_stray=fault == _TOO_FEW_POINTS)
+                has_lost_object |= outcome is Outcome.REST_IS_VOID
+                self.odd_shapes.add(location, fault, outcome)
                 if box is not None:
                     image_shapes.append(shapes.Shape(spec.NO_CLASS, 0, [box]))
             # A stray click covers nothing. It keeps its number, as the others' are in digests.
             if fault in (None, _TOO_FEW_POINTS):
-                is_crowd = coco_files.is_crowd(annotation, self._options)
+                is_crowd = coco_files.is_crowd(annotation) and not self._has_no_crowds
                 instance_count += 0 if is_crowd else 1
                 instance = 0 if is_crowd else instance_count
                 image_shapes.append(shapes.Shape(index, instance, segmentation))
-        return image_shapes
+        return tuple(image_shapes), has_lost_object
+
+
+def _as_fractions(segmentation: Any) -> Optional[_Fractions]:
+    """Recognises sound polygons that, in pixels, would all lie within the image's first one."""
+    if isinstance(segmentation, dict):
+        return None
+    polygons = [polygon for polygon in _polygons(segmentation) if len(polygon) >= 6]
+    are_small = all(float(number) < _MAX_FRACTION for polygon in polygons for number in polygon)
+    is_fractional = are_small and any(
+        float(number) % 1 for polygon in polygons for number in polygon
+    )
+    return _Fractions(polygons) if is_fractional else None
 
 
 def _with_flat_polygons(segmentation: Any) -> Any:
@@ -171,8 +203,21 @@ def _box_outline(annotation: JsonObject, image: _Image) -> Optional[List[float]]
     return outline if width and height and is_near else None
 
 
+def _spans(segmentation: List[Any], box: List[float]) -> bool:
+    """Whether one or two points are all that a box bounds, and not the remains of an outline."""
+    try:
+        points = np.concatenate([np.array(each, float) for each in _polygons(segmentation)])
+        extent = np.ptp(points.reshape(-1, 2), axis=0)
+    except (TypeError, ValueError):
+        return False
+    return bool((np.subtract(box[4:6], box[:2]) <= extent + 2).all())
+
+
 def _draw_coco(segmentation: Any, size: spec.Size) -> drawing.Patch:
     """Rasterises polygons or a run-length mask."""
+    if isinstance(segmentation, _Fractions):
+        points = (np.array(each, float).reshape(-1, 2) for each in segmentation.polygons)
+        return drawing.polygons([(each * size[::-1]).ravel().tolist() for each in points], size)
     if not isinstance(segmentation, dict):
         return drawing.polygons(_polygons(segmentation), size)
     if tuple(segmentation["size"]) != size:

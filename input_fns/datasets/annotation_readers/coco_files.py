@@ -183,19 +183,52 @@ def class_index(path: Path, annotation: JsonObject, index_by_category: Dict[int,
     return index_by_category[int(annotation["category_id"])]
 
 
-def is_crowd(annotation: JsonObject, options: DatasetOptions) -> bool:
-    """Whether an annotation or segment counts as a crowd, which has a class but is no instance."""
-    return options.crowds == "crowds" and bool(int(annotation.get("iscrowd") or 0))
+def crowds_are_instances(
+    objects: Sequence[JsonObject], options: DatasetOptions, findings: Findings
+) -> bool:
+    """Decides whether the annotations or segments that are marked `iscrowd` are single objects.
 
-
-def warn_of_crowds(crowd_count: int, object_count: int, findings: Findings) -> None:
-    """Warns if most objects are crowds, as when CVAT exports masks that were drawn with a brush."""
-    if 2 * crowd_count > object_count:
-        findings.warnings.append(
-            f"{crowd_count} of the {object_count} objects are marked as crowds, which teach their "
-            "class but no instances. If each is one object, as CVAT's brush masks are, set "
-            "dataset.crowds = 'instances'."
+    CVAT, which gives its annotations the attribute 'occluded', marks every brush mask so. Other
+    scripts do the same to every run-length mask. In COCO itself, crowds are rare.
+    """
+    crowds = [entry for entry in objects if is_crowd(entry)]
+    if options.crowds or not crowds:
+        return options.crowds == "instances"
+    is_cvats = all("occluded" in (entry.get("attributes") or ()) for entry in crowds)
+    are_instances = is_cvats or 2 * len(crowds) > len(objects)
+    if are_instances:
+        findings.notes.append(
+            f"{len(crowds)} of the {len(objects)} objects are marked as crowds, like brush masks, "
+            "and each is read as one instance. dataset.crowds = 'crowds' keeps them as crowds."
         )
+    return are_instances
+
+
+def is_crowd(annotation: JsonObject) -> bool:
+    """Whether an annotation or segment is marked as a crowd, which is no instance of its class."""
+    return bool(int(annotation.get("iscrowd") or 0))
+
+
+def _one_entry_an_image(
+    path: Path,
+    entries: Sequence[JsonObject],
+    annotations: Dict[str, List[JsonObject]],
+    findings: Findings,
+) -> List[JsonObject]:
+    """Label Studio lists an image once for each annotator. The last who drew anything is kept."""
+    kept: Dict[str, JsonObject] = {}
+    repeated = []
+    for entry in entries:
+        key = repr([entry.get(field) for field in ("file_name", "height", "width")])
+        repeated += [entry["file_name"]] if key in kept else []
+        if key not in kept or annotations.get(str(entry["id"])):
+            kept[key] = entry
+    if repeated:
+        findings.warnings.append(
+            f"Images that {path} lists more than once, as for several annotators: "
+            f"{errors.short_list(dict.fromkeys(repeated))}. The last drawn label is used."
+        )
+    return list(kept.values())
 
 
 class ImageFinder:
@@ -254,7 +287,8 @@ class ImageFinder:
           path: The JSON file.
           split: Its split, which decides between images of the same name.
           content: The parsed file.
-          findings: Takes a problem for each image that is missing, ambiguous or listed twice.
+          findings: Takes a problem for each image that is missing or ambiguous, and a warning of
+            those that are listed once for each annotator.
 
         Yields:
           An image's sample name, file, declared size if any, and annotations.
@@ -262,8 +296,9 @@ class ImageFinder:
         annotations = collections.defaultdict(list)
         for annotation in content["annotations"]:
             annotations[str(annotation["image_id"])].append(annotation)
+        entries = _one_entry_an_image(path, content["images"], annotations, findings)
         names, ids = set(), set()
-        for entry in content["images"]:
+        for entry in entries:
             name, image_id = folders.sample_name(entry["file_name"]), str(entry["id"])
             size = shapes.declared_size(entry.get("height"), entry.get("width"))
             image = None
@@ -278,7 +313,7 @@ class ImageFinder:
             ids.add(image_id)
             if image:
                 yield name, image, size, annotations[image_id]
-        orphans = sorted(set(annotations) - ids)
+        orphans = sorted(set(annotations) - {str(entry["id"]) for entry in content["images"]})
         if orphans:
             findings.problems.append(
                 f"{path} has annotations for the image ids {errors.short_list(orphans)}, which its "

@@ -74,7 +74,16 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         )
     index_by_category = {category_id: index for index, category_id in enumerate(categories)}
     finder = coco_files.ImageFinder(root, excluded=[path.with_suffix("") for path in contents])
-    splits, thing_count, instance_count = {}, 0, 0
+    with text_files.parsing(next(iter(contents)), "COCO panoptic JSON"):
+        things = [
+            segment
+            for content in contents.values()
+            for annotation in content["annotations"]
+            for segment in annotation["segments_info"]
+            if categories.get(int(segment["category_id"]), {}).get("isthing")
+        ]
+        has_no_crowds = coco_files.crowds_are_instances(things, options, findings)
+    splits = {}
     for split, path in json_files.items():
         samples = []
         with findings.collecting(), text_files.parsing(path, "COCO panoptic JSON"):
@@ -88,14 +97,13 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                     for segment in annotation["segments_info"]:
                         index = coco_files.class_index(path, segment, index_by_category)
                         by_segment[int(segment["id"])] = index
-                        thing_count += classes[index].is_thing
-                        if classes[index].is_thing and not coco_files.is_crowd(segment, options):
+                        if classes[index].is_thing and (
+                            has_no_crowds or not coco_files.is_crowd(segment)
+                        ):
                             instances[int(segment["id"])] = len(instances) + 1
-                    instance_count += len(instances)
                     label = _Segments(folder / annotation["file_name"], by_segment, instances)
                 samples.append(spec.Sample(name, image, label))
         splits[split] = tuple(samples)
-    coco_files.warn_of_crowds(thing_count - instance_count, thing_count, findings)
     return spec.DatasetSpec(classes, splits, other_files=tuple(contents), skipped=skipped)
 
 

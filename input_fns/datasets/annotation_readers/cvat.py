@@ -11,6 +11,7 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import annotated_images, figures
 from naive_student.input_fns.datasets.annotation_readers.annotated_images import (
     AnnotatedImage,
+    Drawn,
     Region,
 )
 from naive_student.input_fns.findings import Findings
@@ -34,13 +35,8 @@ class _Frame(NamedTuple):
 
 
 def _xml_files(root: Path) -> List[Path]:
-    paths = folders.walk(root, (".xml",)) if root.is_dir() else [root]
-    return [path for path in paths if path.suffix.lower() == ".xml" and _is_cvat(path)]
-
-
-def _is_cvat(path: Path) -> bool:
-    start = text_files.peek(path, 4096)
-    return bool(re.search(rb"<annotations>\s*<(version|meta|image|track)\b", start))
+    start = rb"<annotations>\s*<(version|meta|image|track)\b"
+    return annotated_images.files_with(root, (".xml",), start, 4096)
 
 
 def detect(root: Path) -> bool:
@@ -51,25 +47,23 @@ def detect(root: Path) -> bool:
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
     """Lists the classes and samples of every CVAT file. A subset's name gives its split."""
     folder = root if root.is_dir() else root.parent
-    finder = annotated_images.ImageFinder(folders.walk(folder, images.SUFFIXES))
+    image_paths = folders.walk(folder, images.SUFFIXES)
+    finder = annotated_images.ImageFinder(image_paths)
     annotated: List[AnnotatedImage] = []
     class_names: List[str] = []
     for path in _xml_files(root):
         document, missing = _parse(path), []
         with text_files.parsing(path, "CVAT XML"):
             class_names += _declared_names(document)
-            for frame in _frames(document):
+            for frame in _frames(document, _frame_names(document, path, image_paths)):
                 image = finder.find(f"{frame.subset}/{frame.name}".lstrip("/"), path)
                 if image is None:
                     missing.append(frame.name)
                     continue
                 place = str(image.parent.relative_to(folder))
                 split = folders.split_named_in(frame.subset) or folders.split_named_in(place)
-                skipped: List[str] = []
-                regions = list(_regions(frame, path, skipped))
-                annotated.append(
-                    AnnotatedImage(image, split or "train", path, regions, frame.size, skipped)
-                )
+                drawn = _drawn(frame, path)
+                annotated.append(AnnotatedImage(image, split or "train", path, drawn, frame.size))
         fix = "Export with 'Save images' on, or copy them into images/."
         annotated_images.report_missing(path, missing, fix, findings)
     return annotated_images.to_dataset(annotated, class_names, options, findings)
@@ -96,7 +90,36 @@ def _declared_names(document: _Element) -> List[str]:
     ]
 
 
-def _frames(document: _Element) -> Iterator[_Frame]:
+def _frame_names(document: _Element, path: Path, image_paths: List[Path]) -> Dict[int, str]:
+    """Names the frames that tracks are on, where those are not CVAT's own frame_000000 and so on.
+
+    A track counts frames. In a task made of images they go by the order of their names.
+    """
+    if document.find("track") is None or document.find("meta/*/size") is None:
+        return {}
+    first = int(document.findtext("meta/*/start_frame") or 0)
+    skipped = {path.parent / name for name in folders.UNLABELED_FOLDERS}
+    own = [
+        each
+        for each in image_paths
+        if path.parent in each.parents and skipped.isdisjoint(each.parents)
+    ]
+    if not own or any(each.stem == f"frame_{first:06d}" for each in own):
+        return {}
+    names = sorted(each.relative_to(path.parent).as_posix() for each in own)
+    by_number = sorted(names, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    is_complete = len(names) == int(document.findtext("meta/*/size") or 0)
+    if is_complete and names == by_number and not document.findtext("meta/*/frame_filter"):
+        return dict(enumerate(names, first))
+    if is_complete or document.findtext("meta/*/mode") == "annotation":
+        raise errors.InputError(
+            f"{path} has tracks, which count frames, and it is unclear which image is which "
+            "frame. Export it as 'CVAT for images', which names each."
+        )
+    return {}
+
+
+def _frames(document: _Element, frame_names: Dict[int, str]) -> Iterator[_Frame]:
     # A task's or a job's own file names its subset once, and a project's at each image.
     default_subset = document.findtext("meta/*/subset") or ""
     for image in document.iterfind("image"):
@@ -113,19 +136,18 @@ def _frames(document: _Element) -> Iterator[_Frame]:
                 frame = track.get("subset", default_subset), int(shape.attrib["frame"])
                 shapes_by_frame[frame].append((shape, track))
     for (subset, number), shapes in shapes_by_frame.items():
-        yield _Frame(f"frame_{number:06d}", subset, None, shapes)
+        yield _Frame(frame_names.get(number, f"frame_{number:06d}"), subset, None, shapes)
 
 
-def _regions(frame: _Frame, path: Path, skipped: List[str]) -> Iterator[Region]:
-    """Yields a frame's regions from back to front, and adds the other shapes to `skipped`."""
+def _drawn(frame: _Frame, path: Path) -> Drawn:
+    drawn = Drawn()
     for shape, owner in sorted(frame.shapes, key=lambda pair: int(pair[0].get("z_order", 0))):
-        try:
-            name, figure = text_files.normalize(owner.attrib["label"]), _figure(shape)
-        except (KeyError, ValueError):
-            skipped.append(f"{shape.tag} on {frame.name} in {path}")
-            continue
-        group = owner.get("group_id", "0")
-        yield Region(name, figure, shape.tag == "box", None if group == "0" else group)
+        name, group = text_files.normalize(owner.get("label", "")), owner.get("group_id", "0")
+        with drawn.reading(f"{shape.tag} on {frame.name} in {path}", name):
+            drawn.add(
+                Region(name, _figure(shape), shape.tag == "box", None if group == "0" else group)
+            )
+    return drawn
 
 
 def _figure(shape: _Element) -> figures.Figure:
@@ -151,7 +173,9 @@ def _figure(shape: _Element) -> figures.Figure:
     if shape.tag == "mask":
         left, top, height, width = map(int, numbers("left", "top", "height", "width"))
         runs = tuple(map(int, shape.attrib["rle"].split(",")))
-        if min(runs) < 0 or sum(runs) != height * width or min(height, width) < 1:
-            raise ValueError("the runs do not fill the box")
-        return figures.RunLengths(top, left, (height, width), runs)
-    raise ValueError("it is of another kind")
+        if sum(runs) == (height + 1) * (width + 1):  # Some versions write the box one pixel short.
+            height, width = height + 1, width + 1
+        return figures.run_lengths(top, left, (height, width), runs)
+    if shape.tag == "skeleton":
+        raise figures.NoAreaError(shape.tag)
+    raise ValueError("it is of an unknown kind")

@@ -1,4 +1,4 @@
-"""The kinds of geometry in CVAT, Label Studio and Supervisely files, and how each is drawn."""
+"""The kinds of geometry in the labelling tools' own files, and how each is drawn."""
 
 import io
 import math
@@ -18,6 +18,10 @@ Outline = Tuple[Point, ...]
 _ELLIPSE_CORNERS = 360
 
 
+class NoAreaError(ValueError):
+    """A shape that covers nothing, such as a stray click, so that no object is lost with it."""
+
+
 class Polygon(NamedTuple):
     """An outline whose coordinates lie on the grid between pixels, as COCO's do."""
 
@@ -25,6 +29,22 @@ class Polygon(NamedTuple):
 
     def draw(self, size: spec.Size) -> drawing.Patch:
         return drawing.polygons([np.ravel(self.points).tolist()], size)
+
+
+class Rings(NamedTuple):
+    """Outlines as for `Polygon`, of which one inside another is a hole."""
+
+    outlines: Tuple[Polygon, ...]
+
+    def draw(self, size: spec.Size) -> drawing.Patch:
+        patches = [outline.draw(size) for outline in self.outlines]
+        patches = [patch for patch in patches if patch.inside.size] or [drawing.EMPTY]
+        top, left = min(patch.top for patch in patches), min(patch.left for patch in patches)
+        bottom, right = (max(patch.box[axis].stop for patch in patches) for axis in (0, 1))
+        inside = np.zeros((bottom - top, right - left), bool)
+        for patch in patches:
+            inside[patch._replace(top=patch.top - top, left=patch.left - left).box] ^= patch.inside
+        return drawing.Patch(top, left, inside)
 
 
 class PixelPolygon(NamedTuple):
@@ -117,7 +137,7 @@ class LabelStudioBrush(NamedTuple):
         return drawing.Patch(0, 0, _cut_at_half(alpha).reshape(size))
 
 
-Figure = Union[Polygon, PixelPolygon, RunLengths, Bitmap, LabelStudioBrush, marks.Mark]
+Figure = Union[Polygon, Rings, PixelPolygon, RunLengths, Bitmap, LabelStudioBrush, marks.Mark]
 
 
 def draw(figure: Figure, size: spec.Size) -> drawing.Patch:
@@ -128,9 +148,24 @@ def draw(figure: Figure, size: spec.Size) -> drawing.Patch:
 def polygon(points: Sequence[Sequence[float]]) -> Polygon:
     """Returns the polygon of some (x, y), or raises ValueError unless there are three or more."""
     outline = tuple((float(x), float(y)) for x, y in points)
-    if len(outline) < 3 or not np.isfinite(outline).all():
-        raise ValueError("a polygon needs three points")
+    if not np.isfinite(outline).all():
+        raise ValueError("a point is no number")
+    if len(outline) < 3:
+        raise NoAreaError("a polygon needs three points")
     return Polygon(outline)
+
+
+def rings(outlines: Sequence[Sequence[Sequence[float]]]) -> Rings:
+    """Returns polygons with holes, or raises ValueError unless one has three points or more."""
+    closed = [outline for outline in outlines if len(outline) >= 3]
+    return Rings(tuple(map(polygon, closed or [[]])))
+
+
+def run_lengths(top: int, left: int, size: spec.Size, runs: Sequence[int]) -> RunLengths:
+    """Returns a mask in a box, or raises ValueError unless its runs fill that box."""
+    if min(runs) < 0 or sum(runs) != size[0] * size[1] or min(size) < 1:
+        raise ValueError("its runs do not fill its box")
+    return RunLengths(top, left, size, tuple(runs))
 
 
 def box(corner: Point, opposite: Point, degrees: float = 0, pivot: Point = (0, 0)) -> Polygon:

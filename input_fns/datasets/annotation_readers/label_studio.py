@@ -4,12 +4,13 @@ import base64
 import re
 import urllib.parse
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Optional, Sequence
+from typing import Any, Dict, List, Optional, Sequence
 
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import annotated_images, figures
 from naive_student.input_fns.datasets.annotation_readers.annotated_images import (
     AnnotatedImage,
+    Drawn,
     ImageFinder,
     Region,
 )
@@ -65,7 +66,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     own_tasks = _own_tasks(root)  # They come last, as an export beside them overrules them.
     for path in sorted(_json_files(root), key=lambda path: path == own_tasks):
         missing, several_count = [], 0
-        exported = {item.image for item in annotated if item.regions is not None}
+        exported = {item.image for item in annotated if item.drawn is not None}
         with text_files.parsing(path, "Label Studio JSON"):
             tasks = text_files.read_json(path)
             if path == own_tasks:
@@ -85,13 +86,8 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 places = path.relative_to(folder), image.parent.relative_to(folder)
                 split = folders.split_named_in(" ".join(map(str, places))) or "train"
                 values = annotations[-1] if annotations else []
-                skipped: List[str] = []
-                regions = list(_regions(values, f"{image.name} in {path}", skipped))
-                annotated.append(
-                    AnnotatedImage(
-                        image, split, path, regions if annotations else None, _size(values), skipped
-                    )
-                )
+                drawn = _drawn(values, f"{image.name} in {path}") if annotations else None
+                annotated.append(AnnotatedImage(image, split, path, drawn, _size(values)))
         fix = "The export holds no images: copy them into a folder beside it."
         annotated_images.report_missing(path, missing, fix, findings)
         if several_count:
@@ -159,15 +155,14 @@ def _size(values: Sequence[JsonObject]) -> Optional[spec.Size]:
     return int(values[0]["original_height"]), int(values[0]["original_width"])
 
 
-def _regions(values: Sequence[JsonObject], place: str, skipped: List[str]) -> Iterator[Region]:
-    """Yields an annotation's regions, and adds its other shapes to `skipped`."""
+def _drawn(values: Sequence[JsonObject], place: str) -> Drawn:
+    drawn = Drawn()
     for value in values:
         names = [name for key in value if key.endswith("labels") for name in value[key] or ()]
-        try:
-            figure = _figure(value)
-            yield Region(text_files.normalize(names[0]), figure, _is_box(value))
-        except (KeyError, TypeError, ValueError, IndexError):
-            skipped.append(f"{value.get('type', 'a region')} on {place}")
+        name = text_files.normalize(str(names[0])) if names else ""
+        with drawn.reading(f"{value.get('type', 'a region')} on {place}", name):
+            drawn.add(Region(name, _figure(value), _is_box(value)))
+    return drawn
 
 
 def _is_box(value: JsonObject) -> bool:

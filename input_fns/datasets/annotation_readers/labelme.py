@@ -1,14 +1,16 @@
 """Reads labelme and X-AnyLabeling data: a JSON file of shapes beside each image, or holding it."""
 
 import base64
+import functools
 import io
 import re
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 from naive_student import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import labelme_shapes
+from naive_student.input_fns.datasets.annotation_readers.annotated_images import ImageFinder
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import (
     class_lists,
@@ -18,7 +20,7 @@ from naive_student.input_fns.formats import (
     prelabel_manifest,
     shapes,
 )
-from naive_student.input_fns.formats.odd_shapes import OddShapes
+from naive_student.input_fns.formats.odd_shapes import OddShapes, Outcome
 from naive_student.input_fns.media import cache, images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.migrations import JsonObject
@@ -38,6 +40,8 @@ class _LabelFile(NamedTuple):
       named_shapes: Each sound shape with its class name.
       void_boxes: The geometry of each odd shape's bounding box.
       has_lost_all_shapes: Whether it has shapes, and all of them had to be left out.
+      has_lost_object: Whether an odd shape had no box, so that its object may be anywhere.
+      other_image: The one that `imagePath` names, if the image of the file's own name is another.
     """
 
     path: Path
@@ -46,6 +50,8 @@ class _LabelFile(NamedTuple):
     named_shapes: List[Tuple[str, JsonObject]]
     void_boxes: List[Any]
     has_lost_all_shapes: bool
+    has_lost_object: bool
+    other_image: Optional[Path]
 
 
 def _is_labelme(path: Path) -> bool:
@@ -66,11 +72,14 @@ def detect(root: Path) -> bool:
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
     """Lists the classes and samples. Other images beside the labelled ones are unlabelled."""
     label_files, odd_shapes = [], OddShapes()
+    finder = functools.lru_cache()(lambda: ImageFinder(folders.walk(root, images.SUFFIXES)))
     for path in _json_files(root):
         # A broken file beside an image is a label too, and must not pass for "no label".
         if _is_labelme(path) or _image_beside(path):
             with findings.collecting(), text_files.parsing(path, "labelme JSON"):
-                label_files.append(_read_label_file(path, odd_shapes))
+                label_files.append(_read_label_file(path, finder, options, odd_shapes))
+    if not options.labelme_images:
+        _check_image_paths(label_files, findings)
     odd_shapes.report(root, findings)
     class_list = folders.child(root, "labels.txt", "classes.txt")
     if class_list and prelabel_manifest.read(root):  # As labelme has it: 'weed 2' is a whole name.
@@ -104,7 +113,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     for file, is_sparse in zip(label_files, sparseness.by_image):
         with findings.collecting():
             outlines = _to_shapes(file, index_by_name, classes, is_sparse)
-            outside = spec.NO_CLASS if is_sparse else uncovered
+            outside = spec.NO_CLASS if is_sparse or file.has_lost_object else uncovered
             label = shapes.Shapes(file.path, outlines, _draw_labelme, outside, file.declared_size)
             is_unlabeled = file.has_lost_all_shapes or (sparseness.is_total and not outlines)
             add(file.path, file.image, None if is_unlabeled else label)
@@ -122,21 +131,58 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     return spec.DatasetSpec(classes, splits, other_files=tuple(other_files))
 
 
-def _read_label_file(path: Path, odd_shapes: OddShapes) -> _LabelFile:
+def _check_image_paths(label_files: List[_LabelFile], findings: Findings) -> None:
+    """Asks where a file's name and its `imagePath` disagree, unless it began as another's copy."""
+    settled = {file.image.resolve() for file in label_files if not file.other_image}
+    copies = []
+    for file in label_files:
+        if file.other_image and file.other_image.resolve() not in settled:
+            raise errors.InputError(
+                f"{file.path} has the name of {file.image}, but its imagePath is "
+                f"{file.other_image}, as after files are renumbered. Set dataset.labelme_images to "
+                "'name' or 'imagePath', whichever is right."
+            )
+        copies += [file.path.name] if file.other_image else []
+    if copies:
+        findings.notes.append(
+            f"Files whose imagePath is that of the file they were copied from: {len(copies)} "
+            f"({errors.short_list(copies)}). Each labels the image of its own name."
+        )
+
+
+def _read_label_file(
+    path: Path, finder: Callable[[], ImageFinder], options: DatasetOptions, odd_shapes: OddShapes
+) -> _LabelFile:
     content = text_files.read_json(path)
     size = shapes.declared_size(content.get("imageHeight"), content.get("imageWidth"))
-    image = _find_image(path, content)
-    named_shapes, void_boxes = [], []
+    by_name, by_path = _find_images(path, content, finder)
+    other_image = (
+        by_path if by_name and by_path and by_name.stem.lower() != by_path.stem.lower() else None
+    )
+    image = by_name if other_image and options.labelme_images != "imagePath" else by_path or by_name
+    image = image or _embedded_image(path, content)
+    named_shapes, void_boxes, has_lost_object = [], [], False
     for number, shape in enumerate(content["shapes"], 1):
         fault = labelme_shapes.find_fault(shape, image, size)
         if fault is None:
             odd_shapes.sound_count += 1
             named_shapes.append((text_files.normalize(str(shape["label"])), shape))
         else:
-            odd_shapes.add(f"shape {number} of {path}", fault.description, bool(fault.box))
+            outcome = Outcome.of(bool(fault.box), fault.is_stray)
+            has_lost_object |= outcome is Outcome.REST_IS_VOID
+            odd_shapes.add(f"shape {number} of {path}", fault.description, outcome)
             void_boxes += [fault.box] if fault.box else []
     has_lost_all_shapes = bool(content["shapes"]) and not named_shapes and not void_boxes
-    return _LabelFile(path, image, size, named_shapes, void_boxes, has_lost_all_shapes)
+    return _LabelFile(
+        path,
+        image,
+        size,
+        named_shapes,
+        void_boxes,
+        has_lost_all_shapes,
+        has_lost_object,
+        other_image,
+    )
 
 
 def _image_beside(path: Path) -> Optional[Path]:
@@ -144,18 +190,40 @@ def _image_beside(path: Path) -> Optional[Path]:
     return next((image for image in map(path.with_suffix, suffixes) if image.is_file()), None)
 
 
-def _find_image(path: Path, content: JsonObject) -> Path:
-    """Returns the image that a JSON file names or lies beside, or a copy of the one it embeds."""
-    relative_path = (content.get("imagePath") or "").replace("\\", "/")
-    named = path.parent / relative_path
+def _find_images(
+    path: Path, content: JsonObject, finder: Callable[[], ImageFinder]
+) -> Tuple[Optional[Path], Optional[Path]]:
+    """Returns the image with a JSON file's name, and the one in its `imagePath`, if they exist."""
+    named = path.parent / (content.get("imagePath") or "").replace("\\", "/")
     exists = named.suffix.lower() in images.SUFFIXES and named.is_file()
-    image = named if exists else _image_beside(path)
-    if image:
-        return image
+    beside = _image_beside(path)
+    if exists and not beside and named.stem != path.stem:  # As with imagePath '../images/1.png'.
+        beside = _image_beside(named.with_name(path.name))
+    if exists or beside or content.get("imageData"):
+        return beside, named if exists else None
+
+    def nearest(name: str) -> Optional[Path]:
+        """Files are often sorted into json/ and images/ afterwards, for each split or above it."""
+        ranks = {
+            image: (
+                len(set(image.parts).intersection(path.parts)),
+                not set(folders.IMAGE_FOLDERS).isdisjoint(image.parts[-3:]),
+            )
+            for image in finder().matches(name)
+        }
+        best = max(ranks.values(), default=None)
+        return ImageFinder.only([image for image in ranks if ranks[image] == best], name, path)
+
+    by_path = nearest(named.name) if named.suffix else None
+    return None if by_path and by_path.stem == path.stem else nearest(path.stem), by_path
+
+
+def _embedded_image(path: Path, content: JsonObject) -> Path:
+    """Returns a copy of the image that a JSON file holds."""
     if not content.get("imageData"):
         raise errors.InputError(
-            f"{path} is a label with no image: '{relative_path}' does not exist. Add the image, or "
-            "remove the label."
+            f"{path} is a label with no image: '{content.get('imagePath')}' does not exist. Add "
+            "the image, or remove the label."
         )
     key = files.digest_of(content["imageData"])
     extracted = files.cache_path("embedded", key, ".image")

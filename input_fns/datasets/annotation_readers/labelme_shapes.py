@@ -34,10 +34,12 @@ class Fault(NamedTuple):
     Attributes:
       description: Names such shapes in the plural.
       box: The geometry of its bounding box, if its points give one.
+      is_stray: Whether it covers nothing, and so hides no object.
     """
 
     description: str
     box: Any = None
+    is_stray: bool = False
 
 
 def geometry_of(shape: JsonObject) -> Any:
@@ -67,7 +69,7 @@ def find_fault(shape: JsonObject, image: Path, size: Optional[spec.Size]) -> Opt
     except (TypeError, ValueError):
         return Fault("shapes whose points are not x y pairs")
     if len(points) < _MIN_POINTS.get(shape_type, 1):
-        return Fault(f"'{shape_type}' shapes with too few points")
+        return Fault(f"'{shape_type}' shapes with too few points", is_stray=True)
     if not shapes.is_near_image(points, image, size):
         return Fault("shapes far outside their image")
     box = "rectangle", [points.min(axis=0).tolist(), points.max(axis=0).tolist()], None

@@ -4,12 +4,13 @@ import base64
 import dataclasses
 import zlib
 from pathlib import Path
-from typing import Iterator, List, Optional
+from typing import List, Optional
 
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import annotated_images, figures
 from naive_student.input_fns.datasets.annotation_readers.annotated_images import (
     AnnotatedImage,
+    Drawn,
     Region,
 )
 from naive_student.input_fns.findings import Findings
@@ -64,23 +65,23 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             with findings.collecting(), text_files.parsing(path, "Supervisely JSON"):
                 content = text_files.read_json(path)
                 size = int(content["size"]["height"]), int(content["size"]["width"])
-                skipped: List[str] = []
-                regions = list(_regions(content["objects"], path, skipped))
-                annotated.append(AnnotatedImage(image, split, path, regions, size, skipped))
+                drawn = _drawn(content["objects"], path)
+                annotated.append(AnnotatedImage(image, split, path, drawn, size))
     dataset = annotated_images.to_dataset(annotated, class_names, options, findings)
     return dataclasses.replace(dataset, other_files=(meta, *dataset.other_files))
 
 
-def _regions(objects: List[JsonObject], path: Path, skipped: List[str]) -> Iterator[Region]:
-    """Yields an image's regions, and adds its other shapes to `skipped`."""
+def _drawn(objects: List[JsonObject], path: Path) -> Drawn:
+    drawn = Drawn()
     for entry in objects:
         # Old projects leave the type out.
         kind = entry.get("geometryType") or ("bitmap" if entry.get("bitmap") else "polygon")
-        try:
-            name, figure = text_files.normalize(entry["classTitle"]), _figure(kind, entry)
-            yield Region(name, figure, kind == "rectangle", entry.get("instance"))
-        except (KeyError, TypeError, ValueError, zlib.error):
-            skipped.append(f"{kind} in {path}")
+        name = text_files.normalize(entry.get("classTitle") or "")
+        with drawn.reading(f"{kind} in {path}", name):
+            drawn.add(
+                Region(name, _figure(kind, entry), kind == "rectangle", entry.get("instance"))
+            )
+    return drawn
 
 
 def _figure(kind: str, entry: JsonObject) -> figures.Figure:
@@ -96,6 +97,8 @@ def _figure(kind: str, entry: JsonObject) -> figures.Figure:
         return figures.box((left, top), (right + 1, bottom + 1))
     if kind == "polygon":
         outlines = [entry["points"]["exterior"], *entry["points"].get("interior", ())]
-        exterior, *holes = (figures.polygon(outline).points for outline in outlines)
-        return figures.PixelPolygon(exterior, tuple(holes))
-    raise ValueError("it has no area")
+        holes = (figures.polygon(hole).points for hole in outlines[1:] if len(hole) >= 3)
+        return figures.PixelPolygon(figures.polygon(outlines[0]).points, tuple(holes))
+    if kind in ("point", "line", "graph"):
+        raise figures.NoAreaError(kind)
+    raise ValueError("it is of an unknown kind")

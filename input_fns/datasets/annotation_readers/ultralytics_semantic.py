@@ -66,11 +66,14 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             other_files.append(class_list)
 
     masks_dir, splits = yolo_files.text_of(content, "masks_dir") or _DEFAULT_MASKS, {}
-    for split, split_sources in sources.by_split.items():
+    pairs_by_split = {
+        split: list(yolo_files.pairs(split_sources, path.parent, masks_dir, ".png", findings))
+        for split, split_sources in sources.by_split.items()
+    }
+    yolo_files.check_skipped(sources, pairs_by_split, masks_dir, ".png", findings)
+    for split, pairs in pairs_by_split.items():
         samples = []
-        for name, image, mask in yolo_files.pairs(
-            split_sources, path.parent, masks_dir, ".png", findings
-        ):
+        for name, image, mask in pairs:
             if mask == image:
                 raise errors.InputError(
                     f"{image} lies in no folder named images, so its mask has no place under "

@@ -32,6 +32,7 @@ class _Description(NamedTuple):
       name_by_id: The class names, in id order.
       sources: Where the images are.
       keypoint_numbers: How many numbers an object's keypoints take, if there is a `kpt_shape`.
+      task: What the YAML file says that the labels are for, if anything.
     """
 
     files: List[Path]
@@ -39,6 +40,7 @@ class _Description(NamedTuple):
     name_by_id: Dict[int, str]
     sources: yolo_files.Sources
     keypoint_numbers: Optional[int] = None
+    task: str = ""
 
 
 def detect(root: Path) -> bool:
@@ -74,7 +76,14 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         with findings.collecting():
             rows_by_path[path] = yolo_labels.read_rows(path, index_by_id)
     every_row = [row for rows in rows_by_path.values() for row in rows]
-    yolo_labels.check_task(description.files[0], every_row, description.keypoint_numbers, findings)
+    if yaml_path:
+        confirmation = "" if description.task == "segment" else "add the line 'task: segment' to it"
+    else:
+        confirmation = "" if options.format else "set dataset.format = 'yolo'"
+    yolo_labels.check_task(
+        description.files[0], every_row, description.keypoint_numbers, confirmation
+    )
+    yolo_files.check_skipped(description.sources, pairs_by_split, "labels", ".txt", findings)
 
     splits, other_files = {}, [*description.files, *description.sources.list_files()]
     for split, pairs in pairs_by_split.items():
@@ -96,10 +105,11 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
 def _from_yaml(path: Path, findings: Findings) -> _Description:
     content = text_files.read_yaml(path)
     with text_files.parsing(path, "as a YOLO data set"):
-        if yolo_files.text_of(content, "task") == "obb":
+        task = yolo_files.text_of(content, "task")
+        if task == "obb":
             raise errors.InputError(
-                f"{path} has 'task: obb', so its labels are oriented boxes, and no "
-                "polygons. Export them for segmentation. If they are outlines, remove that line."
+                f"{path} has 'task: obb', so its labels are oriented boxes, and no polygons. "
+                "Export them for segmentation. If they are outlines, write 'task: segment'."
             )
         keypoint_numbers = None
         if isinstance(content.get("kpt_shape"), list):
@@ -107,7 +117,7 @@ def _from_yaml(path: Path, findings: Findings) -> _Description:
             keypoint_numbers = count * dimensions
         name_by_id = yolo_files.class_names(content)
         sources = yolo_files.find_sources(path, content, findings)
-    return _Description([path], path.parent, name_by_id, sources, keypoint_numbers)
+    return _Description([path], path.parent, name_by_id, sources, keypoint_numbers, task)
 
 
 def _find_class_list(root: Path) -> Optional[Path]:
@@ -116,12 +126,12 @@ def _find_class_list(root: Path) -> Optional[Path]:
 
 def _usual_folders(root: Path) -> Dict[str, List[Path]]:
     """Finds each split's images in train/images/ or images/train/, or else all in images/."""
-    image_root, by_split = folders.child(root, "images"), {}
-    for split, names in folders.SPLIT_NAMES.items():
-        folder = folders.child(root, *names) or folders.child(image_root, *names)
-        if folder and folder.is_dir():
-            by_split[split] = [yolo_files.image_folder(folder)]
-    return by_split or ({"train": [image_root]} if image_root else {})
+    image_root = folders.child(root, "images")
+    by_split = folders.inner_splits(image_root) or ({"train": image_root} if image_root else {})
+    for split, folder in folders.split_folders(root).items():
+        if folder.name.lower() in folders.SPLIT_NAMES[split] or folders.child(folder, "images"):
+            by_split[split] = folder
+    return {split: [yolo_files.image_folder(folder)] for split, folder in by_split.items()}
 
 
 def _from_class_list(root: Path) -> _Description:

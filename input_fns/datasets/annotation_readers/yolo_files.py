@@ -16,6 +16,8 @@ from naive_student.migrations import JsonObject
 _YAML_SUFFIXES = (".yaml", ".yml")
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NOT_SUBSETS = ("path", "names", "download", "masks_dir")
+# Roboflow names these even in the export of a project that has no such images.
+_ROBOFLOW_SOURCES = ("../valid/images", "../test/images")
 _MAX_UNNAMED_CLASSES = 10_000
 
 
@@ -104,6 +106,8 @@ def find_sources(yaml_path: Path, content: JsonObject, findings: Findings) -> So
             source = _find_source(yaml_path, root, text, findings)
             if source:
                 by_split.setdefault(split, []).append(source)
+            elif text in _ROBOFLOW_SOURCES and split not in folders.split_folders(yaml_path.parent):
+                findings.notes.append(f"{yaml_path} names '{text}', but there is no {split} split.")
             else:
                 (findings.warnings if split == "test" else findings.problems).append(
                     f"{yaml_path} puts {split} at '{text}', which does not exist. Correct or "
@@ -124,14 +128,31 @@ def find_sources(yaml_path: Path, content: JsonObject, findings: Findings) -> So
                 continue
             if split in given_splits:
                 skipped[source] = f"{yaml_path.name} puts it in no split, but in '{key}'"
-                findings.warnings.append(
-                    f"{yaml_path} has the subset '{key}', which is not read. To use it, list it "
-                    "under train, val or test, as in 'train: [a.txt, b.txt]'."
-                )
             else:
                 by_split.setdefault(split, []).append(source)
                 findings.notes.append(f"The subset '{key}' of {yaml_path} is read as {split}.")
     return Sources({split: by_split[split] for split in spec.SPLITS if split in by_split}, skipped)
+
+
+def check_skipped(
+    sources: Sources,
+    pairs_by_split: Dict[str, List[folders.Pair]],
+    folder_name: str,
+    suffix: str,
+    findings: Findings,
+) -> None:
+    """Adds a problem for a subset in no split, if it has labels that no split has.
+
+    They may be for training or be set aside. The arguments are as for `pairs`.
+    """
+    read = {image for split_pairs in pairs_by_split.values() for _, image, _ in split_pairs}
+    for source, reason in sources.skipped.items():
+        own = pairs([source], source.parent, folder_name, suffix, Findings())
+        if any(label and image not in read for _, image, label in own):
+            findings.problems.append(
+                f"The labels of {source} would be lost, as {reason}. List it under train, val or "
+                "test, as in 'train: [a.txt, b.txt]', or remove that line."
+            )
 
 
 def _texts(value: Any) -> List[str]:
@@ -187,10 +208,14 @@ def _find_source(yaml_path: Path, root: str, text: str, findings: Findings) -> O
     source = under(base / root, *_endings(base, root))
     if source is None or (beside and beside.samefile(source)):
         return beside or under(base.absolute().parent / root)
+    if beside and not (under(base / root) and base.resolve() in source.resolve().parents):
+        # Such a path is often left over from before the folder was copied.
+        raise errors.InputError(
+            f"{yaml_path} has 'path: {root}', so '{text}' could be {source} or {beside}. For the "
+            "second, remove that line. For the first, move the file to that data set's folder."
+        )
     if beside:
-        # A path that leads elsewhere is often left over from before the folder was copied.
-        is_inside = base.resolve() in source.resolve().parents
-        (findings.notes if is_inside else findings.warnings).append(
+        findings.notes.append(
             f"{yaml_path} has 'path: {root}', so {source} is read, and not {beside}. To read "
             "that instead, remove the line."
         )

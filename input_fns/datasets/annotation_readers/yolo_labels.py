@@ -7,9 +7,8 @@ import numpy as np
 
 from naive_student import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import drawing, shapes
-from naive_student.input_fns.formats.odd_shapes import OddShapes
+from naive_student.input_fns.formats.odd_shapes import OddShapes, Outcome
 from naive_student.input_fns.media import text_files
 
 _BOX_NUMBERS = 4  # The centre's x and y, the width and the height.
@@ -50,7 +49,7 @@ def read_rows(path: Path, index_by_id: Dict[int, int]) -> List[Row]:
 
 
 def check_task(
-    source: Path, rows: Sequence[Row], keypoint_numbers: Optional[int], findings: Findings
+    source: Path, rows: Sequence[Row], keypoint_numbers: Optional[int], confirmation: str
 ) -> None:
     """Looks for the labels of other tasks, whose lines could pass for polygons.
 
@@ -58,10 +57,11 @@ def check_task(
       source: The file that describes the data set, for messages.
       rows: All of the data set's.
       keypoint_numbers: How many numbers the keypoints take, if `source` has a `kpt_shape`.
-      findings: Takes a warning for oriented boxes, which may also be outlines of oblong things.
+      confirmation: The step by which to say that turned rectangles are outlines. Empty if it has
+        been taken.
 
     Raises:
-      InputError: If the rows are boxes with keypoints.
+      InputError: If the rows are boxes with keypoints, or may be oriented boxes.
     """
     lengths = {len(row.numbers) for row in rows}
     is_declared = keypoint_numbers and lengths == {_BOX_NUMBERS + keypoint_numbers}
@@ -70,17 +70,17 @@ def check_task(
             f"{source} is a pose data set: its lines hold a box and keypoints ({rows[0].location})"
             ", which are no polygons. Outline the objects, and export them for segmentation."
         )
-    if lengths == {8}:
+    if lengths == {8} and confirmation:
         corners = np.reshape([row.numbers for row in rows], (-1, 4, 2))
         sides = np.roll(corners, -1, axis=1) - corners
         # In fractions of the sides, a turned rectangle becomes a parallelogram.
         is_box = np.abs(sides[:, 0] + sides[:, 2]).max(axis=1) < _CORNER_TOLERANCE
         is_turned = np.abs(sides[:, 0]).min(axis=1) > _CORNER_TOLERANCE
         if is_box.mean() > 0.5 and (is_box & is_turned).any():
-            findings.warnings.append(
-                f"The labels of {source} look like oriented boxes (OBB), and not outlines: each "
-                "has four corners. The whole of each box counts as its object. If the objects are "
-                "not oblong, outline them, and export them for segmentation."
+            raise errors.InputError(
+                f"The labels of {source} look like oriented boxes (OBB): each is a turned "
+                "rectangle. Outline the objects, and export them for segmentation. If these are "
+                f"their outlines, {confirmation}."
             )
 
 
@@ -95,7 +95,7 @@ def _has_visibility_flags(numbers: List[float]) -> bool:
 def to_label(
     path: Path, rows: Sequence[Row], uncovered: int, odd_shapes: OddShapes
 ) -> Optional[shapes.Shapes]:
-    """Makes one image's label. An odd row's bounding box becomes void.
+    """Makes one image's label. An odd row's box becomes void, or else all that is uncovered.
 
     Args:
       path: The label file.
@@ -125,7 +125,8 @@ def to_label(
             instance_count += 1
             outlines.append(shapes.Shape(class_index, instance_count, numbers))
         else:
-            odd_shapes.add(location, fault, is_void=box is not None)
+            odd_shapes.add(location, fault, Outcome.of(box is not None, is_stray=False))
+            uncovered = uncovered if box else spec.NO_CLASS
             outlines += [shapes.Shape(spec.NO_CLASS, 0, box)] if box else []
     if rows and not outlines:
         return None

@@ -29,9 +29,8 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     table = spec.MaskTable({0: spec.NO_CLASS, 255: spec.NO_CLASS, **index_by_id}, {}, str(path))
     image_root, mask_root = folders.child(root, "images"), folders.child(root, "annotations")
     folders_by_split = {
-        split: (folders.child(image_root, *names), folders.child(mask_root, *names))
-        for split, names in folders.SPLIT_NAMES.items()
-        if folders.child(image_root, *names)
+        split: (folder, folders.split_folders(mask_root).get(split))
+        for split, folder in folders.split_folders(image_root).items()
     }
     splits = {
         split: folders.mask_samples(

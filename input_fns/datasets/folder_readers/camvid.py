@@ -43,8 +43,9 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         lines = [class_lists.ClassLine(*line) for line in (*_CLASSES, ("void", (0, 0, 0)))]
         classes, table = class_lists.build(lines, "a label_colors.txt")
         # SegNet's masks use the first id past the classes for void.
-        table = table._replace(ids={**table.ids, len(classes): spec.NO_CLASS})
-    # The train.txt lists are not used: they hold paths from their authors' machine.
+        table = table._replace(
+            ids={**table.ids, len(classes): spec.NO_CLASS}, has_implied_ids=False
+        )
     image_paths: Dict[str, List[Path]] = {}
     mask_paths: Dict[str, List[Path]] = {}
     for path in folders.walk(root, images.SUFFIXES):
@@ -66,7 +67,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         for split in spec.SPLITS
         if split in image_paths or split in mask_paths
     }
-    split_lists = [folders.child(root, f"{split}.txt") for split in splits]
+    split_lists = [folders.child(root, f"{split}.txt") for split in splits if len(splits) > 1]
     return spec.DatasetSpec(
         classes,
         splits,

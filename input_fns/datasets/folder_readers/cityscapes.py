@@ -14,6 +14,7 @@ from naive_student import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import class_lists, folders, masks
+from naive_student.input_fns.formats.mask_values import census
 from naive_student.input_fns.media import text_files
 from naive_student.input_fns.options import DatasetOptions
 
@@ -69,6 +70,13 @@ class _GtFine(spec.Label):
 
     def files(self) -> Tuple[Path, ...]:
         return (self.path, self.instances) if self.instances else (self.path,)
+
+    def is_blank(self, background: int) -> bool:
+        # A mask that cannot be read is reported when it is loaded.
+        return any(
+            mask.values == [background]
+            for mask in census.take_all([self.path], Findings()).values()
+        )
 
     def key(self) -> str:
         digests = [masks.file_digest(path) for path in (self.path, self.instances) if path]

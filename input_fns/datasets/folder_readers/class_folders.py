@@ -49,13 +49,15 @@ def _subfolders(folder: Optional[Path]) -> Dict[str, Path]:
 
 
 def _class_folders(root: Path, split: str) -> Dict[str, Path]:
-    return _subfolders(folders.child(root, *folders.SPLIT_NAMES[split]))
+    return _subfolders(folders.split_folders(root).get(split))
 
 
 def _top_level_classes(root: Path) -> Dict[str, Path]:
     """Returns the class folders of data that has no train/. A train may be a class, though."""
     reserved = {*folders.UNLABELED_FOLDERS, *folders.SPLIT_NAMES["val"]}
     reserved.update(folders.SPLIT_NAMES["test"])
+    set_aside = (path for split, path in folders.split_folders(root).items() if split != "train")
+    reserved.update(path.name.lower() for path in set_aside)
     if _class_folders(root, "train"):
         return {}
     classes = {

@@ -77,15 +77,19 @@ def _image_folder(parent: Path) -> Optional[Path]:
 
 
 def _places(root: Path) -> Dict[str, _Place]:
-    places = {}
+    places, image_root = {}, _image_folder(root)
+    outer_splits, inner_splits = folders.split_folders(root), folders.inner_splits(image_root)
     for split, names in folders.SPLIT_NAMES.items():
-        folder = folders.child(root, *names)
-        has_folder = bool(folder and os.path.isdir(folder))
-        if folder and has_folder and (split == "train" or not _is_flat(folder)):
+        folder, inner = outer_splits.get(split), inner_splits.get(split)
+        if folder and folder.name.lower() not in names and not _image_folder(folder):
+            folder = None
+        if folder and (split == "train" or not _is_flat(folder)):
             places[split] = _Place(folder)
-        elif _Place(root, names).images:
-            places[split] = _Place(root, names)
-    return places or ({"train": _Place(root)} if _image_folder(root) else {})
+        elif inner:
+            places[split] = _Place(root, names if inner.name.lower() in names else [inner.name])
+    if image_root and not inner_splits:
+        places = {"train": _Place(root), **places}
+    return places
 
 
 def _is_flat(folder: Path) -> bool:

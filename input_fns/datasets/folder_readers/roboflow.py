@@ -23,10 +23,7 @@ def _class_list(folder: Optional[Path]) -> Optional[Path]:
 
 def _split_folders(root: Path) -> Dict[str, Path]:
     """Returns the folder of each split. `root` may be one such folder itself."""
-    candidates = {
-        split: folders.child(root, *names) for split, names in folders.SPLIT_NAMES.items()
-    }
-    return {split: folder for split, folder in candidates.items() if folder} or {"train": root}
+    return folders.split_folders(root) or {"train": root}
 
 
 def detect(root: Path) -> bool:
@@ -60,9 +57,10 @@ def _read_class_lists(paths: Iterable[Path]) -> Dict[int, str]:
     """Merges the splits' lines of 'value, name'. A name may hold commas."""
     name_by_value: Dict[int, str] = {}
     for path in paths:
-        for location, line in text_files.lines(path)[1:]:
+        for location, line in text_files.records(path)[1:]:
             with text_files.parsing(location, "as 'pixel value, class'"):
-                number, name = (field.strip(' "') for field in line.split(",", 1))
+                fields = text_files.normalize(line).split(",", 1)
+                number, name = (field.strip(' "') for field in fields)
                 value = int(number)
             if name_by_value.setdefault(value, name) != name:
                 raise errors.InputError(

@@ -120,7 +120,12 @@ def _passed_over(root: Path, read_files: Sequence[Path]) -> Dict[Path, str]:
         elif any(name in names for names in _CLASS_LISTS) and path not in read_files:
             skipped[path] = f"the classes come from {read_files[0].name}"
     for folder in folders.children(folders.child(root, "ImageSets")):
-        if folder.name.lower() in ("main", "layout", "action"):
+        if folder.name.lower() == "main" and not folders.child(folder.parent, "Segmentation"):
+            # Its val.txt is then the only word on what is set aside.
+            for path in folders.children(folder):
+                if path.stem.lower() not in spec.SPLITS:
+                    skipped[path] = "it is a list for other tasks"
+        elif folder.name.lower() in ("main", "layout", "action"):
             skipped[folder] = "its lists are for other tasks"
         elif folder.name.lower() == "segmentation":
             for path in folders.children(folder):

@@ -2,28 +2,21 @@
 
 import functools
 from pathlib import Path
-from typing import Dict, List, Mapping, Sequence
+from typing import Dict, List, Mapping
 
 import numpy as np
+from scipy import ndimage
 
-from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats.mask_values import census, mask_files
+from naive_student.input_fns.formats.mask_values.candidates import Masks
 
-_MASKS_SEARCHED_FOR_PIECES = 3
-_MANY_PIECES = 3  # An object that is partly hidden may well be in two.
+_MASKS_SEARCHED_FOR_PIECES = 8
+_MANY_PIECES = 1.5  # For each value, on average. An object that is partly hidden may be in two.
+_SPECK = 0.02  # Of the largest piece's area.
 
 
-def find_backgrounds(
-    paths: Sequence[Path], findings: Findings, will_be_split: bool
-) -> Dict[Path, int]:
-    """Returns the value that is no instance, for each mask that can be read.
-
-    Args:
-      paths: All of a data set's instance masks.
-      findings: Takes a problem for each unreadable one, and a warning if they are black and white.
-      will_be_split: Whether their connected parts will be numbered, so that this does no harm.
-    """
-    by_path = census.take_all(paths, findings)
+def find_backgrounds(by_path: Masks) -> Dict[Path, int]:
+    """Returns the value that is no instance, for each of a data set's instance masks."""
     # A palette that was made to fit each picture has black, the background, at any index.
     black_indices = {
         path: mask.values[mask.colors.index(0)] if mask.colors.count(0) == 1 else -1
@@ -32,42 +25,36 @@ def find_backgrounds(
     }
     if not any(0 < index < 255 for index in black_indices.values()):
         black_indices = {}
-    no_instance = {path: black_indices.get(path, 0) for path in by_path}
-    counts = {path: len(set(mask.values) - {no_instance[path]}) for path, mask in by_path.items()}
-    if max(counts.values(), default=0) == 1 and not will_be_split:
-        marked = [path for path, count in counts.items() if count and by_path[path].is_exact]
-        _warn_if_in_pieces(marked[:_MASKS_SEARCHED_FOR_PIECES], no_instance, findings)
-    return no_instance
+    return {path: black_indices.get(path, 0) for path in by_path}
 
 
-def _warn_if_in_pieces(
-    paths: List[Path], no_instance: Mapping[Path, int], findings: Findings
-) -> None:
-    for path in paths:
-        with mask_files.decoded(path) as mask:
-            marked = mask.convert(False, functools.partial(np.not_equal, no_instance[path]))
-        pieces = _count_pieces(marked)
-        if pieces >= _MANY_PIECES:
-            findings.warnings.append(
-                f"No instance mask holds more than one value, so each image has one instance, yet "
-                f"{path} shows {pieces} separate pieces. If those are objects, set "
-                "dataset.split_instances = True, which makes each piece an instance."
-            )
-            return
+def are_joined(
+    by_path: Masks, no_instance: Mapping[Path, int], class_masks: Mapping[Path, Path]
+) -> bool:
+    """Whether instance masks give one value to all objects, or to all of a class.
 
-
-def _count_pieces(marked: np.ndarray) -> int:
-    """Returns the number of 8-connected pieces in bool [H, W], less their holes.
-
-    That is the Euler number: the runs in all rows, less the pairs of runs that touch.
+    Args:
+      by_path: All of a data set's instance masks.
+      no_instance: From `find_backgrounds`.
+      class_masks: The mask of classes that goes with each, if it is readable.
     """
-    pieces = 0
-    above_starts = above_ends = np.zeros(0, int)
-    for row in marked:
-        starts, ends = np.flatnonzero(np.diff(row, prepend=False, append=False)).reshape(-1, 2).T
-        touching = np.searchsorted(above_starts, ends, "right") - np.searchsorted(
-            above_ends, starts
-        )
-        pieces += len(starts) - int(touching.sum())
-        above_starts, above_ends = starts, ends
-    return pieces
+    marked = {}
+    for path, mask in by_path.items():
+        areas = dict(zip(mask.values, mask.pixels))
+        areas.pop(no_instance[path], None)
+        classes = class_masks.get(path)
+        if len(areas) > 1 and not (
+            classes and set(areas.values()) <= set(census.take(classes).pixels)
+        ):
+            return False
+        if areas and mask.is_exact:
+            marked[path] = list(areas)
+    paths = list(marked)[:: len(marked) // _MASKS_SEARCHED_FOR_PIECES + 1]
+    pieces: List[int] = []
+    for path in paths:
+        with mask_files.decoded(path) as decoded:
+            for value in marked[path]:
+                inside = decoded.convert(False, functools.partial(np.equal, value))
+                piece_areas = np.bincount(ndimage.label(inside, np.ones((3, 3)))[0][inside])
+                pieces.append(np.count_nonzero(piece_areas > _SPECK * piece_areas.max()))
+    return bool(pieces) and sum(pieces) >= _MANY_PIECES * len(pieces)

@@ -9,7 +9,8 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats.mask_values import doubts
 from naive_student.input_fns.formats.mask_values.candidates import Candidate, Question
-from naive_student.input_fns.formats.mask_values.census import Census
+from naive_student.input_fns.formats.mask_values.census import Census, unpack
+from naive_student.input_fns.formats.mask_values.rounding import WHITES
 
 _MAX_SHOWN_VALUES = 6
 _HOW = {
@@ -31,7 +32,7 @@ def report_choice(
       chosen: A candidate that fits.
       question: The class list and the settings.
       names: The classes' names.
-      findings: Takes the notes, and warnings where the masks look untidy.
+      findings: Takes the notes, and a problem where the masks may as well mean something else.
     """
     levels = {level for mask in chosen.masks.values() for level in mask.levels()}
     is_plain = chosen.reading in ("ids", "colors") and chosen.view == "stored"
@@ -52,15 +53,18 @@ def report_choice(
     if question.setting:
         return
     ones = [
-        path for path, mask in chosen.masks.items() if mask.is_exact and mask.levels() == [0, 1]
+        path
+        for path, mask in chosen.masks.items()
+        if mask.is_exact and mask.levels() == [0, 1] and not mask.is_unit_range
     ]
     if chosen.reading == "binary" and ones:
-        findings.warnings.append(
+        findings.problems.append(
             f"Masks that mark '{names[1]}' with 1, where the others use white: {_count(ones)}. If "
-            "white is void, set dataset.mask_values = 'ids'."
+            f"white is '{names[1]}' too, set dataset.mask_values = 'binary'. If it is void, set "
+            "it to 'ids'."
         )
     if is_plain:
-        _warn_of_other_meanings(chosen, question, names, findings)
+        _check_other_meanings(chosen, question, names, findings)
 
 
 def report_rounding(chosen: Candidate, findings: Findings) -> None:
@@ -81,17 +85,20 @@ def report_rounding(chosen: Candidate, findings: Findings) -> None:
         )
 
 
-def _warn_of_other_meanings(
+def _check_other_meanings(
     chosen: Candidate, question: Question, names: Sequence[str], findings: Findings
 ) -> None:
-    """Warns where ids and colours are read as they are, but the masks hint at something else."""
+    """Objects where ids and colours are read as they are, but the masks hint at something else."""
     void_only, marking = doubts.void_only_masks(chosen)
     if question.binary_255 and len(names) == 2 and len(void_only) > len(marking) > 0:
-        # A rare object beside a void bonnet looks the same, but seldom this rare.
-        is_suspect = len(marking) == 1 or len(void_only) > 20 * len(marking)
-        (findings.warnings if is_suspect else findings.notes).append(
-            f"Masks that mark nothing but 255, which is read as void: {_count(void_only)}. If it "
-            f"is '{names[1]}', set dataset.mask_values = { {names[0]: 0, names[1]: [1, 255]} }."
+        # Masks with both values show that void is meant, unless 1 is only a rare speck.
+        counts = [chosen.class_pixels(path) for path in marking]
+        are_specks = all(10 * pixels[1] < pixels[spec.NO_CLASS] for pixels in counts)
+        is_suspect = are_specks and len(void_only) > 20 * len(marking)
+        (findings.problems if is_suspect else findings.notes).append(
+            f"Masks that mark nothing but 255, the id of void: {_count(void_only)}. If it is "
+            f"'{names[1]}', set dataset.mask_values = { {names[0]: 0, names[1]: [1, 255]} }. If "
+            "it is void, 'ids' confirms that."
         )
     colors_by_index: Dict[int, Set[object]] = collections.defaultdict(set)
     for path, mask in chosen.masks.items():
@@ -105,16 +112,20 @@ def _warn_of_other_meanings(
             f"read by index. If the colours are the classes, list them in {question.table.source}. "
             "If not, dataset.mask_values = 'ids' ends this warning."
         )
-    levels = {level for mask in chosen.masks.values() for level in mask.levels()}
-    if (
-        levels.issuperset(range(1, len(names)))
-        and 0 not in levels
-        and question.table.ids.get(0) == 0
-    ):
-        findings.notes.append(
-            f"No mask holds 0, the id of '{names[0]}'. If the ids start at 1, set "
-            "dataset.mask_values = 'ids_from_1'."
+    if question.table.has_implied_ids and _may_start_at_1(chosen, question):
+        findings.problems.append(
+            f"No mask holds 0, so it is unclear whether 1 is '{names[0]}', the first class in "
+            f"{question.table.source}, or '{names[1]}'. If the ids start at 1, set "
+            "dataset.mask_values = 'ids_from_1'. If they start at 0, set it to 'ids'."
         )
+
+
+def _may_start_at_1(chosen: Candidate, question: Question) -> bool:
+    """Whether the masks hold 1, 2 and so on, and no listed colour says what 1 is."""
+    levels = {level for mask in chosen.masks.values() for level in mask.levels()} - set(WHITES)
+    colors = {unpack(color or 0) for mask in chosen.masks.values() for color in mask.colors}
+    is_counting = len(levels) > 1 and levels == set(range(1, len(levels) + 1))
+    return is_counting and not colors <= set(question.table.colors)
 
 
 def ambiguity(candidates: Sequence[Candidate], question: Question, names: Sequence[str]) -> str:

@@ -74,6 +74,7 @@ def test_every_spelling_of_polygons_and_sizes_gives_the_same_mask(seed, root):
         {"segmentation": []},
         {"segmentation": [[]]},
         {"segmentation": [[20, 2, 10, 8]]},
+        {"segmentation": [[20, 2, 21, 3]]},
         {"segmentation": [[20, 2, 30, 2, 30, 10, 20]]},
         {"segmentation": [[20, 2, 30, 2, 30, None]]},
         {"segmentation": [[20, 2, 30, 2, 30, 1e12]]},
@@ -91,12 +92,41 @@ def test_the_box_of_an_odd_annotation_is_void(fields, root):
     assert f"void: 1 (annotation 77 of train_0.png in {root / TRAIN})" in findings.warnings[0]
 
 
-@pytest.mark.parametrize("segmentation", [None, [[1, 2, 3, 4]]])
-def test_an_odd_annotation_without_a_box_is_left_out(segmentation, root):
-    add_annotation(root, segmentation=segmentation)
+@pytest.mark.parametrize("box", [{}, {"bbox": [1, 2, 2, 2]}])
+def test_a_stray_click_is_left_out(box, root):
+    add_annotation(root, segmentation=[[1, 2, 3, 4]], **box)
     data, findings = prepared(root)
     np.testing.assert_array_equal(labels_of(data.train[0]), EXPECTED)
     assert "left out: 1 (annotation 77" in findings.warnings[0]
+
+
+@pytest.mark.parametrize("segmentation", [None, {"size": [24, 32], "counts": [5, 5]}])
+def test_an_unreadable_object_without_a_box_is_not_learnt_as_background(segmentation, root):
+    add_annotation(root, segmentation=segmentation)
+    data, findings = prepared(root)
+    np.testing.assert_array_equal(labels_of(data.train[0]), np.where(EXPECTED, EXPECTED, spec.VOID))
+    assert spec.VOID not in labels_of(data.val[0])
+    assert "their image void: 1 (annotation 77" in findings.warnings[0]
+
+
+def test_polygons_in_fractions_are_scaled(root):
+    box = 1, 6, 8, 12, 16
+    outline = (np.array(writers.corners(box)) / writers.SIZE[::-1]).ravel().tolist()
+    annotations = [{"image_id": 0, "category_id": 10, "segmentation": [outline]}]
+    edit(root / TRAIN, lambda content: content.update(annotations=annotations))
+    np.testing.assert_array_equal(labels_of(prepared(root)[0].train[0]), writers.ids([box]))
+
+
+@pytest.mark.parametrize("has_drawn", [True, False])
+def test_of_an_images_two_annotators_the_last_who_drew_counts(has_drawn, root):
+    edit(root / TRAIN, lambda content: content["images"].append({**content["images"][0], "id": 9}))
+    box = 3, 6, 8, 12, 16
+    if has_drawn:
+        add_annotation(root, image_id=9, segmentation=writers.corners(box))
+    data, findings = prepared(root)
+    (record,) = data.train
+    np.testing.assert_array_equal(labels_of(record), writers.ids([box]) if has_drawn else EXPECTED)
+    assert "more than once" in findings.warnings[0]
 
 
 @pytest.mark.parametrize("box", [{}, {"segmentation": []}])
@@ -132,7 +162,7 @@ def test_roboflows_project_is_a_class_only_if_it_is_used(project, is_used, names
 
 
 @pytest.mark.parametrize("name", ["coco", "coco_panoptic"])
-def test_crowds_are_named_if_most_objects_are_and_can_be_read_as_instances(name, tmp_path):
+def test_crowds_are_instances_if_most_objects_are_crowds(name, tmp_path):
     def mark_as_crowds(count):
         def change(content):
             objects = content["annotations"][0].get("segments_info", content["annotations"])
@@ -141,13 +171,21 @@ def test_crowds_are_named_if_most_objects_are_and_can_be_read_as_instances(name,
 
         edit(next(tmp_path.glob("annotations/*_train.json")), change)
         data, findings = prepared(tmp_path)
-        return sum(data.train[0].instance_counts), "dataset.crowds" in " ".join(findings.warnings)
+        return sum(data.train[0].instance_counts), "dataset.crowds" in " ".join(findings.notes)
 
     writers.FORMATS[name](tmp_path, TWO_IMAGES)
     assert mark_as_crowds(1) == (1, False)
-    assert mark_as_crowds(2) == (0, True)
+    assert mark_as_crowds(2) == (2, True)
     gin.parse_config("dataset.crowds = 'instances'")
     assert mark_as_crowds(2) == (2, False)
+    gin.parse_config("dataset.crowds = 'crowds'")
+    assert mark_as_crowds(2) == (0, False)
+
+
+def test_even_one_of_cvats_brush_masks_is_an_instance(root):
+    marks = {"iscrowd": 1, "attributes": {"occluded": False}}
+    edit(root / TRAIN, lambda content: content["annotations"][1].update(marks))
+    assert sum(prepared(root)[0].train[0].instance_counts) == 2
 
 
 @pytest.mark.parametrize("place", ["val/annotations/labels.json", "annotations/val/labels.json"])
@@ -178,6 +216,7 @@ def test_images_of_one_name_are_told_apart_by_their_folders(root):
     paths = [save(root / "clips" / str(n) / "frame.png", noise(n)) for n in range(3)]
     entries = [{"id": n, "file_name": f"{n}\\frame.png"} for n in range(3)]
     edit(root / TRAIN, lambda content: content.update(images=entries))
+    gin.parse_config("dataset.unannotated = 'empty'")
     assert [sample.image for sample in read_back(root).splits["train"]] == paths
     edit(root / TRAIN, lambda content: content["images"][0].update(file_name="frame.png"))
     with pytest.raises(errors.InputError, match="which could be"):

@@ -185,12 +185,25 @@ def test_a_field_of_view_beside_the_labels_needs_a_choice(tmp_path):
     assert dataset.splits["test"][0].label is None
 
 
-def test_a_field_of_view_alone_is_a_warning(tmp_path):
+@pytest.mark.parametrize("name", ["mask", "labels"])
+def test_a_field_of_view_alone_is_refused_until_it_is_named(name, tmp_path):
     drive(tmp_path)
     (tmp_path / "training/1st_manual").rename(tmp_path / ".elsewhere")
-    (warning,) = read(tmp_path)[1].warnings
-    assert "field of view" in warning
-    assert read(tmp_path, mask_folder="mask")[1].warnings == []
+    for folder in list(tmp_path.glob("*/mask")):
+        folder.rename(folder.with_name(name))
+    with pytest.raises(errors.InputError, match="field of view.*dataset.mask_folder"):
+        read(tmp_path)
+    assert read(tmp_path, mask_folder=name)[1].warnings == []
+
+
+@pytest.mark.parametrize("has_class_list", [True, False])
+def test_label_studios_brush_files_point_to_its_json(has_class_list, tmp_path):
+    if has_class_list:
+        text(tmp_path / "classes.txt", NAMES)
+    save(tmp_path / "images/a.png", noise(0))
+    save(tmp_path / "masks/task-1-annotation-1-by-1-tag-leaf-0.png", HALF * 255)
+    with pytest.raises(errors.InputError, match="Label Studio.*as JSON"):
+        read(tmp_path)
 
 
 def test_a_second_annotator_is_named_and_not_used(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 
+import gin
 import numpy as np
 import pytest
 import writers
@@ -52,8 +53,6 @@ def test_an_ellipse_fills_its_turned_frame(angle, tmp_path):
         ({"points": [[20, 3], [21, 3]]}, False),
         ({"points": []}, False),
         ({"points": None}, False),
-        ({"points": [1, 2, 3, 4, 5, 6]}, False),
-        ({"points": [[0, 0], [1e9, 0], [5, 5]]}, False),
         ({"points": [[20, 3]], "shape_type": "circle"}, False),
         ({"shape_type": "cuboid"}, True),
         ({"shape_type": "mask", "mask": "bm90IGEgcGljdHVyZQ=="}, True),
@@ -77,3 +76,45 @@ def test_an_image_whose_shapes_are_all_left_out_is_not_background(tmp_path):
     dataset = read_back(tmp_path)
     assert [sample.label is None for sample in dataset.splits["train"]] == [True, False]
     assert dataset.other_files == (tmp_path / "a.json",)
+
+
+@pytest.mark.parametrize("points", [[1, 2, 3, 4, 5, 6], [[0, 0], [1e9, 0], [5, 5]]])
+def test_an_object_that_may_be_anywhere_is_not_learnt_as_background(points, tmp_path):
+    write(tmp_path, SOUND, {"label": "leaf", "points": points})
+    data, findings = prepared(tmp_path)
+    expected = writers.ids([(spec.VOID, 0, 0, 24, 32), (1, 2, 2, 8, 10)])
+    np.testing.assert_array_equal(labels_of(data.train[0]), expected)
+    assert f"1 (shape 2 of {tmp_path / 'a.json'})" in findings.warnings[0]
+
+
+def numbered_files(root, image_paths, labels=".", images="."):
+    for number, image_path in enumerate(image_paths):
+        save(root / images / f"{number}.png", noise(number))
+        content = {"shapes": [SOUND], "imagePath": image_path}
+        writers.text(root / labels / f"{number}.json", [json.dumps(content)])
+
+
+def images_of(root, split="train"):
+    return [sample.image.relative_to(root).as_posix() for sample in read_back(root).splits[split]]
+
+
+def test_copies_of_one_file_label_the_images_of_their_own_names(tmp_path):
+    numbered_files(tmp_path, ["0.png"] * 3)
+    assert images_of(tmp_path) == ["0.png", "1.png", "2.png"]
+
+
+@pytest.mark.parametrize(("labels", "prefix"), [(".", ""), ("json", "../"), ("json", "")])
+def test_renumbered_files_need_a_choice(labels, prefix, tmp_path):
+    numbered_files(tmp_path, [f"{prefix}{number}.png" for number in (1, 2, 0)], labels)
+    with pytest.raises(errors.InputError, match="imagePath.*dataset.labelme_images"):
+        read_back(tmp_path)
+    for setting, order in {"name": "012", "imagePath": "120"}.items():
+        gin.parse_config(f"dataset.labelme_images = '{setting}'")
+        assert "".join(name[-5] for name in images_of(tmp_path)) == order
+
+
+@pytest.mark.parametrize(("labels", "images"), [("{}/json", "{}/images"), ("ann/{}", "img/{}")])
+def test_files_that_were_sorted_into_folders_find_their_images(labels, images, tmp_path):
+    for split in ("train", "val"):
+        numbered_files(tmp_path, ["C:\\old\\0.png"], labels.format(split), images.format(split))
+    assert images_of(tmp_path, "val") == [images.format("val") + "/0.png"]

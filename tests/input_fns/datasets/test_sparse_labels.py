@@ -76,10 +76,19 @@ def test_outlined_images_beside_them_keep_their_background(tmp_path, tool):
     assert (labels["a"][60, 150], labels["b"][60, 150]) == (255, 0)
 
 
-def test_lines_alone_are_things_until_the_setting_says_otherwise(tmp_path):
+def test_a_click_on_a_class_that_is_outlined_elsewhere_says_nothing_of_the_rest(tmp_path):
+    outlined = [("road", [(0, 0), (80, 0), (0, 80)])]
+    _, labels, _ = read(tmp_path, labelme, a=[("road", [(50, 20)])], b=outlined)
+    assert (labels["a"][20, 50], labels["a"][60, 150], labels["b"][60, 150]) == (1, 255, 0)
+
+
+def test_lines_of_one_class_are_things_and_of_several_need_the_setting(tmp_path):
     lines = [("crack", [(10, 10), (60, 10)]), ("joint", [(10, 90), (60, 90)])]
-    _, labels, findings = read(tmp_path, labelme, a=lines, b=lines)
-    assert labels["a"][50, 50] == 0 and any("dataset.sparse = True" in n for n in findings.notes)
+    assert read(tmp_path, labelme, a=lines[:1], b=lines[:1])[1]["a"][50, 50] == 0
+    with pytest.raises(errors.InputError, match="dataset.sparse = True"):
+        read(tmp_path, labelme, a=lines, b=lines)
+    gin.parse_config("dataset.sparse = False")
+    assert read(tmp_path, labelme, a=lines, b=lines)[1]["a"][50, 50] == 0
     gin.parse_config("dataset.sparse = True")
     assert read(tmp_path, labelme, a=lines, b=lines)[1]["a"][50, 50] == 255
 

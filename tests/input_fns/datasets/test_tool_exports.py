@@ -1,4 +1,4 @@
-"""CVAT's XML, Label Studio's JSON and Supervisely's projects."""
+"""The own formats of CVAT, Label Studio, Supervisely, VIA, QuPath and Darwin."""
 
 import base64
 import io
@@ -14,6 +14,7 @@ from helpers import noise, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from writers import corners, text
 
 from naive_student import errors
 from naive_student.input_fns import spec
@@ -141,8 +142,29 @@ def supervisely_bitmap(root, inside):
     return supervisely(root, [{"classTitle": "leaf", "geometryType": "bitmap", "bitmap": bitmap}])
 
 
+def darwin(root, annotations):
+    save(root / "images/a.png", noise(0))
+    slot = {"type": "image", "slot_name": "0", "width": WIDTH, "height": HEIGHT}
+    item = {"name": "a.png", "path": "/", "slots": [slot]}
+    text(
+        root / "releases/v1/annotations/a.json",
+        [json.dumps({"item": item, "annotations": annotations})],
+    )
+    return root
+
+
+def darwin_mask(root, inside):
+    runs = itertools.groupby(np.where(inside, 2, 0).ravel().tolist())
+    layer = {
+        "dense_rle": [number for value, run in runs for number in (value, len(list(run)))],
+        "mask_annotation_ids_mapping": {"x": 2},
+    }
+    mask = {"id": "x", "name": "leaf", "mask": {}}
+    return darwin(root, [mask, {"name": "__raster_layer__", "raster_layer": layer}])
+
+
 @pytest.mark.parametrize(
-    "write", [cvat_mask, label_studio_brush, label_studio_bitmask, supervisely_bitmap]
+    "write", [cvat_mask, darwin_mask, label_studio_brush, label_studio_bitmask, supervisely_bitmap]
 )
 @settings(max_examples=10, derandomize=True, deadline=None)
 @given(seed=st.integers(0, 999), top=st.integers(0, 15), left=st.integers(0, 20))
@@ -167,7 +189,7 @@ def test_cvat_layers_groups_and_odd_shapes(tmp_path):
         cvat(tmp_path, cvat_image(shapes), meta=f"<job><labels>{labels}</labels></job>")
     )
     expected = np.full(SIZE, "background")
-    expected[:6, :6] = "void"
+    expected[:9, :9] = "void"  # The box, and the line, which may be an open outline.
     expected[4:12, 4:12] = expected[16:24, 16:24] = "leaf"
     expected[8:16, 8:16] = "stem"
     np.testing.assert_array_equal(maps["train/a"], expected)
@@ -210,6 +232,7 @@ def test_ellipses_turn_clockwise_in_both_tools(tmp_path):
     "body, message",
     [
         (cvat_image('<box label="a" xtl="0" ytl="0" xbr="6" ybr="6"/>'), "only boxes"),
+        (cvat_image('<mask label="a" rle="1,2" left="0" top="0" width="4" height="4"/>'), "runs"),
         (cvat_image(cvat_square(), name="gone.png"), "gone.png.*Save images"),
         (cvat_image(cvat_square()) + cvat_image(cvat_square(start=9)), "two different labels"),
         ("<image>", "not valid XML"),
@@ -284,3 +307,148 @@ def test_an_image_with_only_a_line_is_not_taken_for_background(tmp_path):
     line = '<polyline label="leaf" points="0,0;9,9"/>'
     body = cvat_image(cvat_square()) + cvat_image(line, name="b.png")
     assert read(cvat(tmp_path, body, ["a.png", "b.png"]))[0]["train/b"] is None
+
+
+def test_a_cvat_mask_whose_box_is_one_pixel_short(tmp_path):
+    mask = '<mask label="leaf" rle="0, 48" left="2" top="3" width="7" height="5"/>'
+    maps, _, _ = read(cvat(tmp_path, cvat_image(mask)))
+    np.testing.assert_array_equal(maps["train/a"] == "leaf", rectangle(3, 2, 9, 10))
+
+
+@pytest.mark.parametrize(
+    ("shape", "rest"),
+    [
+        ('<mask label="leaf" rle="1, 2" left="20" top="3" width="7" height="5"/>', "void"),
+        ('<polygon label="leaf" points="1,1;x;5,5"/>', "void"),
+        ('<cuboid label="leaf"/>', "void"),
+        ('<cuboid label="crate"/>', "background"),
+        ('<skeleton label="leaf"/>', "background"),
+    ],
+)
+def test_an_unreadable_object_is_not_learnt_as_background(shape, rest, tmp_path):
+    maps, _, _ = read(cvat(tmp_path, cvat_image(cvat_square() + shape)))
+    np.testing.assert_array_equal(maps["train/a"], np.where(rectangle(4, 4, 12, 12), "leaf", rest))
+
+
+def cvat_track(root, names, size):
+    track = '<track id="0" label="car">' + cvat_square(extra='frame="1"') + "</track>"
+    return cvat(root, track, names, f"<task><mode>annotation</mode><size>{size}</size></task>")
+
+
+@pytest.mark.parametrize("names", [["a", "b", "c"], [f"frame_00000{n}" for n in (1, 2, 3)]])
+def test_tracks_in_a_task_of_images_go_by_their_order(names, tmp_path):
+    maps, _, _ = read(cvat_track(tmp_path, [f"{name}.png" for name in names], 3))
+    assert list(maps) == [f"train/{names[1]}"]
+
+
+@pytest.mark.parametrize("names", [["a.png", "b.png"], ["9.png", "10.png", "11.png"]])
+def test_tracks_on_images_of_an_unclear_order_are_refused(names, tmp_path):
+    with pytest.raises(errors.InputError, match="CVAT for images"):
+        read(cvat_track(tmp_path, names, 3))
+
+
+@pytest.mark.parametrize("names", [[" a.png"], [" a.png", "a.png"]])
+def test_a_cvat_file_name_keeps_its_leading_space(names, tmp_path):
+    _, dataset, _ = read(cvat(tmp_path, cvat_image(cvat_square(), " a.png"), names))
+    assert [sample.image.name for sample in dataset.splits["train"]] == [" a.png"]
+
+
+def via(root, regions, wrap=lambda entries: entries):
+    save(root / "a.png", noise(0))
+    entry = {"filename": "a.png", "size": 1, "regions": regions, "file_attributes": {}}
+    text(root / "via.json", [json.dumps(wrap({"a.png1": entry}))])
+    return root
+
+
+def via_region(attributes, **shape):
+    square = {"name": "polygon", "all_points_x": [4, 12, 12, 4], "all_points_y": [4, 4, 12, 12]}
+    return {"shape_attributes": shape or square, "region_attributes": attributes}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "name"),
+    [
+        ({"plant": "leaf", "notes": ""}, "leaf"),
+        ({"quality": "good", "Class": "leaf"}, "leaf"),
+        ({"plant": {"leaf": True, "stem": False}}, "leaf"),
+        ({}, "object"),
+    ],
+)
+def test_vias_class_is_in_an_attribute_of_any_name(attributes, name, tmp_path):
+    region = via_region(attributes)
+    for root in (
+        via(tmp_path / "export", [region]),
+        via(tmp_path / "version 1", {"0": region}),
+        via(tmp_path / "project", [region], lambda entries: {"_via_img_metadata": entries}),
+    ):
+        expected = np.where(rectangle(4, 4, 12, 12), name, "background")
+        np.testing.assert_array_equal(read(root)[0]["train/a"], expected)
+
+
+def test_vias_other_shapes_and_unclear_attributes(tmp_path):
+    leaf = {"name": "leaf"}
+    regions = [
+        via_region(leaf, name="ellipse", cx=16, cy=12, rx=10, ry=3, theta=np.pi / 4),
+        via_region(leaf, name="rect", x=28, y=0, width=4, height=4),
+        via_region({}, name="circle", cx=3, cy=20, r=2),
+    ]
+    names = read(via(tmp_path, regions))[0]["train/a"]
+    assert names[[17, 6, 1, 20], [21, 21, 30, 3]].tolist() == ["leaf", "background", "void", "void"]
+    with pytest.raises(errors.InputError, match="plant, quality.*'class'"):
+        read(via(tmp_path, [via_region({"plant": "leaf", "quality": "good"})]))
+
+
+OUTER, HOLE, INNER = (
+    corners((0, *box)) for box in [(2, 2, 20, 20), (4, 4, 8, 8), (10, 10, 14, 14)]
+)
+
+
+def qupath(root, outlines_by_name, **geometry):
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": outlines, **geometry},
+            "properties": {"objectType": "annotation", "classification": name and {"name": name}},
+        }
+        for name, outlines in outlines_by_name.items()
+    ]
+    save(root / "images/a.png", noise(0))
+    text(
+        root / "export/a.geojson", [json.dumps({"type": "FeatureCollection", "features": features})]
+    )
+    return root
+
+
+def darwin_polygons(root, outlines_by_name):
+    def polygon(outlines):
+        return {"paths": [[{"x": x, "y": y} for x, y in outline] for outline in outlines]}
+
+    annotations = [
+        {"name": name, "polygon": polygon(outlines), "bounding_box": {}}
+        for name, outlines in outlines_by_name.items()
+    ]
+    return darwin(root, [*annotations, {"name": "sunny", "tag": {}}])
+
+
+@pytest.mark.parametrize("write", [qupath, darwin_polygons])
+def test_polygons_have_holes_and_the_smaller_lies_on_top(write, tmp_path):
+    save(tmp_path / "images/b.png", noise(1))
+    maps, _, findings = read(write(tmp_path, {"spot": [INNER], "leaf": [OUTER, HOLE]}))
+    expected = np.where(rectangle(2, 2, 20, 20) & ~rectangle(4, 4, 8, 8), "leaf", "background")
+    expected[10:14, 10:14] = "spot"
+    np.testing.assert_array_equal(maps["train/a"], expected)
+    assert maps["train/b"] is None and not findings.warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "fate"), [("Ignore*", "void"), (None, "void"), ("Region*", "background")]
+)
+def test_qupaths_special_objects_are_no_classes(name, fate, tmp_path):
+    maps, dataset, _ = read(qupath(tmp_path, {name: [OUTER], "Tumor": [INNER]}))
+    assert [class_.name for class_ in dataset.classes] == ["background", "Tumor"]
+    assert maps["train/a"][[3, 11], [3, 11]].tolist() == [fate, "Tumor"]
+
+
+def test_qupaths_objects_on_another_plane_are_refused(tmp_path):
+    with pytest.raises(errors.InputError, match="later plane"):
+        read(qupath(tmp_path, {"Tumor": [INNER]}, plane={"c": -1, "z": 2, "t": 0}))

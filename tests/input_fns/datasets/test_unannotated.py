@@ -24,15 +24,44 @@ def states(samples):
     return [sample.label and sample.label.load(writers.SIZE).classes.max() for sample in samples]
 
 
-@pytest.mark.parametrize("name", ["coco", "labelme", "yolo"])
-@pytest.mark.parametrize(("rule", "state"), [(None, 0), ("empty", 0), ("unlabeled", None)])
-def test_a_label_without_shapes_follows_the_setting(name, rule, state, tmp_path):
-    writers.FORMATS[name](tmp_path, {"train": [BOX, [], []], "val": [BOX]})
-    dataset, findings = read(tmp_path, unannotated=rule)
-    assert states(dataset.splits["train"]) == [1, state, state]
-    messages = findings.notes if rule else findings.warnings
-    (message,) = (text for text in messages if "dataset.unannotated" in text)
-    assert "2 of 4" in message
+@pytest.mark.parametrize("name", ["coco", "labelme", "yolo", "voc", "camvid", "plain"])
+def test_many_empty_labels_need_the_setting(name, tmp_path):
+    writers.FORMATS.get(name, writers.plain)(tmp_path, {"train": [BOX, [], []], "val": [BOX]})
+    with pytest.raises(errors.InputError, match="2 of 4.*dataset.unannotated"):
+        read(tmp_path)
+    for rule, state in {"empty": 0, "as_saved": 0, "unlabeled": None}.items():
+        dataset, findings = read(tmp_path, unannotated=rule)
+        assert states(dataset.splits["train"]) == [1, state, state]
+        (message,) = (text for text in findings.notes if "dataset.unannotated" in text)
+        assert "2 of 4" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "empty", "is_refused"),
+    [
+        ("coco", (1, 4, 7), False),
+        ("coco", (7, 8, 9), True),
+        ("coco", (1, 3, 5, 7), True),
+        ("plain", (6, 7, 8, 9), False),
+    ],
+)
+def test_a_few_negatives_are_told_from_labelling_that_stopped(name, empty, is_refused, tmp_path):
+    train = [[] if number in empty else BOX for number in range(10)]
+    writers.FORMATS.get(name, writers.plain)(tmp_path, {"train": train, "val": [BOX] * 10})
+    findings = Findings()
+    registry.read(tmp_path, DatasetOptions(), findings)
+    assert bool(findings.problems) == is_refused
+
+
+def test_as_saved_keeps_images_without_a_label_unlabelled(tmp_path):
+    writers.yolo(tmp_path, {"train": [BOX, [], [], []], "val": [BOX]})
+    (tmp_path / "train/labels/train_3.txt").unlink()
+    assert states(read(tmp_path, unannotated="as_saved")[0].splits["train"]) == [1, 0, 0, None]
+
+
+def test_a_test_split_without_any_annotation_is_not_scored_as_empty(tmp_path):
+    writers.yolo(tmp_path, {"train": [BOX], "test": [[], []]})
+    assert states(read(tmp_path)[0].splits["test"]) == [None, None]
 
 
 def test_one_negative_is_only_a_note(tmp_path):

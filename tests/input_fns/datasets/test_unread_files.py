@@ -48,7 +48,7 @@ def test_clean_data_with_a_readme_gives_a_note_and_no_warning(name, tmp_path):
         ("train/images/clip.mp4", ["Videos", "clip.mp4", "unlabeled/"]),
         ("train/labels/train0.xml", ["Annotation files", "train0.xml"]),
         ("train/labels/train0.npy", ["train0.npy", "Convert"]),
-        ("splits/test.txt", ["test.txt is not read", "no test split"]),
+        ("splits/test.txt", ["test.txt lists for test", "not among the images"]),
     ],
 )
 def test_a_file_that_matters_is_a_warning_with_a_fix(name, parts, tmp_path):
@@ -162,10 +162,25 @@ def test_masks_without_a_class_list_give_way_to_a_whole_format(tmp_path):
     assert "train/masks that are not read" in warning
 
 
-def test_a_folder_that_is_named_like_a_split_and_trained_on_is_warned_of(tmp_path):
-    for folder in ("train2017", "val2017"):
-        save(tmp_path / "images" / folder / "a.png", noise(0))
-        save(tmp_path / "labels" / folder / "a.png", np.zeros((24, 32), np.uint8))
-    (tmp_path / "classes.txt").write_text("ground\nsky\n")
-    (warning,) = findings_of(tmp_path).warnings
-    assert "val2017/ are trained on" in warning
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("train/images/new.json", '{"shapes": [{"points": [[1, 2]]}], "imagePath": "new.png"}'),
+        ("more/annotations.xml", '<annotations><image name="new.png"><polygon points="1,2"/>'),
+        ("train/labels/new.txt", "0 0.1 0.1 0.5 0.1 0.5 0.5"),
+        (
+            "a/b/c/coco.json",
+            '{"images": [{"id": 1, "file_name": "x/new.png"}], '
+            '"annotations": [{"image_id": 1, "segmentation": [[1, 2]]}]}',
+        ),
+    ],
+)
+def test_labels_that_would_be_lost_are_refused(name, content, tmp_path):
+    plain_data(tmp_path)
+    save(tmp_path / "train/images/new.png", noise(7))
+    writers.text(tmp_path / name, [content])
+    with pytest.raises(errors.InputError, match=f"{name}.*--data_dir.*dataset.format = 'plain'"):
+        findings_of(tmp_path)
+    assert len(findings_of(tmp_path, format="plain").warnings) == 1
+    shutil.copy(tmp_path / "train/labels/train0.png", tmp_path / "train/labels/new.png")
+    assert len(findings_of(tmp_path).warnings) == 1  # It only repeats a label that is read.

@@ -10,6 +10,7 @@ from writers import read_back, text
 
 from naive_student import errors, files
 from naive_student.input_fns import spec
+from naive_student.input_fns.datasets import detection
 from naive_student.input_fns.formats import shapes
 
 SQUARE = "0 0.25 0.25 0.5 0.25 0.5 0.5 0.25 0.5"
@@ -65,13 +66,22 @@ def test_subsets_may_repeat_a_frames_name(tmp_path):
     assert names_by_split(tmp_path) == {"train": ["day/frame_0", "night/frame_0"]}
 
 
-def test_a_subset_beside_a_given_split_is_named(tmp_path):
+def test_a_subset_beside_a_given_split_is_refused_if_its_labels_would_be_lost(tmp_path):
     for name in ("train", "val", "extra"):
         subset(tmp_path, name)
     text(tmp_path / "terms.txt", ["Free to use."])
     describe(tmp_path, "train: train.txt", "val: val.txt", "extra: extra.txt", "terms: terms.txt")
+    with pytest.raises(errors.InputError, match="extra.txt would be lost"):
+        read_back(tmp_path)
+    text(tmp_path / "extra.txt", ["images/val/val.png"])
     assert list(read_back(tmp_path).skipped) == [tmp_path / "extra.txt"]
-    assert "subset 'extra', which is not read" in prepared(tmp_path)[1].warnings[0]
+
+
+def test_roboflows_lines_for_splits_that_it_has_not_exported_are_passed_over(tmp_path):
+    writers.yolo(tmp_path, {"train": writers.TWO_IMAGES["train"]})
+    lines = "train: ../train/images", "val: ../valid/images", "test: ../test/images"
+    describe(tmp_path, *lines, names="[a, b]")
+    assert names_by_split(tmp_path) == {"train": ["train_0"]}
 
 
 @pytest.mark.parametrize(
@@ -79,9 +89,6 @@ def test_a_subset_beside_a_given_split_is_named(tmp_path):
     [
         ("v2", "inner"),
         (".\\v2\\", "inner"),
-        ("/no/such/machine/v2", "inner"),
-        ("../other", "other"),
-        ("{parent}/other", "other"),
         ("../datasets/gone", "beside"),
         ("data", "beside"),
         (".", "beside"),
@@ -93,6 +100,20 @@ def test_path_wins_over_the_folders_beside_the_yaml_file(path, stem, tmp_path):
         subset(tmp_path / folder, "train", stem=name)
     describe(tmp_path / "data", f"path: {path.format(parent=tmp_path)}", "train: images/train")
     assert names_by_split(tmp_path / "data") == {"train": [stem]}
+
+
+@pytest.mark.parametrize(
+    ("path", "stem"),
+    [("/no/such/machine/v2", "inner"), ("../other", "other"), ("{parent}/other", "other")],
+)
+def test_a_path_that_may_be_stale_is_followed_only_if_nothing_lies_beside(path, stem, tmp_path):
+    for folder, name in (("data/v2", "inner"), ("other", "other")):
+        subset(tmp_path / folder, "train", stem=name)
+    describe(tmp_path / "data", f"path: {path.format(parent=tmp_path)}", "train: images/train")
+    assert names_by_split(tmp_path / "data") == {"train": [stem]}
+    subset(tmp_path / "data", "train", stem="beside")
+    with pytest.raises(errors.InputError, match="could be .* remove that line"):
+        read_back(tmp_path / "data")
 
 
 def test_classes_without_names_are_numbered(tmp_path):
@@ -129,7 +150,7 @@ def test_converted_text_labels_do_not_hide_a_tools_own_files(name, tmp_path):
     if name == "labelme":
         (tmp_path / "labels.txt").unlink()
     text(tmp_path / "classes.txt", writers.NAMES)
-    assert read_back(tmp_path).format == name
+    assert detection.detect(tmp_path) == name
 
 
 @pytest.mark.parametrize(
@@ -151,13 +172,17 @@ def test_the_labels_of_other_tasks_are_refused(setting, line, message, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("line", "warns"),
+    ("line", "is_refused"),
     [("0 .5 .1 .9 .4 .6 .8 .2 .5", True), ("0 .5 .1 .9 .4 .6 .8 .1 .2", False), (SQUARE, False)],
 )
-def test_turned_rectangles_may_be_oriented_boxes(line, warns, tmp_path):
+def test_turned_rectangles_may_be_oriented_boxes(line, is_refused, tmp_path):
     subset(tmp_path, "train", [line])
     describe(tmp_path, "train: images/train")
-    assert ("OBB" in " ".join(prepared(tmp_path)[1].warnings)) == warns
+    if is_refused:
+        with pytest.raises(errors.InputError, match="OBB.*task: segment"):
+            read_back(tmp_path)
+        describe(tmp_path, "train: images/train", "task: segment")
+    assert names_by_split(tmp_path) == {"train": ["train"]}
 
 
 @pytest.mark.parametrize(
@@ -165,8 +190,8 @@ def test_turned_rectangles_may_be_oriented_boxes(line, warns, tmp_path):
     [
         ("0 .75 .75 .25 .25", 48),
         ("0 .5 .5 1 .5 1 1 .9", 192),
-        ("0 .5 .5", 0),
-        ("0 17 0 1 0 1 1", 0),
+        ("0 .5 .5", 720),
+        ("0 17 0 1 0 1 1", 720),
     ],
 )
 def test_one_odd_line_is_a_warning(line, void_pixels, tmp_path):

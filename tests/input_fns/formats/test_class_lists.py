@@ -37,6 +37,13 @@ def built(tmp_path, text):
         "id name\n0 bg\n1 dirt road\n2 car\n",
         "label,name\n2,car\n0,bg\n1,dirt road\n",
         "0 bg\n1 dirt road\n2 car\n255 ignore\n",
+        'name,notes\nbg,"all\nelse"\n"dirt\nroad","a ""soft"",\n\nwet one"\ncar,\n',
+        'name,notes\nbg,12" wide\ndirt road,\ncar,15" wheels\n',
+        "name,pixels\nbg,70\ndirt road,20\ncar,10\nTotal,100\n",
+        "name,id\nbg,0\ndirt road,1\ncar,2\nTotal,3\n",
+        "id,name\n0,bg\n1,dirt road\n2,car\nTotal,3\n",
+        "bg\ndirt road\ncar\nTotal\n",
+        "bg\ndirt road\ncar\n\ntotal: 3 classes\n",
     ],
 )
 def test_ids_in_any_form_give_the_same_classes(text, tmp_path):
@@ -54,6 +61,7 @@ def test_ids_in_any_form_give_the_same_classes(text, tmp_path):
         "0 0 0\tbg\n128 64 128\tdirt road\n0 0 142\tcar\n",
         "#000000 bg\n#804080 dirt road\n#00008E car\n",
         "2,car,0,0,142\n0,bg,0,0,0\n1,dirt road,128,64,128\n",
+        "color,name\n#000000,bg\n#804080,dirt road\n#00008e,car\n",
         "name,b,g,r\nbg,0,0,0\ndirt road,128,64,128\ncar,142,0,0\n",
         'class_id,class_name,color\n0,bg,000000\n1,dirt road,"128,64,128"\n2,car,#00008e\n',
     ],
@@ -81,6 +89,14 @@ def test_numbers_and_commas_may_be_part_of_names(names, tmp_path):
     assert built(tmp_path, "\n".join(names))[0] == names
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["0 date\n1 shop\n2 total", "date #000000\nshop #0000ff\ntotal #ff0000", "date\ntotal\nshop"],
+)
+def test_total_may_be_a_class(text, tmp_path):
+    assert sorted(built(tmp_path, text)[0]) == ["date", "shop", "total"]
+
+
 def test_ids_may_have_gaps_and_void_may_have_one(tmp_path):
     names, table = built(tmp_path, "crop,255\nvoid,0\nsoil,127\n")
     assert names == ["soil", "crop"]
@@ -97,6 +113,8 @@ def test_ids_may_have_gaps_and_void_may_have_one(tmp_path):
         ("id,train_id,name\n7,0,road\n", "several columns hold ids"),
         ("bg\t\ncar\t2\nroad\t1\n", "line 1: 'bg' has no id"),
         ("id,r,g,b\n0,0,0,0\n", "no column holds the classes' names"),
+        ("Date\nShop\nTotal\n", "line 3: 'Total' may be a class"),
+        ('name,id\n"b\ng",0\nroad,x\n', "line 4: 'road,x' does not fit"),
         ("id,name\n", "lists no classes"),
         ("bg #00000\n", "line 1: 'bg #00000' is not a name"),
         ("bg 0 0 300\n", "300 is no colour value"),

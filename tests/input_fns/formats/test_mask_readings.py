@@ -46,7 +46,6 @@ def said(findings):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        ([TWO, WHITE, WHITE], "with 1, where the others use white: 1 (0.png)"),
         ([TWO.astype(np.uint16) * 65535, WHITE], "as black and white"),
         ([WHITE, with_patch(WHITE, 1), WHITE], "stray pixels: 1 (1.png)"),
         ([with_patch(WHITE, 3)], "stray pixels"),
@@ -263,7 +262,40 @@ def test_the_file_of_one_class_must_have_two_values_and_the_others_size(tmp_path
         label.load(SIZE)
 
 
-@pytest.mark.parametrize(("mask", "warnings"), [(scene(4) > 0, 1), (scene(4), 0), (WHITE, 0)])
-def test_separate_objects_under_one_instance_number_are_warned_of(mask, warnings, tmp_path):
-    _, findings = resolve([masks.InstanceMaskFile(*write_all(tmp_path, [mask]))])
-    assert ["3 separate pieces" in warning for warning in findings.warnings] == [True] * warnings
+@pytest.mark.parametrize(
+    ("mask", "is_joined"),
+    [(scene(4) > 0, True), (scene(4), False), (WHITE, False), (with_patch(WHITE, 255), False)],
+)
+def test_separate_objects_under_one_instance_number_are_to_be_split(mask, is_joined, tmp_path):
+    (label,), _ = resolve([masks.InstanceMaskFile(*write_all(tmp_path, [mask]))])
+    assert label.joins_instances() == is_joined
+
+
+def test_instance_masks_that_repeat_the_classes_are_to_be_split(tmp_path):
+    classes = THREE + scene(3, shift=22)
+    paths = write_all(tmp_path, [classes, classes * 50])
+    (label,), _ = resolve([masks.MaskFileWithInstances(paths[0], instances=paths[1])], 3)
+    assert label.joins_instances()
+
+
+@pytest.mark.parametrize(
+    ("contents", "count", "settings"),
+    [
+        ([WHITE, WHITE, TWO], 2, {"ids": -TWO.astype(int), "binary": TWO}),
+        ([THREE + 1], 4, {"ids": THREE + 1, "ids_from_1": THREE}),
+        ([TWO + 1], 4, {"ids": TWO + 1, "ids_from_1": TWO}),
+    ],
+)
+def test_masks_that_fit_two_numberings_need_the_setting(contents, count, settings, tmp_path):
+    (problem,) = read_all(tmp_path, contents, count)[1].problems
+    for setting, classes in settings.items():
+        assert f"'{setting}'" in problem
+        read, findings = read_all(tmp_path, contents, count, mask_values=setting)
+        np.testing.assert_array_equal(read[0], classes)
+        assert not findings.problems
+
+
+def test_listed_colours_settle_where_the_ids_start(tmp_path):
+    read, findings = read_all(tmp_path, [paletted(THREE + 1, COLORS)], 4, COLORS)
+    np.testing.assert_array_equal(read, [THREE + 1])
+    assert not findings.problems

@@ -100,8 +100,11 @@ def test_the_bands_that_are_taken_are_noted_stored_and_alone_measured(tmp_path):
 def test_an_image_on_another_scale_is_named(training, warning, tmp_path):
     write(tmp_path, "train/a", training)
     write(tmp_path, "val/dim", grey(1, 1000))
-    (message,) = prepared(tmp_path)[1].warnings
+    findings = prepared(tmp_path)[1]
+    (message,) = findings.training_blockers if "contrast" in warning else findings.warnings
     assert warning in message and "(dim)" in message
+    gin.parse_config("dataset.value_range = (0, 60000)")
+    assert prepared(tmp_path)[1].training_blockers == []
 
 
 @pytest.mark.parametrize("options", [{}, {"imagej": True}], ids=["pages", "called channels"])
