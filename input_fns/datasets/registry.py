@@ -131,6 +131,8 @@ def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) ->
         findings.warnings.append(f"dataset.mask_folder has no effect in the {name} format.")
     dataset = READERS[name].read(root, options, findings)
     suspect_labels.warn_of_predictions(dataset, findings)
+    if options.uncovered == "background":
+        suspect_labels.refuse_lost_background(root, dataset, findings)
     return dataset
 
 

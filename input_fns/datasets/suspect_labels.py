@@ -1,4 +1,4 @@
-"""Catches mask files that are no labels: a model's own predictions, and fields of view."""
+"""Catches labels that are none: a model's predictions, fields of view, and unreadable shapes."""
 
 from pathlib import Path
 from typing import Optional
@@ -8,7 +8,7 @@ import numpy as np
 from naive_student import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import file_tree, masks
+from naive_student.input_fns.formats import file_tree, marks, masks, shapes
 from naive_student.input_fns.media import images
 
 _MASKS_COMPARED = 8
@@ -31,6 +31,24 @@ def warn_of_predictions(dataset: spec.DatasetSpec, findings: Findings) -> None:
             findings.warnings.append(
                 f"{folder} was written by `predict`, so the masks in it that you have not "
                 "corrected are a model's guesses, and no labels."
+            )
+
+
+def refuse_lost_background(root: Path, dataset: spec.DatasetSpec, findings: Findings) -> None:
+    """Adds a problem if unreadable shapes have made the background void in most of a split."""
+    for split, samples in dataset.splits.items():
+        labels = [sample.label for sample in samples if isinstance(sample.label, shapes.Shapes)]
+        lost = [
+            label
+            for label in labels
+            if label.uncovered == spec.NO_CLASS
+            and not any(isinstance(shape.geometry, marks.Mark) for shape in label.shapes)
+        ]
+        if len(lost) > max(2, len(labels) / 2):
+            findings.problems.append(
+                f"{len(lost)} of the {len(labels)} {split} labels in {root} have a shape that "
+                f"cannot be read, as in {lost[0].path}, so their background is unknown. Correct "
+                "those shapes, or to learn only what is outlined, set dataset.uncovered = 'void'."
             )
 
 

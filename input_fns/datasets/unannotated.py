@@ -94,10 +94,14 @@ def settle_empty_labels(
         return dataset
     # Among several classes, a mask that is all of the first may well show just that.
     is_background = len(dataset.classes) == 2 or spec.background_index(dataset.classes) is not None
-    blank = background if is_background else spec.NO_CLASS
-    empty = _chosen(
-        dataset.splits, lambda sample: bool(sample.label and sample.label.is_blank(blank))
-    )
+
+    def is_empty(sample: spec.Sample) -> bool:
+        label = sample.label
+        if label is None:
+            return False
+        return label.is_blank(background or 0) if is_background else not label.has_annotations()
+
+    empty = _chosen(dataset.splits, is_empty)
     if not any(empty.values()):
         return dataset
     count = _count(empty, dataset.splits)

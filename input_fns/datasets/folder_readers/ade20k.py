@@ -2,7 +2,7 @@
 
 import collections
 from pathlib import Path
-from typing import Dict
+from typing import Dict, Optional, Tuple
 
 from naive_student import errors
 from naive_student.input_fns import spec
@@ -28,7 +28,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     index_by_id = {class_id: index for index, class_id in enumerate(name_by_id)}
     table = spec.MaskTable({0: spec.NO_CLASS, 255: spec.NO_CLASS, **index_by_id}, {}, str(path))
     image_root, mask_root = folders.child(root, "images"), folders.child(root, "annotations")
-    folders_by_split = {
+    folders_by_split: Dict[str, Tuple[Optional[Path], Optional[Path]]] = {
         split: (folder, folders.split_folders(mask_root).get(split))
         for split, folder in folders.split_folders(image_root).items()
     }

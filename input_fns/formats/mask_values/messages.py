@@ -60,8 +60,8 @@ def report_choice(
     if chosen.reading == "binary" and ones:
         findings.problems.append(
             f"Masks that mark '{names[1]}' with 1, where the others use white: {_count(ones)}. If "
-            f"white is '{names[1]}' too, set dataset.mask_values = 'binary'. If it is void, set "
-            "it to 'ids'."
+            f"white (255) is '{names[1]}' too, set dataset.mask_values = 'binary'. If it is void, "
+            "set it to 'ids'."
         )
     if is_plain:
         _check_other_meanings(chosen, question, names, findings)

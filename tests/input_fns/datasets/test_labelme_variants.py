@@ -87,6 +87,13 @@ def test_an_object_that_may_be_anywhere_is_not_learnt_as_background(points, tmp_
     assert f"1 (shape 2 of {tmp_path / 'a.json'})" in findings.warnings[0]
 
 
+def test_such_objects_in_most_images_are_refused(tmp_path):
+    for name in "abc":
+        write(tmp_path, SOUND, {"label": "leaf", "points": [1, 2, 3]}, name=name)
+    with pytest.raises(errors.InputError, match="3 of the 3 train labels.*dataset.uncovered"):
+        read_back(tmp_path)
+
+
 def numbered_files(root, image_paths, labels=".", images="."):
     for number, image_path in enumerate(image_paths):
         save(root / images / f"{number}.png", noise(number))
