@@ -15,7 +15,10 @@ OF_SPLITS = ("folds", "fold", "val_fraction", "label_every")
 OF_MODEL = ("exif", "bands", "value_range", "uncovered")
 OF_CLASSES = ("rename", "ignore")
 # They have no say in how another folder's labels are read.
-OF_TRAINING = ("things", "working_size", "synthetic", "prelabels", "added_classes", "conflicts")
+OF_TRAINING = (
+    *("things", "working_size", "synthetic"),
+    *("prelabels", "added_classes", "conflicts", "crowds", "split_instances", "splits"),
+)
 # All others, such as `format` and `mask_values`, describe one folder's files.
 OF_FILES = tuple(
     name for name in DEFAULTS if name not in (*OF_SPLITS, *OF_MODEL, *OF_CLASSES, *OF_TRAINING)

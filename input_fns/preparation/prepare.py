@@ -116,7 +116,10 @@ def prepare(
 
     labeled = read(kept_decoding, findings)
     if not labeled.splits.get("train"):
-        raise errors.InputError(f"{root} has no train split. Add one, with labelled images.")
+        raise errors.InputError(
+            f"{root} has no labels to train on: the names of its folders, subsets or lists set "
+            "them all aside. Add a train split, or to train on these, set dataset.splits = 'ignore'."
+        )
     split = splitting.split(labeled, options, findings, twin_folds, earlier, resumed)
     dataset, classes, splits, decoding = (
         labeled.dataset,
