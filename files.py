@@ -51,6 +51,15 @@ def check_outside(path: Path, inputs: Iterable[Path], flag: str) -> None:
             )
 
 
+def check_version(path: Path, version: int, newest: int) -> None:
+    """Refuses a file that a later release has written."""
+    if version > newest:
+        raise errors.InputError(
+            f"{path} has format version {version}, and this release reads up to {newest}. "
+            "Upgrade naive-student."
+        )
+
+
 def free_bytes(path: Path) -> int:
     """Returns the room on the disk that holds, or will hold, `path`."""
     return shutil.disk_usage(
@@ -97,6 +106,21 @@ def remove_partial_files(folder: Path, within: str = ".") -> None:
 
 
 @contextlib.contextmanager
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """Yields a hidden name in the folder of `path`, and then deletes whatever has that name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL}")
+    try:
+        yield temporary
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+    finally:
+        remove(temporary)
+
+
+@contextlib.contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """Yields a temporary name, whose file or folder becomes `path` in one step on success.
 
@@ -104,9 +128,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
       path: The final name.
       durable: Whether the content must survive a power cut. Off for what can be made again.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL}")
-    try:
+    with temporary_beside(path) as temporary:
         yield temporary
         if durable:
             for written in (
@@ -118,12 +140,6 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
         os.replace(temporary, path)
         if durable:
             sync(path.parent)
-    except OSError as error:
-        if error.errno and not error.filename:
-            error.filename = str(path)
-        raise
-    finally:
-        remove(temporary)
 
 
 def write_text(path: Path, text: str, durable: bool = True) -> None:

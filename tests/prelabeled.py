@@ -3,6 +3,7 @@
 import numpy as np
 from helpers import noise
 
+from naive_student.experiments.prediction.output_layout import Frame
 from naive_student.experiments.prediction.prelabel_folder import PrelabelFolder
 from naive_student.input_fns import spec
 from naive_student.output_folders import OutputFolder
@@ -32,11 +33,12 @@ def scene(shift=0):
 
 def write(root, data_format, class_list, predictions, first_seed=0):
     """`predictions` are by name, and each gets the picture of the next seed."""
-    folder = PrelabelFolder(OutputFolder(root), data_format, class_list)
-    folder.finish(
-        [
-            folder.add(name, np.array(noise(seed, SIZE)), None, prediction)
-            for seed, (name, prediction) in enumerate(predictions.items(), first_seed)
-        ]
-    )
+    folder, rows = PrelabelFolder(OutputFolder(root), data_format, class_list), []
+    folder.start()
+    for seed, (name, prediction) in enumerate(predictions.items(), first_seed):
+        frame = Frame(np.array(noise(seed, SIZE)), prediction)
+        contents, own_rows = folder.files_of(folder.stem(name), frame)
+        folder.outputs.write(contents, durable=False)
+        rows += own_rows
+    folder.write_each(folder.index(rows))
     return root

@@ -155,6 +155,13 @@ def _cast_before_resizing(graph: tf.GraphDef) -> None:
             node.input[0], node.attr["T"].type = cast.name, float32
 
 
+def fixed_size(path: Path) -> Optional[spec.Size]:
+    """Returns the `size` that an ONNX file was written with."""
+    (image,) = errors.import_extra("onnx", "onnx").load(str(path)).graph.input
+    _, height, width, _ = (side.dim_value for side in image.type.tensor_type.shape.dim)
+    return (height, width) if min(height, width) > 0 else None
+
+
 def load(path: Path, threads: int) -> Callable[[np.ndarray], Dict[str, np.ndarray]]:
     """Loads an ONNX file with ONNX Runtime, to run on the CPU with this many threads.
 

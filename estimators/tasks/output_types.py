@@ -16,9 +16,10 @@ from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.formats import segments
 from naive_student.input_fns.loading.augment import Augment
-from naive_student.input_fns.media import images, tiles
+from naive_student.input_fns.media import image_files, images, tiles
 
 Prediction = Mapping[str, np.ndarray]
+_OUTLINE_REACH = 4  # Pixels that decide whether an instance gets an outline.
 _FIRST_ROUND_ALONE = "--gin_param=\"experiment.rounds=['teacher']\""
 
 
@@ -56,8 +57,24 @@ class ClassMask:
     def overlay(
         self, image: np.ndarray, prediction: Prediction, classes: Sequence[spec.Class]
     ) -> np.ndarray:
-        """Draws a prediction on its image, uint8 [H, W, 3], and returns uint8 RGB."""
-        return segments.overlay(image, prediction["labels"], classes)
+        """Draws a prediction on its image, uint8 [H, W, 3], and returns uint8 RGB.
+
+        The maps may be smaller than the image, as those of a very large one are.
+        """
+        ids, (height, width) = self._ids(prediction, classes), image.shape[:2]
+        if height * width <= tiles.MAX_PIXELS:
+            return segments.overlay(image, ids, classes)
+        rows_of_ids = images.resize_labels(np.arange(len(ids))[:, None], (height, 1))[:, 0]
+        drawn = np.empty_like(image)
+        for rows in image_files.strips(image.shape):
+            window = slice(max(rows.start - _OUTLINE_REACH, 0), rows.stop + _OUTLINE_REACH)
+            enlarged = images.resize_labels(ids[rows_of_ids[window]], image[window].shape[:2])
+            strip = segments.overlay(image[window], enlarged, classes)
+            drawn[rows] = strip[rows.start - window.start : rows.stop - window.start]
+        return drawn
+
+    def _ids(self, prediction: Prediction, classes: Sequence[spec.Class]) -> np.ndarray:
+        return prediction["labels"]
 
     def predict_in_tiles(
         self, image: np.ndarray, predict: Callable[[np.ndarray], Prediction], size: Sequence[int]
@@ -96,10 +113,8 @@ class InstanceMask(ClassMask):
     WRITER = prediction_writers.PanopticWriter
     SUPERVISED_FLAG = _FIRST_ROUND_ALONE
 
-    def overlay(
-        self, image: np.ndarray, prediction: Prediction, classes: Sequence[spec.Class]
-    ) -> np.ndarray:
-        return segments.overlay(image, segments.pack(prediction, classes), classes)
+    def _ids(self, prediction: Prediction, classes: Sequence[spec.Class]) -> np.ndarray:
+        return segments.pack(prediction, classes)
 
     def _stitched(
         self, size: Sequence[int], predict: Callable[[tiles.Tile], Prediction]

@@ -1,25 +1,27 @@
 """areas.csv: each class's pixels in each image or frame, and a panoptic model's counts."""
 
-from typing import List, Optional, Sequence
+from typing import List, Sequence
 
 import numpy as np
 
 from naive_student import csv_tables
-from naive_student.estimators.tasks.prediction_writers import Prediction, Row
+from naive_student.estimators.tasks.prediction_writers import Row
+from naive_student.experiments.prediction.output_layout import Frame
 from naive_student.input_fns import records, spec
+from naive_student.input_fns.media import images
 
 KEY = "areas"  # Tells these rows from a writer's.
 _IMAGE, _SECONDS = "image", "seconds"
 
 
-def measure(
-    image: str, seconds: Optional[float], prediction: Prediction, classes: Sequence[spec.Class]
-) -> Row:
-    """Returns the row of one image, or of a video's frame at `seconds`, at the input's own size."""
+def measure(image: str, frame: Frame, classes: Sequence[spec.Class]) -> Row:
+    """Returns the row of one image or frame, at its own size. `image` is the first cell."""
+    prediction = frame.prediction
+    enlarged = images.resize_labels(prediction["labels"], frame.pixels.shape[:2])
     row = {
         _IMAGE: image,
-        _SECONDS: seconds,
-        KEY: records.count_pixels(prediction["labels"], len(classes)),
+        _SECONDS: frame.seconds,
+        KEY: records.count_pixels(enlarged, len(classes)),
     }
     if "instances" in prediction:
         (labels, numbers), _ = records.runs(prediction["labels"], prediction["instances"])

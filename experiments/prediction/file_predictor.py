@@ -1,46 +1,20 @@
-"""Predicts on one image, stack or video, and writes its labels with overlays or as a data set."""
+"""Predicts on each picture of one image, stack or video, and draws a video's overlay."""
 
 import contextlib
+import itertools
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Sequence
-
-import numpy as np
+from typing import Callable, Iterator, Optional
 
 from naive_student import errors
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.estimators.tasks.prediction_writers import Row
 from naive_student.experiments.console import Console, counted
-from naive_student.experiments.prediction import areas, input_files, output_layout
+from naive_student.experiments.prediction import input_files
 from naive_student.experiments.prediction.input_files import InputFile
-from naive_student.experiments.prediction.prelabel_folder import PrelabelFolder
+from naive_student.experiments.prediction.output_layout import Frame, Layout, predict_small
 from naive_student.input_fns.media import images, video
-from naive_student.output_folders import OutputFolder
 
-
-class _Picture(NamedTuple):
-    """An image, a stack's page or a video's frame.
-
-    Attributes:
-      name: Begins its outputs' names.
-      title: Stands for it in areas.csv. With its file's extension, no spreadsheet takes it for a
-        number or a date.
-      pixels: uint8 RGB [H, W, 3].
-      original: Its file, if that holds nothing else.
-      seconds: A frame's time.
-    """
-
-    name: str
-    title: str
-    pixels: np.ndarray
-    original: Optional[Path] = None
-    seconds: Optional[float] = None
-
-    @classmethod
-    def numbered(
-        cls, file: InputFile, number: int, pixels: np.ndarray, seconds: Optional[float] = None
-    ) -> "_Picture":
-        names = (input_files.frame_name(name, number) for name in (file.name, file.relative_path))
-        return cls(next(names), next(names), pixels, None, seconds)
+# Is given each picture with its number, which is None if the file holds no other.
+Take = Callable[[Frame, Optional[int]], None]
 
 
 class FilePredictor:
@@ -49,115 +23,95 @@ class FilePredictor:
     Attributes:
       fps: Frames to take from each second of video. None takes all.
       frame_labels: Whether each video frame's labels are written too.
+      has_masks: Whether the model labels pixels.
     """
 
     def __init__(
         self,
         predictor: Predictor,
-        outputs: OutputFolder,
+        layout: Layout,
         fps: Optional[float],
         frame_labels: bool,
         console: Console,
-        dataset: Optional[PrelabelFolder] = None,
     ) -> None:
-        """With a `dataset`, every image and frame goes there, and no overlay is drawn."""
-        self.fps, self.frame_labels = fps, frame_labels or dataset is not None
-        self._writer = predictor.output_type.WRITER(outputs, predictor.metadata.classes)
-        self._predictor, self._outputs, self._console = predictor, outputs, console
-        self._dataset = dataset
+        self.fps, self.frame_labels = fps, frame_labels or layout.IS_DATA_SET
+        self.has_masks = predictor.output_type.HAS_MASK
+        self._predictor, self._layout, self._console = predictor, layout, console
 
-    def predict(self, file: InputFile, rows: List[Row]) -> None:
-        """Writes a file's outputs.
+    def writes_pictures(self, file: InputFile) -> bool:
+        """Whether each picture of a file gets files of its own."""
+        return (self.frame_labels and self.has_masks) or not input_files.is_video(file.path)
+
+    def predict(self, file: InputFile, take: Take, overlay: Optional[str]) -> None:
+        """Predicts on a file.
 
         Args:
           file: The input.
-          rows: Gets the rows for `write_tables` as they are made, so that it has them after an
-            error too.
+          take: Gets the pictures one at a time.
+          overlay: Where in the output folder to write a video's overlay, if it is to have one.
 
         Raises:
-          InputError: If the file cannot be read to its end, or an output has been edited.
+          InputError: If the file cannot be read to its end, or the overlay has been edited.
         """
         if input_files.is_video(file.path):
-            self._predict_video(file, rows)
-        else:
-            self._predict_pages(file, rows)
-
-    def write_tables(self, rows: Sequence[Row]) -> None:
-        """Writes the files that cover all inputs."""
-        of_labels = [row for row in rows if areas.KEY not in row]
-        if self._dataset:
-            self._dataset.finish(of_labels)
-        else:
-            self._writer.write_tables(of_labels)
-        if self._predictor.output_type.HAS_MASK:
-            measured = [row for row in rows if areas.KEY in row]
-            table = areas.as_csv(measured, self._predictor.metadata.classes)
-            self._outputs.write_text(self._outputs.path / output_layout.AREAS, table)
-
-    def _predict_pages(self, file: InputFile, rows: List[Row]) -> None:
+            self._predict_video(file.path, take, overlay)
+            return
         page_count, decoding = images.page_count(file.path), self._predictor.metadata.decoding
         for page in range(page_count):
-            image = images.read(
+            pixels = images.read(
                 file.path, decoding, page, warn=None if page else self._console.warn
             )
-            picture = _Picture(file.name, file.relative_path, image, file.path)
-            if page_count > 1:
-                picture = _Picture.numbered(file, page, image)
+            prediction = predict_small(self._predictor, pixels)
+            if page_count == 1:
+                take(Frame(pixels, prediction, file.path), None)
+            else:
+                take(Frame(pixels, prediction), page)
                 self._console.progress(file.path.name, page + 1, page_count)
-            overlay = self._predict(picture, True, rows)
-            if overlay is not None:
-                overlay_path = self._outputs.path / output_layout.OVERLAYS / f"{picture.name}.png"
-                with self._outputs.replacing(overlay_path, durable=False) as temporary:
-                    images.write(temporary, overlay, "PNG", compress_level=1)
 
-    def _predict_video(self, file: InputFile, rows: List[Row]) -> None:
-        info = video.probe(file.path)
+    def _predict_video(self, path: Path, take: Take, overlay: Optional[str]) -> None:
+        info, outputs = video.probe(path), self._layout.outputs
         fps = min(self.fps or info.fps, info.fps)
-        overlay_path = self._outputs.path / output_layout.OVERLAYS / f"{file.name}.mp4"
-        frames = video.frames(file.path, info, self.fps)
-        clock = video.frame_clock(file.path, info, self.fps)
-        frame, frame_count, failure = next(frames), 0, None
+        frames, clock = video.frames(path, info, self.fps), video.frame_clock(path, info, self.fps)
+        numbers = self._frame_numbers(path, info, clock)
+        pixels, frame_count, failure = next(frames), 0, None
         with contextlib.ExitStack() as stack:
+            if overlay:
+                temporary = stack.enter_context(outputs.replacing(outputs.path / overlay, False))
+                add_frame = stack.enter_context(video.writing(temporary, pixels.shape[:2], fps))
             while True:
-                picture = _Picture.numbered(file, frame_count, frame, round(clock(frame_count), 3))
-                overlay = self._predict(picture, self.frame_labels, rows)
-                if overlay is not None:
-                    if frame_count == 0:
-                        temporary = stack.enter_context(
-                            self._outputs.replacing(overlay_path, False)
-                        )
-                        add_frame = stack.enter_context(
-                            video.writing(temporary, overlay.shape[:2], fps)
-                        )
-                    add_frame(overlay)
+                prediction = predict_small(self._predictor, pixels)
+                take(Frame(pixels, prediction, None, round(clock(frame_count), 3)), next(numbers))
+                if overlay:
+                    classes = self._layout.classes
+                    add_frame(self._predictor.output_type.overlay(pixels, prediction, classes))
                 frame_count += 1
                 expected = max(round(info.seconds * fps), frame_count + 1)
-                self._console.progress(file.path.name, frame_count, expected)
+                self._console.progress(path.name, frame_count, expected)
                 try:
-                    frame = next(frames)
+                    pixels = next(frames)
                 except StopIteration:
                     break
                 except errors.InputError as error:  # The frames so far are good, and are kept.
                     failure = error.text
                     break
-        if failure and self._dataset:
-            raise errors.InputError(f"{failure} {counted(frame_count, 'frame')} are written.")
-        if failure:
+        if failure and overlay:
             raise errors.InputError(
-                f"{failure} The overlay of {counted(frame_count, 'frame')} is in {overlay_path}."
+                f"{failure} The overlay of {counted(frame_count, 'frame')} is in "
+                f"{outputs.path / overlay}."
             )
+        if failure:
+            raise errors.InputError(f"{failure} {counted(frame_count, 'frame')} are written.")
 
-    def _predict(
-        self, picture: _Picture, with_masks: bool, rows: List[Row]
-    ) -> Optional[np.ndarray]:
-        """Returns the overlay, if one is drawn."""
-        output_type, classes = self._predictor.output_type, self._predictor.metadata.classes
-        name, title, pixels, original, seconds = picture
-        prediction = self._predictor.predict(pixels, labels_only=True)
-        if output_type.HAS_MASK:
-            rows.append(areas.measure(title, seconds, prediction, classes))
-        if self._dataset:
-            rows.append(self._dataset.add(name, pixels, original, prediction))
-            return None
-        rows += self._writer.add(name, original or pixels, prediction, with_masks)
-        return output_type.overlay(pixels, prediction, classes)
+    def _frame_numbers(
+        self, path: Path, info: video.Info, clock: Callable[[int], float]
+    ) -> Iterator[int]:
+        """Numbers the frames that are taken. In a data set, those between them count too."""
+        if not (self.fps and self._layout.IS_DATA_SET):
+            yield from itertools.count()
+        clock_of_all, number = video.frame_clock(path, info), 0
+        for seconds in map(clock, itertools.count()):
+            # A clock may stand still, as after its last frame.
+            while clock_of_all(number) < min(seconds - 1e-4, clock_of_all(number + 100)):
+                number += 1
+            yield number
+            number += 1

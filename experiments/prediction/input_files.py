@@ -1,4 +1,4 @@
-"""Finds the images and videos under --input, and gives each a name that no other's outputs have."""
+"""Finds the images and videos under --input, and names them so that their outputs differ."""
 
 import collections
 import contextlib
@@ -108,17 +108,13 @@ def _named(
         if not renamed:
             break
         names.update({path: stems[path] + path.suffix for path in renamed})
-    findings.problems += [
-        f"{path} would get the same outputs as another file. Rename it."
-        for path in sorted(clashing)
-    ]
     extended = [relative[path] for path in paths if names[path] != stems[path]]
     if extended:
         findings.notes.append(
             "Files that share a stem keep their extension in their outputs' names: "
             f"{errors.short_list(extended)}."
         )
-    return [InputFile(path, relative[path], names[path]) for path in paths if path not in clashing]
+    return [InputFile(path, relative[path], names[path]) for path in paths]
 
 
 def _clashing(names: Mapping[Path, str], names_frames: bool) -> Set[Path]:

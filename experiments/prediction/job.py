@@ -1,77 +1,233 @@
-"""Goes through the inputs of `predict`, and skips those that the journal shows to be done."""
+"""Goes through the inputs of `predict`: checks them all, and then does what is not done."""
 
 import contextlib
+import dataclasses
+import itertools
+import os
+import uuid
 from pathlib import Path
-from typing import List, Set
+from typing import Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence, Tuple
 
-from naive_student import errors, files
+from naive_student import errors, files, output_folders
 from naive_student.estimators.tasks.prediction_writers import Row
-from naive_student.experiments.prediction import input_files
+from naive_student.experiments.console import Console
+from naive_student.experiments.prediction import areas, catalog, input_files, output_layout
 from naive_student.experiments.prediction.file_predictor import FilePredictor
 from naive_student.experiments.prediction.input_files import InputFile
-from naive_student.experiments.prediction.journal import Entry, Journal
-from naive_student.output_folders import OutputFolder
+from naive_student.experiments.prediction.journal import Input, Picture
+from naive_student.experiments.prediction.output_layout import Frame, Layout
+from naive_student.input_fns.findings import Findings
 
 _VERSION = 2  # Of the outputs and the rows. Inputs that were done under another are done again.
 
 
+class _Task(NamedTuple):
+    """An input, with the record that it is to get and the `Picture.origin` of its pictures."""
+
+    file: InputFile
+    record: Input
+    origin: str
+
+
 class Job:
-    """One `predict` command's work.
+    """One `predict` command's work, in a folder that is locked.
 
     Attributes:
       predicted: How many files it has predicted on.
       skipped: How many it has found done.
+      catalog: What the folder holds.
     """
 
     def __init__(
-        self, predictor: FilePredictor, model_digest: str, outputs: OutputFolder, journal: Journal
+        self, predictor: FilePredictor, model_digest: str, layout: Layout, console: Console
     ) -> None:
         self.predicted = self.skipped = 0
+        self.catalog = catalog.Catalog(layout, predictor.has_masks)
         self._predictor, self._model_digest = predictor, model_digest
-        self._outputs, self._journal = outputs, journal
-        self._rows: List[Row] = []
-        self._current_outputs: Set[str] = set()
+        self._layout, self._console = layout, console
+        self._journal = self.catalog.journal
 
-    def process(self, file: InputFile) -> None:
-        """Makes sure that a file has its outputs, or raises InputError."""
-        fingerprint = self._fingerprint(file)
-        earlier = self._journal.entry_of(file.relative_path)
-        rows: List[Row] = []
-        try:
-            if earlier and earlier.fingerprint == fingerprint:
-                rows += earlier.rows  # An edited output does not drop its input from the tables.
-                if self._outputs.are_intact(earlier.outputs):
-                    self._current_outputs.update(earlier.outputs)
-                    self.skipped += 1
-                    return
-                rows.clear()
-            with self._outputs.recording() as written:
-                self._predictor.predict(file, rows)
-        finally:
-            self._rows += rows
-        self._current_outputs.update(written)
-        # Frames' labels stay where none were asked for this time.
-        if earlier and (self._predictor.frame_labels or not input_files.is_video(file.path)):
-            self._remove_outdated(earlier)
-        self._journal.add(Entry(file.relative_path, fingerprint, written, rows))
-        self.predicted += 1
+    def plan(self, inputs: Sequence[InputFile], findings: Findings) -> None:
+        """Finds what is to be done, and raises InputError if that would harm the user's work."""
+        records: Dict[InputFile, Input] = {}
+        for done, file in enumerate(inputs, 1):
+            with findings.collecting():
+                records[file] = self._new_record(file)
+            self._console.progress("Checking what is done", done, len(inputs))
+        self._match(records)
+        self._name(records, findings)
+        self._tasks = [self._task(file, record) for file, record in records.items()]
+        earlier_classes = self._layout.earlier_classes()
+        self._is_anew = list(earlier_classes or self._layout.classes) != list(self._layout.classes)
+        if self._is_anew:
+            self._check_all_is_replaced()
+        self._pending = [task for task in self._tasks if self._is_anew or not self._is_done(task)]
+        if self._pending:
+            self._layout.outputs.check(self.catalog.tables)
 
-    def finish(self) -> None:
-        """Writes the files that cover all inputs, the skipped ones too."""
-        self._predictor.write_tables(self._rows)
-
-    def _fingerprint(self, file: InputFile) -> str:
-        video_flags = self._predictor.fps, self._predictor.frame_labels
-        flags = video_flags if input_files.is_video(file.path) else ()
-        return files.digest_of(self._model_digest, _digest(file.path), file.name, flags, _VERSION)[
-            :32
+    def run(self, findings: Findings) -> None:
+        """Does what `plan` found. A file that cannot be read does not stop the others."""
+        self.catalog.start(self._is_anew)
+        pending_keys = {task.record.key for task in self._pending}
+        for task in (task for task in self._tasks if task.record.key not in pending_keys):
+            self.skipped += 1
+            self._note_place(task)
+        superseded = [
+            picture
+            for task in self._pending
+            for picture in self._replaceable(task)
+            if picture.origin != task.origin
         ]
+        if superseded:
+            self.catalog.withdraw(superseded)
+        for done, task in enumerate(self._pending, 1):
+            with findings.collecting():
+                self._predict(task)
+                self.predicted += 1
+            self._console.progress("Predicting", done, len(self._pending))
+        with findings.collecting():
+            self.catalog.withdraw([each for task in self._tasks for each in self._left_over(task)])
 
-    def _remove_outdated(self, earlier: Entry) -> None:
-        """Deletes what an input gave before and gives no more, such as frames past its new end."""
-        for name in set(earlier.outputs) - self._current_outputs:
-            with contextlib.suppress(errors.InputError):  # An edited file stays.
-                self._outputs.remove(self._outputs.path / name)
+    def _new_record(self, file: InputFile) -> Input:
+        folder = os.path.realpath(self._layout.outputs.path)
+        path = os.path.relpath(os.path.realpath(file.path), folder)
+        content = _digest(file.path)
+        flags = self._predictor.fps, self._predictor.frame_labels
+        settings = file.name, flags if input_files.is_video(file.path) else (), _VERSION
+        fingerprint = files.digest_of(self._model_digest, content, *settings)[:32]
+        return Input("", file.relative_path, path, content, file.name, "", fingerprint)
+
+    def _match(self, records: Dict[InputFile, Input]) -> None:
+        """Gives each input its earlier key and name. A namesake from another folder is new."""
+        unmatched = dict(self._journal.inputs)
+
+        def match_by(identity: Callable[[Input], Hashable], among: Sequence[Input]) -> None:
+            by_identity = {identity(each): each for each in among}
+            for file, record in records.items():
+                earlier = None if record.key else by_identity.pop(identity(record), None)
+                if earlier:
+                    del unmatched[earlier.key]
+                    is_kept = self._layout.IS_DATA_SET or earlier.asked_name == record.asked_name
+                    name = earlier.name if is_kept else ""
+                    records[file] = dataclasses.replace(record, key=earlier.key, name=name)
+
+        match_by(lambda each: (each.source, each.path), [*unmatched.values()])
+        match_by(lambda each: (each.source, each.content), [*unmatched.values()])  # It has moved.
+        if self._layout.IS_DATA_SET:  # It is reached through another --input.
+            match_by(lambda each: each.path, [*unmatched.values()])
+        match_by(lambda each: each.source, [each for each in unmatched.values() if not each.path])
+        self._others = list(unmatched.values())
+
+    def _name(self, records: Dict[InputFile, Input], findings: Findings) -> None:
+        """Names the new inputs: as they ask if that is free, and else after their folders."""
+
+        def slot(name: str, record: Input) -> Tuple[str, bool]:
+            return self._layout.key(name), input_files.is_video(Path(record.source))
+
+        taken = {slot(each.name, each) for each in (*self._others, *records.values()) if each.name}
+        renamed = []
+        for may_rename in (False, True):
+            for file, record in records.items():
+                if record.name or (slot(file.name, record) in taken and not may_rename):
+                    continue
+                folder = Path(os.path.abspath(file.path)).parents[file.relative_path.count("/")]
+                in_folder = f"{folder.name or 'input'}__{file.name}"
+                names = itertools.chain([file.name], catalog.numbered(in_folder))
+                name = next(name for name in names if slot(name, record) not in taken)
+                taken.add(slot(name, record))
+                key = record.key or uuid.uuid4().hex[:12]
+                records[file] = dataclasses.replace(record, key=key, name=name)
+                renamed += [f"{file.path} is {self._layout.stem(name)}"] if may_rename else []
+        if renamed:
+            findings.notes.append(
+                f"Names that the output already has are changed: {errors.short_list(renamed)}."
+            )
+
+    def _task(self, file: InputFile, record: Input) -> _Task:
+        # Only in a data set does a frame have one name at every --fps.
+        is_counted = input_files.is_video(file.path) and not self._layout.IS_DATA_SET
+        origin = files.digest_of(record.content, record.name, is_counted and self._predictor.fps)
+        return _Task(file, record, origin[:32])
+
+    def _is_done(self, task: _Task) -> bool:
+        earlier = self._journal.inputs.get(task.record.key)
+        if earlier is None or earlier.fingerprint != task.record.fingerprint:
+            return False
+        return self.catalog.is_whole(earlier)
+
+    def _check_all_is_replaced(self) -> None:
+        """One folder has one list of classes, so another must leave no earlier label behind."""
+        outputs = self._layout.outputs
+        edited = outputs.edited(self._layout.present_files())
+        if edited or self._others:
+            staying = edited or [each.source for each in self._others]
+            raise errors.InputError(
+                f"--output_dir: {outputs.path} holds the labels of a model with other classes, and "
+                f"{'some have been edited' if edited else 'some are of other inputs'} "
+                f"({errors.short_list(staying)}). Choose another --output_dir."
+            )
+
+    def _note_place(self, task: _Task) -> None:
+        """Records where a skipped input is, so that a later namesake is told from it."""
+        earlier, new = self._journal.inputs[task.record.key], task.record
+        if (earlier.source, earlier.path) != (new.source, new.path):
+            place = {"source": new.source, "path": new.path, "content": new.content}
+            self._journal.add(dataclasses.replace(earlier, **place))
+
+    def _replaceable(self, task: _Task) -> List[Picture]:
+        """Returns those of an input's earlier pictures that this command's take the place of."""
+        if not self._predictor.writes_pictures(task.file):
+            return []  # Frames' labels stay where none are asked for this time.
+        # A picture of unknown origin may be a namesake's, whose label is being corrected in a tool.
+        pictures = self.catalog.pictures_of(task.record.key)
+        return [each for each in pictures if each.origin or not self._layout.IS_DATA_SET]
+
+    def _left_over(self, task: _Task) -> List[Picture]:
+        """Returns what a finished input gives no more, such as frames after a lower --fps."""
+        record = self._journal.inputs[task.record.key]
+        given = set(record.pictures)
+        pictures = self._replaceable(task) if record.fingerprint else []
+        return [picture for picture in pictures if picture.name not in given]
+
+    def _predict(self, task: _Task) -> None:
+        file, record, origin = task
+        names: List[str] = []
+        rows: List[Row] = []
+
+        def take(frame: Frame, number: Optional[int]) -> None:
+            name, asked, title = (
+                each if number is None else input_files.frame_name(each, number)
+                for each in (record.name, file.name, file.relative_path)
+            )
+            if self._predictor.writes_pictures(file):
+                place = (number or 0) if frame.seconds is None else frame.seconds
+                name = self.catalog.add(record.key, origin, name, place, frame)
+                names.append(name)
+            if self._layout.key(name) != self._layout.key(asked):
+                title = name + (file.path.suffix if number is None else "")
+            if self._predictor.has_masks:
+                rows.append(areas.measure(title, frame, self._layout.classes))
+            rows.extend(self._layout.summary(name, frame))
+
+        overlay = None
+        if input_files.is_video(file.path) and not self._layout.IS_DATA_SET:
+            overlay = f"{output_layout.OVERLAYS}/{record.name}.mp4"
+        earlier = self._journal.inputs.get(record.key)
+        if earlier and earlier.overlay and earlier.overlay != overlay:
+            with contextlib.suppress(output_folders.Conflict):
+                self._layout.outputs.write({earlier.overlay: None})
+        begun = dataclasses.replace(record, fingerprint="", overlay=overlay)
+        self._journal.add(begun)
+        try:
+            self._predictor.predict(file, take, overlay)
+            begun = dataclasses.replace(begun, fingerprint=record.fingerprint)
+        except MemoryError:
+            raise errors.InputError(
+                f"{file.path} is too large for the memory that is left. Cut it into pieces, or "
+                "allow more memory."
+            ) from None
+        finally:  # The frames before a video breaks off are good.
+            self._journal.add(dataclasses.replace(begun, pictures=names, rows=rows))
 
 
 def _digest(path: Path) -> str:

@@ -1,16 +1,27 @@
-"""What `predict` keeps in its --output_dir. `file_tree` knows these names too."""
+"""What `predict` keeps in its --output_dir. `file_tree` knows the plain layout's names too."""
 
+import abc
 import dataclasses
+import functools
 import os
 from pathlib import Path
-from typing import Sequence
+from typing import List, Mapping, Optional, Sequence, Tuple
+
+import numpy as np
 
 from naive_student import errors, files, serialization
-from naive_student.estimators.tasks import prediction_writers
+from naive_student.estimators.inference.predictor import Prediction, Predictor
+from naive_student.estimators.tasks import output_types, prediction_writers
+from naive_student.estimators.tasks.prediction_writers import Row
+from naive_student.experiments.prediction import journal
 from naive_student.input_fns import spec
 from naive_student.input_fns.formats import file_tree, prelabel_manifest
+from naive_student.input_fns.media import images, tiles
+from naive_student.input_fns.preparation import prelabels
+from naive_student.output_folders import Files, OutputFolder
 
 MARKER = file_tree.PREDICTIONS_MARKER
+SUGGEST_MARKER = ".naive-student-suggest"  # Tells the data set of `suggest` from that of `predict`.
 OVERLAYS = "overlays"
 AREAS = prelabel_manifest.AREAS
 OUTPUT_NAMES = (*prediction_writers.OUTPUT_NAMES, OVERLAYS, AREAS)
@@ -25,17 +36,184 @@ class PredictionsMarker(serialization.StoredRecord):
     classes: Sequence[spec.Class]
 
 
-def check_usable(output_dir: Path) -> None:
-    """Refuses a folder that cannot be written to, or in which the outputs' names are taken."""
-    files.check_writable_folder(output_dir, "--output_dir")
-    if output_dir.is_dir() and prelabel_manifest.read(output_dir):
-        raise errors.InputError(
-            f"--output_dir: {output_dir} holds a data set of pre-labels. Give the same --format, "
-            "or choose another folder."
-        )
-    for name in OUTPUT_NAMES:
-        if os.path.lexists(output_dir / name) and not (output_dir / MARKER).exists():
+class Frame:
+    """An image, a stack's page or a video's frame, with any prediction on it.
+
+    Attributes:
+      pixels: uint8 RGB [H, W, 3].
+      prediction: A very large image's maps are left as small as the model saw it.
+      original: Its file, if that holds nothing else.
+      seconds: A video frame's time.
+    """
+
+    def __init__(
+        self,
+        pixels: np.ndarray,
+        prediction: Optional[Prediction],
+        original: Optional[Path] = None,
+        seconds: Optional[float] = None,
+    ) -> None:
+        self.pixels, self.prediction = pixels, prediction or {}
+        self.original, self.seconds = original, seconds
+        self._digest = ""
+
+    @property
+    def digest(self) -> str:
+        """That of its pixels."""
+        self._digest = self._digest or prelabels.image_digest(self.pixels)
+        return self._digest
+
+
+def predict_small(predictor: Predictor, pixels: np.ndarray) -> Prediction:
+    """Predicts for a `Frame`, as the maps of a very large image would take gigabytes."""
+    size = tiles.input_shape(pixels.shape, predictor.metadata.working_size)
+    return predictor.predict(images.resize(pixels, size), labels_only=True)
+
+
+class Layout(abc.ABC):
+    """Says which files an output folder has. The folder must be locked.
+
+    Attributes:
+      IS_DATA_SET: Whether it holds the pictures themselves, for a person to correct their labels.
+      MARKER: The file that says what the folder is.
+      index_files: Those that are written anew when a picture is added.
+    """
+
+    IS_DATA_SET: bool
+    MARKER: str
+    index_files: Sequence[str]
+
+    def __init__(self, outputs: OutputFolder, classes: Sequence[spec.Class]) -> None:
+        self.outputs, self.classes = outputs, classes
+
+    @abc.abstractmethod
+    def earlier_classes(self) -> Optional[Sequence[spec.Class]]:
+        """Returns the classes of the labels that are there, if there are any."""
+
+    @abc.abstractmethod
+    def start(self) -> None:
+        """Marks the folder as what it is, and lists the classes."""
+
+    @abc.abstractmethod
+    def files_of(self, stem: str, frame: Frame) -> Tuple[Files, List[Row]]:
+        """Returns the files of one picture, in the order of writing, and its rows for `index`."""
+
+    @abc.abstractmethod
+    def index(self, rows: Sequence[Row]) -> Files:
+        """Returns `index_files`, from the rows of all that the folder holds."""
+
+    @abc.abstractmethod
+    def _top_names(self) -> Sequence[str]:
+        """Returns the files and subfolders that belong to the layout."""
+
+    def stem(self, name: str) -> str:
+        """Returns the stem of a picture's files."""
+        return name
+
+    def key(self, name: str) -> str:
+        """Returns what two names share if their files would clash."""
+        return name
+
+    def summary(self, name: str, frame: Frame) -> List[Row]:
+        """Returns the rows for `index` that even a frame with no files of its own has."""
+        return []
+
+    def note_written(self, stem: str, frame: Frame, digests: Mapping[str, str]) -> None:  # noqa: B027
+        """Takes the digests of a picture's files, once they are in place."""
+
+    def present_files(self) -> List[str]:
+        """Lists the files in the layout's places, whoever wrote them."""
+        tops = [self.outputs.path / name for name in self._top_names()]
+        below = (file_tree.scan(top)[0] if top.is_dir() else [top] for top in tops if top.exists())
+        return [self.outputs.name_of(path) for paths in below for path in paths]
+
+    def clear(self) -> None:
+        """Deletes all but the marker, or nothing if a file is the user's. Pictures go last."""
+        names = [name for name in self.present_files() if name != self.MARKER]
+        names.sort(key=lambda name: ("images/" not in name, name.endswith(".json")))
+        self.outputs.write(dict.fromkeys(names))
+
+    def write_each(self, contents: Files) -> None:
+        """Writes files that cover all pictures. One that has nothing new may stay as edited."""
+        for name, content in contents.items():
+            self.outputs.write({name: content}, keep_edits=True)
+
+    def take_over(self, marker: str) -> None:
+        """Deletes what a killed command was writing, and says whose the folder is.
+
+        Args:
+          marker: The journal of `predict`, or SUGGEST_MARKER.
+        """
+        (self.outputs.path / marker).touch()
+        for other in {journal.FILE, SUGGEST_MARKER} - {marker}:
+            files.remove(self.outputs.path / other)
+        files.remove_partial_files(self.outputs.path)
+        for name in self._top_names():
+            files.remove_partial_files(self.outputs.path / name, "**")
+
+
+class PlainLayout(Layout):
+    """Labels and overlays, in subfolders like the inputs'."""
+
+    IS_DATA_SET = False
+    MARKER = MARKER
+
+    def __init__(
+        self,
+        outputs: OutputFolder,
+        classes: Sequence[spec.Class],
+        output_type: output_types.ClassMask,
+    ) -> None:
+        """Refuses a folder in which the outputs' names are taken."""
+        super().__init__(outputs, classes)
+        self._output_type, self._writer = output_type, output_type.WRITER(classes)
+        self.index_files = (MARKER, *self._writer.INDEX)
+        if prelabel_manifest.read(outputs.path):
             raise errors.InputError(
-                f"--output_dir: {output_dir / name} was not written by `predict`, and could be "
-                "overwritten. Choose another folder."
+                f"--output_dir: {outputs.path} holds a data set of pre-labels. Give the same "
+                "--format, or choose another folder."
             )
+        for path in (outputs.path / name for name in OUTPUT_NAMES):
+            if os.path.lexists(path) and not (outputs.path / MARKER).exists():
+                raise errors.InputError(
+                    f"--output_dir: {path} was not written by `predict`, and could be "
+                    "overwritten. Choose another folder."
+                )
+
+    def earlier_classes(self) -> Optional[Sequence[spec.Class]]:
+        if not file_tree.is_predictions_folder(self.outputs.path):
+            return None
+        return serialization.read(self.outputs.path / MARKER, PredictionsMarker).classes
+
+    def start(self) -> None:
+        marker = PredictionsMarker(self.classes)
+        self.write_each({MARKER: functools.partial(serialization.write, record=marker)})
+
+    def files_of(self, stem: str, frame: Frame) -> Tuple[Files, List[Row]]:
+        def write_overlay(path: Path) -> None:
+            overlay = self._output_type.overlay(frame.pixels, frame.prediction, self.classes)
+            images.write(path, overlay, "PNG", compress_level=1)
+
+        own, rows = self._writer.image_files(stem, frame.pixels, frame.original, frame.prediction)
+        if frame.seconds is None:  # A video's overlay is a video.
+            own[f"{OVERLAYS}/{stem}.png"] = write_overlay
+        return own, rows
+
+    def summary(self, name: str, frame: Frame) -> List[Row]:
+        return self._writer.summary(name, frame.prediction)
+
+    def note_written(self, stem: str, frame: Frame, digests: Mapping[str, str]) -> None:
+        mask, size = f"{prediction_writers.LABELS}/{stem}.png", frame.pixels.shape[:2]
+        if mask in digests:
+            labels, instances = frame.prediction["labels"], frame.prediction.get("instances")
+            drawn = spec.Annotation(
+                images.resize_labels(labels, size), instances if labels.shape == size else None
+            )
+            path = self.outputs.path / mask
+            prelabels.remember_mask(frame.digest, path, digests[mask], drawn, self.classes)
+
+    def index(self, rows: Sequence[Row]) -> Files:
+        return self._writer.index(rows)
+
+    def _top_names(self) -> Sequence[str]:
+        return (MARKER, *OUTPUT_NAMES)

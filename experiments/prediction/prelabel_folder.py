@@ -1,94 +1,126 @@
 """The --output_dir of `suggest` and of `predict --format`: a data set for a labelling tool."""
 
+import functools
+import os
 from pathlib import Path
-from typing import Dict, Optional, Sequence, Set
+from typing import Dict, Iterable, List, Optional, Sequence, Set, Tuple
 
-import numpy as np
-
-from naive_student import errors, files, serialization
+from naive_student import errors, serialization
+from naive_student.experiments.prediction import journal, output_layout
+from naive_student.experiments.prediction.output_layout import Frame
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.writers import base, by_format
 from naive_student.input_fns.decoding import DEFAULT, Decoding
 from naive_student.input_fns.formats import file_tree, prelabel_manifest
 from naive_student.input_fns.media import images
 from naive_student.input_fns.preparation import prelabels
-from naive_student.input_fns.preparation.similarity import near_duplicates
-from naive_student.output_folders import OutputFolder
+from naive_student.output_folders import Files, OutputFolder, copy_of
 
 _SUFFIXES_THAT_TOOLS_OPEN = (".jpg", ".jpeg", ".png")
 
 
-def check_usable(output_dir: Path, data_format: str, inputs: Sequence[Path], marker: str) -> None:
-    """Refuses any place but an empty one, or the output of the same command in the same format.
+def check_usable(output_dir: Path, predicted_format: Optional[str]) -> None:
+    """Refuses any folder but an empty one, or the same command's.
 
     Args:
-      output_dir: The folder, which need not exist.
-      data_format: The value of --format.
-      inputs: Folders in which it must not lie, as its images would later be read with theirs.
-      marker: The name of a file by which the command's own output is known.
+      output_dir: The folder.
+      predicted_format: The --format of `predict`, which must stay the same. None for `suggest`.
     """
-    files.check_writable_folder(output_dir, "--output_dir")
-    files.check_outside(output_dir, inputs, "--output_dir")
-    names = file_tree.visible_names(output_dir) if output_dir.exists() else []
-    manifest = prelabel_manifest.read(output_dir) if names else None
-    if names and not (
-        manifest and manifest.format == data_format and (output_dir / marker).exists()
-    ):
+    names = file_tree.visible_names(output_dir)
+    if predicted_format:
+        manifest = prelabel_manifest.read(output_dir)
+        has_format = manifest and manifest.format == predicted_format
+        is_own = has_format and (output_dir / journal.FILE).exists()
+    else:
+        is_own = (output_dir / output_layout.SUGGEST_MARKER).exists()
+    if names and not is_own:
         raise errors.InputError(
             f"--output_dir: {output_dir} holds other things ({errors.short_list(names)}), which "
             "would be mixed with this data set. Choose a new or an empty folder."
         )
 
 
-class PrelabelFolder:
-    """Writes images with their pre-labels, and notes those so that they are later recognised."""
+def check_holds_none(output_dir: Path, inputs: Iterable[Path]) -> None:
+    """Refuses a folder that holds one of the command's inputs, also by a link."""
+    folder = os.path.join(os.path.realpath(output_dir), "")
+    for path in inputs:
+        if os.path.realpath(path).startswith(folder):
+            raise errors.InputError(
+                f"--output_dir: {output_dir} holds the input {path}, which could be replaced. "
+                "Choose another folder."
+            )
+
+
+class PrelabelFolder(output_layout.Layout):
+    """Images with their pre-labels, which are noted so that they are later recognised."""
+
+    IS_DATA_SET = True
+    MARKER = prelabel_manifest.FILE
 
     def __init__(
         self,
         outputs: OutputFolder,
         data_format: str,
         classes: Sequence[spec.Class],
-        working_size: Optional[int] = None,
         decoding: Decoding = DEFAULT,
     ) -> None:
-        """Marks the folder as such. The last three arguments are the model's, if there is one."""
-        self._outputs, self._format, self._classes = outputs, data_format, classes
-        self._decoding = decoding
-        self._writer = by_format.WRITERS[data_format](outputs, classes, working_size)
+        """The last two arguments are the model's, if there is one."""
+        super().__init__(outputs, classes)
+        self._format, self._decoding = data_format, decoding
+        self._writer = by_format.WRITERS[data_format](outputs.path, classes)
+        self.index_files = (self.MARKER, *self._writer.INDEX)
         earlier = prelabel_manifest.read(outputs.path)
-        self._digests: Dict[str, Set[str]] = {
+        self._earlier_classes = earlier.classes if earlier else None
+        self._signatures: Dict[str, Set[str]] = {
             of_image: set(of_labels)
             for of_image, of_labels in (earlier.untouched_labels if earlier else {}).items()
         }
-        self._write_manifest()
 
     @property
     def how_to_open(self) -> str:
         """A sentence that gets the folder into its tool."""
-        return self._writer.HOW_TO_OPEN.format(folder=self._outputs.path)
+        return self._writer.HOW_TO_OPEN.format(folder=self.outputs.path)
 
-    def add(
-        self,
-        name: str,
-        pixels: np.ndarray,
-        original: Optional[Path],
-        prediction: Optional[base.Prediction],
-    ) -> base.Row:
-        """Takes what `DatasetWriter.add` does, with any image file, and returns the row."""
-        copied = original if original and self._is_copied(original) else None
-        row, annotation = self._writer.add(name, pixels, copied, prediction)
-        if annotation is not None:
-            of_image = prelabels.image_digest(near_duplicates.thumbnail(pixels))
-            row["digests"] = [of_image, prelabels.label_digest(annotation, self._classes)]
-            prelabels.remember(*row["digests"])
-        return row
+    def earlier_classes(self) -> Optional[Sequence[spec.Class]]:
+        return self._earlier_classes
 
-    def finish(self, rows: Sequence[base.Row]) -> None:
-        """Writes the files that cover all images, from what `add` has returned now or earlier."""
-        for of_image, of_label in (row["digests"] for row in rows if "digests" in row):
-            self._digests.setdefault(of_image, set()).add(of_label)
-        self._write_manifest()
-        self._writer.write_index(rows)
+    def start(self) -> None:
+        self.write_each({**self._manifest(), **(self._writer.class_list() if self.classes else {})})
+
+    def stem(self, name: str) -> str:
+        return base.flat_name(name)
+
+    def key(self, name: str) -> str:
+        return base.flat_name(name).lower()  # The readers match names in any case.
+
+    def files_of(self, stem: str, frame: Frame) -> Tuple[Files, List[base.Row]]:
+        """A frame with no prediction is left unlabelled."""
+        copied = frame.original if frame.original and self._is_copied(frame.original) else None
+        height, width = frame.pixels.shape[:2]
+        image = base.WrittenImage(
+            stem + (copied.suffix.lower() if copied else ".png"), (height, width)
+        )
+        own: Files = {
+            f"{prelabel_manifest.IMAGES}/{image.file_name}": copy_of(copied)
+            if copied
+            else lambda path: images.write(path, frame.pixels, "PNG", compress_level=3)
+        }
+        row: base.Row = {"file_name": image.file_name, "height": height, "width": width}
+        if frame.prediction:
+            label = self._writer.label(image, frame.prediction)
+            signatures = prelabels.signatures(label.drawn, label.polygons, self.classes)
+            prelabels.remember(frame.digest, signatures)
+            own.update(label.files)
+            row.update(label=label.entries, digests=[frame.digest, *signatures])
+        return own, [row]
+
+    def index(self, rows: Sequence[base.Row]) -> Files:
+        for of_image, *signatures in (row["digests"] for row in rows if "digests" in row):
+            self._signatures.setdefault(of_image, set()).update(signatures)
+        return {**self._manifest(), **self._writer.index(rows)}
+
+    def _top_names(self) -> Sequence[str]:
+        return file_tree.visible_names(self.outputs.path)
 
     def _is_copied(self, path: Path) -> bool:
         """Whether every tool shows the file as the model saw it, or training needs its bands."""
@@ -98,8 +130,7 @@ class PrelabelFolder:
             is_plain = not (header.is_deep or header.has_exif_rotation())
         return is_plain and path.suffix.lower() in _SUFFIXES_THAT_TOOLS_OPEN
 
-    def _write_manifest(self) -> None:
-        digests = {of_image: sorted(of_labels) for of_image, of_labels in self._digests.items()}
-        manifest = prelabel_manifest.Manifest(self._format, self._classes, digests)
-        with self._outputs.replacing(self._outputs.path / prelabel_manifest.FILE) as temporary:
-            serialization.write(temporary, manifest)
+    def _manifest(self) -> Files:
+        signatures = {of_image: sorted(own) for of_image, own in self._signatures.items()}
+        manifest = prelabel_manifest.Manifest(self._format, self.classes, signatures)
+        return {self.MARKER: functools.partial(serialization.write, record=manifest)}

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
+from PIL import Image
 
 from naive_student import errors
 from naive_student.input_fns import records
+from naive_student.input_fns.datasets.writers import base
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.media import images, video
@@ -17,6 +19,7 @@ from naive_student.input_fns.preparation import inspection, parallel, unlabeled
 
 # Short footage is sampled more densely, so that there are this many frames for each to be chosen.
 _CANDIDATES_PER_PICK = 12
+_BLANK_RANGE = 6  # In grey levels, once noise is averaged over 4×4 pixels.
 
 
 class Candidate(NamedTuple):
@@ -114,11 +117,18 @@ def candidates(
     return listed
 
 
+def is_blank(image: np.ndarray) -> bool:
+    """Whether uint8 RGB [H, W, 3] is of one colour, as before a fade or behind a lens cap."""
+    bands = Image.fromarray(image).reduce(4).getextrema()
+    return all(high - low <= _BLANK_RANGE for low, high in bands)
+
+
 def full_frames(chosen: Sequence[Candidate], decoding: Decoding) -> Iterator[FullFrame]:
     """Yields the chosen frames one at a time, video by video."""
     taken: Dict[str, int] = {}
 
     def unique(name: str) -> str:
+        name = base.flat_name(name)
         taken[name.lower()] = repeats = taken.get(name.lower(), 0) + 1
         return name if repeats == 1 else unique(f"{name}_{repeats}")
 

@@ -5,6 +5,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from naive_student import serialization
 from naive_student.estimators.inference.predictor import Predictor
+from naive_student.experiments.prediction import output_layout
 from naive_student.experiments.prediction.prelabel_folder import PrelabelFolder
 from naive_student.experiments.suggestion import footage
 from naive_student.experiments.suggestion.scanner import Doubt
@@ -12,10 +13,6 @@ from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.formats import prelabel_manifest
 from naive_student.input_fns.overview import contact_sheet
 from naive_student.input_fns.preparation import parallel
-from naive_student.output_folders import OutputFolder
-
-# It marks the folder from the start, as suggestions.json comes last.
-MARKER = ".naive-student-suggest"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,31 +64,41 @@ def reason(share: float, doubt: Optional[Doubt], is_first: bool) -> str:
 def write(
     choices: Sequence[Choice],
     candidate_count: int,
-    outputs: OutputFolder,
     folder: PrelabelFolder,
     predictor: Optional[Predictor],
     decoding: Decoding,
     progress: parallel.Progress,
 ) -> Suggestions:
-    """Fills the output folder. A `predictor` must give masks."""
+    """Replaces what the output folder holds. A `predictor` must give masks."""
+    folder.take_over(output_layout.SUGGEST_MARKER)
+    folder.clear()
+    folder.start()
     classes = predictor.metadata.classes if predictor else ()
     rows, suggestions = [], {}
     cells: Dict[int, contact_sheet.Cell] = {}
     for frame in footage.full_frames([choice.candidate for choice in choices], decoding):
         candidate, why = choices[frame.position]
-        prediction = predictor.predict(frame.pixels, labels_only=True) if predictor else None
-        rows.append(folder.add(frame.name, frame.pixels, frame.original, prediction))
-        image = f"{prelabel_manifest.IMAGES}/{rows[-1]['file_name']}"
+        prediction = output_layout.predict_small(predictor, frame.pixels) if predictor else None
+        contents, own_rows = folder.files_of(
+            frame.name, output_layout.Frame(frame.pixels, prediction, frame.original)
+        )
+        folder.outputs.write(contents, durable=False)
+        rows += own_rows
+        image = next(iter(contents))
         suggestions[frame.position] = Suggestion(str(candidate.source), frame.seconds, image, why)
         picture = contact_sheet.thumbnail(frame.pixels, prediction, classes)
         cells[frame.position] = contact_sheet.Cell(
             str(frame.position + 1), frame.name, picture, why
         )
         progress("Writing", len(rows), len(choices))
-    folder.finish(rows)
-    with outputs.replacing(outputs.path / prelabel_manifest.CONTACT_SHEET) as temporary:
-        contact_sheet.draw(temporary, [cells[position] for position in sorted(cells)], classes)
-    record = Suggestions([suggestions[position] for position in sorted(cells)], candidate_count)
-    with outputs.replacing(outputs.path / prelabel_manifest.SUGGESTIONS) as temporary:
-        serialization.write(temporary, record)
+    ranked = sorted(cells)
+    record = Suggestions([suggestions[position] for position in ranked], candidate_count)
+    sheet = [cells[position] for position in ranked]
+    folder.write_each(
+        {
+            **folder.index(rows),
+            prelabel_manifest.CONTACT_SHEET: lambda path: contact_sheet.draw(path, sheet, classes),
+            prelabel_manifest.SUGGESTIONS: lambda path: serialization.write(path, record),
+        }
+    )
     return record

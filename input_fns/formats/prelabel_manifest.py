@@ -24,7 +24,8 @@ class Manifest(serialization.StoredRecord):
     Attributes:
       format: The value of --format.
       classes: The model's, with its order, colours and things. Without a model there may be none.
-      untouched_labels: By the digest of an image's pixels, those of the labels written for it.
+      untouched_labels: By the digest of an image's pixels, the signatures of the labels that were
+        written for it. `preparation.prelabels` makes and compares them.
     """
 
     FORMAT = "prelabels"

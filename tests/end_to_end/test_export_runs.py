@@ -1,11 +1,14 @@
 """ONNX, the checks that exporting makes, and the model card."""
 
 import shutil
+from pathlib import Path
 
+import kills
 import numpy as np
 import onnx
 import pytest
-from helpers import cli, noise, read_json
+import random_models
+from helpers import cli, noise, read_json, snapshot
 from servers import encoded
 
 import naive_student
@@ -39,8 +42,35 @@ def test_onnx_agrees_at_any_size_and_comes_with_a_card(awkward, tmp_path):
     assert card == (awkward.path / "export/2/assets.extra/model_card.md").read_text()
     out = cli("export", f"--model={tmp_path}/a", f"--output_dir={tmp_path}/b", "--format=onnx").ok()
     assert "agrees with the SavedModel" in out
-    cli("export", f"--model={awkward.path}", "--round=first", f"--output_dir={tmp_path}/b").ok()
-    assert not (tmp_path / "b/model.onnx").exists()
+
+
+def test_a_second_export_keeps_the_onnx_model_and_keeps_it_true(awkward, tmp_path):
+    words, path = (
+        ("export", f"--model={awkward.path}", f"--output_dir={tmp_path}"),
+        tmp_path / "model.onnx",
+    )
+    cli(*words, "--format=onnx", "--size=37x53").ok()
+    before = snapshot(tmp_path)
+    assert "model.onnx is of the same model, and stays" in cli(*words).ok()
+    assert snapshot(tmp_path) == before
+    assert "a SavedModel and model.onnx" in cli(*words, "--round=first").ok()
+    assert path.read_bytes() != before[Path(path.name)] and agreement(tmp_path, (37, 53)) >= 0.999
+    assert onnx_export.fixed_size(path) == (37, 53)
+    path.write_text("quantised")
+    before = snapshot(tmp_path)
+    cli(*words).refused(path, "has been edited")
+    assert snapshot(tmp_path) == before
+
+
+def test_a_killed_export_is_never_taken_for_whole_and_runs_again(once, tmp_path):
+    models, out = [random_models.get(once, seed=seed) for seed in (0, 1)], tmp_path / "out"
+    for step in range(6):
+        words = "export", f"--model={models[step % 2]}", f"--output_dir={out}"
+        kills.run(out, step, *words)
+        if (out / export.GRAPH_FILE).exists():
+            assert export.digest(out) in map(export.digest, models)
+        cli(*words).ok()
+        assert export.digest(out) == export.digest(models[step % 2])
 
 
 def test_onnx_for_one_size_has_no_dynamic_shape(awkward, tmp_path):

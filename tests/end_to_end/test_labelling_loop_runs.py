@@ -5,17 +5,20 @@ import json
 import shlex
 import shutil
 
+import kills
 import numpy as np
 import prelabeled
 import pytest
 from helpers import Run, cli, noise, params, random_dinov2_folder, read_json, save, snapshot
 from PIL import Image
+from writers import film
 
 from naive_student import files
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.media import images, video
 
 SIZE = 48, 64
+KEEP = params("dataset.prelabels = 'keep'")
 
 
 @pytest.fixture(scope="session")
@@ -62,6 +65,44 @@ def test_without_a_model_it_picks_different_frames_at_full_size(clip, dino, tmp_
     assert sorted(frame["seconds"] // 2 for frame in frames + rest) == list(range(6))
 
 
+def test_blank_frames_are_not_chosen(dino, tmp_path):
+    grain = np.random.RandomState(0).randint(0, 8, (*SIZE, 3), np.uint8)
+    speck = grain.copy()
+    speck[20:23, 30:33] = 200
+    for name, pixels in {"dark": grain, "white": 255 - 0 * grain}.items():
+        save(tmp_path / f"in/{name}.png", pixels)
+    words = f"--input={tmp_path}/in", "--count=3", *dino
+    cli("suggest", f"--output_dir={tmp_path}/out", *words).refused("only blank frames")
+    save(tmp_path / "in/speck.png", speck)
+    assert [frame["image"] for frame in suggest(tmp_path / "out", *words)] == ["images/speck.png"]
+
+
+def test_its_output_is_no_place_for_its_input(clip, dino, tmp_path):
+    out = tmp_path / "out"
+    (frame,) = suggest(out, f"--input={clip}", "--count=1", *dino)
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/a.png").symlink_to(out / frame["image"])
+    before = snapshot(out)
+    for source in (out / "images", out / frame["image"], tmp_path / "links"):
+        words = f"--input={source}", "--count=1", f"--output_dir={out}", *dino
+        cli("suggest", *words).refused("holds the input")
+    assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("steps", [(3, 9), pytest.param(range(24), marks=pytest.mark.slow)])
+def test_a_killed_suggest_runs_again(dino, tmp_path, steps):
+    out, clip = tmp_path / "out", film(tmp_path / "clip.mp4", range(3))
+    words = "suggest", f"--input={clip}", "--count=2", f"--output_dir={out}", *dino
+    cli(*words).ok()
+    whole = kills.visible(out)
+    for step in steps:
+        if step % 2:
+            shutil.rmtree(out)
+        kills.run(out, step, *words)
+        cli(*words).ok()
+        assert kills.visible(out) == whole and not list(out.rglob("*.partial"))
+
+
 def test_with_a_model_frames_are_prelabelled_and_its_own_images_left_out(
     undisturbed, scenes, dino, tmp_path
 ):
@@ -74,7 +115,7 @@ def test_with_a_model_frames_are_prelabelled_and_its_own_images_left_out(
         "images/photo.jpg",
     )
     assert "what the model is unsure of" in frame["reason"]
-    assert "nobody has touched: 1 of 1" in cli("check", f"--data_dir={tmp_path}/out").ok()
+    assert "nobody has touched: 1 of 1" in cli("check", f"--data_dir={tmp_path}/out", *KEEP).ok()
     cli("suggest", *words, f"--output_dir={tmp_path}/none").refused("only what is labelled already")
     assert not (tmp_path / "none").exists()
 
@@ -86,7 +127,7 @@ def test_a_model_agrees_with_the_folder_that_it_predicted(
     model, out = f"--model={undisturbed.path}", tmp_path / "out"
     words = "predict", model, f"--input={scenes}/val/images", f"--output_dir={out}"
     cli(*words, f"--format={data_format}").ok()
-    outcome = cli("evaluate", model, f"--data_dir={out}", "--json")
+    outcome = cli("evaluate", model, f"--data_dir={out}", "--json", *KEEP)
     scores = json.loads(outcome.ok())
     assert "nobody has touched: 10 of 10" in outcome.err
     assert scores["accuracy"] >= 0.98 and scores["images"] == 10

@@ -1,45 +1,25 @@
 """`predict` resumes, and `evaluate` keeps its messages out of its JSON. The weights are random."""
 
 import csv
-import dataclasses
+import functools
 import json
 import shutil
 
 import numpy as np
 import pytest
-from helpers import cli, finish, noise, plain_data, read_json, save, snapshot, start, wait_until
+import random_models
+from helpers import cli, finish, noise, plain_data, read_json, save, start, wait_until
+from kills import visible
 from writers import film
 
 from naive_student.estimators.inference import export
-from naive_student.estimators.networks.decoders import FPN, Pool
-from naive_student.estimators.networks.network import Network
-from naive_student.estimators.networks.tiny import Tiny
-from naive_student.estimators.tasks import base, built_in
-from naive_student.estimators.tasks.model import Model
 from naive_student.experiments.prediction import journal
-from naive_student.input_fns import spec
 from naive_student.input_fns.media import ffmpeg, video
-from naive_student.input_fns.options import DatasetOptions
-
-CLASSES = [
-    spec.Class(name, spec.default_color(index), name == "tree")
-    for index, name in enumerate(["ground", "sky", "tree"])
-]
 
 
 @pytest.fixture
 def model_for(once):
-    def write(folder, task):
-        network = Network(Tiny(width=4, stages=1), Pool() if task == "classification" else FPN(4))
-        model = Model(network, built_in.TASKS[task], base.Domain(CLASSES, [1, 1, 1], 24, 24, 30.0))
-        random = np.random.RandomState(0)
-        weights = {
-            name: np.float32(random.normal(size=shape) if len(shape) > 1 else np.ones(shape))
-            for name, shape in model.summary().shapes.items()
-        }
-        export.write(folder, model, weights, dataclasses.asdict(DatasetOptions(folds=2)))
-
-    return lambda task: once(f"random_{task}", lambda folder: write(folder, task))
+    return functools.partial(random_models.get, once)
 
 
 def photos(folder, count):
@@ -50,10 +30,6 @@ def photos(folder, count):
 
 def words(model, folder, output="out"):
     return "predict", f"--model={model}", f"--input={folder}/in", f"--output_dir={folder}/{output}"
-
-
-def visible(folder):
-    return {path: content for path, content in snapshot(folder).items() if path.name[0] != "."}
 
 
 def test_only_what_has_changed_is_predicted_again(model_for, tmp_path):
@@ -83,7 +59,7 @@ def test_a_killed_job_resumes_and_its_table_covers_every_input(model_for, tmp_pa
     photos(tmp_path / "in", 150)
     command, done = words(model_for("classification"), tmp_path), tmp_path / "out" / journal.FILE
     process = start(*command)
-    wait_until(lambda: done.exists() and done.read_text().count("\n") > 3)
+    wait_until(lambda: done.exists() and done.read_text().count("\n") > 9)
     process.kill()
     finish(process)
     done.write_text(done.read_text()[:-9])

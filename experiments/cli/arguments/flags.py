@@ -107,7 +107,7 @@ class Check:
 
 @dataclasses.dataclass(frozen=True)
 class Predict:
-    """Label images or video. The same command again resumes."""
+    """Label images or video. The same command again resumes, and another --input adds to it."""
 
     model: Path
     input: Path

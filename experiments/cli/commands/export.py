@@ -1,10 +1,9 @@
 """The `export` command: copies a model to a folder of its own, once it matches its checkpoint."""
 
 import re
-import shutil
 import tempfile
 from pathlib import Path
-from typing import Dict, Optional
+from typing import Optional
 
 from naive_student import errors, files
 from naive_student.estimators.custom import signature_model
@@ -16,45 +15,70 @@ from naive_student.experiments.evaluation import export_check
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.store import model_card, models, training_images
 from naive_student.input_fns import spec
+from naive_student.input_fns.formats import file_tree
 from naive_student.input_fns.media import tiles
-from naive_student.output_folders import OutputFolder
+from naive_student.output_folders import Files, OutputFolder, copy_of
 
 # In the order of writing. The graph comes last, as a server takes a folder that has it for whole.
-_OPTIONAL_FILES = onnx_export.FILE, models.MODEL_CARD, training_images.FILE
-_FILES = (*_OPTIONAL_FILES, export.METADATA_FILE, export.GRAPH_FILE)
+_FILES = models.MODEL_CARD, training_images.FILE, export.METADATA_FILE, export.GRAPH_FILE
 
 
 def run(flags: Export, console: Console) -> None:
     """Runs the command."""
-    size = _parse_size(flags)
-    saved_model, with_onnx = models.locate(flags.model, flags.round), flags.format == "onnx"
-    if signature_model.is_export(saved_model):
-        _check_output_dir(flags.output_dir, flags.model, signature_model.Metadata.FILE)
-        custom_exporting.run(flags, saved_model, console)
-        return
-    export.Metadata.load(saved_model)
-    _check_output_dir(flags.output_dir, flags.model, export.METADATA_FILE)
+    size, saved_model = _parse_size(flags), models.locate(flags.model, flags.round)
+    files.check_writable_folder(flags.output_dir, "--output_dir")
+    files.check_outside(flags.output_dir, [flags.model], "--output_dir")
+    outputs = OutputFolder(flags.output_dir)
+    with outputs.locked(console.say):
+        if signature_model.is_export(saved_model):
+            _check_holds_no_other(outputs, signature_model.Metadata.FILE)
+            custom_exporting.run(flags, saved_model, outputs, console)
+        else:
+            export.Metadata.load(saved_model)
+            _check_holds_no_other(outputs, export.METADATA_FILE)
+            _export(saved_model, flags.format == "onnx", size, outputs, console)
+
+
+def _export(
+    saved_model: Path,
+    with_onnx: bool,
+    size: Optional[spec.Size],
+    outputs: OutputFolder,
+    console: Console,
+) -> None:
+    """A folder that has an ONNX model keeps one, and it is always the SavedModel's equal."""
+    earlier_onnx = outputs.path / onnx_export.FILE
     if with_onnx:
         onnx_export.check(saved_model)
+    elif earlier_onnx.exists() and export.digest(outputs.path) != export.digest(saved_model):
+        outputs.check([onnx_export.FILE])
+        with errors.prefixed(f"{earlier_onnx} is another model's, so delete it first"):
+            onnx_export.check(saved_model)
+        with_onnx, size = True, onnx_export.fixed_size(earlier_onnx)
     predictor = Runtime().load_model(saved_model, precisions.FP32)
     reference = export_check.Reference(saved_model, predictor, console, size)
     if reference.is_checkpoint:
         reference.compare("The SavedModel", predictor.predict)
+    contents: Files = {
+        name: copy_of(saved_model / name) if (saved_model / name).exists() else None
+        for name in _FILES
+    }
+    run_and_round = models.run_of(saved_model)
+    if run_and_round and not contents[models.MODEL_CARD]:
+        contents[models.MODEL_CARD] = model_card.text(*run_and_round, data_terms=None)
     with tempfile.TemporaryDirectory() as scratch:
-        sources = {name: saved_model / name for name in _FILES}
-        sources[onnx_export.FILE] = onnx_file = Path(scratch) / onnx_export.FILE
-        run_and_round = models.run_of(saved_model)
-        if run_and_round and not sources[models.MODEL_CARD].exists():
-            sources[models.MODEL_CARD] = card = Path(scratch) / "card"
-            files.write_text(card, model_card.text(*run_and_round, data_terms=None))
         if with_onnx:
+            onnx_file = Path(scratch) / onnx_export.FILE
             onnx_export.write(saved_model, onnx_file, size)
             reference.compare("The ONNX model", onnx_export.load(onnx_file, Runtime().thread_count))
-        _copy(sources, OutputFolder(flags.output_dir))
+            contents = {onnx_export.FILE: copy_of(onnx_file), **contents}
+        (outputs.path / "variables").mkdir(exist_ok=True)
+        files.remove_partial_files(outputs.path, "**")
+        outputs.write(contents)
     written = f"a SavedModel and {onnx_export.FILE}" if with_onnx else "a SavedModel"
-    console.say(
-        f"Wrote {written} to {flags.output_dir}. Its classes are in {export.METADATA_FILE}."
-    )
+    console.say(f"Wrote {written} to {outputs.path}. Its classes are in {export.METADATA_FILE}.")
+    if earlier_onnx.exists() and not with_onnx:
+        console.say(f"{earlier_onnx} is of the same model, and stays.")
 
 
 def _parse_size(flags: Export) -> Optional[spec.Size]:
@@ -71,24 +95,10 @@ def _parse_size(flags: Export) -> Optional[spec.Size]:
     return int(sides[1]), int(sides[2])
 
 
-def _check_output_dir(output_dir: Path, model: Path, metadata_file: str) -> None:
-    files.check_writable_folder(output_dir, "--output_dir")
-    files.check_outside(output_dir, [model], "--output_dir")
-    is_export = (output_dir / metadata_file).exists()
-    if output_dir.exists() and any(output_dir.iterdir()) and not is_export:
+def _check_holds_no_other(outputs: OutputFolder, metadata_file: str) -> None:
+    """Accepts an empty folder, or an export of the same kind, even a half-written one."""
+    is_export = (outputs.path / metadata_file).exists() or outputs.has_written(metadata_file)
+    if not is_export and any(file_tree.entries(outputs.path)):
         raise errors.InputError(
-            f"--output_dir: {output_dir} holds other things. Choose a new or an empty folder."
+            f"--output_dir: {outputs.path} holds other things. Choose a new or an empty folder."
         )
-
-
-def _copy(sources: Dict[str, Path], outputs: OutputFolder) -> None:
-    # Checked before anything is written, so that a refusal leaves the old export whole.
-    for name in _FILES:
-        outputs.make_way(outputs.path / name)
-    (outputs.path / "variables").mkdir(parents=True, exist_ok=True)
-    for name in _OPTIONAL_FILES:  # They belong to the model that this one replaces.
-        outputs.remove(outputs.path / name)
-    for name, source in sources.items():
-        if source.exists():
-            with outputs.replacing(outputs.path / name) as temporary:
-                shutil.copyfile(source, temporary)

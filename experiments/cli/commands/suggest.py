@@ -2,11 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Iterator, List, Optional, Sequence
+from typing import Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student import errors, serialization
+from naive_student import errors, files, serialization
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.cli.arguments.flags import Suggest
 from naive_student.experiments.cli.commands import inputs
@@ -36,7 +36,25 @@ def run(flags: Suggest, console: Console) -> None:
     """Runs the command."""
     sources = [errors.existing_path(path, "--input") for path in flags.input]
     data_dirs = [errors.existing_path(path, "--data_dir") for path in flags.data_dir]
-    outputs = _check_output_dir(flags, [*sources, *data_dirs])
+    files.check_writable_folder(flags.output_dir, "--output_dir")
+    # Its images would later be read with theirs.
+    files.check_outside(flags.output_dir, [*sources, *data_dirs], "--output_dir")
+    prelabel_folder.check_holds_none(flags.output_dir, [*sources, *data_dirs])
+    outputs = OutputFolder(flags.output_dir)
+    with outputs.locked(console.say):
+        # An earlier output is replaced only while nobody has worked in it.
+        prelabel_folder.check_usable(outputs.path, predicted_format=None)
+        outputs.check(map(outputs.name_of, file_tree.scan(outputs.path)[0]))
+        _suggest(flags, sources, data_dirs, outputs, console)
+
+
+def _suggest(
+    flags: Suggest,
+    sources: Sequence[Path],
+    data_dirs: Sequence[Path],
+    outputs: OutputFolder,
+    console: Console,
+) -> None:
     if flags.round and not flags.model:
         raise errors.InputError("--round chooses within --model. Give that, or leave it out.")
     for warning in config.load(["quick.gin"], flags.gin_param).warnings:
@@ -69,13 +87,10 @@ def run(flags: Suggest, console: Console) -> None:
         )
     finally:
         inputs.show_findings(findings, console)
-    if len(candidates) < flags.count:
-        console.warn(
-            f"The input has only {counted(len(candidates), 'frame')} to choose from. For frames "
-            "that differ less, lower unlabeled.duplicate_threshold and unlabeled.leak_threshold."
-        )
+    in_use = [Path(item.record.image) for item in labeled.everything]
+    prelabel_folder.check_holds_none(outputs.path, [*in_use, *(each.source for each in candidates)])
     covering = [item.record for item in labeled.trained_on]
-    choices = _choose(
+    choices, candidate_count = _choose(
         candidates,
         covering,
         flags.count,
@@ -83,45 +98,33 @@ def run(flags: Suggest, console: Console) -> None:
         labeled.decoding,
         console,
     )
+    if candidate_count < flags.count:
+        console.warn(
+            f"The input has only {counted(candidate_count, 'frame')} to choose from. For frames "
+            "that differ less, lower unlabeled.duplicate_threshold and unlabeled.leak_threshold."
+        )
 
     labeler: Optional[Predictor] = None
     if flags.model and judge and judge.output_type.HAS_MASK:
         best = models.locate(flags.model, flags.round)
         labeler = judge if best == saved_model else models.load(best, say=console.say)
-    for name in file_tree.visible_names(outputs.path) if outputs.path.exists() else ():
-        outputs.remove(outputs.path / name)
-    outputs.write_text(outputs.path / suggestions.MARKER, "")
-    folder = prelabel_folder.PrelabelFolder(
-        outputs,
-        flags.format,
-        labeler.metadata.classes if labeler else labeled.classes,
-        labeler.metadata.working_size if labeler else None,
-        labeled.decoding,
-    )
+    classes = labeler.metadata.classes if labeler else labeled.classes
+    folder = prelabel_folder.PrelabelFolder(outputs, flags.format, classes, labeled.decoding)
     written = suggestions.write(
-        choices, len(candidates), outputs, folder, labeler, labeled.decoding, console.progress
+        choices, candidate_count, folder, labeler, labeled.decoding, console.progress
     )
     if flags.json:
         print(json.dumps(serialization.as_json_value(written), indent=1))
         return
     console.table(["frame", "why"], [[each.image, each.reason] for each in written.frames], 2)
     console.say(
-        f"Chose {len(written.frames)} of {counted(len(candidates), 'frame')}. Look at them in "
+        f"Chose {len(written.frames)} of {counted(candidate_count, 'frame')}. Look at them in "
         f"{outputs.path / prelabel_manifest.CONTACT_SHEET}."
     )
     images = outputs.path / prelabel_manifest.IMAGES
     has_files_to_open = labeler or flags.format in ("labelme", "label_studio")
     console.say(folder.how_to_open if has_files_to_open else f"Label the images in {images}.")
     console.say("Then add the folder of your labels to `train`, as a further --data_dir.")
-
-
-def _check_output_dir(flags: Suggest, input_paths: Sequence[Path]) -> OutputFolder:
-    """An earlier output is replaced only while nobody has worked in it."""
-    prelabel_folder.check_usable(flags.output_dir, flags.format, input_paths, suggestions.MARKER)
-    outputs = OutputFolder(flags.output_dir)
-    for name in file_tree.visible_names(outputs.path) if outputs.path.exists() else ():
-        outputs.make_way(outputs.path / name)
-    return outputs
 
 
 def _choose(
@@ -131,25 +134,30 @@ def _choose(
     frame_scanner: scanner.Scanner,
     decoding: Decoding,
     console: Console,
-) -> List[suggestions.Choice]:
-    doubts: List[Optional[scanner.Doubt]] = []
+) -> Tuple[List[suggestions.Choice], int]:
+    """Returns the choices, and how many of the candidates show anything."""
+    usable: List[Tuple[footage.Candidate, Optional[scanner.Doubt]]] = []
 
     def patches() -> Iterator[patch_file.Patches]:
         everything = [*(candidate.record for candidate in candidates), *labeled]
-        for done, record in enumerate(everything, 1):
+        for position, record in enumerate(everything):
             image = np.asarray(cache.read_image(Path(record.image), decoding))
-            of_frame, doubt = frame_scanner.scan(image)
-            doubts.append(doubt)
-            console.progress("Looking at the frames", done, len(everything))
-            yield of_frame
+            is_candidate = position < len(candidates)
+            if not (is_candidate and footage.is_blank(image)):
+                of_frame, doubt = frame_scanner.scan(image)
+                if is_candidate:
+                    usable.append((candidates[position], doubt))
+                yield of_frame
+            console.progress("Looking at the frames", position + 1, len(everything))
 
     with patch_file.written(patches()) as frames:
-        choose = cover.of_doubt if doubts[0] else cover.of_variety
-        picks = choose(frames, len(candidates), count)
-    return [
-        suggestions.Choice(
-            candidates[position],
-            suggestions.reason(share, doubts[position], is_first=not (rank or labeled)),
-        )
-        for rank, (position, share) in enumerate(picks)
-    ]
+        if not usable:
+            raise errors.InputError("--input holds only blank frames. Give other footage.")
+        choose = cover.of_doubt if usable[0][1] else cover.of_variety
+        picks = choose(frames, len(usable), count)
+    choices = []
+    for rank, (position, share) in enumerate(picks):
+        candidate, doubt = usable[position]
+        why = suggestions.reason(share, doubt, is_first=not (rank or labeled))
+        choices.append(suggestions.Choice(candidate, why))
+    return choices, len(usable)

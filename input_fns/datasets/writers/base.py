@@ -1,24 +1,25 @@
-"""What the writers of all formats share: the images' names and files, and the order of work."""
+"""What the writers of all formats share. They say what files hold, and `OutputFolder` writes."""
 
 import abc
-import shutil
+import re
 from pathlib import Path
-from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from naive_student import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import prelabel_manifest
-from naive_student.input_fns.media import images
-from naive_student.output_folders import OutputFolder
+from naive_student.input_fns.formats import shapes
+from naive_student.input_fns.media import text_files
+from naive_student.output_folders import Files
 
+# Maps of the size at which the model saw the image, which for a very large one is not its own.
 Prediction = Mapping[str, np.ndarray]
 # One image's part of the files that cover all images, as plain JSON.
 Row = Dict[str, Any]
 
 # Some tools take no subfolders, and a folder named like test_drive/ would be read as a split.
 _FOLDER_SEPARATOR = "__"
+_UNFIT_FOR_XML_AND_PATHS = re.compile(r"[\x00-\x1f\\\ud800-\udfff]")
 
 
 class WrittenImage(NamedTuple):
@@ -33,73 +34,58 @@ class WrittenImage(NamedTuple):
         return self.file_name.rpartition(".")[0]
 
 
+class WrittenLabel(NamedTuple):
+    """One image's label in a format.
+
+    Attributes:
+      files: Those that hold nothing else.
+      entries: Its part of the index, as plain JSON.
+      drawn: As it will be read back, with the indices of the writer's classes.
+      polygons: Its shapes, whose geometry is float [N, 2]: x and y in the image's pixels.
+    """
+
+    files: Files
+    entries: Any
+    drawn: spec.Annotation
+    polygons: Sequence[shapes.Shape] = ()
+
+
 class DatasetWriter(abc.ABC):
-    """Fills a folder with images/ and one format's labels.
+    """Gives the files of one format's labels.
 
     Attributes:
       HOW_TO_OPEN: A sentence for the user, in which {folder} stands for the folder.
+      INDEX: The files that hold the labels of all images.
     """
 
     HOW_TO_OPEN: str
+    INDEX: Sequence[str] = ()
 
-    def __init__(
-        self, outputs: OutputFolder, classes: Sequence[spec.Class], working_size: Optional[int]
-    ) -> None:
-        """Takes the model's classes, if any are known, and the working size that it predicts at."""
-        self._outputs, self._classes, self._working_size = outputs, classes, working_size
-        self._name_by_stem: Dict[str, str] = {}
+    def __init__(self, folder: Path, classes: Sequence[spec.Class]) -> None:
+        """Takes the output folder, and the model's classes if any are known."""
+        self._folder, self._classes = folder, classes
 
-    def add(
-        self,
-        name: str,
-        pixels: np.ndarray,
-        original: Optional[Path],
-        prediction: Optional[Prediction],
-    ) -> Tuple[Row, Optional[spec.Annotation]]:
-        """Writes one image, and what the format keeps in a file for each.
+    @abc.abstractmethod
+    def label(self, image: WrittenImage, prediction: Prediction) -> WrittenLabel:
+        """Converts one image's 'labels' [h, w], and any 'instances'."""
+
+    def class_list(self) -> Files:
+        """Returns the file that names the classes, if the format has one."""
+        return {}
+
+    def index(self, rows: Sequence[Row]) -> Files:
+        """Returns the files of INDEX.
 
         Args:
-          name: The image's, without an extension. It may hold folders.
-          pixels: uint8 RGB [H, W, 3].
-          original: A file to copy. None writes the pixels as a PNG.
-          prediction: 'labels' [H, W], and perhaps 'instances'. None leaves the image unlabelled.
-
-        Returns:
-          The image's row for `write_index`, whose 'file_name' is its file in images/, and the label
-          as it will be read back, with the indices of this writer's classes.
+          rows: Each image's 'file_name', 'height', 'width', and any `entries` as its 'label'.
         """
-        stem = name.replace("/", _FOLDER_SEPARATOR).lstrip(".")
-        other_name = self._name_by_stem.setdefault(stem.lower(), name)
-        if other_name != name:
-            raise errors.InputError(
-                f"{name} and {other_name} would both be written as {stem}. Rename one of them."
-            )
-        size = pixels.shape[0], pixels.shape[1]
-        image = WrittenImage(stem + (original.suffix.lower() if original else ".png"), size)
-        path = self._outputs.path / prelabel_manifest.IMAGES / image.file_name
-        with self._outputs.replacing(path, durable=False) as temporary:
-            if original:
-                shutil.copyfile(original, temporary)
-            else:
-                images.write(temporary, pixels, "PNG", compress_level=3)
-        row = {"file_name": image.file_name, "height": size[0], "width": size[1]}
-        if prediction is None:
-            return row, None
-        entries, annotation = self._add_label(image, prediction)
-        return {**row, "label": entries}, annotation
+        return {}
 
-    @abc.abstractmethod
-    def _add_label(
-        self, image: WrittenImage, prediction: Prediction
-    ) -> Tuple[Any, spec.Annotation]:
-        """Returns what `write_index` gets as the row's 'label', and the label as it is read."""
 
-    @abc.abstractmethod
-    def write_index(self, rows: Sequence[Row]) -> None:
-        """Writes the files that cover all images. An unlabelled image's row has no 'label'."""
-
-    def _write_text(self, relative_path: str, text: str) -> None:
-        self._outputs.write_text(self._outputs.path / relative_path, text)
+def flat_name(name: str) -> str:
+    """Returns a name without folders, stray spaces, or anything else that a tool would change."""
+    flat = text_files.normalize(name.replace("/", _FOLDER_SEPARATOR))
+    return _UNFIT_FOR_XML_AND_PATHS.sub("_", flat).lstrip(". ") or "_"
 
 
 def hex_color(class_: spec.Class) -> str:

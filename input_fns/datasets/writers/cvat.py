@@ -1,11 +1,14 @@
 """Writes 'CVAT for images 1.1': annotations.xml."""
 
-from typing import Any, Sequence
+from typing import Any, Sequence, Tuple
 from xml.etree import ElementTree
 
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.writers import base, outlines, polygons
 from naive_student.input_fns.formats import drawing
+from naive_student.output_folders import Files
+
+_FILE = "annotations.xml"
 
 
 class CvatWriter(polygons.PolygonWriter):
@@ -14,16 +17,19 @@ class CvatWriter(polygons.PolygonWriter):
     HOW_TO_OPEN = (
         "In CVAT, make a task of {folder}/images, and upload {folder}/annotations.xml as CVAT 1.1."
     )
+    INDEX = (_FILE,)
     HAS_LAYERS = True
 
     def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
-        return regions[0].rings[0].points.round(2).tolist()
+        return self._points(regions).round(2).tolist()
 
     def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
         return drawing.polygons([[number for point in geometry for number in point]], size)
 
-    def _store(self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]) -> Any:
-        return [
+    def _store(
+        self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]
+    ) -> Tuple[Files, Any]:
+        return {}, [
             {
                 "label": self._classes[shape.class_index].name,
                 "source": "auto",
@@ -35,10 +41,10 @@ class CvatWriter(polygons.PolygonWriter):
             for layer, shape in enumerate(image_shapes)
         ]
 
-    def write_index(self, rows: Sequence[base.Row]) -> None:
+    def index(self, rows: Sequence[base.Row]) -> Files:
         rows = [row for row in rows if "label" in row]
         if not rows:
-            return
+            return {_FILE: None}
         document = ElementTree.Element("annotations")
         _add_texts(document, version="1.1")
         task = ElementTree.SubElement(ElementTree.SubElement(document, "meta"), "task")
@@ -57,7 +63,7 @@ class CvatWriter(polygons.PolygonWriter):
             for attributes in row["label"]:
                 ElementTree.SubElement(image, "polygon", attributes).tail = "\n"
         text = ElementTree.tostring(document, encoding="unicode")
-        self._write_text("annotations.xml", f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n')
+        return {_FILE: f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'}
 
 
 def _add_texts(parent: ElementTree.Element, **text_by_tag: str) -> None:

@@ -2,12 +2,13 @@
 
 import json
 import urllib.parse
-from typing import Any, Sequence
+from typing import Any, Sequence, Tuple
 from xml.etree import ElementTree
 
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.writers import base, outlines, polygons
 from naive_student.input_fns.formats import drawing, prelabel_manifest
+from naive_student.output_folders import Files
 
 _IMAGE_TAG, _LABELS_TAG = "image", "label"
 
@@ -19,6 +20,7 @@ class LabelStudioWriter(polygons.PolygonWriter):
         "In Label Studio, add {folder}/images as local storage, with the folder above {folder} as "
         "the document root, and import {folder}/tasks.json."
     )
+    INDEX = (prelabel_manifest.LABEL_STUDIO_TASKS,)
 
     def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
         return (100 * outlines.joined(polygons.all_rings(regions)) / size[::-1]).round(4).tolist()
@@ -27,8 +29,10 @@ class LabelStudioWriter(polygons.PolygonWriter):
         numbers = [number for x, y in geometry for number in (x * size[1] / 100, y * size[0] / 100)]
         return drawing.polygons([numbers], size)
 
-    def _store(self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]) -> Any:
-        return [
+    def _store(
+        self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]
+    ) -> Tuple[Files, Any]:
+        return {}, [
             {
                 "id": f"region{number}",
                 "type": "polygonlabels",
@@ -46,23 +50,22 @@ class LabelStudioWriter(polygons.PolygonWriter):
             for number, shape in enumerate(image_shapes, 1)
         ]
 
-    def write_index(self, rows: Sequence[base.Row]) -> None:
-        folder, tasks = f"{self._outputs.path.resolve().name}/{prelabel_manifest.IMAGES}", []
+    def index(self, rows: Sequence[base.Row]) -> Files:
+        folder, tasks = f"{self._folder.resolve().name}/{prelabel_manifest.IMAGES}", []
         for row in rows:
             path = urllib.parse.quote(f"{folder}/{row['file_name']}", errors="surrogateescape")
             task: base.Row = {"data": {_IMAGE_TAG: f"/data/local-files/?d={path}"}}
             if "label" in row:
                 task["predictions"] = [{"model_version": "naive-student", "result": row["label"]}]
             tasks.append(task)
-        self._write_text(prelabel_manifest.LABEL_STUDIO_TASKS, json.dumps(tasks))
-        if self._classes:
-            self._write_text(prelabel_manifest.LABEL_STUDIO_CONFIG, self._interface())
+        return {prelabel_manifest.LABEL_STUDIO_TASKS: json.dumps(tasks)}
 
-    def _interface(self) -> str:
+    def class_list(self) -> Files:
         view = ElementTree.Element("View")
         ElementTree.SubElement(view, "Image", name=_IMAGE_TAG, value=f"${_IMAGE_TAG}", zoom="true")
         labels = ElementTree.SubElement(view, "PolygonLabels", name=_LABELS_TAG, toName=_IMAGE_TAG)
         for class_ in (self._classes[index] for index in self._foreground):
             color = base.hex_color(class_)
             ElementTree.SubElement(labels, "Label", value=class_.name, background=color).tail = "\n"
-        return ElementTree.tostring(view, encoding="unicode") + "\n"
+        text = ElementTree.tostring(view, encoding="unicode")
+        return {prelabel_manifest.LABEL_STUDIO_CONFIG: f"{text}\n"}

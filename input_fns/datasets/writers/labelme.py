@@ -1,12 +1,15 @@
 """Writes labelme's format: a JSON file beside each image, and labels.txt."""
 
 import json
-from typing import Any, Sequence
+from typing import Any, Sequence, Tuple
+
+import numpy as np
 
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.annotation_readers import labelme_shapes
 from naive_student.input_fns.datasets.writers import base, outlines, polygons
 from naive_student.input_fns.formats import drawing, prelabel_manifest
+from naive_student.output_folders import Files
 
 _LABELME_VERSION = "5.4.1"
 
@@ -17,15 +20,20 @@ class LabelmeWriter(polygons.PolygonWriter):
     HOW_TO_OPEN = "Open them with `labelme {folder}/images`."
     HAS_LAYERS = True
 
-    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
+    def _points(self, regions: Sequence[outlines.Region]) -> np.ndarray:
         # labelme fills every pixel that an outline passes through.
         ring = regions[0].rings[0]
-        return (ring.points + ring.inward).round(2).tolist()
+        return ring.points + ring.inward
+
+    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
+        return self._points(regions).round(2).tolist()
 
     def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
         return labelme_shapes.draw(("polygon", geometry, None), size)
 
-    def _store(self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]) -> None:
+    def _store(
+        self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]
+    ) -> Tuple[Files, Any]:
         content = {
             "version": _LABELME_VERSION,
             "flags": {},
@@ -45,8 +53,7 @@ class LabelmeWriter(polygons.PolygonWriter):
             "imageHeight": image.size[0],
             "imageWidth": image.size[1],
         }
-        self._write_text(f"{prelabel_manifest.IMAGES}/{image.stem}.json", json.dumps(content))
+        return {f"{prelabel_manifest.IMAGES}/{image.stem}.json": json.dumps(content)}, None
 
-    def write_index(self, rows: Sequence[base.Row]) -> None:
-        if self._classes:
-            self._write_text("labels.txt", "".join(f"{each.name}\n" for each in self._classes))
+    def class_list(self) -> Files:
+        return {"labels.txt": "".join(f"{each.name}\n" for each in self._classes)}

@@ -48,15 +48,19 @@ class Region(NamedTuple):
     panoptic_id: int
     rings: List[Ring]
 
+    def scaled(self, factors: np.ndarray) -> "Region":
+        """Returns the region in a larger image, given the factors of x and y."""
+        rings = [ring._replace(points=ring.points * factors) for ring in self.rings]
+        return self._replace(rings=rings)
 
-def trace(ids: np.ndarray, tolerance: float, min_pixels: int, size: spec.Size) -> List[Region]:
+
+def trace(ids: np.ndarray, tolerance: float, min_pixels: int) -> List[Region]:
     """Outlines every region of a map.
 
     Args:
       ids: Panoptic ids [h, w]. Void goes to the nearest region.
       tolerance: How far a polygon may lie from its region's border, in the map's pixels.
       min_pixels: Smaller regions go to the nearest one too, but for an instance's largest.
-      size: The height and width to which the polygons are scaled.
 
     Returns:
       The regions, each before those that lie in its holes.
@@ -64,13 +68,12 @@ def trace(ids: np.ndarray, tolerance: float, min_pixels: int, size: spec.Size) -
     if (ids == spec.VOID).all():
         return []
     ids = _without_specks(ids, min_pixels)
-    numbers, scale = _number_regions(ids), np.divide(size, ids.shape)
+    numbers = _number_regions(ids)
     regions: Dict[int, Region] = {}
     for pixels, sides, starts_at_junction in _borders(numbers):
         row, column = pixels[0]
         region = regions.setdefault(numbers[row, column], Region(int(ids[row, column]), []))
-        ring = _thinned_ring(pixels, sides, starts_at_junction, tolerance)
-        region.rings.append(ring._replace(points=ring.points * scale[::-1]))
+        region.rings.append(_thinned_ring(pixels, sides, starts_at_junction, tolerance))
     # A region's first border starts at its top, and so is its outline.
     return sorted(regions.values(), key=lambda region: -region.rings[0].area)
 

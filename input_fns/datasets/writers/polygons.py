@@ -8,7 +8,7 @@ import numpy as np
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets.writers import base, outlines
 from naive_student.input_fns.formats import drawing, segments, shapes
-from naive_student.input_fns.media import images, tiles
+from naive_student.output_folders import Files
 
 # The first try, for a shorter side of 360 pixels. Each further one is finer.
 _SIDE, _TOLERANCE, _MIN_PIXELS = 360, 1.6, 16
@@ -51,8 +51,13 @@ class PolygonWriter(base.DatasetWriter):
         """Draws a geometry as the format's reader does."""
 
     @abc.abstractmethod
-    def _store(self, image: base.WrittenImage, image_shapes: Sequence[Shape]) -> Any:
-        """Writes an image's shapes, or returns them as plain JSON for `write_index`."""
+    def _store(self, image: base.WrittenImage, image_shapes: Sequence[Shape]) -> Tuple[Files, Any]:
+        """Returns an image's shapes as a file of their own, or as plain JSON for `index`."""
+
+    def _points(self, regions: Sequence[outlines.Region]) -> np.ndarray:
+        """Returns the points [N, 2] of one shape's geometry, in pixels."""
+        rings = all_rings(regions)[: 1 if self.HAS_LAYERS else None]
+        return np.concatenate([ring.points for ring in rings])
 
     @property
     def _background(self) -> int:
@@ -65,49 +70,53 @@ class PolygonWriter(base.DatasetWriter):
     def _foreground(self) -> List[int]:
         return [index for index in range(len(self._classes)) if index != self._background]
 
-    def _add_label(
-        self, image: base.WrittenImage, prediction: base.Prediction
-    ) -> Tuple[Any, spec.Annotation]:
-        # A very large image's mask was enlarged, and its steps are not worth tracing.
-        size = tiles.input_shape(image.size, self._working_size)
-        maps = {name: prediction[name] for name in ("labels", "instances") if name in prediction}
-        maps = {name: images.resize_labels(values, size) for name, values in maps.items()}
-        ids, scale = segments.pack(maps, self._classes), max(min(size) / _SIDE, 1)
+    def label(self, image: base.WrittenImage, prediction: base.Prediction) -> base.WrittenLabel:
+        # All is done at the prediction's size, and only the points are enlarged to the image's.
+        ids = segments.pack(prediction, self._classes)
+        scale = max(min(ids.shape) / _SIDE, 1)
         while True:
             tolerance = _TOLERANCE * scale
-            regions = outlines.trace(ids, tolerance, round(_MIN_PIXELS * scale**2), image.size)
-            image_shapes, drawn = self._layered(regions, image.size)
-            drawn_classes = images.resize_labels(drawn.classes, size).astype(np.uint8)
-            if tolerance <= _FINEST_TOLERANCE or _fits(drawn_classes, maps["labels"]):
-                return self._store(image, image_shapes), drawn
+            regions = outlines.trace(ids, tolerance, round(_MIN_PIXELS * scale**2))
+            layers, drawn = self._layered(regions, ids.shape)
+            if tolerance <= _FINEST_TOLERANCE or _fits(drawn.classes, prediction["labels"]):
+                break
             scale /= 1.5
+        factors, image_shapes, polygons = np.divide(image.size, ids.shape)[::-1], [], []
+        for instance, small_parts in layers:
+            parts = [part.scaled(factors) for part in small_parts]
+            group, class_index = divmod(parts[0].panoptic_id, 256)
+            image_shapes.append(
+                Shape(class_index, group or None, self._geometry(parts, image.size))
+            )
+            polygons.append(shapes.Shape(class_index, instance, self._points(parts)))
+        return base.WrittenLabel(*self._store(image, image_shapes), drawn, polygons)
 
     def _layered(
         self, regions: Sequence[outlines.Region], size: spec.Size
-    ) -> Tuple[List[Shape], spec.Annotation]:
-        """Returns the shapes from back to front, and what they look like when they are drawn."""
+    ) -> Tuple[List[Tuple[int, List[outlines.Region]]], spec.Annotation]:
+        """Returns each shape's instance and regions, from back to front, and how they are drawn."""
         background = self._background
         outlined = [
-            (parts[0], self._geometry(parts, size))
+            (parts, self._geometry(parts, size))
             for parts in self._grouped(regions)
             if self.HAS_LAYERS or parts[0].panoptic_id != background
         ]
         if not self.HAS_LAYERS:  # As the readers draw them, should thinned outlines overlap.
             outlined.sort(key=lambda pair: -np.count_nonzero(self._draw(pair[1], size).inside))
         classes, instances = np.full(size, background, np.int16), np.zeros(size, np.int32)
-        image_shapes: List[Shape] = []
+        layers: List[Tuple[int, List[outlines.Region]]] = []
         numbers: Dict[Any, int] = {}
-        for region, geometry in outlined:
-            group, class_index = divmod(region.panoptic_id, 256)
-            if class_index == background and not _is_covered(region, instances):
+        for parts, geometry in outlined:
+            group, class_index = divmod(parts[0].panoptic_id, 256)
+            if class_index == background and not _is_covered(parts[0], instances):
                 continue
             patch = self._draw(geometry, size)
-            identity = (class_index, group) if group else len(image_shapes)
+            identity = (class_index, group) if group else len(layers)
             instance = numbers.setdefault(identity, len(numbers) + 1)
             np.copyto(classes[patch.box], class_index, where=patch.inside)
             np.copyto(instances[patch.box], instance, where=patch.inside)
-            image_shapes.append(Shape(class_index, group or None, geometry))
-        return image_shapes, spec.Annotation(classes, instances)
+            layers.append((instance, parts))
+        return layers, spec.Annotation(classes, instances)
 
     def _grouped(self, regions: Sequence[outlines.Region]) -> List[List[outlines.Region]]:
         """Returns the regions of each shape."""
@@ -127,8 +136,8 @@ def _is_covered(region: outlines.Region, instances: np.ndarray) -> bool:
 
 
 def _fits(drawn: np.ndarray, labels: np.ndarray) -> bool:
-    """Compares two maps of uint8 class ids, where `labels` is not void."""
-    drawn = np.where(labels == spec.VOID, np.uint8(spec.VOID), drawn)
+    """Compares two maps of class ids, where `labels` is not void."""
+    drawn = np.where(labels == spec.VOID, np.uint8(spec.VOID), drawn.astype(np.uint8))
     agreed = np.where(drawn == labels, labels, np.uint8(spec.VOID))
     own, other, both = (
         np.array(records.count_pixels(ids, spec.MAX_CLASSES)) for ids in (labels, drawn, agreed)

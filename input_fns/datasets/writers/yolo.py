@@ -1,6 +1,6 @@
 """Writes Ultralytics' YOLO segmentation format: data.yaml, and a text file for each image."""
 
-from typing import Any, Sequence
+from typing import Any, Sequence, Tuple
 
 import numpy as np
 import yaml
@@ -8,6 +8,7 @@ import yaml
 from naive_student.input_fns import spec
 from naive_student.input_fns.datasets.writers import base, outlines, polygons
 from naive_student.input_fns.formats import drawing, prelabel_manifest
+from naive_student.output_folders import Files
 
 
 class YoloWriter(polygons.PolygonWriter):
@@ -23,21 +24,21 @@ class YoloWriter(polygons.PolygonWriter):
         points = np.array(geometry, float).reshape(-1, 2) * size[::-1]
         return drawing.polygons([points.ravel().tolist()], size)
 
-    def _store(self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]) -> None:
+    def _store(
+        self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]
+    ) -> Tuple[Files, Any]:
         foreground = self._foreground
         lines = [
             f"{foreground.index(shape.class_index)} {' '.join(shape.geometry)}\n"
             for shape in image_shapes
         ]
-        self._write_text(f"labels/{image.stem}.txt", "".join(lines))
+        return {f"labels/{image.stem}.txt": "".join(lines)}, None
 
-    def write_index(self, rows: Sequence[base.Row]) -> None:
-        if self._classes:
-            content = {
-                # Ultralytics insists on both splits.
-                "train": prelabel_manifest.IMAGES,
-                "val": prelabel_manifest.IMAGES,
-                "names": dict(enumerate(self._classes[index].name for index in self._foreground)),
-            }
-            text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
-            self._write_text("data.yaml", text)
+    def class_list(self) -> Files:
+        content = {
+            # Ultralytics insists on both splits.
+            "train": prelabel_manifest.IMAGES,
+            "val": prelabel_manifest.IMAGES,
+            "names": dict(enumerate(self._classes[index].name for index in self._foreground)),
+        }
+        return {"data.yaml": yaml.safe_dump(content, sort_keys=False, allow_unicode=True)}
