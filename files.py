@@ -99,9 +99,14 @@ def remove(path: Path) -> None:
             path.unlink()
 
 
+def is_partial(path: Path) -> bool:
+    """Whether a name is one of `temporary_beside`. Other programs' may end alike."""
+    return bool(re.fullmatch(rf"\.[0-9a-f]+{re.escape(PARTIAL)}", path.name))
+
+
 def remove_partial_files(folder: Path, within: str = ".") -> None:
     """Deletes what interrupted writes have left in a folder, or in those that `within` matches."""
-    for leftover in list(folder.glob(f"{within}/.*{PARTIAL}")):
+    for leftover in list(filter(is_partial, folder.glob(f"{within}/.*{PARTIAL}"))):
         remove(leftover)
 
 

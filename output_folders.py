@@ -147,7 +147,7 @@ class OutputFolder:
     def names_below(self, name: str) -> List[str]:
         """Lists a file, or all files of a folder but the half-written ones."""
         found = [self.path / name, *(self.path / name).rglob("*")]
-        whole = (path for path in found if path.is_file() and path.suffix != files.PARTIAL)
+        whole = (path for path in found if path.is_file() and not files.is_partial(path))
         return sorted(map(self.name_of, whole))
 
     def has_written(self, name: str) -> bool:

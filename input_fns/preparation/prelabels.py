@@ -10,6 +10,7 @@ import collections
 import contextlib
 import hashlib
 import json
+import os
 import zlib
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Set
@@ -110,12 +111,14 @@ def is_untouched(
     label, of_image = sample.label, near_duplicates.pixel_digest_of(thumbnail).hex()
     if label is None:
         return False
-    if label.files() and all(map(output_folders.is_as_written, label.files())):
+    # A user's own kind of label need not lie in a file.
+    paths = [path for path in label.files() if os.path.isfile(path)]
+    if paths and all(map(output_folders.is_as_written, paths)):
         return True
     known = set(manifest.untouched_labels.get(of_image, ()) if manifest else ())
     for line in _remembered(of_image):
         signature, _, since = line.partition(_SINCE)
-        if not since or (since.isdecimal() and label.path.stat().st_mtime >= int(since)):
+        if not since or (since.isdecimal() and paths and paths[0].stat().st_mtime >= int(since)):
             known.add(signature)
     if not known:
         return False
@@ -124,7 +127,7 @@ def is_untouched(
         return True
     if isinstance(label, shapes.Shapes):
         return _is_rounded(label, drawn, classes, known)
-    return _is_copied_mask(label, drawn, known)
+    return len(paths) == 1 and _is_copied_mask(paths[0], drawn, known)  # Else it has instances.
 
 
 def report(
@@ -186,14 +189,11 @@ def _ids_digest(ids: np.ndarray) -> str:
     return digest.hexdigest()[:32]
 
 
-def _is_copied_mask(label: spec.Label, drawn: spec.Annotation, known: Set[str]) -> bool:
-    if label.files() != (label.path,):  # Somebody has added instances.
-        return False
+def _is_copied_mask(path: Path, drawn: spec.Annotation, known: Set[str]) -> bool:
     if _ids_digest(drawn.classes) in known:
         return True
-    return label.path.suffix.lower() == ".png" and (
-        files.digest_files([label.path]) in known
-        or _ids_digest(images.read_labels(label.path)) in known
+    return path.suffix.lower() == ".png" and (
+        files.digest_files([path]) in known or _ids_digest(images.read_labels(path)) in known
     )
 
 

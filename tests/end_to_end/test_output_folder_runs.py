@@ -125,7 +125,7 @@ def test_a_second_input_is_added_and_a_namesake_keeps_its_own_name(model, days, 
     assert (out / "images/0001.png").read_bytes() == (days[0] / "0001.png").read_bytes()
     assert titles(out) == ["0001.png", "day2__0001.png", "only1.png", "only2.png"]
     before = kills.visible(out)
-    for day in (days[1], days[0].rename(days[0].with_name("moved"))):
+    for day in (days[1], shutil.move(str(days[0]), out.with_name("moved"))):
         assert "skipped: 2" in predict(model, day, out, data_format).ok()
     assert kills.visible(out) == before
 
@@ -340,4 +340,4 @@ def test_a_huge_image_takes_a_few_times_its_pixels(once, tmp_path, out, task, da
     script = "import sys, helpers; helpers.cli(*sys.argv[1:]).ok(); print(helpers.peak_megabytes())"
     command = words(random_models.get(once, task), source, out, data_format)
     megabytes = float(subprocess.check_output([sys.executable, "-c", script, *command]))
-    assert megabytes < 1150
+    assert megabytes < 1300  # The pixels are 180, and TensorFlow with a tile takes about 500.

@@ -17,6 +17,8 @@ _MIN_AGREEMENT = 0.985
 # Hairlines have too few pixels to move the agreement, so each class must also overlap this well.
 _MIN_CLASS_IOU, _MIN_CLASS_SHARE = 0.8, 0.0005
 
+_Layer = Tuple[int, List[outlines.Region], Any]  # A shape's instance, regions and geometry.
+
 
 class Shape(NamedTuple):
     """What a tool shows as one item.
@@ -82,19 +84,19 @@ class PolygonWriter(base.DatasetWriter):
                 break
             scale /= 1.5
         factors, image_shapes, polygons = np.divide(image.size, ids.shape)[::-1], [], []
-        for instance, small_parts in layers:
-            parts = [part.scaled(factors) for part in small_parts]
+        for instance, parts, geometry in layers:
+            if image.size != ids.shape:
+                parts = [part.scaled(factors) for part in parts]
+                geometry = self._geometry(parts, image.size)
             group, class_index = divmod(parts[0].panoptic_id, 256)
-            image_shapes.append(
-                Shape(class_index, group or None, self._geometry(parts, image.size))
-            )
+            image_shapes.append(Shape(class_index, group or None, geometry))
             polygons.append(shapes.Shape(class_index, instance, self._points(parts)))
         return base.WrittenLabel(*self._store(image, image_shapes), drawn, polygons)
 
     def _layered(
         self, regions: Sequence[outlines.Region], size: spec.Size
-    ) -> Tuple[List[Tuple[int, List[outlines.Region]]], spec.Annotation]:
-        """Returns each shape's instance and regions, from back to front, and how they are drawn."""
+    ) -> Tuple[List[_Layer], spec.Annotation]:
+        """Returns the shapes from back to front, and what they look like when they are drawn."""
         background = self._background
         outlined = [
             (parts, self._geometry(parts, size))
@@ -104,7 +106,7 @@ class PolygonWriter(base.DatasetWriter):
         if not self.HAS_LAYERS:  # As the readers draw them, should thinned outlines overlap.
             outlined.sort(key=lambda pair: -np.count_nonzero(self._draw(pair[1], size).inside))
         classes, instances = np.full(size, background, np.int16), np.zeros(size, np.int32)
-        layers: List[Tuple[int, List[outlines.Region]]] = []
+        layers: List[_Layer] = []
         numbers: Dict[Any, int] = {}
         for parts, geometry in outlined:
             group, class_index = divmod(parts[0].panoptic_id, 256)
@@ -115,7 +117,7 @@ class PolygonWriter(base.DatasetWriter):
             instance = numbers.setdefault(identity, len(numbers) + 1)
             np.copyto(classes[patch.box], class_index, where=patch.inside)
             np.copyto(instances[patch.box], instance, where=patch.inside)
-            layers.append((instance, parts))
+            layers.append((instance, parts, geometry))
         return layers, spec.Annotation(classes, instances)
 
     def _grouped(self, regions: Sequence[outlines.Region]) -> List[List[outlines.Region]]:
