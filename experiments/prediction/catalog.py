@@ -33,13 +33,13 @@ class Catalog:
     Attributes:
       journal: The inputs and pictures, without those whose files the user has deleted.
       tables: The files that cover all inputs.
-      kept: The user's files that were found in place of this command's outputs.
+      kept: By an input's key, the user's files that were found in place of its outputs.
     """
 
     def __init__(self, layout: Layout, has_areas: bool) -> None:
         self.journal = Journal(layout.outputs.path)
         self.tables = [*layout.index_files, *([output_layout.AREAS] if has_areas else [])]
-        self.kept: List[str] = []
+        self.kept: Dict[str, Set[str]] = collections.defaultdict(set)
         self._layout, self._outputs = layout, layout.outputs
         self._is_journal_outdated = self._forget_deleted()
         self._names_by_input: Dict[str, Dict[float, Set[str]]] = {}
@@ -67,7 +67,7 @@ class Catalog:
             if not all(map(self._exists, picture.files[: 1 if own_edits else None])):
                 return False
             edits += own_edits[:1]
-        self.kept += edits
+        self.kept[done.key].update(edits)
         return not done.overlay or self._exists(done.overlay)
 
     def add(self, key: str, origin: str, name: str, place: float, frame: Frame) -> str:
@@ -88,7 +88,7 @@ class Catalog:
             name, old_files = earlier.name, earlier.files
         else:
             if name in self.journal.pictures and not self._layout.IS_DATA_SET:
-                self.kept += self._edits(self.journal.pictures[name])[:1]
+                self.kept[key].update(self._edits(self.journal.pictures[name])[:1])
             free = (each for each in numbered(name) if self._layout.key(each) not in self._taken)
             name, old_files = self._layout.stem(next(free)), []
         contents, rows = self._layout.files_of(name, frame)
@@ -97,7 +97,7 @@ class Catalog:
         picture = Picture(name, key, origin, place, frame.digest, list(contents), rows)
         edits = self._edits(earlier or picture)
         if edits:
-            self.kept.append(edits[0])
+            self.kept[key].add(edits[0])
             if earlier and self._layout.IS_DATA_SET:
                 self._keep(earlier, picture, contents)
             return name

@@ -46,6 +46,10 @@ class Job:
         self._predictor, self._model_digest = predictor, model_digest
         self._layout, self._console = layout, console
         self._journal = self.catalog.journal
+        self._tasks: List[_Task] = []
+        self._pending: List[_Task] = []  # Those that are not done.
+        self._others: List[Input] = []  # The folder's inputs that are not this command's.
+        self._is_anew = False  # Whether all earlier outputs must go, as their classes differ.
 
     def plan(self, inputs: Sequence[InputFile], findings: Findings) -> None:
         """Finds what is to be done, and raises InputError if that would harm the user's work."""
@@ -70,7 +74,7 @@ class Job:
         self.catalog.start(self._is_anew)
         pending_keys = {task.record.key for task in self._pending}
         for task in (task for task in self._tasks if task.record.key not in pending_keys):
-            self.skipped += 1
+            self.skipped += self._is_answered(task)
             self._note_place(task)
         superseded = [
             picture
@@ -83,7 +87,7 @@ class Job:
         for done, task in enumerate(self._pending, 1):
             with findings.collecting():
                 self._predict(task)
-                self.predicted += 1
+                self.predicted += self._is_answered(task)
             self._console.progress("Predicting", done, len(self._pending))
         with findings.collecting():
             self.catalog.withdraw([each for task in self._tasks for each in self._left_over(task)])
@@ -154,6 +158,10 @@ class Job:
         if earlier is None or earlier.fingerprint != task.record.fingerprint:
             return False
         return self.catalog.is_whole(earlier)
+
+    def _is_answered(self, task: _Task) -> bool:
+        """Outside a data set, a corrected file stands where the model's answer should."""
+        return self._layout.IS_DATA_SET or not self.catalog.kept[task.record.key]
 
     def _check_all_is_replaced(self) -> None:
         """One folder has one list of classes, so another must leave no earlier label behind."""

@@ -58,7 +58,7 @@ def run(flags: Predict, console: Console) -> None:
     )
     if job.skipped:
         console.say(f"Already done, and so skipped: {job.skipped}.")
-    kept = list(dict.fromkeys(job.catalog.kept))
+    kept = sorted({name for names in job.catalog.kept.values() for name in names})
     if isinstance(layout, prelabel_folder.PrelabelFolder):
         if kept:
             console.say(f"Corrected, and so kept: {len(kept)} ({errors.short_list(kept)}).")
