@@ -48,12 +48,7 @@ def read(path: Path, record_type: Type[_Stored]) -> _Stored:
     """
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-        version = content["format_version"]
-        if version > record_type.FORMAT_VERSION:
-            raise errors.InputError(
-                f"{path} has format version {version}, and this release reads up to "
-                f"{record_type.FORMAT_VERSION}. Upgrade naive-student."
-            )
+        files.check_version(path, content["format_version"], record_type.FORMAT_VERSION)
         return converter.structure(migrations.upgrade(record_type.FORMAT, content), record_type)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise errors.InputError(

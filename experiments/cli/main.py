@@ -51,6 +51,8 @@ def main(words: Sequence[str]) -> int:
         failure = error
     except KeyboardInterrupt:
         failure = errors.Interrupted("Interrupted. The same command resumes.")
+    except MemoryError:
+        failure = errors.RunError("The memory ran out. Allow more, or use smaller images.")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -37,7 +37,8 @@ def find(
     progress: parallel.Progress,
 ) -> KnownLabels:
     """Reads the labelled images. `findings` gets only warnings, as nothing is held out here."""
-    options = DatasetOptions()
+    # Only the images count here, and those that wait to be corrected need not be chosen again.
+    options = DatasetOptions(prelabels="keep", added_classes="absent", conflicts="keep")
     decoding = model_decoding or Decoding(options.upright, options.bands, options.value_range)
     classes: Sequence[spec.Class] = ()
     everything: List[inspection.Inspected] = []
@@ -56,7 +57,7 @@ def find(
         classes, decoding = labeled.classes, labeled.decoding
         for split, items in labeled.splits.items():
             everything += items
-            if split == "train" or split not in labeled.dataset.splits:
+            if split == "train":
                 trained_on.update((item.thumbnail, item) for item in items)
     if run and run.data.exists():
         data, lost = serialization.read(run.data, records.Data), []

@@ -130,7 +130,8 @@ def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) ->
     if options.mask_folder and name != plain.NAME:
         findings.warnings.append(f"dataset.mask_folder has no effect in the {name} format.")
     dataset = READERS[name].read(root, options, findings)
-    suspect_labels.warn_of_predictions(dataset, findings)
+    if options.prelabels != "keep":
+        suspect_labels.refuse_unlisted_predictions(dataset, findings)
     if options.uncovered == "background":
         suspect_labels.refuse_lost_background(root, dataset, findings)
     return dataset

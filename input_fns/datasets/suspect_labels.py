@@ -5,7 +5,7 @@ from typing import Optional
 
 import numpy as np
 
-from naive_student import errors
+from naive_student import errors, output_folders
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.formats import file_tree, marks, masks, shapes
@@ -17,8 +17,8 @@ _GRID = (64, 64)
 _MIN_AGREEMENT = 0.9
 
 
-def warn_of_predictions(dataset: spec.DatasetSpec, findings: Findings) -> None:
-    """Warns if images or labels lie in the output of `predict`, which a user may have corrected."""
+def refuse_unlisted_predictions(dataset: spec.DatasetSpec, findings: Findings) -> None:
+    """Adds a problem for output of `predict` that has lost the list which tells what is edited."""
     paths = {
         path
         for samples in dataset.splits.values()
@@ -27,10 +27,12 @@ def warn_of_predictions(dataset: spec.DatasetSpec, findings: Findings) -> None:
     }
     parents = {path.parent for path in paths}
     for folder in sorted({above for parent in parents for above in (parent, *parent.parents)}):
-        if file_tree.is_prediction(folder.absolute()):
-            findings.warnings.append(
-                f"{folder} was written by `predict`, so the masks in it that you have not "
-                "corrected are a model's guesses, and no labels."
+        is_listed = (folder.parent / output_folders.MANIFEST).exists()
+        if file_tree.is_prediction(folder.absolute()) and not is_listed:
+            findings.problems.append(
+                f"{folder} was written by `predict`, and without its {output_folders.MANIFEST} it "
+                "is unclear which masks you have corrected. Delete those that you have not, and "
+                "set dataset.prelabels = 'keep'."
             )
 
 

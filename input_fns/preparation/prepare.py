@@ -118,7 +118,7 @@ def prepare(
     if not labeled.splits.get("train"):
         raise errors.InputError(
             f"{root} has no labels to train on: the names of its folders, subsets or lists set "
-            "them all aside. Add a train split, or to train on these, set dataset.splits = 'ignore'."
+            "them all aside. Add a train split, or set dataset.splits = 'ignore' to use these."
         )
     split = splitting.split(labeled, options, findings, twin_folds, earlier, resumed)
     dataset, classes, splits, decoding = (

@@ -123,8 +123,9 @@ def test_predictions_are_no_data(tmp_path):
     assert findings.warnings == []
     assert ["written by `predict`" in note for note in findings.notes] == [True]
     mark_as_predictions(tmp_path / "train")
-    findings = findings_of(tmp_path)
-    assert "train/labels was written by `predict`" in findings.warnings[0]
+    with pytest.raises(errors.InputError, match="train/labels was written by `predict`.*'keep'"):
+        findings_of(tmp_path)
+    findings = findings_of(tmp_path, prelabels="keep")
     assert not any("train/labels" in note for note in findings.notes)
     with pytest.raises(errors.InputError, match="written by `predict`"):
         findings_of(tmp_path / "train/images/out")
