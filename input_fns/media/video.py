@@ -1,18 +1,28 @@
 """Reads and writes video through ffmpeg, one frame in memory at a time."""
 
 import contextlib
+import functools
+import itertools
 import math
 import re
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import IO, Callable, Iterator, List, Optional, Sequence, Tuple
+from typing import IO, Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from naive_student import errors, files
 from naive_student.input_fns import spec
-from naive_student.input_fns.media import ffmpeg, images, video_corrections, video_streams
+from naive_student.input_fns.media import (
+    cache,
+    ffmpeg,
+    images,
+    video_corrections,
+    video_streams,
+    video_times,
+)
 
 SUFFIXES = (
     ".mp4",
@@ -34,11 +44,17 @@ SUFFIXES = (
 # Frames further apart than this are cheaper to seek to than to decode one's way to.
 _SEEK_SECONDS = 4.0
 _CONTAINERS_WITH_EXACT_SEEKS = ("mov", "matroska")
+# How early to seek. A container may round a time down. A frame that is stored after a later key
+# frame, as in HEVC, can be decoded only from the key frame before.
+_ROUNDING_SECONDS, _REORDERING_SECONDS = 0.002, 5.0
 # A video with decoding errors is cut short if it gives less than this share of its frames.
 _INTACT_SHARE = 0.9
 _PPM_OUTPUT = ("-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "-")
 # The output's muxer complains of frames that come at uneven times, and writes them all the same.
 _HARMLESS_LOG_LINE = re.compile("image2pipe|Last message repeated")
+_LOG_TIME = "select='1+0*print(t,16)'"  # Level 16 is that of errors.
+_LOGGED_TIME = re.compile(r"^(?:\[Eval @ \w+\] )?(-?\d+\.\d+)$", re.MULTILINE)
+_IVF_TICKS_PER_SECOND = 90_000
 
 Info = video_streams.Info
 probe = video_streams.probe
@@ -64,8 +80,29 @@ def frame_count(info: Info, fps: Optional[float] = None) -> int:
 
 def decoding_key(info: Info, fps: float) -> Tuple[str, ...]:
     """Returns what `frames` does beyond the ordinary, for the digests of the frames."""
-    is_seek_avoided = 1 / fps >= _SEEK_SECONDS and not info.is_seekable
-    return (*info.corrections, "no seeking") if is_seek_avoided else info.corrections
+    key = list(info.corrections)
+    if 1 / fps >= _SEEK_SECONDS and not info.is_seekable:
+        key.append("no seeking")
+
+    def passes_over_gaps() -> bool:
+        timeline = video_times.read(info)
+        if _seeks(info, fps):
+            return len(timeline.seek_times(fps, info.seconds)) < info.seconds * fps - 1e-6
+        return timeline.has_long_gap()
+
+    if _seeks(info, fps) or info.container in video_times.CONTAINERS_WITH_JUMPS:
+        source = files.digest_of(files.digest_input(info.path), fps)
+        if cache.load_or_make("video_gaps", source, bool, passes_over_gaps):
+            key.append("gaps")
+    return tuple(key)
+
+
+def _takes_every_frame(info: Info, fps: float) -> bool:
+    return fps >= info.fps and not info.is_variable_rate
+
+
+def _seeks(info: Info, fps: float) -> bool:
+    return 1 / fps >= _SEEK_SECONDS and info.is_seekable and not _takes_every_frame(info, fps)
 
 
 def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.ndarray]:
@@ -74,7 +111,8 @@ def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.n
     Args:
       path: The file.
       info: From `probe`.
-      fps: How many frames to take from each second, from the start. None takes all of them.
+      fps: The first frame of each period of 1 / fps seconds is taken, so a gap gives none. None
+        takes all of them.
 
     Yields:
       uint8 RGB [H, W, 3] as a player shows it: upright, deinterlaced, tone-mapped, and with square
@@ -84,13 +122,13 @@ def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.n
       CutShort: After the last frame, if the video breaks off there.
       InputError: If it gives no frame.
     """
-    decoder = _Decoder(path, info)
-    if fps is None or (fps >= info.fps and not info.is_variable_rate):
+    decoder = _Decoder(info._replace(path=path))
+    if fps is None or _takes_every_frame(info, fps):
         decoded = decoder.every_frame()
-    elif 1 / fps < _SEEK_SECONDS or not info.is_seekable:
-        decoded = decoder.first_of_each_period(fps)
-    else:
+    elif _seeks(info, fps):
         decoded = decoder.seek_each_period(fps)
+    else:
+        decoded = decoder.first_of_each_period(fps)
     decoded_count, expected_count = 0, frame_count(info, fps)
     for frame in decoded:
         decoded_count += 1
@@ -102,31 +140,55 @@ def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.n
         raise CutShort(path, decoded_count, expected_count)
 
 
-def frame_clock(path: Path, info: Info, fps: Optional[float] = None) -> Callable[[int], float]:
-    """Returns a function that gives the time in seconds of each of `frames`, counted from 0."""
-    times = np.array(video_streams.display_times(path) if info.is_variable_rate else [])
-    if len(times):
-        if fps and (1 / fps < _SEEK_SECONDS or not info.is_seekable):
-            times = times[np.unique(np.floor(times * fps + 1e-4), return_index=True)[1]]
-        elif fps:
-            starts = np.searchsorted(times, np.arange(0, max(info.seconds, 1e-3), 1 / fps) - 1e-4)
-            times = times[np.minimum(starts, len(times) - 1)]
-        return lambda number: float(times[min(number, len(times) - 1)])
-    # ffmpeg rounds 24000/1001 to 23.98, which would be off by most of a second in an hour.
-    ntsc_rate = round(info.fps) / 1.001
-    rate = ntsc_rate if info.fps % 1 and abs(info.fps - ntsc_rate) < 0.005 else info.fps
-    frames_per_period = rate / fps if fps and fps < info.fps else 1.0
-    return lambda number: math.ceil((number - 1e-4) * frames_per_period) / rate
+class Clock:
+    """Gives the time in seconds of each of `frames`, by its number from 0.
+
+    Attributes:
+      seek_times: Where `frames` seeks to for each, or nothing if it decodes its way there.
+    """
+
+    def __init__(self, info: Info, fps: Optional[float]) -> None:
+        self._info, self._fps, self._timeline = info, fps or info.fps, video_times.read(info)
+        self.seek_times = np.array([])
+        if fps is None or _takes_every_frame(info, fps):
+            self._times = self._timeline.shown
+        elif _seeks(info, fps):
+            self.seek_times = self._timeline.seek_times(fps, info.seconds)
+            self._times = self._timeline.shown_from(self.seek_times)
+        else:
+            self._times = self._timeline.shown[self._timeline.first_of_each_period(fps)]
+
+    def __call__(self, number: int) -> float:
+        # Only the decoder knows where a seek lands. That may be some frames late.
+        if number < len(self.seek_times):
+            landing = _seek(self._info, self.seek_times[number]).seconds
+            if landing is not None:
+                return float(self._timeline.shown[np.abs(self._timeline.sought - landing).argmin()])
+        listed = min(number, len(self._times) - 1)  # A damaged file may give more than it lists.
+        return float(self._times[listed] + (number - listed) / self._fps)
+
+    def keeps_to(self, fps: float) -> bool:
+        """Whether a constant rate would show each frame within a period of its time."""
+        return bool(np.abs(self._times * fps - np.arange(len(self._times))).max() < 1)
+
+
+def frame_clock(path: Path, info: Info, fps: Optional[float] = None) -> Clock:
+    """Returns the clock for `frames` with the same arguments. It reads the file once, undecoded."""
+    return Clock(info._replace(path=path), fps)
 
 
 def frames_by_number(
     path: Path, info: Info, fps: float, numbers: Sequence[int]
 ) -> Iterator[np.ndarray]:
     """Yields some of `frames`, whose numbers must ascend. It seeks where that is exact."""
-    if info.is_seekable and info.container in _CONTAINERS_WITH_EXACT_SEEKS:
-        decoder, clock = _Decoder(path, info), frame_clock(path, info, fps)
+    info = info._replace(path=path)
+    if _seeks(info, fps) or (info.is_seekable and info.container in _CONTAINERS_WITH_EXACT_SEEKS):
+        clock = Clock(info, fps)
         while numbers:
-            sought = decoder.frame_at(clock(numbers[0]))
+            if numbers[0] < len(clock.seek_times):
+                sought = _seek(info, clock.seek_times[numbers[0]]).frame
+            else:
+                sought = _frame_at(info, clock(numbers[0]))
             if sought is None:
                 break
             yield sought
@@ -143,36 +205,32 @@ class _Decoder:
 
     Attributes:
       error_log: ffmpeg's last complaints, or '' if it had none.
+      logged_times: What the last call's `_LOG_TIME` has printed.
     """
 
-    def __init__(self, path: Path, info: Info) -> None:
-        self._path = path
+    def __init__(self, info: Info) -> None:
         self._info = info
         self.error_log = ""
+        self.logged_times: List[float] = []
 
     def every_frame(self) -> Iterator[np.ndarray]:
-        return self._decode([], [], ffmpeg.passthrough_option())
+        return self.decode([], [], ffmpeg.passthrough_option())
 
     def first_of_each_period(self, fps: float) -> Iterator[np.ndarray]:
-        # Unlike the fps filter, this never makes frames up.
-        is_first = f"isnan(prev_t)+gt(floor(t*{fps}+1e-4),floor(prev_t*{fps}+1e-4))"
-        return self._decode([], [f"select='{is_first}'"], ffmpeg.passthrough_option())
-
-    def frame_at(self, seconds: float) -> Optional[np.ndarray]:
-        # A little early, as a container may round a frame's time down.
-        start = ["-ss", f"{max(seconds - 0.002, 0):.3f}"]
-        decoded = list(self._decode(start, [], ["-frames:v", "1", *ffmpeg.passthrough_option()]))
-        return decoded[0] if decoded else None
+        return self.decode([], [video_times.period_filter(fps)], ffmpeg.passthrough_option())
 
     def seek_each_period(self, fps: float) -> Iterator[np.ndarray]:
-        frame = None
-        for time in np.arange(0, max(self._info.seconds, 1e-3), 1 / fps):
-            for frame in self._decode(["-ss", f"{time:.3f}"], [], ["-frames:v", "1"]):
-                yield frame
-        if frame is None:  # As in a file whose index was cut off.
+        has_frames = False
+        for seconds in video_times.read(self._info).seek_times(fps, self._info.seconds):
+            sought = _seek(self._info, seconds)
+            self.error_log = sought.error_log or self.error_log
+            if sought.frame is not None:
+                has_frames = True
+                yield sought.frame
+        if not has_frames:  # As in a file whose index was cut off.
             yield from self.first_of_each_period(fps)
 
-    def _decode(
+    def decode(
         self, input_options: Sequence[str], selection: Sequence[str], output_options: Sequence[str]
     ) -> Iterator[np.ndarray]:
         """Yields the corrected frames that the filters in `selection` let through."""
@@ -180,10 +238,10 @@ class _Decoder:
         # Deinterlacing needs a frame's neighbours. The rest is spent only on the chosen frames.
         position = filters.count(video_corrections.DEINTERLACE)
         filters[position:position] = selection
-        arguments: List[str] = ["-v", "error", *input_options]
-        if self._info.corrections:
+        arguments: List[str] = ["-v", "error", *video_times.gap_options(self._info), *input_options]
+        if video_corrections.replace_autorotation(self._info.corrections):
             arguments.append("-noautorotate")
-        arguments += [*ffmpeg.input_options(self._path), "-map", "0:v:0", *output_options]
+        arguments += [*ffmpeg.input_options(self._info.path), "-map", "0:v:0", *output_options]
         if filters:
             arguments += ["-vf", ",".join(filters)]
         command = ffmpeg.command(*arguments, *_PPM_OUTPUT)
@@ -197,11 +255,43 @@ class _Decoder:
             finally:
                 process.kill()
             if status < 0:
-                raise ffmpeg.unreadable_error(self._path, "ffmpeg was stopped")
+                raise ffmpeg.unreadable_error(self._info.path, "ffmpeg was stopped")
             log.seek(0)
-            lines = log.read().decode(errors="replace").splitlines()
-        complaints = [line for line in lines if not _HARMLESS_LOG_LINE.search(line)]
+            text = log.read().decode(errors="replace")
+        self.logged_times = list(map(float, _LOGGED_TIME.findall(text)))
+        lines = _LOGGED_TIME.sub("", text).splitlines()
+        complaints = [line for line in lines if line and not _HARMLESS_LOG_LINE.search(line)]
         self.error_log = "\n".join(complaints) or self.error_log
+
+
+class _Sought(NamedTuple):
+    """What a seek gives: any frame, its time as seeks count it, and ffmpeg's complaints."""
+
+    frame: Optional[np.ndarray]
+    seconds: Optional[float]
+    error_log: str
+
+
+@functools.lru_cache(maxsize=1)  # A frame's time is asked for right after the frame.
+def _seek(info: Info, seconds: float, skipped_seconds: float = 0) -> _Sought:
+    """Seeks to a time, decodes its way over some seconds more, and takes one frame."""
+    decoder, start = _Decoder(info), f"{seconds:.3f}"
+    skip = [f"select='gte(t,{skipped_seconds:.3f})'"] if skipped_seconds else []
+    one_frame = ["-frames:v", "1", *ffmpeg.passthrough_option()]
+    decoded = list(decoder.decode(["-ss", start], [*skip, _LOG_TIME], one_frame))
+    landing = float(start) + decoder.logged_times[0] if decoder.logged_times else None
+    return _Sought(decoded[0] if decoded else None, landing, decoder.error_log)
+
+
+def _frame_at(info: Info, seconds: float) -> Optional[np.ndarray]:
+    """Returns the frame that is shown at exactly this time, or None if no seek finds it."""
+    shown = video_times.read(info).shown
+    for margin in (_ROUNDING_SECONDS, _REORDERING_SECONDS):
+        start = max(seconds - margin, 0)
+        sought = _seek(info, start, max(seconds - _ROUNDING_SECONDS - start, 0))
+        if sought.seconds is not None and shown[np.abs(shown - sought.seconds).argmin()] == seconds:
+            return sought.frame
+    return None
 
 
 def _read_ppm(stream: IO[bytes]) -> Iterator[np.ndarray]:
@@ -215,13 +305,16 @@ def _read_ppm(stream: IO[bytes]) -> Iterator[np.ndarray]:
 
 
 @contextlib.contextmanager
-def writing(path: Path, size: spec.Size, fps: float) -> Iterator[Callable[[np.ndarray], object]]:
+def writing(
+    path: Path, size: spec.Size, fps: float, clock: Optional[Clock] = None
+) -> Iterator[Callable[[np.ndarray], object]]:
     """Writes an H.264 video, which appears at `path` when the block ends.
 
     Args:
       path: The MP4 file.
       size: The frames' height and width. An odd side is padded by a pixel.
       fps: The frame rate.
+      clock: The frames' times, which are kept if they are uneven.
 
     Yields:
       A function that appends a frame, uint8 RGB [H, W, 3].
@@ -229,10 +322,17 @@ def writing(path: Path, size: spec.Size, fps: float) -> Iterator[Callable[[np.nd
     Raises:
       RunError: If ffmpeg fails.
     """
+    uneven_clock = clock if clock and not clock.keeps_to(fps) else None
+    source = f"-f rawvideo -pix_fmt rgb24 -s {images.format_size(size)} -r {fps} -i -"
+    if uneven_clock:
+        # Reordered frames would spoil the MP4's length, and an edit list would cut its last frame.
+        timing = f"-enc_time_base 1:{_IVF_TICKS_PER_SECOND} -bf 0 -use_editlist 0"
+        source = f"-f ivf -c:v ppm -i - {timing}"
     with files.replacing(path, durable=False) as temporary, tempfile.TemporaryFile() as log:
         options = (
-            f"-v error -f rawvideo -pix_fmt rgb24 -s {images.format_size(size)} -r {fps} -i - "
-            "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -pix_fmt yuv420p"
+            f"-v error {source} {' '.join(ffmpeg.passthrough_option())} "
+            "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -pix_fmt yuv420p "
+            "-colorspace smpte170m"  # Names the BT.601 that ffmpeg converts by.
         )
         command = ffmpeg.command(*options.split(), "-f", "mp4", f"file:{temporary.absolute()}")
         with contextlib.suppress(BrokenPipeError), subprocess.Popen(
@@ -240,9 +340,28 @@ def writing(path: Path, size: spec.Size, fps: float) -> Iterator[Callable[[np.nd
         ) as process:
             assert process.stdin is not None
             write = process.stdin.write
-            yield lambda frame: write(frame.tobytes())
+            if uneven_clock:
+                yield _ivf_writer(write, size, uneven_clock)
+            else:
+                yield lambda frame: write(frame.tobytes())
         if process.wait():
             log.seek(0)
             raise errors.RunError(
                 f"Could not write {path}: {log.read().decode(errors='replace').strip()}"
             )
+
+
+def _ivf_writer(
+    write: Callable[[bytes], object], size: spec.Size, clock: Clock
+) -> Callable[[np.ndarray], None]:
+    """Starts a stream of PPM images in IVF, the simplest container that gives each a time."""
+    (height, width), numbers, rate = size, itertools.count(), _IVF_TICKS_PER_SECOND
+    write(struct.pack("<4sHH4sHHII8x", b"DKIF", 0, 32, b"PPM ", width, height, rate, 1))
+
+    def add_frame(frame: np.ndarray) -> None:
+        image = f"P6\n{width} {height}\n255\n".encode() + frame.tobytes()
+        number = next(numbers)
+        seconds = clock(number) if number else 0  # A video that starts late holds its first frame.
+        write(struct.pack("<IQ", len(image), round(seconds * rate)) + image)
+
+    return add_frame

@@ -1,13 +1,15 @@
-"""Chooses the ffmpeg filters that make interlaced, HDR and anamorphic video look as in a player."""
+"""Chooses the ffmpeg filters that give a video the colours and the shape that a player shows."""
 
 import re
-from pathlib import Path
-from typing import List
+from typing import List, Sequence
 
-from naive_student.input_fns.media import ffmpeg
+from naive_student.input_fns import spec
 
 DEINTERLACE = "yadif"
 
+# ffmpeg takes video with no colour tag for BT.601 at any size, and players only up to PAL's.
+_AS_BT709 = "setparams=colorspace=bt709"
+_HD_LONGER_SIDE, _PAL_SHORTER_SIDE = 1280, 576
 # Scaling to even sides leaves pixels that are a little off square, which nobody can see.
 _SQUARE_TOLERANCE = 0.02
 _HDR_TRANSFERS = ("arib-std-b67", "smpte2084")  # HLG and PQ.
@@ -16,38 +18,47 @@ _HDR_WHITE, _HDR_PEAK = 203, 1000
 _ROTATION_FILTERS = {90: ["transpose=cclock"], 180: ["hflip", "vflip"], 270: ["transpose=clock"]}
 
 
-def is_interlaced(path: Path, stream_line: str) -> bool:
-    """Whether the header or the first frame says so. H.264 often says it only in its frames."""
-    if re.search(r"(top|bottom)( coded)? first", stream_line):
-        return True
-    first_frame = ["-map", "0:v:0", "-vf", "showinfo", "-frames:v", "1", "-f", "null", "-"]
-    log = ffmpeg.run(*ffmpeg.input_options(path), *first_frame).stderr
-    return bool(re.search(r"showinfo.* n: +0 .* i:[TB] ", log))
-
-
-def filters_for(description: str, has_fields: bool) -> List[str]:
+def filters_for(description: str, size: spec.Size, has_fields: bool) -> List[str]:
     """Returns the filters that a video needs, which are none for an ordinary one.
 
     Fields are rows of the stored frame, so any rotation comes last, in place of ffmpeg's own.
 
     Args:
       description: The lines of ffmpeg's log on the video stream.
+      size: The stored frames' height and width.
       has_fields: Whether it is interlaced.
     """
     stream_line = description.splitlines()[0]
     filters = [DEINTERLACE] if has_fields else []
-    for transfer in _HDR_TRANSFERS:
-        if transfer in stream_line:
-            filters += _tone_mapping(transfer)
+    is_hd = max(size) >= _HD_LONGER_SIDE or min(size) > _PAL_SHORTER_SIDE
+    transfer = next((name for name in _HDR_TRANSFERS if name in stream_line), None)
+    if transfer:
+        filters += _tone_mapping(transfer)
+    elif is_hd and _lacks_color_matrix(stream_line):
+        filters.append(_AS_BT709)
     # The container's pixel shape comes after the codec's, and overrides it.
     pixel_shapes = re.findall(r"SAR ([1-9]\d*):([1-9]\d*)", stream_line)
     width, height = map(int, pixel_shapes[-1]) if pixel_shapes else (1, 1)
     if abs(width / height - 1) > _SQUARE_TOLERANCE:
         filters += [f"scale=round(iw*{width}/{height}):ih", "setsar=1"]
     rotation = re.search(r"rotation of (-?[\d.]+) degrees", description)
-    if filters and rotation:
+    if rotation and replace_autorotation(filters):
         filters += _ROTATION_FILTERS.get(round(float(rotation[1])) % 360, [])
     return filters
+
+
+def replace_autorotation(filters: Sequence[str]) -> bool:
+    """Whether these filters need the frame as it is stored, and so rotate it themselves."""
+    return any(name != _AS_BT709 for name in filters)
+
+
+def _lacks_color_matrix(stream_line: str) -> bool:
+    """Reads a pixel format such as 'yuv420p(tv, bt709/unknown/unknown)', whose matrix is first."""
+    if re.search("Video: (vp8|mjpeg)", stream_line):  # Their standards know only BT.601.
+        return False
+    pixel_format = re.search(r", (?:yuv|yuyv|uyvy|nv)\w+(\(.*?\))?", stream_line)
+    matrix = r"[( ](bt\d|smpte|fcc|ycgco|gbr)"
+    return pixel_format is not None and not re.search(matrix, pixel_format[1] or "")
 
 
 def _tone_mapping(transfer: str) -> List[str]:

@@ -6,7 +6,9 @@ The bundled ffmpeg comes without ffprobe, so the facts are read from ffmpeg's ow
 import os
 import re
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Tuple
+from typing import NamedTuple, Optional, Tuple
+
+import numpy as np
 
 from naive_student.input_fns.media import ffmpeg, images, video_corrections
 
@@ -14,40 +16,66 @@ from naive_student.input_fns.media import ffmpeg, images, video_corrections
 _TIMING_TOLERANCE = 0.05
 _SAMPLE_SECONDS = 120
 # These have no index, so a seek lands on the next key frame, which should be only seconds away.
-_UNINDEXED_CONTAINERS, _MAX_KEY_FRAME_SECONDS = ("mpeg", "mpegts"), 3
-_BARE_STREAMS = ("h264", "hevc", "m4v", "mpegvideo")
+UNINDEXED_CONTAINERS, _MAX_KEY_FRAME_SECONDS = ("mpeg", "mpegts"), 3
+BARE_STREAMS = ("h264", "hevc", "m4v", "mpegvideo")
 # An MPEG-TS packet's size in bytes, and how far from its end its sync byte is: plain, with the
 # time code of .m2ts before it, and with error correction after it.
 _TS_PACKETS = ((188, 188), (192, 188), (204, 204))
 _TS_SYNC_BYTE = 0x47
+_KEY_FLAG, _DISCARD_FLAG = 0x1, 0x4
 
 
 class Info(NamedTuple):
     """What is known about a video before it is decoded.
 
     Attributes:
+      path: The file.
+      modified_ns: When it was written, so that nothing is remembered of an earlier one.
       seconds: Its length.
       fps: Its mean frame rate.
       is_variable_rate: Whether some seconds have more frames than others.
       is_seekable: Whether ffmpeg can jump to a time in it, and land close by.
       container: ffmpeg's name for the file format, such as 'mov' or 'mpegts'.
-      corrections: The ffmpeg filters that make its frames look as in a player, rotation included.
-        There are none for ordinary video, which ffmpeg rotates by itself.
+      corrections: The ffmpeg filters that make its frames look as in a player. There are none for
+        ordinary video.
+      is_interlaced: Whether each frame is two fields.
+      start: The decoder's time for the first frame, in seconds.
     """
 
+    path: Path
+    modified_ns: int
     seconds: float
     fps: float
     is_variable_rate: bool = False
     is_seekable: bool = True
     container: str = ""
     corrections: Tuple[str, ...] = ()
+    is_interlaced: bool = False
+    start: float = 0.0
 
 
-class _Packets(NamedTuple):
-    """A video stream's packets: how many there are, how many are key frames, and their span."""
+class FirstFrame(NamedTuple):
+    """The decoder's time for a frame, in seconds, and whether that frame is two fields."""
 
-    total: int
-    key_frames: int
+    seconds: float
+    is_interlaced: bool
+
+
+class Packets(NamedTuple):
+    """A video stream's packets, in the file's order.
+
+    Attributes:
+      decoded: float [packets], each one's decoding time in seconds, or NaN if it has none.
+      shown: The same for its display time.
+      is_key: bool [packets], whether each is a key frame.
+      is_edited_out: bool [packets], whether an edit list hides each one's frame.
+      seconds: Their span.
+    """
+
+    decoded: np.ndarray
+    shown: np.ndarray
+    is_key: np.ndarray
+    is_edited_out: np.ndarray
     seconds: float
 
 
@@ -62,25 +90,45 @@ def probe(path: Path) -> Info:
     if not stream:
         cause = "it has no video stream" if "Duration:" in header else header
         raise ffmpeg.unreadable_error(path, cause)
-    images.check_size(path, (int(stream[2]), int(stream[1])))
+    size = int(stream[2]), int(stream[1])
+    images.check_size(path, size)
     # The stream's line, and those below it on its metadata and its rotation.
     description = re.split(r"\n\s*Stream #", header[stream.start() :])[0]
-    is_interlaced = video_corrections.is_interlaced(path, stream[0])
+    first = first_frame(path)
+    # H.264 often says it only in its frames.
+    is_interlaced = first.is_interlaced or bool(
+        re.search(r"(top|bottom)( coded)? first", stream[0])
+    )
     container = "".join(re.findall(r"^Input #0, (\w+)", header, re.MULTILINE))
     stated_seconds = _last_time("Duration: ", header)
+    # A seek to its start gives a later frame, or a broken one.
+    is_reordered_avi = container == "avi" and first.seconds > 0
     stated = Info(
+        path,
+        path.stat().st_mtime_ns,
         stated_seconds or _unstated_length(path),
         _rate(stream[3]),
-        is_seekable=container not in _BARE_STREAMS,
+        is_seekable=container not in BARE_STREAMS and not is_reordered_avi,
         container=container,
-        corrections=tuple(video_corrections.filters_for(description, is_interlaced)),
+        corrections=tuple(video_corrections.filters_for(description, size, is_interlaced)),
+        is_interlaced=is_interlaced,
+        start=first.seconds,
     )
     if container == "mov" and stated_seconds:
         # The index lists every frame, so the stated rate is the mean. `tbr` is the usual rate.
         usual_rates = map(_rate, re.findall(r"([\d.]+k?) tbr", stream[0]))
         is_variable = any(rate > stated.fps and _differ(rate, stated.fps) for rate in usual_rates)
         return stated._replace(is_variable_rate=is_variable)
-    return _with_measured_timing(path, stated, is_interlaced)
+    return _with_measured_timing(stated)
+
+
+def first_frame(path: Path, *options: str) -> FirstFrame:
+    """Decodes one frame, with ffmpeg's output options. Without a frame, the time is 0."""
+    output = ["-map", "0:v:0", *options, "-vf", "showinfo", "-frames:v", "1", "-f", "null", "-"]
+    log = ffmpeg.run(*ffmpeg.input_options(path), *output).stderr
+    line = "".join(re.findall(r"showinfo.* n: +0 .*", log))
+    seconds = re.search(r"pts_time:(-?\d\S*)", line)
+    return FirstFrame(float(seconds[1]) if seconds else 0.0, bool(re.search(" i:[TB] ", line)))
 
 
 def _last_time(prefix: str, log: str) -> Optional[float]:
@@ -97,7 +145,7 @@ def _unstated_length(path: Path) -> float:
     log = ffmpeg.run(*ffmpeg.input_options(path), "-map", "0:v:0", "-c", "copy", "-f", "null", "-")
     seconds = _last_time("time=", log.stderr)
     if seconds is None:
-        seconds = _count_packets(path).seconds
+        seconds = list_packets(path).seconds
         if not seconds:
             raise ffmpeg.unreadable_error(path, "its length is unknown")
     return seconds
@@ -111,60 +159,48 @@ def _differ(measured: float, stated: float) -> bool:
     return abs(measured - stated) > _TIMING_TOLERANCE * stated
 
 
-def _with_measured_timing(path: Path, stated: Info, is_interlaced: bool) -> Info:
+def _with_measured_timing(stated: Info) -> Info:
     """Corrects a header that gives only a nominal rate, or too short a length.
 
     MPEG-TS files that were joined end to end state the length of one part. The whole file is read
     only if its start shows the need.
     """
 
-    def corrected(packets: _Packets) -> Info:
-        info, expected = stated, packets.seconds * stated.fps
+    def corrected(packets: Packets) -> Info:
+        info, total, expected = stated, len(packets.shown), packets.seconds * stated.fps
         if packets.seconds > stated.seconds + 1 and _differ(packets.seconds, stated.seconds):
             info = info._replace(seconds=packets.seconds, is_seekable=False)
-        is_off_rate = abs(packets.total - expected) > 2 and _differ(packets.total, expected)
+        is_off_rate = abs(total - expected) > 2 and _differ(total, expected)
         # Interlaced video may have a packet for each field, so its packets are not its frames.
-        if is_off_rate and packets.seconds and not is_interlaced:
-            info = info._replace(fps=packets.total / packets.seconds, is_variable_rate=True)
+        if is_off_rate and packets.seconds and not stated.is_interlaced:
+            info = info._replace(fps=total / packets.seconds, is_variable_rate=True)
         return info
 
-    sample = _count_packets(path, "-t", str(_SAMPLE_SECONDS))
-    has_few_key_frames = sample.seconds > _MAX_KEY_FRAME_SECONDS * sample.key_frames
-    if stated.container in _UNINDEXED_CONTAINERS and has_few_key_frames:
+    sample = list_packets(stated.path, "-t", str(_SAMPLE_SECONDS))
+    has_few_key_frames = sample.seconds > _MAX_KEY_FRAME_SECONDS * sample.is_key.sum()
+    if stated.container in UNINDEXED_CONTAINERS and has_few_key_frames:
         stated = stated._replace(is_seekable=False)
-    return stated if corrected(sample) == stated else corrected(_count_packets(path))
+    return stated if corrected(sample) == stated else corrected(list_packets(stated.path))
 
 
-def _list_packets(path: Path, *limit: str) -> str:
-    copy = ["-map", "0:v:0", "-c", "copy", "-copyinkf", *limit, "-f", "framecrc", "-"]
-    return ffmpeg.run("-v", "quiet", *ffmpeg.input_options(path), *copy).stdout
-
-
-def display_times(path: Path) -> List[float]:
-    """Returns the second at which each frame is shown, in order, or nothing if that is unknown."""
-    listing = _list_packets(path)
+def list_packets(path: Path, *options: str) -> Packets:
+    """Reads through the video stream, undecoded, with ffmpeg's output options."""
+    copy = ["-map", "0:v:0", "-c", "copy", "-copyinkf", *options, "-f", "framecrc", "-"]
+    listing = ffmpeg.run("-v", "quiet", *ffmpeg.input_options(path), *copy).stdout
     time_base = re.search(r"#tb 0: (\d+)/(\d+)", listing)
-    ticks = map(int, re.findall(r"^0, +-?\d+, +(\d+)", listing, re.MULTILINE))
-    return (
-        [tick * int(time_base[1]) / int(time_base[2]) for tick in sorted(ticks)]
-        if time_base
-        else []
-    )
-
-
-def _count_packets(path: Path, *limit: str) -> _Packets:
-    """Reads through the video stream, as far as ffmpeg's options in `limit` say, undecoded."""
-    listing = _list_packets(path, *limit)
-    time_base = re.search(r"#tb 0: (\d+)/(\d+)", listing)
-    # A line has the stream, the decoding time, the display time and the duration.
-    lines = re.findall(r"^0, +(-?\d+), +-?\d+, +(\d+)", listing, re.MULTILINE)
-    # An unknown time is written as the lowest 64-bit number.
-    packets = [(int(time), int(duration)) for time, duration in lines if int(time) > -(2**62)]
-    if not time_base or not packets:
-        return _Packets(0, 0, 0.0)
-    ticks = sum(max(packets)) - min(packets)[0]
-    key_frames = len(lines) - listing.count(", F=0x0")
-    return _Packets(len(lines), key_frames, ticks * int(time_base[1]) / int(time_base[2]))
+    numerator, denominator = map(int, time_base.groups()) if time_base else (0, 1)
+    # A line has the stream, the decoding time, the display time, the duration, and the flags,
+    # unless they are a plain key frame's.
+    lines = re.finditer(r"^0, +(-?\d+), +(-?\d+), +(\d+)(?:.*F=0x\d?(\d))?", listing, re.MULTILINE)
+    fields = (float(field) for line in lines for field in line.groups(str(_KEY_FLAG)))
+    table = np.fromiter(fields, float).reshape(-1, 4)
+    ticks, flags = table[:, :3], table[:, 3].astype(int)
+    ticks[ticks < -(2**62)] = np.nan  # An unknown time is written as the lowest 64-bit number.
+    timed = ticks[~np.isnan(ticks[:, 0])]
+    span = np.ptp(timed[:, 0]) + timed[timed[:, 0].argmax(), 2] if len(timed) else 0
+    decoded, shown, _ = ticks.T * numerator / denominator
+    seconds = float(span * numerator / denominator)
+    return Packets(decoded, shown, flags & _KEY_FLAG > 0, flags & _DISCARD_FLAG > 0, seconds)
 
 
 def breaks_off(path: Path, info: Info) -> bool:

@@ -9,6 +9,7 @@ from helpers import noise
 from naive_student.input_fns.media import ffmpeg, video
 
 SIZE = (48, 64)
+COLOR = (40, 200, 60)  # The wrong matrix shifts its green by over 20.
 UNEVEN = "-vf select=lt(t\\,1)+gt(t\\,5)"
 
 
@@ -121,3 +122,37 @@ def test_hdr_is_tone_mapped_and_keeps_its_highlights(transfer, grey, white, tmp_
     assert black < 5
     assert 95 < mid < 130
     assert 230 < paper < highlight
+
+
+@pytest.mark.parametrize(
+    "name, size, matrix, options, has_new_key",
+    [
+        ("hd.mp4", (720, 1280), "bt709", "", True),
+        ("upright.mov", (1280, 720), "bt709", "", True),
+        ("anamorphic.mkv", (720, 960), "bt709", ",setsar=4/3", True),
+        ("primaries_alone.mp4", (720, 1280), "bt709", " -color_primaries bt709", True),
+        ("tagged.mp4", (720, 1280), "bt709", " -colorspace bt709", False),
+        ("tagged_601.mp4", (720, 1280), "bt601", " -colorspace smpte170m", False),
+        ("vp8.webm", (720, 1280), "bt601", " -c:v libvpx", False),
+        ("pal.mp4", (576, 1024), "bt601", "", False),
+        ("small_upright.mp4", (854, 480), "bt601", "", False),
+    ],
+)
+def test_colours_follow_the_tag_or_else_the_size(
+    name, size, matrix, options, has_new_key, tmp_path
+):
+    frames = np.full((1, *size, 3), COLOR, np.uint8)
+    untagged = "" if "-colorspace" in options else ",format=yuv420p,setparams=colorspace=unknown"
+    conversion = f"-c:v libx264 -vf scale=out_color_matrix={matrix}{untagged}{options}"
+    path = encode(tmp_path / name, [*frames, *frames], conversion)
+    assert decode(path)[0][9, 9] == pytest.approx(COLOR, abs=4)
+    assert bool(video.decoding_key(video.probe(path), 2)) == has_new_key
+
+
+def test_hd_video_keeps_its_colours_when_it_is_written_and_its_rotation_when_untagged(tmp_path):
+    frame = np.full((720, 1280, 3), COLOR, np.uint8)
+    with video.writing(tmp_path / "written.mp4", frame.shape[:2], 10) as add_frame:
+        add_frame(frame)
+    assert decode(tmp_path / "written.mp4")[0][9, 9] == pytest.approx(COLOR, abs=4)
+    turned = rotated(encode(tmp_path / "clip.mp4", [frame]), 90)
+    assert decode(turned)[0].shape == (1280, 720, 3)
