@@ -69,9 +69,9 @@ class DINOv2(settings.Settings, base.Backbone):
     Those blocks are evenly spaced.
 
     Attributes:
-      weights: A Hugging Face model's name, such as facebook/dinov2-base or
-        facebook/dinov2-with-registers-small, or a folder with its config.json and
-        model.safetensors. None is facebook/dinov2-small.
+      weights: A folder with config.json and model.safetensors, or a Hugging Face model such as
+        facebook/dinov2-base. For other publishers than facebook and timm, write hf://owner/model.
+        None is facebook/dinov2-small.
       stride: Pixels to a token. None fits `tokens` to a typical image's shorter side.
       trained_blocks: How many of the last blocks train. With 0, features are computed once.
       tokens: How many tokens that side gets, unless `stride` is set.

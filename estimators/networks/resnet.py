@@ -28,8 +28,8 @@ class ResNet(settings.Settings, base.Backbone):
     Attributes:
       depth: 18 or 50.
       output_stride: 32, or 16 to dilate the last stage.
-      weights: A Hugging Face model's name, or a .safetensors file with timm's or torchvision's
-        names. None is timm/resnet18.a1_in1k or timm/resnet50.a1_in1k.
+      weights: A .safetensors file with timm's or torchvision's names, or a Hugging Face model, as
+        for `DINOv2.weights`. None is timm/resnet18.a1_in1k or timm/resnet50.a1_in1k.
       frozen_stages: How many of the five stages, from the stem on, keep their weights.
     """
 
