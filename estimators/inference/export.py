@@ -45,7 +45,7 @@ class PrecisionCheck:
     Attributes:
       passed: Whether it may be used.
       agreement: The share of the labels that were the same.
-      failure: Why it could not run, if so.
+      failure: Why it could not run, or the classes that it changed.
     """
 
     passed: bool

@@ -3,19 +3,22 @@
 import dataclasses
 import gc
 from pathlib import Path
-from typing import Callable, Dict, Optional, Sequence
+from typing import Callable, Dict, List, Optional, Sequence
 
 import numpy as np
 
+from naive_student import errors
 from naive_student.compat import tf
 from naive_student.estimators.inference import engines, export, openvino_graph
 from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
 from naive_student.estimators.inference.openvino_graph import BF16, FP32
 from naive_student.estimators.inference.predictor import Predictor
+from naive_student.input_fns import spec
 
 AUTO = "auto"
 CHOICES = AUTO, FP32, BF16
 _MIN_AGREEMENT = {FP32: 0.999, BF16: 0.985}
+_MIN_CLASS_IOU = 0.9
 
 
 def check(
@@ -28,7 +31,7 @@ def check(
 
     Args:
       folder: An export that has a graph for a single image. Its metadata is rewritten.
-      images: Real ones, each uint8 RGB [H, W, 3].
+      images: Real ones that show every class, each uint8 RGB [H, W, 3].
       session_config: For both engines.
       heartbeat: Called after each image.
     """
@@ -58,8 +61,33 @@ def check(
         else:
             agreement = round(float(np.mean(actual == expected)), 5)
             passed = agreement >= _MIN_AGREEMENT[precision]
-            checks[precision] = export.PrecisionCheck(passed, agreement)
+            changed = changed_classes(expected, actual, metadata.classes) if passed else []
+            failure = f"OpenVINO's {precision} failed its check on {errors.short_list(changed)}"
+            checks[precision] = export.PrecisionCheck(
+                passed and not changed, agreement, failure if changed else None
+            )
     dataclasses.replace(metadata, precisions=checks).save(folder)
+
+
+def changed_classes(
+    expected: np.ndarray, actual: np.ndarray, classes: Sequence[spec.Class]
+) -> List[str]:
+    """Names the classes on which two engines differ. A rare one hardly counts among all labels.
+
+    Args:
+      expected: Class ids of any shape, such as those of several images' pixels.
+      actual: The same from the other engine.
+      classes: In id order.
+    """
+    both, in_expected, in_actual = (
+        np.bincount(ids.ravel(), minlength=len(classes))[: len(classes)]
+        for ids in (expected[expected == actual], expected, actual)
+    )
+    union = in_expected + in_actual - both
+    # Rounding moves some pixels of any outline, and those are much of a small object. A single
+    # label is a whole image's, for a classifier.
+    allowed = (1 - _MIN_CLASS_IOU) * union + np.sqrt(union) * (union > 1)
+    return [class_.name for class_, differs in zip(classes, union - both > allowed) if differs]
 
 
 def load(

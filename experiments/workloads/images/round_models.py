@@ -3,6 +3,9 @@
 import dataclasses
 import functools
 from pathlib import Path
+from typing import List, Sequence
+
+import numpy as np
 
 from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.inference.predictor import Predictor
@@ -15,7 +18,7 @@ from naive_student.input_fns import records
 from naive_student.input_fns.media import cache
 from naive_student.input_fns.options import DatasetOptions
 
-_COSTLY = 3e10  # Multiply-adds. Such a model is checked on one image, and others on two.
+_PIXELS_TO_CHECK = 1000  # Of each class, if one image has as many.
 
 
 def write(context: Context, data: records.Data, summary: ModelSummary) -> None:
@@ -27,7 +30,7 @@ def write(context: Context, data: records.Data, summary: ModelSummary) -> None:
     export.write(folder.saved_model, plan.model(data), weights, options, data.decoding, is_fast)
     training_images.write(folder.saved_model, data)
     if is_fast:
-        checked = [data.train[0], data.train[-1]][: 1 if multiply_adds > _COSTLY else 2]
+        checked = covering_all_classes(data.train)
         precisions.check(
             folder.saved_model,
             [cache.read_image(Path(record.image), data.decoding) for record in checked],
@@ -55,6 +58,17 @@ def write(context: Context, data: records.Data, summary: ModelSummary) -> None:
             features=of_round.features,
             precisions=of_round.precisions,
         ).save(twin.saved_model)
+
+
+def covering_all_classes(labeled: Sequence[records.Record]) -> List[records.Record]:
+    """Chooses few images that together show enough of every class, the rarest first."""
+    pixels = np.array([record.pixels for record in labeled])
+    enough = np.minimum(pixels.max(axis=0), _PIXELS_TO_CHECK)
+    chosen: List[int] = []
+    for class_id in np.argsort(pixels.sum(axis=0), kind="stable"):
+        if pixels[chosen, class_id].sum() < enough[class_id]:
+            chosen.append(int(pixels[:, class_id].argmax()))
+    return [labeled[index] for index in chosen]
 
 
 def load(context: Context, name: str) -> Predictor:

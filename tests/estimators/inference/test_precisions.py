@@ -143,6 +143,51 @@ def test_tensorflow_stands_in_with_one_line(frozen, tmp_path, checks, precision,
     assert line.startswith("TensorFlow runs") and reason in line
 
 
+@pytest.mark.parametrize(
+    ("rare_pixels", "lost", "changed"),
+    [(40, 40, ["b"]), (4, 4, ["b"]), (1, 1, ["b"]), (900, 200, ["b"]), (40, 6, []), (900, 60, [])],
+)
+def test_each_class_is_compared_by_itself(rare_pixels, lost, changed):
+    expected = np.zeros(100_000, np.int32)
+    expected[:rare_pixels], expected[-9:] = 1, 255
+    actual = expected.copy()
+    actual[:lost] = 0
+    assert np.mean(actual == expected) > 0.99
+    assert precisions.changed_classes(expected, actual, CLASSES) == changed
+    assert precisions.changed_classes(actual, expected, CLASSES) == changed
+
+
+@dataclasses.dataclass(frozen=True)
+class Faint(ns.Backbone):
+    """Finds red pixels, by a difference of large numbers that bfloat16 rounds away."""
+
+    def __call__(self, images, training):
+        is_red = tf.nn.relu(images[..., :1] - images[..., 1:2] - 3)
+        raised = tf.nn.conv2d(is_red, np.float32([[[[1, 0]]]]), [1] * 4, "SAME") + 4096
+        return [tf.nn.conv2d(tf.nn.relu(raised), np.float32([[[[1], [-1]]]]), [1] * 4, "SAME")]
+
+
+@dataclasses.dataclass(frozen=True)
+class AsSecondClass(ns.Decoder):
+    def __call__(self, features, training):
+        return features[0]
+
+    def head(self, decoded, name, channels, gain, size):
+        return decoded * np.float32([0, 1, 0]) + tf.get_variable(name, initializer=[0.1, 0, 0])
+
+
+def test_bfloat16_is_not_used_if_it_loses_a_rare_class(tmp_path):
+    if "bf16" not in openvino_graph.precisions():
+        pytest.skip("this processor has no bfloat16")
+    folder, image = tmp_path / "export", np.zeros((40, 56, 3), np.uint8)
+    image[9:12, 9:12, 0] = 255
+    exported(folder, Faint(), AsSecondClass())
+    precisions.check(folder, [image], CONFIG)
+    check = export.Metadata.load(folder).precisions["bf16"]
+    assert check.agreement > 0.99 and not check.passed and check.failure.endswith("check on b")
+    assert load(folder, "auto")[0].predict(image)["labels"].sum() == 9
+
+
 def test_a_network_that_openvino_cannot_compile_fails_its_check(tmp_path):
     exported(tmp_path / "export", WithUnknownOp(), decoders.FPN(4))
     predictor, (line,) = load(tmp_path / "export", "auto")
