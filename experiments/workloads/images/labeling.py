@@ -101,10 +101,27 @@ def run(context: Context, data: records.Data) -> Optional[LabelResult]:
         return None
     for peer_frames in context.rendezvous.gather(_FRAMES, context.role.peers):
         frames.update(peer_frames)
+    if not context.plan.is_twin:
+        _check_something_is_kept(context, list(frames.values()))
     index = pseudo_labels.Index({record.name: frames[record.name] for record in chosen})
     files.remove_partial_files(folder.path, "pseudo_*/**")
     serialization.write(folder.pseudo_index, index)
     return LabelResult(total, np.sum([frame.pixels for frame in frames.values()], axis=0).tolist())
+
+
+def _check_something_is_kept(context: Context, frames: Sequence[pseudo_labels.Frame]) -> None:
+    """Otherwise the round would pass for a student, and have learnt from no unlabelled frame."""
+    is_any_dropped = any(any(frame.below_threshold) for frame in frames)
+    if is_any_dropped and not any(any(frame.pixels) for frame in frames):
+        raise errors.InputError(
+            f"{context.plan.name}: labeling.threshold = {context.plan.labeling.threshold!r} keeps "
+            f"no pixel, so the unlabelled frames would teach nothing. {_lower_it(frames)}"
+        )
+
+
+def _lower_it(frames: Iterable[pseudo_labels.Frame]) -> str:
+    confidence = np.mean([frame.confidence or 0 for frame in frames])
+    return f"The teacher's mean confidence is {confidence:.2f}. Lower the threshold."
 
 
 def _frames_to_label(context: Context, data: records.Data) -> Sequence[records.Record]:
@@ -165,7 +182,7 @@ def class_share_warnings(
 
 
 def _filter_warnings(class_names: Sequence[str], folder: RoundDir) -> Tuple[List[str], List[str]]:
-    """Warns where `labeling.threshold` or `labeling.keep_share` leaves nothing to learn from.
+    """Warns where `labeling.threshold` or `labeling.keep_share` leaves little to learn from.
 
     Returns:
       The warnings, and the classes that the threshold has removed altogether.
@@ -186,13 +203,11 @@ def _filter_warnings(class_names: Sequence[str], folder: RoundDir) -> Tuple[List
     threshold = record.fingerprint.get("labeling.threshold")
     setting = f"{folder.path.name}: labeling.threshold = {threshold!r}"
     if kept.sum() < _FEW_PIXELS_KEPT * (kept.sum() + dropped.sum()):
-        amount = f"under {_FEW_PIXELS_KEPT:.0%} of the pixels" if kept.any() else "no pixel"
-        confidence = np.mean([frame.confidence or 0 for frame in index.values()])
         warnings.append(
-            f"{setting} keeps {amount}, so the unlabelled frames teach next to nothing. The "
-            f"teacher's mean confidence is {confidence:.2f}. Lower the threshold."
+            f"{setting} keeps under {_FEW_PIXELS_KEPT:.0%} of the pixels, so the unlabelled frames "
+            f"teach next to nothing. {_lower_it(index.values())}"
         )
-    if filtered_out and kept.any():
+    if filtered_out:
         warnings.append(
             f"{setting} keeps no pixel of {errors.short_list(filtered_out, 12)}, though the "
             "teacher predicts some. Lower it, for all classes or by name."

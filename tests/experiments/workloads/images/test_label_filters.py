@@ -34,8 +34,11 @@ def warnings(folder, frames, keep_share=1.0):
 @pytest.mark.parametrize(
     ("labels", "below", "message"),
     [
-        ([255] * 200, [100, 100], "student: labeling.threshold = 0.9 keeps no pixel, so"),
-        ([0] + [255] * 199, [99, 100], "keeps under 1% of the pixels"),
+        (
+            [0] + [255] * 199,
+            [99, 100],
+            "student: labeling.threshold = 0.9 keeps under 1% of the pixels",
+        ),
         ([0] * 100 + [255] * 100, [0, 100], "labeling.threshold = 0.9 keeps no pixel of car,"),
     ],
 )
