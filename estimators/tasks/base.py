@@ -30,8 +30,9 @@ class Domain(NamedTuple):
       working_size: The shorter side to which larger images are shrunk.
       side: The shorter side of a typical training image.
       instance_area: The mean area of the training labels' instances, or 0.
-      most_instances: The most that one training image has.
-      least_instance_area: The least mean area that a thing's instances have in one such image.
+      most_instances: The most that one training or validation image has.
+      least_instance_area: The least mean area that a thing's instances have in one training
+        image.
     """
 
     classes: Classes
@@ -51,7 +52,7 @@ class Domain(NamedTuple):
             data.working_size,
             data.typical_side,
             data.instance_area(),
-            max(map(data.instance_count, data.train), default=0),
+            max(map(data.instance_count, (*data.train, *data.val)), default=0),
             data.least_instance_area(),
         )
 

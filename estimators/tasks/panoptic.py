@@ -54,7 +54,7 @@ class Panoptic(semantic.Semantic):
       suppression: The side of the square in which a centre must be the heatmap's maximum. None
         is about `suppression_sigmas` times sigma, and at least 7.
       max_instances: The most centres in an image, or in a tile. None is twice the most instances
-        in a training image, and at least 200.
+        in a training or validation image, and at least 200.
       stuff_area: A stuff class with fewer pixels in an image becomes void. None is 2048 s².
       thing_area: A smaller instance becomes void. None is a tenth of the least mean area that a
         thing's instances have in one training image.
@@ -76,7 +76,7 @@ class Panoptic(semantic.Semantic):
     small_instance_area: Optional[float] = None
     center_threshold: float = 0.1
     suppression: Optional[int] = None
-    max_instances: Optional[int] = _PAPER_MAX_INSTANCES
+    max_instances: Optional[int] = None
     stuff_area: Optional[float] = None
     thing_area: Optional[float] = 0.0
     suppression_sigmas: float = 1.5
@@ -103,14 +103,19 @@ class Panoptic(semantic.Semantic):
             )
 
     def warnings(self, data: records.Data) -> Sequence[str]:
-        most = max(map(data.instance_count, (*data.train, *data.val)))
-        limit = self.instance_limit(base.Domain.of(data))
-        if most <= limit:
-            return []
-        return [
-            f"An image has {most} instances, and the model can give only {limit}. "
-            "Raise Panoptic.max_instances."
-        ]
+        domain = base.Domain.of(data)
+        most, limit = domain.most_instances, self.instance_limit(domain)
+        if most > limit:
+            return [
+                f"An image has {most} instances, and the model can give only {limit}. "
+                "Raise Panoptic.max_instances."
+            ]
+        if self.max_instances is None and most > _PAPER_MAX_INSTANCES:
+            return [
+                f"An image has {most} instances, so a new model may give up to {limit}. For fuller "
+                "images, set Panoptic.max_instances."
+            ]
+        return []
 
     def instance_limit(self, domain: base.Domain) -> int:
         """Returns `max_instances`, with None worked out for the data."""

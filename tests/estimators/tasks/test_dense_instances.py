@@ -17,7 +17,7 @@ from naive_student.input_fns.formats import segments
 from naive_student.input_fns.media import tiles
 
 CLASSES = [spec.Class("background", (0, 0, 0)), spec.Class("cell", (0, 255, 0), True)]
-TASK = Panoptic(max_instances=None)
+TASK = Panoptic()
 
 
 @pytest.fixture
