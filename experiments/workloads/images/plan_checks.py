@@ -2,6 +2,8 @@
 
 from typing import List, Sequence
 
+import numpy as np
+
 from naive_student import errors
 from naive_student.estimators.metrics import metric_values
 from naive_student.experiments.planning import controls
@@ -41,8 +43,37 @@ def checked_plans(
 
 
 def warnings(plans: Sequence[Plan], data: records.Data) -> List[str]:
-    """Returns what the rounds' tasks have to say about the data, each once."""
-    return list(dict.fromkeys(line for plan in plans for line in plan.round.task.warnings(data)))
+    """Returns what the rounds' tasks and metrics have to say about the data, each once."""
+    lines = (
+        line
+        for plan in plans
+        for line in (*plan.round.task.warnings(data), *_ranking_warnings(plan, data))
+    )
+    return list(dict.fromkeys(lines))
+
+
+def _ranking_warnings(plan: Plan, data: records.Data) -> List[str]:
+    """Says how models are chosen where the scored images lack what the metric needs."""
+    task, scored = plan.round.task, data.scored
+    is_held = np.any([record.pixels for record in scored], axis=0)
+    by_class = {name: 1.0 if held else None for name, held in zip(data.class_names, is_held)}
+    perfect: metric_values.Metrics = {
+        name: by_class if isinstance(value, dict) else 1.0
+        for name, value in task.metrics(task.empty_tally(data.classes), data.classes).items()
+    }
+    lacks_instances = task.USES_INSTANCES and not any(map(data.instance_count, scored))
+    if lacks_instances:
+        perfect["ap"] = None
+    held = errors.short_list([name for name, value in by_class.items() if value], 6)
+    if not metric_values.can_rank(perfect, plan.metric):
+        return [
+            f"The scored images hold only {held}{', and no instance' if lacks_instances else ''}, "
+            f"so val {plan.metric} says nothing of a model. Each round keeps its last step, and "
+            "the recipe's order chooses between rounds. For a real score, give val every class."
+        ]
+    if plan.metric == "pq" and not is_held.all():
+        return [f"The scored images hold only {held}, so models are chosen by the PQ of those."]
+    return []
 
 
 def _check_summary_samples(plan: Plan, data: records.Data) -> None:
