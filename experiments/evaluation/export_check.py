@@ -9,6 +9,7 @@ import numpy as np
 
 from naive_student import errors, serialization
 from naive_student.compat import tf
+from naive_student.estimators.inference import precisions
 from naive_student.estimators.inference.predictor import Prediction, Predictor
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Console
@@ -37,7 +38,7 @@ class Reference:
         size: Optional[spec.Size] = None,
     ) -> None:
         """Resizes the images to `size`, for a model that takes no other."""
-        self._console = console
+        self._console, self._classes = console, predictor.metadata.classes
         run_and_round = models.run_of(saved_model)
         real_images = _validation_images(*run_and_round) if run_and_round else []
         self._images = real_images or _generated_images()
@@ -56,18 +57,20 @@ class Reference:
 
     def compare(self, model_name: str, predict: Callable[[np.ndarray], Prediction]) -> None:
         """Prints how well a model agrees, and raises RunError if that is not well enough."""
-        matches = [
-            np.ravel(predict(image)["labels"] == labels)
-            for image, labels in zip(self._images, self._labels)
-        ]
-        agreement = np.concatenate(matches).mean()
+        actual = np.concatenate([np.ravel(predict(image)["labels"]) for image in self._images])
+        expected = np.concatenate([np.ravel(labels) for labels in self._labels])
+        agreement = np.mean(actual == expected)
+        changed = precisions.changed_classes(expected, actual, self._classes)
         statement = (
             f"{model_name} agrees with the {'checkpoint' if self.is_checkpoint else 'SavedModel'} "
             f"on {agreement:.3%} of the labels of {len(self._images)} {self._image_kind} images"
         )
-        if agreement < _MIN_AGREEMENT:
+        fault = f"which is under {_MIN_AGREEMENT:.1%}"
+        if agreement >= _MIN_AGREEMENT:
+            fault = f"but not on {errors.short_list(changed)}"
+        if agreement < _MIN_AGREEMENT or changed:
             raise errors.RunError(
-                f"{statement}, which is under {_MIN_AGREEMENT:.1%}, so nothing is written. If the "
+                f"{statement}, {fault}, so nothing is written. If the "
                 "network is your own, look for an op that behaves differently outside training."
             )
         self._console.say(f"{statement}.")

@@ -77,7 +77,9 @@ class FilePredictor:
         with contextlib.ExitStack() as stack:
             if overlay:
                 temporary = stack.enter_context(outputs.replacing(outputs.path / overlay, False))
-                add_frame = stack.enter_context(video.writing(temporary, pixels.shape[:2], fps))
+                add_frame = stack.enter_context(
+                    video.writing(temporary, pixels.shape[:2], fps, clock)
+                )
             while True:
                 prediction = predict_small(self._predictor, pixels)
                 take(Frame(pixels, prediction, None, round(clock(frame_count), 3)), next(numbers))

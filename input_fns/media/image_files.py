@@ -6,6 +6,7 @@ import functools
 import logging
 import struct
 import threading
+import types
 import warnings
 from pathlib import Path
 from typing import IO, Any, Iterator, Optional, Sequence
@@ -145,6 +146,9 @@ def opened(path: Path, content: Optional[IO[bytes]] = None) -> Iterator[Image.Im
         check_size(path, (image.height, image.width))
         if image.format == "TIFF" and image.info.get("compression") != "raw":
             _check_tiff_is_whole(image, stream)
+            # Pillow 9 closes a file's descriptor twice after libtiff, and the second time it may be
+            # another thread's. A stream without one is read into memory instead.
+            image.fp = types.SimpleNamespace(read=stream.read, seek=stream.seek, tell=stream.tell)
         yield image
 
 

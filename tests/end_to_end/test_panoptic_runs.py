@@ -134,7 +134,7 @@ def test_predictions_in_coco_format_read_back_unchanged(trained, scenes, tmp_pat
         for entry in annotations
     )
     flags = f"--model={trained.path}", f"--data_dir={tmp_path}/coco", "--split=all", "--json"
-    metrics = json.loads(cli("evaluate", *flags).ok())
+    metrics = json.loads(cli("evaluate", *flags, "--gin_param=dataset.prelabels='keep'").ok())
     assert [metrics[name] for name in ("images", "pq", "pq_things", "ap", "miou")] == [
         10,
         1,
@@ -149,7 +149,8 @@ def test_a_labelling_tools_folder_keeps_the_instances(trained, scenes, tmp_path,
     model, out = f"--model={trained.path}", tmp_path / "out"
     words = f"--input={scenes}/test/images", f"--output_dir={out}", f"--format={data_format}"
     cli("predict", model, *words).ok()
-    outcome = cli("evaluate", model, f"--data_dir={out}", "--json")
+    confirmed = "--gin_param=dataset.prelabels='keep'"
+    outcome = cli("evaluate", model, f"--data_dir={out}", "--json", confirmed)
     scores = json.loads(outcome.ok())
     assert "nobody has touched: 10 of 10" in outcome.err
     assert scores["accuracy"] >= 0.98 and scores["rq"] > 0.99 and scores["pq_things"] > 0.85
