@@ -6,7 +6,7 @@ import socket
 import uuid
 from typing import ContextManager, Iterator, List, Optional, Sequence
 
-from naive_student import files
+from naive_student import errors, files
 from naive_student.experiments.console import Console, counted
 from naive_student.experiments.ipc.job import Job
 from naive_student.experiments.ipc.rendezvous import Node, Role
@@ -82,13 +82,23 @@ class LocalCluster(Launcher):
                 f"{workers} workers must share {runtime.available_cores()} of this machine's "
                 "cores, which is slower than having fewer."
             )
+        self._trusts_network = options.trusted_network
+        with self._private_network():  # So that a refusal comes before any work.
+            pass
+
+    @contextlib.contextmanager
+    def _private_network(self) -> Iterator[List[int]]:
+        """Yields a namespace's descriptors, or none where the servers may do without one."""
         with network_namespace.created() as descriptors:
-            if not descriptors:
-                console.warn(
-                    "This system allows no private network for the workers. TensorFlow's servers "
-                    "will listen on every interface, and run whatever they are sent. Use a "
-                    "firewall, a container without published ports, or no --workers."
+            is_offline = all(name in ("lo", "lo0") for _, name in socket.if_nameindex())
+            if not (descriptors or is_offline or self._trusts_network):
+                raise errors.InputError(
+                    "--workers: this system allows no network namespace, and TensorFlow's servers "
+                    "listen on every interface, so whoever can reach this machine could run code "
+                    "as you. Leave out --workers, or if only people whom you trust can reach it, "
+                    "set cluster.trusted_network = True."
                 )
+            yield descriptors
 
     @contextlib.contextmanager
     def _launch_all(self, job: Job) -> Iterator[Sequence[StageProcess]]:
@@ -99,7 +109,7 @@ class LocalCluster(Launcher):
         with contextlib.ExitStack() as stack:
             stack.callback(files.remove, RunDir(job.run_dir).cluster)
             opens_ports = job.stage == stage_records.TRAIN
-            namespaces = stack.enter_context(network_namespace.created()) if opens_ports else []
+            namespaces = stack.enter_context(self._private_network()) if opens_ports else []
             processes = (
                 LocalProcess(node_job, allocation, self.lock, namespaces)
                 for node_job, allocation in zip(jobs, self._allocations)

@@ -30,6 +30,8 @@ class Cluster(settings.Settings):
       wait_seconds: How long the nodes wait for one that has not started yet.
       silence_seconds: How long a node may go unheard before it counts as lost. Raise it if the
         shared disk is slow to show changes.
+      trusted_network: Lets `--workers` run where the system allows it no private network. Whoever
+        can reach this machine can then run code as you.
     """
 
     GIN_NAME = "cluster"
@@ -39,6 +41,7 @@ class Cluster(settings.Settings):
     devices: Optional[Sequence[str]] = None
     wait_seconds: float = 600.0
     silence_seconds: float = 10.0
+    trusted_network: bool = False
 
     def check(self) -> None:
         self.one_of("mode", MODES)

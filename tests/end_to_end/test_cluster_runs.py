@@ -10,7 +10,6 @@ import numpy as np
 import psutil
 import pytest
 from helpers import (
-    COMMAND,
     Run,
     cli,
     finish,
@@ -172,15 +171,28 @@ def test_a_frozen_backbone_and_a_mean_teacher_train_on_workers(isolated, run, tm
     assert moved - {"global_step"} == {"decoder", "heads"}
 
 
-def test_a_system_without_namespaces_gets_a_warning(isolated, run):
+def without_namespaces(words, has_network):
+    """Runs a command on a stand-in for Docker, which has no way to any other machine."""
     # A user whose id is not mapped may make no namespace.
-    words = [*COMMAND, *on_workers(run, "all_reduce"), "--dry_run"]
-    if not shutil.which("unshare") or subprocess.call(["unshare", "--user", "true"]):
-        pytest.skip("`unshare --user` does not work here")
-    assert "listen on every interface" in subprocess.check_output(
-        ["unshare", "--user", *words], text=True
-    )
-    assert "every interface" not in cli(*words[len(COMMAND) :]).ok()
+    script = "ip link set lo up && " + "ip link add type veth && " * has_network
+    prefix = ["unshare", "-rn", "sh", "-c", script + 'exec unshare --user "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.call([*prefix, "true"]):
+        pytest.skip("`unshare` or `ip` does not work here")
+    return finish(start(*words, prefix=prefix))
+
+
+def test_without_namespaces_workers_are_refused(run):
+    outcome = without_namespaces(on_workers(run, "all_reduce"), has_network=True)
+    outcome.refused("listen on every interface", "cluster.trusted_network = True")
+    assert not run.path.exists()
+
+
+@slow
+@pytest.mark.parametrize("is_trusted", [True, False], ids=["trusted", "offline"])
+def test_without_namespaces_workers_train_if_the_network_is_safe(is_trusted, run):
+    words = on_workers(run, "all_reduce", f"cluster.trusted_network = {is_trusted}")
+    without_namespaces(words, has_network=is_trusted).ok()
+    assert run.results()["rounds"][0]["worker_steps"] == [20, 20]
 
 
 @pytest.mark.parametrize(
