@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 TRAIN, EVAL, PREDICT = "train", "eval", "infer"
+KERAS_KERNEL = np.float32([[-1, 1], [0.5, 0], [1, 0], [0, 0]])
 
 
 def table(seed, rows):
@@ -115,3 +116,22 @@ def canned_fn(features, labels, mode, config):
         features = {**features, "x": watched(features["x"])}
     canned = tf.estimator.DNNClassifier([8], columns(), config=config, batch_norm=True)
     return canned.model_fn(features, labels, mode, config)
+
+
+def keras_estimator(config=None, checkpoint_format="saver"):
+    """Converts a Keras model that has weights already."""
+    layers, keras = tf.keras.layers, tf.keras
+    norm = layers.BatchNormalization(input_shape=[4], name="norm")
+    model = keras.Sequential([norm, layers.Dense(2, "softmax", name="scores")])
+    ones = np.ones(4)
+    model.set_weights([ones, 0 * ones, 2 * ones, 9 * ones, KERAS_KERNEL, np.zeros(2)])
+    optimizer = getattr(keras.optimizers, "legacy", keras.optimizers).SGD(0.1)
+    model.compile(optimizer, "sparse_categorical_crossentropy")
+    return keras.estimator.model_to_estimator(
+        model, config=config, checkpoint_format=checkpoint_format
+    )
+
+
+@gin.configurable
+def keras_fn(features, labels, mode, config):
+    return keras_estimator(config).model_fn(features["x"], labels, mode, config)

@@ -3,12 +3,14 @@
 import contextlib
 import dataclasses
 import inspect
-from typing import Any, Callable, Mapping, Optional, Set, Tuple
+from pathlib import Path
+from typing import Any, Callable, Iterator, Mapping, Optional, Set, Tuple
 
 import gin
 
 from naive_student import errors, user_code
 from naive_student.compat import AnyDataset, tf
+from naive_student.estimators.custom import first_weights
 
 START_STEP = "start_step"
 
@@ -34,6 +36,16 @@ class Params(dict):
     def get(self, key: str, default: Any = None) -> Any:
         self.keys_read.add(key)
         return super().get(key, default)
+
+    def __iter__(self) -> Iterator[str]:
+        """Being defined, it has `dict(params)` and `**params` look each key up."""
+        return super().__iter__()
+
+    def items(self) -> Any:
+        return dict(self).items()
+
+    def copy(self) -> "Params":
+        return Params(dict(super().items()), self.keys_read)
 
     def __missing__(self, key: str) -> Any:
         raise MissingParam(key)
@@ -73,11 +85,13 @@ class Functions:
       model_fn: The user's.
       params: Each call gets a copy.
       keys_read: Those of `params` that any call has looked up so far.
+      begins_round: Whether the next TRAIN graph has no checkpoint to start from.
     """
 
     model_fn: Callable
     params: Mapping[str, Any]
     keys_read: Set[str] = dataclasses.field(default_factory=set)
+    begins_round: bool = False
 
     def call_model_fn(
         self, features: Any, labels: Any, mode: str, config: tf.estimator.RunConfig
@@ -89,7 +103,9 @@ class Functions:
                     "the input has labels, and the model_fn takes none. Add that argument."
                 )
             offered = {"labels": labels, "mode": mode, "config": config}
-            spec = self.model_fn(features=features, **self._arguments(self.model_fn, offered))
+            loads = self.begins_round and mode == tf.estimator.ModeKeys.TRAIN
+            with first_weights.of_inner_estimators(loads):
+                spec = self.model_fn(features=features, **self._arguments(self.model_fn, offered))
             if not isinstance(spec, tf.estimator.EstimatorSpec):
                 raise errors.InputError(
                     f"the model_fn returns {type(spec).__name__}. Return a "
@@ -99,6 +115,8 @@ class Functions:
                 raise errors.InputError(
                     f"the model_fn returns a spec for {_mode_name(spec.mode)}. Pass `mode` on."
                 )
+            if loads:
+                first_weights.from_keras_session(spec.loss, Path(config.model_dir))
             return spec
 
     def call_input_fn(

@@ -48,8 +48,10 @@ class TrainInput:
 
     def share(self, batch: Any, replica: Replica) -> Any:
         """Returns a synchronous worker's rows of a batch's nested tensors."""
-        if replica.count == 1 or self.shards_itself:
+        if replica.count == 1:
             return batch
+        # An input's own share is cut too, in one part, as no share may have a static size.
+        replica = Replica() if self.shards_itself else replica
         return tf.nest.map_structure(lambda value: _rows_of(value, replica), batch)
 
     def hook(self, batch: Any, on_skip: Callable[[int, int], None]) -> tf.train.SessionRunHook:
@@ -82,6 +84,7 @@ def _rows_of(value: Any, replica: Replica) -> Any:
         rows = value.nrows()
     else:
         rows = shape[0] if is_sparse else tf.shape(value, out_type=tf.int64)[0]
+    rows = tf.placeholder_with_default(rows, [])  # So that it is not known ahead.
     first, after = (
         index * (rows // replica.count) + tf.minimum(rows % replica.count, index)
         for index in (replica.index, replica.index + 1)

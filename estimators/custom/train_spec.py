@@ -1,14 +1,17 @@
 """Wraps a user's TRAIN graph with the NaN guard, the curves and the trainer's hooks."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Any, Callable, List, Optional, Sequence, Tuple
+from typing import Any, Callable, List, Optional, Sequence, Set, Tuple
 
 from naive_student.compat import tf
 from naive_student.estimators.custom.functions import Functions
 from naive_student.estimators.custom.train_input import TrainInput
+from naive_student.estimators.custom.whole_batch import WholeBatch
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import Distribution
+from naive_student.estimators.networks import layers
 from naive_student.estimators.training import graph_queries, train_op
 from naive_student.hooks import nan_guard, saver, step_counter, worker_steps
 
@@ -26,7 +29,7 @@ class TrainSpecBuilder:
       rate_factors: The rollbacks' cuts to the learning rate, as (first step, factor).
       distribution: How the training is shared. None trains on one device.
       on_skip: Called with the batches done and to do, while a resume skips them.
-      uses_helper: Whether the `train_op` comes from `build_train_op`. Set with the graph.
+      helper_ops: The parts of the `train_op` that come from `build_train_op`. Set with the graph.
       counter: Knows the step, and whether a hook has stopped the training. Set with the graph.
     """
 
@@ -36,7 +39,7 @@ class TrainSpecBuilder:
     rate_factors: Sequence[Tuple[int, float]] = ()
     distribution: Optional[Distribution] = None
     on_skip: Callable[[int, int], None] = lambda done, total: None
-    uses_helper: bool = False
+    helper_ops: Sequence[tf.Operation] = ()
     counter: Optional[step_counter.StepCounterHook] = None
 
     def build(
@@ -44,26 +47,19 @@ class TrainSpecBuilder:
     ) -> tf.estimator.EstimatorSpec:
         """Returns the user's spec, with what a round needs added."""
         distribution = self.distribution or Distribution()
-        replica = distribution.replica()
         skip_hook = train_input.hook([features, labels], self.on_skip)
-        features, labels = train_input.share([features, labels], replica)
         if train_input.start or distribution.worker:
             # Or else dropout would repeat the draws of step 0, and those of every other worker.
             place = config.tf_random_seed, train_input.start, distribution.worker
             tf.set_random_seed(hash(place) % 2**31)
-        with replicas.as_current(replica), train_op.recording(self.rate_factors) as built:  # noqa: SIM117
-            with tf.variable_creator_scope(_saved_from_first_replica):
-                spec = self.functions.call_model_fn(
-                    features, labels, tf.estimator.ModeKeys.TRAIN, config
-                )
-        step_ops = graph_queries.ancestors([spec.train_op])
-        built = [train for train in built if train.op in step_ops]
-        self.uses_helper = bool(built)
-        step_op = _completed_step(spec.train_op, step_ops)
+        with distribution.plain_replica() as replica, replicas.as_current(replica):
+            share = train_input.share([features, labels], replica)
+            spec, built = self._step(replica, share, config)
+            step_op = spec.train_op
+            adds_one = _adds_one(graph_queries.ancestors([step_op]))
+        self.helper_ops = [train.op for train in built]
 
-        self.counter = step_counter.StepCounterHook(
-            step_op, not self.distribution, _adds_one(step_ops)
-        )
+        self.counter = step_counter.StepCounterHook(step_op, not self.distribution, adds_one)
         must_be_finite = {name: v for train in built for name, v in train.must_be_finite.items()}
         guard = nan_guard.NanGuardHook({**must_be_finite, "the loss": spec.loss})
         first_hooks: List[tf.train.SessionRunHook] = [skip_hook, self.counter]
@@ -97,6 +93,25 @@ class TrainSpecBuilder:
             scaffold=_with_listed_saver(spec.scaffold, distribution),
         )
 
+    def _step(
+        self, replica: replicas.Replica, share: Any, config: tf.estimator.RunConfig
+    ) -> Tuple[tf.estimator.EstimatorSpec, List[train_op.TrainOp]]:
+        """Returns the user's spec with a complete step, and what it has from `build_train_op`."""
+        whole = WholeBatch(replica, share) if replica.count > 1 else None
+        with train_op.recording(self.rate_factors) as built:  # noqa: SIM117
+            with whole.exact_gradients() if whole else contextlib.nullcontext():
+                spec = self.functions.call_model_fn(*share, tf.estimator.ModeKeys.TRAIN, config)
+        step_ops = graph_queries.ancestors([spec.train_op])
+        for statistic, average in replica.pop_batch_statistics():
+            update = layers.update_moving_average(average, statistic)
+            tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update)
+        forgotten = forgotten_updates(step_ops) if replica.owns_variables else []
+        step_op = _as_one_step(tf.group(spec.train_op, *forgotten), step_ops)
+        if whole:
+            spec = spec._replace(loss=whole.joined(spec.loss))
+            step_op = whole.completed(step_op)
+        return spec._replace(train_op=step_op), [train for train in built if train.op in step_ops]
+
     def _curve_hooks(
         self, scalars: dict, spec: tf.estimator.EstimatorSpec, model_dir: Path
     ) -> List[tf.train.SessionRunHook]:
@@ -111,22 +126,32 @@ class TrainSpecBuilder:
         return [scalars_hook, step_counter.SummaryHook(summary_op, model_dir, every, self.counter)]
 
 
-def idle_batch_norm_updates(step_ops: Any) -> List[tf.Operation]:
-    """Lists the updates of those moving averages that nothing among a step's ops moves."""
-    updates = graph_queries.batch_norm_updates(tf.get_default_graph().get_operations())
-    moved = {graph_queries.variable_of(op) for op in updates if op in step_ops}
-    return [op for op in updates if graph_queries.variable_of(op) not in moved]
-
-
-def unlisted(updates: Sequence[tf.Operation]) -> List[tf.Operation]:
-    """Picks the updates that the usual dependency on UPDATE_OPS misses: those of Keras layers."""
+def idle_updates(step_ops: Set[tf.Operation]) -> List[tf.Operation]:
+    """Lists the UPDATE_OPS, and Keras's unlisted ones, whose variables a step leaves alone."""
+    ops = tf.get_default_graph().get_operations()
     listed = graph_queries.ancestors(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
-    return [op for op in updates if op not in listed and not graph_queries.is_conditional(op)]
+    updates = {*graph_queries.variable_writes(listed), *graph_queries.batch_norm_updates(ops)}
+    moved = set(map(graph_queries.variable_of, graph_queries.variable_writes(step_ops)))
+    idle = [op for op in ops if op in updates and graph_queries.variable_of(op) not in moved]
+    # A Keras model has updates for its own `Input`s too.
+    return [op for op in idle if not graph_queries.must_be_fed(op)]
 
 
-def _completed_step(users_train_op: Any, step_ops: Any) -> tf.Operation:
-    """Adds Keras's batch norm updates, and has several optimizers count as one step."""
-    step_op = tf.group(users_train_op, *unlisted(idle_batch_norm_updates(step_ops)))
+def forgotten_updates(step_ops: Set[tf.Operation]) -> List[tf.Operation]:
+    """Returns ops that run the idle updates. For one in a `tf.cond`, that is the cond's result."""
+    graph, idle = tf.get_default_graph(), idle_updates(step_ops)
+    runners = list(filter(graph.is_fetchable, idle))
+    hidden = set(idle).difference(runners)
+    for op in graph.get_operations():
+        if hidden and op.type == "Merge" and graph.is_fetchable(op):
+            reached = hidden & graph_queries.ancestors([op])
+            runners += [op] if reached else []
+            hidden -= reached
+    return runners
+
+
+def _as_one_step(step_op: tf.Operation, step_ops: Any) -> tf.Operation:
+    """Has several optimizers count as one step."""
     increments = [
         op
         for op in graph_queries.global_step_writes(step_ops)
@@ -148,13 +173,6 @@ def _adds_one(step_ops: Any) -> bool:
         and tf.get_static_value(op.inputs[1]) == 1
         for op in writes
     )
-
-
-def _saved_from_first_replica(create: Callable, **options: Any) -> tf.Variable:
-    """Under a strategy, saving batch norm's statistics would wait for all workers to save too."""
-    if options.get("synchronization") == tf.VariableSynchronization.ON_READ:
-        options["aggregation"] = tf.VariableAggregation.ONLY_FIRST_REPLICA
-    return create(**options)
 
 
 def _without_savers(hooks: Sequence[tf.train.SessionRunHook]) -> List[tf.train.SessionRunHook]:

@@ -1,7 +1,8 @@
 """The base of the ways to distribute training, which itself trains on one device."""
 
+import contextlib
 import dataclasses
-from typing import Any, ClassVar, Optional, Sequence
+from typing import Any, ClassVar, Iterator, Optional, Sequence
 
 from naive_student.compat import tf
 from naive_student.estimators.distribution.replicas import Replica
@@ -36,6 +37,12 @@ class Distribution:
     def replica(self) -> Replica:
         """Returns a new Replica, for the graph that the calling thread is about to build."""
         return Replica(batch_size=self.batch_size)
+
+    @contextlib.contextmanager
+    def plain_replica(self) -> Iterator[Replica]:
+        """Yields a Replica for code that is written for one process. All weigh the same in it."""
+        replica = self.replica()
+        yield dataclasses.replace(replica, batch_size=replica.count)
 
     def run_config(self, session_config: tf.ConfigProto, **options: Any) -> tf.estimator.RunConfig:
         """Returns the Estimator's RunConfig, with this distribution's strategy or placement.

@@ -1,12 +1,16 @@
 """All-reduce training: every device keeps all the weights, and each step averages the gradients."""
 
+import contextlib
 import dataclasses
-from typing import Any, Callable, List, Sequence
+import itertools
+from typing import Any, Callable, Iterator, List, Sequence
 
 from naive_student import private_apis
 from naive_student.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import INTER_OP_THREADS, Distribution
+
+_FIRST_KEY = 1 << 24  # For collectives, beyond those that a strategy gives out.
 
 
 class _MirroredReplica(replicas.Replica):
@@ -62,6 +66,34 @@ class _MirroredReplica(replicas.Replica):
         )
 
 
+@dataclasses.dataclass
+class _CollectiveReplica(replicas.Replica):
+    """Has plain variables of its own, which stay like the others' as all apply the same updates."""
+
+    _keys: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(_FIRST_KEY))
+
+    def total(self, value: tf.Tensor) -> tf.Tensor:
+        with tf.name_scope("total"):  # Its own, or TensorFlow would fuse it with others.
+            return tf.raw_ops.CollectiveReduce(
+                input=value,
+                group_size=self.count,
+                group_key=_FIRST_KEY,
+                instance_key=next(self._keys),
+                merge_op="Add",
+                final_op="Id",
+                subdiv_offsets=[0],
+            )
+
+    def mean(self, values: Sequence[tf.Tensor], owners: Sequence[tf.Variable]) -> List[tf.Tensor]:
+        return replicas.unpack(self.total(self.pack(values)), values)
+
+    def run_once(
+        self, update: Callable[..., tf.Operation], *arguments: Sequence[Any]
+    ) -> tf.Operation:
+        with tf.control_dependencies(tf.nest.flatten(arguments)):
+            return update(*arguments)
+
+
 def _with_whole_batches(strategy: tf.distribute.Strategy) -> tf.distribute.Strategy:
     # No batch is short, so the replicas need not ask each other in every step whether one is.
     strategy.extended.experimental_enable_get_next_as_optional = False
@@ -74,6 +106,12 @@ class AllReduce(Distribution):
 
     def replica(self) -> replicas.Replica:
         return _MirroredReplica(self.worker, self.workers, self.batch_size)
+
+    @contextlib.contextmanager
+    def plain_replica(self) -> Iterator[replicas.Replica]:
+        # Under a strategy, some optimizers and losses divide by the workers, and others do not.
+        with private_apis.outside_strategy():
+            yield _CollectiveReplica(self.worker, self.workers, self.workers)
 
     def run_config(self, session_config: tf.ConfigProto, **options: Any) -> tf.estimator.RunConfig:
         session_config.inter_op_parallelism_threads = INTER_OP_THREADS

@@ -23,12 +23,16 @@ class _SyncReplica(replicas.Replica):
 
     _exchange_numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
-    def _new_queues(self, shape: Sequence[int]) -> List[tf.FIFOQueue]:
+    @property
+    def owns_variables(self) -> bool:
+        return not self.index
+
+    def _new_queues(self, shape: Sequence[int], dtype: tf.DType = tf.float32) -> List[tf.FIFOQueue]:
         """Returns a queue for each worker but the chief. All name them alike, in building order."""
         number = next(self._exchange_numbers)
         with tf.init_scope():
             return [
-                tf.FIFOQueue(1, tf.float32, [shape], shared_name=f"exchange_{number}_{worker}")
+                tf.FIFOQueue(1, dtype, [shape], shared_name=f"exchange_{number}_{worker}")
                 for worker in range(1, self.count)
             ]
 
@@ -51,6 +55,16 @@ class _SyncReplica(replicas.Replica):
                     means[index] = mean
         with tf.control_dependencies(enqueue_ops):
             return [tf.identity(value) for value in means] if enqueue_ops else means
+
+    def total(self, value: tf.Tensor) -> tf.Tensor:
+        with tf.device(_FIRST_SERVER), tf.control_dependencies([value]):
+            to_chief, from_chief = (self._new_queues(value.shape, value.dtype) for _ in range(2))
+            if self.index:
+                with tf.control_dependencies([to_chief[self.index - 1].enqueue(value)]):
+                    return from_chief[self.index - 1].dequeue()
+            total = tf.add_n([value, *(queue.dequeue() for queue in to_chief)])
+            with tf.control_dependencies([queue.enqueue(total) for queue in from_chief]):
+                return tf.identity(total)
 
     def run_once(
         self, update: Callable[..., tf.Operation], *arguments: Sequence[Any]

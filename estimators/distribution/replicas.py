@@ -7,7 +7,7 @@ through a Replica's methods, which `mirrored` and `parameter_servers` override t
 import contextlib
 import dataclasses
 import threading
-from typing import Any, Callable, Iterator, List, Sequence, Tuple
+from typing import Any, Callable, Iterator, List, Sequence, Set, Tuple
 
 import numpy as np
 
@@ -29,12 +29,21 @@ class Replica:
       batch_size: The crops of all of them together.
       batch_statistics: Batch norm's means and variances, each with its moving average. Replicas
         that share a batch collect these, so that the moving averages follow their mean.
+      gradients: Takes `ys`, `xs` and `grad_ys`, and gives this replica's part for `mean`.
+      exchanges: The ops at which values pass between the replicas.
     """
 
     index: int = 0
     count: int = 1
     batch_size: int = 1
     batch_statistics: List[Tuple[tf.Tensor, tf.Variable]] = dataclasses.field(default_factory=list)
+    gradients: Any = tf.gradients
+    exchanges: Set[tf.Operation] = dataclasses.field(default_factory=set)
+
+    @property
+    def owns_variables(self) -> bool:
+        """Whether it may change variables outside `run_once`, as no other replica will."""
+        return True
 
     def share(self, crops: int) -> int:
         """Returns how many of the batch's first `crops` are this replica's."""
@@ -56,6 +65,13 @@ class Replica:
           The means, in the same order and shapes.
         """
         return list(values)
+
+    def total(self, value: tf.Tensor) -> tf.Tensor:
+        """Gives every replica the sum of their float vectors, whose size is static.
+
+        Only the replicas of `Distribution.plain_replica` need this. It works within a `tf.cond`.
+        """
+        return value
 
     def run_once(
         self, update: Callable[..., tf.Operation], *arguments: Sequence[Any]
@@ -80,7 +96,9 @@ class Replica:
     def pack(self, values: Sequence[tf.Tensor]) -> tf.Tensor:
         """Joins values into one vector, weighted so that the replicas' sum is their mean."""
         weight = self.share(self.batch_size) / self.batch_size
-        return weight * tf.concat([tf.reshape(value, [-1]) for value in values], 0)
+        packed = weight * tf.concat([tf.reshape(value, [-1]) for value in values], 0)
+        self.exchanges.add(packed.op)
+        return packed
 
 
 def unpack(packed: tf.Tensor, like: Sequence[tf.Tensor]) -> List[tf.Tensor]:

@@ -7,11 +7,11 @@ import glob
 import re
 import shutil
 from pathlib import Path
-from typing import Callable, Collection, Dict, List, Mapping, Optional
+from typing import Callable, Collection, Dict, List, Mapping, Optional, Tuple
 
 import numpy as np
 
-from naive_student import errors, files
+from naive_student import errors, files, private_apis
 from naive_student.compat import cpu_session, tf
 from naive_student.hooks import saver
 
@@ -85,6 +85,19 @@ def read(prefix: Path) -> Dict[str, np.ndarray]:
         if value.dtype.kind == "f" and not np.isfinite(value).all():
             raise DamagedCheckpoint(f"{name} is not finite")
     return tensors
+
+
+def keys_by_name(prefix: Path) -> Dict[str, str]:
+    """Returns each variable's key. That is its name, but where Keras has saved by object."""
+    keys = [key for key, _ in tf.train.list_variables(str(prefix))]
+    is_by_object = "_CHECKPOINTABLE_OBJECT_GRAPH" in keys
+    return private_apis.object_keys(str(prefix)) if is_by_object else dict(zip(keys, keys))
+
+
+def shapes(prefix: Path) -> Dict[str, Tuple[int, ...]]:
+    """Returns each variable's shape, by its name."""
+    by_key = dict(tf.train.list_variables(str(prefix)))
+    return {name: tuple(by_key[key]) for name, key in keys_by_name(prefix).items() if key in by_key}
 
 
 def write(prefix: Path, tensors: Mapping[str, np.ndarray]) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional, Seque
 
 from naive_student import errors
 from naive_student.compat import tf
+from naive_student.estimators.distribution import replicas
 from naive_student.estimators.networks import layers
 from naive_student.estimators.training import graph_queries, target_copy
 from naive_student.estimators.training import updates as updates_lib
@@ -173,7 +174,9 @@ def _normalized(update: Update, index: int) -> Update:
         op_count = len(graph.get_operations())
         terms = update.loss() if callable(update.loss) else update.loss
         _list_batch_norm_updates(graph.get_operations()[op_count:])
-        return dict(terms) if isinstance(terms, Mapping) else {f"update_{index}": terms}
+        terms = terms if isinstance(terms, Mapping) else {f"update_{index}": terms}
+        # Workers replace each mean by the whole batch's, and all that reads the term must get that.
+        return {name: tf.identity(tf.reduce_mean(term)) for name, term in terms.items()}
 
     return update._replace(loss=named_terms, variables=_as_scopes(update.variables))
 
@@ -184,3 +187,5 @@ def _list_batch_norm_updates(ops: Sequence[tf.Operation]) -> None:
     for op in graph_queries.batch_norm_updates(ops):
         if op not in listed:
             tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, op)
+    if not replicas.current().owns_variables:
+        tf.get_default_graph().clear_collection(tf.GraphKeys.UPDATE_OPS)

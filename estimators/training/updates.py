@@ -153,7 +153,8 @@ def _compute_gradients(
         for variable in tf.trainable_variables()
         if f"{variable.op.name}/".startswith(scopes) == bool(update.variables)
     ]
-    gradients = tf.gradients(tf.add_n(list(terms.values())), variables, float(loss_scale))
+    loss = tf.add_n(list(terms.values()))
+    gradients = replicas.current().gradients(loss, variables, float(loss_scale))
     pairs = [(tf.convert_to_tensor(g), v) for g, v in zip(gradients, variables) if g is not None]
     if not pairs:
         raise errors.InputError(

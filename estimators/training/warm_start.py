@@ -16,6 +16,7 @@ from naive_student.compat import tf
 from naive_student.estimators.tasks.model import Shapes
 
 _GIN_MODULE = "naive_student.estimators.warm_start"  # Part of the settings' public gin names.
+ANY_SHAPE = (-1,)  # That of something which grows, such as a table.
 
 
 @gin.configurable("warm_start", module=_GIN_MODULE)
@@ -59,7 +60,10 @@ class WarmStart(settings.Settings):
                 prefix = max(_prefixes_of(name, rename), key=len, default="")
                 stored_names[name] = rename.get(prefix, "") + name[len(prefix) :]
         mismatched = [
-            name for name in stored_names if stored_shapes.get(stored_names[name]) != shapes[name]
+            name
+            for name, stored_name in stored_names.items()
+            if stored_name not in stored_shapes
+            or shapes[name] not in (stored_shapes[stored_name], ANY_SHAPE)
         ]
         if mismatched:
             first, parts = mismatched[0], sorted({name.partition("/")[0] for name in mismatched})
@@ -74,9 +78,8 @@ class WarmStart(settings.Settings):
                 f"{'missing' if stored_shape is None else list(stored_shape)} there. {fix}."
             )
         if not stored_names:
-            raise errors.InputError(
-                "warm_start.skip leaves nothing to load. Set Round.warm_start_from = None instead."
-            )
+            cause = "warm_start.skip leaves nothing" if self.skip else "The model has no weights"
+            raise errors.InputError(f"{cause} to load. Set Round.warm_start_from = None instead.")
         if len(set(stored_names.values())) < len(stored_names):
             raise errors.InputError(
                 "warm_start.rename gives two variables one source. Give each its own."

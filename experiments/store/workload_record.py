@@ -18,6 +18,7 @@ class RoundFacts:
       higher_is_better: Its direction.
       eval_steps: By split: the most batches in an evaluation, or None for all.
       has_export: Whether the model can be exported.
+      trains_alone: Whether the workers of the present cluster cannot share its batches.
     """
 
     shapes: Dict[str, List[int]]
@@ -26,6 +27,7 @@ class RoundFacts:
     higher_is_better: bool
     eval_steps: Dict[str, Optional[int]]
     has_export: bool
+    trains_alone: bool = False
 
     @property
     def objective(self) -> Objective:

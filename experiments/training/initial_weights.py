@@ -104,12 +104,14 @@ def _checkpoint(
     prefix = _checkpoint_prefix(source, earlier_rounds)
     checkpoints.check_path(prefix, _SETTING)
     try:
-        stored_shapes = {name: value.shape for name, value in checkpoints.read(prefix).items()}
+        checkpoints.read(prefix)
     except checkpoints.DamagedCheckpoint as error:
         raise errors.InputError(
             f"{prefix} is damaged ({error}). Warm-start from another checkpoint."
         ) from error
-    loaded = plan.warm_start.plan(workload.variable_shapes(plan), stored_shapes, str(prefix))
+    loaded = plan.warm_start.plan(
+        workload.variable_shapes(plan), checkpoints.shapes(prefix), str(prefix)
+    )
     workload.check_checkpoint(plan, prefix, list(loaded))
     return InitialWeights(source, source, prefix.absolute(), checkpoints.digest(prefix))
 

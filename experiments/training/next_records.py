@@ -7,6 +7,7 @@ import dataclasses
 from typing import Optional, Sequence
 
 from naive_student import errors, files
+from naive_student.estimators.custom import first_weights
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning.planner import Plan
@@ -32,9 +33,10 @@ def for_training(
     )
     previous = folder.read_record(TrainRecord)
     if previous is None or not folder.started_training():
+        # What is there holds no training, and the code that made it may have been edited since.
+        checkpoints.prune(folder.path, keep=())
+        files.remove(folder.path / first_weights.KERAS_FOLDER)
         if previous is None or previous.fingerprint != fingerprint:
-            # What is there was made for other settings, and holds no training.
-            checkpoints.prune(folder.path, keep=())
             files.remove(folder.path / "history.json")
         return record
     changes = list(previous.batch_size_changes)

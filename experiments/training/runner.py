@@ -190,7 +190,7 @@ class Runner:
             teachers=[self._selection.resolve(name) for name in plan.round.teachers],
             warm_start=warm_start,
             sample_paths=self.workload.sample_paths(),
-            is_shared=record.STAGE != stage_records.SCORE or self.workload.SHARES_SCORING,
+            is_shared=self.workload.is_shared(record.STAGE, plan),
         )
         before = _cpu_seconds_of_children()
         supervisor.run(job, plan.runtime, self.launcher, self.console)

@@ -147,13 +147,11 @@ class Workload(abc.ABC):
     calls the method for that stage.
 
     Attributes:
-      SHARES_SCORING: Whether every worker calls `export_and_score`, and not the chief alone.
       HAS_LABEL_STAGE: Whether a teacher labels data ahead of its student's training. Only such a
         workload needs the methods about labels.
     """
 
     HAS_LABEL_STAGE = True
-    SHARES_SCORING = False
 
     # In the parent process.
 
@@ -188,6 +186,10 @@ class Workload(abc.ABC):
     @abc.abstractmethod
     def sample_paths(self) -> List[Path]:
         """Returns a few of the files that every worker must be able to open."""
+
+    def is_shared(self, stage: str, plan: Plan) -> bool:
+        """Whether every worker takes part in a stage, and not the chief alone."""
+        return True
 
     def labels_are_intact(self, plan: Plan, folder: RoundDir) -> bool:
         """Whether a round's pseudo-labels are as its teacher wrote them. Refuses edited ones."""

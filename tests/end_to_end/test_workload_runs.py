@@ -36,6 +36,13 @@ TWO_ROUNDS = (
     "Workload.params = {'note': '<script>alert(1)</script>'}",
 )
 NO_HANG = "runtime.stall_seconds = 60", "runtime.max_restarts = 0"
+EVERY_LOSS = (
+    "import own_losses",
+    "Workload.model_fn = @own_losses.model_fn",
+    "Workload.train_input_fn = @own_losses.input_fn",
+    "Workload.metric = 'loss'",
+    "evaluation.every = 20",
+)
 X = own_model.table(0, 3)[0]["x"]
 
 
@@ -232,7 +239,12 @@ def test_a_notebook_checks_sweeps_and_evaluates(tmp_path):
     [
         ("all_reduce", ["own_model.model_fn.norm = False"]),
         ("ps_sync", ["own_model.model_fn.norm = False", "own_model.model_fn.helper = True"]),
+        ("all_reduce", EVERY_LOSS),
+        ("ps_sync", [*EVERY_LOSS, "own_losses.model_fn.names = ['helper']"]),
+        ("all_reduce", [CANNED]),
+        ("all_reduce", ["Workload.model_fn = @own_model.keras_fn", "Workload.metric = 'loss'"]),
     ],
+    ids=["stock", "helper", "every loss", "helper's losses", "canned", "keras"],
 )
 def test_synchronous_workers_give_the_weights_of_one_process(mode, bindings, isolated, tmp_path):
     alone, shared = (OwnRun(tmp_path / name, *bindings) for name in ("alone", "shared"))
@@ -242,7 +254,17 @@ def test_synchronous_workers_give_the_weights_of_one_process(mode, bindings, iso
     ours, theirs = (checkpoints.read(run.round() / "best.ckpt") for run in (shared, alone))
     assert ours.keys() == theirs.keys()
     for name in ours:
-        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4, err_msg=name)
+        rtol = 1e-4 if name.endswith(("Momentum", "Adagrad")) else 1e-7  # Those reach the tens.
+        np.testing.assert_allclose(ours[name], theirs[name], rtol, atol=1e-4, err_msg=name)
+
+
+@slow
+def test_what_workers_cannot_share_gets_the_weights_of_one_process_too(isolated, tmp_path):
+    bindings = *EVERY_LOSS, "own_losses.model_fn.names = ['contrastive']"
+    alone, shared = (OwnRun(tmp_path / name, *bindings) for name in ("alone", "shared"))
+    alone.train().ok()
+    assert "trains on one worker" in cli(*shared.words(), "--workers=2").ok()
+    assert shared.digest() == alone.digest()
 
 
 @slow

@@ -9,14 +9,14 @@ import numpy as np
 from naive_student import errors, private_apis, user_code
 from naive_student.compat import tf
 from naive_student.estimators.custom import functions, saved_model, train_spec
-from naive_student.estimators.training import checkpoints, graph_queries, train_op
+from naive_student.estimators.training import checkpoints, graph_queries, train_op, warm_start
 from naive_student.experiments.store.workload_record import RoundFacts
+from naive_student.experiments.workloads.custom import fold_check
 from naive_student.experiments.workloads.custom.round_code import VAL, RoundCode
 
 _TRAIN, _EVAL = tf.estimator.ModeKeys.TRAIN, tf.estimator.ModeKeys.EVAL
 _ENDLESS = -1  # TensorFlow's cardinality of such a Dataset. That of an unknown one is -2.
 _BATCHES_OF_AN_ENDLESS_INPUT = 100  # EvalSpec's default.
-_PYTHON_OPS = "PyFunc", "PyFuncStateless", "EagerPyFunc"
 
 
 class GraphChecks:
@@ -35,13 +35,16 @@ class GraphChecks:
         self._config = tf.estimator.RunConfig(str(scratch), code.plan.seed)
         self._place = user_code.definition_of(code.functions.model_fn)
         self._model_shapes: Dict[str, Tuple[int, ...]] = {}
-        self._stored: Dict[str, Tuple[Tuple[int, ...], Any]] = {}  # Each variable's shape and type.
+        self._stored: Dict[str, Tuple[int, ...]] = {}  # The shapes of TRAIN's variables.
+        self._stuck_updates: Dict[str, tf.Operation] = {}  # By the variable that each would move.
         self._parameters = 0
 
     def run(self, must_export: bool) -> RoundFacts:
         """Checks all modes. Unless `must_export`, a model without a PREDICT mode gets a warning."""
         options = self._code.options
         self._check_train()
+        if self._functions.params["folds"] > 1:
+            fold_check.check(self._code, self._config)
         eval_steps = {split: self._check_eval(split) for split in self._code.input_fns}
         try:
             self._check_predict()
@@ -65,13 +68,13 @@ class GraphChecks:
         )
 
     def export_stand_in(self, folder: Path) -> None:
-        """Exports the model with weights of zero, so that a student's graph can be built."""
-        zeros = {
-            name: np.full(shape, b"" if dtype == tf.string else 0, dtype.as_numpy_dtype)
-            for name, (shape, dtype) in self._stored.items()
-        }
-        prefix = Path(self._config.model_dir) / "zeros"
-        checkpoints.write(prefix, zeros)
+        """Exports the untrained model, so that a student's graph can be built."""
+        prefix = Path(self._config.model_dir) / "untrained"
+        with self._graph():
+            scaffold = self._code.exporter.predict_spec(self._config).scaffold.finalize()
+            with self._session() as session:
+                session.run(scaffold.init_op, scaffold.init_feed_dict)
+                scaffold.saver.save(session, str(prefix), write_meta_graph=False, write_state=False)
         with user_code.explained("exporting", self._functions.model_fn):
             self._code.exporter.write(folder, prefix, self._code.plan.session_config())
 
@@ -82,6 +85,11 @@ class GraphChecks:
             tf.train.create_global_step()
             yield graph
 
+    def _session(self) -> tf.Session:
+        config = self._code.plan.session_config()
+        config.device_count["GPU"] = 0
+        return tf.Session(config=config)
+
     def _batch(self, input_fn: Callable, mode: str) -> Tuple[Any, Any, Optional[int]]:
         """Returns features and labels, and the number of batches if that is known, or _ENDLESS."""
         result = self._functions.call_input_fn(input_fn, mode, self._config)
@@ -90,13 +98,11 @@ class GraphChecks:
         if not functions.is_dataset(result):
             sources = graph_queries.ancestors(graph_queries.tensors_in([features, labels]))
             may_end = any(
-                "Iterator" in op.type or "Dequeue" in op.type or op.type in _PYTHON_OPS
+                "Iterator" in op.type or "Dequeue" in op.type or op.type in graph_queries.PYTHON_OPS
                 for op in sources
             )
             return features, labels, None if may_end else _ENDLESS
-        config = self._code.plan.session_config()
-        config.device_count["GPU"] = 0
-        with tf.Session(config=config) as session, contextlib.suppress(tf.errors.OpError):
+        with self._session() as session, contextlib.suppress(tf.errors.OpError):
             count = int(session.run(tf.data.experimental.cardinality(result)))
             return features, labels, count if count >= _ENDLESS else None
         return features, labels, None
@@ -120,23 +126,24 @@ class GraphChecks:
                     "optimizer's `iterations` to that."
                 )
             self.uses_helper = bool(built)
-            for variable in tf.global_variables():
-                name, shape = private_apis.stored_name_and_shape(variable)
-                self._stored[name] = shape, variable.dtype.base_dtype
-            trainable = dict(map(private_apis.stored_name_and_shape, tf.trainable_variables()))
+            self._stored = dict(map(private_apis.stored_name_and_shape, tf.global_variables()))
+            step_ops = graph_queries.ancestors([spec.train_op, spec.loss])
+            step_ops |= graph_queries.ancestors(train_spec.forgotten_updates(step_ops))
+            for op in train_spec.idle_updates(step_ops):
+                self._stuck_updates[graph_queries.variable_of(op)] = op
+            # Not those of a Keras model that `model_to_estimator` has copied.
+            used = [variable for variable in tf.trainable_variables() if variable.op in step_ops]
+            trainable = dict(map(private_apis.stored_name_and_shape, used))
             self._parameters = sum(int(np.prod(shape)) for shape in trainable.values())
             self._model_shapes.update(trainable)
             self._add_model_variables([spec.loss])
+            if warm_start.ANY_SHAPE in self._model_shapes.values():
+                # Boosted trees note in such flags that their buckets and their bias are settled.
+                flags = [one for one in tf.global_variables() if one.dtype.base_dtype == tf.bool]
+                self._model_shapes.update(map(private_apis.stored_name_and_shape, flags))
             self._warn_of_training(spec)
 
     def _warn_of_training(self, spec: tf.estimator.EstimatorSpec) -> None:
-        idle = train_spec.idle_batch_norm_updates(graph_queries.ancestors([spec.train_op]))
-        for op in [op for op in idle if op not in train_spec.unlisted(idle)][:1]:
-            self.warnings.append(
-                f"{user_code.last_line_in(op.traceback) or self._place}: the train_op never moves "
-                f"{graph_queries.variable_of(op)}, so evaluation will use batch norm's first "
-                "statistics. Group it with tf.get_collection(tf.GraphKeys.UPDATE_OPS)."
-            )
         hooks = [*spec.training_hooks, *spec.training_chief_hooks]
         if any(isinstance(hook, tf.train.CheckpointSaverHook) for hook in hooks):
             self.warnings.append(
@@ -156,6 +163,7 @@ class GraphChecks:
                 )
             spec = self._functions.call_model_fn(features, labels, _EVAL, self._config)
             self._check_restorable(spec, "EVAL")
+            self._check_updated(spec)
             metrics = {name: _value_of(metric) for name, metric in spec.eval_metric_ops.items()}
             self._check_metrics(metrics)
             if split == VAL:
@@ -194,7 +202,7 @@ class GraphChecks:
             outputs = saved_model.served_tensors(spec)
             self._add_model_variables(outputs)
             served_ops = graph_queries.ancestors(graph_queries.tensors_in(outputs))
-            for op in (op for op in served_ops if op.type in _PYTHON_OPS):
+            for op in (op for op in served_ops if op.type in graph_queries.PYTHON_OPS):
                 raise errors.InputError(
                     f"{user_code.last_line_in(op.traceback) or self._place}: the predictions need "
                     "a py_func, which a SavedModel cannot hold. Use TensorFlow's ops in PREDICT."
@@ -205,12 +213,22 @@ class GraphChecks:
             return
         for variable in tf.global_variables():
             name, shape = private_apis.stored_name_and_shape(variable)
-            if name not in self._stored or self._stored[name][0] != shape:
+            if self._stored.get(name) != shape:
                 raise errors.InputError(
                     f"{user_code.last_line_in(variable.op.traceback) or self._place}: {mode} has "
                     f"the variable {name} {list(shape)}, and TRAIN has none like it. Build the "
                     "same layers in each mode, and give them names."
                 )
+
+    def _check_updated(self, spec: tf.estimator.EstimatorSpec) -> None:
+        read = graph_queries.ancestors([spec.loss], with_control_inputs=False)
+        for name in sorted({op.name for op in read}.intersection(self._stuck_updates)):
+            place = user_code.last_line_in(self._stuck_updates[name].traceback) or self._place
+            raise errors.InputError(
+                f"{place}: evaluation reads {name}, and its update lies within a tf.cond or a "
+                "loop, where the train_op cannot reach it. Make the result of that branch or loop "
+                "depend on the update, with tf.control_dependencies."
+            )
 
     def _add_model_variables(self, outputs: Any) -> None:
         """Notes the variables that some outputs read. An optimizer's are never among them."""
@@ -219,6 +237,13 @@ class GraphChecks:
             name, shape = private_apis.stored_name_and_shape(variable)
             if variable.op in read and name in self._stored and name != checkpoints.GLOBAL_STEP:
                 self._model_shapes[name] = shape
+        handles = {op for op in read if any(output.dtype == tf.resource for output in op.outputs)}
+        for saveable in tf.get_collection(tf.GraphKeys.SAVEABLE_OBJECTS):  # Trees, or a table.
+            sources = graph_queries.ancestors(part.tensor for part in saveable.specs)
+            if any(not op.type.startswith("Iterator") for op in sources & handles):
+                self._model_shapes.update(
+                    {one.name: warm_start.ANY_SHAPE for one in saveable.specs}
+                )
 
 
 def _value_of(metric: Any) -> Any:

@@ -76,11 +76,17 @@ class Inspector:
             other.round.teachers in ([plan.name], [rounds.BEST]) for other in later
         )
         with errors.prefixed(f"Round {plan.name}"), gin.config_scope(plan.scope):
-            self.facts[plan.name] = checks.run(must_export=may_teach)
+            facts = checks.run(must_export=may_teach)
             if plan.name in map(self._teacher_of, later):
                 checks.export_stand_in(folder / "saved_model")
-            cluster_checks.check(code, self._request.mode, checks.uses_helper, folder)
+            obstacle = cluster_checks.obstacle(code, self._request.mode, checks.uses_helper, folder)
             self.warnings += [*checks.warnings, *_idle_setting_warnings(code, checks.uses_helper)]
+        self.facts[plan.name] = dataclasses.replace(facts, trains_alone=bool(obstacle))
+        if obstacle:
+            self.warnings.append(
+                f"Round {plan.name} trains on one worker, as several would get other weights: "
+                f"{obstacle}. ps_async.gin runs any model_fn on all of them."
+            )
         return code
 
     def _teacher_of(self, plan: Plan) -> Optional[str]:
@@ -115,8 +121,6 @@ def _idle_setting_warnings(code: RoundCode, uses_helper: bool) -> List[str]:
             f"Round {code.plan.name} has a teacher, and its code never looks up params['teacher']. "
             "naive_student.teacher_outputs(params, features) runs it."
         )
-    if params["folds"] > 1 and "fold" not in keys_read:
-        warnings.append("The code never looks up params['fold'], so all folds are the same.")
     if params["data_dir"] and "data_dir" not in keys_read:
         warnings.append("The code never looks up params['data_dir'], so --data_dir has no effect.")
     unused = gin.get_bindings(Optimizer) if not uses_helper else ()

@@ -6,12 +6,13 @@ from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
 
 from naive_student import errors, user_code
 from naive_student.compat import tf
-from naive_student.estimators.custom import eval_spec
+from naive_student.estimators.custom import eval_spec, first_weights
 from naive_student.estimators.custom.train_input import TrainInput
 from naive_student.estimators.custom.train_spec import TrainSpecBuilder
 from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.estimator import ModelFunction
 from naive_student.estimators.metrics.metric_values import Metrics
+from naive_student.estimators.training import checkpoints
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.store.workload_record import RoundFacts
 from naive_student.experiments.workloads import base
@@ -32,6 +33,7 @@ class CustomTrainingSetup(base.TrainingSetup):
         self.shapes = {name: tuple(shape) for name, shape in facts.shapes.items()}
         self.eval_input_fn = code.eval_input_fn(VAL)
         self._builder = TrainSpecBuilder(code.functions, context.plan.steps)
+        self._warm_start: Tuple[Path, Dict[str, str]] = (Path(), {})
 
     def model_fn(
         self,
@@ -50,7 +52,10 @@ class CustomTrainingSetup(base.TrainingSetup):
             features: Any, labels: Any, mode: str, config: tf.estimator.RunConfig
         ) -> tf.estimator.EstimatorSpec:
             if mode == tf.estimator.ModeKeys.TRAIN:
-                return builder.build(self._train_input, features, labels, config)
+                functions.begins_round = not checkpoints.saved_steps(self._context.folder.path)
+                spec = builder.build(self._train_input, features, labels, config)
+                scaffold = first_weights.with_resources(spec.scaffold, *self._warm_start)
+                return spec._replace(scaffold=scaffold)
             max_batches = self._facts.eval_steps[VAL]
             return eval_spec.build(functions, features, labels, config, max_batches, reporter.warn)
 
@@ -73,8 +78,12 @@ class CustomTrainingSetup(base.TrainingSetup):
     def warm_start_source(self) -> Tuple[Path, Dict[str, str]]:
         prefix = self._context.job.warm_start
         assert prefix is not None
-        stored_shapes = {name: tuple(shape) for name, shape in tf.train.list_variables(str(prefix))}
-        return prefix, self._context.plan.warm_start.plan(self.shapes, stored_shapes, str(prefix))
+        plan = self._context.plan.warm_start.plan(
+            self.shapes, checkpoints.shapes(prefix), str(prefix)
+        )
+        keys = checkpoints.keys_by_name(prefix)
+        self._warm_start = prefix, {name: keys[stored] for name, stored in plan.items()}
+        return self._warm_start
 
     def sample_names(self, batch_number: int) -> List[str]:
         return []
@@ -92,7 +101,7 @@ class CustomTrainingSetup(base.TrainingSetup):
         return eval_spec.metrics_of(eval_result)
 
     def lowers_rate(self) -> bool:
-        return self._builder.uses_helper or "rate_factor" in self._code.functions.keys_read
+        return bool(self._builder.helper_ops) or "rate_factor" in self._code.functions.keys_read
 
     def divergence_advice(self, model_dir: Path) -> str:
         return (

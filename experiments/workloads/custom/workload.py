@@ -67,6 +67,9 @@ class CustomWorkload(base.Workload):
     def sample_paths(self) -> List[Path]:
         return [Path(self.record.data_dir)] if self.record.data_dir else []
 
+    def is_shared(self, stage: str, plan: Plan) -> bool:
+        return stage == stage_records.TRAIN and not self.record.rounds[plan.name].trains_alone
+
     def model_card(self, run: RunDir, round_name: str) -> str:
         result = run.round(round_name).score_result()
         assert result is not None

@@ -4,7 +4,7 @@ import helpers
 import numpy as np
 import own_model
 import pytest
-from own_runs import CANNED, train_here
+from own_runs import CANNED, inspect, train_here
 
 from naive_student import errors
 from naive_student.compat import tf
@@ -129,6 +129,112 @@ def test_keras_layers_train_the_same_twice_and_move_their_statistics(tmp_path):
     first, second = (train_here(tmp_path / name, *BY_LOSS, model_fn=model_fn)[0] for name in "ab")
     assert first.train_result().digest == second.train_result().digest
     assert np.mean(checkpoints.read(first.weights)["norm/moving_mean"]) > 1
+
+
+def test_forgotten_updates_are_run(tmp_path):
+    def model_fn(features, labels, mode):
+        x, training = features["x"], mode == "train"
+        runs = tf.get_variable("runs", initializer=0, trainable=False)
+        tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, runs.assign_add(1))
+        outputs = [
+            tf.layers.batch_normalization(x, momentum=0.5, training=training, name="plain"),
+            tf.keras.layers.BatchNormalization(momentum=0.5, name="switched")(
+                x, training=tf.placeholder_with_default(training, [])
+            ),
+        ]
+        loss = tf.reduce_mean(tf.square(outputs))
+        train_op = tf.train.AdamOptimizer().minimize(loss, tf.train.get_global_step())
+        return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train_op)
+
+    once = "Round.steps = 5", "evaluation.every = 5"
+    weights = checkpoints.read(train_here(tmp_path, *BY_LOSS, *once, model_fn=model_fn)[0].weights)
+    assert weights["runs"] == 5 and np.mean(weights["plain/moving_mean"]) > 1
+    np.testing.assert_allclose(weights["plain/moving_mean"], weights["switched/moving_mean"], 1e-6)
+
+
+def first_and_last_loss(folder):
+    evaluations = helpers.read_json(folder.path / "history.json")["evaluations"]
+    return evaluations[0]["metrics"]["loss"], folder.train_result().metrics["loss"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("checkpoint_format", ["saver", "checkpoint"])
+@pytest.mark.parametrize("is_inside", [True, False], ids=["in the model_fn", "in the module"])
+def test_a_keras_model_keeps_its_weights(is_inside, checkpoint_format, tmp_path, monkeypatch):
+    def convert(config=None):
+        return own_model.keras_estimator(config, checkpoint_format)
+
+    def model_fn(features, labels, mode, config):
+        estimator = convert(config) if is_inside else own_model.converted
+        return estimator.model_fn(features["x"], labels, mode, config)
+
+    with tf.Graph().as_default():
+        monkeypatch.setattr(own_model, "converted", convert(), raising=False)
+    settings = *BY_LOSS, "evaluation.at_start = True"
+    report = inspect(
+        *settings, "experiment.rounds = ['a', 'b']", "b/Round.teacher = 'a'", model_fn=model_fn
+    )
+    assert report.record.rounds["a"].parameters == 18 and len(report.warnings) == 1
+    source, _ = train_here(tmp_path / "a", *settings, model_fn=model_fn)
+    features, labels = own_model.table(100, 60)
+    logits = (features["x"] - 2) / np.sqrt(9.001) @ own_model.KERAS_KERNEL
+    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(60), labels]
+    first, best = first_and_last_loss(source)
+    assert first == pytest.approx(np.mean([part.mean() for part in np.split(losses, [25, 50])]))
+    assert best < first
+    second, _ = train_here(tmp_path / "b", *settings, warm_start=source.weights, model_fn=model_fn)
+    assert first_and_last_loss(second)[0] == best
+
+
+@pytest.mark.slow
+def test_keras_layers_keep_the_weights_that_they_were_given(tmp_path):
+    def model_fn(features, labels, mode):
+        norm = tf.keras.layers.BatchNormalization(name="norm")
+        loss = tf.reduce_mean(tf.square(norm(features["x"], training=mode == "train")))
+        norm.set_weights([np.full(4, value) for value in (2, 3, 4, 5)])
+        train_op = tf.train.AdamOptimizer().minimize(loss, tf.train.get_global_step())
+        return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train_op)
+
+    folder, _ = train_here(tmp_path, *BY_LOSS, "Round.steps = 1", model_fn=model_fn)
+    first = checkpoints.read(folder.path / "model.ckpt-0")
+    names = "gamma", "beta", "moving_mean", "moving_variance"
+    assert [first[f"norm/{name}"][0] for name in names] == [2, 3, 4, 5]
+
+
+@pytest.mark.slow
+def test_a_canned_estimator_keeps_its_own_warm_start(tmp_path):
+    def model_fn(features, labels, mode, config):
+        canned = tf.estimator.LinearClassifier(
+            own_model.columns()[:1], config=config, warm_start_from=params["source"]
+        )
+        return canned.model_fn(features, labels, mode, config)
+
+    params, settings = {"source": None}, (*BY_LOSS, "evaluation.at_start = True")
+    source, _ = train_here(tmp_path / "a", *settings, model_fn=model_fn)
+    params["source"] = str(source.weights)
+    second, _ = train_here(tmp_path / "b", *settings, model_fn=model_fn)
+    first, best = first_and_last_loss(source)
+    assert first > best == first_and_last_loss(second)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not tf.__version__.startswith("1."), reason="TF 2.15 has no boosted trees")
+def test_boosted_trees_warm_start_and_grow_on(tmp_path):
+    def model_fn(features, labels, mode, config):
+        columns = own_model.columns()[:1]
+        trees = tf.estimator.BoostedTreesClassifier(
+            columns, 1, max_depth=2, center_bias=True, config=config
+        )
+        return trees.model_fn(features, labels, mode, config)
+
+    settings = *BY_LOSS, "evaluation.at_start = True", "Round.batch_size = 100"
+    source, _ = train_here(tmp_path / "a", *settings, model_fn=model_fn)
+    second, _ = train_here(tmp_path / "b", *settings, warm_start=source.weights, model_fn=model_fn)
+    first, last = first_and_last_loss(second)
+    assert last < first == source.train_result().metrics["loss"]
+    old, new = checkpoints.read(source.weights), checkpoints.read(second.weights)
+    buckets = [name for name in old if "bucket_boundaries" in name]
+    assert buckets and all(np.array_equal(old[name], new[name]) for name in buckets)
 
 
 @pytest.mark.slow

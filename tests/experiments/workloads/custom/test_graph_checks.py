@@ -25,16 +25,16 @@ def line_model(features, labels, mode, params):
         prediction *= params["scale"]  # here: key
     if fault == "variable" and mode == "eval":
         prediction += tf.get_variable("offset", [])  # here: variable
-    if fault == "norm":
-        prediction = tf.layers.batch_normalization(prediction[:, None], training=True)  # here: norm
+    if fault == "loop":
+        norm = tf.layers.BatchNormalization()
+        norm.build([None, 1])
+        rows = prediction[:, None, None]
+        prediction = tf.map_fn(lambda row: norm(row, training=mode == "train"), rows)  # here: loop
+    if fault == "pairs":
+        prediction = prediction[:, None] - prediction  # here: pairs
     loss = tf.reduce_mean(tf.square(prediction - 1))
     optimizer = tf.train.GradientDescentOptimizer(0.01)
-    if fault == "by hand":
-        train_op = tf.group(slope.assign_sub(tf.gradients(loss, slope)[0]), step.assign_add(1))
-    elif fault == "cond":
-        train_op = tf.cond(step > 1, lambda: tf.group(optimizer.minimize(loss, step)), tf.no_op)
-    else:
-        train_op = optimizer.minimize(loss, None if fault == "step" else step)
+    train_op = optimizer.minimize(loss, None if fault == "step" else step)
     return None if fault == "none" else tf.estimator.EstimatorSpec(mode, None, loss, train_op)
 
 
@@ -60,6 +60,7 @@ def place_of(fault):
         ("variable", "EVAL has the variable offset [], and TRAIN has none"),
         ("step", "never increments the global step"),
         ("none", "returns NoneType"),
+        ("loop", "evaluation reads batch_normalization/moving_mean, and its update lies within"),
     ],
 )
 def test_a_fault_in_any_mode_is_named_with_its_line(fault, cause):
@@ -72,16 +73,48 @@ def test_what_can_run_is_only_warned_of():
         return own_model.eval_input_fn().repeat()
 
     rounds = "experiment.rounds = ['a', 'b']", "b/Round.teacher = 'a'"
-    others = "dataset.folds = 2", "optimizer.learning_rate = 1"
-    report = with_fault("norm", *rounds, *others, eval_input_fn=endless, train_input_fn=endless)
+    idle = "optimizer.learning_rate = 1"
+    report = with_fault("", *rounds, idle, eval_input_fn=endless, train_input_fn=endless)
     text = "\n".join(report.warnings)
-    assert f"{place_of('norm')}: the train_op never moves batch_normalization/moving_" in text
-    for part in ("never ends", "params['teacher']", "params['fold']", "optimizer.learning_rate"):
+    for part in ("never ends", "params['teacher']", "optimizer.learning_rate"):
         assert part in text
     assert report.record.rounds["b"].eval_steps == {"val": 100}
     report = with_fault("predict")
     assert not report.record.rounds["main"].has_export and "no export" in report.warnings[0]
     assert "PREDICT" in with_fault("predict", *rounds).problem
+
+
+def rows(seed):
+    return tf.data.Dataset.from_tensors(own_model.table(seed, 4)).repeat()
+
+
+def generated(seed_of):
+    types, shapes = tf.data.get_output_types(rows(0)), tf.data.get_output_shapes(rows(0))
+    return tf.data.Dataset.from_generator(lambda: [own_model.table(seed_of(), 4)], types, shapes)
+
+
+@pytest.mark.parametrize(
+    "input_fn, folds_differ",
+    [
+        (lambda params: rows(params["fold"]), True),
+        (lambda params: rows(dict(params)["fold"]), True),
+        (lambda params: rows(0).map(lambda x, y: (x, (y + params["fold"]) % 2)), True),
+        (lambda params: generated(lambda: params["fold"]), True),
+        (lambda: rows(0), False),
+        (lambda: rows(None), False),
+        (lambda params: rows(params["fold"] * 0), False),
+        (lambda: generated(int), False),
+    ],
+    ids=["read", "copied", "mapped", "generator", "not", "random", "unused", "generator not"],
+)
+def test_folds_that_training_ignores_are_refused(input_fn, folds_differ):
+    def eval_input_fn(params):
+        return rows(params["fold"]).take(1)
+
+    report = with_fault(
+        "", "dataset.folds = 3", train_input_fn=input_fn, eval_input_fn=eval_input_fn
+    )
+    assert report.problem is None if folds_differ else "sweep.folds" in report.problem
 
 
 def test_bad_inputs_and_metrics():
@@ -104,15 +137,16 @@ def test_a_warm_start_takes_batch_norms_statistics_and_no_optimizer_state():
     assert set(shapes) == dense | norm
 
 
-@pytest.mark.parametrize(
-    "fault, mode, reason",
-    [
-        ("", "ps_sync", "each worker would apply its own gradients"),
-        ("by hand", "all_reduce", "aggregation|no optimizer"),
-        ("cond", "all_reduce", "within a tf.cond|control flow"),
-    ],
-)
-def test_synchronous_modes_refuse_with_the_reason(fault, mode, reason):
-    problem = with_fault(fault, mode=mode).problem
-    assert re.search(reason, problem) and "ps_async.gin runs any model_fn" in problem
-    assert with_fault(fault, mode="ps_async").problem is None
+def test_ps_sync_refuses_a_stock_optimizer_with_the_reason():
+    problem = with_fault("", mode="ps_sync").problem
+    assert "each worker would apply its own gradients" in problem
+    assert "ps_async.gin runs any model_fn" in problem
+    assert with_fault("", mode="ps_async").problem is None
+
+
+def test_a_round_whose_batches_cannot_be_shared_trains_on_one_worker():
+    assert not with_fault("", mode="all_reduce").record.rounds["main"].trains_alone
+    assert not with_fault("pairs", mode="ps_async").record.rounds["main"].trains_alone
+    report = with_fault("pairs", mode="all_reduce")
+    assert report.record.rounds["main"].trains_alone
+    assert "trains on one worker" in report.warnings[0] and place_of("pairs") in report.warnings[0]
