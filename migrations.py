@@ -1,7 +1,12 @@
 """The only code that knows what earlier releases stored. It upgrades that as it is read."""
 
+import itertools
+import os
 import re
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from pathlib import Path
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+
+from naive_student import files
 
 JsonObject = Dict[str, Any]
 
@@ -86,6 +91,24 @@ def upgrade(format_name: str, content: JsonObject) -> JsonObject:
     """Returns a stored file's content in the newest version of its format."""
     migration = _MIGRATIONS.get((format_name, content["format_version"]))
     return migration(content) if migration else content
+
+
+def data_listing(data_dir: Optional[str]) -> Optional[str]:
+    """Returns all that a Workload's run without a data_files.json knows of its data."""
+    if data_dir is None:
+        return None
+    if os.path.isfile(data_dir):
+        return files.digest_of(os.path.getsize(data_dir))
+
+    def walk() -> Iterator[Path]:
+        for folder, subfolders, names in os.walk(str(data_dir)):
+            subfolders.sort()
+            yield from (Path(folder, name) for name in sorted(names))
+
+    paths = filter(Path.is_file, itertools.islice(walk(), 20_000))
+    return files.digest_of(
+        [(str(path.relative_to(data_dir)), path.stat().st_size) for path in paths]
+    )
 
 
 def current_gin_name(name: str) -> str:

@@ -1,14 +1,13 @@
-"""Tells the user's code from ours and from libraries, to name it in errors and note changes."""
+"""Tells the user's code from ours and from libraries, to name it in errors."""
 
 import contextlib
 import os
 import sys
 import sysconfig
 import traceback
-from pathlib import Path
-from typing import Any, Dict, Iterable, Iterator, List, Mapping, Optional, Sequence
+from typing import Any, Iterable, Iterator, List, Optional
 
-from naive_student import errors, files
+from naive_student import errors
 
 _ROOT = os.path.dirname(os.path.abspath(__file__))
 _OTHERS_FOLDERS = tuple(
@@ -85,33 +84,10 @@ def summary_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}." if text else f"{type(error).__name__}."
 
 
-def module_digests(names: Iterable[str]) -> Dict[str, str]:
-    """Returns a digest of each imported module's source, by a name such as 'models/gan.py'."""
-    paths = {name: file_of(name) for name in names}
-    return {
-        f"{name.replace('.', '/')}.py": files.digest_files([Path(path)])
-        for name, path in paths.items()
-        if path and path.endswith(".py") and os.path.isfile(path)
-    }
-
-
 def file_of(module_name: str) -> Optional[str]:
     """Returns the file of a module that has been imported, without loading a lazy one."""
     path = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
     return path if isinstance(path, str) else None
-
-
-def changed_code(old: Mapping[str, str], new: Mapping[str, str]) -> List[str]:
-    """Names the modules and functions that have a digest in both, and not the same."""
-    return [name for name in new if old.get(name, new[name]) != new[name]]
-
-
-def change_warning(folder: Path, changed: Sequence[str]) -> str:
-    """Says that a run or a sweep goes on although its code has changed."""
-    return (
-        f"Since {folder} last ran, there has been a change in {errors.short_list(changed)}. What "
-        "it has trained so far is kept as it is. To train it all anew, choose a new --run_dir."
-    )
 
 
 class CodeError(errors.InputError):

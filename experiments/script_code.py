@@ -6,9 +6,13 @@ A stage's process knows only the configurables that the gin text imports. These 
 import base64
 import contextlib
 import dataclasses
+import dis
+import functools
+import hashlib
 import inspect
 import io
 import pickle
+import random
 import sys
 import types
 from pathlib import Path
@@ -16,8 +20,10 @@ from typing import Any, Callable, Collection, Dict, Iterable, List, Optional, Se
 
 import cloudpickle
 import gin
+import numpy as np
 
 from naive_student import errors, files, private_apis, serialization, user_code
+from naive_student.experiments import code_digests
 
 _PYTHON = "{}.{}".format(*sys.version_info)
 _PICKLE_PROTOCOL = 4
@@ -37,8 +43,9 @@ class ScriptCode(serialization.StoredRecord):
       selectors: Their full gin names.
       pickled: Them and all that they refer to, in Base64.
       python: The version that can load that.
-      digests: Of the code of each function that is stored whole, by its name.
+      digests: Of each function that is stored whole, and of all that each selector refers to.
       import_paths: Folders of the user's modules that it refers to.
+      modules: The names of those.
     """
 
     FORMAT = "script"
@@ -48,6 +55,7 @@ class ScriptCode(serialization.StoredRecord):
     python: str
     digests: Dict[str, str]
     import_paths: Sequence[str]
+    modules: Sequence[str] = ()
 
 
 def import_module(name: str) -> None:
@@ -94,12 +102,19 @@ def capture(
             break
         carried.update(pickler.configurables)
     folders = [Path(folder).absolute() for folder in sys.path if user_code.is_users(folder)]
+    digests = {name: files.digest_of(sorted(each)) for name, each in pickler.digests.items()}
+    modules: Set[str] = set()
+    for selector, entry in carried.items():
+        is_importable = _is_in(entry.wrapper, getattr(entry.wrapped, "__module__", None))
+        contents = _contents(entry.wrapper if is_importable else entry.wrapped, modules, [])
+        digests[f"{selector}{code_digests.PART}or what it refers to"] = files.digest_of(contents)
     return ScriptCode(
         list(carried),
         base64.b64encode(stream.getvalue()).decode(),
         _PYTHON,
-        {name: files.digest_of(sorted(digests)) for name, digests in pickler.digests.items()},
+        digests,
         [str(folder) for folder in dict.fromkeys(folders) if folder.is_dir()],
+        sorted(name for name in modules if user_code.is_users(user_code.file_of(name) or __file__)),
     )
 
 
@@ -107,7 +122,8 @@ def restore(code: Optional[ScriptCode]) -> None:
     """Registers stored configurables. Any that this process has defined itself take precedence."""
     if code is None or all(map(_is_defined_here, code.selectors)):
         return
-    if code.digests and code.python != _PYTHON:
+    has_bytecode = any(code_digests.PART not in name for name in code.digests)
+    if has_bytecode and code.python != _PYTHON:
         raise errors.InputError(
             f"This run's functions were stored from a script on Python {code.python}, and this is "
             f"Python {_PYTHON}. Run that script or notebook here."
@@ -224,8 +240,60 @@ def _digest(function: types.FunctionType) -> str:
             return [plain(member) for member in value[:100]]
         return value if isinstance(value, _LITERALS) else None
 
-    cells: List[Any] = []
+    return files.digest_of(plain([function.__code__, function.__defaults__, _cells(function)]))
+
+
+def _contents(value: Any, modules: Set[str], outer: List[int]) -> Any:
+    """Returns code without its docstrings and places, and all the data that it refers to.
+
+    Args:
+      value: A function, or anything that one refers to.
+      modules: Gets the names of those that stand for themselves here.
+      outer: The ids of the values that this one lies within.
+    """
+
+    def inner(*members: Any) -> List[Any]:
+        return [_contents(member, modules, [*outer, id(value)]) for member in members]
+
+    if isinstance(value, _LITERALS):
+        return value
+    if id(value) in outer or isinstance(value, (random.Random, np.random.RandomState)):
+        return None
+    if isinstance(value, (list, tuple, dict)):
+        return inner(*(value.items() if isinstance(value, dict) else value))
+    if isinstance(value, (set, frozenset)):
+        return sorted(map(ascii, inner(*value)))
+    if isinstance(value, functools.partial):
+        return inner(value.func, value.args, value.keywords)
+    if isinstance(value, types.CodeType):
+        return [(one.opname, inner(one.argval)) for one in dis.get_instructions(value)]
+    module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
+    modules.add(str(module))
+    if isinstance(value, types.FunctionType) and not _is_in(value, module):
+        if not user_code.is_users(value.__code__.co_filename):  # Such as gin's wrapper.
+            return None
+        outside = [value.__globals__.get(name) for name in _global_names(value.__code__)]
+        return inner(
+            value.__code__, value.__defaults__, value.__kwdefaults__, outside, _cells(value)
+        )
+    if module == "__main__":  # A class of the script, or an object of one.
+        members = getattr(value, "__dict__", {}).items()
+        own = {name: one for name, one in members if callable(one) or not name.startswith("_")}
+        return inner(own, type(value), getattr(value, "__func__", None))
+    with contextlib.suppress(Exception):  # A module, or what holds no plain data.
+        return hashlib.sha256(pickle.dumps(value, _PICKLE_PROTOCOL)).hexdigest()
+    return None
+
+
+def _global_names(code: types.CodeType) -> List[str]:
+    names = [one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL"]
+    nested = filter(inspect.iscode, code.co_consts)
+    return [*names, *(name for one in nested for name in _global_names(one))]
+
+
+def _cells(function: types.FunctionType) -> List[Any]:
+    cells = []
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # Its variable has no value yet.
             cells.append(cell.cell_contents)
-    return files.digest_of(plain([function.__code__, function.__defaults__, cells]))
+    return cells

@@ -97,10 +97,11 @@ class TrainSpecBuilder:
         self, replica: replicas.Replica, share: Any, config: tf.estimator.RunConfig
     ) -> Tuple[tf.estimator.EstimatorSpec, List[train_op.TrainOp]]:
         """Returns the user's spec with a complete step, and what it has from `build_train_op`."""
+        (features, labels), mode = share, tf.estimator.ModeKeys.TRAIN
         whole = WholeBatch(replica, share) if replica.count > 1 else None
         with train_op.recording(self.rate_factors) as built:  # noqa: SIM117
             with whole.exact_gradients() if whole else contextlib.nullcontext():
-                spec = self.functions.call_model_fn(*share, tf.estimator.ModeKeys.TRAIN, config)
+                spec = self.functions.call_model_fn(features, labels, mode, config)
         step_ops = graph_queries.ancestors([spec.train_op])
         for statistic, average in replica.pop_batch_statistics():
             update = layers.update_moving_average(average, statistic)
@@ -140,7 +141,7 @@ def idle_updates(step_ops: Set[tf.Operation]) -> List[tf.Operation]:
 def forgotten_updates(step_ops: Set[tf.Operation]) -> List[tf.Operation]:
     """Returns ops that run the idle updates. For one in a `tf.cond`, that is the cond's result."""
     graph, idle = tf.get_default_graph(), idle_updates(step_ops)
-    runners = list(filter(graph.is_fetchable, idle))
+    runners = [op for op in idle if graph.is_fetchable(op)]
     hidden = set(idle).difference(runners)
     for op in graph.get_operations():
         if hidden and op.type == "Merge" and graph.is_fetchable(op):

@@ -12,13 +12,14 @@ from typing import Dict, List, Optional, Sequence
 
 import gin
 
-from naive_student import errors, migrations, user_code
-from naive_student.experiments import script_code
+from naive_student import errors, migrations
+from naive_student.experiments import code_digests, script_code
 from naive_student.experiments.planning import (
     gin_checks,
     gin_expansion,
     gin_parser,
     plug_ins,
+    rounds,
     user_bindings,
 )
 from naive_student.experiments.planning.gin_parser import Binding
@@ -38,6 +39,7 @@ _CONFIGURABLE_MODULES = (
 for _module in _CONFIGURABLE_MODULES:
     importlib.import_module(f"naive_student.{_module}")
 
+ACCEPT_CHANGES = "experiment.accept_changes"
 # By an unscoped binding's key, how the keys of the recipe's scoped ones start that it replaces.
 _REPLACED_IN_EVERY_ROUND = {
     "Network.backbone": "Network.",
@@ -59,7 +61,8 @@ class Config:
       warnings: About bindings that have no effect.
       user_locations: Where each binding that the user wrote stands, by its key.
       script: The configurables that it names and does not import, from a script or a notebook.
-      code: Digests of those, and of the modules that it imports.
+      code: Digests of those, and of the modules that it needs.
+      accepts_changes: That setting's value. The text lacks it, as it holds for one command.
     """
 
     text: str = ""
@@ -69,6 +72,7 @@ class Config:
     user_locations: Dict[str, str] = dataclasses.field(default_factory=dict)
     script: Optional[script_code.ScriptCode] = None
     code: Dict[str, str] = dataclasses.field(default_factory=dict)
+    accepts_changes: bool = False
 
     def apply(self) -> None:
         """Makes this the process's gin configuration."""
@@ -150,10 +154,16 @@ def _load(
     shipped_texts = {**stored.shipped_texts, **statements.shipped_texts}
     text = "".join(f"{line}\n" for line in lines)
     modules = [statement.module for statement in statements.imports]
-    script = script_code.capture(plug_ins.configurables_in(in_use), modules, stored.script)
-    code = {**user_code.module_digests(modules), **(script.digests if script else {})}
+    configurables = plug_ins.configurables_in(in_use)
+    script = script_code.capture(configurables, modules, stored.script)
+    modules += [*plug_ins.users_modules(configurables), *(script.modules if script else ())]
+    code = {**code_digests.of_modules(modules), **(script.digests if script else {})}
     Config(text, import_paths).apply()
-    return Config(text, import_paths, shipped_texts, warnings, user_locations, script, code)
+    accepts = ACCEPT_CHANGES in final and rounds.Experiment().accept_changes
+    text = "".join(f"{line}\n" for line in lines if not line.startswith(f"{ACCEPT_CHANGES} = "))
+    return Config(
+        text, import_paths, shipped_texts, warnings, user_locations, script, code, accepts
+    )
 
 
 def _is_shipped(binding: Binding) -> bool:

@@ -1,8 +1,10 @@
 """Resolves gin's settings into a `Plan` for each round, and checks how the rounds are linked."""
 
+import contextlib
 import dataclasses
 import math
-from typing import Callable, List, NamedTuple, Optional, Sequence
+import os
+from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 
 import gin
 
@@ -282,3 +284,17 @@ def _check_links(options: rounds.Round, names: Sequence[str], earlier: Sequence[
                 f"Round.teacher is '{teacher}', which is not in experiment.rounds. "
                 f"{errors.suggest(teacher, earlier)}"
             )
+
+
+def bound_files(all_plans: Sequence[Plan]) -> List[str]:
+    """Lists the files that the bindings of a Workload's inputs, or its `params`, name."""
+    values: List[Any] = []
+    for one in all_plans:
+        options = one.workload
+        if options:
+            values.append(list((options.params or {}).values()))
+            for input_fn in (options.train_input_fn, options.eval_input_fn, options.test_input_fn):
+                with gin.config_scope(one.scope), contextlib.suppress(ValueError, TypeError):
+                    values.append(gin.get_bindings(input_fn))
+    names = [value for value in tf.nest.flatten(values) if isinstance(value, str)]
+    return [os.path.abspath(name) for name in names if os.path.isfile(name)]

@@ -61,3 +61,10 @@ def configurables_in(bindings: Sequence[Binding]) -> List[Any]:
     names = [binding.selector for binding in bindings if binding.argument]
     names += [reference.name for reference in _references_in(bindings)]
     return [private_apis.gin_configurables_matching(name)[0] for name in dict.fromkeys(names)]
+
+
+def users_modules(configurables: Sequence[Any]) -> List[str]:
+    """Names the user's modules that define some of gin's entries."""
+    names = (getattr(entry.wrapped, "__module__", None) or "" for entry in configurables)
+    paths = {name: user_code.file_of(name) for name in names}
+    return [name for name, path in paths.items() if path and user_code.is_users(path)]

@@ -33,6 +33,8 @@ class Experiment(settings.Settings):
         scored by twins that each train without one of this many folds. None holds out a share for
         good, and so does setting `dataset.val_fraction`, `evaluation.patience` or
         `evaluation.at_start`.
+      accept_changes: Says that edits of your code or data files leave the model and its scores as
+        they are, so that a run or a sweep can be resumed or evaluated. It is never stored.
     """
 
     GIN_NAME = "experiment"
@@ -45,6 +47,7 @@ class Experiment(settings.Settings):
     controls: bool = False
     data_terms: Optional[str] = None
     twin_folds: Optional[int] = None
+    accept_changes: bool = False
 
     def check(self) -> None:
         self.require("seed", 0 <= self.seed < 2**31, f"from 0 to {2**31 - 1}")

@@ -42,7 +42,7 @@ def main(event_descriptor: int, namespaces: Sequence[int]) -> None:
     from naive_student.experiments.ipc.job import Context, Job, Reporter
     from naive_student.experiments.planning import controls
     from naive_student.experiments.stages import distributed_trainer, twins
-    from naive_student.experiments.store import stage_records
+    from naive_student.experiments.store import changes, stage_records
     from naive_student.experiments.store.run_dir import RunDir
     from naive_student.experiments.workloads.custom.workload import CustomWorkload
     from naive_student.experiments.workloads.images.workload import ImageWorkload
@@ -58,8 +58,10 @@ def main(event_descriptor: int, namespaces: Sequence[int]) -> None:
         reporter.heartbeat()
         if job.role.is_server:
             distributed_trainer.run_parameter_server(job.role)
-        job.config.apply()
         run = RunDir(job.run_dir)
+        # The user may have edited a module since the run's last stage.
+        changes.check(run.path, changes.in_modules(run.code_digests()))
+        job.config.apply()
         workload = (
             CustomWorkload.of_run(run) if run.workload.exists() else ImageWorkload.of_run(run)
         )

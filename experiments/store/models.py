@@ -8,8 +8,11 @@ from naive_student import errors, serialization
 from naive_student.estimators.custom import signature_model
 from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.inference.predictor import Predictor
+from naive_student.estimators.tasks.base import Task
+from naive_student.experiments import code_digests
 from naive_student.experiments.planning import config, controls, planner
 from naive_student.experiments.planning.runtime import Runtime
+from naive_student.experiments.store import changes
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.input_fns import records
 
@@ -93,14 +96,53 @@ def run_of(saved_model: Path) -> Optional[Tuple[RunDir, str]]:
     return (run, folder.name) if run.marker.exists() and folder.parent.name == "rounds" else None
 
 
-def apply_stored_config(run: RunDir, bindings: Sequence[str] = ()) -> None:
+def apply_stored_config(run: RunDir, bindings: Sequence[str] = ()) -> config.Config:
     """Applies a run's own config.gin with its plug-ins, and then some values of --gin_param."""
     plug_ins = config.Config(import_paths=run.read_marker().import_paths, script=run.read_script())
-    config.load([str(run.config)], bindings, plug_ins)
+    return config.load([str(run.config)], bindings, plug_ins)
+
+
+def check_code(
+    run: RunDir, loaded: config.Config, warn: Callable[[str], None] = logging.warning
+) -> None:
+    """Raises InputError unless this process has the code that the run was trained with."""
+    recorded = run.code_digests()
+    imported = code_digests.of_modules(code_digests.modules_in(recorded), as_imported=True)
+    changed = code_digests.changed(recorded, {**loaded.code, **imported})
+    if changed and not code_digests.changed(recorded, loaded.code) + changes.in_modules(recorded):
+        raise errors.InputError(
+            f"This process has imported another version of {errors.short_list(changed)} than "
+            f"{run.path} was trained with. Restart it."
+        )
+    changes.check(run.path, changed, loaded.accepts_changes, warn)
 
 
 def stored_plan(run: RunDir, name: str) -> Tuple[planner.Plan, records.Data]:
     """Applies a run's own config.gin, and returns a round's plan and the data as recorded."""
-    apply_stored_config(run)
+    check_code(run, apply_stored_config(run))
     data = serialization.read(run.data, records.Data)
     return controls.plan_named(name, planner.DatasetFacts.of(data)), data
+
+
+def stored_task(
+    run: RunDir, name: str, bindings: Sequence[str], warn: Callable[[str], None]
+) -> Optional[Task]:
+    """Returns a round's task to score its export with, or None if the run's plug-ins have gone.
+
+    The export has its own network, so an edit matters only if the task is the user's.
+
+    Args:
+      run: The run.
+      name: The round's.
+      bindings: Values of --gin_param, of which only `experiment.accept_changes` counts.
+      warn: Hears of an accepted change.
+    """
+    try:
+        loaded = apply_stored_config(run, [one for one in bindings if config.ACCEPT_CHANGES in one])
+        facts = planner.DatasetFacts.of(serialization.read(run.data, records.Data))
+        task = controls.plan_named(name, facts).round.task
+    except errors.InputError:
+        return None
+    if not type(task).__module__.startswith("naive_student."):
+        check_code(run, loaded, warn)
+    return task

@@ -14,6 +14,7 @@ from naive_student.experiments.planning.config import Config
 from naive_student.experiments.script_code import ScriptCode
 from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.results import Results
+from naive_student.experiments.store.workload_record import WorkloadRecord
 
 _LOCK = ".lock"
 _TWINS = "twins"
@@ -119,6 +120,7 @@ class RunDir:
         self.config = path / "config.gin"
         self.data = path / "data.json"
         self.workload = path / "workload.json"
+        self.data_files = path / "data_files.json"
         self.script = path / "script.json"
         self.results = path / "results.json"
         self.export = path / "export"
@@ -135,6 +137,16 @@ class RunDir:
     def round_names(self) -> List[str]:
         """Lists the rounds that have a folder, by name."""
         return sorted(path.name for path in (self.path / "rounds").glob("*") if path.is_dir())
+
+    def has_trained(self) -> bool:
+        """Whether any round has taken steps."""
+        return any(self.round(name).started_training() for name in self.round_names())
+
+    def code_digests(self) -> Dict[str, str]:
+        """Returns those of the user's code, as it was when the run last started."""
+        has_workload = self.workload.exists()
+        of_workload = serialization.read(self.workload, WorkloadRecord).code if has_workload else {}
+        return {**self.read_marker().code, **of_workload}
 
     def read_marker(self) -> RunMarker:
         """Reads run.json."""

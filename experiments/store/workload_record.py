@@ -41,10 +41,11 @@ class WorkloadRecord(serialization.StoredRecord):
 
     Attributes:
       rounds: By name.
-      code: A digest for each of the user's modules, and each function of a calling script.
+      code: Digests of the user's modules, and of the functions of a calling script.
       data_dir: An absolute path, if the run has one.
-      data_listing: A digest of the names and sizes of the files there.
-      changed: What has changed after the training began, such as 'my_model.py'.
+      data_listing: A digest of the names and sizes of the files there, in a run that has no
+        data_files.json.
+      changed: The changes in code or data that the user has accepted since the training began.
     """
 
     FORMAT = "workload"

@@ -37,6 +37,7 @@ class Scheduler:
       options: Its seeds and folds.
       recipe: The shipped gin files as the sweep has stored them, which every run must take.
       train_flags: Returns the data and gin flags of a run, given its own bindings.
+      check_inputs: Raises an error if the code or the data has changed since the sweep started.
       objective: What ranks the trials.
       console: For messages.
     """
@@ -46,6 +47,7 @@ class Scheduler:
     options: Sweep
     recipe: Config
     train_flags: Callable[[Sequence[str]], List[str]]
+    check_inputs: Callable[[], None]
     objective: Objective
     console: Console
 
@@ -71,6 +73,7 @@ class Scheduler:
                     waiting.extend(self._runs_of(trial))
             else:
                 run, status = pool.wait()
+                self.check_inputs()  # An edit is no trial's fault, and its score must not count.
                 if status == 0:
                     runs_done[run.trial.name] += 1
                     if runs_done[run.trial.name] == len(self.options.repeats()):

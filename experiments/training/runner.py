@@ -18,7 +18,7 @@ from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
-from naive_student.experiments.store import fingerprints, models, run_dir, stage_records
+from naive_student.experiments.store import changes, fingerprints, models, run_dir, stage_records
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import Fingerprint, ScoreResult, TrainResult
@@ -178,6 +178,8 @@ class Runner:
     def _launch(
         self, plan: Plan, record: stage_records.StageRecord, warm_start: Optional[Path] = None
     ) -> None:
+        if not self.config.accepts_changes:
+            changes.check(self.run.path, self.workload.edited_files())
         if not self._has_launched and self._selection.best:
             self._publish()
         self._has_launched = True

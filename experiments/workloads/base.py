@@ -187,6 +187,10 @@ class Workload(abc.ABC):
     def sample_paths(self) -> List[Path]:
         """Returns a few of the files that every worker must be able to open."""
 
+    def edited_files(self) -> List[str]:
+        """Names the files that stages read, and that have been edited since the command began."""
+        return []
+
     def is_shared(self, stage: str, plan: Plan) -> bool:
         """Whether every worker takes part in a stage, and not the chief alone."""
         return True

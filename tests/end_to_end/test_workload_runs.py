@@ -16,8 +16,8 @@ import numpy as np
 import own_model
 import pytest
 import werkzeug.test
-from helpers import ROOT, cli, finish, read_json, wait_until
-from own_runs import CANNED, OwnRun
+from helpers import ROOT, cli, finish, read_json, start, wait_until
+from own_runs import CANNED, OWN, OwnRun
 from servers import ROUTE, serving
 
 import naive_student as ns
@@ -119,18 +119,103 @@ def test_watch_and_profile(taught, tmp_path, monkeypatch):
     assert "Verdict: the " in out and "crops" not in out
 
 
-@slow
-def test_changed_code_is_warned_of_and_changed_settings_are_refused(tmp_path, monkeypatch):
-    source = tmp_path / "extra_layers.py"
-    source.write_text("WIDTH = 1\n")
+EDITED = """
+import gin, numpy as np, own_model, tensorflow.compat.v1 as tf
+
+@gin.configurable
+def model_fn(features, labels, mode, params, config):
+    from edited_parts import scaling
+    return own_model.model_fn({"x": scaling.SIGN * features["x"]}, labels, mode, params, config)
+
+@gin.configurable
+def eval_input_fn(params):
+    seed = int(open(params["data_dir"] + "/seed.txt").read())
+    return tf.data.Dataset.from_tensors(own_model.table(seed, 60))
+"""
+ACCEPT = "--gin_param=experiment.accept_changes = True"
+
+
+@pytest.fixture
+def edited(tmp_path, monkeypatch):
+    """A run whose modules and data lie in the current folder."""
     monkeypatch.chdir(tmp_path)
-    run = OwnRun(tmp_path / "run", "import extra_layers", "augment.cutmix = 0.5")
-    out = run.train().ok()
-    assert "a change in" not in out and "it is for the image tasks" in out
-    source.write_text("WIDTH = 22\n")
-    assert "a change in extra_layers.py" in run.train().ok()
-    assert "a change in extra_layers.py" in (run.path / "report.html").read_text(encoding="utf-8")
-    run.train("own_model.model_fn.rate = 0.1").refused("model_fn.rate: was None, is now 0.1")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    texts = {"edited.py": EDITED, "edited_parts/scaling.py": "SIGN = +1", "data/seed.txt": "1"}
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    bindings = [f"Workload.{name} = @edited.{name}" for name in ("model_fn", "eval_input_fn")]
+    return OwnRun(tmp_path / "run", "import edited", *bindings)
+
+
+def command(*words):
+    """Runs it in a process of its own, which imports the modules afresh."""
+    return finish(start(*words))
+
+
+@slow
+def test_edited_code_data_and_settings_are_refused(edited, tmp_path):
+    train = [*edited.words("augment.cutmix = 0.5"), "--data_dir=data"]
+    evaluate = "evaluate", "--model=run", "--json"
+    assert "it is for the image tasks" in command(*train).ok()
+    score = edited.results()["rounds"][0]["metrics"]["val"]["accuracy"]
+    (tmp_path / "edited.py").write_text(f"# A comment.\n{EDITED}\ndef plot():\n    pass")
+    (tmp_path / "data/seed.txt").touch()
+    assert json.loads(command(*evaluate).ok())["accuracy"] == score
+    assert "a change" not in command(*train).ok()
+
+    (tmp_path / "edited_parts/scaling.py").write_text("SIGN = -1")
+    (tmp_path / "data/seed.txt").write_text("2")
+    command(*evaluate).refused("edited_parts/scaling.py (SIGN)", "experiment.accept_changes")
+    command(*train).refused("edited_parts/scaling.py (SIGN), seed.txt", "new --run_dir")
+    assert json.loads(command(*evaluate, ACCEPT).ok())["accuracy"] < score - 0.3
+    assert "a change in" in command(*train, ACCEPT).ok()
+    assert "seed.txt" in (edited.path / "report.html").read_text(encoding="utf-8")
+    changed_rate = "--gin_param=own_model.model_fn.rate = 0.1"
+    command(*train, changed_rate).refused("model_fn.rate: was None, is now 0.1")
+    command(*train, "--data_dir=edited_parts").refused("takes one --data_dir")
+
+
+@slow
+@pytest.mark.parametrize(
+    "kind, name, text",
+    [
+        ("train", "edited_parts/scaling.py", "SIGN = -1"),
+        ("train", "data/seed.txt", "2"),
+        ("sweep", "edited_parts/scaling.py", "SIGN = -1"),
+        ("sweep", "data/seed.txt", "2"),
+    ],
+)
+def test_an_edit_stops_what_is_running_until_it_is_undone(kind, name, text, edited, tmp_path):
+    space = ["sweep.space = {'experiment.seed': [0, 1]}"] * (kind == "sweep")
+    words = (
+        kind,
+        *edited.words(
+            "Round.steps = 1500", "checkpoints.every = 100", "evaluation.every = 1500", *space
+        )[1:],
+        "--data_dir=data",
+    )
+    original, process = (tmp_path / name).read_text(), start(*words)
+    wait_until(lambda: process.poll() or list(edited.path.glob("**/model.ckpt-[1-9]*")), 400)
+    (tmp_path / name).write_text(text)
+    finish(process).refused("a change in", os.path.basename(name))
+    assert not list(edited.path.glob("**/saved_model"))
+    command(*words).refused("a change in", os.path.basename(name))
+    (tmp_path / name).write_text(original)
+    assert "failed" not in command(*words).ok()
+
+
+@slow
+def test_a_process_with_an_outdated_module_does_not_evaluate(edited, tmp_path):
+    script = f"""
+import naive_student as ns, edited, edited_parts.scaling
+ns.check("data", gin_params={[OWN, *edited.bindings]})
+open("edited_parts/scaling.py", "w").write("SIGN = -1")
+ns.train("run", "data", gin_params={[OWN, *edited.bindings]})
+ns.evaluate("run")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "another version of edited_parts/scaling.py (SIGN)" in done.stderr
 
 
 @slow

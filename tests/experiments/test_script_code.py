@@ -9,6 +9,7 @@ import pytest
 from own_runs import OWN
 
 import naive_student as ns
+from naive_student.experiments import code_digests
 from naive_student.experiments.cli import python_bindings
 from naive_student.experiments.planning import config
 
@@ -26,12 +27,52 @@ def test_a_reference_in_a_dict_imports_its_module():
     assert python_bindings.as_lines({"a.b": "@unknown.model_fn"})[0] == "import unknown"
 
 
-def test_an_edited_plug_in_is_warned_of(finished, tmp_path, monkeypatch):
+def test_an_edited_plug_in_is_refused_until_the_change_is_accepted(finished, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for text in ("", "EDITED = True"):
-        (tmp_path / "edited_plug_in.py").write_text(text)
-        out = finished.train("import edited_plug_in").ok()
-        assert ("a change in edited_plug_in.py" in out) == bool(text)
+    (tmp_path / "edited_plug_in.py").write_text("def later():\n    import edited_helper")
+    line, helper = "import edited_plug_in", tmp_path / "edited_helper.py"
+    for text in ("WIDTH = 1", "WIDTH = 1  # A comment."):
+        helper.write_text(text)
+        assert "a change" not in finished.train(line).ok()
+    helper.write_text("WIDTH = 2")
+    finished.train(line).refused("edited_helper.py (WIDTH)", "experiment.accept_changes=True")
+    helpers.cli("evaluate", "--watch", f"--run_dir={finished.path}").refused("edited_helper.py")
+    assert "edited_helper.py" in finished.train(line, "experiment.accept_changes = True").ok()
+    assert "accept_changes" not in (finished.path / "config.gin").read_text()
+    assert "a change" not in finished.plan(line).ok()
+
+
+SCRIPT = """
+import functools, numpy as np
+table, options = np.zeros(500), {"rate": 1}
+class Scale:
+    def of(self, x):
+        return 2 * x
+def model_fn(features, shift):
+    return Scale().of(features) * options["rate"] + table + shift
+bound = functools.partial(model_fn, shift=3)
+"""
+
+
+@pytest.mark.parametrize(
+    "old, new, matters",
+    [
+        ("shift):", 'shift):\n    "A docstring."  # And a comment.\n', False),
+        ("+ table", "- table", True),
+        ("zeros(500)", "eye(500)[-1]", True),
+        (": 1}", ": 2}", True),
+        ("2 * x", "3 * x", True),
+        ("shift=3", "shift=4", True),
+    ],
+)
+def test_a_scripts_digest_follows_its_code_and_all_that_it_refers_to(old, new, matters):
+    def digests(text):
+        names = {"__name__": "__main__"}
+        exec(compile(text, "<cell>", "exec"), names)
+        bound = python_bindings.as_lines({"Workload.model_fn": names["bound"]})
+        return config.load([], [OWN, *bound]).code
+
+    assert bool(code_digests.changed(digests(SCRIPT), digests(SCRIPT.replace(old, new)))) == matters
 
 
 def test_a_digest_follows_the_code_and_its_constants():

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Optional
 
-from naive_student import errors, user_code
+from naive_student import errors
 from naive_student.experiments.cli.arguments.flags import Inputs
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import config, planner, workload_options
@@ -30,18 +30,12 @@ def load_config(
     for warning in loaded.warnings:
         if console:
             console.warn(warning)
-    if console and len(inputs.data_dir) > 1 and workload_options.is_bound_in(loaded.text):
-        console.warn(f"A Workload takes one --data_dir. The last wins: {inputs.data_dir[-1]}")
+    if len(inputs.data_dir) > 1 and workload_options.is_bound_in(loaded.text):
+        raise errors.InputError(
+            f"A Workload takes one --data_dir, and is given {len(inputs.data_dir)}. Give a folder "
+            "that holds them all, or name the others in Workload.params."
+        )
     return loaded
-
-
-def warn_of_changed_code(
-    folder: Path, stored: Optional[config.Config], loaded: config.Config, console: Console
-) -> None:
-    """Warns if a plug-in has been edited since the run or the sweep in `folder` last ran."""
-    changed = user_code.changed_code(stored.code, loaded.code) if stored else []
-    if changed:
-        console.warn(user_code.change_warning(folder, changed))
 
 
 def data_root(data_dir: Optional[Path]) -> Path:

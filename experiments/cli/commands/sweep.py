@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional, Sequence, Set
 
 from naive_student import errors, serialization
+from naive_student.experiments import code_digests
 from naive_student.experiments.cli.arguments.flags import Sweep, Train
 from naive_student.experiments.cli.commands import inputs, train
 from naive_student.experiments.console import Console, counted, shell_command
-from naive_student.experiments.planning import controls, sweep_options, unused_bindings
+from naive_student.experiments.planning import controls, planner, sweep_options, unused_bindings
 from naive_student.experiments.planning.config import Config
+from naive_student.experiments.store import changes
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps import scores, space, study
 from naive_student.experiments.sweeps.parallel_runs import CommandPool
@@ -34,12 +36,13 @@ def run(flags: Sweep, console: Console) -> Dict[str, Any]:
     )
     options = sweep_options.Sweep()
     search_space = space.Space(config.text, options, functools.partial(_unused_keys, flags, recipe))
-    objective = controls.all_plans()[-1].objective
+    plans = controls.all_plans()
+    objective, bound_files = plans[-1].objective, planner.bound_files(plans)
     repeats = options.repeats()
     pool: CommandPool[TrialRun] = CommandPool(flags.parallel)
     _check_folder(flags, config, stored)
-    inputs.warn_of_changed_code(folder, stored, config, console)
     _check_points(flags, recipe, search_space, list(repeats.values()), console)
+    data_files = _checked_inputs(flags, config, stored, bound_files, console)
     console.say(
         f"Sweep: {search_space.trial_count} trials by {options.method}, of {len(repeats)} runs "
         "each."
@@ -52,14 +55,22 @@ def run(flags: Sweep, console: Console) -> Dict[str, Any]:
     def train_flags(bindings: Sequence[str]) -> List[str]:
         return flags.inputs.with_bindings(bindings).as_words()
 
+    def check_inputs() -> None:
+        changes.check(folder, changes.in_modules(config.code))
+        if not config.accepts_changes:
+            changes.check(folder, data_files.edits(data_files.rescanned(flags.inputs.data_paths())))
+
     with RunDir(folder).locked():
         marker = study.SweepMarker(
             config.text, config.import_paths, config.shipped_texts, config.code
         )
         serialization.write(folder / study.MARKER, marker)
         RunDir(folder).write_script(config.script)
+        serialization.write(RunDir(folder).data_files, data_files)
         trial_store = study.Study(folder, search_space, options)
-        scheduler = Scheduler(folder, trial_store, options, recipe, train_flags, objective, console)
+        scheduler = Scheduler(
+            folder, trial_store, options, recipe, train_flags, check_inputs, objective, console
+        )
         try:
             scheduler.run(pool, search_space.trial_limit)
         finally:
@@ -134,6 +145,22 @@ def _check_folder(flags: Sweep, config: Config, stored: Optional[Config]) -> Non
             f"The sweep in {folder} began with other values of {errors.short_list(changed)}. Go "
             f"back to those in {folder / study.MARKER}, or choose a new --run_dir."
         )
+
+
+def _checked_inputs(
+    flags: Sweep,
+    config: Config,
+    stored: Optional[Config],
+    bound_files: Sequence[str],
+    console: Console,
+) -> changes.DataFiles:
+    """Refuses to rank trials on other code or data than the first had. Returns the data's state."""
+    old = changes.DataFiles.stored_at(RunDir(flags.run_dir).data_files)
+    new = (old or changes.DataFiles()).rescanned(flags.inputs.data_paths(), bound_files)
+    if stored and any(RunDir(path).has_trained() for path in flags.run_dir.glob("trial_*")):
+        changed = [*code_digests.changed(stored.code, config.code), *(old or new).changes(new)]
+        changes.check(flags.run_dir, changed, config.accepts_changes, console.warn)
+    return new
 
 
 def _check_points(

@@ -7,6 +7,7 @@ import contextlib
 from typing import List, Optional, Sequence, Tuple, Union
 
 from naive_student import compat, errors, files, serialization
+from naive_student.experiments import code_digests
 from naive_student.experiments.cli.arguments.flags import Inputs, Train
 from naive_student.experiments.cli.commands import inputs, train_summary
 from naive_student.experiments.cli.commands.custom import training as custom_training
@@ -19,6 +20,7 @@ from naive_student.experiments.planning import cluster, controls, runtime, unuse
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.report import pages
+from naive_student.experiments.store import changes as changes_lib
 from naive_student.experiments.store import fingerprints, previous_run
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps import study
@@ -75,13 +77,15 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
             if previous:
                 raise errors.InputError("--previous_run is for the image tasks. Leave it out.")
             workload = custom_training.load_workload(
-                flags.inputs, config, run_dir, launcher, console
+                flags.inputs, config, plans, run_dir, launcher, console
             )
         else:
+            if stored and run_dir.has_trained():
+                changed = code_digests.changed(stored.code, config.code)
+                changes_lib.check(run_dir.path, changed, config.accepts_changes, console.warn)
             workload, plans = load_workload(
                 flags.inputs, run_dir, console, not flags.dry_run, previous
             )
-            inputs.warn_of_changed_code(run_dir.path, stored, config, console)
             untrained = [plan for plan in plans if not run_dir.round(plan.name).train_result()]
             _check_devices(untrained, workload, launcher, console)
             if workload.pending_frames:
@@ -108,6 +112,7 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
         outputs.write_text(run_dir.config, config.text)
         if isinstance(workload, CustomWorkload):
             serialization.write(run_dir.workload, workload.record)
+            serialization.write(run_dir.data_files, workload.data_files)
         else:
             serialization.write(run_dir.data, workload.data)
             files.remove(run_dir.workload)  # Of an attempt that never trained.

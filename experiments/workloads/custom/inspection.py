@@ -1,17 +1,16 @@
-"""Checks every round of a user's own Estimator, and notes what its code and data are now."""
+"""Checks every round of a user's own Estimator, and notes what its code is now."""
 
 import dataclasses
-import itertools
-import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence
 
 import gin
 
-from naive_student import errors, files, user_code
+from naive_student import errors, user_code
 from naive_student.estimators.training.optimizers import Optimizer
+from naive_student.experiments import code_digests
 from naive_student.experiments.planning import controls, rounds
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
@@ -19,8 +18,6 @@ from naive_student.experiments.store.workload_record import RoundFacts, Workload
 from naive_student.experiments.workloads.custom import cluster_checks
 from naive_student.experiments.workloads.custom.graph_checks import GraphChecks
 from naive_student.experiments.workloads.custom.round_code import RoundCode
-
-_MAX_LISTED_FILES = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +107,7 @@ def inspect(request: Request) -> Report:
         return Report(problem=error.text)
     script = request.config.script
     code = {**_module_digests(plans), **(script.digests if script else {})}
-    record = WorkloadRecord(inspector.facts, code, request.data_dir, _listing(request.data_dir))
+    record = WorkloadRecord(inspector.facts, code, request.data_dir)
     return Report(record, list(dict.fromkeys(inspector.warnings)))
 
 
@@ -141,24 +138,6 @@ def _module_digests(plans: Sequence[Plan]) -> Dict[str, str]:
         if callable(function)
     }
     paths = {name: user_code.file_of(name) for name in list(sys.modules)}
-    return user_code.module_digests(
+    return code_digests.of_modules(
         name for name, path in paths.items() if path and (name in bound or user_code.is_users(path))
-    )
-
-
-def _listing(data_dir: Optional[str]) -> Optional[str]:
-    """Returns a digest of the files' names and sizes. Reading them all might take hours."""
-    if data_dir is None:
-        return None
-    if os.path.isfile(data_dir):
-        return files.digest_of(os.path.getsize(data_dir))
-
-    def walk() -> Iterator[Path]:
-        for folder, subfolders, names in os.walk(str(data_dir)):
-            subfolders.sort()
-            yield from (Path(folder, name) for name in sorted(names))
-
-    paths = filter(Path.is_file, itertools.islice(walk(), _MAX_LISTED_FILES))
-    return files.digest_of(
-        [(str(path.relative_to(data_dir)), path.stat().st_size) for path in paths]
     )

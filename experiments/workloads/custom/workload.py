@@ -10,7 +10,7 @@ from naive_student.estimators.tasks.model import Shapes
 from naive_student.experiments.ipc.job import Context
 from naive_student.experiments.planning import planner
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
-from naive_student.experiments.store import fingerprints, stage_records
+from naive_student.experiments.store import changes, fingerprints, stage_records
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.store.workload_record import WorkloadRecord
 from naive_student.experiments.workloads import base
@@ -24,12 +24,16 @@ class CustomWorkload(base.Workload):
 
     Attributes:
       record: What building the graphs has shown.
+      data_files: As they were when this command began.
     """
 
     HAS_LABEL_STAGE = False
 
-    def __init__(self, record: WorkloadRecord) -> None:
+    def __init__(
+        self, record: WorkloadRecord, data_files: Optional[changes.DataFiles] = None
+    ) -> None:
         self.record = record
+        self.data_files = data_files or changes.DataFiles()
 
     @classmethod
     def of_run(cls, run: RunDir) -> "CustomWorkload":
@@ -66,6 +70,9 @@ class CustomWorkload(base.Workload):
 
     def sample_paths(self) -> List[Path]:
         return [Path(self.record.data_dir)] if self.record.data_dir else []
+
+    def edited_files(self) -> List[str]:
+        return self.data_files.edits(self.data_files.rescanned(self.sample_paths()))
 
     def is_shared(self, stage: str, plan: Plan) -> bool:
         return stage == stage_records.TRAIN and not self.record.rounds[plan.name].trains_alone

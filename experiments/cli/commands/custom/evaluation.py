@@ -51,7 +51,7 @@ def evaluate(flags: Evaluate, run: RunDir, round_name: str, console: Console) ->
     trained = run.round(round_name).train_result()
     if trained is None or trained.digest != checkpoints.digest(weights):
         raise errors.InputError(f"{weights} is damaged or missing. Run `train` again.")
-    code = _stored_code(run, round_name, workload, flags.gin_param)
+    code = _stored_code(run, round_name, workload, console, flags.gin_param)
     split = flags.split or (TEST if TEST in code.input_fns else VAL)
     with tempfile.TemporaryDirectory() as scratch:
         metrics = _score(code, workload, weights, split, Path(scratch), console)
@@ -71,7 +71,7 @@ def watch(
 ) -> Tuple[Objective, Optional[Metrics]]:
     """Scores a checkpoint, or gives None if it is half written or is pruned before it is loaded."""
     workload = CustomWorkload.of_run(run)
-    code = _stored_code(run, round_name, workload)
+    code = _stored_code(run, round_name, workload, console)
     with contextlib.suppress(checkpoints.DamagedCheckpoint):
         try:
             return code.plan.objective, _score(code, workload, prefix, split, model_dir, console)
@@ -82,10 +82,14 @@ def watch(
 
 
 def _stored_code(
-    run: RunDir, round_name: str, workload: CustomWorkload, bindings: Sequence[str] = ()
+    run: RunDir,
+    round_name: str,
+    workload: CustomWorkload,
+    console: Console,
+    bindings: Sequence[str] = (),
 ) -> RoundCode:
     with contextlib.redirect_stdout(sys.stderr):
-        models.apply_stored_config(run, bindings)
+        models.check_code(run, models.apply_stored_config(run, bindings), console.warn)
         return workload.round_code(run, controls.plan_named(round_name, workload.facts()))
 
 

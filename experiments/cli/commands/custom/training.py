@@ -3,22 +3,22 @@
 import dataclasses
 from typing import Any, Dict, List, Mapping, Sequence
 
-from naive_student import errors, user_code
+from naive_student import errors, migrations
+from naive_student.experiments import code_digests
 from naive_student.experiments.cli.arguments.flags import Inputs
 from naive_student.experiments.console import Console, duration, shell_command
 from naive_student.experiments.launch import inspector
 from naive_student.experiments.launch.launchers import Launcher
-from naive_student.experiments.planning import cluster, rounds
+from naive_student.experiments.planning import cluster, planner, rounds
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.report import workload_pages
+from naive_student.experiments.store import changes
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.store.workload_record import WorkloadRecord
 from naive_student.experiments.workloads.custom import inspection
 from naive_student.experiments.workloads.custom.workload import CustomWorkload
-
-_DATA = "the files in --data_dir"
 
 
 def request_for(flags: Inputs, config: Config, launcher: Launcher) -> inspection.Request:
@@ -36,27 +36,35 @@ def request_for(flags: Inputs, config: Config, launcher: Launcher) -> inspection
 
 
 def load_workload(
-    flags: Inputs, config: Config, run: RunDir, launcher: Launcher, console: Console
+    flags: Inputs,
+    config: Config,
+    plans: Sequence[Plan],
+    run: RunDir,
+    launcher: Launcher,
+    console: Console,
 ) -> CustomWorkload:
-    """Builds every round's graphs, and warns of code or data that has changed under the run."""
+    """Builds every round's graphs, and refuses code or data that has changed under the run."""
     console.say("Building each round's graphs...", "dim")
     report = inspector.run(request_for(flags, config, launcher))
     assert report.record is not None
     for warning in report.warnings:
         console.warn(warning)
-    has_trained = any(run.round(name).started_training() for name in run.round_names())
-    if not (has_trained and run.workload.exists()):
-        return CustomWorkload(report.record)
-    old, new = CustomWorkload.of_run(run).record, report.record
-    changed = user_code.changed_code(old.code, new.code)
-    if old.data_listing != new.data_listing:
-        changed.append(_DATA)
-    if changed:
-        console.warn(user_code.change_warning(run.path, changed))
-    all_changed = list(dict.fromkeys([*old.changed, *changed]))
-    return CustomWorkload(
-        dataclasses.replace(new, rounds={**old.rounds, **new.rounds}, changed=all_changed)
+    new, old_files = report.record, changes.DataFiles.stored_at(run.data_files)
+    new_files = (old_files or changes.DataFiles()).rescanned(
+        flags.data_paths(), planner.bound_files(plans)
     )
+    if not (run.has_trained() and run.workload.exists()):
+        return CustomWorkload(new, new_files)
+    old = CustomWorkload.of_run(run).record
+    changed = code_digests.changed(run.code_digests(), {**config.code, **new.code})
+    if old_files:
+        changed += old_files.changes(new_files)
+    elif old.data_listing != migrations.data_listing(new.data_dir):
+        changed.append("the files in --data_dir")
+    changes.check(run.path, changed, config.accepts_changes, console.warn)
+    all_changed = list(dict.fromkeys([*old.changed, *changed]))
+    record = dataclasses.replace(new, rounds={**old.rounds, **new.rounds}, changed=all_changed)
+    return CustomWorkload(record, new_files)
 
 
 def check(flags: Inputs, config: Config, plans: Sequence[Plan], console: Console) -> Dict[str, Any]:
