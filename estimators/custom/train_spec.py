@@ -99,19 +99,27 @@ class TrainSpecBuilder:
         """Returns the user's spec with a complete step, and what it has from `build_train_op`."""
         (features, labels), mode = share, tf.estimator.ModeKeys.TRAIN
         whole = WholeBatch(replica, share) if replica.count > 1 else None
-        with train_op.recording(self.rate_factors) as built:  # noqa: SIM117
-            with whole.exact_gradients() if whole else contextlib.nullcontext():
-                spec = self.functions.call_model_fn(features, labels, mode, config)
+        with contextlib.ExitStack() as stack:
+            built = stack.enter_context(train_op.recording(self.rate_factors))
+            if whole:
+                stack.enter_context(whole.exact_gradients())
+            if config.master:  # For Keras's `load_weights`, whose own session knows no cluster.
+                stack.enter_context(tf.Session(config.master, config=config.session_config))
+            spec = self.functions.call_model_fn(features, labels, mode, config)
         step_ops = graph_queries.ancestors([spec.train_op])
         for statistic, average in replica.pop_batch_statistics():
             update = layers.update_moving_average(average, statistic)
             tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update)
+        built = [train for train in built if train.op in step_ops]
         forgotten = forgotten_updates(step_ops) if replica.owns_variables else []
+        if built:  # It has decided about all earlier ones, which at a rate of 0 it leaves out.
+            ops = tf.get_default_graph().get_operations()
+            forgotten = [op for op in ops[ops.index(built[-1].op) :] if op in forgotten]
         step_op = _as_one_step(tf.group(spec.train_op, *forgotten), step_ops)
         if whole:
             spec = spec._replace(loss=whole.joined(spec.loss))
             step_op = whole.completed(step_op)
-        return spec._replace(train_op=step_op), [train for train in built if train.op in step_ops]
+        return spec._replace(train_op=step_op), built
 
     def _curve_hooks(
         self, scalars: dict, spec: tf.estimator.EstimatorSpec, model_dir: Path

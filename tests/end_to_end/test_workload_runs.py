@@ -43,6 +43,7 @@ EVERY_LOSS = (
     "Workload.metric = 'loss'",
     "evaluation.every = 20",
 )
+KERAS = "Workload.model_fn = @own_model.keras_fn", "Workload.metric = 'loss'"
 X = own_model.table(0, 3)[0]["x"]
 
 
@@ -327,7 +328,7 @@ def test_a_notebook_checks_sweeps_and_evaluates(tmp_path):
         ("all_reduce", EVERY_LOSS),
         ("ps_sync", [*EVERY_LOSS, "own_losses.model_fn.names = ['helper']"]),
         ("all_reduce", [CANNED]),
-        ("all_reduce", ["Workload.model_fn = @own_model.keras_fn", "Workload.metric = 'loss'"]),
+        ("all_reduce", KERAS),
     ],
     ids=["stock", "helper", "every loss", "helper's losses", "canned", "keras"],
 )
@@ -341,6 +342,15 @@ def test_synchronous_workers_give_the_weights_of_one_process(mode, bindings, iso
     for name in ours:
         rtol = 1e-4 if name.endswith(("Momentum", "Adagrad")) else 1e-7  # Those reach the tens.
         np.testing.assert_allclose(ours[name], theirs[name], rtol, atol=1e-4, err_msg=name)
+
+
+@slow
+def test_a_keras_model_with_weights_trains_on_parameter_servers(isolated, tmp_path):
+    run = OwnRun(tmp_path / "run", *KERAS, "Workload.higher_is_better = False")
+    cli(*run.words(*NO_HANG), "--gin_file=ps_async.gin", "--workers=2").ok()
+    assert sum(run.results()["rounds"][0]["worker_steps"]) == 20
+    # It began at 9, and moves by a hundredth of the way in each step.
+    assert checkpoints.read(run.round() / "best.ckpt")["norm_1/moving_variance"].min() > 7
 
 
 @slow
