@@ -1,17 +1,16 @@
-"""Checks every round of a user's own Estimator, and notes what its code and data are now."""
+"""Checks every round of a user's own Estimator, and notes what its code is now."""
 
 import dataclasses
-import itertools
-import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence
 
 import gin
 
-from naive_student import errors, files, user_code
+from naive_student import errors, user_code
 from naive_student.estimators.training.optimizers import Optimizer
+from naive_student.experiments import code_digests
 from naive_student.experiments.planning import controls, rounds
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
@@ -19,8 +18,6 @@ from naive_student.experiments.store.workload_record import RoundFacts, Workload
 from naive_student.experiments.workloads.custom import cluster_checks
 from naive_student.experiments.workloads.custom.graph_checks import GraphChecks
 from naive_student.experiments.workloads.custom.round_code import RoundCode
-
-_MAX_LISTED_FILES = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,11 +73,17 @@ class Inspector:
             other.round.teachers in ([plan.name], [rounds.BEST]) for other in later
         )
         with errors.prefixed(f"Round {plan.name}"), gin.config_scope(plan.scope):
-            self.facts[plan.name] = checks.run(must_export=may_teach)
+            facts = checks.run(must_export=may_teach)
             if plan.name in map(self._teacher_of, later):
                 checks.export_stand_in(folder / "saved_model")
-            cluster_checks.check(code, self._request.mode, checks.uses_helper, folder)
+            obstacle = cluster_checks.obstacle(code, self._request.mode, checks.uses_helper, folder)
             self.warnings += [*checks.warnings, *_idle_setting_warnings(code, checks.uses_helper)]
+        self.facts[plan.name] = dataclasses.replace(facts, trains_alone=bool(obstacle))
+        if obstacle:
+            self.warnings.append(
+                f"Round {plan.name} trains on one worker, as several would get other weights: "
+                f"{obstacle}. ps_async.gin runs any model_fn on all of them."
+            )
         return code
 
     def _teacher_of(self, plan: Plan) -> Optional[str]:
@@ -104,7 +107,7 @@ def inspect(request: Request) -> Report:
         return Report(problem=error.text)
     script = request.config.script
     code = {**_module_digests(plans), **(script.digests if script else {})}
-    record = WorkloadRecord(inspector.facts, code, request.data_dir, _listing(request.data_dir))
+    record = WorkloadRecord(inspector.facts, code, request.data_dir)
     return Report(record, list(dict.fromkeys(inspector.warnings)))
 
 
@@ -115,8 +118,6 @@ def _idle_setting_warnings(code: RoundCode, uses_helper: bool) -> List[str]:
             f"Round {code.plan.name} has a teacher, and its code never looks up params['teacher']. "
             "naive_student.teacher_outputs(params, features) runs it."
         )
-    if params["folds"] > 1 and "fold" not in keys_read:
-        warnings.append("The code never looks up params['fold'], so all folds are the same.")
     if params["data_dir"] and "data_dir" not in keys_read:
         warnings.append("The code never looks up params['data_dir'], so --data_dir has no effect.")
     unused = gin.get_bindings(Optimizer) if not uses_helper else ()
@@ -137,24 +138,6 @@ def _module_digests(plans: Sequence[Plan]) -> Dict[str, str]:
         if callable(function)
     }
     paths = {name: user_code.file_of(name) for name in list(sys.modules)}
-    return user_code.module_digests(
+    return code_digests.of_modules(
         name for name, path in paths.items() if path and (name in bound or user_code.is_users(path))
-    )
-
-
-def _listing(data_dir: Optional[str]) -> Optional[str]:
-    """Returns a digest of the files' names and sizes. Reading them all might take hours."""
-    if data_dir is None:
-        return None
-    if os.path.isfile(data_dir):
-        return files.digest_of(os.path.getsize(data_dir))
-
-    def walk() -> Iterator[Path]:
-        for folder, subfolders, names in os.walk(str(data_dir)):
-            subfolders.sort()
-            yield from (Path(folder, name) for name in sorted(names))
-
-    paths = filter(Path.is_file, itertools.islice(walk(), _MAX_LISTED_FILES))
-    return files.digest_of(
-        [(str(path.relative_to(data_dir)), path.stat().st_size) for path in paths]
     )
