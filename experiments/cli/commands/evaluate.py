@@ -1,6 +1,5 @@
 """The `evaluate` command: scores a model on a split of any data set that has its classes."""
 
-import contextlib
 import json
 from pathlib import Path
 from typing import Any, Dict
@@ -48,7 +47,7 @@ def _evaluate_images(flags: Evaluate, split_name: str, console: Console) -> Dict
     saved_model = models.locate(flags.model, flags.round)
     predictor = models.load(saved_model, None, flags.precision, console.say)
     metadata = predictor.metadata
-    task, findings = _task_of(saved_model, metadata), Findings()
+    task, findings = _task_of(saved_model, metadata, flags, console), Findings()
     overrides = _dataset_overrides(flags, metadata, findings)
     reader = DataReader(inputs.data_root(flags.data_dir), metadata, overrides, console.progress)
     try:
@@ -95,13 +94,15 @@ def _evaluate_images(flags: Evaluate, split_name: str, console: Console) -> Dict
     return content
 
 
-def _task_of(saved_model: Path, metadata: export.Metadata) -> base.Task:
+def _task_of(
+    saved_model: Path, metadata: export.Metadata, flags: Evaluate, console: Console
+) -> base.Task:
     """A plug-in's task, and any reader that came with it, can only be found through the run."""
     run_and_round = models.run_of(saved_model)
     if run_and_round and run_and_round[0].read_marker().import_paths:
-        with contextlib.suppress(errors.InputError):
-            plan, _ = models.stored_plan(*run_and_round)
-            return plan.round.task
+        task = models.stored_task(*run_and_round, flags.gin_param, console.warn)
+        if task:
+            return task
     if metadata.task not in built_in.TASKS:
         raise errors.InputError(
             f"{saved_model} is for the plug-in task '{metadata.task}', whose code is needed to "

@@ -42,8 +42,6 @@ class ImageWorkload(base.Workload):
       pending_frames: Video frames that a dry run has counted but not decoded.
     """
 
-    SHARES_SCORING = True
-
     def __init__(self, data: records.Data, pending_frames: int = 0) -> None:
         self.data = data
         self.pending_frames = pending_frames
