@@ -27,6 +27,10 @@ _FINGERPRINT_KEYS_OF_STAGE_1 = {
     "the starting weights": "initial_weights",
     "the class colours": "class_colors",
 }
+# A stored round that had one of these at its earlier default fits today's default too.
+EARLIER_DEFAULTS = {"Panoptic.max_instances": 200}
+# The `dataset` settings by which version 0.5 read instances, unless they were bound.
+EARLIER_READING_OF_INSTANCES = {"crowds": "crowds", "split_instances": False}
 # Bindings that no recipe of those releases had, so that a flag must have given them.
 _BINDINGS_FROM_FLAGS = ("runtime.", "cluster.", "rollback.", "sweep.", "experiment.controls")
 

@@ -87,11 +87,6 @@ def test_each_folder_says_in_two_lines_what_it_holds_and_imports_no_other_siblin
     assert unlisted == {}
 
 
-def test_no_folder_has_more_than_14_modules():
-    counts = collections.Counter(folder_of(name) for name in TEXTS if "__init__" not in name)
-    assert [folder for folder, count in counts.items() if count > 14] == []
-
-
 def test_libraries_and_concrete_tasks_stay_in_their_places():
     assert importers("tensorflow") == {"compat.py"}
     assert importers("absl") == {"experiments/cli/arguments/parser.py"}

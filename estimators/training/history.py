@@ -143,10 +143,19 @@ class History:
     def _score_at(self, step: int) -> float:
         return metric_values.selection_score(self.evaluations[step], *self._ranking)
 
+    def _can_rank(self) -> bool:
+        metric = self._ranking[0]
+        return all(metric_values.can_rank(metrics, metric) for metrics in self.evaluations.values())
+
     def best(self, among: Collection[int]) -> Optional[int]:
-        """Returns the best evaluated step among these, or None. The earliest wins a tie."""
+        """Returns the best evaluated step among these, or None.
+
+        The earliest wins a tie. Where the scored images let the metric tell nothing, the last wins.
+        """
         steps = sorted(step for step in among if step in self.evaluations)
-        return max(steps, key=self._score_at) if steps else None
+        if not steps:
+            return None
+        return max(steps, key=self._score_at) if self._can_rank() else steps[-1]
 
     def should_stop_early(self, patience: Optional[int], min_delta: float) -> bool:
         """Whether the last `patience` evaluations all failed to gain more than `min_delta`."""
@@ -155,7 +164,7 @@ class History:
             waited += 1
             if score > best_score + min_delta:
                 best_score, waited = score, 0
-        return patience is not None and waited >= patience
+        return patience is not None and waited >= patience and self._can_rank()
 
     def _rollback_in_force(self, step: int) -> Optional[Rollback]:
         begun = [rollback for rollback in self.rollbacks if rollback.restored <= step]

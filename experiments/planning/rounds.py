@@ -82,8 +82,8 @@ class Round(settings.Settings):
       labeled_share: The share of a student's batch that has human labels.
       method: @Distillation(), @MeanTeacher(), @Adversarial() or your own. None trains plainly.
       twins: How many folds get a twin. None takes all that the round's teachers have twins for.
-      preferred: Whether it replaces the best round so far where twins cannot tell the two apart.
-        Otherwise it must be clearly better.
+      preferred: Whether it replaces the best round so far where the scores cannot tell the two
+        apart. Otherwise it must be clearly better.
     """
 
     network: Network = dataclasses.field(default_factory=Network)

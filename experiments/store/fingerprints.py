@@ -9,7 +9,7 @@ from typing import Any, Iterator, List, Tuple
 
 import gin
 
-from naive_student import private_apis, settings
+from naive_student import migrations, private_apis, settings
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store.stage_records import Fingerprint
 from naive_student.input_fns.options import DatasetOptions
@@ -66,6 +66,10 @@ def changed_keys(old: Fingerprint, new: Fingerprint, plan: Plan) -> List[str]:
     """Lists what differs. A setting that is newer than the run is unchanged at its default."""
     fields = _fields(*_training_settings(plan))
     defaults = {name: as_stored(field.default) for name, field, _ in fields}
+    old = {**old}
+    for key, earlier_default in migrations.EARLIER_DEFAULTS.items():
+        if old.get(key) == earlier_default and new.get(key) == defaults.get(key):
+            del old[key]
     return [key for key in {**new, **old} if old.get(key, defaults.get(key)) != new.get(key)]
 
 

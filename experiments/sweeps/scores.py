@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from naive_student import csv_tables
-from naive_student.estimators.metrics.metric_values import Objective
+from naive_student.estimators.metrics.metric_values import Objective, can_rank
 from naive_student.experiments.console import Console
 from naive_student.experiments.store.results import RoundResult
 from naive_student.experiments.store.run_dir import RunDir
@@ -34,10 +34,14 @@ class MeanAndDeviation(NamedTuple):
 
 
 def mean_score(runs: Sequence[Path], objective: Objective) -> float:
-    """Returns the mean validation score of the runs' exported models. Higher is better."""
+    """Returns the mean validation score of the runs' exported models. Higher is better.
+
+    A fold whose images let the metric tell nothing is left out, unless all are like that.
+    """
     all_results = [RunDir(run).read_results() for run in runs]
-    exported = [results.round(results.exported_round) for results in all_results]
-    return statistics.mean(objective.score(result.metrics["val"]) for result in exported)
+    scored = [results.round(results.exported_round).metrics["val"] for results in all_results]
+    telling = [metrics for metrics in scored if can_rank(metrics, objective.metric)]
+    return statistics.mean(map(objective.score, telling or scored))
 
 
 def publish(

@@ -1,5 +1,6 @@
 """Finds and checks the weights that each round warm-starts from, before any training."""
 
+import contextlib
 from pathlib import Path
 from typing import Dict, NamedTuple, Optional, Sequence
 
@@ -8,7 +9,7 @@ from naive_student.estimators.networks import hub
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning.planner import Plan
-from naive_student.experiments.planning.rounds import BEST, PRETRAINED
+from naive_student.experiments.planning.rounds import BEST, PRETRAINED, Experiment
 from naive_student.experiments.store import fingerprints
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.workloads.base import Workload
@@ -62,7 +63,7 @@ def check(
                     shapes, workload.variable_shapes(earlier[name]), f"round {name}"
                 )
             elif name is not None and source is not None:
-                weights = _recorded_if_gone(name, source, run.round(plan.name))
+                weights = _recorded(name, source, run.round(plan.name))
                 if weights is None and name == PRETRAINED:
                     weights = _pretrained(plan, source, workload, console, download)
                 external[plan.name] = weights or _checkpoint(plan, source, workload, list(earlier))
@@ -70,18 +71,33 @@ def check(
     return external
 
 
-def _recorded_if_gone(name: str, source: str, folder: RoundDir) -> Optional[InitialWeights]:
-    """A round that has trained needs its source no longer, so one that has gone is no fault."""
+def checkpoints_from_outside(plans: Sequence[Plan]) -> Dict[str, Path]:
+    """Returns the prefix of each checkpoint outside the run that these rounds start from.
+
+    The keys are the values of `Round.warm_start_from`. `check` explains any that lead nowhere.
+    """
+    prefixes, not_paths = {}, [BEST, PRETRAINED, *Experiment().rounds]
+    for name in (plan.round.warm_start_from for plan in plans):
+        if name and name not in not_paths:
+            with contextlib.suppress(errors.InputError):
+                prefixes[name] = _checkpoint_prefix(name, [])
+    return prefixes
+
+
+def _recorded(name: str, source: str, folder: RoundDir) -> Optional[InitialWeights]:
+    """Returns the weights that a round has started from, unless `source` must be checked again.
+
+    A round that has trained needs its source no longer, so one that has gone is no fault. It keeps
+    the revision of a model on the Hub that it has started from.
+    """
     record = folder.started_training()
     if record is None or record.weights_source != source:
         return None
     digest = record.fingerprint[fingerprints.INITIAL_WEIGHTS]
     if name == PRETRAINED and hub.is_name(source):
-        cached = hub.find(source)
-        is_at_hand = bool(cached and files.digest_input(cached) == digest)
-    else:
-        path = Path(source).expanduser()
-        is_at_hand = path.exists() or bool(checkpoints.files_of(path))
+        return InitialWeights(name, source, hub.find_by_digest(source, digest), digest)
+    path = Path(source).expanduser()
+    is_at_hand = path.exists() or bool(checkpoints.files_of(path))
     return None if is_at_hand else InitialWeights(name, source, None, digest)
 
 

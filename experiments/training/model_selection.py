@@ -2,6 +2,7 @@
 
 from typing import Dict, List, Optional
 
+from naive_student.estimators.metrics import metric_values
 from naive_student.experiments.console import counted
 from naive_student.experiments.evaluation import missed_classes
 from naive_student.experiments.planning import rounds
@@ -68,6 +69,8 @@ class ModelSelection:
             scored_by = ScoredBy(TWINS, scored_by.images, len(folder.twin_digests()))
             if self.best and not self._is_clearly_different(val):
                 is_better, decided_by = plan.round.preferred, BY_RECIPE
+        if self.best and not metric_values.can_rank(metrics["val"], plan.objective.metric):
+            is_better, decided_by = plan.round.preferred, BY_RECIPE
         result = RoundResult(
             name=plan.name,
             teacher=training.fingerprint.get(fingerprints.TEACHER),

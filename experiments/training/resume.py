@@ -95,7 +95,7 @@ class ResumeCheck:
     def _new_run_advice(self, data_changes: DataChanges) -> List[str]:
         old_model = self._old_model() if data_changes.warm_starts else None
         goes_on = data_changes.goes_on and self._run.results.exists()
-        if old_model is None and not goes_on:
+        if old_model is None and not data_changes.goes_on:
             return []
         path, first_round = self._run.path.resolve(), self._plans[0].name
         stem = re.sub(r"_\d+$", "", path.name) if self._run.previous.exists() else path.name

@@ -10,7 +10,7 @@ import statistics
 from pathlib import Path
 from typing import Dict, Optional, Sequence, Tuple
 
-from naive_student import errors
+from naive_student import errors, migrations
 from naive_student.input_fns import records, sides
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
 from naive_student.input_fns.findings import Findings
@@ -81,6 +81,7 @@ def prepare(
     further_roots: Sequence[Path] = (),
     earlier: Optional[records.Data] = None,
     resumed: Optional[records.Data] = None,
+    uses_instances: bool = True,
 ) -> Prepared:
     """Prepares the data at `root` by the current gin settings.
 
@@ -96,6 +97,7 @@ def prepare(
       earlier: The data of the run that this one goes on from. Its folds are kept, so that scores
         compare, and what it chose from its images, so that their cached features still serve.
       resumed: The data that this run was started with. Its folds and its frames stay.
+      uses_instances: Whether any round does. If not, a resumed run keeps its reading of them.
 
     Returns:
       The records. Their labels and shrunk images are files in the cache.
@@ -109,12 +111,17 @@ def prepare(
         value_range = options.value_range or earlier.value_range
         kept_decoding = Decoding(options.upright, options.bands or earlier.bands, value_range)
 
-    def read(decoding: Optional[Decoding], messages: Findings) -> Labeled:
+    def read(how: DatasetOptions, decoding: Optional[Decoding], messages: Findings) -> Labeled:
         return labeled_images.read(
-            root, options, messages, progress, None, decoding, sources, further_roots
+            root, how, messages, progress, None, decoding, sources, further_roots
         )
 
-    labeled = read(kept_decoding, findings)
+    labeled = read(options, kept_decoding, findings)
+    if resumed and not uses_instances and not _holds_all_of(resumed, labeled):
+        options_then = _with_earlier_reading_of_instances(options)
+        as_then = read(options_then, kept_decoding, Findings())
+        if _holds_all_of(resumed, as_then):
+            labeled, options = as_then, options_then
     if not labeled.splits.get("train"):
         raise errors.InputError(
             f"{root} has no labels to train on: the names of its folders, subsets or lists set "
@@ -133,7 +140,7 @@ def prepare(
         headers = [labeled.survey[path] for path in paths if path in labeled.survey]
         decoding = image_scaling.choose(headers, options)
         if decoding != labeled.decoding:
-            splits = _as_read_again(splits, read(decoding, Findings()))
+            splits = _as_read_again(splits, read(options, decoding, Findings()))
         image_scaling.describe(decoding, headers, options, findings)
     image_scaling.warn([item for items in splits.values() for item in items], decoding, findings)
     if splits.get("test") and not any(any(item.record.pixels) for item in splits["test"]):
@@ -197,6 +204,22 @@ def prepare(
         )
     pending_frames = selection.frame_count - decoded.frame_count
     return Prepared(data, labeled.formats, unused, pending_frames, split.folds)
+
+
+def _holds_all_of(stored: records.Data, labeled: Labeled) -> bool:
+    """Whether every labelled image of a run has been read as the run had it."""
+    current = [item.record for items in labeled.splits.values() for item in items]
+    known = {key for record in current for key in (record.digest, record.source) if key}
+    return all(
+        not known.isdisjoint([record.digest, record.source])
+        for record in (*stored.train, *stored.val, *stored.test)
+    )
+
+
+def _with_earlier_reading_of_instances(options: DatasetOptions) -> DatasetOptions:
+    earlier = migrations.EARLIER_READING_OF_INSTANCES
+    unset: Dict = {name: earlier[name] for name in earlier if getattr(options, name) is None}
+    return dataclasses.replace(options, **unset)
 
 
 def _as_read_again(splits: Splits, labeled: Labeled) -> Splits:

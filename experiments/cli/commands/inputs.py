@@ -73,6 +73,7 @@ def read_data(
             further_roots,
             earlier,
             resumed,
+            not resumed or any(plan.round.task.USES_INSTANCES for plan in planner.plans()),
         )
     finally:
         console.end_progress()

@@ -4,6 +4,7 @@ A round is one model, such as the teacher or a student.
 """
 
 import contextlib
+import dataclasses
 from typing import List, Optional, Sequence, Tuple, Union
 
 from naive_student import compat, errors, files, serialization
@@ -29,7 +30,11 @@ from naive_student.experiments.training.resume import ResumeCheck
 from naive_student.experiments.training.runner import Runner
 from naive_student.experiments.workloads.base import Workload
 from naive_student.experiments.workloads.custom.workload import CustomWorkload
-from naive_student.experiments.workloads.images import data_fingerprints, plan_checks
+from naive_student.experiments.workloads.images import (
+    data_fingerprints,
+    plan_checks,
+    warm_start_leaks,
+)
 from naive_student.experiments.workloads.images.workload import ImageWorkload
 from naive_student.input_fns import records
 from naive_student.input_fns.findings import Findings, raise_all
@@ -86,6 +91,8 @@ def run(flags: Train, console: Console, recipe: Optional[Config] = None) -> None
             workload, plans = load_workload(
                 flags.inputs, run_dir, console, not flags.dry_run, previous
             )
+            if recipe and flags.dry_run:
+                plan_checks.check_trials_can_be_ranked(plans[-1], workload.data)
             untrained = [plan for plan in plans if not run_dir.round(plan.name).train_result()]
             _check_devices(untrained, workload, launcher, console)
             if workload.pending_frames:
@@ -153,13 +160,20 @@ def load_workload(
     stored = None
     with contextlib.suppress(FileNotFoundError, errors.InputError):  # It is written afresh.
         stored = serialization.read(run_dir.data, records.Data)
-    has_trained = any(run_dir.round(name).started_training() for name in run_dir.round_names())
-    resumed = stored if has_trained else None
+    config = run_dir.stored_config() if run_dir.has_trained() else None
+    resumed = stored if config and data_fingerprints.has_same_split_settings(config.text) else None
     prepared = inputs.read_data(
         flags, findings, console, decode_video, earlier=earlier, resumed=resumed
-    )
-    prepared = prepared.for_training()
-    data = prepared.data
+    ).for_training()
+    # The folds of a resumed run already allow for the warm starts that it has made.
+    unchecked = [
+        plan
+        for plan in controls.all_plans()
+        if not (resumed and run_dir.round(plan.name).started_training())
+    ]
+    checkpoints = initial_weights.checkpoints_from_outside(unchecked)
+    data = warm_start_leaks.without_leaks(prepared.data, checkpoints, findings)
+    prepared = dataclasses.replace(prepared, data=data)
     if previous:
         data = previous.carried_into(data)
         changes = data_fingerprints.describe_labels(previous.data, data)

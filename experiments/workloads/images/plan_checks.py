@@ -1,6 +1,7 @@
 """Checks, before any training, that an image data set can serve each round's settings."""
 
-from typing import List, Sequence
+import itertools
+from typing import List, Optional, Sequence
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from naive_student.experiments.workloads.images import plug_in_checks
 from naive_student.experiments.workloads.images.workload import ImageWorkload
 from naive_student.hooks import image_summaries
 from naive_student.input_fns import records
+from naive_student.input_fns.options import DatasetOptions
 
 
 def checked_plans(
@@ -52,27 +54,49 @@ def warnings(plans: Sequence[Plan], data: records.Data) -> List[str]:
     return list(dict.fromkeys(lines))
 
 
-def _ranking_warnings(plan: Plan, data: records.Data) -> List[str]:
-    """Says how models are chosen where the scored images lack what the metric needs."""
-    task, scored = plan.round.task, data.scored
-    is_held = np.any([record.pixels for record in scored], axis=0)
-    by_class = {name: 1.0 if held else None for name, held in zip(data.class_names, is_held)}
+def check_trials_can_be_ranked(plan: Plan, data: records.Data) -> None:
+    """Refuses a sweep whose one validation split would put its trials in a meaningless order."""
+    reason = None if DatasetOptions().folds else _why_unranked(plan, data)
+    if reason:
+        raise errors.InputError(
+            f"{reason} So a sweep could not rank its trials. Give val every class, or set "
+            "sweep.folds to score on the training images in turn."
+        )
+
+
+def _why_unranked(plan: Plan, data: records.Data) -> Optional[str]:
+    """Says why the deciding metric cannot tell a good model from a poor one here, if it cannot."""
+    task, held = plan.round.task, _scored_classes(data)
+    by_class = {name: 1.0 if name in held else None for name in data.class_names}
     perfect: metric_values.Metrics = {
         name: by_class if isinstance(value, dict) else 1.0
         for name, value in task.metrics(task.empty_tally(data.classes), data.classes).items()
     }
-    lacks_instances = task.USES_INSTANCES and not any(map(data.instance_count, scored))
+    lacks_instances = task.USES_INSTANCES and not any(map(data.instance_count, data.scored))
     if lacks_instances:
         perfect["ap"] = None
-    held = errors.short_list([name for name, value in by_class.items() if value], 6)
-    if not metric_values.can_rank(perfect, plan.metric):
+    if metric_values.can_rank(perfect, plan.metric):
+        return None
+    contents = errors.short_list(held, 6) + (", and no instance" if lacks_instances else "")
+    return f"The scored images hold only {contents}, so val {plan.metric} says nothing of a model."
+
+
+def _scored_classes(data: records.Data) -> List[str]:
+    is_held = np.any([record.pixels for record in data.scored], axis=0)
+    return list(itertools.compress(data.class_names, is_held))
+
+
+def _ranking_warnings(plan: Plan, data: records.Data) -> List[str]:
+    """Says how models are chosen where the scored images lack what the metric needs."""
+    reason, held = _why_unranked(plan, data), _scored_classes(data)
+    if reason:
         return [
-            f"The scored images hold only {held}{', and no instance' if lacks_instances else ''}, "
-            f"so val {plan.metric} says nothing of a model. Each round keeps its last step, and "
-            "the recipe's order chooses between rounds. For a real score, give val every class."
+            f"{reason} Each round keeps its last step, and the recipe's order chooses between "
+            "rounds. For a real score, give val every class."
         ]
-    if plan.metric == "pq" and not is_held.all():
-        return [f"The scored images hold only {held}, so models are chosen by the PQ of those."]
+    if plan.metric == "pq" and held != data.class_names:
+        names = errors.short_list(held, 6)
+        return [f"The scored images hold only {names}, so models are chosen by the PQ of those."]
     return []
 
 
