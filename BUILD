@@ -68,6 +68,7 @@ py_binary(
         args = [path],
         data = [
             ".ci/run",
+            "CHANGELOG.md",
             "CONTRIBUTING.md",
             "README.md",
             "pyproject.toml",

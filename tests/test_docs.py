@@ -40,7 +40,7 @@ def test_the_docs_list_every_flag_and_gin_file():
 
 
 def test_the_docs_links_lead_somewhere():
-    for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(
             r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")
         ):

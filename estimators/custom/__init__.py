@@ -1,4 +1,4 @@
 """Runs a user's own `model_fn` and `input_fn`s, which are stock Estimator code.
 
-Imports: `training`, `distribution`, `inference`.
+Imports: `training`, `distribution`, `inference`, `networks`.
 """

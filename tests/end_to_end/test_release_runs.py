@@ -1,6 +1,7 @@
 """What an earlier release offered or stored works here. Each is taken from the git history."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -23,10 +24,11 @@ from helpers import (
 
 from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.experiments.planning import config
+from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.media import images
 
-NEWEST = "e6eb94d"
-EARLIER = "341030d", "74eba10"
+NEWEST, FIRST_FORMAT = "1f3f2ea", "e6eb94d"
+EARLIER = FIRST_FORMAT, "341030d", "74eba10"
 RELEASES = [NEWEST, *(pytest.param(commit, marks=pytest.mark.slow) for commit in EARLIER)]
 
 
@@ -97,7 +99,7 @@ def test_a_half_done_run_resumes_and_its_export_answers_the_same(commit, run, in
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("commit", [NEWEST, "74eba10"])
+@pytest.mark.parametrize("commit", [NEWEST, FIRST_FORMAT, "74eba10"])
 def test_a_half_done_sweep_resumes(commit, run, inject, tmp_path, monkeypatch):
     words = ["sweep", *run.words("sweep.space = {'Round.steps': [2, 15, 3]}")[1:]]
     pause = inject("first.pause_train.12")
@@ -125,7 +127,7 @@ def test_a_released_round_with_alternating_updates_resumes(run, inject, tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("commit", [NEWEST, *EARLIER])
+@pytest.mark.parametrize("commit", EARLIER)
 def test_a_run_keeps_its_releases_default_recipe_and_reports_and_exports(commit, scenes, tmp_path):
     run = tmp_path / "run"
     words = ["train", "--gin_file=default.gin", "--gin_file=tiny.gin"]
@@ -158,6 +160,81 @@ def test_a_run_on_images_that_the_release_misread_says_what_has_changed(tmp_path
     for path in root.glob("*/images/*.png"):
         save(path, images.read(path)[..., 0].astype(np.uint16) * 16)
     run = Run(tmp_path / "run", root, "Round.steps = 2")
-    assert Release(NEWEST, tmp_path).run(*run.words()) == 0
+    assert Release(FIRST_FORMAT, tmp_path).run(*run.words()) == 0
     run.train().refused("the train data: 3 changed", "An earlier release started this run")
     assert "already done" in run.train("dataset.value_range = (0, 65535)").ok()
+
+
+@pytest.mark.slow
+def test_a_half_done_run_resumes_with_its_own_folds(tmp_path, inject):
+    root = tmp_path / "data"
+    synthetic.write(root, labeled=12, unlabeled=2, scored=1, size=(48, 64))
+    for split in ("val", "test"):
+        shutil.rmtree(root / split)
+    rounds = "experiment.rounds = ['first', 'second']", "second/Round.teacher = 'first'"
+    run = Run(tmp_path / "run", root, *rounds, "experiment.twin_folds = 2")
+    inject("second.kill_train.18")
+    assert Release(NEWEST, tmp_path).run(*run.words()) == 1
+    folds, first = read_json(run.path / "data.json")["folds"], run.results()["rounds"][0]
+    assert sorted(map(len, folds)) == [2, 10]
+    for expected in ("resuming at step 15", "second: already done"):
+        out = run.train().ok()
+        assert "first: already done" in out and expected in out
+        assert read_json(run.path / "data.json")["folds"] == folds
+    assert run.results()["rounds"][0] == first
+
+    later = Run(tmp_path / "later", root, "experiment.twin_folds = 3", "Round.steps = 1")
+    cli(*later.words(), f"--previous_run={run.path}").ok()
+    assert list(map(len, read_json(later.path / "data.json")["folds"])) == [4, 4, 4]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_a_run_that_trained_on_a_scored_image_stays_whole_and_goes_on(
+    is_finished, tmp_path, inject
+):
+    root = plain_data(tmp_path / "data")
+    for kind in ("images", "labels"):
+        shutil.copy(root / f"val/{kind}/val0.png", root / f"train/{kind}/again.png")
+    run = Run(tmp_path / "run", root)
+    if not is_finished:
+        inject("first.kill_train.18")
+    assert Release(NEWEST, tmp_path).run(*run.words()) == (0 if is_finished else 1)
+    before = snapshot(run.path)
+    message = run.train().refused("1 removed (again)", "An earlier release started this run")
+    assert snapshot(run.path) == before
+    if is_finished:
+        cli("report", f"--run_dir={run.path}").ok()
+        cli(
+            "predict",
+            f"--model={run.path}",
+            f"--input={root}/val/images",
+            f"--output_dir={tmp_path}/out",
+        ).ok()
+    command = shlex.split(message[message.index("naive-student train") :])
+    assert not any("warm_start_from" in word for word in command)
+    cli(*command[1:]).ok()
+    assert len(read_json(tmp_path / "run_2/data.json")["train"]) == 3
+
+
+@pytest.mark.slow
+def test_a_run_resumes_whatever_has_changed_about_instances_that_it_does_not_need(tmp_path):
+    mask = np.zeros((24, 32), np.uint8)
+    mask[2:10, 2:10] = mask[14:22, 20:30] = mask[2:10, 20:30] = 1
+    root = plain_data(tmp_path / "data", "ground\ncell\n", mask=mask)
+    for path in list(root.glob("*/labels/*")):
+        save(path.parents[1] / "instances" / path.name, mask * 255)
+    run = Run(tmp_path / "run", root, "Round.steps = 2")
+    assert Release(NEWEST, tmp_path).run(*run.words()) == 0
+    assert "each connected piece" in Run(tmp_path / "new", root, *run.bindings).plan().ok()
+    for _ in range(2):
+        assert "already done" in run.train().ok()
+
+
+@pytest.mark.slow
+def test_a_panoptic_round_resumes_from_the_fixed_cap_on_instances(run, tmp_path):
+    bindings = "Round.task = @Panoptic()", "Round.steps = 2"
+    assert Release(NEWEST, tmp_path).run(*run.words(*bindings)) == 0
+    for same in ([], ["Panoptic.max_instances = 200"]):
+        assert "already done" in run.train(*bindings, *same).ok()
+    run.train(*bindings, "Panoptic.max_instances = 50").refused("was 200, is now 50")

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import Run, cli, params, random_dinov2_folder, read_json
+from helpers import Run, cli, noise, params, random_dinov2_folder, read_json, save
 from PIL import Image
 
 from naive_student.input_fns.datasets import synthetic
@@ -89,6 +89,23 @@ def test_the_watcher_scores_each_twin_on_its_fold(with_twins, tmp_path):
 def test_a_setting_that_needs_a_validation_split_gets_one(labels_only, tmp_path, binding):
     output = Run(tmp_path / "run", labels_only, *ROUNDS).plan(binding).ok()
     assert "5 labelled" in output and "twin" not in output
+
+
+def test_no_fold_holds_an_image_that_a_warm_start_has_seen(with_twins, tmp_path):
+    warm_start = f"first/Round.warm_start_from = '{with_twins.path}'"
+    data_dir = shutil.copytree(with_twins.data_dir, tmp_path / "data")
+    run = Run(tmp_path / "run", data_dir, *ROUNDS, warm_start)
+    run.plan().refused("has trained on every image that cross-validation would score")
+    for kind in ("images", "labels"):
+        shutil.copytree(data_dir / "train" / kind, data_dir / "val" / kind)
+        for path in sorted((data_dir / "val" / kind).iterdir())[2:]:
+            path.unlink()
+    run.plan().refused("has trained on 2 of this run's val images")
+    shutil.rmtree(data_dir / "val")
+    for number in range(4):
+        save(data_dir / f"train/images/new{'abcd'[number]}.png", noise(number))
+        save(data_dir / f"train/labels/new{'abcd'[number]}.png", noise(number)[..., 0] // 128)
+    assert "only the other 4 are scored" in run.plan().ok()
 
 
 @pytest.mark.slow
