@@ -51,11 +51,23 @@ py_binary(
     deps = [":experiments_lib"],
 )
 
+# These files hold only slow tests. `//...` leaves them out, and they run when they are named.
+ONLY_SLOW_TESTS = [
+    "tests/end_to_end/test_example_runs.py",
+    "tests/end_to_end/test_idle_setting_runs.py",
+    "tests/end_to_end/test_manual_runs.py",
+    "tests/end_to_end/test_pretrained_runs.py",
+    "tests/end_to_end/test_sweep_runs.py",
+    "tests/end_to_end/test_thin_class_runs.py",
+    "tests/end_to_end/test_threshold_runs.py",
+    "tests/estimators/custom/test_teacher.py",
+]
+
 [
     py_test(
         name = path.rpartition("/")[2][:-len(".py")],
         size = "medium",
-        timeout = "long",
+        timeout = "eternal" if path in ONLY_SLOW_TESTS else "long",
         srcs = [path] + glob(
             [
                 "__main__.py",
@@ -65,9 +77,10 @@ py_binary(
             ],
             exclude = ["tests/**/test_*.py"],
         ),
-        args = [path],
+        args = [path] + (["-m=slow"] if path in ONLY_SLOW_TESTS else []),
         data = [
             ".ci/run",
+            "BUILD",
             "CHANGELOG.md",
             "CONTRIBUTING.md",
             "README.md",
@@ -78,6 +91,7 @@ py_binary(
             "examples/*",
         ]),
         main = "tests/bazel_main.py",
+        tags = ["manual"] if path in ONLY_SLOW_TESTS else [],
         deps = [":experiments_lib"],
     )
     for path in glob(

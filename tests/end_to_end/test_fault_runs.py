@@ -153,7 +153,6 @@ def test_a_lone_stages_connection_error_is_not_taken_for_a_lost_node(run, inject
     assert "Restarting" not in outcome.out
 
 
-@pytest.mark.slow
 def test_a_stalled_input_gets_its_stacks_dumped_and_is_restarted(unfinished, undisturbed, inject):
     inject("any.stall_input.17")
     assert "Restarting it (1 of 2)" in unfinished.train("runtime.stall_seconds = 15").ok()

@@ -76,7 +76,6 @@ def test_random_kills_change_nothing(tmp_path, scenes):
     assert '"identical": true' in out
 
 
-@pytest.mark.slow
 def test_a_kill_between_the_last_save_and_the_last_evaluation(unfinished, undisturbed, inject):
     inject("first.kill_eval.20")
     unfinished.train().refused(

@@ -108,7 +108,6 @@ def test_no_fold_holds_an_image_that_a_warm_start_has_seen(with_twins, tmp_path)
     assert "only the other 4 are scored" in run.plan().ok()
 
 
-@pytest.mark.slow
 def test_no_twin_learns_from_the_labels_of_its_fold(with_twins, tmp_path):
     data_dir = shutil.copytree(with_twins.data_dir, tmp_path / "data")
     for name in read_json(with_twins.path / "data.json")["folds"][0]:
