@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 from pathlib import Path
-from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Set
+from typing import Any, Dict, Iterable, List, Mapping, NamedTuple, Optional, Sequence, Set
 
 from naive_student import errors
 from naive_student.input_fns import spec
@@ -16,9 +16,17 @@ from naive_student.input_fns.formats import folders
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 
-_LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", ".json")
-_SPLIT_HEADING = re.compile(rb"(split|\bset|subset|partition|phase)s?\b", re.IGNORECASE)
+_LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+_NESTED_SUFFIXES = (".json", ".yaml", ".yml")
+_SPLIT_HEADING = re.compile(
+    rb"(split|\bset|subset|partition|phase)s?\b|\bis[_ ]?(val|test)", re.IGNORECASE
+)
 _SPLIT_KEY = re.compile(rb'"(val|test)\w*"\s*:\s*\[', re.IGNORECASE)
+# fastai marks its validation images in a column of this name.
+_FLAG_HEADING = re.compile(r"is[_ ]?(val|valid|validation|test)", re.IGNORECASE)
+_TRUE = "true", "1", "yes"
+_HOLDOUT = re.compile(r"h[eo]ld[-_ ]?out([-_ ]?(set|list|ids))?", re.IGNORECASE)
+_EVALUATION = re.compile(r"(dev|eval|evaluation)([-_ ]?(set|list|ids))?", re.IGNORECASE)
 _SEPARATORS = "\t;,|"
 _MAX_LINE = 2000  # What follows may be a whole mask, as run lengths.
 
@@ -77,6 +85,19 @@ def apply(
     return _moved(dataset, _by_lists(dataset, lists, findings), cause, findings)
 
 
+def _splits_named_by(names: Iterable[str]) -> Dict[str, str]:
+    """Adds the rarer names of splits to the usual ones. 'dev' and 'eval' need a train beside."""
+    names = list(names)
+    named = folders.splits_named_by(names)
+    usual = set(named.values())
+    for name in names:
+        if _HOLDOUT.fullmatch(name):
+            named[name] = "test"
+        elif _EVALUATION.fullmatch(name) and "train" in usual:
+            named[name] = "test" if "val" in usual else "val"
+    return named
+
+
 def _has_labels(samples: Sequence[spec.Sample]) -> bool:
     return any(sample.label for sample in samples)
 
@@ -117,9 +138,10 @@ def _by_folders(
         for sample in train
         if sample.image.parts[: len(base.parts)] == base.parts
     }
-    split_by_name = folders.splits_named_by(
-        {part for parts in parts_by_image.values() for part in parts}
-    )
+    names = {part for parts in parts_by_image.values() for part in parts}
+    split_by_name: Dict[str, Optional[str]] = {**_splits_named_by(names)}
+    if "train" in split_by_name.values():  # Beside train/, val_v2/ is no recording's name.
+        split_by_name = {**{name: folders.split_named_in(name) for name in names}, **split_by_name}
     moves = {}
     for sample in train:
         named = (split_by_name.get(part) for part in parts_by_image.get(sample.image, ()))
@@ -138,13 +160,16 @@ def _by_folders(
 
 def _find_lists(unread: Sequence[Path]) -> List[_List]:
     """Reads the files that are named for a split, and tables and JSON files that give several."""
-    paths = [path for path in unread if path.suffix.lower() in _LIST_SUFFIXES]
-    split_by_stem = folders.splits_named_by({path.stem for path in paths})
+    paths = [path for path in unread if path.suffix.lower() in _LIST_SUFFIXES + _NESTED_SUFFIXES]
+    split_by_stem = _splits_named_by({path.stem for path in paths})
     lists = []
     for path in paths:
         suffix = path.suffix.lower()
         if suffix == ".json":
             lists += _json_lists(path, split_by_stem.get(path.stem))
+        elif suffix in _NESTED_SUFFIXES:
+            if "split" in path.stem.lower():
+                lists += _keyed_lists(path, text_files.read_yaml(path))
         elif suffix in (".csv", ".tsv") and _SPLIT_HEADING.search(text_files.peek(path, 1000)):
             lists += _table_lists(path) or _named_list(path, split_by_stem.get(path.stem))
         else:
@@ -170,11 +195,20 @@ def _rows(path: Path) -> List[List[str]]:
 
 def _table_lists(path: Path) -> List[_List]:
     """Reads a table in which a column gives each image's split."""
-    rows_by_split = collections.defaultdict(list)
-    for row in _rows(path):
-        splits = folders.splits_named_by(text.strip() for text in row if text.strip().isalpha())
-        for split in set(splits.values()):
+    rows, rows_by_split = _rows(path), collections.defaultdict(list)
+    words_by_row = [{text.strip() for text in row if text.strip().isalpha()} for row in rows]
+    split_by_word = _splits_named_by(set().union(*words_by_row))
+    for row, words in zip(rows, words_by_row):
+        for split in {split_by_word[word] for word in words if word in split_by_word}:
             rows_by_split[split].append(row)
+    headings = [text.strip() for text in rows[0]] if rows else []
+    for heading in filter(_FLAG_HEADING.fullmatch, dict.fromkeys(headings)):
+        column, split = headings.index(heading), "test" if "test" in heading.lower() else "val"
+        rows_by_split[split] += [
+            row[:column] + row[column + 1 :]  # The flag 1 could be an image's name.
+            for row in rows
+            if column < len(row) and row[column].strip().lower() in _TRUE
+        ]
     return [_List(path, split, rows) for split, rows in rows_by_split.items()]
 
 
@@ -183,11 +217,14 @@ def _json_lists(path: Path, split: Optional[str]) -> List[_List]:
     is_bare_list = split and re.match(rb'[^\w{]*\[\s*"', text_files.peek(path, 64))
     is_likely = "split" in path.stem.lower() or _SPLIT_KEY.search(text_files.peek(path, 1 << 16))
     content = text_files.read_json(path) if is_bare_list or is_likely else None
-    if not isinstance(content, dict):
-        content = {split: content} if is_bare_list else {}
+    return _keyed_lists(path, {split: content} if is_bare_list else content)
+
+
+def _keyed_lists(path: Path, content: Any) -> List[_List]:
+    """Takes the lists of names from a file's dictionary, if it holds one."""
     return [
         _List(path, split, [[name] for name in content[key] if isinstance(name, str)])
-        for key, split in folders.splits_named_by(content).items()
+        for key, split in _splits_named_by(content if isinstance(content, dict) else ()).items()
         if isinstance(content[key], list)
     ]
 
@@ -215,6 +252,12 @@ def _by_lists(
                     return {image for path in paths for image in images_by_file[path]}
         return set()
 
+    # A file such as eval.csv may just as well hold scores.
+    lists = [
+        each
+        for each in lists
+        if not _EVALUATION.fullmatch(each.path.stem) or any(map(named_by, each.rows))
+    ]
     listed: Dict[str, Set[Path]] = {split: set() for split in spec.SPLITS}
     for path, split, rows in lists:
         found = [named_by(row) for row in rows]
@@ -228,7 +271,7 @@ def _by_lists(
             )
     fix = "Name the lists that hold, as in dataset.splits = {'val': 'a.txt'}, or none with {}."
     names = errors.short_list(dict.fromkeys(str(each.path) for each in lists))
-    if not any(listed.values()) and any(each.split != "test" for each in lists):
+    if not any(listed.values()) and any(each.split == "val" for each in lists):
         raise errors.InputError(
             f"No line of {names} names an image, so it is unclear which are set aside. A list has "
             f"one file name a line. {fix}"

@@ -86,6 +86,11 @@ def test_lists_give_the_splits_of_every_format(kind, tmp_path):
         {"train.txt": "a\nb\nc d", "val.txt": "c d", "test.txt": "c d\ne"},
         {"metadata.csv": "file,split\na.png,train\nc d.png,Validation\ne.png,test"},
         {"splits.json": '{"train": ["a", "b"], "val": ["c d"], "test": ["e"]}'},
+        {"train.txt": "a\nb", "dev.txt": "c d", "held_out.txt": "e"},
+        {"train.txt": "a\nb", "val.txt": "c d", "eval.txt": "e"},
+        {"meta.csv": "file,split\na.png,train\nc d.png,dev\ne.png,holdout"},
+        {"meta.csv": "file,is_valid,is_test\na.png,False,0\nc d.png,True,0\ne.png,False,1"},
+        {"splits.yaml": "train: [a, b]\nval:\n  - c d\ntest: [e]"},
         {"val.json": '["c d.png"]', "test.json": '["e.png"]'},
     ],
     ids=lambda contents: " ".join(contents),
@@ -112,6 +117,18 @@ def test_a_list_that_names_no_image_is_refused(tmp_path):
     text(tmp_path / "val.txt", ["3", "4"])
     with pytest.raises(errors.InputError, match="val.txt names an image.*dataset.splits"):
         splits_of(tmp_path)
+
+
+def test_logs_of_a_training_are_no_lists(tmp_path):
+    write(tmp_path, "plain", [""] * 4)
+    for name in ("train.csv", "eval.csv"):
+        text(tmp_path / name, ["step,loss", "10,0.5"])
+    assert splits_of(tmp_path) == {"train": NAMES}
+
+
+@pytest.mark.parametrize("places", [["dev", "holdout"], ["val_v2", "test-public"]], ids=str)
+def test_folders_with_rarer_names_are_not_trained_on(places, tmp_path):
+    assert splits_of(write(tmp_path, "coco", ["train", "train", *places])) == EXPECTED
 
 
 def test_a_val_list_that_repeats_train_sets_nothing_aside(tmp_path):
