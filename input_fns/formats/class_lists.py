@@ -32,7 +32,8 @@ _HEADINGS = {
 }
 _TITLE = re.compile("class(es)?|labels|((class|label)[ _]?)?names?|.*:", re.IGNORECASE)
 _TOTAL = re.compile(
-    r"[\W_]*(?P<word>(grand |sub ?)?totals?|sum)( (of )?(classes|labels|rows|count))?"
+    r"[\W_]*(?P<word>(grand |sub ?)?total[es]?|sum|summe|gesamt|totaal|итого|合[计計]|总计)"
+    r"( (of )?(classes|labels|rows|count))?"
     r"(?P<rest>[\W\d_]*(classes|labels|rows)?)",
     re.IGNORECASE,
 )
@@ -86,11 +87,20 @@ def read_plain(path: Path) -> List[ClassLine]:
     rows = [row for row in rows if not _COMMENT.match(text_files.normalize(row.text))] or [
         row for row in rows if _HEX_COLOR.match(row.text)
     ]
-    rows = _without_total(rows)
+    rows = _without_total(_without_leading_total(rows))
     lines = _read_under_header(rows)
     if lines is None:
         lines = _read_without_header(rows)
     return sorted(lines, key=lambda line: line.id or 0)
+
+
+def _without_leading_total(rows: List[_Row]) -> List[_Row]:
+    """Drops a row of sums right under the header, which would shift every class's id."""
+    if len(rows) > 3 and _TOTAL.fullmatch(text_files.normalize(rows[1].text)):
+        total, *counts = (sum(_numbers(row.text)[-1:]) for row in rows[1:])
+        if total == sum(counts) > len(rows):
+            return [rows[0], *rows[2:]]
+    return rows
 
 
 def _without_total(rows: List[_Row]) -> List[_Row]:

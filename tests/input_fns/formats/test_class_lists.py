@@ -40,6 +40,8 @@ def built(tmp_path, text):
         'name,notes\nbg,"all\nelse"\n"dirt\nroad","a ""soft"",\n\nwet one"\ncar,\n',
         'name,notes\nbg,12" wide\ndirt road,\ncar,15" wheels\n',
         "name,pixels\nbg,70\ndirt road,20\ncar,10\nTotal,100\n",
+        "name,pixels\nTotal,100\nbg,70\ndirt road,20\ncar,10\n",
+        "name;pixels\nbg;70\ndirt road;20\ncar;10\nGesamt;100\n",
         "name,id\nbg,0\ndirt road,1\ncar,2\nTotal,3\n",
         "id,name\n0,bg\n1,dirt road\n2,car\nTotal,3\n",
         "bg\ndirt road\ncar\nTotal\n",
