@@ -28,6 +28,7 @@ _TRUE = "true", "1", "yes"
 _HOLDOUT = re.compile(r"h[eo]ld[-_ ]?out([-_ ]?(set|list|ids))?", re.IGNORECASE)
 _EVALUATION = re.compile(r"(dev|eval|evaluation)([-_ ]?(set|list|ids))?", re.IGNORECASE)
 _SEPARATORS = "\t;,|"
+_MAX_HEADER_ROWS = 6  # A title may stand above the header.
 _MAX_LINE = 2000  # What follows may be a whole mask, as run lengths.
 
 
@@ -201,9 +202,12 @@ def _table_lists(path: Path) -> List[_List]:
     for row, words in zip(rows, words_by_row):
         for split in {split_by_word[word] for word in words if word in split_by_word}:
             rows_by_split[split].append(row)
-    headings = [text.strip() for text in rows[0]] if rows else []
-    for heading in filter(_FLAG_HEADING.fullmatch, dict.fromkeys(headings)):
-        column, split = headings.index(heading), "test" if "test" in heading.lower() else "val"
+    flag_columns: Dict[str, int] = {}
+    for row in rows[:_MAX_HEADER_ROWS]:
+        for column, heading in enumerate(row):
+            if _FLAG_HEADING.fullmatch(heading.strip()):
+                flag_columns.setdefault("test" if "test" in heading.lower() else "val", column)
+    for split, column in flag_columns.items():
         rows_by_split[split] += [
             row[:column] + row[column + 1 :]  # The flag 1 could be an image's name.
             for row in rows

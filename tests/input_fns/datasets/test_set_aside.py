@@ -89,7 +89,7 @@ def test_lists_give_the_splits_of_every_format(kind, tmp_path):
         {"train.txt": "a\nb", "dev.txt": "c d", "held_out.txt": "e"},
         {"train.txt": "a\nb", "val.txt": "c d", "eval.txt": "e"},
         {"meta.csv": "file,split\na.png,train\nc d.png,dev\ne.png,holdout"},
-        {"meta.csv": "file,is_valid,is_test\na.png,False,0\nc d.png,True,0\ne.png,False,1"},
+        {"meta.csv": "Leaves\nfile,is_valid,is_test\na,False,0\nc d,True,0\ne,False,1"},
         {"splits.yaml": "train: [a, b]\nval:\n  - c d\ntest: [e]"},
         {"val.json": '["c d.png"]', "test.json": '["e.png"]'},
     ],
