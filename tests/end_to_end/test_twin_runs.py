@@ -101,7 +101,8 @@ def test_no_fold_holds_an_image_that_a_warm_start_has_seen(with_twins, tmp_path)
         for path in sorted((data_dir / "val" / kind).iterdir())[2:]:
             path.unlink()
     run.plan().refused("has trained on 2 of this run's val images")
-    shutil.rmtree(data_dir / "val")
+    for folder in ("val", "train/instances"):
+        shutil.rmtree(data_dir / folder)
     for number in range(4):
         save(data_dir / f"train/images/new{'abcd'[number]}.png", noise(number))
         save(data_dir / f"train/labels/new{'abcd'[number]}.png", noise(number)[..., 0] // 128)
