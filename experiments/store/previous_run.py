@@ -100,7 +100,7 @@ def find(run: RunDir, path: Optional[Path]) -> Optional[Previous]:
     stored = stored_in(run)
     if path is None or (stored and stored.history.path == str(path.resolve())):
         return stored
-    if any(run.round(name).started_training() for name in run.round_names()):
+    if run.has_trained():
         raise errors.InputError(
             f"--previous_run: {run.path} was not started from {path}. Leave the flag out, or "
             "choose a new --run_dir."
