@@ -262,6 +262,8 @@ def _by_lists(
         for each in lists
         if not _EVALUATION.fullmatch(each.path.stem) or any(map(named_by, each.rows))
     ]
+    if all(each.split == "train" for each in lists):
+        return {}
     listed: Dict[str, Set[Path]] = {split: set() for split in spec.SPLITS}
     for path, split, rows in lists:
         found = [named_by(row) for row in rows]
@@ -275,7 +277,7 @@ def _by_lists(
             )
     fix = "Name the lists that hold, as in dataset.splits = {'val': 'a.txt'}, or none with {}."
     names = errors.short_list(dict.fromkeys(str(each.path) for each in lists))
-    if not any(listed.values()) and any(each.split == "val" for each in lists):
+    if not any(listed.values()) and any(each.split != "test" for each in lists):
         raise errors.InputError(
             f"No line of {names} names an image, so it is unclear which are set aside. A list has "
             f"one file name a line. {fix}"

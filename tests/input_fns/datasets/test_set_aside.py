@@ -119,6 +119,14 @@ def test_a_list_that_names_no_image_is_refused(tmp_path):
         splits_of(tmp_path)
 
 
+def test_train_and_test_lists_that_name_no_image_are_refused(tmp_path):
+    write(tmp_path, "plain", [""] * 4)
+    for split, lines in (("train", ["1", "2"]), ("test", ["3", "4"])):
+        text(tmp_path / f"{split}.txt", lines)
+    with pytest.raises(errors.InputError, match="names an image.*dataset.splits"):
+        splits_of(tmp_path)
+
+
 def test_logs_of_a_training_are_no_lists(tmp_path):
     write(tmp_path, "plain", [""] * 4)
     for name in ("train.csv", "eval.csv"):
