@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, ClassVar, Dict, Mapping, Optional
 
 import numpy as np
-from google.protobuf import message
 
 from naive_student import errors, serialization
 from naive_student.compat import tf
+from naive_student.estimators.inference import engines
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -45,12 +45,8 @@ class SignatureModel:
         """Loads the export in `folder`, or raises InputError if it is damaged."""
         self.metadata = read_metadata(folder)
         self._session = tf.Session(graph=tf.Graph(), config=session_config)
-        try:
+        with engines.reporting_damage(folder):
             loaded = tf.saved_model.load(self._session, [tf.saved_model.SERVING], str(folder))
-        except (OSError, RuntimeError, ValueError, tf.errors.OpError, message.DecodeError) as error:
-            raise errors.InputError(
-                f"{folder} is damaged. Copy it again, or run `train` again to export it anew."
-            ) from error
         self.signatures = loaded.signature_def
         self._session.graph.finalize()
 

@@ -11,8 +11,11 @@ from google.protobuf import message
 
 from naive_student import errors
 from naive_student.compat import tf
-from naive_student.estimators.inference import export, feature_cache
+from naive_student.estimators.inference import feature_cache
 
+# Protobuf only warns of some damage. The filter stays, as `catch_warnings` is not thread-safe: a
+# request that is being decoded would take it away while the server loads a new export.
+warnings.filterwarnings("error", "Unexpected end-group")
 # A warning that is raised inside protobuf's C code comes out as a SystemError.
 _DAMAGE = (
     IndexError,
@@ -22,6 +25,7 @@ _DAMAGE = (
     SystemError,
     ValueError,
     message.DecodeError,
+    tf.errors.OpError,
 )
 
 
@@ -33,13 +37,10 @@ class InvalidInput(Exception):
 def reporting_damage(folder: Path) -> Iterator[None]:
     """Turns a failure to parse the export in `folder` into an InputError."""
     try:
-        with warnings.catch_warnings():  # Protobuf only warns of some damage.
-            warnings.filterwarnings("error", "Unexpected end-group")
-            yield
+        yield
     except _DAMAGE as error:
         raise errors.InputError(
-            f"{folder / export.GRAPH_FILE} is damaged. Copy it again, or run `train` again to "
-            "export it anew."
+            f"{folder} is damaged. Copy it again, or run `train` again to export it anew."
         ) from error
 
 
