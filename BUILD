@@ -3,26 +3,20 @@ package(default_visibility = ["//visibility:public"])
 licenses(["notice"])
 
 py_library(
-    name = "base",
-    srcs = glob(
-        ["*.py"],
-        exclude = [
-            "__main__.py",
-            "setup.py",
-        ],
-    ),
+    name = "base_lib",
+    srcs = ["__init__.py"] + glob(["base/*.py"]),
 )
 
 py_library(
     name = "input_fns_lib",
     srcs = glob(["input_fns/**/*.py"]),
-    deps = [":base"],
+    deps = [":base_lib"],
 )
 
 py_library(
     name = "hooks_lib",
     srcs = glob(["hooks/*.py"]),
-    deps = [":base"],
+    deps = [":base_lib"],
 )
 
 py_library(
@@ -71,7 +65,6 @@ ONLY_SLOW_TESTS = [
         srcs = [path] + glob(
             [
                 "__main__.py",
-                "benchmarks/*.py",
                 "tests/**/*.py",
                 "tools/*.py",
             ],
@@ -86,7 +79,6 @@ ONLY_SLOW_TESTS = [
             "README.md",
             "pyproject.toml",
         ] + glob([
-            "benchmarks/*.gin",
             "docs/*",
             "examples/*",
         ]),

@@ -10,9 +10,9 @@ UNLABELED ?=
 RUN_DIR ?= runs/$@
 ARGS ?=
 
-BENCHMARKS = $(addprefix bench-,check cluster fashion frames kills memory objects own-estimator penn-fudan precision serving sweep)
+BENCHMARKS = $(addprefix bench-,check cluster fashion frames memory objects own-estimator penn-fudan precision serving sweep)
 
-.PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed bench-suggest $(BENCHMARKS)
+.PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed bench-suggest bench-kills $(BENCHMARKS)
 
 demo: setup
 	$(BIN)/naive-student train --gin_file=demo.gin --run_dir="$(RUN_DIR)" $(ARGS)
@@ -61,6 +61,9 @@ bazel-test: setup
 
 $(BENCHMARKS): bench-%: setup
 	$(BIN)/python benchmarks/$(subst -,_,$*).py $(ARGS)
+
+bench-kills: setup
+	$(BIN)/python tests/random_kills.py $(ARGS)
 
 bench-speed: setup $(TORCH_PYTHON)
 	$(BIN)/python benchmarks/speed.py "$(abspath $(TORCH_PYTHON))" $(ARGS)

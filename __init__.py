@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 # For editors and type checkers, which cannot follow `__getattr__`. A test compares the lists.
 if TYPE_CHECKING:
-    from naive_student.compat import tf as tf
-    from naive_student.errors import Error as Error
-    from naive_student.errors import InputError as InputError
+    from naive_student.base.compat import tf as tf
+    from naive_student.base.errors import Error as Error
+    from naive_student.base.errors import InputError as InputError
+    from naive_student.base.settings import Settings as Settings
     from naive_student.estimators.custom.teacher import teacher_outputs as teacher_outputs
     from naive_student.estimators.methods.base import Method as Method
     from naive_student.estimators.methods.base import Step as Step
@@ -30,12 +31,14 @@ if TYPE_CHECKING:
     from naive_student.estimators.training.train_op import TargetNetwork as TargetNetwork
     from naive_student.estimators.training.train_op import build_train_op as build_train_op
     from naive_student.estimators.training.updates import Update as Update
-    from naive_student.experiments.cli.api import check as check
-    from naive_student.experiments.cli.api import evaluate as evaluate
-    from naive_student.experiments.cli.api import export as export
-    from naive_student.experiments.cli.api import load as load
-    from naive_student.experiments.cli.api import sweep as sweep
-    from naive_student.experiments.cli.api import train as train
+    from naive_student.experiments.api import check as check
+    from naive_student.experiments.api import evaluate as evaluate
+    from naive_student.experiments.api import export as export
+    from naive_student.experiments.api import load as load
+    from naive_student.experiments.api import predict as predict
+    from naive_student.experiments.api import suggest as suggest
+    from naive_student.experiments.api import sweep as sweep
+    from naive_student.experiments.api import train as train
     from naive_student.hooks.image_summaries import Choice as Choice
     from naive_student.hooks.image_summaries import ImageSummaryHook as ImageSummaryHook
     from naive_student.hooks.nan_guard import Diverged as Diverged
@@ -43,23 +46,31 @@ if TYPE_CHECKING:
     from naive_student.hooks.progress import ScalarsHook as ScalarsHook
     from naive_student.hooks.progress import StepTimeHook as StepTimeHook
     from naive_student.hooks.saver import SafeSaverHook as SafeSaverHook
-    from naive_student.input_fns.datasets.registry import register_reader as register_reader
+    from naive_student.input_fns.readers.registry import register_reader as register_reader
     from naive_student.input_fns.spec import Annotation as Annotation
     from naive_student.input_fns.spec import Class as Class
     from naive_student.input_fns.spec import DatasetSpec as DatasetSpec
     from naive_student.input_fns.spec import Label as Label
     from naive_student.input_fns.spec import Sample as Sample
-    from naive_student.settings import Settings as Settings
 
 __version__ = "0.5.0"
 
 _PUBLIC = {
-    "compat": ["tf"],
-    "errors": ["Error", "InputError"],
-    "settings": ["Settings"],
-    "experiments.cli.api": ["train", "check", "evaluate", "export", "sweep", "load"],
+    "base.compat": ["tf"],
+    "base.errors": ["Error", "InputError"],
+    "base.settings": ["Settings"],
+    "experiments.api": [
+        "train",
+        "check",
+        "evaluate",
+        "predict",
+        "suggest",
+        "export",
+        "sweep",
+        "load",
+    ],
     "input_fns.spec": ["DatasetSpec", "Class", "Sample", "Label", "Annotation"],
-    "input_fns.datasets.registry": ["register_reader"],
+    "input_fns.readers.registry": ["register_reader"],
     "estimators.networks.base": ["Backbone", "Decoder"],
     "estimators.networks.network": ["Network", "Head"],
     "estimators.networks.layers": ["conv", "conv_norm", "resize", "size_of"],

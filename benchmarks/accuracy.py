@@ -8,10 +8,10 @@ import argparse
 import functools
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
-import hairlines
 import numpy as np
 import peak
 import seeded_runs
@@ -22,11 +22,12 @@ from naive_student.experiments.planning import config, runtime
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import labeled_images
 
+HAIRLINES = Path(__file__).absolute().parents[1] / "tools/hairlines.py"
 SETS = "camvid", "clothes", "membranes", "penn_fudan", "hairlines"
 # Like twins, a stand-in validation split must choose no checkpoint.
 LAST_STEP_ONLY = "--gin_param=evaluation.every=1000000"
@@ -51,7 +52,7 @@ def lay_out_penn_fudan(source: Path, root: Path, masks: str = "labels") -> None:
 def whole_set(name: str, given: Path, copy: Path) -> Path:
     """Returns a set's folder with all its splits: `given`, or `copy` if it has to be laid out."""
     lay_out = {
-        "hairlines": hairlines.write,
+        "hairlines": lambda root: subprocess.check_call([sys.executable, HAIRLINES, root]),
         "penn_fudan": functools.partial(lay_out_penn_fudan, given),
     }
     return seeded_runs.laid_out(copy, lay_out[name]) if name in lay_out else given

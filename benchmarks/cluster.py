@@ -16,7 +16,7 @@ from typing import Dict, Sequence
 
 import launch
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import LabelRecord
 from naive_student.input_fns.datasets import synthetic

@@ -17,8 +17,8 @@ from typing import Dict, Iterator
 import numpy as np
 import peak
 
-from naive_student import serialization
-from naive_student.compat import tf
+from naive_student.base import serialization
+from naive_student.base.compat import tf
 from naive_student.estimators.training import updates
 from naive_student.experiments.planning import config, planner
 from naive_student.experiments.store.run_dir import RunDir

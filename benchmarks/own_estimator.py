@@ -16,7 +16,7 @@ import launch
 import numpy as np
 import sweep
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 
 HERE = Path(__file__).absolute().parent
 EXAMPLES = {

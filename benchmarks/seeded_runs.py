@@ -7,7 +7,7 @@ from typing import Callable, List, Sequence
 
 import launch
 
-from naive_student import files
+from naive_student.base import files
 
 
 def laid_out(folder: Path, lay_out: Callable[[Path], object]) -> Path:

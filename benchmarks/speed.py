@@ -13,6 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from naive_student.base import cores
 from naive_student.experiments.planning import runtime
 
 HERE = Path(__file__).absolute().parent
@@ -93,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("torch_python")
     parser.add_argument("other_runtimes", nargs="*", help="The Python of each further VENV.")
-    parser.add_argument("--threads", type=int, default=runtime.available_cores())
+    parser.add_argument("--threads", type=int, default=cores.available())
     options = parser.parse_args()
     mean = {}
     for heat in HEATS:

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Callable
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators import estimator as estimators
 from naive_student.estimators.inference import engines, export, onnx_export, openvino_graph
 from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
@@ -15,8 +15,8 @@ from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import convolution, hub
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.training import pretrained
-from naive_student.experiments.evaluation import profiling
 from naive_student.experiments.planning import config, planner
+from naive_student.experiments.rounds import profiling
 from naive_student.hooks import progress, saver
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets import synthetic

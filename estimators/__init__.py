@@ -1,4 +1,4 @@
 """Models, and what turns one into an Estimator, a checkpoint or a SavedModel.
 
-Imports: `hooks`, `input_fns`.
+Imports: `hooks`, `input_fns`, `base`.
 """

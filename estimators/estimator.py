@@ -5,7 +5,7 @@ from typing import Any, Callable, Mapping, Optional
 
 import gin
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.metrics import metric_values
 

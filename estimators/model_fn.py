@@ -7,7 +7,7 @@ from typing import Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators import estimator
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import Distribution

@@ -1,4 +1,4 @@
 """Runs experiments: the commands, the plan of rounds, their processes and their results.
 
-Imports: `estimators`, `hooks`, `input_fns`.
+Imports: `estimators`, `hooks`, `input_fns`, `base`.
 """

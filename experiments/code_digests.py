@@ -13,7 +13,8 @@ import sys
 from pathlib import Path
 from typing import Any, Dict, Iterable, Iterator, List, Mapping, Optional, Tuple
 
-from naive_student import files, user_code
+from naive_student.base import files
+from naive_student.estimators.custom import user_code
 
 PART = ": "  # In a key, it precedes the name of a part.
 _REST = "its top level"

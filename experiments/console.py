@@ -1,5 +1,6 @@
 """Terminal output: messages, tables and progress bars. Users' text is never read as markup."""
 
+import logging
 import re
 import shlex
 import shutil
@@ -13,6 +14,9 @@ import rich.progress
 import rich.segment
 import rich.table
 import rich.text
+
+from naive_student.base import errors
+from naive_student.input_fns.findings import Findings
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 15
@@ -29,11 +33,6 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def byte_size(count: float) -> str:
-    """Formats a number of bytes in MB or GB."""
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 1):.0f} MB"
 
 
 def percent(fraction: Optional[float]) -> str:
@@ -68,7 +67,37 @@ def shell_command(words: Sequence[str], from_anywhere: bool = False) -> str:
     return " ".join(quoted(word) for word in [program, *words[1:]])
 
 
-class Console:
+class Reporter:
+    """Hears how some work goes. This one only logs its messages.
+
+    Attributes:
+      interrupted: Set by a signal, for the work to act on at a safe point.
+    """
+
+    interrupted = False
+
+    def say(self, text: str) -> None:
+        """Takes a message."""
+        logging.info("%s", text)
+
+    def warn(self, text: str) -> None:
+        """Takes a warning."""
+        logging.warning("%s", text)
+
+    def progress(self, activity: str, done: int, total: int) -> None:
+        """Takes how far an activity is."""
+
+    def heartbeat(self) -> None:
+        """Takes a sign of life."""
+
+    def safe_point(self) -> None:
+        """Gives a sign of life where stopping loses nothing, and stops if a signal has come."""
+        if self.interrupted:
+            raise errors.Interrupted
+        self.heartbeat()
+
+
+class Console(Reporter):
     """Shows progress as a bar on a terminal, and as an occasional plain line elsewhere."""
 
     def __init__(self, stream: IO[str]) -> None:
@@ -87,6 +116,14 @@ class Console:
     def warn(self, text: str) -> None:
         """Prints a warning."""
         self.say(f"Warning: {text}", "yellow")
+
+    def show(self, findings: Findings) -> None:
+        """Prints the notes about some data, and then the warnings."""
+        self.end_progress()
+        for note in findings.notes:
+            self.say(f"Note: {note}")
+        for warning in findings.warnings:
+            self.warn(warning)
 
     def table(
         self, header: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1

@@ -22,8 +22,11 @@ import cloudpickle
 import gin
 import numpy as np
 
-from naive_student import errors, files, private_apis, serialization, user_code
+import naive_student
+from naive_student.base import errors, files, serialization
+from naive_student.estimators.custom import user_code
 from naive_student.experiments import code_digests
+from naive_student.experiments.planning import gin_internals
 
 _PYTHON = "{}.{}".format(*sys.version_info)
 _PICKLE_PROTOCOL = 4
@@ -60,17 +63,17 @@ class ScriptCode(serialization.StoredRecord):
 
 def import_module(name: str) -> None:
     """Imports a module for a gin file, and notes that its configurables need no carrying."""
-    known = {entry.selector for entry in private_apis.gin_configurables()}
+    known = {entry.selector for entry in gin_internals.gin_configurables()}
     __import__(name)
-    _imported.update({entry.selector for entry in private_apis.gin_configurables()} - known)
+    _imported.update({entry.selector for entry in gin_internals.gin_configurables()} - known)
 
 
 def register(function: Callable, fallback_name: str) -> str:
     """Returns the gin name of a function or a class, which is made a configurable if need be."""
-    for entry in private_apis.gin_configurables():
+    for entry in gin_internals.gin_configurables():
         if function is entry.wrapper or function is entry.wrapped:
             return entry.selector
-    function = private_apis.gin_wrapped_function(function) or function
+    function = gin_internals.gin_wrapped_function(function) or function
     name, module = getattr(function, "__qualname__", ""), getattr(function, "__module__", None)
     if not (name.isidentifier() and module):  # Two lambdas or closures may have one name.
         name, module = fallback_name, "__main__"
@@ -144,12 +147,12 @@ def restore(code: Optional[ScriptCode]) -> None:
 
 
 def _register(value: Any, name: str, module: str, allowed: Any = None, denied: Any = None) -> None:
-    with private_apis.gin_reregistration():
+    with gin_internals.gin_reregistration():
         gin.external_configurable(value, name, module, allowed, denied)
 
 
 def _entry(selector: str) -> Any:
-    matches = private_apis.gin_configurables_matching(selector)
+    matches = gin_internals.gin_configurables_matching(selector)
     return next((entry for entry in matches if entry.selector == selector), None)
 
 
@@ -210,7 +213,7 @@ class _Pickler(cloudpickle.CloudPickler):
             return f"import {min(names, key=len)}" if names else None
         if not isinstance(value, types.FunctionType) or _is_in(value, value.__module__):
             return None
-        for entry in private_apis.gin_configurables():
+        for entry in gin_internals.gin_configurables():
             if value is entry.wrapper:
                 self.configurables[entry.selector] = entry
                 return f"gin {entry.selector}"
@@ -220,6 +223,11 @@ class _Pickler(cloudpickle.CloudPickler):
 
 
 class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # A public name may have been in another module when a run stored it.
+        is_public = module.startswith("naive_student.") and name in naive_student.__all__
+        return super().find_class("naive_student" if is_public else module, name)
+
     def persistent_load(self, reference: str) -> Any:
         kind, name = reference.split()
         if kind == "import":

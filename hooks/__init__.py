@@ -1,4 +1,4 @@
 """Session hooks that work with any Estimator: saving, the NaN guard, and summaries.
 
-Imports: the root modules.
+Imports: `base`.
 """

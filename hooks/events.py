@@ -3,8 +3,8 @@
 import os
 import time
 
-from naive_student import files
-from naive_student.compat import tf
+from naive_student.base import files
+from naive_student.base.compat import tf
 
 
 class EventFile:

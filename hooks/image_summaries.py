@@ -8,8 +8,8 @@ import gin
 import numpy as np
 from PIL import Image
 
-from naive_student import errors, files, settings
-from naive_student.compat import tf
+from naive_student.base import errors, files, settings
+from naive_student.base.compat import tf
 from naive_student.hooks import events
 
 # One sample's share of each fetched tensor, with 'name' as text and its 'score' (higher is better).
@@ -38,6 +38,9 @@ class Choice(settings.Settings):
 
     def check(self) -> None:
         self.at_least(0, "worst", "max_matches")
+
+    def idle_settings(self) -> Dict[str, str]:
+        return {} if self.predicate else {"image_summaries.max_matches": "there is no predicate"}
 
 
 def spellings(name: str) -> Tuple[str, str]:

@@ -4,7 +4,7 @@ from typing import Mapping, Optional, Sequence
 
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 
 
 class Diverged(Exception):

@@ -6,8 +6,8 @@ import statistics
 import time
 from typing import Callable, Dict, List, Mapping, Optional
 
-from naive_student import files
-from naive_student.compat import tf
+from naive_student.base import files
+from naive_student.base.compat import tf
 from naive_student.hooks import events
 
 _NOISE_SECONDS = 0.005  # Steps of a millisecond double whenever the machine does anything else.

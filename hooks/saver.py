@@ -5,8 +5,8 @@ from typing import Callable, Optional
 
 import numpy as np
 
-from naive_student import errors, files, private_apis
-from naive_student.compat import tf
+from naive_student.base import errors, files
+from naive_student.base.compat import tf
 from naive_student.hooks import nan_guard, progress
 
 BASENAME = "model.ckpt"
@@ -79,7 +79,8 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
             variable for variable in tf.global_variables() if variable.dtype.is_floating
         ]
         self._finite_flags = nan_guard.finite_flags(self._float_variables)
-        for listener in private_apis.saving_listeners(self):
+        # The Estimator attaches its evaluator to this private list of the base class.
+        for listener in self._listeners:
             listener.begin()
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
@@ -88,7 +89,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
             self._write(session, step)
             self._after_save(step)
         # The Estimator's evaluator ignores the first call that it gets.
-        for listener in private_apis.saving_listeners(self):
+        for listener in self._listeners:
             listener.after_save(session, step)
 
     def before_run(self, run_context: tf.train.SessionRunContext) -> None:
@@ -108,9 +109,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         if interrupted:
             raise errors.Interrupted(f"Interrupted, and saved at step {step}.")
         stop_requests = [
-            listener.after_save(session, step)
-            for listener in private_apis.saving_listeners(self)
-            if evaluates
+            listener.after_save(session, step) for listener in self._listeners if evaluates
         ]
         if self._after_save(step) or any(stop_requests):
             run_context.request_stop()
@@ -126,7 +125,7 @@ class SafeSaverHook(tf.train.CheckpointSaverHook):
         self._before_save(step)
         name = f"{BASENAME}-{step}"
         try:
-            private_apis.saver_of(self).save(
+            self._get_saver().save(
                 session, str(self._model_dir / name), write_meta_graph=False, write_state=False
             )
         except tf.errors.OutOfRangeError as error:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Optional
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.hooks import events, nan_guard, progress
 
 

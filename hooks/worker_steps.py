@@ -5,7 +5,7 @@ from typing import Callable, List
 
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.hooks.saver import SafeSaverHook
 
 # The graph collection with bool [workers]: whether each has had a part in the step.

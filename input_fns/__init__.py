@@ -1,4 +1,4 @@
 """From the user's files to batches of tensors. The loose modules hold the shared types.
 
-Imports: the root modules.
+Imports: `base`.
 """

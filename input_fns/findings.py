@@ -3,7 +3,7 @@
 import contextlib
 from typing import Iterator, List
 
-from naive_student import errors
+from naive_student.base import errors
 
 _MAX_LISTED = 200
 

@@ -1,11 +1,11 @@
 """The gin settings that say how to read labelled data (`dataset`) and footage (`unlabeled`)."""
 
 import dataclasses
-from typing import Mapping, Optional, Sequence, Union
+from typing import Dict, Mapping, Optional, Sequence, Union
 
 import gin
 
-from naive_student import settings
+from naive_student.base import settings
 
 
 @gin.configurable("dataset")
@@ -119,6 +119,9 @@ class DatasetOptions(settings.Settings):
             self.one_of("working_size", ("auto",))
         else:
             self.at_least(16, "working_size")
+
+    def idle_settings(self) -> Dict[str, str]:
+        return {"dataset.val_fraction": "dataset.folds takes its place"} if self.folds else {}
 
     def _check_mask_values(self) -> None:
         if self.mask_values is None or isinstance(self.mask_values, str):

@@ -9,7 +9,7 @@ from typing import Dict, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student import serialization
+from naive_student.base import serialization
 from naive_student.input_fns import spec
 from naive_student.input_fns.decoding import Decoding
 
@@ -62,9 +62,9 @@ class Data(serialization.StoredRecord):
       void_mask: An image that is white where pseudo-labels are to be void.
       bands: As in `Decoding`, like the next.
       value_range: The values of deep images that become black and white.
-      folds: In place of a validation split, the names of the training images that each twin of a
-        round leaves out and is scored on.
-      side: Stands in for `typical_side`, so that a twin has the network of its round.
+      folds: In place of a validation split, the names of the training images that each fold
+        model leaves out and is scored on.
+      side: Stands in for `typical_side`, so that a fold model has its round's network.
       first_scored: In a run that goes on from another, the names of the images that the first of
         those runs could be scored on.
       earlier_frames: In such a run, the digests of the frames that the earlier teachers labelled.
@@ -122,8 +122,8 @@ class Data(serialization.StoredRecord):
         in_folds = {name for fold in self.folds for name in fold}
         return self.val or [record for record in self.train if record.name in in_folds]
 
-    def of_twin(self, fold: int) -> "Data":
-        """Returns the data of a twin, whose validation split is one fold. It has no test split."""
+    def of_fold(self, fold: int) -> "Data":
+        """Returns a fold model's data, which validates on that fold, and has no test split."""
         held_out = set(self.folds[fold])
         unseen = held_out.union(self.gaps[fold] if self.gaps else ())
         return dataclasses.replace(

@@ -8,7 +8,7 @@ from typing import Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student import serialization
+from naive_student.base import serialization
 
 # Stored labels are 8-bit, and the last value is void.
 VOID = 255

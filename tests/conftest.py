@@ -12,7 +12,8 @@ pytest.register_assert_rewrite("helpers")
 import browser  # noqa: E402
 import helpers  # noqa: E402
 
-from naive_student.experiments.stages import network_namespace  # noqa: E402
+from naive_student.experiments import fork_server  # noqa: E402
+from naive_student.experiments.launch import network_namespace  # noqa: E402
 from naive_student.input_fns.datasets import synthetic  # noqa: E402
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
@@ -42,6 +43,8 @@ def _environment(once):
         [str(helpers.TESTS), *filter(None, [os.environ.get("PYTHONPATH")])]
     )
     os.environ["NAIVE_STUDENT_CACHE"] = str(once("cache", Path.mkdir))
+    with fork_server.running():  # For all runs, as one `train` keeps it for all of its stages.
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import safetensors.numpy
 from PIL import Image
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.networks.dinov2 import Size
 from naive_student.estimators.networks.resnet import ResNet
 from naive_student.estimators.training import checkpoints
@@ -130,6 +131,11 @@ def start(*words, prefix=()):
         text=True,
         start_new_session=True,
     )
+
+
+def stages_of(pid=None):
+    """Returns the stages' processes of a command, which are the children of its fork server."""
+    return [stage for server in psutil.Process(pid).children() for stage in server.children()]
 
 
 def finish(process):

@@ -2,21 +2,16 @@
 
 import io
 import os
-import time
 from unittest import mock
 
-import gin
 import helpers
 
-from naive_student import serialization
-from naive_student.experiments.cli import python_bindings
-from naive_student.experiments.ipc.job import Context, Job, Reporter
-from naive_student.experiments.planning import config, controls
-from naive_student.experiments.stages import distributed_trainer
-from naive_student.experiments.store import stage_records
+from naive_student.experiments.console import Console
+from naive_student.experiments.planning import config, controls, python_bindings
+from naive_student.experiments.rounds.custom import inspection
+from naive_student.experiments.rounds.custom.workload import CustomWorkload
+from naive_student.experiments.rounds.fit import fit
 from naive_student.experiments.store.run_dir import RunDir
-from naive_student.experiments.workloads.custom import inspection
-from naive_student.experiments.workloads.custom.workload import CustomWorkload
 
 OWN = """
 import own_model
@@ -65,16 +60,10 @@ def inspect(*lines, mode="", **functions):
 
 
 def train_here(path, *lines, warm_start=None, **functions):
-    """Trains or resumes the one round as its stage would. Returns its folder and its messages."""
+    """Trains or resumes the one round in this process. Returns its folder and its messages."""
     report = inspect(*lines, **functions)
     assert report.problem is None, report.problem
-    run, (plan,) = RunDir(path), controls.all_plans()
-    serialization.write(run.workload, report.record)
-    run.round(plan.name).write_record(stage_records.TrainRecord({}))
-    reporter = Reporter(io.StringIO())
-    job = Job(stage_records.TRAIN, path, plan.name, config.Config(), warm_start=warm_start)
-    context = Context(job, plan, reporter, time.monotonic())
-    with gin.config_scope(plan.scope):
-        result = distributed_trainer.trainer_for(context, CustomWorkload(report.record)).run()
-    context.save_record(result)
-    return context.folder, reporter.stream.getvalue()
+    (plan,), said = controls.all_plans(), io.StringIO()
+    folder = RunDir(path).round(plan.name)
+    fit(CustomWorkload(report.record), plan, folder, [], Console(said), warm_start=warm_start)
+    return folder, said.getvalue()

@@ -1,12 +1,15 @@
 """Writes folders of pre-labels from masks that a test has drawn."""
 
+from pathlib import Path
+
 import numpy as np
 from helpers import noise
 
-from naive_student.experiments.prediction.output_layout import Frame
+from naive_student.base.output_folders import OutputFolder
+from naive_student.experiments.prediction.output_layout import PredictedFrame
 from naive_student.experiments.prediction.prelabel_folder import PrelabelFolder
 from naive_student.input_fns import spec
-from naive_student.output_folders import OutputFolder
+from naive_student.input_fns.media import frames
 
 FORMATS = "masks", "labelme", "coco", "yolo", "cvat", "label_studio"
 SIZE = 96, 128
@@ -31,12 +34,18 @@ def scene(shift=0):
     return {"labels": labels, "instances": instances}
 
 
+def predicted(pixels, prediction, seconds=None):
+    frame = PredictedFrame(frames.Frame(pixels, Path("clip.mp4"), 0))
+    frame.prediction, frame.seconds = prediction or {}, seconds
+    return frame
+
+
 def write(root, data_format, class_list, predictions, first_seed=0):
     """`predictions` are by name, and each gets the picture of the next seed."""
     folder, rows = PrelabelFolder(OutputFolder(root), data_format, class_list), []
     folder.start()
     for seed, (name, prediction) in enumerate(predictions.items(), first_seed):
-        frame = Frame(np.array(noise(seed, SIZE)), prediction)
+        frame = predicted(np.array(noise(seed, SIZE)), prediction)
         contents, own_rows = folder.files_of(folder.stem(name), frame)
         folder.outputs.write(contents, durable=False)
         rows += own_rows

@@ -6,7 +6,7 @@ import runpy
 import pytest
 from helpers import ROOT
 
-PACKAGES = "estimators", "experiments", "hooks", "input_fns"
+PACKAGES = "base", "estimators", "experiments", "hooks", "input_fns"
 
 
 def glob(patterns, exclude=()):

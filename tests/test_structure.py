@@ -2,13 +2,15 @@
 
 import ast
 import collections
+import inspect
+import os
 import re
 
 from helpers import ROOT
 
 import naive_student
 
-PACKAGES = "experiments", "estimators", "hooks", "input_fns"
+PACKAGES = "experiments", "estimators", "hooks", "input_fns", "base"
 SOURCES = [
     *(path for path in ROOT.glob("*.py") if path.name != "setup.py"),
     *(path for package in PACKAGES for path in (ROOT / package).rglob("*.py")),
@@ -61,10 +63,45 @@ def on_cycles(graph):
 def test_modules_and_folders_import_each_other_one_way():
     assert on_cycles({"a": {"b"}, "b": {"a"}, "c": set()}) == ["a", "b"]
     assert on_cycles(IMPORTS) == []
-    folders = collections.defaultdict(set)
+    # In each folder, its own modules and its subfolders.
+    siblings = collections.defaultdict(set)
     for module, targets in IMPORTS.items():
-        folders[folder_of(module)].update(map(folder_of, targets))
-    assert on_cycles(folders) == []
+        for target in targets:
+            depth = len(os.path.commonpath([module, target]).split("/")) + 1
+            depth -= not os.path.commonpath([module, target])
+            source, sibling = ("/".join(name.split("/")[:depth]) for name in (module, target))
+            siblings[source].add(sibling)
+    assert on_cycles(siblings) == []
+
+
+def test_the_root_shows_the_design_and_the_command_line_lies_on_the_api():
+    assert sorted(path.name for path in ROOT.glob("*.py")) == [*ENTRY_POINTS, "setup.py"]
+    below = {target for name in IMPORTS if "/cli/" in name for target in IMPORTS[name]}
+    assert not any(re.match(r"experiments/(?!cli/)\w+/", target) for target in below)
+    assert not importers("naive_student.experiments.cli") - {
+        "__main__.py",
+        "experiments/cli/main.py",
+    }
+
+
+def test_only_the_workloads_know_which_one_there_is():
+    assert {
+        module
+        for module in importers(r"naive_student\.experiments\.rounds\.(images|custom)")
+        if not module.startswith(("experiments/rounds/images/", "experiments/rounds/custom/"))
+    } == {"experiments/rounds/kinds.py"}
+
+
+def test_every_public_function_documents_its_arguments_and_its_result():
+    lacking = []
+    for name in naive_student.__all__:
+        function = getattr(naive_student, name)
+        if inspect.isfunction(function):
+            signature, text = inspect.signature(function), inspect.getdoc(function)
+            wanted = ["Args:", *(f"  {argument}:" for argument in signature.parameters)]
+            wanted += [] if signature.return_annotation is None else ["Returns:"]
+            lacking += [f"{name} {part.strip()}" for part in wanted if part not in text]
+    assert lacking == []
 
 
 def test_each_folder_says_in_two_lines_what_it_holds_and_imports_no_other_sibling():
@@ -88,8 +125,8 @@ def test_each_folder_says_in_two_lines_what_it_holds_and_imports_no_other_siblin
 
 
 def test_libraries_and_concrete_tasks_stay_in_their_places():
-    assert importers("tensorflow") == {"compat.py"}
-    assert importers("absl") == {"experiments/cli/arguments/parser.py"}
+    assert importers("tensorflow") == {"base/compat.py"}
+    assert importers("absl") == {"experiments/cli/flags.py"}
     outside_tasks = {
         module
         for module in importers(r".*tasks\.(semantic|panoptic|classification)")
@@ -98,14 +135,16 @@ def test_libraries_and_concrete_tasks_stay_in_their_places():
     assert outside_tasks == {"__init__.py", "experiments/planning/rounds.py"}  # For the default.
     assert not any("tf.contrib" in text for text in TEXTS.values())
     private_use = re.compile(r"\b(gin|tf|waitress)(\.\w+)*\._[A-Za-z]")
-    assert [name for name, text in TEXTS.items() if private_use.search(text)] == ["private_apis.py"]
+    assert [name for name, text in TEXTS.items() if private_use.search(text)] == [
+        "experiments/planning/gin_internals.py"
+    ]
 
 
 def test_the_runner_and_the_trainers_know_nothing_of_images():
-    generic = "experiments/training/", "experiments/launch/", "experiments/ipc/"
-    generic += "experiments/stages/trainer", "experiments/stages/distributed_trainer"
+    generic = "experiments/runs/", "experiments/launch/", "experiments/rounds/fit"
+    generic += "experiments/rounds/stages", "experiments/rounds/context"
     for module in (name for name in IMPORTS if name.startswith(generic)):
-        of_images = "input_fns/", "experiments/workloads/images/", "estimators/tasks/"
+        of_images = "input_fns/", "experiments/rounds/images/", "estimators/tasks/"
         assert [target for target in IMPORTS[module] if target.startswith(of_images)] == [], module
 
 

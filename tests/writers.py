@@ -13,10 +13,10 @@ from helpers import noise, save
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from naive_student.input_fns.datasets import registry
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.media import video
 from naive_student.input_fns.options import DatasetOptions
+from naive_student.input_fns.readers import registry
 
 SIZE = (24, 32)
 NAMES = ["background", "traffic light", "café", "no"]

@@ -5,8 +5,11 @@ import inspect
 import re
 from typing import Dict, Iterator
 
-from naive_student import private_apis, settings
-from naive_student.experiments.planning import config  # noqa: F401
+from naive_student.base import settings
+from naive_student.experiments.planning import (
+    config,  # noqa: F401
+    gin_internals,
+)
 
 SECTIONS = {
     "Rounds": "experiment Round labeling warm_start",
@@ -63,7 +66,7 @@ def table(name: str, group: type) -> Iterator[str]:
 def page() -> str:
     groups = {
         entry.name: entry.wrapped
-        for entry in private_apis.gin_configurables()
+        for entry in gin_internals.gin_configurables()
         if entry.wrapped.__module__.startswith("naive_student")
         and issubclass(entry.wrapped, settings.Settings)
     }

@@ -5,8 +5,8 @@ from typing import Any, Callable, Dict, Mapping, Optional
 
 import numpy as np
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors
+from naive_student.base.compat import tf
 from naive_student.estimators.custom.functions import Functions
 from naive_student.estimators.training import graph_queries
 

@@ -5,9 +5,8 @@ import posixpath
 from pathlib import Path
 from typing import Any, Iterator, List, Mapping
 
-from naive_student import private_apis
-from naive_student.compat import tf
-from naive_student.estimators.training import checkpoints, graph_queries
+from naive_student.base.compat import tf
+from naive_student.estimators.training import checkpoints, graph_queries, tf_internals
 
 KERAS_FOLDER = "keras"  # In a model_dir. `model_to_estimator` keeps its first weights there.
 _KERAS_OPTIMIZER_SCOPE = "training/"
@@ -26,12 +25,12 @@ def of_inner_estimators(loads: bool) -> Iterator[None]:
     def call(estimator: Any, model_fn: Any, *arguments: Any) -> tf.estimator.EstimatorSpec:
         count = len(tf.global_variables())
         spec = model_fn(*arguments)
-        settings = private_apis.warm_start_of(estimator) if loads else None
-        originals = private_apis.keras_weights_of(estimator)
+        settings = tf_internals.warm_start_of(estimator) if loads else None
+        originals = tf_internals.keras_weights_of(estimator)
         if settings and originals is None:
             tf.train.warm_start(*settings)
         # For a model without values, Keras has saved random ones, which no seed decides.
-        elif settings and any(map(private_apis.has_keras_value, originals or ())):
+        elif settings and any(map(tf_internals.has_keras_value, originals or ())):
             source = settings.ckpt_to_initialize_from
             keys = checkpoints.keys_by_name(Path(source))
             copies = zip(_names_in_own_graph(model_fn, *arguments), tf.global_variables()[count:])
@@ -47,7 +46,7 @@ def of_inner_estimators(loads: bool) -> Iterator[None]:
         is_beside = originals and originals[0].graph is tf.get_default_graph()
         return spec._replace(scaffold=None) if is_beside else spec
 
-    with private_apis.model_fns_through(call):
+    with tf_internals.model_fns_through(call):
         yield
 
 
@@ -66,7 +65,7 @@ def _names_in_own_graph(model_fn: Any, features: Any, labels: Any, *others: Any)
 
 def from_keras_session(loss: tf.Tensor, model_dir: Path) -> None:
     """Keeps what `load_weights` has given to Keras layers, which is in Keras's own session."""
-    variables = list(filter(private_apis.has_keras_value, tf.global_variables()))
+    variables = list(filter(tf_internals.has_keras_value, tf.global_variables()))
     used = graph_queries.ancestors([loss] if variables else [])
     # Whole layers, as the loss does not read batch norm's statistics.
     layers = {posixpath.dirname(one.op.name) for one in variables if one.op in used}

@@ -8,9 +8,9 @@ from typing import Any, Callable, Iterator, Mapping, Optional, Set, Tuple
 
 import gin
 
-from naive_student import errors, user_code
-from naive_student.compat import AnyDataset, tf
-from naive_student.estimators.custom import first_weights
+from naive_student.base import errors
+from naive_student.base.compat import AnyDataset, tf
+from naive_student.estimators.custom import first_weights, user_code
 
 START_STEP = "start_step"
 

@@ -7,10 +7,10 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable, Dict, NamedTuple, Optional, Set
 
-from naive_student import compat, errors, files, serialization, user_code
-from naive_student.compat import tf
+from naive_student.base import compat, errors, files, serialization
+from naive_student.base.compat import tf
 from naive_student.estimators import estimator as estimators
-from naive_student.estimators.custom import functions, teacher
+from naive_student.estimators.custom import functions, teacher, user_code
 from naive_student.estimators.custom.signature_model import DEFAULT_SIGNATURE, Metadata
 from naive_student.estimators.inference import export
 from naive_student.estimators.training import graph_queries

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Dict, Mapping, Optional
 
 import numpy as np
 
-from naive_student import errors, serialization
-from naive_student.compat import tf
+from naive_student.base import errors, serialization
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import engines
 
 DEFAULT_SIGNATURE = "serving_default"

@@ -7,8 +7,8 @@ from typing import Any, Dict, List, Mapping, NamedTuple, Set
 
 import numpy as np
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors
+from naive_student.base.compat import tf
 from naive_student.estimators.training import graph_queries
 
 SIGNATURE = "teacher_outputs"  # From a `model_fn`'s features to its predictions.

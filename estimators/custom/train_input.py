@@ -2,7 +2,7 @@
 
 from typing import Any, Callable, Optional, Set
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.custom import functions
 from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.distribution.replicas import Replica

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any, Callable, List, Optional, Sequence, Set, Tuple
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.custom.functions import Functions
 from naive_student.estimators.custom.train_input import TrainInput
 from naive_student.estimators.custom.whole_batch import WholeBatch

@@ -11,10 +11,10 @@ has an unknown size, and its output's has none.
 import contextlib
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set
 
-from naive_student import private_apis, user_code
-from naive_student.compat import tf
+from naive_student.base.compat import tf
+from naive_student.estimators.custom import user_code
 from naive_student.estimators.distribution import replicas
-from naive_student.estimators.training import graph_queries
+from naive_student.estimators.training import graph_queries, tf_internals
 
 _REDUCTIONS = "Sum", "Mean", "L2Loss"
 _BROADCASTS = "Add", "AddV2", "Sub", "Mul", "RealDiv", "SquaredDifference"
@@ -42,7 +42,7 @@ class WholeBatch:
     @contextlib.contextmanager
     def exact_gradients(self) -> Iterator[None]:
         """Within it, every gradient of a variable is the whole batch's, ahead of any clipping."""
-        with private_apis.gradients_through(self._gradients) as differentiate:
+        with tf_internals.gradients_through(self._gradients) as differentiate:
 
             def to_be_averaged(loss: tf.Tensor, *arguments: Any) -> List[Any]:
                 self._has_gradients = True
@@ -135,17 +135,17 @@ class WholeBatch:
             if _spans_rows(op):
                 whole = self._whole(op.outputs[0], local)
                 for user in needed.intersection(op.outputs[0].consumers()):
-                    private_apis.replace_input(user, op.outputs[0], whole)
+                    tf_internals.replace_input(user, op.outputs[0], whole)
         return local
 
     def _whole(self, value: tf.Tensor, local: Set[tf.Operation]) -> tf.Tensor:
         """Builds the whole batch's counterpart of a reduction of rows, or of arithmetic on them."""
         op = value.op
         if op in local and op not in self._wholes:
-            conditions = private_apis.conditions_around(op)
+            conditions = tf_internals.conditions_around(op)
             if any(condition is None or condition.op in local for condition in conditions):
                 raise CannotShare("it reduces rows in a loop, or in a branch that they choose", op)
-            with private_apis.beside(op):
+            with tf_internals.beside(op):
                 self._wholes[op] = self._build_whole(op, local)
         return self._wholes.get(op, value)
 

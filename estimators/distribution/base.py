@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from typing import Any, ClassVar, Iterator, Optional, Sequence
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.distribution.replicas import Replica
 
 # So that messages to and from peers need not queue behind the arithmetic.

@@ -5,10 +5,10 @@ import dataclasses
 import itertools
 from typing import Any, Callable, Iterator, List, Sequence
 
-from naive_student import private_apis
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import INTER_OP_THREADS, Distribution
+from naive_student.estimators.training import tf_internals
 
 _FIRST_KEY = 1 << 24  # For collectives, beyond those that a strategy gives out.
 
@@ -50,7 +50,7 @@ class _MirroredReplica(replicas.Replica):
         self, optimizer: tf.train.Optimizer, grads_and_vars: replicas.ValuesAndVariables
     ) -> tf.Operation:
         # The steps of the optimizer's own method, which would all-reduce the gradients again.
-        create_slots, prepare, apply_dense, finish = private_apis.optimizer_steps(optimizer)
+        create_slots, prepare, apply_dense, finish = tf_internals.optimizer_steps(optimizer)
         extended = tf.distribute.get_strategy().extended
         variables = [variable for _, variable in grads_and_vars]
         with tf.init_scope():
@@ -110,7 +110,7 @@ class AllReduce(Distribution):
     @contextlib.contextmanager
     def plain_replica(self) -> Iterator[replicas.Replica]:
         # Under a strategy, some optimizers and losses divide by the workers, and others do not.
-        with private_apis.outside_strategy():
+        with tf_internals.outside_strategy():
             yield _CollectiveReplica(self.worker, self.workers, self.workers)
 
     def run_config(self, session_config: tf.ConfigProto, **options: Any) -> tf.estimator.RunConfig:

@@ -6,7 +6,7 @@ import itertools
 import zlib
 from typing import Any, Callable, Iterator, List, Sequence
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import Distribution
 

@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, List, Sequence, Set, Tuple
 
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 
 # Gradients with their variables, or batch norm's statistics with their moving averages.
 ValuesAndVariables = Sequence[Tuple[Any, tf.Variable]]

@@ -9,8 +9,8 @@ from typing import Callable, Dict, Mapping, Optional
 import gin
 import numpy as np
 
-from naive_student import files
-from naive_student.compat import tf
+from naive_student.base import files
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import engines, feature_cache, openvino_graph
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.model import Model

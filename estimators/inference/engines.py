@@ -9,8 +9,8 @@ from typing import Any, Collection, Dict, Iterator, Mapping, Optional
 import numpy as np
 from google.protobuf import message
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import feature_cache
 
 # Protobuf only warns of some damage. The filter stays, as `catch_warnings` is not thread-safe: a

@@ -6,8 +6,8 @@ from typing import Any, Dict, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student import compat, errors, files, serialization
-from naive_student.compat import tf
+from naive_student.base import compat, errors, files, serialization
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import feature_cache
 from naive_student.estimators.networks import layers, network
 from naive_student.estimators.tasks.base import Tensors
@@ -92,7 +92,8 @@ class Metadata(serialization.StoredRecord):
         """Reads an export's metadata, or raises InputError if it is missing or damaged."""
         if not (folder / METADATA_FILE).exists():
             raise errors.InputError(
-                f"{folder / METADATA_FILE} is missing. Copy the export whole, or export it again."
+                f"{folder / METADATA_FILE} is missing, and this is for the image tasks. Copy "
+                "the export whole. For a Workload's, use `serve` or naive_student.load."
             )
         return serialization.read(folder / METADATA_FILE, cls)
 

@@ -12,8 +12,8 @@ from typing import Any, Callable, Dict, Hashable, Mapping, NamedTuple, Optional,
 
 import numpy as np
 
-from naive_student import files
-from naive_student.compat import tf
+from naive_student.base import files
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.model import Model
 

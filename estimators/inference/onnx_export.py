@@ -6,8 +6,8 @@ from typing import Callable, Dict, Optional, Tuple
 
 import numpy as np
 
-from naive_student import errors
-from naive_student.compat import cpu_session, tf
+from naive_student.base import errors
+from naive_student.base.compat import cpu_session, tf
 from naive_student.estimators.inference import export
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks import built_in

@@ -6,7 +6,7 @@ from typing import Any, Callable, Collection, Dict, FrozenSet, Mapping, Optional
 
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import engines, export, openvino_graph
 
 Arrays = Dict[str, np.ndarray]

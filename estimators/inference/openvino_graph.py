@@ -11,7 +11,7 @@ from typing import Any, Dict, List, Mapping
 import cachetools
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import layers
 
 FP32, BF16 = "fp32", "bf16"

@@ -7,8 +7,8 @@ from typing import Callable, Dict, List, Optional, Sequence
 
 import numpy as np
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import engines, export, openvino_graph
 from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
 from naive_student.estimators.inference.openvino_graph import BF16, FP32

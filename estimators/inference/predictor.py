@@ -7,6 +7,7 @@ from typing import Any, Callable, Collection, Deque, Dict, Mapping, Optional, Se
 
 import numpy as np
 
+from naive_student.base import errors
 from naive_student.estimators.inference import engines, export, feature_cache
 from naive_student.estimators.tasks import base, output_types
 from naive_student.input_fns.media import images, tiles
@@ -132,3 +133,43 @@ class Predictor:
     ) -> Prediction:
         resized = images.resize(image, tiles.input_shape(image.shape, self.metadata.working_size))
         return self.output_type.predict_in_tiles(resized, predict_tile, image.shape[:2])
+
+
+class LoadedModel:
+    """A model to predict with, from any thread.
+
+    Attributes:
+      classes: Each one's name, color and is_thing, in id order.
+      predictor: Runs it.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor, self.classes = predictor, predictor.metadata.classes
+
+    def predict(self, images: np.ndarray) -> Dict[str, np.ndarray]:
+        """Predicts on one image or on a batch.
+
+        Args:
+          images: uint8 RGB as [H, W, 3] or [N, H, W, 3].
+
+        Returns:
+          'labels', 'confidence' and any more, as [H, W] or [N, H, W]. A classifier gives one
+          value an image.
+
+        Raises:
+          InputError: If the images have another type or shape.
+        """
+        images = np.asarray(images)
+        has_shape = images.ndim in (3, 4) and images.shape[-1] == 3 and images.size
+        if images.dtype != np.uint8 or not has_shape:
+            raise errors.InputError(
+                f"predict takes uint8 RGB as [H, W, 3] or [N, H, W, 3], not {images.dtype} "
+                f"{list(images.shape)}. Convert it, with values from 0 to 255."
+            )
+        if images.ndim == 3:
+            return self.predictor.predict(images)
+        predictions = [self.predictor.predict(image) for image in images]
+        return {
+            name: np.stack([prediction[name] for prediction in predictions])
+            for name in predictions[0]
+        }

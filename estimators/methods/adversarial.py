@@ -5,8 +5,8 @@ from typing import List
 
 import gin
 
-from naive_student import errors, settings
-from naive_student.compat import tf
+from naive_student.base import errors, settings
+from naive_student.base.compat import tf
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Task, Tensors

@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import List, Optional, Sequence, Union
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors
+from naive_student.base.compat import tf
 from naive_student.estimators.tasks.base import Task, Tensors
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.training import target_copy

@@ -5,15 +5,15 @@ from typing import List
 
 import gin
 
-from naive_student import errors, settings
-from naive_student.compat import tf
+from naive_student.base import errors, settings
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import export
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Task
 from naive_student.estimators.training.updates import Optimizer, Update
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import soft_labels
+from naive_student.input_fns.labels import soft_labels
 
 
 @gin.configurable

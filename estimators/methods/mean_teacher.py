@@ -5,8 +5,8 @@ from typing import List
 
 import gin
 
-from naive_student import errors, settings
-from naive_student.compat import tf
+from naive_student.base import errors, settings
+from naive_student.base.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers

@@ -8,6 +8,7 @@ from typing import Any, Dict, Mapping, NamedTuple, Optional
 # Fractions by name, or None where undefined. A nested dict holds one value for each class. Each
 # task chooses the names, so this cannot be a record.
 Metrics = Dict[str, Any]
+_WEAKEST_SHOWN = 3
 
 
 def flatten(metrics: Mapping[str, Any]) -> Dict[str, Optional[float]]:
@@ -107,3 +108,12 @@ class Objective(NamedTuple):
         if value is None:
             return "-"
         return f"{100 * value:.1f}" if self.in_percent else f"{value:.4g}"
+
+
+def weakest(metrics: Metrics) -> str:
+    """Returns text such as ' (weakest: pole 12.0, sign 31.5)', or '' if no metric is by class."""
+    by_class: Metrics = next((value for value in metrics.values() if isinstance(value, dict)), {})
+    scored = sorted((score, name) for name, score in by_class.items() if score is not None)
+    shown = scored[: min(_WEAKEST_SHOWN, len(scored) // 2)]
+    text = ", ".join(f"{name} {100 * score:.1f}" for score, name in shown)
+    return f" (weakest: {text})" if shown else ""

@@ -9,7 +9,7 @@ import numpy as np
 from naive_student.estimators.metrics import semantic_metrics
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 
 _IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)

@@ -2,8 +2,8 @@
 
 from typing import Callable, Tuple
 
-from naive_student import compat
-from naive_student.compat import tf
+from naive_student.base import compat
+from naive_student.base.compat import tf
 
 _UNIT_STRIDES = [1, 1, 1, 1]
 # With more channels and so fewer pixels, the stock op for the kernel's gradient is as fast.

@@ -10,8 +10,8 @@ from typing import Sequence
 import gin
 import numpy as np
 
-from naive_student import settings
-from naive_student.compat import tf
+from naive_student.base import settings
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import base, layers
 
 # Of the Fine decoder.

@@ -9,8 +9,8 @@ from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Set, Tup
 import gin
 import numpy as np
 
-from naive_student import errors, settings
-from naive_student.compat import tf
+from naive_student.base import errors, settings
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import base, hub, layers, transformer
 
 _DEFAULT_WEIGHTS = "facebook/dinov2-small"

@@ -12,7 +12,7 @@ import huggingface_hub
 import huggingface_hub.constants
 import huggingface_hub.utils
 
-from naive_student import errors, files
+from naive_student.base import errors, files
 
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"

@@ -10,7 +10,7 @@ from typing import Any, Callable, Dict, Iterator, Mapping, Sequence, Union
 
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.networks import convolution
 

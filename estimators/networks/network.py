@@ -6,8 +6,8 @@ from typing import Dict, List, Mapping, NamedTuple, Optional
 import gin
 import numpy as np
 
-from naive_student import settings
-from naive_student.compat import tf
+from naive_student.base import settings
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import base, decoders, layers, resnet
 
 # Variable scopes.

@@ -7,8 +7,8 @@ from typing import Dict, List, Mapping, Optional
 import gin
 import numpy as np
 
-from naive_student import settings
-from naive_student.compat import tf
+from naive_student.base import settings
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import base, layers
 
 _BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}

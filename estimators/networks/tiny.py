@@ -5,8 +5,8 @@ from typing import List
 
 import gin
 
-from naive_student import settings
-from naive_student.compat import tf
+from naive_student.base import settings
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import base, layers
 
 

@@ -3,7 +3,7 @@
 import zlib
 from typing import List, Sequence
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import layers
 
 _EPSILON = 1e-6

@@ -8,13 +8,13 @@ from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
 from naive_student.estimators.tasks import output_types, visualization
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 
 Tensors = Dict[str, tf.Tensor]
 Arrays = Mapping[str, np.ndarray]

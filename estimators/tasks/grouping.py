@@ -5,7 +5,7 @@ It finds the centres in a heatmap, and gives each pixel to the one that its offs
 
 from typing import Dict, NamedTuple, Sequence, Tuple, Union
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.input_fns import spec
 
 # This many distances are taken at a time, whatever the numbers of pixels and centres.

@@ -3,11 +3,9 @@
 import dataclasses
 from typing import Dict, NamedTuple, Optional, Tuple
 
-import numpy as np
-
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import layers
-from naive_student.estimators.networks.network import BACKBONE, ENCODED, Network
+from naive_student.estimators.networks.network import BACKBONE, Network
 from naive_student.estimators.tasks import base
 
 Shapes = Dict[str, Tuple[int, ...]]
@@ -22,31 +20,15 @@ class ModelSummary(NamedTuple):
       shapes: Of its variables, by name.
       multiply_adds: Of its convolutions and matrix products.
       frozen_multiply_adds: Of a frozen backbone, which the above leaves out.
-      frozen_bytes: Of a frozen backbone's cached features.
     """
 
     shapes: Shapes
     multiply_adds: float
     frozen_multiply_adds: float = 0.0
-    frozen_bytes: float = 0.0
 
     def multiply_adds_of_image(self, side: int) -> float:
         """Returns those of one pass over a square image, a frozen backbone's included."""
         return (self.multiply_adds + self.frozen_multiply_adds) * side**2
-
-    @property
-    def parameters(self) -> int:
-        """The number of values in all variables."""
-        return sum(int(np.prod(shape)) for shape in self.shapes.values())
-
-    @property
-    def trained_parameters(self) -> int:
-        """That number without a frozen backbone."""
-        return sum(
-            int(np.prod(shape))
-            for name, shape in self.shapes.items()
-            if not (self.frozen_bytes and name.startswith(f"{BACKBONE}/"))
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +98,7 @@ class Model:
         # A transformer's cost for each pixel grows with the image.
         side = self.domain.side if is_frozen else _SUMMARY_SIDE
         with tf.Graph().as_default() as graph:
-            outputs = self.outputs(tf.placeholder(tf.uint8, [1, side, side, 3]), training=False)
+            self.outputs(tf.placeholder(tf.uint8, [1, side, side, 3]), training=False)
             shapes = {
                 variable.op.name: tuple(variable.shape.as_list())
                 for variable in tf.global_variables()
@@ -130,5 +112,4 @@ class Model:
                     frozen += values * (fan_in.num_elements() or 0)
                 else:
                     trained += values * (fan_in.num_elements() or 0)
-        cached = 2 * (outputs[ENCODED].shape.num_elements() or 0) / side**2 if is_frozen else 0
-        return ModelSummary(shapes, trained, frozen, cached)
+        return ModelSummary(shapes, trained, frozen)

@@ -8,15 +8,18 @@ from typing import Any, Callable, Dict, Mapping, Sequence, Type
 
 import numpy as np
 
-from naive_student import errors
-from naive_student.compat import tf
-from naive_student.estimators.tasks import prediction_writers, visualization
+from naive_student.base import errors
+from naive_student.base.compat import tf
+from naive_student.estimators.tasks import visualization
 from naive_student.estimators.tasks.instance_stitching import InstanceStitcher
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.datasets.folder_readers import class_folders
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.loading.augment import Augment
 from naive_student.input_fns.media import image_files, images, tiles
+from naive_student.input_fns.readers import class_folders
+from naive_student.input_fns.writers import predictions
+from naive_student.input_fns.writers.base import Writer
+from naive_student.input_fns.writers.masks import MasksWriter
 
 Prediction = Mapping[str, np.ndarray]
 _OUTLINE_REACH = 4  # Pixels that decide whether an instance gets an outline.
@@ -35,7 +38,7 @@ class ClassMask:
 
     HAS_MASK = True
     OPTIONAL_OUTPUTS: Sequence[str] = ("confidence",)  # It takes four times the labels' memory.
-    WRITER: Type[prediction_writers.MaskWriter] = prediction_writers.MaskWriter
+    WRITER: Type[Writer] = MasksWriter
     SUPERVISED_FLAG = "--gin_file=quick.gin, or for a ResNet --gin_file=supervised.gin"
 
     def check_data(self, task_name: str, data: records.Data, data_format: str) -> None:
@@ -110,7 +113,7 @@ class InstanceMask(ClassMask):
     """Adds 'instances' [H, W]."""
 
     OPTIONAL_OUTPUTS = ()  # The confidence is each instance's score.
-    WRITER = prediction_writers.PanopticWriter
+    WRITER = predictions.PanopticWriter
     SUPERVISED_FLAG = _FIRST_ROUND_ALONE
 
     def _ids(self, prediction: Prediction, classes: Sequence[spec.Class]) -> np.ndarray:
@@ -136,7 +139,7 @@ class ImageClass(ClassMask):
 
     HAS_MASK = False
     OPTIONAL_OUTPUTS = ()
-    WRITER = prediction_writers.ClassTableWriter
+    WRITER = predictions.ClassTableWriter
     SUPERVISED_FLAG = _FIRST_ROUND_ALONE
 
     def check_data(self, task_name: str, data: records.Data, data_format: str) -> None:

@@ -9,14 +9,14 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 import gin
 import numpy as np
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors
+from naive_student.base.compat import tf
 from naive_student.estimators.metrics import panoptic_metrics
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
 from naive_student.estimators.tasks import base, grouping, semantic
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 
 _PAPER_SIDE = 1024  # The published constants are for images of 1024×2048.
 _PAPER_MAX_INSTANCES = 200
@@ -30,7 +30,7 @@ class Lengths(NamedTuple):
 
     sigma: float
     suppression: int
-    small_instance_area: float
+    small_instance_area: float  # Smaller instances weigh three times as much, as in the paper.
     stuff_area: float
     thing_area: float
 
@@ -48,8 +48,6 @@ class Panoptic(semantic.Semantic):
       offset_weight: Of the offsets' absolute error, measured as if the image were 1024 high.
       sigma: Of the Gaussian at each centre. None is the largest of 8 s, 2, and a tenth of the mean
         instance's side.
-      small_instance_area: Smaller instances weigh three times as much in the cross-entropy,
-        unless that is pooled. None is 4096 s².
       center_threshold: The heatmap value that a centre must exceed.
       suppression: The side of the square in which a centre must be the heatmap's maximum. None
         is about `suppression_sigmas` times sigma, and at least 7.
@@ -73,7 +71,6 @@ class Panoptic(semantic.Semantic):
     center_weight: float = 200.0
     offset_weight: float = 0.01
     sigma: Optional[float] = None
-    small_instance_area: Optional[float] = None
     center_threshold: float = 0.1
     suppression: Optional[int] = None
     max_instances: Optional[int] = None
@@ -84,7 +81,7 @@ class Panoptic(semantic.Semantic):
 
     def check(self) -> None:
         super().check()
-        self.at_least(0, "center_weight", "offset_weight", "small_instance_area", "stuff_area")
+        self.at_least(0, "center_weight", "offset_weight", "stuff_area")
         self.at_least(0, "thing_area", "suppression_sigmas")
         self.at_least(0.5, "sigma")
         self.at_least(1, "max_instances")
@@ -127,15 +124,11 @@ class Panoptic(semantic.Semantic):
         scale = domain.side / _PAPER_SIDE
         # A large object's centre cannot be placed to a few pixels, nor any to within the stride.
         sigma = self.sigma or max(8 * scale, domain.instance_area**0.5 / 10, 2.0)
-
-        def area(setting: Optional[float], published: int) -> float:
-            return published * scale**2 if setting is None else setting
-
         return Lengths(
             sigma,
             self.suppression or max(2 * round(self.suppression_sigmas / 2 * sigma) + 1, 7),
-            area(self.small_instance_area, 4096),
-            area(self.stuff_area, 2048),
+            4096 * scale**2,
+            2048 * scale**2 if self.stuff_area is None else self.stuff_area,
             domain.least_instance_area / 10 if self.thing_area is None else self.thing_area,
         )
 

@@ -7,14 +7,14 @@ from typing import Any, Dict, Optional, Tuple
 import gin
 import numpy as np
 
-from naive_student import settings
-from naive_student.compat import tf
+from naive_student.base import settings
+from naive_student.base.compat import tf
 from naive_student.estimators.metrics import semantic_metrics
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
 from naive_student.estimators.tasks import base
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 
 
 @gin.configurable

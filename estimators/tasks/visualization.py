@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images
 
 _PANEL_SIDE = 360

@@ -11,8 +11,9 @@ from typing import Callable, Collection, Dict, List, Mapping, Optional, Tuple
 
 import numpy as np
 
-from naive_student import errors, files, private_apis
-from naive_student.compat import cpu_session, tf
+from naive_student.base import errors, files
+from naive_student.base.compat import cpu_session, tf
+from naive_student.estimators.training import tf_internals
 from naive_student.hooks import saver
 
 GLOBAL_STEP = "global_step"
@@ -91,7 +92,7 @@ def keys_by_name(prefix: Path) -> Dict[str, str]:
     """Returns each variable's key. That is its name, but where Keras has saved by object."""
     keys = [key for key, _ in tf.train.list_variables(str(prefix))]
     is_by_object = "_CHECKPOINTABLE_OBJECT_GRAPH" in keys
-    return private_apis.object_keys(str(prefix)) if is_by_object else dict(zip(keys, keys))
+    return tf_internals.object_keys(str(prefix)) if is_by_object else dict(zip(keys, keys))
 
 
 def shapes(prefix: Path) -> Dict[str, Tuple[int, ...]]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Collection, Iterable, List, Set
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 
 PYTHON_OPS = "PyFunc", "PyFuncStateless", "EagerPyFunc"
 _BATCH_NORM_STATISTICS = {"moving_mean", "moving_variance"}

@@ -7,17 +7,15 @@ import dataclasses
 import itertools
 import math
 from pathlib import Path
-from typing import Collection, List, Optional, Sequence, Tuple
+from typing import Collection, Dict, List, Optional, Sequence, Tuple
 
 import gin
 
-from naive_student import serialization, settings
+from naive_student.base import serialization, settings
 from naive_student.estimators.metrics import metric_values
 
-_GIN_MODULE = "naive_student.estimators.history"  # Part of the settings' public gin names.
 
-
-@gin.configurable("evaluation", module=_GIN_MODULE)
+@gin.configurable("evaluation")
 @dataclasses.dataclass(frozen=True)
 class Evaluation(settings.Settings):
     """When to score the validation split, how to choose the best checkpoint, and when to stop.
@@ -44,6 +42,9 @@ class Evaluation(settings.Settings):
     def check(self) -> None:
         self.at_least(1, "every", "patience", "batch_size")
         self.at_least(0, "min_delta")
+
+    def idle_settings(self) -> Dict[str, str]:
+        return {} if self.patience else {"evaluation.min_delta": "evaluation.patience is not set"}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ weak directions are learned as fast as the strong ones.
 import math
 from typing import Sequence
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 
 _SLOT = "momentum"
 # Each Newton-Schulz iteration maps a singular value s to s * (a + b * s**2 + c * s**4).

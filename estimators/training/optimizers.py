@@ -1,20 +1,18 @@
 """The optimizer's gin settings, its learning rate schedule, and its step with weight decay."""
 
 import dataclasses
-from typing import Any, Optional, Sequence, Tuple
+from typing import Any, Dict, Optional, Sequence, Tuple
 
 import gin
 
-from naive_student import settings
-from naive_student.compat import tf
+from naive_student.base import settings
+from naive_student.base.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.networks import network
 from naive_student.estimators.training import muon
 
-_GIN_MODULE = "naive_student.estimators.optimizers"  # Part of the settings' public gin names.
 
-
-@gin.configurable("optimizer", module=_GIN_MODULE)
+@gin.configurable("optimizer")
 @dataclasses.dataclass(frozen=True)
 class Optimizer(settings.Settings):
     """How a round's weights are trained.
@@ -66,6 +64,12 @@ class Optimizer(settings.Settings):
         self.at_least(1, "copy_every", "loss_scale")
         at_most_one = self.copy_every is None or self.average_decay is None
         self.require("copy_every", at_most_one, "None while optimizer.average_decay is set")
+
+    def idle_settings(self) -> Dict[str, str]:
+        idle = {} if self.mixed_precision else {"optimizer.loss_scale": "mixed precision is off"}
+        return (
+            {**idle, "optimizer.momentum": "adagrad has none"} if self.kind == "adagrad" else idle
+        )
 
     @property
     def has_target(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Dict
 import numpy as np
 import safetensors.numpy
 
-from naive_student import errors, files
+from naive_student.base import errors, files
 from naive_student.estimators.networks import base, network
 from naive_student.estimators.training import checkpoints
 

@@ -7,7 +7,7 @@ it too, as the mean teacher or as a target network.
 import contextlib
 from typing import Callable, Optional, Sequence
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.networks import layers
 

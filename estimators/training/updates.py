@@ -5,8 +5,8 @@ from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Seq
 
 import numpy as np
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors
+from naive_student.base.compat import tf
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.networks import layers
 from naive_student.estimators.training import optimizers

@@ -11,15 +11,14 @@ from typing import Collection, Dict, Iterable, List, Mapping, Optional, Sequence
 
 import gin
 
-from naive_student import errors, settings
-from naive_student.compat import tf
+from naive_student.base import errors, settings
+from naive_student.base.compat import tf
 from naive_student.estimators.tasks.model import Shapes
 
-_GIN_MODULE = "naive_student.estimators.warm_start"  # Part of the settings' public gin names.
 ANY_SHAPE = (-1,)  # That of something which grows, such as a table.
 
 
-@gin.configurable("warm_start", module=_GIN_MODULE)
+@gin.configurable("warm_start")
 @dataclasses.dataclass(frozen=True)
 class WarmStart(settings.Settings):
     """Exceptions to loading every weight of a warm start under its own name.

@@ -1,4 +1,4 @@
-"""The entry points: the `naive-student` command and the Python API.
+"""The `naive-student` command: flags in, and an exit status out. `api` does the work.
 
-Imports: every other folder of `experiments`.
+Imports: `api`.
 """

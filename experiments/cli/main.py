@@ -3,7 +3,9 @@
 TensorFlow is imported only once the flags have been understood, so that --help answers at once.
 """
 
+import contextlib
 import importlib
+import json
 import logging
 import os
 import signal
@@ -12,11 +14,14 @@ from pathlib import Path
 from typing import List, Sequence
 
 import naive_student
-from naive_student import errors, files
-from naive_student.experiments.cli.arguments import parser
+from naive_student.base import errors, files
+from naive_student.experiments import fork_server
+from naive_student.experiments.cli import flags
 from naive_student.experiments.console import Console, printable
 
 _HELP_FLAGS = {"--help", "-h", "--helpfull", "--helpshort"}
+_API = "naive_student.experiments.api"
+_ARGUMENT_OF_FLAG = {"gin_file": "gin_files", "gin_param": "gin_params"}
 
 
 def run() -> None:
@@ -39,12 +44,12 @@ def main(words: Sequence[str]) -> int:
         if "--version" in words:
             print(f"naive-student {naive_student.__version__}")
         elif command == "help" or _HELP_FLAGS.intersection(words):
-            print(parser.help_text(next((word for word in words if word in parser.COMMANDS), None)))
+            print(flags.help_text(next((word for word in words if word in flags.COMMANDS), None)))
             return 0 if words else 2
-        elif command in parser.COMMANDS:
+        elif command in flags.COMMANDS:
             _run_command(command, words[1:])
         else:
-            suggestion = errors.suggest(command, parser.COMMANDS)
+            suggestion = errors.suggest(command, flags.COMMANDS)
             raise errors.InputError(f"There is no command '{command}'. {suggestion}")
         return 0
     except errors.Error as error:
@@ -64,19 +69,30 @@ def main(words: Sequence[str]) -> int:
 
 
 def _run_command(command: str, words: Sequence[str]) -> None:
+    """Hands the flags to the function of `api` that has the command's name."""
     warnings: List[str] = []
-    flags = parser.parse(command, words, warnings.append)
-    console = Console(sys.stderr if getattr(flags, "json", False) else sys.stdout)
-    for warning in warnings:
-        console.warn(warning)
-    if getattr(flags, "cpu", False):
+    values = flags.parse(command, words, warnings.append)
+    as_json, name = values.pop("json", False), "watch" if values.pop("watch", False) else command
+    if values.pop("cpu", False):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    # Each record of flags has a module of its name.
-    module = f"naive_student.experiments.cli.commands.{type(flags).__name__.lower()}"
+    arguments = {_ARGUMENT_OF_FLAG.get(flag, flag): value for flag, value in values.items()}
     try:
-        importlib.import_module(module).run(flags, console)
-    finally:
-        console.end_progress()
+        with contextlib.ExitStack() as stack:
+            if as_json:
+                stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+            if command == "train" and not values.get("dry_run"):
+                stack.enter_context(fork_server.running())  # It imports TensorFlow while we do.
+            for warning in warnings:
+                Console(sys.stdout).warn(warning)
+            result = getattr(importlib.import_module(_API), name)(**arguments)
+    except errors.InputError as error:
+        if as_json and command == "check":
+            found = error if isinstance(error, errors.DataError) else errors.DataError(error.text)
+            content = {"format_version": 1, "problems": found.problems, "warnings": found.warnings}
+            print(json.dumps(content, indent=1))
+        raise
+    if as_json:
+        print(json.dumps(result, indent=1))
 
 
 def _explain(error: OSError) -> errors.Error:

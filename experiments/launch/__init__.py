@@ -1,4 +1,4 @@
 """Starts and supervises the processes of a stage, on this machine or on a cluster.
 
-Imports: `workloads`, `stages`, `ipc`, `store`, `planning`.
+Imports: `rounds`, `store`, `planning`.
 """

@@ -8,11 +8,10 @@ import threading
 import time
 from typing import Callable, Iterator, List, Optional, Sequence, Set
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.experiments.console import Console
-from naive_student.experiments.ipc import events
-from naive_student.experiments.ipc.job import Job
-from naive_student.experiments.launch import launchers, mailbox, resources
+from naive_student.experiments.launch import events, launchers, mailbox, resources
+from naive_student.experiments.launch.job import Job
 from naive_student.experiments.launch.mailbox import FollowerStatus, Order
 from naive_student.experiments.launch.processes import LocalProcess, StageProcess
 from naive_student.experiments.launch.tf_config import ClusterSpec

@@ -8,11 +8,10 @@ import signal
 import time
 from typing import List, Optional
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.experiments.console import Console
-from naive_student.experiments.ipc import events
-from naive_student.experiments.ipc.job import Job
-from naive_student.experiments.launch import mailbox, resources, supervisor
+from naive_student.experiments.launch import events, mailbox, resources, supervisor
+from naive_student.experiments.launch.job import Job
 from naive_student.experiments.launch.processes import LocalProcess
 from naive_student.experiments.launch.tf_config import ClusterSpec
 from naive_student.experiments.planning import cluster

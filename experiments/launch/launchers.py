@@ -6,14 +6,13 @@ import socket
 import uuid
 from typing import ContextManager, Iterator, List, Optional, Sequence
 
-from naive_student import errors, files
+from naive_student.base import cores, errors, files
 from naive_student.experiments.console import Console, counted
-from naive_student.experiments.ipc.job import Job
-from naive_student.experiments.ipc.rendezvous import Node, Role
-from naive_student.experiments.launch import resources
+from naive_student.experiments.launch import network_namespace, resources
+from naive_student.experiments.launch.job import Job
 from naive_student.experiments.launch.processes import LocalProcess, StageProcess
-from naive_student.experiments.planning import cluster, runtime
-from naive_student.experiments.stages import network_namespace
+from naive_student.experiments.planning import cluster
+from naive_student.experiments.rounds.peers import Node, Role
 from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.run_dir import RunDir
 
@@ -32,11 +31,6 @@ class Launcher:
 
     workers, servers, mode = 1, 0, ""
     lock: Optional[int] = None
-
-    @property
-    def replicas(self) -> int:
-        """How many workers share one batch."""
-        return 1 if self.mode == cluster.PS_ASYNC else self.workers
 
     def describe(self) -> str:
         """Names the mode, and counts the processes."""
@@ -77,9 +71,9 @@ class LocalCluster(Launcher):
         self.servers = 0 if self.mode == cluster.ALL_REDUCE else options.servers
         self._allocations = resources.divide(workers, "--workers", may_share_cores=True)
         self._allocations += [resources.WITHOUT_GPU] * self.servers
-        if workers > runtime.available_cores():
+        if workers > cores.available():
             console.warn(
-                f"{workers} workers must share {runtime.available_cores()} of this machine's "
+                f"{workers} workers must share {cores.available()} of this machine's "
                 "cores, which is slower than having fewer."
             )
         self._trusts_network = options.trusted_network

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Dict, Generic, Optional, Sequence, TypeVar
 
 import naive_student
-from naive_student import files, serialization
-from naive_student.compat import tf
-from naive_student.experiments.ipc.events import Event, Failure
-from naive_student.experiments.ipc.job import Job
+from naive_student.base import files, serialization
+from naive_student.base.compat import tf
+from naive_student.experiments.launch.events import Event, Failure
+from naive_student.experiments.launch.job import Job
 
 TICK_SECONDS = 0.1
 SOFTWARE = f"naive-student {naive_student.__version__} on TensorFlow {tf.__version__}"

@@ -1,47 +1,28 @@
 """Starts the process that runs a stage, and lets its supervisor poll and signal it."""
 
 import abc
-import contextlib
-import json
 import os
 import select
-import subprocess
-import sys
 from typing import List, Optional, Sequence
 
-import naive_student
-from naive_student import serialization
-from naive_student.experiments.ipc.events import Event
-from naive_student.experiments.ipc.job import Job
+from naive_student.base import serialization
+from naive_student.experiments import fork_server
+from naive_student.experiments.launch import stage_process
+from naive_student.experiments.launch.events import Event
+from naive_student.experiments.launch.job import Job
 from naive_student.experiments.launch.resources import Allocation
-from naive_student.experiments.planning import runtime
-
-# The parent's module path is passed on whole, or files in the current folder could shadow modules.
-# The package is loaded from the parent's own files, as a plug-in's folder may hold another copy.
-_IMPORT_PACKAGE = """
-import importlib.util, json, sys
-package_file, sys.path[:] = json.loads(sys.argv.pop(1))
-spec = importlib.util.spec_from_file_location("naive_student", package_file)
-sys.modules["naive_student"] = package = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(package)
-from naive_student.experiments.stages import process
-"""
-
-
-def python_command(code: str) -> List[str]:
-    """Returns the command for a Python process that imports modules as this one does.
-
-    Args:
-      code: What it runs, with `stages.process` imported.
-    """
-    paths = json.dumps([naive_student.__file__, sys.path])
-    return [sys.executable, "-u", "-c", _IMPORT_PACKAGE + code, paths]
 
 
 class StageProcess(abc.ABC):
-    """One process of a stage, on this machine or on another."""
+    """One process of a stage, on this machine or on another.
+
+    Attributes:
+      job: What it is to do.
+      cpu_seconds: Its processor time on this machine, once it has ended.
+    """
 
     job: Job
+    cpu_seconds = 0.0
 
     @abc.abstractmethod
     def new_events(self) -> List[Event]:
@@ -56,8 +37,8 @@ class StageProcess(abc.ABC):
         """Signals it, unless it has ended."""
 
 
-class LocalProcess(StageProcess):
-    """A child of this process. It ends with this one, or on `close`."""
+class LocalProcess(fork_server.Process, StageProcess):
+    """One on this machine."""
 
     def __init__(
         self,
@@ -79,20 +60,13 @@ class LocalProcess(StageProcess):
         self._event_pipe, write_end = os.pipe()
         nodes = (*job.role.workers, *job.role.servers)
         hosts = [node.address.rpartition(":")[0] for node in nodes if node.address]
-        with open(write_end, "wb"), open(job.log, "ab") as log:
-            self._process = subprocess.Popen(
-                python_command(f"process.main({write_end}, {list(namespaces)})"),
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=(write_end, *namespaces, *([] if lock is None else [lock])),
-                env={**runtime.stage_environment(hosts), **allocation.environment},
-            )
-        allocation.pin(self._process.pid)
-        assert self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(serialization.encode(job).encode() + b"\n")
+        environment = dict(allocation.environment)
+        if hosts:  # gRPC would send its traffic through a web proxy.
+            environment["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), *hosts]))
+        with open(write_end, "wb"):
+            descriptors = write_end, write_end if lock is None else lock, *namespaces
+            message, main = serialization.encode(job), stage_process.main
+            super().__init__(main, message, job.log, descriptors, environment, allocation.cores)
 
     def fileno(self) -> int:
         """Lets `select` wait for its events."""
@@ -102,20 +76,13 @@ class LocalProcess(StageProcess):
         while select.select([self], [], [], 0)[0]:
             received = os.read(self._event_pipe, 1 << 16)
             if not received:
-                self._process.wait()
+                self.exit_status(seconds=None)
                 break
             self._partial_line += received
         *lines, self._partial_line = self._partial_line.split(b"\n")
         return [serialization.decode(line.decode(), Event) for line in lines]
 
-    def exit_status(self) -> Optional[int]:
-        return self._process.poll()
-
-    def send_signal(self, number: int) -> None:
-        self._process.send_signal(number)
-
     def close(self) -> None:
         """Kills it, and waits for its end."""
-        with self._process:
-            self._process.kill()
+        super().close()
         os.close(self._event_pipe)

@@ -1,11 +1,9 @@
 """Divides this machine's cores and GPUs among processes that run side by side."""
 
-import contextlib
 import os
 from typing import Dict, List, NamedTuple, Sequence
 
-from naive_student import compat, errors
-from naive_student.experiments.planning import runtime
+from naive_student.base import compat, cores, errors
 
 
 class Allocation(NamedTuple):
@@ -13,12 +11,6 @@ class Allocation(NamedTuple):
 
     cores: Sequence[int] = ()
     environment: Dict[str, str] = {}
-
-    def pin(self, pid: int) -> None:
-        """Confines a process to the cores."""
-        if self.cores:
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(pid, self.cores)
 
 
 WITHOUT_GPU = Allocation(environment={"CUDA_VISIBLE_DEVICES": ""})
@@ -43,7 +35,7 @@ def divide(count: int, flag: str, may_share_cores: bool = False) -> List[Allocat
     """
     if count == 1:
         return [Allocation()]
-    gpu_count, core_count = compat.gpu_count(), runtime.available_cores()
+    gpu_count, core_count = compat.gpu_count(), cores.available()
     if count > (gpu_count or core_count) and (gpu_count or not may_share_cores):
         available = f"{gpu_count} GPUs" if gpu_count else f"{core_count} cores"
         raise errors.InputError(
@@ -51,7 +43,7 @@ def divide(count: int, flag: str, may_share_cores: bool = False) -> List[Allocat
         )
     cores_each = max(1, core_count // count)
     if not hasattr(os, "sched_getaffinity"):  # As on macOS.
-        share = {runtime.CORE_SHARE: str(cores_each)}
+        share = {cores.SHARE: str(cores_each)}
         return [Allocation((), {**with_gpu(n).environment, **share}) for n in range(count)]
-    cores = sorted(os.sched_getaffinity(0))[:core_count]
-    return [with_gpu(n, cores[n * cores_each % core_count :][:cores_each]) for n in range(count)]
+    own = sorted(os.sched_getaffinity(0))[:core_count]
+    return [with_gpu(n, own[n * cores_each % core_count :][:cores_each]) for n in range(count)]

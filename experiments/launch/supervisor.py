@@ -8,25 +8,30 @@ import time
 from pathlib import Path
 from typing import Callable, Dict, Iterator, List, Optional, Sequence
 
-from naive_student import errors, files
+from naive_student.base import errors, files
 from naive_student.experiments.console import Console
-from naive_student.experiments.ipc import events
-from naive_student.experiments.ipc.events import Cause, Failure
-from naive_student.experiments.ipc.job import Job
+from naive_student.experiments.launch import events
+from naive_student.experiments.launch.events import Cause, Failure
+from naive_student.experiments.launch.job import Job
 from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.launch.processes import LocalProcess, StageProcess
 from naive_student.experiments.planning import runtime
-from naive_student.experiments.store.stage_records import LABEL, SCORE, TRAIN, TWINS
+from naive_student.experiments.store.stage_records import CROSS_VALIDATION, LABEL, SCORE, TRAIN
 
 _TICK_SECONDS = 0.25
 _START_UP_SECONDS = 60  # Importing TensorFlow is no stall, however short the limit is.
 _SECONDS_TO_SAVE = 60
 _SECONDS_FOR_THE_CAUSE = 0.5  # One process's end can make others fail before it is noticed.
-_ACTIVITIES = {LABEL: "labelling", TRAIN: "training", TWINS: "training twins", SCORE: "scoring"}
+_ACTIVITIES = {
+    LABEL: "labelling",
+    TRAIN: "training",
+    CROSS_VALIDATION: "cross-validating",
+    SCORE: "scoring",
+}
 _MEMORY_SETTINGS = {
     LABEL: "labeling.scales or dataset.working_size",
     TRAIN: "Round.batch_size, which an unfinished round may change, or evaluation.batch_size",
-    TWINS: "evaluation.batch_size",
+    CROSS_VALIDATION: "evaluation.batch_size",
     SCORE: "dataset.working_size",
 }
 _NO_REPORT = Failure(Cause.UNEXPECTED)
@@ -37,14 +42,17 @@ def title(job: Job) -> str:
     return f"{job.round}: {_ACTIVITIES[job.stage]}"
 
 
-def run(job: Job, options: runtime.Runtime, launcher: Launcher, console: Console) -> None:
+def run(job: Job, options: runtime.Runtime, launcher: Launcher, console: Console) -> float:
     """Returns when the stage is done, which is when the chief's process is.
+
+    Returns:
+      The processor seconds of all its processes on this machine.
 
     Raises:
       Error: With the cause and the fix, if the stage fails or is interrupted.
     """
     console.say(f"{title(job)}...", "dim")
-    restarts = 0
+    restarts, cpu_seconds = 0, 0.0
     while True:
         try:
             with launcher.launch(job) as processes:
@@ -52,13 +60,14 @@ def run(job: Job, options: runtime.Runtime, launcher: Launcher, console: Console
                 attempt.watch()
         finally:
             console.end_progress()
+        cpu_seconds += sum(process.cpu_seconds for process in processes)
         chief_failure = attempt.failures[processes[0]]
         if chief_failure.cause is Cause.INTERRUPTED:
             raise errors.Interrupted(chief_failure.text)
         if attempt.stop_times:
             raise errors.Interrupted
         if attempt.exit_statuses.get(processes[0]) == 0:
-            return
+            return cpu_seconds
         if chief_failure.cause is Cause.RESTART:
             continue
         failed = attempt.first_to_fail()
@@ -197,8 +206,7 @@ class _Attempt:
 
     def _handle(self, process: StageProcess, event: events.Event) -> None:
         if isinstance(event, events.Progress) and process.job.role.is_chief:
-            detail = f" ({event.activity})" if event.activity else ""
-            self._console.progress(title(process.job) + detail, event.done, event.total)
+            self._console.progress(event.activity, event.done, event.total)
         elif isinstance(event, events.Message) and event.is_warning:
             self._console.warn(event.text)
         elif isinstance(event, events.Message):

@@ -6,17 +6,16 @@ from typing import List, Optional, Sequence
 
 import gin
 
-from naive_student import compat, errors, settings
+from naive_student.base import compat, errors, settings
 from naive_student.estimators.distribution.replicas import Replica
 from naive_student.estimators.tasks.model import Shapes
 from naive_student.experiments.planning import planner
 
-_GIN_MODULE = "naive_student.experiments.cluster.options"  # Part of the settings' public gin names.
 ALL_REDUCE, PS_SYNC, PS_ASYNC = MODES = "all_reduce", "ps_sync", "ps_async"
 _CROPS_FOR_BATCH_NORM = 4
 
 
-@gin.configurable("cluster", module=_GIN_MODULE)
+@gin.configurable("cluster")
 @dataclasses.dataclass(frozen=True)
 class Cluster(settings.Settings):
     """How several workers or GPUs train together.
@@ -87,15 +86,13 @@ def _missing_crop(plan: planner.Plan, count: int) -> Optional[str]:
 
 def devices_for(plan: planner.Plan) -> Sequence[str]:
     """Returns the devices on which a lone process trains a round. None or one is the default."""
-    if plan.workload:
-        return []
     gpus = _gpus()[: plan.round.batch_size // _CROPS_FOR_BATCH_NORM]
     while len(gpus) > 1 and _missing_crop(plan, len(gpus)):
         gpus.pop()
     return Cluster().devices or gpus
 
 
-def check_batch_split(plan: planner.Plan, shapes: Shapes, count: int) -> Optional[str]:
+def check_batch_split(plan: planner.Plan, shapes: Shapes, count: int) -> List[str]:
     """Raises InputError if the round's batch cannot be split among the replicas.
 
     Args:
@@ -107,7 +104,7 @@ def check_batch_split(plan: planner.Plan, shapes: Shapes, count: int) -> Optiona
       A warning, if each one's part is too small for batch norm.
     """
     if count <= 1:
-        return None
+        return []
     size, lacking = plan.round.batch_size, _missing_crop(plan, count)
     if lacking:
         share = "" if lacking == "a crop" else f", {plan.round.batch_counts[0]} of them labelled"
@@ -118,9 +115,9 @@ def check_batch_split(plan: planner.Plan, shapes: Shapes, count: int) -> Optiona
         )
     has_batch_norm = any(name.endswith("/moving_mean") for name in shapes)
     if has_batch_norm and size // count < _CROPS_FOR_BATCH_NORM:
-        return (
+        return [
             f"Round {plan.name}: a worker's batch norm sees only {size // count} of the {size} "
             f"crops, which can cost accuracy. Raise {plan.scope}/Round.batch_size to "
             f"{_CROPS_FOR_BATCH_NORM * count}, or use fewer workers."
-        )
-    return None
+        ]
+    return []

@@ -8,19 +8,17 @@ import dataclasses
 import importlib
 import sys
 from pathlib import Path
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, Mapping, Optional, Sequence
 
 import gin
 
-from naive_student import errors, migrations
+from naive_student.base import errors, migrations
 from naive_student.experiments import code_digests, script_code
 from naive_student.experiments.planning import (
     gin_checks,
-    gin_expansion,
     gin_parser,
     plug_ins,
     rounds,
-    user_bindings,
 )
 from naive_student.experiments.planning.gin_parser import Binding
 
@@ -78,7 +76,7 @@ class Config:
         """Makes this the process's gin configuration."""
         _extend_sys_path(self.import_paths)
         if self.script:
-            plug_ins.import_modules(gin_parser.parse([], [self.text], {}).imports)
+            plug_ins.import_modules(gin_parser.parse([], [self.text]).imports)
             script_code.restore(self.script)
         gin.clear_config()
         gin.parse_config(self.text)
@@ -96,6 +94,7 @@ def load(
         place of today's shipped one.
     """
     stored = stored or Config()
+    bindings = list(map(migrations.upgraded_gin, bindings)) if stored.text else bindings
     recipes = [name for name, path in gin_parser.shipped().items() if path.parent.name == "recipes"]
     if not stored.text or set(recipes).intersection(stored.shipped_texts):
         return _load(file_names, bindings, stored)
@@ -132,18 +131,16 @@ def _load(
         [gin_checks.checked_binding(one) for one in statements.bindings]
     )
     gin_checks.check_macros(bindings)
-    final = {binding.key: binding for binding in _without_replaced_networks(bindings)}
-    gin_expansion.check(list(final.values()))
+    final = _last_of_each_key(bindings)
+    gin_checks.check_sizes(list(final.values()))
     round_names = gin_checks.checked_round_names(bindings, final)
     scope_order = {scope: index for index, scope in enumerate(["", *round_names])}
-    in_use = [
-        _without_absent_teachers(binding, round_names)
-        for binding in final.values()
-        if not binding.argument or binding.scope in scope_order
-    ]
-    users = user_bindings.select(bindings)
-    warnings = gin_checks.shadowed_flag_warnings(in_use)
-    warnings += user_bindings.dropped_warnings(users, final, round_names)
+    in_use = [one for one in final.values() if not one.argument or one.scope in scope_order]
+    for one in in_use:  # A shipped recipe's several teachers make do with the rounds that are kept.
+        if one.is_shipped and one.argument == "teacher" and isinstance(one.value, list):
+            one.value[:] = [name for name in one.value if name in round_names] or one.value
+    users = _users_own(bindings)
+    warnings = _overridden_warnings(users, final, round_names)
     user_locations = {
         binding.key: binding.location for binding in users if final.get(binding.key) is binding
     }
@@ -166,32 +163,51 @@ def _load(
     )
 
 
-def _is_shipped(binding: Binding) -> bool:
-    return binding.source in map(str, gin_parser.shipped().values())
-
-
-def _without_replaced_networks(bindings: Sequence[Binding]) -> List[Binding]:
-    """A network or weights chosen after a shipped recipe are for all of its rounds."""
-    remaining: List[Binding] = []
+def _last_of_each_key(bindings: Sequence[Binding]) -> Dict[str, Binding]:
+    """A later binding wins. A network or weights also win over a shipped recipe's scoped ones."""
+    final: Dict[str, Binding] = {}
     for binding in bindings:
         replaced = _REPLACED_IN_EVERY_ROUND.get(binding.key)
         if replaced:
-            remaining = [
-                earlier
-                for earlier in remaining
-                if not (f"/{replaced}" in earlier.key and _is_shipped(earlier))
-            ]
-        remaining.append(binding)
-    return remaining
+            final = {k: b for k, b in final.items() if not (f"/{replaced}" in k and b.is_shipped)}
+        final[binding.key] = binding
+    return final
 
 
-def _without_absent_teachers(binding: Binding, round_names: Sequence[str]) -> Binding:
-    """A shipped recipe's ensemble of teachers makes do with the rounds that the user has kept."""
-    is_ensemble = binding.key.endswith("/Round.teacher") and isinstance(binding.value, list)
-    if not (is_ensemble and _is_shipped(binding)):
-        return binding
-    present = [name for name in binding.value if name in round_names]
-    return binding._replace(value=present or binding.value)
+def _users_own(bindings: Sequence[Binding]) -> List[Binding]:
+    """Leaves out macros, the shipped files, and their copies in a file such as config.gin."""
+    own = [binding for binding in bindings if binding.argument and not binding.is_shipped]
+    recipes = {binding.source for binding in own if binding.key == gin_checks.ROUNDS_KEY}
+    recipes.discard(gin_parser.FROM_FLAG)
+    shipped = gin_parser.parse([*map(str, gin_parser.shipped().values())] if recipes else [], [])
+    copies = {(binding.key, repr(binding.value)) for binding in shipped.bindings}
+    return [b for b in own if not (b.source in recipes and (b.key, repr(b.value)) in copies)]
+
+
+def _overridden_warnings(
+    users: Sequence[Binding], final: Mapping[str, Binding], round_names: Sequence[str]
+) -> List[str]:
+    """Warns of bindings that are for a round that is not run, or that a file overrides."""
+    warnings, scopes = [], {"", *round_names}
+    for key, binding in {binding.key: binding for binding in users}.items():
+        last = final.get(key, binding)
+        if binding.scope not in scopes:
+            warnings.append(f"{key} has no effect, as {binding.scope} is not in experiment.rounds.")
+        elif last.is_shipped and repr(last.value) != repr(binding.value):
+            name = Path(last.source).name
+            warnings.append(
+                f"{key} ({binding.location}) has no effect, as {name} sets it later. Put it after "
+                f"{name}, or after the recipe that includes that."
+            )
+        elif binding.location == gin_parser.FROM_FLAG and not binding.scope:
+            scoped = [final.get(f"{name}/{key}", binding) for name in round_names]
+            own = [other.scope for other in scoped if other.location != binding.location]
+            if own:
+                warnings.append(
+                    f"{key} has no effect on {', '.join(own)}, where the recipe sets its own. To "
+                    f"change one, write {own[0]}/{key}."
+                )
+    return warnings
 
 
 def _extend_sys_path(folders: Sequence[str]) -> None:

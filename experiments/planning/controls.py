@@ -7,7 +7,7 @@ import dataclasses
 import math
 from typing import Dict, List, Sequence
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.experiments.planning import planner, rounds
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
 
@@ -42,7 +42,7 @@ def _controls_for(plans: Sequence[Plan]) -> List[Plan]:
             source = plans[index - 1].name
         lineages[plan.name] = [*lineages.get(str(source), ()), plan]
         if any(ancestor.round.uses_unlabeled for ancestor in lineages[plan.name]):
-            students = [last for last in students if not _is_continued(last, lineages[plan.name])]
+            students = [last for last in students if not last.is_continued_by(lineages[plan.name])]
             students.append(plan)
     if not students:
         raise errors.InputError(
@@ -54,13 +54,6 @@ def _controls_for(plans: Sequence[Plan]) -> List[Plan]:
                 f"control.gin needs the name {plan.name}{SUFFIX}. Rename that round."
             )
     return [_control(lineages[plan.name]) for plan in students]
-
-
-def _is_continued(student: Plan, lineage: Sequence[Plan]) -> bool:
-    """Whether a later lineage has the student's network. A Workload's shows only by warm starts."""
-    if student.workload:
-        return student in lineage
-    return student.round.network == lineage[-1].round.network
 
 
 def _control(lineage: Sequence[Plan]) -> Plan:
@@ -88,6 +81,6 @@ def _control(lineage: Sequence[Plan]) -> Plan:
         control_of=last.name,
         round=options,
         warm_start=first.warm_start,
-        twins=min(plan.twins for plan in lineage),
+        fold_models=min(plan.fold_models for plan in lineage),
         evaluation=dataclasses.replace(longest.evaluation, every=evaluate_every),
     )

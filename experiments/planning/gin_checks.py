@@ -1,15 +1,18 @@
 """Refuses the mistakes that gin lets pass: unknown scopes, unused macros, and lost scopes."""
 
+import collections
 import difflib
+import functools
 import inspect
 import math
-from typing import Any, List, Mapping, Sequence
+from typing import Any, Dict, List, Mapping, Sequence, Tuple
 
-from naive_student import errors, private_apis
-from naive_student.experiments.planning import gin_parser, rounds
+from naive_student.base import errors
+from naive_student.experiments.planning import gin_internals, gin_parser, rounds
 from naive_student.experiments.planning.gin_parser import Binding, Reference
 
 ROUNDS_KEY = "experiment.rounds"
+MAX_VALUES = 20_000
 _UNSCOPED_SELECTORS = ("experiment", "dataset", "unlabeled", "sweep", "cluster")
 
 
@@ -41,7 +44,7 @@ def checked_binding(binding: Binding) -> Binding:
             f"{binding.location}: {configurable.name} has no setting '{binding.argument}'. "
             f"{_suggest_setting(configurable.name, binding.argument, allowed)}"
         )
-    return binding._replace(selector=private_apis.shortest_gin_name(configurable.selector))
+    return binding._replace(selector=gin_internals.shortest_gin_name(configurable.selector))
 
 
 def check_macros(bindings: Sequence[Binding]) -> None:
@@ -53,7 +56,7 @@ def check_macros(bindings: Sequence[Binding]) -> None:
         for leaf in gin_parser.leaves(binding.value):
             if isinstance(leaf, Reference) and leaf.sign == "%":
                 used.add(leaf.name)
-                is_constant = leaf.name != "gin.REQUIRED" and private_apis.is_gin_constant(
+                is_constant = leaf.name != "gin.REQUIRED" and gin_internals.is_gin_constant(
                     leaf.name
                 )
                 if not (leaf.name in definitions or is_constant) and final[binding.key] is binding:
@@ -109,33 +112,58 @@ def checked_round_names(bindings: Sequence[Binding], final: Mapping[str, Binding
     return round_names
 
 
-def shadowed_flag_warnings(bindings: Sequence[Binding]) -> List[str]:
-    """Warns of each unscoped --gin_param that a file's scoped binding overrides in some round."""
-    warnings = []
-    for flag in bindings:
-        if flag.location == gin_parser.FROM_FLAG and flag.argument and not flag.scope:
-            scopes = [
-                binding.scope
-                for binding in bindings
-                if binding.location != flag.location and binding.key.endswith(f"/{flag.key}")
-            ]
-            if scopes:
-                warnings.append(
-                    f"{flag.key} has no effect on {', '.join(scopes)}, where the recipe sets its "
-                    f"own. To change one, write {scopes[0]}/{flag.key}."
-                )
-    return warnings
+def check_sizes(bindings: Sequence[Binding]) -> None:
+    """Refuses a value that would be too deep or too large once gin has evaluated it.
+
+    gin follows macros and `@references()` by recursion, and would overflow the stack or never end.
+
+    Args:
+      bindings: The last one of each key, with checked names.
+    """
+    members: Dict[Tuple[str, str], List[Any]] = collections.defaultdict(list)
+    for binding in bindings:
+        owner = f"@{_configurable(binding.selector, '').selector}" if binding.argument else None
+        members[(binding.scope, owner) if owner else ("", f"%{binding.key}")].append(binding.value)
+
+    @functools.lru_cache(maxsize=None)
+    def size_of_reference(scope: str, name: str, depth: int) -> float:
+        return size_of(scope, members["", name] + (members[scope, name] if scope else []), depth)
+
+    def size_of(scope: str, value: Any, depth: int) -> float:
+        if depth > gin_parser.MAX_DEPTH:
+            return math.inf
+        if isinstance(value, Reference) and value.sign == "%":
+            return size_of_reference("", repr(value), depth)
+        if isinstance(value, Reference) and value.is_called:
+            return size_of_reference(scope, f"@{_configurable(value.name, '').selector}", depth)
+        if isinstance(value, (list, tuple, dict)):
+            inner = [*value, *value.values()] if isinstance(value, dict) else value
+            return 1 + sum(size_of(scope, member, depth + 1) for member in inner)
+        return 1
+
+    for binding in bindings:
+        size = size_of(binding.scope, binding.value, 0)
+        if size == math.inf:
+            raise errors.InputError(
+                f"{binding.location}: {binding.key} is defined in terms of itself, or is nested "
+                f"over the limit of {gin_parser.MAX_DEPTH} deep. Write its value out."
+            )
+        if size > MAX_VALUES:
+            raise errors.InputError(
+                f"{binding.location}: {binding.key} holds {size:,} values once its macros are "
+                f"expanded, over the limit of {MAX_VALUES:,}. Shorten it."
+            )
 
 
 def _configurable(name: str, location: str) -> Any:
-    matches = private_apis.gin_configurables_matching(name)
+    matches = gin_internals.gin_configurables_matching(name)
     if len(matches) > 1:
         selectors = " or ".join(match.selector for match in matches)
         raise errors.InputError(f"{location}: '{name}' could be {selectors}. Write it in full.")
     if not matches:
         names = [
             configurable.name
-            for configurable in private_apis.gin_configurables()
+            for configurable in gin_internals.gin_configurables()
             if not configurable.selector.startswith("gin.")
         ]
         raise errors.InputError(
@@ -147,7 +175,7 @@ def _configurable(name: str, location: str) -> Any:
 def _settings() -> List[str]:
     return [
         f"{configurable.name}.{field}"
-        for configurable in private_apis.gin_configurables()
+        for configurable in gin_internals.gin_configurables()
         for field in getattr(configurable.wrapped, "__dataclass_fields__", ())
     ]
 

@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Optional, Seq
 
 from gin import config_parser
 
-from naive_student import errors, migrations
+from naive_student.base import errors, migrations
 from naive_student.input_fns.media import text_files
 
 FROM_FLAG = "--gin_param"  # The location of a binding that is in no file.
@@ -15,6 +15,8 @@ MAX_DEPTH = 32  # Of brackets and macros within a value, and of includes.
 MAX_FILES = 256  # Counting a file each time that it is included.
 MAX_BYTES = 1 << 20  # Of all files together.
 _EXCERPT_LENGTH = 120
+_CONFIGS = Path(__file__).parents[1] / "configs"
+_MARKERS = "run.json", "sweep.json"  # A gin file beside one of these is stored data.
 # As JSON, YAML and other languages spell them.
 _CONSTANTS = {"true": "True", "false": "False", "none": "None", "null": "None", "nil": "None"}
 
@@ -42,6 +44,11 @@ class Binding(NamedTuple):
     def source(self) -> str:
         """The file that it stands in, or FROM_FLAG."""
         return self.location.rpartition(", line ")[0] or self.location
+
+    @property
+    def is_shipped(self) -> bool:
+        """Whether it stands in a file that comes with the package."""
+        return _CONFIGS in Path(self.source).parents
 
     @property
     def key(self) -> str:
@@ -77,8 +84,7 @@ class Statements:
 
 def shipped() -> Dict[str, Path]:
     """Returns the gin files that come with the package, by name."""
-    configs = Path(__file__).parents[1] / "configs"
-    return {path.name: path for path in sorted(configs.glob("*/*.gin"))}
+    return {path.name: path for path in sorted(_CONFIGS.glob("*/*.gin"))}
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -91,18 +97,20 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def parse(
-    file_names: Sequence[str], bindings: Sequence[str], stored_texts: Mapping[str, str]
+    file_names: Sequence[str],
+    bindings: Sequence[str],
+    stored_texts: Optional[Mapping[str, str]] = None,
 ) -> Statements:
     """Parses gin files with their includes, and then single bindings.
 
     Args:
       file_names: Paths, or names of shipped files.
       bindings: The values of --gin_param.
-      stored_texts: Texts to read in place of the shipped files of those names.
+      stored_texts: Texts to read in place of the shipped files of those names, even retired ones.
     """
-    parser = _Parser(stored_texts)
+    parser = _Parser(stored_texts or {})
     for name in file_names:
-        parser.parse_file(_locate(name, "--gin_file", ()), ())
+        parser.parse_file(name, "--gin_file", ())
     for binding in bindings:
         parser.parse_text(binding, None, ())
     return parser.statements
@@ -141,27 +149,31 @@ class _Parser(config_parser.ParserDelegate):
     def __init__(self, stored_texts: Mapping[str, str]) -> None:
         self.statements = Statements()
         self._stored_texts = stored_texts
+        self._shipped = {**{name: _CONFIGS / name for name in stored_texts}, **shipped()}
         self._file_count = self._byte_count = 0
 
     def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
-        return Reference("@", migrations.current_gin_name(scoped_configurable_name), evaluate)
+        return Reference("@", scoped_configurable_name, evaluate)
 
     def macro(self, macro_name: str) -> Reference:
         return Reference("%", macro_name)
 
-    def parse_file(self, path: Path, parents: Sequence[Path]) -> None:
+    def parse_file(self, name: str, location: str, parents: Sequence[Path]) -> None:
+        path = _locate(name, location, parents, self._shipped)
         self._check_limits(path, parents)
-        text = text_files.read(path)
-        if path in shipped().values():
-            text = self._stored_texts.get(path.name, text)
+        if path in self._shipped.values():
+            text = self._stored_texts.get(path.name) or text_files.read(path)
             self.statements.shipped_texts[path.name] = text
         else:
+            text = text_files.read(path)
             self.statements.folders.append(path.parent.absolute())
+        if any(path.with_name(marker).exists() for marker in _MARKERS):
+            text = migrations.upgraded_gin(text)
         self.parse_text(text, path, (*parents, path))
 
     def _check_limits(self, path: Path, parents: Sequence[Path]) -> None:
         self._file_count += 1
-        self._byte_count += path.stat().st_size
+        self._byte_count += path.stat().st_size if path.exists() else 0
         for amount, limit, excess in (
             (len(parents), MAX_DEPTH, f"includes are nested over the limit of {MAX_DEPTH} deep"),
             (self._file_count, MAX_FILES, f"over the limit of {MAX_FILES} gin files are included"),
@@ -183,14 +195,13 @@ class _Parser(config_parser.ParserDelegate):
         for statement in statements:
             location = _location(path, statement.location.line_num)
             if isinstance(statement, config_parser.IncludeStatement):
-                self.parse_file(_locate(statement.filename, location, parents), parents)
+                self.parse_file(statement.filename, location, parents)
             elif isinstance(statement, config_parser.ImportStatement):
                 self.statements.imports.append(
                     Import(statement.module, statement.format(), location)
                 )
             elif isinstance(statement, config_parser.BindingStatement):
-                selector = migrations.current_gin_name(statement.selector)
-                names = statement.scope, selector, statement.arg_name
+                names = statement.scope, statement.selector, statement.arg_name
                 self.statements.bindings.append(Binding(*names, statement.value, location))
 
 
@@ -217,16 +228,22 @@ def _syntax_error(error: Exception, text: str, path: Optional[Path]) -> errors.I
     )
 
 
-def _locate(name: str, location: str, parents: Sequence[Path]) -> Path:
+def _locate(
+    name: str, location: str, parents: Sequence[Path], shipped_files: Mapping[str, Path]
+) -> Path:
     """Looks beside the including file, in the current folder, and among the shipped files."""
-    path, shipped_files = Path(name).expanduser(), shipped()
+    path = Path(name).expanduser()
     candidates = [parent.parent / path for parent in parents[-1:]] + [path]
     candidates += [shipped_files[key] for key in (name, f"{name}.gin") if key in shipped_files]
     if parents and parents[-1] in shipped_files.values():
         candidates.reverse()  # A user's file of the same name must not change a shipped recipe.
-    existing = [file for file in candidates if file.exists() and not file.is_dir()]
+    existing = [
+        file
+        for file in candidates
+        if file in shipped_files.values() or (file.exists() and not file.is_dir())
+    ]
     for file in existing:
-        if not any(file.samefile(parent) for parent in parents):
+        if file.resolve() not in [parent.resolve() for parent in parents]:
             return file
     if existing:
         raise errors.InputError(

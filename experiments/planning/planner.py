@@ -1,15 +1,13 @@
 """Resolves gin's settings into a `Plan` for each round, and checks how the rounds are linked."""
 
-import contextlib
 import dataclasses
 import math
-import os
 from typing import Any, Callable, List, NamedTuple, Optional, Sequence
 
 import gin
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors, settings
+from naive_student.base.compat import tf
 from naive_student.estimators.methods import base as methods
 from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.estimators.networks.network import BACKBONE
@@ -20,6 +18,7 @@ from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.estimators.training.warm_start import WarmStart
 from naive_student.experiments.planning import rounds, workload_options
 from naive_student.experiments.planning.runtime import Runtime
+from naive_student.experiments.planning.workload_options import WorkloadOptions
 from naive_student.hooks.image_summaries import Choice
 from naive_student.input_fns import records, sides
 from naive_student.input_fns.loading import cached_features
@@ -35,7 +34,7 @@ class DatasetFacts(NamedTuple):
       labeled: How many labelled images there are to train on.
       unlabeled: How many unlabelled ones.
       has_sides: Whether mirroring an image would change its classes, as with a left hand.
-      folds: How many folds twins are scored on, or 0 if there is a validation split.
+      folds: How many folds cross-validation has, or 0 if there is a validation split.
     """
 
     labeled: int
@@ -71,9 +70,8 @@ class Plan:
         settings it has.
       seed: The experiment's.
       control_of: For a control, the round that it is compared with.
-      workload: The user's own Estimator, or None for an image task.
-      twins: How many twins score it, at most. With 0 it has a validation split.
-      is_twin: Whether this plan is for one of those.
+      fold_models: How many fold models score it, at most. With 0 it has a validation split.
+      is_fold_model: Whether this plan is for one of those.
 
     Each other attribute holds the gin settings of that name.
     """
@@ -92,25 +90,22 @@ class Plan:
     image_summaries: Choice
     runtime: Runtime
     control_of: Optional[str] = None
-    workload: Optional[workload_options.WorkloadOptions] = None
-    twins: int = 0
-    is_twin: bool = False
+    fold_models: int = 0
+    is_fold_model: bool = False
 
     @property
     def keeps_last_step(self) -> bool:
-        """Whether no checkpoint is chosen by its score, as twins and their round must agree."""
-        return bool(self.twins) or self.is_twin
+        """Whether no checkpoint is chosen by score, as a round and its fold models must agree."""
+        return bool(self.fold_models) or self.is_fold_model
 
     @property
     def evaluated_split(self) -> str:
         """What training evaluates on. A round that trains on every label has only those."""
-        return "train" if self.twins else "val"
+        return "train" if self.fold_models else "val"
 
     @property
     def objective(self) -> Objective:
         """The validation metric that selects checkpoints and rounds, with its direction."""
-        if self.workload:
-            return Objective(self.workload.metric, self.workload.higher_is_better)
         return Objective.of_task(self.evaluation.metric or self.round.task.MAIN_METRICS[0])
 
     @property
@@ -138,6 +133,28 @@ class Plan:
     def method(self) -> methods.Method:
         """The round's training method, or ordinary training."""
         return self.round.method or methods.Method()
+
+    def training_settings(self) -> List[settings.Settings]:
+        """Returns the groups of settings that the round's weights depend on."""
+        groups = [self.round, self.optimizer, self.augment, self.warm_start, self.evaluation]
+        return [*groups, self.labeling] if self.round.teacher else groups
+
+    def why_idle(self, group: str, name: str) -> Optional[str]:
+        """Returns a clause that says why one of our settings does nothing here, if so."""
+        groups = *self.training_settings(), self.image_summaries, DatasetOptions()
+        idle = {key: why for one in groups for key, why in one.idle_settings().items()}
+        source, backbone = self.round.warm_start_from, self.round.network.backbone
+        if source is None or (source == rounds.PRETRAINED and not backbone.pretrained()):
+            idle["warm_start"] = idle["ResNet.frozen_stages"] = "no weights are loaded"
+        if not backbone.frozen_stride():
+            idle["augment.frozen_scales"] = "the backbone is not frozen"
+        elif not ("warm_start" in idle or self.warm_start.skip or self.round.method):
+            idle["augment.scales"] = "augment.frozen_scales takes its place for a frozen backbone"
+        return idle.get(group) or idle.get(f"{group}.{name}")
+
+    def is_continued_by(self, lineage: Sequence["Plan"]) -> bool:
+        """Whether a later chain of warm starts ends in this round's network."""
+        return self.round.network == lineage[-1].round.network
 
     def session_config(self) -> tf.ConfigProto:
         """Returns the config for the round's Estimator."""
@@ -188,6 +205,39 @@ class Plan:
         return Model(network, self.round.task, base.Domain.of(data))
 
 
+@dataclasses.dataclass(frozen=True)
+class CustomPlan(Plan):
+    """The plan of a round of a user's own Estimator.
+
+    Attributes:
+      workload: The round's `Workload.*` settings.
+    """
+
+    workload: WorkloadOptions = dataclasses.field(default_factory=WorkloadOptions)
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.workload.metric, self.workload.higher_is_better)
+
+    def training_settings(self) -> List[settings.Settings]:
+        return [self.workload, self.optimizer, self.warm_start, self.evaluation]
+
+    def why_idle(self, group: str, name: str) -> Optional[str]:
+        if (group, name) == ("evaluation", "metric"):
+            return "Workload.metric takes its place"
+        if workload_options.SETTINGS_TAKEN.isdisjoint([group, f"{group}.{name}"]):
+            return "it is for the image tasks, and there is a Workload"
+        return super().why_idle(group, name)
+
+    def is_continued_by(self, lineage: Sequence[Plan]) -> bool:
+        return self in lineage  # Only a warm start shows that two rounds have one network.
+
+
+def is_plug_in(value: Any) -> bool:
+    """Whether a function, a class or an object of one is the user's."""
+    return not getattr(value, "__module__", "naive_student.").startswith(("naive_student.", "gin."))
+
+
 def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
     """Resolves one of `experiment.rounds` from the current gin configuration."""
     experiment = rounds.Experiment()
@@ -199,14 +249,15 @@ def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
         options, evaluation, checkpoints = rounds.Round(), Evaluation(), rounds.CheckpointOptions()
         steps = options.steps or facts.default_steps(options.uses_unlabeled)
         evaluate_every = scaled(evaluation.every) if evaluation.every else None
-        workload = workload_options.of_current_scope()
-        if workload:
+        plan_type = Plan
+        if gin.get_bindings(WorkloadOptions, resolve_references=False):
+            plan_type = CustomPlan
             checkpoints = workload_options.checked_round(options, checkpoints)
         augment, labeling = Augment(), rounds.Labeling()
         if facts.has_sides and not gin.get_bindings(Augment).get("flip"):
             augment = dataclasses.replace(augment, flip=False)
             labeling = dataclasses.replace(labeling, flip=False)
-        return Plan(
+        return plan_type(
             name=name,
             scope=name,
             seed=experiment.seed,
@@ -220,8 +271,7 @@ def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
             rollback=rounds.RollbackOptions(),
             image_summaries=Choice(),
             runtime=Runtime(),
-            workload=workload,
-            twins=min(options.twins or facts.folds, facts.folds),
+            fold_models=min(options.twins or facts.folds, facts.folds),
         )
 
 
@@ -249,9 +299,14 @@ def plans(facts: DatasetFacts = UNKNOWN_FACTS) -> List[Plan]:
     resolved = []
     for index, name in enumerate(names):
         with errors.prefixed(f"Round {name}"):
-            resolved.append(plan(name, facts))
+            try:
+                resolved.append(plan(name, facts))
+            except RecursionError:  # As through a default: @Round() builds a @Network().
+                raise errors.InputError(
+                    "a binding is defined in terms of itself. Give it another value."
+                ) from None
             _check_method(resolved[-1])
-            if bool(resolved[-1].workload) != bool(resolved[0].workload):
+            if type(resolved[-1]) is not type(resolved[0]):
                 raise errors.InputError(
                     f"only one of it and {names[0]} has a Workload.model_fn. Bind one for each."
                 )
@@ -284,17 +339,3 @@ def _check_links(options: rounds.Round, names: Sequence[str], earlier: Sequence[
                 f"Round.teacher is '{teacher}', which is not in experiment.rounds. "
                 f"{errors.suggest(teacher, earlier)}"
             )
-
-
-def bound_files(all_plans: Sequence[Plan]) -> List[str]:
-    """Lists the files that the bindings of a Workload's inputs, or its `params`, name."""
-    values: List[Any] = []
-    for one in all_plans:
-        options = one.workload
-        if options:
-            values.append(list((options.params or {}).values()))
-            for input_fn in (options.train_input_fn, options.eval_input_fn, options.test_input_fn):
-                with gin.config_scope(one.scope), contextlib.suppress(ValueError, TypeError):
-                    values.append(gin.get_bindings(input_fn))
-    names = [value for value in tf.nest.flatten(values) if isinstance(value, str)]
-    return [os.path.abspath(name) for name in names if os.path.isfile(name)]

@@ -4,9 +4,15 @@ import contextlib
 import sys
 from typing import Any, List, Sequence
 
-from naive_student import errors, private_apis, user_code
+from naive_student.base import errors
+from naive_student.estimators.custom import user_code
 from naive_student.experiments import script_code
-from naive_student.experiments.planning import gin_checks, gin_parser, workload_options
+from naive_student.experiments.planning import (
+    gin_checks,
+    gin_internals,
+    gin_parser,
+    workload_options,
+)
 from naive_student.experiments.planning.gin_parser import Binding, Reference
 
 
@@ -36,7 +42,7 @@ def completed_for_workload(bindings: List[Binding]) -> List[Binding]:
         return bindings
 
     def full_name(name: str) -> str:
-        selector = private_apis.gin_configurables_matching(name)[0].selector
+        selector = gin_internals.gin_configurables_matching(name)[0].selector
         return name if selector.startswith("naive_student.") else selector
 
     for reference in _references_in(bindings):
@@ -60,7 +66,7 @@ def configurables_in(bindings: Sequence[Binding]) -> List[Any]:
     """Returns gin's entry for each configurable that some checked bindings set or refer to."""
     names = [binding.selector for binding in bindings if binding.argument]
     names += [reference.name for reference in _references_in(bindings)]
-    return [private_apis.gin_configurables_matching(name)[0] for name in dict.fromkeys(names)]
+    return [gin_internals.gin_configurables_matching(name)[0] for name in dict.fromkeys(names)]
 
 
 def users_modules(configurables: Sequence[Any]) -> List[str]:

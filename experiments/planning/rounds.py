@@ -2,21 +2,20 @@
 
 import dataclasses
 import re
-from typing import List, Mapping, Optional, Sequence, Tuple, Union
+from typing import Dict, List, Mapping, Optional, Sequence, Tuple, Union
 
 import gin
 
-from naive_student import errors, settings
+from naive_student.base import errors, settings
 from naive_student.estimators.methods import base as methods
 from naive_student.estimators.networks.network import Network
 from naive_student.estimators.tasks import base, semantic
 
-_GIN_MODULE = "naive_student.experiments.rounds"  # Part of the settings' public gin names.
 BEST = "best"
 PRETRAINED = "pretrained"
 
 
-@gin.configurable("experiment", module=_GIN_MODULE)
+@gin.configurable("experiment")
 @dataclasses.dataclass(frozen=True)
 class Experiment(settings.Settings):
     """What holds for the whole run.
@@ -30,9 +29,8 @@ class Experiment(settings.Settings):
       controls: Whether to add a control round for each student network.
       data_terms: Who made the data and how it may be used, for the model card.
       twin_folds: If the data has no validation split, each round trains on every label, and is
-        scored by twins that each train without one of this many folds. None holds out a share for
-        good, and so does setting `dataset.val_fraction`, `evaluation.patience` or
-        `evaluation.at_start`.
+        scored by cross-validation on this many folds. None holds out a share for good, and so does
+        setting `dataset.val_fraction`, `evaluation.patience` or `evaluation.at_start`.
       accept_changes: Says that edits of your code or data files leave the model and its scores as
         they are, so that a run or a sweep can be resumed or evaluated. It is never stored.
     """
@@ -65,7 +63,7 @@ class Experiment(settings.Settings):
         )
 
 
-@gin.configurable(module=_GIN_MODULE)
+@gin.configurable
 @dataclasses.dataclass(frozen=True)
 class Round(settings.Settings):
     """One Estimator's training.
@@ -81,7 +79,7 @@ class Round(settings.Settings):
       batch_size: Crops in a batch.
       labeled_share: The share of a student's batch that has human labels.
       method: @Distillation(), @MeanTeacher(), @Adversarial() or your own. None trains plainly.
-      twins: How many folds get a twin. None takes all that the round's teachers have twins for.
+      twins: How many folds get a fold model. None takes all for which its teachers have one.
       preferred: Whether it replaces the best round so far where the scores cannot tell the two
         apart. Otherwise it must be clearly better.
     """
@@ -108,6 +106,18 @@ class Round(settings.Settings):
 
         self.require("teacher", self.teacher is None or bool(self.teacher), "None, or name a round")
 
+    def idle_settings(self) -> Dict[str, str]:
+        idle = {}
+        if not self.teacher:
+            names = "labeling", "augment.cutmix", "experiment.patience"
+            idle.update(dict.fromkeys(names, "there is no teacher"))
+        if not self.uses_unlabeled:
+            names = "unlabeled", "Round.labeled_share", "augment.pseudo_color"
+            idle.update(dict.fromkeys(names, "no unlabelled frames are used"))
+        if self.warm_start_from != PRETRAINED:
+            idle["ResNet.weights"] = "no pretrained weights are loaded"
+        return idle
+
     @property
     def teachers(self) -> List[str]:
         """The rounds that label for this one, as written."""
@@ -129,7 +139,7 @@ class Round(settings.Settings):
         return labeled, self.batch_size - labeled
 
 
-@gin.configurable("labeling", module=_GIN_MODULE)
+@gin.configurable("labeling")
 @dataclasses.dataclass(frozen=True)
 class Labeling(settings.Settings):
     """How a round's teacher labels: the views that it averages, and what is kept.
@@ -172,7 +182,7 @@ class Labeling(settings.Settings):
         return [self.threshold.get(name, 0.0) for name in class_names]
 
 
-@gin.configurable("checkpoints", module=_GIN_MODULE)
+@gin.configurable("checkpoints")
 @dataclasses.dataclass(frozen=True)
 class CheckpointOptions(settings.Settings):
     """How often to save, and so how much work a kill can cost.
@@ -193,7 +203,7 @@ class CheckpointOptions(settings.Settings):
         self.at_least(2, "keep")
 
 
-@gin.configurable("rollback", module=_GIN_MODULE)
+@gin.configurable("rollback")
 @dataclasses.dataclass(frozen=True)
 class RollbackOptions(settings.Settings):
     """What to do about a NaN or an infinity.

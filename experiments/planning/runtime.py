@@ -7,31 +7,27 @@ import contextlib
 import ctypes
 import dataclasses
 import logging
-import math
 import os
 import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import Callable, Dict, Optional, Sequence
+from typing import Callable, Optional
 
 import gin
 
-from naive_student import errors, settings
-from naive_student.compat import has_gpu, tf
+from naive_student.base import cores, errors, settings
+from naive_student.base.compat import has_gpu, tf
 from naive_student.estimators.inference import precisions
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import counted
-from naive_student.input_fns.preparation import parallel
 
-CORE_SHARE = "NAIVE_STUDENT_CORES"  # Tells a worker how many it may use, where it cannot be pinned.
-_GIN_MODULE = "naive_student.experiments.runtime"  # Part of the settings' public gin names.
 _WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
 # For an image. TensorFlow runs a smaller network in the time that a compilation would take.
 _MIN_MULTIPLY_ADDS_FOR_FAST_ENGINE = 1e9
 
 
-@gin.configurable("runtime", module=_GIN_MODULE)
+@gin.configurable("runtime")
 @dataclasses.dataclass(frozen=True)
 class Runtime(settings.Settings):
     """Threads, the watchdog, and the engine that runs trained networks.
@@ -59,7 +55,7 @@ class Runtime(settings.Settings):
     @property
     def thread_count(self) -> int:
         """The threads for the network's ops."""
-        return self.threads or available_cores()
+        return self.threads or cores.available()
 
     @property
     def input_threads(self) -> int:
@@ -112,47 +108,12 @@ class Runtime(settings.Settings):
         return "GPU 0" if has_gpu() else f"CPU, {counted(self.thread_count, 'thread')}"
 
 
-def available_cores() -> int:
-    """Counts the cores that affinity and a container's quota leave, or this process's share.
-
-    TensorFlow ignores the quota.
-    """
-    cores = min(parallel.core_count(), int(os.environ.get(CORE_SHARE) or sys.maxsize))
-    cgroup = Path("/sys/fs/cgroup")
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):
-            quota, period = (
-                int(word) for name in names for word in (cgroup / name).read_text().split()
-            )
-            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
-    return cores
-
-
 def keep_freed_memory() -> None:
-    """Sets glibc's allocator in this process as `stage_environment` does for a stage."""
+    """Sets glibc's allocator in this process as `fork_server` does for a stage."""
     trim_threshold, mmap_max, arena_max = -1, -4, -8
     with contextlib.suppress(AttributeError):  # Another C library.
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
-
-
-def stage_environment(peers: Sequence[str] = ()) -> Dict[str, str]:
-    """Returns the environment of a stage's process, which may talk to the hosts in `peers`."""
-    # glibc would otherwise hand every large tensor back to the kernel, and fault it in again.
-    allocator = {
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
-        "MALLOC_ARENA_MAX": "1",
-    }
-    # The order of a set must not change the graph from one process to the next.
-    fixed = {"PYTHONHASHSEED": "0", "TF_CPP_MIN_LOG_LEVEL": "0"}
-    # Also for a session that a user's own code opens without our config.
-    growth = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-    environment = {**allocator, **growth, **os.environ, **fixed}
-    environment.pop("TF_CONFIG", None)
-    if peers:  # gRPC would send its traffic through a web proxy.
-        environment["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), *peers]))
-    return environment
 
 
 def unused_gpu_warning() -> Optional[str]:

@@ -6,11 +6,10 @@ from typing import Dict, List, Optional, Sequence
 
 import gin
 
-from naive_student import settings
+from naive_student.base import settings
 
 
-# The module is part of the settings' public gin names.
-@gin.configurable("sweep", module="naive_student.experiments.sweeps.space")
+@gin.configurable("sweep")
 @dataclasses.dataclass(frozen=True)
 class Sweep(settings.Settings):
     """Each trial is run once for each seed and fold.

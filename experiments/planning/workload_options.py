@@ -7,11 +7,18 @@ from typing import Callable, Optional
 
 import gin
 
-from naive_student import errors, settings
+from naive_student.base import errors, settings
 from naive_student.experiments.planning import rounds
 
 DEFAULT_ROUND = "main"  # The only round, unless `experiment.rounds` lists others.
 
+# The groups and single settings that a user's own Estimator takes.
+SETTINGS_TAKEN = {
+    *("Workload", "experiment", "warm_start", "optimizer", "checkpoints", "rollback", "runtime"),
+    *("cluster", "sweep", "dataset.fold", "dataset.folds"),
+    *(f"Round.{name}" for name in ("teacher", "warm_start_from", "steps", "batch_size")),
+    *(f"evaluation.{name}" for name in ("every", "at_start", "patience", "min_delta")),
+}
 # The keys of `params` that a run fills in, each with what sets it.
 _SOURCE_OF_PARAM = {
     "round": "experiment.rounds",
@@ -32,8 +39,7 @@ def _not_trained_with() -> Optional[Callable]:
     return dataclasses.field(default=None, metadata=settings.NOT_FINGERPRINTED)
 
 
-# The module is part of the settings' public gin names.
-@gin.configurable("Workload", module="naive_student.experiments.workload")
+@gin.configurable("Workload")
 @dataclasses.dataclass(frozen=True)
 class WorkloadOptions(settings.Settings):
     """Your own Estimator code, in place of the image tasks.
@@ -97,9 +103,3 @@ def checked_round(
 def is_bound_in(gin_text: str) -> bool:
     """Whether some gin text binds any of these settings."""
     return bool(re.search(r"^\s*(\w+[/.])*Workload\.\w+\s*=", gin_text, re.MULTILINE))
-
-
-def of_current_scope() -> Optional[WorkloadOptions]:
-    """Returns the round's workload, or None if nothing of it is bound, as for an image task."""
-    is_bound = gin.get_bindings(WorkloadOptions, resolve_references=False)
-    return WorkloadOptions() if is_bound else None

@@ -1,4 +1,4 @@
-"""Predicts on many files: finds and names them, writes their outputs, and records what is done.
+"""From files to outputs: what `predict` writes, and which frames `suggest` chooses.
 
-Imports: no other folder of `experiments`.
+Imports: `store`, `planning`.
 """

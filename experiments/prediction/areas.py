@@ -4,17 +4,17 @@ from typing import List, Sequence
 
 import numpy as np
 
-from naive_student import csv_tables
-from naive_student.estimators.tasks.prediction_writers import Row
-from naive_student.experiments.prediction.output_layout import Frame
+from naive_student.base import output_folders
+from naive_student.experiments.prediction.output_layout import PredictedFrame
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.media import images
+from naive_student.input_fns.writers.base import Row
 
 KEY = "areas"  # Tells these rows from a writer's.
 _IMAGE, _SECONDS = "image", "seconds"
 
 
-def measure(image: str, frame: Frame, classes: Sequence[spec.Class]) -> Row:
+def measure(image: str, frame: PredictedFrame, classes: Sequence[spec.Class]) -> Row:
     """Returns the row of one image or frame, at its own size. `image` is the first cell."""
     prediction = frame.prediction
     enlarged = images.resize_labels(prediction["labels"], frame.pixels.shape[:2])
@@ -44,4 +44,4 @@ def as_csv(rows: Sequence[Row], classes: Sequence[spec.Class]) -> str:
         for class_ in classes
     ]
     cells = ([*(row[key] for key in leading), *row[KEY], *row.get("instances", ())] for row in rows)
-    return csv_tables.as_csv([*leading, *names, *counted], cells)
+    return output_folders.as_csv([*leading, *names, *counted], cells)

@@ -12,14 +12,14 @@ import os
 from pathlib import PurePosixPath
 from typing import Dict, Iterator, List, Optional, Sequence, Set
 
-from naive_student import errors, output_folders
-from naive_student.estimators.tasks.prediction_writers import Row
+from naive_student.base import errors, output_folders
 from naive_student.experiments.prediction import areas, journal, output_layout
 from naive_student.experiments.prediction.journal import Input, Journal, Picture
-from naive_student.experiments.prediction.output_layout import Frame, Layout
-from naive_student.input_fns.formats import prelabel_manifest
+from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
+from naive_student.input_fns.labels import prelabel_manifest
 from naive_student.input_fns.media import images
 from naive_student.input_fns.preparation import prelabels
+from naive_student.input_fns.writers.base import Row
 
 
 def numbered(name: str) -> Iterator[str]:
@@ -70,7 +70,7 @@ class Catalog:
         self.kept[done.key].update(edits)
         return not done.overlay or self._exists(done.overlay)
 
-    def add(self, key: str, origin: str, name: str, place: float, frame: Frame) -> str:
+    def add(self, key: str, origin: str, name: str, place: float, frame: PredictedFrame) -> str:
         """Writes a picture's files, unless the user has worked on them.
 
         Args:
@@ -135,7 +135,9 @@ class Catalog:
             self.journal.rewrite()
         self._layout.start()
 
-    def _find(self, key: str, origin: str, place: float, frame: Frame) -> Optional[Picture]:
+    def _find(
+        self, key: str, origin: str, place: float, frame: PredictedFrame
+    ) -> Optional[Picture]:
         """Returns the same picture, if an earlier command has written it."""
         for name in sorted(self._names_by_input.get(key, {}).get(place, ())):
             picture = self.journal.pictures[name]

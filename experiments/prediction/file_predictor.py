@@ -5,16 +5,15 @@ import itertools
 from pathlib import Path
 from typing import Callable, Iterator, Optional
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console, counted
-from naive_student.experiments.prediction import input_files
 from naive_student.experiments.prediction.input_files import InputFile
-from naive_student.experiments.prediction.output_layout import Frame, Layout, predict_small
-from naive_student.input_fns.media import images, video
+from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
+from naive_student.input_fns.media import frames, images, video
 
 # Is given each picture with its number, which is None if the file holds no other.
-Take = Callable[[Frame, Optional[int]], None]
+Take = Callable[[PredictedFrame, Optional[int]], None]
 
 
 class FilePredictor:
@@ -40,7 +39,7 @@ class FilePredictor:
 
     def writes_pictures(self, file: InputFile) -> bool:
         """Whether each picture of a file gets files of its own."""
-        return (self.frame_labels and self.has_masks) or not input_files.is_video(file.path)
+        return (self.frame_labels and self.has_masks) or not frames.is_video(file.path)
 
     def predict(self, file: InputFile, take: Take, overlay: Optional[str]) -> None:
         """Predicts on a file.
@@ -53,44 +52,39 @@ class FilePredictor:
         Raises:
           InputError: If the file cannot be read to its end, or the overlay has been edited.
         """
-        if input_files.is_video(file.path):
+        if frames.is_video(file.path):
             self._predict_video(file.path, take, overlay)
             return
-        page_count, decoding = images.page_count(file.path), self._predictor.metadata.decoding
-        for page in range(page_count):
-            pixels = images.read(
-                file.path, decoding, page, warn=None if page else self._console.warn
-            )
-            prediction = predict_small(self._predictor, pixels)
-            if page_count == 1:
-                take(Frame(pixels, prediction, file.path), None)
-            else:
-                take(Frame(pixels, prediction), page)
-                self._console.progress(file.path.name, page + 1, page_count)
+        for frame in frames.read(
+            file.path, self._predictor.metadata.decoding, warn=self._console.warn
+        ):
+            take(PredictedFrame(frame, self._predictor), frame.number)
+            if frame.number is not None:
+                self._console.progress(
+                    file.path.name, frame.number + 1, images.page_count(file.path)
+                )
 
     def _predict_video(self, path: Path, take: Take, overlay: Optional[str]) -> None:
         info, outputs = video.probe(path), self._layout.outputs
-        fps = min(self.fps or info.fps, info.fps)
-        frames, clock = video.frames(path, info, self.fps), video.frame_clock(path, info, self.fps)
-        numbers = self._frame_numbers(path, info, clock)
-        pixels, frame_count, failure = next(frames), 0, None
+        fps, decoded = min(self.fps or info.fps, info.fps), frames.read(path, fps=self.fps)
+        frame, frame_count, failure = next(decoded), 0, None
+        assert frame.clock is not None
+        numbers = self._frame_numbers(path, info, frame.clock())
         with contextlib.ExitStack() as stack:
             if overlay:
                 temporary = stack.enter_context(outputs.replacing(outputs.path / overlay, False))
-                add_frame = stack.enter_context(
-                    video.writing(temporary, pixels.shape[:2], fps, clock)
-                )
+                writing = video.writing(temporary, frame.pixels.shape[:2], fps, frame.clock())
+                add_frame, draw = stack.enter_context(writing), self._predictor.output_type.overlay
             while True:
-                prediction = predict_small(self._predictor, pixels)
-                take(Frame(pixels, prediction, None, round(clock(frame_count), 3)), next(numbers))
+                predicted = PredictedFrame(frame, self._predictor)
+                take(predicted, next(numbers))
                 if overlay:
-                    classes = self._layout.classes
-                    add_frame(self._predictor.output_type.overlay(pixels, prediction, classes))
+                    add_frame(draw(frame.pixels, predicted.prediction, self._layout.classes))
                 frame_count += 1
                 expected = max(round(info.seconds * fps), frame_count + 1)
                 self._console.progress(path.name, frame_count, expected)
                 try:
-                    pixels = next(frames)
+                    frame = next(decoded)
                 except StopIteration:
                     break
                 except errors.InputError as error:  # The frames so far are good, and are kept.

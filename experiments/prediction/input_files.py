@@ -8,11 +8,11 @@ import re
 from pathlib import Path
 from typing import Dict, List, Mapping, NamedTuple, Sequence, Set
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.experiments.prediction import output_layout
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import file_tree, folders
-from naive_student.input_fns.media import images, video
+from naive_student.input_fns.labels import file_tree, folders
+from naive_student.input_fns.media import frames, images
 
 _FRAME_NAME = re.compile(r"(.*)/\d{6,}")
 
@@ -29,11 +29,6 @@ class InputFile(NamedTuple):
     path: Path
     relative_path: str
     name: str
-
-
-def is_video(path: Path) -> bool:
-    """Whether a file has a video's extension."""
-    return path.suffix.lower() in video.SUFFIXES
 
 
 def frame_name(name: str, number: int) -> str:
@@ -56,8 +51,7 @@ def find(source: Path, output_dir: Path, names_frames: bool, findings: Findings)
     paths, skips = file_tree.scan(source) if source.is_dir() else ([source], [])
     outputs = [skip.path for skip in skips if skip.obstacle is file_tree.Obstacle.PREDICTIONS]
     findings.warnings += [skip.message for skip in skips if skip.path not in outputs]
-    suffixes = (*images.SUFFIXES, *video.SUFFIXES)
-    media = [path for path in paths if path.suffix.lower() in suffixes]
+    media = [path for path in paths if path.suffix.lower() in frames.SUFFIXES]
     inputs = _without_outputs(media, source, output_dir)
     outputs += set(media).difference(inputs)
     if outputs and not inputs:
@@ -66,7 +60,8 @@ def find(source: Path, output_dir: Path, names_frames: bool, findings: Findings)
         )
     if not inputs:
         raise errors.InputError(
-            f"--input: {source} has no image or video ({', '.join(suffixes)}). Check the path."
+            f"--input: {source} has no image or video ({', '.join(frames.SUFFIXES)}). "
+            "Check the path."
         )
     if outputs:
         findings.notes.append("What `predict` has written under --input is passed over.")
@@ -121,7 +116,7 @@ def _clashing(names: Mapping[Path, str], names_frames: bool) -> Set[Path]:
     """Returns the files whose outputs would replace another's. A photo's and a video's do not."""
 
     def has_numbered_outputs(path: Path) -> bool:
-        if is_video(path):
+        if frames.is_video(path):
             return names_frames
         with contextlib.suppress(errors.InputError):  # It is reported in its turn.
             return path.is_file() and images.page_count(path) > 1
@@ -135,8 +130,8 @@ def _clashing(names: Mapping[Path, str], names_frames: bool) -> Set[Path]:
     clashing: Set[Path] = set()
     for name, paths in paths_by_name.items():
         if len(paths) > 1 or name in frame_folders:
-            videos = [path for path in paths if is_video(path)]
-            photos = [path for path in paths if not is_video(path)]
+            videos = [path for path in paths if frames.is_video(path)]
+            photos = [path for path in paths if not frames.is_video(path)]
             numbered = list(filter(has_numbered_outputs, paths))
             clashing.update(*(group for group in (videos, photos, numbered) if len(group) > 1))
             if name in frame_folders:

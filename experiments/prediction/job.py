@@ -6,19 +6,103 @@ import itertools
 import os
 import uuid
 from pathlib import Path
-from typing import Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence, Tuple
 
-from naive_student import errors, files, output_folders
-from naive_student.estimators.tasks.prediction_writers import Row
+from naive_student.base import errors, files, output_folders
+from naive_student.estimators.inference import export, feature_cache
+from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console
-from naive_student.experiments.prediction import areas, catalog, input_files, output_layout
+from naive_student.experiments.planning import runtime
+from naive_student.experiments.prediction import (
+    areas,
+    catalog,
+    input_files,
+    output_layout,
+    prelabel_folder,
+)
 from naive_student.experiments.prediction.file_predictor import FilePredictor
 from naive_student.experiments.prediction.input_files import InputFile
 from naive_student.experiments.prediction.journal import Input, Picture
-from naive_student.experiments.prediction.output_layout import Frame, Layout
+from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
+from naive_student.experiments.store import models
 from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.media import frames
+from naive_student.input_fns.writers.base import Row
 
 _VERSION = 2  # Of the outputs and the rows. Inputs that were done under another are done again.
+
+
+def predict(
+    model: models.Choice,
+    source: Path,
+    output_dir: Path,
+    fps: Optional[float],
+    frame_labels: bool,
+    data_format: Optional[str],
+    console: Console,
+) -> Dict[str, Any]:
+    """Does what `api.predict` does. A file that cannot be read does not stop the others."""
+    saved_model = model.saved_model()
+    runtime.keep_freed_memory()
+    predictor, findings = models.load(saved_model, model.precision, console), Findings()
+    has_masks = predictor.output_type.HAS_MASK
+    if data_format and not has_masks:
+        raise errors.InputError(
+            f"--format is for masks and polygons, and {model.path} gives one class for each "
+            "image. Leave it out, and read predictions.csv."
+        )
+
+    outputs = output_folders.OutputFolder(output_dir)
+    with outputs.locked(console.say):
+        layout = _layout(outputs, data_format, predictor)
+        file_predictor = FilePredictor(predictor, layout, fps, frame_labels, console)
+        job = Job(file_predictor, _model_digest(saved_model, predictor), layout, console)
+        try:
+            names_frames = file_predictor.frame_labels or not has_masks
+            inputs = input_files.find(source, output_dir, names_frames, findings)
+            if data_format:
+                prelabel_folder.check_holds_none(output_dir, (each.path for each in inputs))
+            job.plan(inputs, findings)
+        finally:
+            console.show(findings)
+        job.run(findings)
+    console.end_progress()
+    console.say(
+        f"Predicted {job.predicted + job.skipped} of {len(inputs)} files into {output_dir}."
+    )
+    if job.skipped:
+        console.say(f"Already done, and so skipped: {job.skipped}.")
+    kept = sorted({name for names in job.catalog.kept.values() for name in names})
+    if isinstance(layout, prelabel_folder.PrelabelFolder):
+        if kept:
+            console.say(f"Corrected, and so kept: {len(kept)} ({errors.short_list(kept)}).")
+        console.say(f"{layout.how_to_open} Once corrected, they are a --data_dir for `train`.")
+    else:  # Whoever reads these files would take them for the model's answer.
+        findings.problems += [output_folders.Conflict(output_dir / name).text for name in kept]
+    findings.raise_problems()
+    return {
+        "output_dir": str(output_dir),
+        "predicted": job.predicted,
+        "skipped": job.skipped,
+        "kept": kept,
+    }
+
+
+def _layout(
+    outputs: output_folders.OutputFolder, data_format: Optional[str], predictor: Predictor
+) -> output_layout.Layout:
+    """Refuses a folder that holds something else."""
+    metadata = predictor.metadata
+    if not data_format:
+        return output_layout.PlainLayout(outputs, metadata.classes, predictor.output_type)
+    prelabel_folder.check_usable(outputs.path, data_format)
+    return prelabel_folder.PrelabelFolder(outputs, data_format, metadata.classes, metadata.decoding)
+
+
+def _model_digest(saved_model: Path, predictor: Predictor) -> str:
+    """Covers the precision too, so that another one makes the outputs again."""
+    digest, arithmetic = export.digest(saved_model), predictor.engine.arithmetic
+    return digest if arithmetic == feature_cache.TENSORFLOW else files.digest_of(digest, arithmetic)
 
 
 class _Task(NamedTuple):
@@ -97,7 +181,7 @@ class Job:
         path = os.path.relpath(os.path.realpath(file.path), folder)
         content = _digest(file.path)
         flags = self._predictor.fps, self._predictor.frame_labels
-        settings = file.name, flags if input_files.is_video(file.path) else (), _VERSION
+        settings = file.name, flags if frames.is_video(file.path) else (), _VERSION
         fingerprint = files.digest_of(self._model_digest, content, *settings)[:32]
         return Input("", file.relative_path, path, content, file.name, "", fingerprint)
 
@@ -126,7 +210,7 @@ class Job:
         """Names the new inputs: as they ask if that is free, and else after their folders."""
 
         def slot(name: str, record: Input) -> Tuple[str, bool]:
-            return self._layout.key(name), input_files.is_video(Path(record.source))
+            return self._layout.key(name), frames.is_video(Path(record.source))
 
         taken = {slot(each.name, each) for each in (*self._others, *records.values()) if each.name}
         renamed = []
@@ -149,7 +233,7 @@ class Job:
 
     def _task(self, file: InputFile, record: Input) -> _Task:
         # Only in a data set does a frame have one name at every --fps.
-        is_counted = input_files.is_video(file.path) and not self._layout.IS_DATA_SET
+        is_counted = frames.is_video(file.path) and not self._layout.IS_DATA_SET
         origin = files.digest_of(record.content, record.name, is_counted and self._predictor.fps)
         return _Task(file, record, origin[:32])
 
@@ -202,7 +286,7 @@ class Job:
         names: List[str] = []
         rows: List[Row] = []
 
-        def take(frame: Frame, number: Optional[int]) -> None:
+        def take(frame: PredictedFrame, number: Optional[int]) -> None:
             name, asked, title = (
                 each if number is None else input_files.frame_name(each, number)
                 for each in (record.name, file.name, file.relative_path)
@@ -218,7 +302,7 @@ class Job:
             rows.extend(self._layout.summary(name, frame))
 
         overlay = None
-        if input_files.is_video(file.path) and not self._layout.IS_DATA_SET:
+        if frames.is_video(file.path) and not self._layout.IS_DATA_SET:
             overlay = f"{output_layout.OVERLAYS}/{record.name}.mp4"
         earlier = self._journal.inputs.get(record.key)
         if earlier and earlier.overlay and earlier.overlay != overlay:

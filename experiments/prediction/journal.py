@@ -13,9 +13,9 @@ import re
 from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Union
 
-from naive_student import files, serialization
-from naive_student.estimators.tasks.prediction_writers import Row
-from naive_student.migrations import JsonObject
+from naive_student.base import files, serialization
+from naive_student.base.migrations import JsonObject
+from naive_student.input_fns.writers.base import Row
 
 FILE = ".naive-student-done"
 

@@ -7,24 +7,23 @@ import os
 from pathlib import Path
 from typing import List, Mapping, Optional, Sequence, Tuple
 
-import numpy as np
-
-from naive_student import errors, files, serialization
+from naive_student.base import errors, files, serialization
+from naive_student.base.output_folders import Files, OutputFolder
 from naive_student.estimators.inference.predictor import Prediction, Predictor
-from naive_student.estimators.tasks import output_types, prediction_writers
-from naive_student.estimators.tasks.prediction_writers import Row
+from naive_student.estimators.tasks import output_types
 from naive_student.experiments.prediction import journal
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import file_tree, prelabel_manifest
-from naive_student.input_fns.media import images, tiles
+from naive_student.input_fns.labels import file_tree, prelabel_manifest
+from naive_student.input_fns.media import frames, images, tiles
 from naive_student.input_fns.preparation import prelabels
-from naive_student.output_folders import Files, OutputFolder
+from naive_student.input_fns.writers import predictions
+from naive_student.input_fns.writers.base import Row, WrittenImage
 
 MARKER = file_tree.PREDICTIONS_MARKER
 SUGGEST_MARKER = ".naive-student-suggest"  # Tells the data set of `suggest` from that of `predict`.
 OVERLAYS = "overlays"
 AREAS = prelabel_manifest.AREAS
-OUTPUT_NAMES = (*prediction_writers.OUTPUT_NAMES, OVERLAYS, AREAS)
+OUTPUT_NAMES = (*predictions.OUTPUT_NAMES, OVERLAYS, AREAS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,25 +35,15 @@ class PredictionsMarker(serialization.StoredRecord):
     classes: Sequence[spec.Class]
 
 
-class Frame:
-    """An image, a stack's page or a video's frame, with any prediction on it.
+class PredictedFrame:
+    """A `Frame` with any prediction on it. A very large image's maps are as the model saw it."""
 
-    Attributes:
-      pixels: uint8 RGB [H, W, 3].
-      prediction: A very large image's maps are left as small as the model saw it.
-      original: Its file, if that holds nothing else.
-      seconds: A video frame's time.
-    """
-
-    def __init__(
-        self,
-        pixels: np.ndarray,
-        prediction: Optional[Prediction],
-        original: Optional[Path] = None,
-        seconds: Optional[float] = None,
-    ) -> None:
-        self.pixels, self.prediction = pixels, prediction or {}
-        self.original, self.seconds = original, seconds
+    def __init__(self, frame: frames.Frame, predictor: Optional[Predictor] = None) -> None:
+        self.pixels, self.original, self.seconds = frame.pixels, frame.original, frame.seconds
+        self.prediction: Prediction = {}
+        if predictor:  # At full size, those maps would take gigabytes.
+            size = tiles.input_shape(self.pixels.shape, predictor.metadata.working_size)
+            self.prediction = predictor.predict(images.resize(self.pixels, size), labels_only=True)
         self._digest = ""
 
     @property
@@ -62,12 +51,6 @@ class Frame:
         """That of its pixels."""
         self._digest = self._digest or prelabels.image_digest(self.pixels)
         return self._digest
-
-
-def predict_small(predictor: Predictor, pixels: np.ndarray) -> Prediction:
-    """Predicts for a `Frame`, as the maps of a very large image would take gigabytes."""
-    size = tiles.input_shape(pixels.shape, predictor.metadata.working_size)
-    return predictor.predict(images.resize(pixels, size), labels_only=True)
 
 
 class Layout(abc.ABC):
@@ -95,7 +78,7 @@ class Layout(abc.ABC):
         """Marks the folder as what it is, and lists the classes."""
 
     @abc.abstractmethod
-    def files_of(self, stem: str, frame: Frame) -> Tuple[Files, List[Row]]:
+    def files_of(self, stem: str, frame: PredictedFrame) -> Tuple[Files, List[Row]]:
         """Returns the files of one picture, in the order of writing, and its rows for `index`."""
 
     @abc.abstractmethod
@@ -114,11 +97,11 @@ class Layout(abc.ABC):
         """Returns what two names share if their files would clash."""
         return name
 
-    def summary(self, name: str, frame: Frame) -> List[Row]:
+    def summary(self, name: str, frame: PredictedFrame) -> List[Row]:
         """Returns the rows for `index` that even a frame with no files of its own has."""
         return []
 
-    def note_written(self, stem: str, frame: Frame, digests: Mapping[str, str]) -> None:  # noqa: B027
+    def note_written(self, stem: str, frame: PredictedFrame, digests: Mapping[str, str]) -> None:  # noqa: B027
         """Takes the digests of a picture's files, once they are in place."""
 
     def present_files(self) -> List[str]:
@@ -166,7 +149,7 @@ class PlainLayout(Layout):
     ) -> None:
         """Refuses a folder in which the outputs' names are taken."""
         super().__init__(outputs, classes)
-        self._output_type, self._writer = output_type, output_type.WRITER(classes)
+        self._output_type, self._writer = output_type, output_type.WRITER(outputs.path, classes)
         self.index_files = (MARKER, *self._writer.INDEX)
         if prelabel_manifest.read(outputs.path):
             raise errors.InputError(
@@ -189,21 +172,23 @@ class PlainLayout(Layout):
         marker = PredictionsMarker(self.classes)
         self.write_each({MARKER: functools.partial(serialization.write, record=marker)})
 
-    def files_of(self, stem: str, frame: Frame) -> Tuple[Files, List[Row]]:
+    def files_of(self, stem: str, frame: PredictedFrame) -> Tuple[Files, List[Row]]:
         def write_overlay(path: Path) -> None:
             overlay = self._output_type.overlay(frame.pixels, frame.prediction, self.classes)
             images.write(path, overlay, "PNG", compress_level=1)
 
-        own, rows = self._writer.image_files(stem, frame.pixels, frame.original, frame.prediction)
+        file_name = stem + (frame.original.suffix if frame.original else ".jpg")
+        image = WrittenImage(file_name, frame.pixels, frame.original)
+        own, entries, *_ = self._writer.label(image, frame.prediction)
         if frame.seconds is None:  # A video's overlay is a video.
             own[f"{OVERLAYS}/{stem}.png"] = write_overlay
-        return own, rows
+        return own, [entries] if entries else []
 
-    def summary(self, name: str, frame: Frame) -> List[Row]:
+    def summary(self, name: str, frame: PredictedFrame) -> List[Row]:
         return self._writer.summary(name, frame.prediction)
 
-    def note_written(self, stem: str, frame: Frame, digests: Mapping[str, str]) -> None:
-        mask, size = f"{prediction_writers.LABELS}/{stem}.png", frame.pixels.shape[:2]
+    def note_written(self, stem: str, frame: PredictedFrame, digests: Mapping[str, str]) -> None:
+        mask, size = f"labels/{stem}.png", frame.pixels.shape[:2]
         if mask in digests:
             labels, instances = frame.prediction["labels"], frame.prediction.get("instances")
             drawn = spec.Annotation(

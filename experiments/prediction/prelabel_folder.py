@@ -5,16 +5,16 @@ import os
 from pathlib import Path
 from typing import Dict, Iterable, List, Optional, Sequence, Set, Tuple
 
-from naive_student import errors, serialization
+from naive_student.base import errors, serialization
+from naive_student.base.output_folders import Files, OutputFolder, copy_of
 from naive_student.experiments.prediction import journal, output_layout
-from naive_student.experiments.prediction.output_layout import Frame
+from naive_student.experiments.prediction.output_layout import PredictedFrame
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets.writers import base, by_format
 from naive_student.input_fns.decoding import DEFAULT, Decoding
-from naive_student.input_fns.formats import file_tree, prelabel_manifest
+from naive_student.input_fns.labels import file_tree, prelabel_manifest
 from naive_student.input_fns.media import images
 from naive_student.input_fns.preparation import prelabels
-from naive_student.output_folders import Files, OutputFolder, copy_of
+from naive_student.input_fns.writers import base, by_format
 
 _SUFFIXES_THAT_TOOLS_OPEN = (".jpg", ".jpeg", ".png")
 
@@ -93,12 +93,12 @@ class PrelabelFolder(output_layout.Layout):
     def key(self, name: str) -> str:
         return base.flat_name(name).lower()  # The readers match names in any case.
 
-    def files_of(self, stem: str, frame: Frame) -> Tuple[Files, List[base.Row]]:
+    def files_of(self, stem: str, frame: PredictedFrame) -> Tuple[Files, List[base.Row]]:
         """A frame with no prediction is left unlabelled."""
         copied = frame.original if frame.original and self._is_copied(frame.original) else None
         height, width = frame.pixels.shape[:2]
         image = base.WrittenImage(
-            stem + (copied.suffix.lower() if copied else ".png"), (height, width)
+            stem + (copied.suffix.lower() if copied else ".png"), frame.pixels, copied
         )
         own: Files = {
             f"{prelabel_manifest.IMAGES}/{image.file_name}": copy_of(copied)

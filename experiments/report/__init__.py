@@ -1,4 +1,4 @@
 """The HTML report of a run, and the page that compares several runs.
 
-Imports: `sweeps`, `store`.
+Imports: `rounds`, `store`.
 """

@@ -4,20 +4,21 @@ Jinja escapes every value, so users' text stays text.
 """
 
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import jinja2
 import numpy as np
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.estimators.training.history import Rollback
 from naive_student.experiments import console
 from naive_student.experiments.report import charts, verdict, workload_pages
 from naive_student.experiments.report.run_data import REPEATED_OVER, Round, Run
+from naive_student.experiments.rounds import kinds
 from naive_student.experiments.store import previous_run
-from naive_student.experiments.store.run_dir import RunDir
-from naive_student.experiments.sweeps.scores import MeanAndDeviation
+from naive_student.experiments.store.results import MeanAndDeviation
+from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
 
 _MAX_CONFUSION_CLASSES = 30
 
@@ -53,8 +54,37 @@ class _Repeats(NamedTuple):
 
 def of_run(folder: RunDir) -> str:
     """Returns a run's report."""
-    if folder.workload.exists():
-        return _render("workload_run.html", **workload_pages.of_run(folder))
+    of_one, _ = _PAGES[kinds.of_run(folder)]
+    return of_one(folder)
+
+
+def of_comparison(folders: Sequence[RunDir]) -> str:
+    """Returns the page that compares runs, and shows which of their bindings differ."""
+    by_kind = {kinds.of_run(folder): folder.path for folder in folders}
+    if len(by_kind) > 1:
+        raise errors.InputError(
+            f"--run_dir: of {' and '.join(map(str, by_kind.values()))}, one is a Workload's run, "
+            "and one an image task's. Compare runs of one kind."
+        )
+    _, of_several = _PAGES[next(iter(by_kind))]
+    return of_several(folders)
+
+
+def runs_in(folder: Path) -> List[RunDir]:
+    """Returns the run that a folder is, or the runs of a sweep that have results."""
+    if RunDir(errors.existing_path(folder, "--run_dir")).marker.exists():
+        return [RunDir(folder)]
+    if not (folder / SWEEP_MARKER).exists():
+        raise errors.InputError(
+            f"--run_dir: {folder} is neither a run nor a sweep. Give the --run_dir of one."
+        )
+    runs = [RunDir(results.parent) for results in sorted(folder.glob("trial_*/results.json"))]
+    if not runs:
+        raise errors.InputError(f"--run_dir: the sweep {folder} has no result yet. Run it again.")
+    return runs
+
+
+def _of_image_run(folder: RunDir) -> str:
     run = Run(folder)
     metrics = run.best.result.metrics[run.split]
     return _render(
@@ -74,16 +104,7 @@ def of_run(folder: RunDir) -> str:
     )
 
 
-def of_comparison(folders: Sequence[RunDir]) -> str:
-    """Returns the page that compares runs, and shows which of their bindings differ."""
-    own = [folder for folder in folders if folder.workload.exists()]
-    if len(own) == len(folders):
-        return _render("workload_runs.html", **workload_pages.of_comparison(folders))
-    if own:
-        raise errors.InputError(
-            f"--run_dir: {own[0].path} is a Workload's run, and another is an image task's. "
-            "Compare runs of one kind."
-        )
+def _of_image_runs(folders: Sequence[RunDir]) -> str:
     runs = [Run(folder) for folder in folders]
     if len({run.name for run in runs}) < len(runs):
         for run in runs:
@@ -120,6 +141,16 @@ def _render(template: str, **values: Any) -> str:
         metric=verdict.metric_title,
     )
     return environment.get_template(template).render(values)
+
+
+# For each kind of run: its own page, and the one that compares several.
+_PAGES: Dict[type, Tuple[Callable[[RunDir], str], Callable[[Sequence[RunDir]], str]]] = {
+    kinds.ImageWorkload: (_of_image_run, _of_image_runs),
+    kinds.CustomWorkload: (
+        lambda folder: _render("workload_run.html", **workload_pages.of_run(folder)),
+        lambda folders: _render("workload_runs.html", **workload_pages.of_comparison(folders)),
+    ),
+}
 
 
 def _group_repeats(runs: Sequence[Run]) -> List[_Repeats]:

@@ -9,8 +9,8 @@ from typing import Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from naive_student import errors, serialization
-from naive_student.compat import tf
+from naive_student.base import errors, serialization
+from naive_student.base.compat import tf
 from naive_student.estimators.tasks import built_in
 from naive_student.estimators.training.history import History
 from naive_student.experiments.store import eval_artifacts, fingerprints, pseudo_labels

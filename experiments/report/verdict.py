@@ -88,7 +88,7 @@ def cautions(run: Run) -> List[Caution]:
         else:
             text += " In the run's folder, this adds one:"
             notes.append(Caution(text, [*command, "--gin_file=control.gin"]))
-    notes += map(Caution, _about_twins(run))
+    notes += map(Caution, _about_fold_models(run))
     if run.split == "val" and not run.data.folds:
         text = (
             f"This score comes from the {len(run.data.val)} validation images that also chose the "
@@ -104,14 +104,14 @@ def cautions(run: Run) -> List[Caution]:
     return notes
 
 
-def _about_twins(run: Run) -> List[str]:
+def _about_fold_models(run: Run) -> List[str]:
     result, notes = run.best.result, []
     if result.scored_by.twins:
         notes.append(
             f"{result.name} has trained on all {len(run.data.train)} labels. Its val score is that "
-            f"of {counted(result.scored_by.twins, 'twin')}, trained the same way without some of "
-            f"the labels, on the {counted(result.scored_by.images or 0, 'image')} left out. With "
-            "few labels, such a score tends to read a little low."
+            f"of {counted(result.scored_by.twins, 'fold model')}, trained the same way without "
+            f"some of the labels, on the {counted(result.scored_by.images or 0, 'image')} left "
+            "out. With few labels, such a score tends to read a little low."
         )
     if result.decided_by == BY_RECIPE:
         notes.append(

@@ -3,13 +3,11 @@
 import math
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
-from naive_student import serialization
-from naive_student.estimators.metrics.metric_values import Objective
+from naive_student.base import serialization
 from naive_student.experiments.report import charts, run_data
-from naive_student.experiments.store.results import Results, RoundResult
+from naive_student.experiments.store.results import MeanAndDeviation, RoundResult
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.store.workload_record import WorkloadRecord
-from naive_student.experiments.sweeps.scores import MeanAndDeviation
 
 _MAX_CHARTS = 8  # Of training, and again of validation, for each round.
 
@@ -37,21 +35,6 @@ class Run:
         return self.objective.formatted(result.score(split, self.objective.metric))
 
 
-def comparisons_with_controls(results: Results, objective: Objective) -> List[str]:
-    """Says for each student that has a control which of the two is better."""
-    sentences = []
-    for control in (result for result in results.rounds if result.control_of):
-        student, split = results.round(str(control.control_of)), control.fairest_split
-        ours, theirs = (result.metrics.get(split, {}) for result in (student, control))
-        verb = "beats" if objective.score(ours) > objective.score(theirs) else "does not beat"
-        values = (objective.formatted(metrics.get(objective.metric)) for metrics in (ours, theirs))
-        sentences.append(
-            f"{student.name} {verb} its control, which had no teacher: {split} {objective.metric} "
-            f"{' against '.join(values)}, on one seed."
-        )
-    return sentences
-
-
 def of_run(folder: RunDir) -> Dict[str, Any]:
     """Returns the values for workload_run.html."""
     run = Run(folder)
@@ -65,7 +48,7 @@ def of_run(folder: RunDir) -> Dict[str, Any]:
     }
     return {
         "run": run,
-        "controls": comparisons_with_controls(run.results, run.objective),
+        "controls": run.results.comparisons_with_controls(run.objective),
         "metrics": sorted(names, key=lambda name: (name[0] != "val", name[1])),
         "curves": [_curves(run, result, tone) for tone, result in enumerate(rounds)],
     }

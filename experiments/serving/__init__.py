@@ -1,4 +1,4 @@
 """An HTTP server for an export, with TensorFlow Serving's REST API.
 
-Imports: `store`, `planning`.
+Imports: `rounds`, `store`, `planning`.
 """

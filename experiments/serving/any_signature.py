@@ -6,10 +6,10 @@ from typing import Any, Dict, List, Tuple
 import numpy as np
 from werkzeug.exceptions import BadRequest
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors
+from naive_student.base.compat import tf
+from naive_student.base.migrations import JsonObject
 from naive_student.estimators.custom.signature_model import SignatureModel
-from naive_student.migrations import JsonObject
 
 _BINARY_SUFFIX = "_bytes"  # TensorFlow Serving's mark of an output that is not text.
 

@@ -17,13 +17,11 @@ import werkzeug
 from PIL import Image
 from werkzeug import exceptions
 
-from naive_student.estimators.custom.signature_model import SignatureModel
+from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.serving import any_signature, bodies, limits, preview, rest, routes
-from naive_student.experiments.serving.versions import Version, Versions
-from naive_student.input_fns.formats import segments
+from naive_student.experiments.serving import limits, preview, rest, routes
+from naive_student.experiments.serving.versions import Versions
 from naive_student.input_fns.media import images
-from naive_student.migrations import JsonObject
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; img-src blob: data:; style-src 'unsafe-inline'; "
@@ -57,10 +55,8 @@ class App:
         self._queue_slots = threading.BoundedSemaphore(limits.REQUESTS)
         # One prediction at a time uses every core already, and needs only one request's memory.
         self._prediction_lock = threading.Lock()
-        self._page, self._signatures_page = (
-            jinja2.Template((Path(__file__).parent / name).read_text("utf-8"), autoescape=True)
-            for name in ("page.html", "signatures.html")
-        )
+        loader = jinja2.FileSystemLoader(str(Path(__file__).parent))
+        self._pages = jinja2.Environment(loader=loader, autoescape=True)
 
     def __call__(self, environ: dict, start_response: Callable) -> Iterable[bytes]:
         try:
@@ -83,17 +79,20 @@ class App:
         return response(environ, start_response)
 
     def _dispatch(self, request: werkzeug.Request) -> Reply:
-        current = self._versions.current
-        version, predictor = current.number, current.predictor
+        version, model = self._versions.current
+        predictor = model.predictor
         endpoint = routes.match(request.method, request.environ["PATH_INFO"], self._name, version)
         if endpoint == "page":
-            page = self._render_page(current)
+            title = self._versions.folder_name if self._name == "default" else self._name
+            page = self._pages.get_template(model.page).render(
+                model.page_values, name=self._name, title=title, version=version
+            )
             policy = [("Content-Security-Policy", _CONTENT_SECURITY_POLICY)]
             return Reply(page.encode(errors="backslashreplace"), "text/html; charset=utf-8", policy)
         if endpoint == "status":
             return as_json(rest.status(version))
         if endpoint == "metadata":
-            return as_json(rest.metadata(predictor, self._name, version))
+            return as_json(rest.metadata(model.signatures, self._name, version))
         if (request.content_length or 0) > limits.BODY_BYTES:
             raise exceptions.RequestEntityTooLarge(limits.BODY_TOO_LARGE)
         if not self._queue_slots.acquire(blocking=False):
@@ -101,8 +100,8 @@ class App:
         try:
             with self._prediction_lock:
                 if endpoint == "predict":
-                    return as_json(rest.predict(predictor, bodies.read(request)))
-                if isinstance(predictor, SignatureModel):
+                    return as_json(rest.predict(model.signatures, model.run, limits.read(request)))
+                if predictor is None:
                     raise exceptions.BadRequest("This model is a Workload's. Use :predict.")
                 image = _uploaded_image(predictor, request)
                 if endpoint == "preview":
@@ -111,24 +110,9 @@ class App:
         finally:
             self._queue_slots.release()
 
-    def _render_page(self, current: Version) -> str:
-        model, title = current.predictor, self._name
-        if self._name == "default":
-            title = self._versions.folder_name
-        values = {"name": self._name, "title": title, "version": current.number}
-        if isinstance(model, SignatureModel):
-            return self._signatures_page.render(values, signatures=any_signature.table_rows(model))
-        return self._page.render(
-            values,
-            metadata=model.metadata,
-            card=current.card,
-            has_mask=model.output_type.HAS_MASK,
-            clear_class=segments.clear_class(model.metadata.classes),
-        )
-
 
 def _uploaded_image(predictor: Predictor, request: werkzeug.Request) -> np.ndarray:
-    image_file = bodies.uploaded_file(request)
+    image_file = limits.uploaded_file(request)
     limits.check_pixels(limits.count_pixels(image_file), limits.FILE_PIXELS)
     return limits.decode(image_file, predictor.metadata.decoding)
 

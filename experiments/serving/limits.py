@@ -1,14 +1,17 @@
-"""The server's limits on the size and number of requests, and image decoding within them."""
+"""Reads a request's body and the images in it, within the server's limits."""
 
+import gzip
 import io
 import logging
+import zlib
 from pathlib import Path
 
 import numpy as np
+import werkzeug
 from PIL import Image
-from werkzeug import exceptions
+from werkzeug import exceptions, formparser
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.media import images
 
@@ -18,8 +21,40 @@ JSON_PIXELS = 4_200_000  # For all images of a :predict together: a pixel is 20 
 JSON_SCORES = 50_000_000  # Pixels times classes, for the signatures that give every score.
 REQUESTS = 8  # Predictions that may be running or waiting.
 BODY_TOO_LARGE = f"The body is over the limit of {BODY_BYTES:,} bytes."
-
 _NAME_IN_MESSAGES = Path("The image")
+
+
+def read(request: werkzeug.Request) -> bytes:
+    """Returns the body, unzipped if its Content-Encoding says so."""
+    encoding = (request.content_encoding or "identity").lower()
+    if encoding == "identity":
+        return request.get_data()
+    if encoding not in ("gzip", "x-gzip"):
+        raise exceptions.UnsupportedMediaType("Content-Encoding must be gzip, or be left out.")
+    try:
+        body = gzip.GzipFile(fileobj=io.BytesIO(request.get_data())).read(BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise exceptions.BadRequest(f"The body is not valid gzip ({error}).") from error
+    if len(body) > BODY_BYTES:
+        raise exceptions.RequestEntityTooLarge(BODY_TOO_LARGE)
+    return body
+
+
+def uploaded_file(request: werkzeug.Request) -> bytes:
+    """Returns the first file of a multipart form, or the whole body of any other request."""
+    if request.mimetype != "multipart/form-data":
+        return read(request)
+    # Werkzeug drops a form whose file name is not UTF-8, as curl on Windows may send it. Recoding
+    # the body from Latin-1 makes any bytes valid, and is undone below.
+    body = read(request).decode("latin-1").encode()
+    parser = formparser.FormDataParser(lambda *_, **__: io.BytesIO())  # No temporary files.
+    _, _, uploads = parser.parse(
+        io.BytesIO(body), request.mimetype, len(body), request.mimetype_params
+    )
+    for _, upload in uploads.items(multi=True):
+        if upload.filename:  # A browser sends a file input that was left empty without one.
+            return upload.read().decode().encode("latin-1")
+    raise exceptions.BadRequest("The form holds no file.")
 
 
 def check_pixels(count: float, limit: int) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.input_fns import records
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images
-from naive_student.migrations import JsonObject
 
 
 def of_image(predictor: Predictor, image: np.ndarray) -> JsonObject:

@@ -2,25 +2,25 @@
 
 import base64
 import json
-from typing import Any, Collection, Dict, List, Mapping, Union
+from typing import Any, Callable, Collection, Dict, List, Mapping
 
 import numpy as np
 from google.protobuf import json_format
 from werkzeug.exceptions import BadRequest
 
-from naive_student.compat import tf
-from naive_student.estimators.custom.signature_model import SignatureModel
+from naive_student.base.compat import tf
+from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference import engines, export
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.serving import any_signature, limits
+from naive_student.experiments.serving import limits
 from naive_student.input_fns.decoding import Decoding
-from naive_student.migrations import JsonObject
 
 _DEFAULT_SIGNATURE = "serving_default"
 _MAX_SCALE = 4
 _DECIMALS = 6
 
-Model = Union[Predictor, SignatureModel]
+# Takes a signature's name, its inputs, and the number of rows or else 0. Returns plain values.
+Run = Callable[[str, JsonObject, int], Dict[str, Any]]
 
 
 def status(version: int) -> JsonObject:
@@ -30,11 +30,11 @@ def status(version: int) -> JsonObject:
     return {"model_version_status": [version_status]}
 
 
-def metadata(predictor: Model, name: str, version: int) -> JsonObject:
+def metadata(signature_defs: Mapping[str, Any], name: str, version: int) -> JsonObject:
     """Returns the body of a model metadata response, which lists the SignatureDefs."""
     signatures = {
         key: json_format.MessageToDict(signature, True, preserving_proto_field_name=True)
-        for key, signature in _signatures(predictor).items()
+        for key, signature in signature_defs.items()
     }
     return {
         "model_spec": {"name": name, "signature_name": "", "version": str(version)},
@@ -42,11 +42,12 @@ def metadata(predictor: Model, name: str, version: int) -> JsonObject:
     }
 
 
-def predict(predictor: Model, body: bytes) -> JsonObject:
+def predict(signatures: Mapping[str, Any], run: Run, body: bytes) -> JsonObject:
     """Runs a :predict request.
 
     Args:
-      predictor: The model to run.
+      signatures: The model's SignatureDefs, by name.
+      run: Runs one of them.
       body: JSON with either 'instances' (the row format: an entry for each example) or 'inputs'
         (the columnar format: a batch for each input), and optionally 'signature_name'.
 
@@ -64,7 +65,6 @@ def predict(predictor: Model, body: bytes) -> JsonObject:
         raise BadRequest(f"The body is not JSON ({error}).") from error
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
         raise BadRequest("The body must be an object with either 'instances' or 'inputs'.")
-    signatures = _signatures(predictor)
     signature_name = request.get("signature_name") or _DEFAULT_SIGNATURE
     if not isinstance(signature_name, str) or signature_name not in list(signatures):
         raise BadRequest(f"'signature_name' must be one of {sorted(signatures)}.")
@@ -74,21 +74,12 @@ def predict(predictor: Model, body: bytes) -> JsonObject:
         inputs = _rows_to_columns(request["instances"], input_names)
     else:
         inputs = _by_input_name(request["inputs"], input_names)
-    if isinstance(predictor, SignatureModel):
-        rows = len(request["instances"]) if is_row_format else 0
-        outputs = any_signature.run(predictor, signature_name, inputs, rows)
-    else:
-        arrays = _run_signature(predictor, signature_name, inputs)
-        outputs = {name: _to_json(array) for name, array in arrays.items()}
+    outputs = run(signature_name, inputs, len(request["instances"]) if is_row_format else 0)
     if len(outputs) == 1:
         return {"predictions" if is_row_format else "outputs": next(iter(outputs.values()))}
     if is_row_format:
         return {"predictions": [dict(zip(outputs, row)) for row in zip(*outputs.values())]}
     return {"outputs": outputs}
-
-
-def _signatures(model: Model) -> Mapping[str, Any]:
-    return model.signatures if isinstance(model, SignatureModel) else model.engine.signatures
 
 
 def _by_input_name(value: Any, input_names: Collection[str]) -> JsonObject:
@@ -105,6 +96,14 @@ def _rows_to_columns(rows: Any, input_names: Collection[str]) -> JsonObject:
         raise BadRequest("'instances' must be a list with one or more entries.")
     named_rows = [_by_input_name(row, input_names) for row in rows]
     return {name: [row[name] for row in named_rows] for name in input_names}
+
+
+def run_on_images(
+    predictor: Predictor, signature: str, inputs: JsonObject, rows: int
+) -> JsonObject:
+    """With its first argument bound, the `Run` of an image task's model."""
+    arrays = _run_signature(predictor, signature, inputs)
+    return {name: _to_json(array) for name, array in arrays.items()}
 
 
 def _run_signature(

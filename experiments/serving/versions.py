@@ -2,17 +2,14 @@
 
 import contextlib
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Tuple, Union
+from typing import List, NamedTuple, Optional, Tuple
 
-import numpy as np
-
-from naive_student import errors
-from naive_student.estimators.custom import signature_model
+from naive_student.base import errors
 from naive_student.estimators.inference import export, precisions
-from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning import runtime
-from naive_student.experiments.store import model_card, models
+from naive_student.experiments.rounds import kinds
+from naive_student.experiments.serving import served
+from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RunDir
 
 
@@ -20,8 +17,7 @@ class Version(NamedTuple):
     """A loaded export. Its number is its folder's name, or 1 if that is not a number."""
 
     number: int
-    predictor: Union[Predictor, signature_model.SignatureModel]
-    card: model_card.Summary = model_card.Summary()
+    model: served.Model
 
 
 class Versions:
@@ -59,8 +55,7 @@ class Versions:
         """Returns its folder and its files' (mtime in ns, size), or None if it is incomplete."""
         with contextlib.suppress(errors.InputError, OSError):
             folder = models.locate(self._watched, None)
-            is_own = signature_model.is_export(folder)
-            others = folder.glob("variables/*") if is_own else [folder / export.METADATA_FILE]
+            others = [*folder.glob("variables/*"), *folder.glob(export.METADATA_FILE)]
             stats = [path.stat() for path in (folder / export.GRAPH_FILE, *sorted(others))]
             return folder, [(stat.st_mtime_ns, stat.st_size) for stat in stats]
         return None
@@ -83,10 +78,5 @@ class Versions:
 
     def _load(self, folder: Path) -> Version:
         number = int(folder.name) if folder.name.isdecimal() else 1
-        if signature_model.is_export(folder):
-            return Version(number, models.load_signatures(folder, self._precision))
-        predictor = runtime.Runtime().load_model(folder, self._precision, self._console.say)
-        # Warm up: an engine prepares the graph on the first call for each set of outputs.
-        for labels_only in (False, True):
-            predictor.predict(np.zeros((32, 32, 3), np.uint8), labels_only)
-        return Version(number, predictor, model_card.summary(folder, predictor.metadata.task))
+        loaded = kinds.of_model(folder).load(folder, self._precision, self._console)
+        return Version(number, served.BY_TYPE[type(loaded)](loaded, folder))

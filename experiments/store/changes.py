@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Callable, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
-from naive_student import errors, files, serialization
+from naive_student.base import errors, files, serialization
 from naive_student.experiments import code_digests
 from naive_student.experiments.planning.config import ACCEPT_CHANGES
 

@@ -11,10 +11,10 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tu
 
 import numpy as np
 
-from naive_student import files, serialization
+from naive_student.base import files, serialization
 from naive_student.estimators.tasks import base
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images
 
 _INDEX = "details.json"

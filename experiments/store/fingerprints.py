@@ -9,10 +9,10 @@ from typing import Any, Iterator, List, Tuple
 
 import gin
 
-from naive_student import migrations, private_apis, settings
+from naive_student.base import migrations, settings
+from naive_student.experiments.planning import gin_internals, planner
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store.stage_records import Fingerprint
-from naive_student.input_fns.options import DatasetOptions
 
 BATCH_SIZE = "Round.batch_size"
 # The keys that the runner adds, once it has reached a round. A workload gives the others.
@@ -20,8 +20,8 @@ TEACHER = "teacher"  # Several teachers' names are joined by TEACHER_SEPARATOR.
 TEACHER_WEIGHTS = "teacher_weights"
 INITIAL_WEIGHTS = "initial_weights"
 WEIGHTS = "weights"
-TWIN_WEIGHTS = "twin_weights"
-TWIN_COUNT = "number_of_twins"
+FOLD_MODEL_WEIGHTS = "twin_weights"
+FOLD_MODEL_COUNT = "number_of_twins"
 FOLDS = "folds"
 TEACHER_SEPARATOR = " + "
 DIFFERS = "not the same"  # Describes a change in a digest.
@@ -44,29 +44,32 @@ def of_settings(*groups: settings.Settings) -> Fingerprint:
 
 
 def of_training(plan: Plan) -> Fingerprint:
-    """Returns every setting that a round's weights depend on."""
-    fingerprint = {**of_settings(*_training_settings(plan)), "experiment.seed": plan.seed}
-    if plan.workload:
-        dataset = DatasetOptions()
-        fingerprint.update({"Round.steps": plan.steps, BATCH_SIZE: plan.round.batch_size})
-        fingerprint.update({"dataset.fold": dataset.fold, "dataset.folds": dataset.folds})
-    if plan.workload or any(_is_plug_in(v) for _, _, v in _fields(*_training_settings(plan))):
-        # A plug-in may call any configurable of its own, so all their bindings count.
-        with gin.config_scope(plan.scope):
-            for configurable in private_apis.gin_configurables():
-                wrapped = configurable.wrapped
-                is_listed = dataclasses.is_dataclass(wrapped) and not plan.workload
-                if _is_plug_in(wrapped) and not is_listed:
-                    for argument, value in gin.get_bindings(configurable.selector).items():
-                        fingerprint[f"{configurable.name}.{argument}"] = as_stored(value)
-    return fingerprint
+    """Returns the settings that a round's weights depend on."""
+    return {**of_settings(*plan.training_settings()), "experiment.seed": plan.seed}
+
+
+def has_plug_in(plan: Plan) -> bool:
+    """Whether any of those settings is a function or an object of the user's."""
+    return any(planner.is_plug_in(value) for _, _, value in _fields(*plan.training_settings()))
+
+
+def of_plug_ins(plan: Plan, with_dataclasses: bool) -> Fingerprint:
+    """Returns the bindings of all of the user's configurables, as their code may call any."""
+    with gin.config_scope(plan.scope):
+        return {
+            f"{entry.name}.{argument}": as_stored(value)
+            for entry in gin_internals.gin_configurables()
+            if planner.is_plug_in(entry.wrapped)
+            and (with_dataclasses or not dataclasses.is_dataclass(entry.wrapped))
+            for argument, value in gin.get_bindings(entry.selector).items()
+        }
 
 
 def changed_keys(old: Fingerprint, new: Fingerprint, plan: Plan) -> List[str]:
     """Lists what differs. A setting that is newer than the run is unchanged at its default."""
-    fields = _fields(*_training_settings(plan))
+    fields = _fields(*plan.training_settings())
     defaults = {name: as_stored(field.default) for name, field, _ in fields}
-    old = {**old}
+    old = {key: value for key, value in old.items() if key not in migrations.RETIRED_SETTINGS}
     for key, earlier_default in migrations.EARLIER_DEFAULTS.items():
         if old.get(key) == earlier_default and new.get(key) == defaults.get(key):
             del old[key]
@@ -75,7 +78,7 @@ def changed_keys(old: Fingerprint, new: Fingerprint, plan: Plan) -> List[str]:
 
 def describe(key: str) -> str:
     """Names a key in a message: 'Round.steps', or 'the train data'."""
-    return key if "." in key else f"the {key.replace('_', ' ')}"
+    return key if "." in key else f"the {key.replace('_', ' ').replace('twin', 'fold model')}"
 
 
 def _fields(*groups: Any) -> Iterator[Tuple[str, dataclasses.Field, Any]]:
@@ -86,14 +89,3 @@ def _fields(*groups: Any) -> Iterator[Tuple[str, dataclasses.Field, Any]]:
                     value = getattr(group, field.name)
                     yield f"{group.gin_name()}.{field.name}", field, value
                     yield from _fields(value)
-
-
-def _training_settings(plan: Plan) -> List[settings.Settings]:
-    if plan.workload:
-        return [plan.workload, plan.optimizer, plan.warm_start, plan.evaluation]
-    groups = [plan.round, plan.optimizer, plan.augment, plan.warm_start, plan.evaluation]
-    return [*groups, plan.labeling] if plan.round.teacher else groups
-
-
-def _is_plug_in(value: Any) -> bool:
-    return not getattr(value, "__module__", "naive_student.").startswith(("naive_student.", "gin."))

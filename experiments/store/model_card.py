@@ -8,15 +8,15 @@ from naive_student.estimators.inference import export
 from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.tasks import built_in
 from naive_student.experiments.console import percent
-from naive_student.experiments.store import fingerprints, models, stage_records
+from naive_student.experiments.store import models, stage_records
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
 
 _NO_DATA_TERMS = "not stated. Set experiment.data_terms to record them."
 _BY_SPLIT = "The validation split also chose the model."
-_BY_TWINS = (
-    "The model has trained on every label. The val scores are those of its twins, which were "
-    "trained the same way without the images that they are scored on."
+_BY_FOLD_MODELS = (
+    "The model has trained on every label. The val scores are those of its fold models, which "
+    "were trained the same way without the images that they are scored on."
 )
 _TERMS_BY_PREFIX = {
     "timm/resnet": "Apache-2.0. Trained on ImageNet, whose images are for non-commercial research.",
@@ -59,8 +59,8 @@ def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
         f"A shorter side over {metadata.working_size} pixels is shrunk to that inside the model."
     )
     lines = [
-        f"# Model card: {_escaped(round_name)}",
-        f"\nA {_escaped(metadata.task)} model, trained with naive-student.",
+        f"# Model card: {escaped(round_name)}",
+        f"\nA {escaped(metadata.task)} model, trained with naive-student.",
         "\n## Input\n",
         "`image`: uint8 RGB `[N, H, W, 3]` of any size, with no normalisation. "
         + (shrinking if metadata.working_size else ""),
@@ -71,20 +71,20 @@ def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
         "\n## Classes\n",
         "| Id | Name | Colour |\n|---|---|---|",
         *(
-            f"| {number} | {_escaped(entry.name)} | #{bytes(entry.color).hex()} |"
+            f"| {number} | {escaped(entry.name)} | #{bytes(entry.color).hex()} |"
             for number, entry in enumerate(metadata.classes)
         ),
         "\n## Metrics\n",
-        "In percent. " + (_BY_TWINS if folder.twin_digests() else _BY_SPLIT) + "\n",
+        "In percent. " + (_BY_FOLD_MODELS if folder.fold_model_digests() else _BY_SPLIT) + "\n",
         f"| Metric | {' | '.join(by_split)} |\n|---|{'---|' * len(by_split)}",
         *(
-            f"| {_escaped(metric)} | "
+            f"| {escaped(metric)} | "
             f"{' | '.join(percent(scores[metric]) for scores in by_split.values())} |"
             for metric, value in result.metrics["val"].items()
             if not isinstance(value, dict) and metric != "loss"
         ),
         "\n## Terms\n",
-        f"- Data: {_escaped(data_terms or _NO_DATA_TERMS)}",
+        f"- Data: {escaped(data_terms or _NO_DATA_TERMS)}",
     ]
     weights = [_weights_line(source) for source in dict.fromkeys(_weight_sources(run, round_name))]
     return "\n".join(lines + (weights or ["- Weights: trained from random ones."])) + "\n"
@@ -107,7 +107,7 @@ def _conversion_lines(decoding: Decoding) -> List[str]:
     return lines
 
 
-def _escaped(value: object) -> str:
+def escaped(value: object) -> str:
     """Keeps users' text from being read as Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>|&#!~])", r"\\\1", " ".join(str(value).split()))
 
@@ -115,9 +115,9 @@ def _escaped(value: object) -> str:
 def _weights_line(source: str) -> str:
     for prefix, terms in _TERMS_BY_PREFIX.items():
         if source.startswith(prefix):
-            return f"- Weights from {_escaped(source)}: {terms}"
+            return f"- Weights from {escaped(source)}: {terms}"
     file_name = source.rpartition("/")[2]  # The card travels, so it holds no local path.
-    return f"- Weights from {_escaped(file_name)}: see their source."
+    return f"- Weights from {escaped(file_name)}: see their source."
 
 
 def _weight_sources(run: RunDir, round_name: str) -> List[str]:
@@ -125,8 +125,7 @@ def _weight_sources(run: RunDir, round_name: str) -> List[str]:
     record = run.round(round_name).read_record(stage_records.TrainRecord)
     if record is None:
         return []
-    teachers = record.fingerprint.get(fingerprints.TEACHER)
-    ancestors = teachers.split(fingerprints.TEACHER_SEPARATOR) if teachers else []
+    ancestors = [teacher.name for teacher in run.round(round_name).teachers()]
     sources = []
     if record.warm_start_from in run.round_names():
         ancestors.append(record.warm_start_from)

@@ -2,21 +2,35 @@
 
 import logging
 from pathlib import Path
-from typing import Callable, Optional, Sequence, Tuple
+from typing import Callable, NamedTuple, Optional, Sequence, Tuple
 
-from naive_student import errors, serialization
-from naive_student.estimators.custom import signature_model
+from naive_student.base import errors, serialization
+from naive_student.base.output_folders import OutputFolder
 from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.tasks.base import Task
 from naive_student.experiments import code_digests
+from naive_student.experiments.console import Reporter
 from naive_student.experiments.planning import config, controls, planner
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.store import changes
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.input_fns import records
+from naive_student.input_fns.labels import file_tree
 
 MODEL_CARD = "assets.extra/model_card.md"  # Within a SavedModel's folder.
+
+
+class Choice(NamedTuple):
+    """The values of --model, --round and --precision."""
+
+    path: Path
+    round: Optional[str] = None
+    precision: str = precisions.AUTO
+
+    def saved_model(self) -> Path:
+        """Returns what `locate` finds."""
+        return locate(self.path, self.round)
 
 
 def locate(model: Path, round_name: Optional[str] = None) -> Path:
@@ -56,36 +70,17 @@ def locate(model: Path, round_name: Optional[str] = None) -> Path:
     )
 
 
-def load(
-    model: Path,
-    round_name: Optional[str] = None,
-    precision: str = precisions.AUTO,
-    say: Callable[[str], None] = logging.warning,
-) -> Predictor:
-    """Loads the SavedModel that `locate` finds. The last arguments are `precisions.load`'s."""
-    saved_model = locate(model, round_name)
-    if signature_model.is_export(saved_model):
+def load(saved_model: Path, precision: str, reporter: Reporter) -> Predictor:
+    """Loads the export of an image task, in one of `precisions.CHOICES`."""
+    return Runtime().load_model(saved_model, precision, reporter.say)
+
+
+def check_holds_no_other(outputs: OutputFolder, metadata_file: str) -> None:
+    """Accepts an empty folder, or an export of the same kind, even a half-written one."""
+    is_export = (outputs.path / metadata_file).exists() or outputs.has_written(metadata_file)
+    if not is_export and any(file_tree.entries(outputs.path)):
         raise errors.InputError(
-            f"--model: {model} is a Workload's, and this command is for the image tasks. Use "
-            "`serve`, or naive_student.load."
-        )
-    return Runtime().load_model(saved_model, precision, say)
-
-
-def load_signatures(
-    saved_model: Path, precision: str = precisions.AUTO
-) -> signature_model.SignatureModel:
-    """Loads the export of a user's own Estimator."""
-    check_own_precision(precision)
-    return signature_model.SignatureModel(saved_model, Runtime().session_config())
-
-
-def check_own_precision(precision: str) -> None:
-    """Refuses a precision in which a user's own Estimator cannot run."""
-    if precision not in (precisions.AUTO, precisions.FP32):
-        raise errors.InputError(
-            f"The precision {precision} is for the image tasks, and a Workload runs as it was "
-            "built. Leave it out."
+            f"--output_dir: {outputs.path} holds other things. Choose a new or an empty folder."
         )
 
 
@@ -143,6 +138,6 @@ def stored_task(
         task = controls.plan_named(name, facts).round.task
     except errors.InputError:
         return None
-    if not type(task).__module__.startswith("naive_student."):
+    if planner.is_plug_in(task):
         check_code(run, loaded, warn)
     return task

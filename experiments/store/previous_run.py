@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
-from naive_student import errors, files, serialization
+from naive_student.base import errors, files, serialization
 from naive_student.experiments.store import eval_artifacts, pseudo_labels
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns import records

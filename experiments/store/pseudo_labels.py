@@ -11,10 +11,10 @@ from typing import Dict, List, Mapping, Optional, Sequence
 
 import numpy as np
 
-from naive_student import errors, files, serialization
+from naive_student.base import errors, files, serialization
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.formats import soft_labels
+from naive_student.input_fns.labels import soft_labels
 from naive_student.input_fns.media import images
 
 

@@ -1,13 +1,15 @@
 """results.json: a run's finished rounds with their scores, and which one is exported."""
 
 import dataclasses
-from typing import Dict, List, Optional, Sequence
+import statistics
+from typing import Dict, List, NamedTuple, Optional, Sequence
 
-from naive_student import serialization
+from naive_student.base import serialization
 from naive_student.estimators.metrics import metric_values
+from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.experiments.store.stage_records import BatchSizeChange
 
-VALIDATION_SPLIT, TWINS = "validation_split", "twins"
+VALIDATION_SPLIT, CROSS_VALIDATION = "validation_split", "twins"
 # What has decided whether a round is promoted.
 BY_SCORE, BY_RECIPE = "score", "recipe"
 
@@ -17,9 +19,10 @@ class ScoredBy:
     """How a round's `metrics.val` was made.
 
     Attributes:
-      method: 'validation_split', which also chose the checkpoint, or 'twins'.
+      method: 'validation_split', which also chose the checkpoint, or 'twins', which
+        stands for cross-validation.
       images: How many were scored, if that is known.
-      twins: How many twins, each trained without the images of its fold.
+      twins: How many fold models, each trained without the images of its fold.
     """
 
     method: str = VALIDATION_SPLIT
@@ -72,3 +75,35 @@ class Results(serialization.StoredRecord):
     def round(self, name: str) -> RoundResult:
         """Returns the finished round of that name."""
         return next(result for result in self.rounds if result.name == name)
+
+    def comparisons_with_controls(self, objective: Objective) -> List[str]:
+        """Says for each student that has a control which of the two is better, and by how much."""
+        sentences = []
+        for control in (result for result in self.rounds if result.control_of):
+            student, split = self.round(str(control.control_of)), control.fairest_split
+            ours, theirs = (result.metrics.get(split, {}) for result in (student, control))
+            verb = "beats" if objective.score(ours) > objective.score(theirs) else "does not beat"
+            values = (objective.formatted(one.get(objective.metric)) for one in (ours, theirs))
+            sentences.append(
+                f"{student.name} {verb} its control, which had only the labels: {split} "
+                f"{objective.metric} {' against '.join(values)}, on one seed."
+            )
+        return sentences
+
+
+class MeanAndDeviation(NamedTuple):
+    """A mean, and the sample standard deviation. Either is None if there are too few values."""
+
+    mean: Optional[float]
+    deviation: Optional[float]
+
+    @classmethod
+    def of(cls, values: Sequence[Optional[float]]) -> "MeanAndDeviation":
+        """Leaves out the values that are None."""
+        known = [value for value in values if value is not None]
+        mean = statistics.mean(known) if known else None
+        return cls(mean, statistics.stdev(known) if len(known) > 1 else None)
+
+    def formatted(self, objective: Objective) -> str:
+        """Returns text such as '61.2 ± 0.4'."""
+        return " ± ".join(objective.formatted(value) for value in self if value is not None) or "-"

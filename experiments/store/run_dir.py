@@ -8,16 +8,17 @@ import time
 from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Sequence, Type, TypeVar
 
-from naive_student import errors, files, serialization
+from naive_student.base import errors, files, migrations, serialization
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.script_code import ScriptCode
-from naive_student.experiments.store import stage_records
+from naive_student.experiments.store import fingerprints, stage_records
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.workload_record import WorkloadRecord
 
 _LOCK = ".lock"
-_TWINS = "twins"
+_FOLD_MODELS = "twins"
+SWEEP_MARKER = "sweep.json"
 # The stages of a killed run end a moment after it, and a watcher may be probing the lock.
 _LOCK_WAIT_SECONDS = 3.0
 
@@ -44,31 +45,44 @@ class RunMarker(serialization.StoredRecord):
     code: Dict[str, str] = dataclasses.field(default_factory=dict)
 
 
-def twin_name(round_name: str, fold: int) -> str:
-    """Returns the name for `RunDir.round` of a twin, whose folder is laid out like a round's."""
-    return f"{round_name}/{_TWINS}/{fold}"
-
-
-def round_of(name: str) -> str:
-    """Returns the round that a twin's name, or a round's own, belongs to."""
-    return name.partition("/")[0]
-
-
 class RoundDir:
-    """One round's folder, which is also its Estimator's model_dir."""
+    """One round's folder, or one fold model's, which is also its Estimator's model_dir.
 
-    def __init__(self, path: Path) -> None:
+    Attributes:
+      of_round: The round's own folder. Only for a fold model is that another one.
+      name: The round's.
+    """
+
+    def __init__(self, path: Path, of_round: Optional["RoundDir"] = None) -> None:
         self.path = path
+        self.of_round: RoundDir = of_round or self
+        self.name = self.of_round.path.name
         self.weights = path / "best.ckpt"
         self.frozen_weights = path / "frozen.ckpt"
         self.saved_model = path / "saved_model"
-        self.twins = path / _TWINS
+        self.fold_models = path / _FOLD_MODELS
         self.pseudo_labels = path / "pseudo_labels"
         self.pseudo_instances = path / "pseudo_instances"
         self.pseudo_scores = path / "pseudo_scores"
         self.pseudo_index = path / "pseudo_labels.json"
         self.eval_artifacts = path / "details"
         self.log = path / "log.txt"
+        self.watch = path / "watch"
+
+    def fold_model(self, fold: int) -> "RoundDir":
+        """Returns the folder of the model that trains without one fold."""
+        return RoundDir(self.fold_models / str(fold), self)
+
+    def teachers(self) -> List["RoundDir"]:
+        """Returns the rounds that have taught this one, once it has started."""
+        record = self.read_record(stage_records.TrainRecord)
+        names = record.fingerprint.get(fingerprints.TEACHER) if record else None
+        separator = fingerprints.TEACHER_SEPARATOR
+        return (
+            [RoundDir(self.path.with_name(name)) for name in names.split(separator)]
+            if names
+            else []
+        )
 
     def record_path(self, stage: str) -> Path:
         """Returns the file of a stage's record."""
@@ -93,9 +107,9 @@ class RoundDir:
         record = self.read_record(stage_records.TrainRecord)
         return record.result if record else None
 
-    def twin_digests(self) -> List[str]:
-        """Returns those of the twins' weights, by fold. There are none until all are trained."""
-        record = self.read_record(stage_records.TwinsRecord)
+    def fold_model_digests(self) -> List[str]:
+        """Returns those of their weights, by fold. There are none until all are trained."""
+        record = self.read_record(stage_records.FoldModelsRecord)
         return record.result.digests if record and record.result else []
 
     def score_result(self) -> Optional[stage_records.ScoreResult]:
@@ -182,7 +196,7 @@ class RunDir:
         marker = self.read_marker()
         text = self.config.read_text("utf-8", "replace") if self.config.exists() else ""
         return Config(
-            text,
+            migrations.upgraded_gin(text),
             marker.import_paths,
             marker.shipped_texts,
             script=self.read_script(),

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Dict, List, Optional, Sequence, Type
 
 from cattrs import gen
 
-from naive_student import serialization
+from naive_student.base import serialization
+from naive_student.base.serialization import converter
 from naive_student.estimators.metrics.metric_values import Metrics
-from naive_student.serialization import converter
 
-LABEL, TRAIN, TWINS, SCORE = "label", "train", "twins", "score"
+LABEL, TRAIN, CROSS_VALIDATION, SCORE = "label", "train", "twins", "score"
 
 # What a stage's result depends on: settings by their gin names, and inputs by identifiers.
 Fingerprint = Dict[str, Any]
@@ -113,19 +113,19 @@ class TrainRecord(StageRecord):
 
 
 @dataclasses.dataclass(frozen=True)
-class TwinsResult:
-    """The digest of each twin's weights, by fold."""
+class FoldModelsResult:
+    """The digest of each fold model's weights, by fold."""
 
     digests: List[str]
 
 
 @dataclasses.dataclass(frozen=True)
-class TwinsRecord(StageRecord):
-    """The record of training a round's twins, each of which has its own records too."""
+class FoldModelsRecord(StageRecord):
+    """twins.json: the record of cross-validation. Each fold model has its own records too."""
 
-    STAGE = TWINS
+    STAGE = CROSS_VALIDATION
 
-    result: Optional[TwinsResult] = None
+    result: Optional[FoldModelsResult] = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,6 +149,6 @@ class ScoreRecord(StageRecord):
 BY_STAGE: Dict[str, Type[StageRecord]] = {
     LABEL: LabelRecord,
     TRAIN: TrainRecord,
-    TWINS: TwinsRecord,
+    CROSS_VALIDATION: FoldModelsRecord,
     SCORE: ScoreRecord,
 }

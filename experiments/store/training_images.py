@@ -7,7 +7,7 @@ import dataclasses
 from pathlib import Path
 from typing import Dict, Optional, Sequence
 
-from naive_student import files, serialization
+from naive_student.base import files, serialization
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns import records

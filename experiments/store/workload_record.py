@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Dict, List, Optional, Sequence
 
-from naive_student import serialization
+from naive_student.base import serialization
 from naive_student.estimators.metrics.metric_values import Objective
 
 

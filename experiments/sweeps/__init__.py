@@ -1,4 +1,4 @@
 """Hyperparameter sweeps: a folder of ordinary runs, whose settings Optuna chooses.
 
-Imports: `launch`, `store`, `planning`.
+Imports: `runs`, `launch`, `rounds`, `store`, `planning`.
 """

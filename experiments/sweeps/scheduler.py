@@ -3,20 +3,95 @@
 import collections
 import dataclasses
 import math
+import os
+import subprocess
+import time
 from pathlib import Path
-from typing import Callable, Counter, Deque, List, NamedTuple, Optional, Sequence
+from typing import (
+    Callable,
+    Counter,
+    Deque,
+    Dict,
+    Generic,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+    TypeVar,
+)
 
-from naive_student import errors, files
+from naive_student.base import errors, files
 from naive_student.estimators.metrics.metric_values import Objective
+from naive_student.experiments import fork_server
 from naive_student.experiments.console import Console
+from naive_student.experiments.launch import resources
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.sweep_options import Sweep
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps import scores, space
-from naive_student.experiments.sweeps.parallel_runs import CommandPool
 from naive_student.experiments.sweeps.study import Study, Trial
 
+_RUN_COMMAND = (
+    "fork_server.end_with_parent(); from naive_student.experiments.cli import main; main.run()"
+)
+
+_Tag = TypeVar("_Tag")
+
 _ERROR_PREFIX = "Error: "
+
+
+class CommandPool(Generic[_Tag]):
+    """Up to `size` commands at a time. They end with this process."""
+
+    def __init__(self, size: int) -> None:
+        self._free = resources.divide(size, "--parallel")
+        self._running: Dict[subprocess.Popen, Tuple[resources.Allocation, _Tag]] = {}
+
+    @property
+    def has_room(self) -> bool:
+        """Whether another command can start."""
+        return bool(self._free)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether none is running."""
+        return not self._running
+
+    def start(self, words: Sequence[str], log: Path, tag: _Tag) -> None:
+        """Starts `naive-student` with some arguments. `wait` returns the `tag`."""
+        allocation = self._free.pop(0)
+        with open(log, "ab") as output:
+            process = subprocess.Popen(
+                [*fork_server.python_command(_RUN_COMMAND), *words],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **allocation.environment, "TF_CONFIG": ""},
+                # So that Ctrl-C reaches only us, and a stop is never taken for a crash.
+                start_new_session=True,
+            )
+        if allocation.cores:
+            os.sched_setaffinity(process.pid, allocation.cores)
+        self._running[process] = allocation, tag
+
+    def wait(self) -> Tuple[_Tag, int]:
+        """Returns the tag and the exit status of the next command to end."""
+        while True:
+            for process in self._running:
+                if process.poll() is not None:
+                    process.communicate()
+                    allocation, tag = self._running.pop(process)
+                    self._free.append(allocation)
+                    return tag, process.returncode
+            time.sleep(0.1)
+
+    def stop(self) -> None:
+        """Has each command save, and waits for that."""
+        for process in self._running:
+            process.terminate()
+        while self._running:
+            self.wait()
 
 
 class TrialRun(NamedTuple):

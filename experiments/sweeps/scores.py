@@ -2,35 +2,17 @@
 
 import statistics
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, Sequence
 
-from naive_student import csv_tables
+from naive_student.base import output_folders
+from naive_student.base.output_folders import OutputFolder
 from naive_student.estimators.metrics.metric_values import Objective, can_rank
 from naive_student.experiments.console import Console
-from naive_student.experiments.store.results import RoundResult
+from naive_student.experiments.store.results import MeanAndDeviation, RoundResult
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps.study import Trial
-from naive_student.output_folders import OutputFolder
 
 _SPLITS = "val", "test"
-
-
-class MeanAndDeviation(NamedTuple):
-    """A mean, and the sample standard deviation. Either is None if there are too few values."""
-
-    mean: Optional[float]
-    deviation: Optional[float]
-
-    @classmethod
-    def of(cls, values: Sequence[Optional[float]]) -> "MeanAndDeviation":
-        """Leaves out the values that are None."""
-        known = [value for value in values if value is not None]
-        mean = statistics.mean(known) if known else None
-        return cls(mean, statistics.stdev(known) if len(known) > 1 else None)
-
-    def formatted(self, objective: Objective) -> str:
-        """Returns text such as '61.2 ± 0.4'."""
-        return " ± ".join(objective.formatted(value) for value in self if value is not None) or "-"
 
 
 def mean_score(runs: Sequence[Path], objective: Objective) -> float:
@@ -84,5 +66,5 @@ def publish(
     header = ["trial", *keys, "round", "runs"]
     console.table([*header, f"val {metric}", f"test {metric}"], printed_rows, len(header) - 1)
     figures = [f"{split}_{metric}_{figure}" for split in _SPLITS for figure in ("mean", "std")]
-    table = csv_tables.as_csv([*header, *figures, "failure"], csv_rows)
+    table = output_folders.as_csv([*header, *figures, "failure"], csv_rows)
     outputs.write_text(outputs.path / "results.csv", table)

@@ -7,8 +7,8 @@ import operator
 import random
 from typing import Any, Callable, Collection, Dict, Hashable, Iterator, List, Mapping, Sequence
 
-from naive_student import errors, private_apis
-from naive_student.experiments.planning import gin_parser
+from naive_student.base import errors
+from naive_student.experiments.planning import gin_internals, gin_parser
 from naive_student.experiments.planning.sweep_options import Sweep
 
 _SPACE = "sweep.space"
@@ -36,7 +36,7 @@ class Space:
     ) -> None:
         """`unused_keys` names the bindings of a point that have no effect, given its others."""
         self._unused_keys = unused_keys
-        bindings = gin_parser.parse([], [config_text], {}).bindings
+        bindings = gin_parser.parse([], [config_text]).bindings
         space = next((binding.value for binding in bindings if binding.key == _SPACE), None) or {}
         if not isinstance(space, dict):
             raise errors.InputError(f"Write {_SPACE} as a {{dictionary}}, and not as a macro.")
@@ -156,11 +156,11 @@ def _meaning(text: str) -> Hashable:
         if isinstance(value, (list, tuple)):
             return tuple(map(normalized, value))
         if isinstance(value, gin_parser.Reference) and value.sign == "@":
-            (configurable,) = private_apis.gin_configurables_matching(value.name)
+            (configurable,) = gin_internals.gin_configurables_matching(value.name)
             return f"@{configurable.selector}{'()' if value.is_called else ''}"
         return value if type(value) in (int, float) else repr(value)
 
-    return normalized(gin_parser.parse([], [f"value = {text}"], {}).bindings[0].value)
+    return normalized(gin_parser.parse([], [f"value = {text}"]).bindings[0].value)
 
 
 def _is_range(values: Any) -> bool:

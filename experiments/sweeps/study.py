@@ -6,11 +6,10 @@ import warnings
 from pathlib import Path
 from typing import Any, Dict, Hashable, List, Optional, Sequence, Set, Tuple
 
-from naive_student import errors, files, serialization
+from naive_student.base import errors, files, serialization
 from naive_student.experiments.planning.sweep_options import Sweep
 from naive_student.experiments.sweeps.space import Point, Space
 
-MARKER = "sweep.json"
 # A space with more points than this for each trial is so empty that random draws find a new one.
 _CANDIDATES_PER_TRIAL = 10
 _MIN_CANDIDATES = 200

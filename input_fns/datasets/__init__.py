@@ -1,4 +1,4 @@
-"""Whole data sets on disk: detecting a layout, writing one, and the synthetic scenes.
+"""The data sets that need no files of your own: the synthetic scenes, and CamVid.
 
-Imports: `formats`, `media`.
+Imports: `labels`, `media`.
 """

@@ -9,9 +9,9 @@ from typing import Iterator, List, NamedTuple, Sequence, Tuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from naive_student import files
+from naive_student.base import files
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import class_lists, folders, masks
+from naive_student.input_fns.labels import class_lists, folders, masks
 from naive_student.input_fns.media import cache, images
 
 CLASSES = (

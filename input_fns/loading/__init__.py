@@ -1,4 +1,4 @@
 """Augmented training batches and evaluation batches, as Estimator `input_fn`s.
 
-Imports: `formats`, `media`.
+Imports: `labels`, `media`.
 """

@@ -13,11 +13,10 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageEnhance, ImageFilter
 
-from naive_student import settings
+from naive_student.base import settings
 from naive_student.input_fns import spec
 from naive_student.input_fns.media import images
 
-_GIN_MODULE = "naive_student.input_fns.augment"  # Part of the settings' public gin names.
 Example = Dict[str, np.ndarray]
 
 PADDING = {"image": 115, "labels": spec.VOID}
@@ -31,7 +30,7 @@ class View(NamedTuple):
     mirrored: bool = False
 
 
-@gin.configurable("augment", module=_GIN_MODULE)
+@gin.configurable("augment")
 @dataclasses.dataclass(frozen=True)
 class Augment(settings.Settings):
     """How training crops are made.
@@ -72,6 +71,9 @@ class Augment(settings.Settings):
         self.fraction("crop_share", "balanced_share", "color", "pseudo_color", "cutmix")
         in_range = bool(self.frozen_scales) and all(0 < zoom <= 4 for zoom in self.frozen_scales)
         self.require("frozen_scales", in_range, "one or more numbers above 0 and up to 4")
+
+    def idle_settings(self) -> Dict[str, str]:
+        return {"augment.crop_share": "augment.crop_size takes its place"} if self.crop_size else {}
 
     def frozen_views(self, image_count: int) -> List[View]:
         """Returns the views in which a frozen backbone encodes each of so many labelled images."""

@@ -16,7 +16,7 @@ import cachetools
 import numpy as np
 
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.formats import masks, segments, soft_labels
+from naive_student.input_fns.labels import masks, segments, soft_labels
 from naive_student.input_fns.loading import augment, cached_features
 from naive_student.input_fns.media import cache, images
 

@@ -7,9 +7,9 @@ from typing import Callable, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student.compat import options_without_autotuning, tf
+from naive_student.base.compat import options_without_autotuning, tf
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.loading import batches, cached_features
 from naive_student.input_fns.media import images, tiles
 

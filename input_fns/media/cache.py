@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterable, Type, TypeVar, cast
 
 import numpy as np
 
-from naive_student import files, serialization
+from naive_student.base import files, serialization
 from naive_student.input_fns import spec
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.media import images, tiles

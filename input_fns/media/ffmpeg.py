@@ -8,7 +8,7 @@ from typing import Dict, List
 
 import imageio_ffmpeg
 
-from naive_student import errors
+from naive_student.base import errors
 
 # Playlists can pass for video and name other files or hosts, so only real containers are opened.
 _CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,m4v,h264,hevc"

@@ -14,7 +14,7 @@ from typing import IO, Any, Iterator, Optional, Sequence
 import pillow_heif
 from PIL import Image, ImageOps
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns import spec
 
 MAX_PIXELS = 250_000_000

@@ -10,10 +10,10 @@ from typing import IO, Any, Callable, Iterator, Optional, Sequence, Union
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from naive_student import files
+from naive_student.base import files
 from naive_student.input_fns import spec
 from naive_student.input_fns.decoding import DEFAULT, Decoding
-from naive_student.input_fns.media import image_files, rasters, rendering, tiff, tiff_rasters
+from naive_student.input_fns.media import image_files, rasters, rendering, tiff
 
 # Callers that decode a file themselves, as the readers of masks do, find these here too.
 MAX_PIXELS = image_files.MAX_PIXELS
@@ -59,7 +59,7 @@ def opened_raster(
         if not 0 <= page < count:
             raise ValueError(f"it has no page {page}")
         if pages:
-            raster = stack.enter_context(tiff_rasters.opened(path, stream, pages[page]))
+            raster = stack.enter_context(tiff.opened(path, stream, pages[page]))
         else:
             raster = rasters.from_pillow(stack.enter_context(opened(path, stream)), stream)
         raster.path, raster.page_count = path, count

@@ -1,6 +1,6 @@
 """Gives an image's stored values, of any depth and number of bands, whichever library decodes it.
 
-Pillow's formats are here, and TIFF is in `tiff_rasters`.
+Pillow's formats are here, and TIFF is in `tiff`.
 """
 
 import abc

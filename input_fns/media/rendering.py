@@ -5,7 +5,7 @@ from typing import Iterator, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
 from naive_student.input_fns.media import value_ranges
 from naive_student.input_fns.media.rasters import Raster

@@ -2,19 +2,18 @@
 
 import contextlib
 import json
-import math
 import re
 import unicodedata
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional, Tuple, Union
 
-import charset_normalizer
+import ftfy
 import numpy as np
 import yaml
 
-from naive_student import errors
+from naive_student.base import errors
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In order of preference.
+_NOT_TEXT = re.compile("[\0\x81\x8d\x8f\x90\x9d]")  # NUL, and the gaps in Windows-1252.
 MAX_DEPTH = 100  # Of lists and maps within each other, in JSON and YAML.
 MAX_YAML_CHARACTERS = 1_000_000
 MAX_YAML_VALUES = 100_000  # With every alias counted as what it stands for.
@@ -42,15 +41,13 @@ def read(path: Path) -> str:
         raise errors.InputError(
             f"{path} cannot be read ({error.strerror}). Fix or replace it."
         ) from error
-    # The library's own ranking favours what looks like prose, and so misreads short lists of names.
-    # We have it keep every encoding that decodes the file, and rank them ourselves.
-    matches = charset_normalizer.from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda candidate: _ENCODINGS.index(candidate.encoding), default=None)
-    if match is None or "\0" in str(match):
+    try:
+        text, _ = ftfy.guess_bytes(content)
+    except UnicodeError:
+        text = "\0"
+    if _NOT_TEXT.search(text):
         raise errors.InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def peek(path: Path, byte_count: int) -> bytes:

@@ -13,16 +13,9 @@ from typing import IO, Callable, Iterator, List, NamedTuple, Optional, Sequence,
 
 import numpy as np
 
-from naive_student import errors, files
+from naive_student.base import errors, files
 from naive_student.input_fns import spec
-from naive_student.input_fns.media import (
-    cache,
-    ffmpeg,
-    images,
-    video_corrections,
-    video_streams,
-    video_times,
-)
+from naive_student.input_fns.media import cache, ffmpeg, images, video_streams, video_times
 
 SUFFIXES = (
     ".mp4",
@@ -236,10 +229,10 @@ class _Decoder:
         """Yields the corrected frames that the filters in `selection` let through."""
         filters = list(self._info.corrections)
         # Deinterlacing needs a frame's neighbours. The rest is spent only on the chosen frames.
-        position = filters.count(video_corrections.DEINTERLACE)
+        position = filters.count(video_streams.DEINTERLACE)
         filters[position:position] = selection
         arguments: List[str] = ["-v", "error", *video_times.gap_options(self._info), *input_options]
-        if video_corrections.replace_autorotation(self._info.corrections):
+        if video_streams.replace_autorotation(self._info.corrections):
             arguments.append("-noautorotate")
         arguments += [*ffmpeg.input_options(self._info.path), "-map", "0:v:0", *output_options]
         if filters:

@@ -1,4 +1,4 @@
-"""Checks a data set, holds out validation images and selects the unlabelled frames.
+"""Checks a data set, splits it, selects the unlabelled frames, and shows what it holds.
 
-Imports: `datasets`, `formats`, `media`.
+Imports: `readers`, `labels`, `media`.
 """

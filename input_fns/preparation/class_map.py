@@ -4,7 +4,7 @@ from typing import Dict, List, Sequence, Tuple
 
 import numpy as np
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.options import DatasetOptions
 

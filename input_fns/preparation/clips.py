@@ -12,9 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from naive_student.input_fns.preparation import copies
+from naive_student.input_fns.preparation import copies, near_duplicates
 from naive_student.input_fns.preparation.inspection import Inspected
-from naive_student.input_fns.preparation.similarity import near_duplicates
 
 _LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9/]*$)")
 NEAR_SECONDS = 2.0

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Dict, NamedTuple, Optional, Sequence, Tuple
 
-from naive_student import errors, files
+from naive_student.base import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
 from naive_student.input_fns.findings import Findings

@@ -7,10 +7,10 @@ from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student import errors, files
+from naive_student.base import errors, files
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
-from naive_student.input_fns.formats import connected_parts, segments, stacks
+from naive_student.input_fns.labels import segments, stacks
 from naive_student.input_fns.media import (
     cache,
     image_files,
@@ -19,8 +19,7 @@ from naive_student.input_fns.media import (
     rendering,
     tiles,
 )
-from naive_student.input_fns.preparation import parallel
-from naive_student.input_fns.preparation.similarity import near_duplicates
+from naive_student.input_fns.preparation import near_duplicates, parallel
 
 
 class Inspected(NamedTuple):
@@ -177,7 +176,7 @@ def inspect_sample(
         if instances is None or not instances.any():
             return _CachedLabel(digest.hexdigest(), pixels, [], [])
         if split_instances:
-            instances = connected_parts.split(instances, ids)
+            instances = segments.split(instances, ids)
         if instances.max() > segments.MAX_INSTANCES:
             raise errors.InputError(
                 f"{label.path} has {instances.max()} instances, over the limit of "

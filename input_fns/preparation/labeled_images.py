@@ -6,24 +6,23 @@ from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets import registry
-from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import prelabel_manifest
+from naive_student.input_fns.labels import prelabel_manifest
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import (
     class_map,
     image_scaling,
     inspection,
     merging,
+    near_duplicates,
     parallel,
     prelabels,
 )
 from naive_student.input_fns.preparation.merging import Entry, Folder
-from naive_student.input_fns.preparation.similarity import near_duplicates
+from naive_student.input_fns.readers import class_folders, registry
 
 Splits = Dict[str, List[inspection.Inspected]]
 

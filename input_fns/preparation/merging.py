@@ -7,14 +7,13 @@ import itertools
 from pathlib import Path
 from typing import Deque, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets.folder_readers import class_folders
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import prelabel_manifest, shapes
-from naive_student.input_fns.preparation import copies, inspection
-from naive_student.input_fns.preparation.similarity import near_duplicates
+from naive_student.input_fns.labels import prelabel_manifest, shapes
+from naive_student.input_fns.preparation import copies, inspection, near_duplicates
+from naive_student.input_fns.readers import class_folders
 
 # Between an image and the copy of it that a labelling tool has compressed again.
 _SAME_IMAGE_THRESHOLD = 0.05

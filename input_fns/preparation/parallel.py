@@ -10,7 +10,7 @@ import threading
 from multiprocessing.connection import Connection
 from typing import Any, Callable, Iterator, List, Optional, Sequence, TypeVar, Union
 
-from naive_student import errors
+from naive_student.base import cores, errors
 
 # Called with a description of the work, how many items are done, and how many there are.
 Progress = Callable[[str, int, int], None]
@@ -32,11 +32,6 @@ class _TooLargeForWorker(Exception):
 
 def no_progress(description: str, done: int, total: int) -> None:
     """A Progress that shows nothing."""
-
-
-def core_count() -> int:
-    """Returns the number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager
@@ -85,13 +80,13 @@ def apply(
             # A fresh one, as a traceback would keep the decoded pixels alive.
             return errors.InputError(error.text)
 
-    process_count = min(core_count(), len(items) // _MIN_ITEMS_PER_PROCESS, _MAX_PROCESSES)
+    process_count = min(cores.available(), len(items) // _MIN_ITEMS_PER_PROCESS, _MAX_PROCESSES)
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     with contextlib.ExitStack() as stack:
         pipes = []
         if may_fork and can_fork and process_count > 1:
             pipes = stack.enter_context(_workers(attempt, items, process_count))
-        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(core_count()))
+        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(cores.available()))
         for start in range(0, len(items), _ITEMS_PER_REPORT):
             indices = range(start, min(start + _ITEMS_PER_REPORT, len(items)))
             results = [_receive(pipes[index % len(pipes)]) if pipes else None for index in indices]

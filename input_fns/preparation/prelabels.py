@@ -18,13 +18,13 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence, Set
 import numpy as np
 from scipy import spatial
 
-from naive_student import errors, files, output_folders
+from naive_student.base import errors, files, output_folders
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import prelabel_manifest, shapes
+from naive_student.input_fns.labels import prelabel_manifest, shapes
 from naive_student.input_fns.media import image_files, images
 from naive_student.input_fns.options import DatasetOptions
-from naive_student.input_fns.preparation.similarity import near_duplicates
+from naive_student.input_fns.preparation import near_duplicates
 
 _EMPTY = "empty"
 _POINTS = "points:"  # Begins the signature of polygons.

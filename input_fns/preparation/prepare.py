@@ -10,11 +10,11 @@ import statistics
 from pathlib import Path
 from typing import Dict, Optional, Sequence, Tuple
 
-from naive_student import errors, migrations
+from naive_student.base import errors, migrations
 from naive_student.input_fns import records, sides
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import masks
+from naive_student.input_fns.labels import masks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 from naive_student.input_fns.preparation import (
     class_map,
@@ -56,7 +56,7 @@ class Prepared:
         return self.formats[0]
 
     def for_training(self) -> "Prepared":
-        """Where twins give the scores, returns the data with every label in 'train'."""
+        """Where fold models give the scores, returns the data with every label in 'train'."""
         data = self.data
         if not self.folds:
             return self
@@ -77,7 +77,7 @@ def prepare(
     progress: parallel.Progress = parallel.no_progress,
     decode_video: bool = True,
     shrink: bool = True,
-    twin_folds: Optional[int] = None,
+    fold_count: Optional[int] = None,
     further_roots: Sequence[Path] = (),
     earlier: Optional[records.Data] = None,
     resumed: Optional[records.Data] = None,
@@ -92,7 +92,7 @@ def prepare(
       progress: Called as each slow part advances.
       decode_video: False only counts video frames, for a quick plan.
       shrink: False leaves the labelled images at their own sizes, for a check without training.
-      twin_folds: Into how many folds the labels are cut if there is no validation split.
+      fold_count: Into how many folds the labels are cut if there is no validation split.
       further_roots: More data folders, whose labels win over those before.
       earlier: The data of the run that this one goes on from. Its folds are kept, so that scores
         compare, and what it chose from its images, so that their cached features still serve.
@@ -127,7 +127,7 @@ def prepare(
             f"{root} has no labels to train on: the names of its folders, subsets or lists set "
             "them all aside. Add a train split, or set dataset.splits = 'ignore' to use these."
         )
-    split = splitting.split(labeled, options, findings, twin_folds, earlier, resumed)
+    split = splitting.split(labeled, options, findings, fold_count, earlier, resumed)
     dataset, classes, splits, decoding = (
         labeled.dataset,
         labeled.classes,

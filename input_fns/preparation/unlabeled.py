@@ -1,4 +1,7 @@
-"""Samples unlabelled images and video frames, without near-duplicates of val and test images."""
+"""Samples unlabelled images and video frames, without near-duplicates of val and test images.
+
+What `predict` wrote among them is left out: a model that trains on overlays learns its own colours.
+"""
 
 import dataclasses
 import itertools
@@ -9,17 +12,70 @@ from typing import Collection, Iterator, List, NamedTuple, Optional, Sequence, S
 
 import numpy as np
 
-from naive_student import errors, files
+from naive_student.base import errors, files
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import folders, stacks
-from naive_student.input_fns.media import cache, images, video
+from naive_student.input_fns.labels import file_tree, folders, prelabel_manifest, stacks
+from naive_student.input_fns.labels.file_tree import Obstacle
+from naive_student.input_fns.media import cache, frames, images, video
 from naive_student.input_fns.options import UnlabeledOptions
-from naive_student.input_fns.preparation import footage_files, inspection, parallel
-from naive_student.input_fns.preparation.similarity import near_duplicates
+from naive_student.input_fns.preparation import inspection, near_duplicates, parallel
 
 IN_A_FOLD = "labelled"  # In place of a split's name, for the images of a cross-validation.
+
+
+def list_source(source: Path, findings: Findings) -> Tuple[List[Path], List[str]]:
+    """Lists one source of footage.
+
+    Args:
+      source: A file, or a folder with any subfolders.
+      findings: Takes notes on what is passed over.
+
+    Returns:
+      The images and videos, and a message for each folder that cannot be read.
+    """
+    paths, skips = file_tree.scan(source) if source.is_dir() else ([source], [])
+    unreadable = [skip.message for skip in skips if skip.obstacle is not Obstacle.PREDICTIONS]
+    outputs = [skip.path for skip in skips if skip.obstacle is Obstacle.PREDICTIONS]
+    _note_predictions({path.parent for path in outputs}, findings)
+    predictions = _find_predictions(paths, findings)
+    paths = [path for path in paths if path not in predictions and not _is_contact_sheet(path)]
+    others = [path.name for path in paths if path.suffix.lower() not in frames.SUFFIXES]
+    if others:
+        findings.notes.append(
+            f"{source} also holds what is no image or video: {errors.short_list(others)}."
+        )
+    return [path for path in paths if path.suffix.lower() in frames.SUFFIXES], unreadable
+
+
+def without_predictions(stills: Sequence[spec.Sample], findings: Findings) -> List[spec.Sample]:
+    """Returns the images that `predict` did not write, with a note on any that it did."""
+    predictions = _find_predictions([sample.image for sample in stills], findings)
+    return [sample for sample in stills if sample.image not in predictions]
+
+
+def _is_contact_sheet(path: Path) -> bool:
+    return path.name == prelabel_manifest.CONTACT_SHEET and bool(prelabel_manifest.read(path))
+
+
+def _find_predictions(paths: Sequence[Path], findings: Findings) -> Set[Path]:
+    """Returns the files that lie in `predict`'s output, as when a source names its overlays/."""
+
+    def output_around(folder: Path) -> Optional[Path]:
+        places = folder.resolve(), *folder.resolve().parents
+        return next((place for place in places if file_tree.is_prediction(place)), None)
+
+    output_by_folder = {folder: output_around(folder) for folder in {path.parent for path in paths}}
+    _note_predictions({path.parent for path in output_by_folder.values() if path}, findings)
+    return {path for path in paths if output_by_folder[path.parent]}
+
+
+def _note_predictions(output_dirs: Set[Path], findings: Findings) -> None:
+    findings.notes += [
+        f"What `predict` wrote into {folder} is not taken for footage."
+        for folder in sorted(output_dirs)
+    ]
 
 
 class Clip(NamedTuple):
@@ -98,19 +154,19 @@ def select(
     Returns:
       What to read. A file that several sources hold is in it once.
     """
-    stills, clips = footage_files.without_predictions(stills, findings), []
+    stills, clips = without_predictions(stills, findings), []
     unreadable: List[str] = []
     names = {sample.name.lower() for sample in stills}
     resolved_paths = {os.path.realpath(sample.image) for sample in stills}
     for source in sources:
-        paths, unreadable_folders = footage_files.list_source(source, findings)
+        paths, unreadable_folders = list_source(source, findings)
         unreadable += unreadable_folders
         for path in paths:
             if os.path.realpath(path) in resolved_paths:
                 continue
             resolved_paths.add(os.path.realpath(path))
             relative = source.resolve().name / path.relative_to(source)
-            name = _claim_name(folders.sample_name(relative.as_posix()), names)
+            name = claim_name(folders.sample_name(relative.as_posix()), names)
             try:
                 if path.suffix.lower() in images.SUFFIXES:
                     stills += stacks.split(spec.Sample(name, path))
@@ -142,7 +198,7 @@ def select(
     )
 
 
-def _claim_name(name: str, used_names: Set[str]) -> str:
+def claim_name(name: str, used_names: Set[str]) -> str:
     """Returns the name, numbered if it is in use, and adds it to `used_names` in lower case."""
     unique, number = name, 1
     while unique.lower() in used_names:
@@ -199,7 +255,7 @@ class FrameReader:
                 f"{errors.short_list(leaks)}. If they do differ, lower unlabeled.leak_threshold."
             )
         names: Set[str] = set()
-        return [dataclasses.replace(each, name=_claim_name(each.name, names)) for each in kept]
+        return [dataclasses.replace(each, name=claim_name(each.name, names)) for each in kept]
 
     def read_with_repeats(
         self,
@@ -210,13 +266,13 @@ class FrameReader:
     ) -> Tuple[List[records.Record], List[str]]:
         """Returns the frames that repeat no indexed image, and a description of each that does."""
         kept, leaks, unreadable = [], [], list(selection.unreadable)
-        frames = itertools.chain(
+        inspected = itertools.chain(
             parallel.apply(
                 self._read_still, selection.stills, "Reading unlabelled images", progress
             ),
             self._read_clips(selection.clips, findings, progress),
         )
-        for frame in frames:
+        for frame in inspected:
             if isinstance(frame, errors.InputError):
                 unreadable.append(frame.text)
                 continue
@@ -274,10 +330,10 @@ class FrameReader:
         )
 
         def extract() -> _CachedClip:
-            frames, previous, decoded_count = [], None, 0
+            kept, previous, decoded_count = [], None, 0
             try:
                 # Only a video that is read to its end can tell whether it is cut short.
-                for number, image in enumerate(video.frames(clip.path, clip.info, clip.fps)):
+                for number, (image, *_) in enumerate(frames.read(clip.path, fps=clip.fps)):
                     if number >= clip.frame_count:
                         continue
                     decoded_count += 1
@@ -289,11 +345,11 @@ class FrameReader:
                         continue
                     previous = thumbnail
                     digest = files.digest_of(key, number)[:32]
-                    frames.append(_CachedFrame(number, digest, size, thumbnail.hex()))
-                    cache.write_pixels(frames[-1].path, image)
+                    kept.append(_CachedFrame(number, digest, size, thumbnail.hex()))
+                    cache.write_pixels(kept[-1].path, image)
             except video.CutShort:
-                return _CachedClip(frames, decoded_count, is_cut_short=True)
-            return _CachedClip(frames, decoded_count, is_cut_short=False)
+                return _CachedClip(kept, decoded_count, is_cut_short=True)
+            return _CachedClip(kept, decoded_count, is_cut_short=False)
 
         def files_of(cached: _CachedClip) -> List[Path]:
             return [frame.path for frame in cached.frames]

@@ -13,7 +13,7 @@ from helpers import ROOT, cli, finish, noise, params, read_json, save, start, wa
 
 import naive_student as ns
 from naive_student.estimators.training import checkpoints
-from naive_student.experiments.cli.commands import profile
+from naive_student.experiments import api
 
 
 def test_train_and_load(finished, capsys):
@@ -92,7 +92,7 @@ def test_the_hooks_on_a_plain_estimator(tmp_path):
 
 
 def test_profile_measures_and_leaves_the_folder_fit_for_a_run(run, monkeypatch):
-    monkeypatch.setattr(profile, "_SECONDS_PER_MEASUREMENT", 0.1)
+    monkeypatch.setattr(api, "_SECONDS_PER_MEASUREMENT", 0.1)
     out = cli("profile", *run.words()[1:]).ok()
     assert len(re.findall(r"(input alone|step alone|both) +[\d.]+ +[\d.]+", out)) == 3
     assert "Conv2D" in out

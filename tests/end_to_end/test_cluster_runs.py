@@ -16,6 +16,7 @@ from helpers import (
     random_dinov2_folder,
     read_json,
     snapshot,
+    stages_of,
     start,
     wait_until,
 )
@@ -54,7 +55,7 @@ def on_workers(run, mode, *bindings, workers=2):
 
 
 def stages():
-    return psutil.Process().children(recursive=True)
+    return stages_of()
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_servers_are_private_and_a_stop_saves_a_step_that_one_process_resumes(
     humbled = ["setpriv", "--bounding-set=-sys_admin"] * (not os.geteuid())
     process = start(*words, prefix=humbled)
     wait_until(lambda: (run.round() / "log.txt").exists() and run.batches())
-    children = psutil.Process(process.pid).children()
+    children = stages_of(process.pid)
     networks = {os.readlink(f"/proc/{child.pid}/ns/net") for child in children}
     assert len(children) == 3 and len(networks) == 1
     assert networks != {os.readlink("/proc/self/ns/net")}

@@ -4,11 +4,10 @@ import json
 import os
 
 import numpy as np
-import psutil
 import pytest
-from helpers import Run, cli, finish, noise, random_dinov2_folder, wait_until
+from helpers import Run, cli, finish, noise, random_dinov2_folder, stages_of, wait_until
 
-from naive_student import files
+from naive_student.base import files
 from naive_student.estimators.inference import onnx_export
 from naive_student.estimators.networks import dinov2
 from naive_student.estimators.tasks.semantic import Semantic
@@ -87,7 +86,7 @@ def test_the_thread_count_holds_though_other_sessions_come_first(
     configured, pause = 16 * os.cpu_count() + 32, inject("first.pause_train.1")
     process = dino.start(f"runtime.threads = {configured}", "Round.steps = 2")
     wait_until(pause.with_name("paused").exists)
-    (stage,) = psutil.Process(process.pid).children()
+    (stage,) = stages_of(process.pid)
     threads = stage.num_threads()
     pause.unlink()
     finish(process).ok()

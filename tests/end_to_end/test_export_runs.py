@@ -12,7 +12,7 @@ from helpers import cli, noise, read_json, snapshot
 from servers import encoded
 
 import naive_student
-from naive_student import files
+from naive_student.base import files
 from naive_student.estimators.inference import engines, export, onnx_export
 from naive_student.estimators.training import checkpoints
 

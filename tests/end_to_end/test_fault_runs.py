@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import psutil
 import pytest
-from helpers import COMMAND, events, finish, read_json, wait_until
+from helpers import COMMAND, events, finish, read_json, stages_of, wait_until
 
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.store.run_dir import RunDir
@@ -206,7 +206,7 @@ def test_a_failed_write_leaves_the_earlier_checkpoints_whole(unfinished, undistu
     pause = inject("first.pause_train.17")
     process = unfinished.start()
     wait_until(pause.with_name("paused").exists)
-    (stage,) = psutil.Process(process.pid).children()
+    (stage,) = stages_of(process.pid)
     stage.rlimit(psutil.RLIMIT_FSIZE, (20_000, 20_000))  # Room for a record, but no checkpoint.
     pause.unlink()
     finish(process).refused("free some space", status=1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import events, plain_data, prepared, save
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators import estimator as estimators
 from naive_student.estimators import model_fn
 from naive_student.estimators.networks import (

@@ -13,7 +13,7 @@ from helpers import Run, cli, noise, params, random_dinov2_folder, read_json, sa
 from PIL import Image
 from writers import film
 
-from naive_student import files
+from naive_student.base import files
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.media import images, video
 

@@ -5,12 +5,12 @@ import pytest
 from helpers import Run, events, read_json
 from PIL import Image
 
-from naive_student import serialization
+from naive_student.base import serialization
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.store import pseudo_labels
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.formats import soft_labels
+from naive_student.input_fns.labels import soft_labels
 
 
 def test_each_set_and_the_target_copy_change_on_exactly_their_steps_across_a_resume(run, inject):

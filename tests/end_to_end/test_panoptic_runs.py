@@ -8,7 +8,7 @@ import prelabeled
 import pytest
 from helpers import Run, cli, events, params, random_dinov2_folder, read_json
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import onnx_export
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.input_fns.media import images, tiles

@@ -3,6 +3,7 @@
 The classifiers need other data, and the clusters' files need workers. Each has its own tests.
 """
 
+import io
 import shutil
 
 import pytest
@@ -16,7 +17,11 @@ from helpers import (
     save,
 )
 
+from naive_student.experiments.console import Console
 from naive_student.experiments.planning import controls, gin_parser
+from naive_student.experiments.planning.inputs import Inputs
+from naive_student.experiments.runs.runner import Runner
+from naive_student.experiments.store.run_dir import RunDir
 
 CLASSIFIERS = "classification.gin", "classification_resnet.gin"
 FOR_CLUSTERS = "all_reduce.gin", "ps_sync.gin", "ps_async.gin"
@@ -32,12 +37,14 @@ def flags_for(name):
 
 @pytest.mark.parametrize("name", sorted(set(gin_parser.shipped()) - set(CLASSIFIERS)))
 def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
-    assert (
-        "Plan:"
-        in cli(
-            "train", *flags_for(name), f"--data_dir={scenes}", f"--run_dir={tmp_path}", "--dry_run"
-        ).ok()
+    inputs, out = (
+        Inputs([scenes], [], [word.split("=")[1] for word in flags_for(name)]),
+        io.StringIO(),
     )
+    runner = Runner(RunDir(tmp_path), inputs, Console(out))
+    runner.check(is_dry_run=True)
+    runner.show_plan()
+    assert "Plan:" in out.getvalue()
 
 
 @pytest.mark.slow

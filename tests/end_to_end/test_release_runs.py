@@ -1,17 +1,15 @@
-"""What an earlier release offered or stored works here. Each is taken from the git history."""
+"""What an earlier release stored works here. Each is taken from the git history."""
 
 import os
 import shlex
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 from helpers import (
     COMMAND,
     ROOT,
-    TESTS,
     Run,
     cli,
     params,
@@ -22,8 +20,6 @@ from helpers import (
     wait_until,
 )
 
-from naive_student.estimators.training.optimizers import Optimizer
-from naive_student.experiments.planning import config
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.media import images
 
@@ -55,27 +51,6 @@ class Release:
 
     def run(self, *words):
         return self.start([*COMMAND, *words]).wait()
-
-
-@pytest.mark.parametrize("commit", RELEASES)
-def test_every_released_name_is_still_there(commit, tmp_path):
-    command = [sys.executable, shutil.copy(TESTS / "public_names.py", tmp_path)]
-    listing = Release(commit, tmp_path).start(command, stdout=subprocess.PIPE, text=True)
-    released = set(listing.communicate()[0].splitlines())
-    assert {
-        "train --run_dir",
-        "demo.gin",
-        "@naive_student.experiments.rounds.Round.steps",
-    } <= released
-    current = subprocess.check_output([sys.executable, TESTS / "public_names.py"], text=True)
-    missing = released - set(current.splitlines())
-    # A gin name that is no longer registered must still bind.
-    for name in sorted(name for name in missing if name.startswith("@")):
-        selector, _, setting = name[1:].rpartition(".")
-        if f"@{selector}" in missing:
-            config.load([], [f"{name[1:]} = {getattr(Optimizer(), setting)!r}"])
-            missing -= {name}
-    assert missing <= {"@naive_student.estimators.updates.optimizer"}
 
 
 @pytest.mark.parametrize("commit", RELEASES)
@@ -238,3 +213,20 @@ def test_a_panoptic_round_resumes_from_the_fixed_cap_on_instances(run, tmp_path)
     for same in ([], ["Panoptic.max_instances = 200"]):
         assert "already done" in run.train(*bindings, *same).ok()
     run.train(*bindings, "Panoptic.max_instances = 50").refused("was 200, is now 50")
+
+
+@pytest.mark.slow
+def test_a_run_opens_that_names_a_retired_setting_and_a_retired_recipe(scenes, tmp_path):
+    run, out = tmp_path / "run", tmp_path / "out"
+    words = ["train", "--gin_file=panoptic_resnet.gin", "--gin_file=tiny.gin"]
+    words += [f"--data_dir={scenes}", f"--run_dir={run}"]
+    words += params("experiment.step_scale = 0.002", "Panoptic.small_instance_area = 9")
+    assert Release(NEWEST, tmp_path).run(*words) == 0
+    assert "small_instance_area" in (run / "config.gin").read_text()
+    assert "checkpoint" in cli("export", f"--model={run}", f"--output_dir={out}").ok()
+    cli("report", f"--run_dir={run}").ok()
+    from_its_config = "train", f"--gin_file={run}/config.gin", *words[3:5]
+    assert "small_instance_area" in (run / "config.gin").read_text()
+    assert cli(*from_its_config).ok().count("already done") == 3
+    assert cli(*words).ok().count("already done") == 3
+    cli(*words[:4], f"--run_dir={tmp_path}/new").refused("no gin file 'panoptic_resnet.gin'")

@@ -15,7 +15,7 @@ import pytest
 from helpers import AWKWARD, cli, read_json, wait_until
 from selenium.webdriver import Keys
 
-from naive_student import files
+from naive_student.base import files
 
 
 def text_of(path):

@@ -11,7 +11,7 @@ import time
 import helpers
 import psutil
 import pytest
-from helpers import Run, cli, finish, noise, save, snapshot, wait_until
+from helpers import Run, cli, finish, noise, save, snapshot, stages_of, wait_until
 
 from naive_student.estimators.training import checkpoints
 
@@ -65,7 +65,7 @@ def test_random_kills_change_nothing(tmp_path, scenes):
     ]
     benchmark = [
         sys.executable,
-        helpers.ROOT / "benchmarks/kills.py",
+        helpers.TESTS / "random_kills.py",
         "--kills=5",
         "--seed=1",
         "--",
@@ -131,7 +131,7 @@ def test_a_second_writer_is_refused_and_children_end_with_their_parent(
     process = unfinished.start()
     wait_until(pause.with_name("paused").exists)
     unfinished.train().refused("in use by another")
-    (child,) = psutil.Process(process.pid).children()
+    (child,) = stages_of(process.pid)
     process.kill()
     finish(process)
     wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, seconds=20)

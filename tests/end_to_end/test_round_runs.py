@@ -8,7 +8,7 @@ import pytest
 from helpers import Run, events, read_json, snapshot
 from PIL import Image
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.training import checkpoints
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.media import images

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from helpers import COMMAND, ROOT, Outcome, Run, cli
 
-from naive_student import compat
-from naive_student.compat import tf
+from naive_student.base import compat
+from naive_student.base.compat import tf
 from naive_student.estimators.training import checkpoints
 
 without_gpu = pytest.mark.skipif(compat.has_gpu(), reason="there is a GPU")

@@ -1,7 +1,8 @@
 """The default recipe's first model, on real weights, draws hairlines at their true size."""
 
-import importlib
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,9 +11,8 @@ from helpers import ROOT, cli
 pytestmark = pytest.mark.slow
 
 
-def test_quick_finds_cracks_and_gets_their_area_right(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(str(ROOT / "benchmarks"))
-    importlib.import_module("hairlines").write(tmp_path / "data")
+def test_quick_finds_cracks_and_gets_their_area_right(tmp_path):
+    subprocess.check_call([sys.executable, ROOT / "tools/hairlines.py", tmp_path / "data"])
     data, run = f"--data_dir={tmp_path / 'data'}", tmp_path / "run"
     cli("train", "--gin_file=quick.gin", data, f"--run_dir={run}").ok()
 

@@ -22,7 +22,7 @@ from servers import ROUTE, serving
 
 import naive_student as ns
 from naive_student.estimators.training import checkpoints
-from naive_student.experiments.cli.commands import profile
+from naive_student.experiments import api
 from naive_student.experiments.console import Console
 from naive_student.experiments.serving import app, versions
 
@@ -113,7 +113,7 @@ def test_watch_and_profile(taught, tmp_path, monkeypatch):
     scores = json.loads(cli("evaluate", "--watch", f"--run_dir={tmp_path}/run", "--json").ok())
     by_round = {row["name"]: row["metrics"]["val"] for row in taught.results()["rounds"]}
     assert {score["round"]: score["metrics"] for score in scores["scores"]} == by_round
-    monkeypatch.setattr(profile, "_SECONDS_PER_MEASUREMENT", 0.02)
+    monkeypatch.setattr(api, "_SECONDS_PER_MEASUREMENT", 0.02)
     words = OwnRun(tmp_path / "new", *TWO_ROUNDS).words("augment.cutmix = 0.5")[1:]
     out = cli("profile", *words, "--round=student").ok()
     assert len(re.findall(r"(input alone|step alone|both) +[\d.]+ +[\d.]+", out)) == 3

@@ -2,7 +2,7 @@
 
 import pytest
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 
 
 @pytest.fixture

@@ -10,8 +10,7 @@ from own_runs import OWN
 
 import naive_student as ns
 from naive_student.experiments import code_digests
-from naive_student.experiments.cli import python_bindings
-from naive_student.experiments.planning import config
+from naive_student.experiments.planning import config, python_bindings
 
 
 def test_values_become_gin_text(tmp_path):

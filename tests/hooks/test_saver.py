@@ -2,7 +2,7 @@
 
 import pytest
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.training import checkpoints
 from naive_student.hooks import nan_guard, progress, saver
 

@@ -9,7 +9,7 @@ from helpers import Run, cli, noise, params, plain_data, prepared, save
 
 from naive_student.estimators.tasks.panoptic import Panoptic
 from naive_student.input_fns.datasets import synthetic
-from naive_student.input_fns.formats import connected_parts, segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.loading import augment, batches
 
 CLASSES = synthetic.CLASSES
@@ -115,7 +115,7 @@ def test_check_counts_instances_and_splits_a_binary_mask_unless_told_not_to(tmp_
 
 def test_parts_of_two_classes_or_two_instances_stay_apart():
     instances, classes = np.array([[1, 1, 1, 3, 0, 3]]), np.array([[1, 1, 2, 2, 0, 2]])
-    assert connected_parts.split(instances, classes).tolist() == [[1, 1, 2, 3, 0, 4]]
+    assert segments.split(instances, classes).tolist() == [[1, 1, 2, 3, 0, 4]]
 
 
 def test_check_refuses_and_warns_of_a_recipe_as_train_does(scenes, tmp_path):

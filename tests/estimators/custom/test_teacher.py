@@ -9,7 +9,7 @@ import naive_student as ns
 from naive_student import tf
 from naive_student.estimators.custom.signature_model import SignatureModel
 from naive_student.experiments.planning import controls
-from naive_student.experiments.workloads.custom.round_code import RoundCode
+from naive_student.experiments.rounds.custom.round_code import RoundCode
 
 
 def exported(path, *lines, teacher=None, **functions):

@@ -8,7 +8,7 @@ import numpy as np
 import own_losses
 import pytest
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.custom import functions, whole_batch
 from naive_student.estimators.custom.train_input import TrainInput
 from naive_student.estimators.custom.train_spec import TrainSpecBuilder

@@ -11,7 +11,7 @@ import pytest
 from helpers import noise, random_dinov2_folder
 
 import naive_student as ns
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import engines, export, feature_cache
 from naive_student.estimators.inference.backbone_runner import BackboneRunner
 from naive_student.estimators.inference.predictor import Predictor

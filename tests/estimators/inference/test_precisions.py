@@ -15,7 +15,7 @@ import pytest
 from helpers import cli, noise, random_dinov2_folder, save
 
 import naive_student as ns
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.inference import (
     engines,
     export,
@@ -232,7 +232,7 @@ def test_predict_makes_its_outputs_again_in_another_precision(frozen, tmp_path):
 def test_a_model_loads_without_telemetry_and_without_openvino(frozen, prelude, expected):
     code = (
         f"import sys, numpy; {prelude}; import naive_student as ns; model = ns.load(sys.argv[1]);"
-        "model.predict(numpy.zeros((8, 8, 3), 'uint8')); print(model._predictor.engine.arithmetic);"
+        "model.predict(numpy.zeros((8, 8, 3), 'uint8')); print(model.predictor.engine.arithmetic);"
         "assert not any(name.startswith('openvino_telemetry') for name in sys.modules)"
     )
     command = [sys.executable, "-c", code, frozen[0]]

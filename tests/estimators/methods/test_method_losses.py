@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.methods import base, distillation, mean_teacher
 from naive_student.estimators.networks import decoders, network, tiny
 from naive_student.estimators.tasks.base import Domain
@@ -11,7 +11,7 @@ from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.estimators.training import updates
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import soft_labels
+from naive_student.input_fns.labels import soft_labels
 
 CLASSES = [spec.Class(name, (0, 0, 0)) for name in "abc"]
 MODEL = Model(

@@ -10,11 +10,11 @@ from pycocotools.cocoeval import COCOeval
 
 from naive_student.estimators.tasks.panoptic import Panoptic
 from naive_student.input_fns import spec
-from naive_student.input_fns.datasets import registry
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.formats import class_lists, segments
+from naive_student.input_fns.labels import class_lists, segments
 from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
+from naive_student.input_fns.readers import registry
 
 CLASSES = [entry._replace(is_thing=entry.name > "b") for entry in class_lists.named("abcde")]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from helpers import random_dinov2_folder
 
-from naive_student import errors
-from naive_student.compat import tf
+from naive_student.base import errors
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import dinov2, hub, layers, network, transformer
 from naive_student.estimators.training import pretrained
 

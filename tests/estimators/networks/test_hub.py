@@ -12,7 +12,7 @@ from pathlib import Path
 import huggingface_hub.constants
 import pytest
 
-from naive_student import files
+from naive_student.base import files
 from naive_student.estimators.networks import hub
 
 PINNED, COMMIT = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"
@@ -29,7 +29,7 @@ REFUSALS = {
 # The client reads its settings as it is imported, so it runs in a process of its own.
 PROGRAM = """
 import sys, time
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.estimators.networks import hub
 time.sleep = lambda seconds: None
 for name in sys.argv[1:]:

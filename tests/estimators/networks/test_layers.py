@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import (
     layers,
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import (
     hub,
     network,

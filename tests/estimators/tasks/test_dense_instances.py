@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from helpers import peak_megabytes
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.tasks import output_types
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.panoptic import Panoptic
 from naive_student.input_fns import spec
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import tiles
 
 CLASSES = [spec.Class("background", (0, 0, 0)), spec.Class("cell", (0, 255, 0), True)]

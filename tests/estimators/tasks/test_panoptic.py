@@ -9,16 +9,24 @@ import numpy as np
 import pytest
 from helpers import peak_megabytes
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.panoptic import Panoptic
 from naive_student.input_fns.datasets import synthetic
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images
 
 CLASSES = synthetic.CLASSES
 ROAD, CAR, PERSON = 1, 5, 6
+
+
+def with_small_area(area, **settings):
+    class Task(Panoptic):
+        def lengths(self, domain):
+            return super().lengths(domain)._replace(small_instance_area=area)
+
+    return Task(**settings)
 
 
 def domain_of(side, working_size=None):
@@ -41,7 +49,7 @@ def decide(task, scores, domain):
 def test_targets_by_hand():
     ids = np.full((20, 30), ROAD)
     ids[2:7, 3:8], ids[10:20, 8:19], ids[0, 20:25], ids[0, 25:] = CAR + 256, PERSON + 512, CAR, 255
-    task = Panoptic(sigma=2, small_instance_area=30)
+    task = with_small_area(30, sigma=2)
     heat, offsets, heat_weights, offset_weights, emphasis = (
         x.squeeze() for x in task.targets(ids, domain_of(20))
     )
@@ -108,7 +116,7 @@ def test_perfect_heads_give_back_the_truth(views):
 
 
 def test_perfect_heads_have_no_loss_and_only_the_hardest_pixels_count():
-    task, truth = Panoptic(small_instance_area=0), scene(0, (50, 60))
+    task, truth = with_small_area(0), scene(0, (50, 60))
     outputs = perfect_outputs(task, truth, domain_of(1024))
     wrong = {
         "classes": outputs["classes"].copy(),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.semantic import Semantic
 

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 import naive_student as ns
-from naive_student import files
+from naive_student.base import files
 from naive_student.estimators.training import checkpoints, pretrained
 
 KERNEL = np.arange(1, 7, dtype=np.float32).reshape(2, 3)

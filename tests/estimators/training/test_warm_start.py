@@ -2,7 +2,7 @@
 
 import pytest
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.estimators.training import warm_start
 
 

@@ -2,11 +2,10 @@
 
 import pytest
 
-from naive_student.experiments.ipc import events
-from naive_student.experiments.ipc.job import Job
-from naive_student.experiments.ipc.rendezvous import Node, Role
-from naive_student.experiments.launch import mailbox
+from naive_student.experiments.launch import events, mailbox
+from naive_student.experiments.launch.job import Job
 from naive_student.experiments.planning.config import Config
+from naive_student.experiments.rounds.peers import Node, Role
 
 
 def test_a_job_and_its_events_arrive_with_their_types(tmp_path):

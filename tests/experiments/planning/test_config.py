@@ -113,3 +113,13 @@ def test_weights_named_after_the_default_recipe_are_for_every_round():
 def test_the_default_recipes_student_makes_do_with_the_teachers_that_are_kept():
     config.load(["default.gin"], ["experiment.rounds = ['teacher', 'student', 'small']"])
     assert [plan.round.teachers for plan in planner.plans()] == [[], ["teacher"], ["student"]]
+
+
+def test_a_runs_own_gin_file_may_name_what_has_been_retired_or_moved(tmp_path):
+    lines = "include 'demo.gin'", "teacher/Panoptic.small_instance_area = 9"
+    path = tmp_path / "config.gin"
+    path.write_text("\n".join([*lines, "updates.optimizer.learning_rate = 0.5"]))
+    cli("check", f"--gin_file={path}").refused("has no setting 'small_instance_area'")
+    (tmp_path / "run.json").touch()
+    config.load([str(path)])
+    assert planner.plan("teacher").optimizer.learning_rate == 0.5

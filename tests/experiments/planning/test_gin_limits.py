@@ -3,13 +3,14 @@
 import gin
 import pytest
 
-from naive_student import errors
-from naive_student.experiments.planning import config, gin_parser
+from naive_student.base import errors
+from naive_student.experiments.planning import config, gin_parser, planner
 
 
 def refusal(*bindings, files=("demo.gin",)):
     with pytest.raises(errors.InputError) as error:
         config.load([str(name) for name in files], bindings)
+        planner.plans()
     return error.value.text
 
 
@@ -21,11 +22,12 @@ def chain(length, link):
 @pytest.mark.parametrize(
     ("binding", "message"),
     [
-        ("A = %A\ndataset.working_size = %A", "(%A -> %A)"),
-        ("A = [1, %B]\nB = {'a': %A}\ndataset.ignore = %A", "(%B -> %A -> %B)"),
+        ("A = %A\ndataset.working_size = %A", "in terms of itself"),
+        ("A = [1, %B]\nB = {'a': %A}\ndataset.ignore = %A", "in terms of itself"),
         ("A = %A\nexperiment.rounds = %A", "in terms of itself"),
-        ("Network.backbone = @Network()", "(@Network() -> @Network())"),
-        ("teacher/Network.decoder = @Round()", "(@Round() -> @Network() -> @Round())"),
+        ("Network.backbone = @Network()", "in terms of itself"),
+        ("teacher/Network.decoder = @Round()", "in terms of itself"),
+        (f"Round.task = [{'@FPN(),' * 200}]\nFPN.width = [{'1,' * 200}]", "limit of 20,000"),
         ("dataset.ignore = " + "[" * 5000 + "]" * 5000, "limit of 32 deep"),
         ("dataset.rename = " + "{'a': (" * 500, "limit of 32 deep"),
         (chain(1200, "{}"), "limit of 32 deep"),

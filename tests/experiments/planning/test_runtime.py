@@ -6,8 +6,9 @@ import os
 import pytest
 from helpers import ROOT
 
-from naive_student import compat
-from naive_student.compat import tf
+from naive_student.base import compat, cores
+from naive_student.base.compat import tf
+from naive_student.experiments import fork_server
 from naive_student.experiments.launch import resources
 from naive_student.experiments.planning import runtime
 
@@ -35,14 +36,14 @@ def test_every_session_is_given_a_config():
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "Session":
                     assert "config" in [keyword.arg for keyword in node.keywords], path
-    assert runtime.stage_environment()["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+    assert fork_server._environment()["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
 
 
 @without_gpu
 def test_workers_share_the_cores_where_they_cannot_be_pinned(monkeypatch):
-    cores = runtime.available_cores()
+    count = cores.available()
     monkeypatch.delattr(os, "sched_getaffinity")
-    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    monkeypatch.setattr(os, "cpu_count", lambda: count)
     _, allocation = resources.divide(2, "--workers", may_share_cores=True)
     monkeypatch.setattr(os, "environ", {**os.environ, **allocation.environment})
-    assert not allocation.cores and runtime.Runtime().thread_count == max(cores // 2, 1)
+    assert not allocation.cores and runtime.Runtime().thread_count == max(count // 2, 1)

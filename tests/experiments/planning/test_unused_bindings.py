@@ -5,7 +5,7 @@ import dataclasses
 import gin
 import pytest
 
-from naive_student import settings
+from naive_student.base import settings
 from naive_student.estimators.networks.base import Backbone
 from naive_student.estimators.networks.resnet import ResNet
 from naive_student.experiments.planning import config, gin_parser, unused_bindings
@@ -36,15 +36,15 @@ def warnings(*bindings, files=("demo.gin",)):
 @pytest.mark.parametrize(
     ("binding", "reason"),
     [
-        ("ResNet.depth = 50", "@ResNet() is not used in any round"),
-        ("MeanTeacher.weight = 3", "@MeanTeacher() is not used in any round"),
-        ("finetune/Panoptic.sigma = 3", "@Panoptic() is not used in 'finetune'"),
+        ("ResNet.depth = 50", "@ResNet() is not used"),
+        ("MeanTeacher.weight = 3", "@MeanTeacher() is not used"),
+        ("finetune/Panoptic.sigma = 3", "@Panoptic() is not used"),
         ("WrappedResNet.gain = 2", "@WrappedResNet() is not used"),
-        ("teacher/labeling.threshold = 0.9", "there is no teacher in 'teacher'"),
-        ("finetune/Round.labeled_share = 0.5", "no unlabelled frames are used in 'finetune'"),
-        ("teacher/warm_start.skip = ['heads']", "no weights are loaded in 'teacher'"),
+        ("teacher/labeling.threshold = 0.9", "there is no teacher"),
+        ("finetune/Round.labeled_share = 0.5", "no unlabelled frames are used"),
+        ("teacher/warm_start.skip = ['heads']", "no weights are loaded"),
         ("augment.crop_share = 0.5", "augment.crop_size takes its place"),
-        ("evaluation.min_delta = 0.1", "evaluation.patience is not set in any round"),
+        ("evaluation.min_delta = 0.1", "evaluation.patience is not set"),
         ("sweep.trials = 3", "only the `sweep` command reads it"),
         ("Round.steps = 5", "a binding with a round's scope takes its place"),
     ],

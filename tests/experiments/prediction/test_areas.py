@@ -9,8 +9,7 @@ from helpers import noise
 
 from naive_student.estimators.tasks import output_types
 from naive_student.experiments.prediction import areas
-from naive_student.experiments.prediction.output_layout import Frame
-from naive_student.input_fns.formats import segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images, tiles
 
 
@@ -18,8 +17,8 @@ def test_the_table_counts_pixels_and_instances_and_keeps_names_as_text():
     classes, scene = prelabeled.classes("image", "=ring", "box"), prelabeled.scene()
     pixels = np.zeros((*prelabeled.SIZE, 3), np.uint8)
     rows = [
-        areas.measure("=1.png", Frame(pixels, scene), classes),
-        areas.measure("v.mp4/1", Frame(pixels, scene, seconds=0.5), classes),
+        areas.measure("=1.png", prelabeled.predicted(pixels, scene), classes),
+        areas.measure("v.mp4/1", prelabeled.predicted(pixels, scene, seconds=0.5), classes),
     ]
     header, photo, frame = csv.reader(io.StringIO(areas.as_csv(rows, classes)))
     assert header == ["image", "seconds", "image (class)", "'=ring", "box", "box instances"]

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from naive_student import errors, serialization
+from naive_student.base import errors, serialization
 from naive_student.experiments.prediction import input_files, output_layout
 from naive_student.input_fns.findings import Findings
 

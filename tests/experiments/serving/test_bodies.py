@@ -4,14 +4,14 @@ import werkzeug
 from hypothesis import strategies
 from werkzeug import exceptions
 
-from naive_student.experiments.serving import bodies
+from naive_student.experiments.serving import limits
 
 FORM = "multipart/form-data; boundary=boundary"
 
 
 def upload(body, content_type=FORM):
     request = werkzeug.Request.from_values(method="POST", data=body, content_type=content_type)
-    return bodies.uploaded_file(request)
+    return limits.uploaded_file(request)
 
 
 def form(*parts):

@@ -12,7 +12,7 @@ from helpers import (
     snapshot,
 )
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns.datasets import camvid_download
 
 

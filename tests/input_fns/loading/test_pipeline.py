@@ -11,7 +11,7 @@ from helpers import (
     save,
 )
 
-from naive_student.compat import tf
+from naive_student.base.compat import tf
 from naive_student.input_fns.loading import augment, batches, pipeline
 from naive_student.input_fns.media import tiles
 

@@ -8,7 +8,7 @@ import writers
 from helpers import plain_data, prepared, snapshot
 from writers import film
 
-from naive_student import files
+from naive_student.base import files
 from naive_student.input_fns.datasets import synthetic
 
 DAMAGE = {

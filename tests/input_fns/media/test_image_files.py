@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns.media import images
 
 # By EXIF orientation: from the upright pixels to those that the file stores.

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns.media import text_files
 
 ALIAS_CHAIN = "a0: &a0 [x, x]\n" + "".join(

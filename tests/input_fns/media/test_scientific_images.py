@@ -10,7 +10,7 @@ import tifffile
 from helpers import noise
 from PIL import Image
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
 from naive_student.input_fns.media import images
 

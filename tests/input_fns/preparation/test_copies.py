@@ -9,10 +9,9 @@ from helpers import noise, plain_data, prepared, save
 from scratches import scratched
 from writers import HALF
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns import records
-from naive_student.input_fns.preparation import copies, inspection
-from naive_student.input_fns.preparation.similarity import near_duplicates
+from naive_student.input_fns.preparation import copies, inspection, near_duplicates
 
 
 def inspected(name, image):

@@ -5,7 +5,7 @@ import pytest
 from helpers import noise, plain_data, prepared, save
 
 from naive_student.input_fns.media import images, video
-from naive_student.input_fns.preparation.similarity import near_duplicates
+from naive_student.input_fns.preparation import near_duplicates
 
 SIZE = (120, 160)
 

@@ -4,7 +4,7 @@ import pytest
 from helpers import noise, plain_data, prepared, save
 from writers import film
 
-from naive_student import serialization
+from naive_student.base import serialization
 from naive_student.experiments.prediction import output_layout
 from naive_student.input_fns import spec
 from naive_student.input_fns.media import ffmpeg

@@ -9,11 +9,10 @@ import pytest
 from helpers import cli, labels_of, noise, plain_data, save
 from scratches import scratched
 
-from naive_student import errors
+from naive_student.base import errors
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions
-from naive_student.input_fns.preparation import labeled_images, prepare
-from naive_student.input_fns.preparation.similarity import near_duplicates
+from naive_student.input_fns.preparation import labeled_images, near_duplicates, prepare
 
 
 def labelme(root, seed_by_name, label="tree", suffix=".png"):
@@ -97,7 +96,7 @@ def test_photos_of_one_name_that_differ_by_a_faint_scratch_are_both_kept(tmp_pat
             image, mask = scratched(offset + number)
             save(root / f"train/images/{number}{suffix}", image, quality=92)
             save(root / f"train/labels/{number}.png", mask)
-    assert len(joined(tmp_path / "a", tmp_path / "b", twin_folds=4)[0].train) == 8
+    assert len(joined(tmp_path / "a", tmp_path / "b", fold_count=4)[0].train) == 8
 
 
 def test_images_that_share_a_stem_find_their_own_among_few_comparisons(tmp_path, monkeypatch):
@@ -112,8 +111,8 @@ def test_images_that_share_a_stem_find_their_own_among_few_comparisons(tmp_path,
 
 def test_a_run_that_goes_on_follows_a_new_number_of_folds_or_a_new_share(tmp_path):
     root = plain_data(tmp_path, train=12, val=0)
-    before, _ = joined(root, twin_folds=4)
-    assert list(map(len, joined(root, twin_folds=2, earlier=before)[0].folds)) == [6, 6]
+    before, _ = joined(root, fold_count=4)
+    assert list(map(len, joined(root, fold_count=2, earlier=before)[0].folds)) == [6, 6]
     before, _ = joined(root)
     gin.parse_config("dataset.val_fraction = 0.5")
     assert (len(before.val), len(joined(root, earlier=before)[0].val)) == (2, 6)
@@ -149,11 +148,11 @@ def test_a_repeated_flag_of_one_value_warns(tmp_path):
 @pytest.mark.parametrize("twin_folds", [4, None])
 def test_images_keep_their_folds_as_labels_are_added_and_corrected(tmp_path, twin_folds):
     first = plain_data(tmp_path / "a", train=9, val=0)
-    before, _ = joined(first, twin_folds=twin_folds)
+    before, _ = joined(first, fold_count=twin_folds)
     held_out = before.scored[-1].name
     more = {"corrected": int(held_out[5:]), **{name: 50 + n for n, name in enumerate("vwxyz")}}
     second = labelme(tmp_path / "b", more)
-    after, _ = joined(first, second, twin_folds=twin_folds, earlier=before)
+    after, _ = joined(first, second, fold_count=twin_folds, earlier=before)
     assert len(after.train) == len(before.train) + 5
     assert list(by_name(after.val)) == list(by_name(before.val))
     assert len(after.folds) == len(before.folds) == (twin_folds or 0)

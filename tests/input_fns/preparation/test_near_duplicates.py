@@ -6,7 +6,7 @@ from helpers import noise, save
 
 from naive_student.input_fns.media import images, video
 from naive_student.input_fns.options import UnlabeledOptions
-from naive_student.input_fns.preparation.similarity import near_duplicates
+from naive_student.input_fns.preparation import near_duplicates
 
 
 @pytest.mark.slow

@@ -5,10 +5,10 @@ import os
 import psutil
 import pytest
 
-from naive_student import errors
+from naive_student.base import cores, errors
 from naive_student.input_fns.preparation import parallel
 
-pytestmark = pytest.mark.skipif(parallel.core_count() < 2, reason="one core forks no workers")
+pytestmark = pytest.mark.skipif(cores.available() < 2, reason="one core forks no workers")
 
 
 def forked(function):

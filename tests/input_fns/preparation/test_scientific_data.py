@@ -12,7 +12,7 @@ import pytest
 import tifffile
 from helpers import labels_of, noise, prepared, save
 
-from naive_student import errors, files, serialization
+from naive_student.base import errors, files, serialization
 from naive_student.estimators.inference import export
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding

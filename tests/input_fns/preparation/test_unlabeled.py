@@ -87,7 +87,7 @@ def test_mirrored_repeats_and_those_of_every_fold_are_left_out(tmp_path):
     for seed in range(8):
         save(root / f"unlabeled/u{seed}.png", noise(seed)[:, :: (1, -1)[seed % 2]])
     save(root / "unlabeled/own.png", noise(500))
-    data = prepare.prepare(root, [], Findings(), twin_folds=4).data
+    data = prepare.prepare(root, [], Findings(), fold_count=4).data
     assert [record.name for record in data.unlabeled] == ["unlabeled/own"]
 
 

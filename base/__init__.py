@@ -1,0 +1,4 @@
+"""What every other folder builds on: TensorFlow, errors, files, settings and stored records.
+
+Imports: nothing else.
+"""

@@ -1,4 +1,0 @@
-"""Measures a model: its scores, its export's fidelity, and its speed.
-
-Imports: `store`, `planning`.
-"""

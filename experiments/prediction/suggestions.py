@@ -1,0 +1,236 @@
+"""`suggest`: chooses the frames to label next, and writes them with pre-labels and reasons."""
+
+import dataclasses
+from pathlib import Path
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from naive_student.base import errors, serialization
+from naive_student.base.output_folders import OutputFolder
+from naive_student.estimators.inference.predictor import Predictor
+from naive_student.experiments.console import Console, counted
+from naive_student.experiments.planning import config, runtime
+from naive_student.experiments.prediction import (
+    candidates,
+    cover,
+    output_layout,
+    prelabel_folder,
+    scanner,
+)
+from naive_student.experiments.prediction.prelabel_folder import PrelabelFolder
+from naive_student.experiments.prediction.scanner import Doubt
+from naive_student.experiments.store import models
+from naive_student.input_fns import records
+from naive_student.input_fns.decoding import Decoding
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.labels import file_tree, prelabel_manifest
+from naive_student.input_fns.media import cache
+from naive_student.input_fns.preparation import contact_sheet, parallel
+
+_SIDE = 360  # The shorter side at which frames are looked at, unless a model has its own.
+
+
+@dataclasses.dataclass(frozen=True)
+class Suggestion:
+    """A frame to label.
+
+    Attributes:
+      source: The input file.
+      seconds: The frame's time in it. None for an image.
+      image: The written file, within the output folder.
+      reason: A sentence.
+    """
+
+    source: str
+    seconds: Optional[float]
+    image: str
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Suggestions(serialization.StoredRecord):
+    """suggestions.json: the frames, the most useful first, and how many they were chosen from."""
+
+    FORMAT = "suggestions"
+
+    frames: List[Suggestion]
+    candidates: int
+
+
+class Choice(NamedTuple):
+    """A candidate, and why it was chosen."""
+
+    candidate: candidates.Candidate
+    reason: str
+
+
+def suggest(
+    sources: Sequence[Path],
+    count: int,
+    outputs: OutputFolder,
+    model: Optional[models.Choice],
+    data_dirs: Sequence[Path],
+    data_format: str,
+    bindings: Sequence[str],
+    console: Console,
+) -> Suggestions:
+    """Does what `api.suggest` does, into a folder that is locked."""
+    # An earlier output is replaced only while nobody has worked in it.
+    prelabel_folder.check_usable(outputs.path, predicted_format=None)
+    outputs.check(map(outputs.name_of, file_tree.scan(outputs.path)[0]))
+    for warning in config.load(["quick.gin"], bindings).warnings:
+        console.warn(warning)
+    runtime.keep_freed_memory()
+
+    # The fastest model looks at every frame, and the best one labels the few that are chosen.
+    judge, run_and_round = None, None
+    if model:
+        saved_model = models.locate(model.path, model.round or scanner.fastest_round(model.path))
+        judge, run_and_round = (
+            models.load(saved_model, model.precision, console),
+            models.run_of(saved_model),
+        )
+    side = (judge and judge.metadata.working_size) or _SIDE
+    findings = Findings()
+    try:
+        labeled = candidates.known_labels(
+            data_dirs,
+            run_and_round[0] if run_and_round else None,
+            judge.metadata.decoding if judge else None,
+            findings,
+            console.progress,
+        )
+        found = candidates.in_footage(
+            sources,
+            count,
+            labeled.everything,
+            side,
+            labeled.decoding,
+            findings,
+            console.progress,
+        )
+    finally:
+        console.show(findings)
+    in_use = [Path(item.record.image) for item in labeled.everything]
+    prelabel_folder.check_holds_none(outputs.path, [*in_use, *(each.source for each in found)])
+    covering = [item.record for item in labeled.trained_on]
+    choices, candidate_count = _choose(
+        found,
+        covering,
+        count,
+        scanner.Scanner(judge, side, console),
+        labeled.decoding,
+        console,
+    )
+    if candidate_count < count:
+        console.warn(
+            f"The input has only {counted(candidate_count, 'frame')} to choose from. For frames "
+            "that differ less, lower unlabeled.duplicate_threshold and unlabeled.leak_threshold."
+        )
+
+    labeler: Optional[Predictor] = None
+    if model and judge and judge.output_type.HAS_MASK:
+        best = model.saved_model()
+        labeler = judge if best == saved_model else models.load(best, model.precision, console)
+    classes = labeler.metadata.classes if labeler else labeled.classes
+    folder = prelabel_folder.PrelabelFolder(outputs, data_format, classes, labeled.decoding)
+    written = _write(choices, candidate_count, folder, labeler, labeled.decoding, console.progress)
+    console.table(["frame", "why"], [[each.image, each.reason] for each in written.frames], 2)
+    console.say(
+        f"Chose {len(written.frames)} of {counted(candidate_count, 'frame')}. Look at them in "
+        f"{outputs.path / prelabel_manifest.CONTACT_SHEET}."
+    )
+    images = outputs.path / prelabel_manifest.IMAGES
+    has_files_to_open = labeler or data_format in ("labelme", "label_studio")
+    console.say(folder.how_to_open if has_files_to_open else f"Label the images in {images}.")
+    console.say("Then add the folder of your labels to `train`, as a further --data_dir.")
+    return written
+
+
+def _choose(
+    found: Sequence[candidates.Candidate],
+    labeled: Sequence[records.Record],
+    count: int,
+    frame_scanner: scanner.Scanner,
+    decoding: Decoding,
+    console: Console,
+) -> Tuple[List[Choice], int]:
+    """Returns the choices, and how many of the candidates show anything."""
+    usable: List[Tuple[candidates.Candidate, Optional[scanner.Doubt]]] = []
+
+    def patches() -> Iterator[cover.Patches]:
+        everything = [*(candidate.record for candidate in found), *labeled]
+        for position, record in enumerate(everything):
+            image = np.asarray(cache.read_image(Path(record.image), decoding))
+            is_candidate = position < len(found)
+            if not (is_candidate and candidates.is_blank(image)):
+                of_frame, doubt = frame_scanner.scan(image)
+                if is_candidate:
+                    usable.append((found[position], doubt))
+                yield of_frame
+            console.progress("Looking at the frames", position + 1, len(everything))
+
+    with cover.written(patches()) as frames:
+        if not usable:
+            raise errors.InputError("--input holds only blank frames. Give other footage.")
+        choose = cover.of_doubt if usable[0][1] else cover.of_variety
+        picks = choose(frames, len(usable), count)
+    choices = []
+    for rank, (position, share) in enumerate(picks):
+        candidate, doubt = usable[position]
+        why = reason(share, doubt, is_first=not (rank or labeled))
+        choices.append(Choice(candidate, why))
+    return choices, len(usable)
+
+
+def reason(share: float, doubt: Optional[Doubt], is_first: bool) -> str:
+    """Explains a pick by its `share`. `is_first` means that nothing is labelled or chosen yet."""
+    if doubt is None and is_first:
+        return "It shows the widest range of what the footage holds."
+    if doubt is None:
+        return f"{share:.0%} of it is rare in the frames that are labelled or chosen so far."
+    text = f"It is the best example so far of {share:.0%} of what the model is unsure of."
+    if doubt.share >= 0.005:
+        text += f" Here that is {doubt.share:.0%} of the frame, mostly '{doubt.class_name}'."
+    return text
+
+
+def _write(
+    choices: Sequence[Choice],
+    candidate_count: int,
+    folder: PrelabelFolder,
+    predictor: Optional[Predictor],
+    decoding: Decoding,
+    progress: parallel.Progress,
+) -> Suggestions:
+    """Replaces what the output folder holds. A `predictor` must give masks."""
+    folder.take_over(output_layout.SUGGEST_MARKER)
+    folder.clear()
+    folder.start()
+    classes = predictor.metadata.classes if predictor else ()
+    rows, suggestions = [], {}
+    cells: Dict[int, contact_sheet.Cell] = {}
+    for position, name, frame in candidates.full_frames(
+        [each.candidate for each in choices], decoding
+    ):
+        predicted, why = output_layout.PredictedFrame(frame, predictor), choices[position].reason
+        contents, own_rows = folder.files_of(name, predicted)
+        folder.outputs.write(contents, durable=False)
+        rows += own_rows
+        image = next(iter(contents))
+        suggestions[position] = Suggestion(str(frame.clip), frame.seconds, image, why)
+        picture = contact_sheet.thumbnail(frame.pixels, predicted.prediction or None, classes)
+        cells[position] = contact_sheet.Cell(str(position + 1), name, picture, why)
+        progress("Writing", len(rows), len(choices))
+    ranked = sorted(cells)
+    record = Suggestions([suggestions[position] for position in ranked], candidate_count)
+    sheet = [cells[position] for position in ranked]
+    folder.write_each(
+        {
+            **folder.index(rows),
+            prelabel_manifest.CONTACT_SHEET: lambda path: contact_sheet.draw(path, sheet, classes),
+            prelabel_manifest.SUGGESTIONS: lambda path: serialization.write(path, record),
+        }
+    )
+    return record

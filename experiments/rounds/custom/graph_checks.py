@@ -1,0 +1,257 @@
+"""Builds a round's TRAIN, EVAL and PREDICT graphs before any training, and checks each."""
+
+import contextlib
+from pathlib import Path
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+
+import numpy as np
+
+from naive_student.base import errors
+from naive_student.base.compat import tf
+from naive_student.estimators.custom import functions, saved_model, train_spec, user_code
+from naive_student.estimators.training import (
+    checkpoints,
+    graph_queries,
+    tf_internals,
+    train_op,
+    warm_start,
+)
+from naive_student.experiments.rounds.custom import fold_check
+from naive_student.experiments.rounds.custom.round_code import VAL, RoundCode
+from naive_student.experiments.store.workload_record import RoundFacts
+
+_TRAIN, _EVAL = tf.estimator.ModeKeys.TRAIN, tf.estimator.ModeKeys.EVAL
+_ENDLESS = -1  # TensorFlow's cardinality of such a Dataset. That of an unknown one is -2.
+_BATCHES_OF_AN_ENDLESS_INPUT = 100  # EvalSpec's default.
+
+
+class GraphChecks:
+    """Raises InputError, with the user's file and line, for whatever would fail later.
+
+    Attributes:
+      warnings: About what will run, but perhaps not as intended.
+      uses_helper: Whether the TRAIN graph calls `build_train_op`.
+    """
+
+    def __init__(self, code: RoundCode, scratch: Path) -> None:
+        """`scratch` is an empty folder, which stands in for the `model_dir`."""
+        self.warnings: List[str] = []
+        self.uses_helper = False
+        self._code, self._functions = code, code.functions
+        self._config = tf.estimator.RunConfig(str(scratch), code.plan.seed)
+        self._place = user_code.definition_of(code.functions.model_fn)
+        self._model_shapes: Dict[str, Tuple[int, ...]] = {}
+        self._stored: Dict[str, Tuple[int, ...]] = {}  # The shapes of TRAIN's variables.
+        self._stuck_updates: Dict[str, tf.Operation] = {}  # By the variable that each would move.
+        self._parameters = 0
+
+    def run(self, must_export: bool) -> RoundFacts:
+        """Checks all modes. Unless `must_export`, a model without a PREDICT mode gets a warning."""
+        options = self._code.options
+        self._check_train()
+        if self._functions.params["folds"] > 1:
+            fold_check.check(self._code, self._config)
+        eval_steps = {split: self._check_eval(split) for split in self._code.input_fns}
+        try:
+            self._check_predict()
+            has_export = True
+        except errors.InputError as error:
+            if must_export or options.serving_input_receiver_fn:
+                raise
+            has_export = False
+            self.warnings.append(
+                "There will be no export. Without Workload.serving_input_receiver_fn, PREDICT gets "
+                f"features like the evaluation's and no labels, which fails: {error.text}"
+            )
+        shapes = {name: list(shape) for name, shape in self._model_shapes.items()}
+        return RoundFacts(
+            shapes,
+            self._parameters,
+            options.metric,
+            options.higher_is_better,
+            eval_steps,
+            has_export,
+        )
+
+    def export_stand_in(self, folder: Path) -> None:
+        """Exports the untrained model, so that a student's graph can be built."""
+        prefix = Path(self._config.model_dir) / "untrained"
+        with self._graph():
+            scaffold = self._code.exporter.predict_spec(self._config).scaffold.finalize()
+            with self._session() as session:
+                session.run(scaffold.init_op, scaffold.init_feed_dict)
+                scaffold.saver.save(session, str(prefix), write_meta_graph=False, write_state=False)
+        with user_code.explained("exporting", self._functions.model_fn):
+            self._code.exporter.write(folder, prefix, self._code.plan.session_config())
+
+    @contextlib.contextmanager
+    def _graph(self) -> Iterator[tf.Graph]:
+        with tf.Graph().as_default() as graph:
+            tf.set_random_seed(self._config.tf_random_seed)
+            tf.train.create_global_step()
+            yield graph
+
+    def _session(self) -> tf.Session:
+        config = self._code.plan.session_config()
+        config.device_count["GPU"] = 0
+        return tf.Session(config=config)
+
+    def _batch(self, input_fn: Callable, mode: str) -> Tuple[Any, Any, Optional[int]]:
+        """Returns features and labels, and the number of batches if that is known, or _ENDLESS."""
+        result = self._functions.call_input_fn(input_fn, mode, self._config)
+        with user_code.explained("building the input", input_fn):
+            features, labels = functions.features_and_labels(result)
+        if not functions.is_dataset(result):
+            sources = graph_queries.ancestors(graph_queries.tensors_in([features, labels]))
+            may_end = any(
+                "Iterator" in op.type or "Dequeue" in op.type or op.type in graph_queries.PYTHON_OPS
+                for op in sources
+            )
+            return features, labels, None if may_end else _ENDLESS
+        with self._session() as session, contextlib.suppress(tf.errors.OpError):
+            count = int(session.run(tf.data.experimental.cardinality(result)))
+            return features, labels, count if count >= _ENDLESS else None
+        return features, labels, None
+
+    def _check_train(self) -> None:
+        input_fn, steps = self._code.options.train_input_fn, self._code.plan.steps
+        assert input_fn is not None
+        with self._graph() as graph, train_op.recording() as built:
+            features, labels, count = self._batch(input_fn, _TRAIN)
+            share = steps // self._functions.params["workers"]
+            if count is not None and count != _ENDLESS and count < share:
+                raise errors.InputError(
+                    f"{user_code.definition_of(input_fn)}: the training input ends after {count} "
+                    f"batches, and Round.steps is {steps}. End it with .repeat()."
+                )
+            spec = self._functions.call_model_fn(features, labels, _TRAIN, self._config)
+            if not graph_queries.global_step_writes(graph.get_operations()):
+                raise errors.InputError(
+                    f"{self._place}: the train_op never increments the global step. Pass "
+                    "global_step=tf.train.get_global_step() to `minimize`, or set a Keras "
+                    "optimizer's `iterations` to that."
+                )
+            self.uses_helper = bool(built)
+            self._stored = dict(map(tf_internals.stored_name_and_shape, tf.global_variables()))
+            step_ops = graph_queries.ancestors([spec.train_op, spec.loss])
+            step_ops |= graph_queries.ancestors(train_spec.forgotten_updates(step_ops))
+            for op in train_spec.idle_updates(step_ops):
+                self._stuck_updates[graph_queries.variable_of(op)] = op
+            # Not those of a Keras model that `model_to_estimator` has copied.
+            used = [variable for variable in tf.trainable_variables() if variable.op in step_ops]
+            trainable = dict(map(tf_internals.stored_name_and_shape, used))
+            self._parameters = sum(int(np.prod(shape)) for shape in trainable.values())
+            self._model_shapes.update(trainable)
+            self._add_model_variables([spec.loss])
+            if warm_start.ANY_SHAPE in self._model_shapes.values():
+                # Boosted trees note in such flags that their buckets and their bias are settled.
+                flags = [one for one in tf.global_variables() if one.dtype.base_dtype == tf.bool]
+                self._model_shapes.update(map(tf_internals.stored_name_and_shape, flags))
+            self._warn_of_training(spec)
+
+    def _warn_of_training(self, spec: tf.estimator.EstimatorSpec) -> None:
+        hooks = [*spec.training_hooks, *spec.training_chief_hooks]
+        if any(isinstance(hook, tf.train.CheckpointSaverHook) for hook in hooks):
+            self.warnings.append(
+                f"{self._place}: its CheckpointSaverHook is left out, as the round saves by "
+                "`checkpoints.every`."
+            )
+
+    def _check_eval(self, split: str) -> Optional[int]:
+        """Returns the most batches to evaluate, or None for all."""
+        options, input_fn = self._code.options, self._code.input_fns[split]
+        with self._graph():
+            features, labels, count = self._batch(input_fn, _EVAL)
+            if count == 0:
+                raise errors.InputError(
+                    f"{user_code.definition_of(input_fn)}: the input has no batch. Check its data, "
+                    "and any `drop_remainder`."
+                )
+            spec = self._functions.call_model_fn(features, labels, _EVAL, self._config)
+            self._check_restorable(spec, "EVAL")
+            self._check_updated(spec)
+            metrics = {name: _value_of(metric) for name, metric in spec.eval_metric_ops.items()}
+            self._check_metrics(metrics)
+            if split == VAL:
+                self._add_model_variables([spec.loss, spec.predictions, spec.eval_metric_ops])
+        if count == _ENDLESS and options.eval_steps is None:
+            self.warnings.append(
+                f"{user_code.definition_of(input_fn)}: this input never ends, so an evaluation "
+                f"takes {_BATCHES_OF_AN_ENDLESS_INPUT} batches. Workload.eval_steps sets that."
+            )
+            return _BATCHES_OF_AN_ENDLESS_INPUT
+        return options.eval_steps
+
+    def _check_metrics(self, metrics: Dict[str, Any]) -> None:
+        name = self._code.options.metric
+        for reserved in {"loss", "global_step"}.intersection(metrics):
+            raise errors.InputError(
+                f"{self._place}: eval_metric_ops has '{reserved}', which the Estimator adds "
+                "itself. Rename it."
+            )
+        if name != "loss" and name not in metrics:
+            raise errors.InputError(
+                f"Workload.metric is '{name}', which is not in the eval_metric_ops of "
+                f"{self._place}. {errors.suggest(name, ['loss', *metrics])}"
+            )
+        value = metrics.get(name)
+        if isinstance(value, tf.Tensor):  # noqa: SIM102
+            if value.dtype == tf.string or value.shape.num_elements() not in (None, 1):
+                raise errors.InputError(
+                    f"Workload.metric is '{name}', which is not one number. Choose another."
+                )
+
+    def _check_predict(self) -> None:
+        with self._graph():
+            spec = self._code.exporter.predict_spec(self._config)
+            self._check_restorable(spec, "PREDICT")
+            outputs = saved_model.served_tensors(spec)
+            self._add_model_variables(outputs)
+            served_ops = graph_queries.ancestors(graph_queries.tensors_in(outputs))
+            for op in (op for op in served_ops if op.type in graph_queries.PYTHON_OPS):
+                raise errors.InputError(
+                    f"{user_code.last_line_in(op.traceback) or self._place}: the predictions need "
+                    "a py_func, which a SavedModel cannot hold. Use TensorFlow's ops in PREDICT."
+                )
+
+    def _check_restorable(self, spec: tf.estimator.EstimatorSpec, mode: str) -> None:
+        if spec.scaffold.saver:  # It may restore by other names.
+            return
+        for variable in tf.global_variables():
+            name, shape = tf_internals.stored_name_and_shape(variable)
+            if self._stored.get(name) != shape:
+                raise errors.InputError(
+                    f"{user_code.last_line_in(variable.op.traceback) or self._place}: {mode} has "
+                    f"the variable {name} {list(shape)}, and TRAIN has none like it. Build the "
+                    "same layers in each mode, and give them names."
+                )
+
+    def _check_updated(self, spec: tf.estimator.EstimatorSpec) -> None:
+        read = graph_queries.ancestors([spec.loss], with_control_inputs=False)
+        for name in sorted({op.name for op in read}.intersection(self._stuck_updates)):
+            place = user_code.last_line_in(self._stuck_updates[name].traceback) or self._place
+            raise errors.InputError(
+                f"{place}: evaluation reads {name}, and its update lies within a tf.cond or a "
+                "loop, where the train_op cannot reach it. Make the result of that branch or loop "
+                "depend on the update, with tf.control_dependencies."
+            )
+
+    def _add_model_variables(self, outputs: Any) -> None:
+        """Notes the variables that some outputs read. An optimizer's are never among them."""
+        read = graph_queries.ancestors(graph_queries.tensors_in(outputs), with_control_inputs=False)
+        for variable in tf.global_variables():
+            name, shape = tf_internals.stored_name_and_shape(variable)
+            if variable.op in read and name in self._stored and name != checkpoints.GLOBAL_STEP:
+                self._model_shapes[name] = shape
+        handles = {op for op in read if any(output.dtype == tf.resource for output in op.outputs)}
+        for saveable in tf.get_collection(tf.GraphKeys.SAVEABLE_OBJECTS):  # Trees, or a table.
+            sources = graph_queries.ancestors(part.tensor for part in saveable.specs)
+            if any(not op.type.startswith("Iterator") for op in sources & handles):
+                self._model_shapes.update(
+                    {one.name: warm_start.ANY_SHAPE for one in saveable.specs}
+                )
+
+
+def _value_of(metric: Any) -> Any:
+    """Returns the value of a (value, update_op) pair, or a Keras metric as it is."""
+    return metric[0] if isinstance(metric, tuple) else metric

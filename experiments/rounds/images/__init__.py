@@ -1,0 +1,4 @@
+"""The `Workload` of the image tasks: its data, pseudo-labels, training, scores and exports.
+
+Imports: the loose modules of `rounds`.
+"""

@@ -1,0 +1,115 @@
+"""For `check`: says what is in a data set and what is wrong, and draws a contact sheet."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Dict, List, Optional
+
+import numpy as np
+
+from naive_student.base import files
+from naive_student.base.output_folders import OutputFolder
+from naive_student.experiments.console import Console, shell_command
+from naive_student.experiments.planning.inputs import Inputs
+from naive_student.experiments.rounds.images import data_loading, plan_checks
+from naive_student.input_fns import records, spec
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.preparation import contact_sheet, instance_statistics, prepare
+from naive_student.input_fns.readers import class_folders
+
+
+def check(
+    inputs: Inputs, output_dir: Optional[Path], findings: Findings, console: Console
+) -> Dict[str, Any]:
+    """Does what `api.check` does. If that fails, `findings` has all that was found until then."""
+    data_paths = inputs.data_paths()
+    if output_dir is not None:
+        files.check_writable_folder(output_dir, "--output_dir")
+        files.check_outside(output_dir, data_paths, "--output_dir")
+    prepared = data_loading.read_data(inputs, findings, console, shrink=False)
+    if inputs.gin_file and not findings.training_blockers:
+        findings.warnings += _check_recipe(prepared)
+    findings.warnings += findings.training_blockers
+    data, sheet = prepared.data, output_dir and output_dir / "contact_sheet.png"
+    if sheet:
+        with OutputFolder(sheet.parent).replacing(sheet) as temporary:
+            contact_sheet.write(temporary, data)
+    data_loading.describe_data(inputs, prepared, findings, console)
+    has_class_folders = prepared.format == class_folders.NAME
+    _show_class_counts(data, "images" if has_class_folders else "pixels", console)
+    if data.thing_names:
+        _show_instances(data, console)
+    console.say(
+        f"Look at the labels in {sheet}"
+        if sheet
+        else "Add --output_dir=DIR for a contact sheet of the labels."
+    )
+    if not findings.training_blockers:
+        command = ["naive-student", "train", *inputs.as_words()]
+        if not inputs.gin_file and (has_class_folders or not data.unlabeled):
+            command.append(f"--gin_file={'classification' if has_class_folders else 'quick'}.gin")
+        console.say(f"No problems. Next:\n  {shell_command([*command, '--run_dir=runs/first'])}")
+    return _as_json(prepared, findings, sheet)
+
+
+def _check_recipe(prepared: prepare.Prepared) -> List[str]:
+    """Refuses a recipe that `train` would refuse for these labels, and returns its warnings."""
+    data = prepared.data
+    if prepared.folds:  # Only the names count here, so the images need not be shrunk.
+        data = dataclasses.replace(
+            data, train=[*data.train, *data.val], val=[], folds=prepared.folds
+        )
+    # Labels are often checked before there is any footage.
+    plans = plan_checks.checked_plans(data, prepared.format, needs_unlabeled=False)
+    return plan_checks.warnings(plans, data)
+
+
+def _show_instances(data: records.Data, console: Console) -> None:
+    console.say("Classes with instances, for panoptic.gin:")
+    rows = [
+        (name, f"{total:,}", f"{most:,}", f"{area:,}", f"{crowd_share:.1%}")
+        for name, (total, most, area, crowd_share) in instance_statistics.by_class(data).items()
+    ]
+    console.table(["class", "instances", "most in an image", "mean pixels", "in crowds"], rows)
+
+
+def _show_class_counts(data: records.Data, unit: str, console: Console) -> None:
+    """Prints each class's 'pixels' or 'images' in each split."""
+    columns = {}
+    for split in spec.SPLITS:
+        pixels = [record.pixels for record in getattr(data, split)]
+        if pixels:
+            counts = np.sum(np.sign(pixels) if unit == "images" else pixels, axis=0)
+            total = max(counts.sum(), 1)
+            columns[f"{split} {unit}"] = [f"{count:,} ({count / total:5.1%})" for count in counts]
+    console.table(["class", *columns], list(zip(data.class_names, *columns.values())))
+
+
+def _as_json(
+    prepared: prepare.Prepared, findings: Findings, sheet: Optional[Path]
+) -> Dict[str, Any]:
+    data = prepared.data
+    unlabeled = {**prepared.unused, "train": len(data.unlabeled)}
+    splits = {
+        split: {
+            "labeled": len(getattr(data, split)),
+            "unlabeled": unlabeled[split],
+            "pixels": dict(zip(data.class_names, data.class_pixels(split).tolist())),
+        }
+        for split in spec.SPLITS
+        if getattr(data, split) or unlabeled[split]
+    }
+    return {
+        "format_version": 1,
+        "format": prepared.format,
+        "classes": data.class_names,
+        "things": data.thing_names,
+        "instances": {
+            name: counts._asdict() for name, counts in instance_statistics.by_class(data).items()
+        },
+        "working_size": data.working_size,
+        "splits": splits,
+        "problems": [],
+        "warnings": findings.warnings,
+        "notes": findings.notes,
+        "contact_sheet": sheet and str(sheet),
+    }

@@ -1,0 +1,154 @@
+"""Builds the `model_fn` and the `input_fn`s that train one segmentation or classification model.
+
+If its backbone is frozen, the backbone's features are computed and cached before training.
+"""
+
+import dataclasses
+import functools
+import math
+from pathlib import Path
+from typing import Callable, List, Optional, Sequence, Tuple
+
+from naive_student.base import errors, files
+from naive_student.base.compat import tf
+from naive_student.estimators.distribution.base import Distribution
+from naive_student.estimators.model_fn import ModelFn
+from naive_student.estimators.networks import network
+from naive_student.estimators.tasks.model import ModelSummary
+from naive_student.estimators.training import checkpoints, pretrained
+from naive_student.experiments.planning import rounds
+from naive_student.experiments.rounds import base
+from naive_student.experiments.rounds.context import Context
+from naive_student.experiments.rounds.images import frozen_backbone
+from naive_student.experiments.rounds.peers import Topic
+from naive_student.experiments.store import pseudo_labels
+from naive_student.input_fns import records
+from naive_student.input_fns.loading import cached_features, pipeline
+from naive_student.input_fns.media import cache
+
+_TRAIN_IMAGES_EVALUATED = 4  # Where there is no validation split, to show that the model learns.
+_FEATURES_CACHED: Topic[bool] = Topic("features_cached", bool)
+
+
+class ImageTrainingSetup(base.TrainingSetup):
+    """Batches of augmented crops, with human labels and any pseudo-labels."""
+
+    eval_input_fn: pipeline.InputFn
+
+    def __init__(
+        self,
+        context: Context,
+        data: records.Data,
+        summary: ModelSummary,
+        backbone: Optional[frozen_backbone.FrozenBackbone] = None,
+    ) -> None:
+        """Takes the summary of the whole model, and its frozen backbone if that is loaded."""
+        self._context = context
+        self._summary = summary
+        self._source: Optional[frozen_backbone.WeightsSource] = None
+        self._data = data
+        plan = context.plan
+        model = plan.model(data)
+        self.backbone = backbone or frozen_backbone.load(
+            context, data, summary, self.warm_start_source
+        )
+        # A method may run the network on images of its own making, which have no cached features.
+        model = model if plan.round.method else model.head_only()
+        self._model_fn = ModelFn(
+            model,
+            plan.optimizer,
+            plan.steps,
+            plan.image_summaries,
+            method=plan.method,
+            labeled=plan.round.batch_counts[0],
+            teachers=[teacher.saved_model for teacher in context.teachers],
+            eval_name=plan.evaluated_split,
+        )
+        left_out = self.backbone.weights if self.backbone and model.without_backbone else {}
+        self._left_out = left_out
+        self.shapes = {
+            name: shape for name, shape in summary.shapes.items() if name not in left_out
+        }
+        features = self.backbone.features if self.backbone else None
+        unlabeled = data.unlabeled if plan.method.READS_UNLABELED else []
+        if plan.round.teacher:
+            unlabeled = pseudo_labels.as_records(context.folder, data, plan.labeling.keep_share)
+        read_scores = functools.partial(pseudo_labels.read_scores, context.folder)
+        self._batches = plan.batches(data, unlabeled, features, read_scores)
+        evaluated = data.val or data.train[:: math.ceil(len(data.train) / _TRAIN_IMAGES_EVALUATED)]
+        self.eval_input_fn = pipeline.eval_input(
+            data, evaluated, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES, features
+        )
+        self._input_fns = [self.eval_input_fn]
+        if features:
+            self._fill_feature_cache(features)
+
+    def model_fn(
+        self,
+        hooks: Sequence[tf.train.SessionRunHook],
+        rate_factors: Sequence[Tuple[int, float]],
+        distribution: Optional[Distribution],
+    ) -> ModelFn:
+        return dataclasses.replace(
+            self._model_fn, hooks=hooks, rate_factors=rate_factors, distribution=distribution
+        )
+
+    def train_input_fn(
+        self,
+        start: int,
+        stop: int,
+        batch_at: Callable[[int], int],
+        distribution: Optional[Distribution],
+    ) -> pipeline.InputFn:
+        threads = self._context.plan.runtime.input_threads
+        slices = (distribution or Distribution()).batch_slices()
+        input_fn = pipeline.train_input(self._batches, start, stop, batch_at, threads, slices)
+        self._input_fns = [input_fn, self.eval_input_fn]
+        return input_fn
+
+    def warm_start_source(self) -> frozen_backbone.WeightsSource:
+        self._source = self._source or self._find_warm_start_source()
+        return self._source
+
+    def _find_warm_start_source(self) -> frozen_backbone.WeightsSource:
+        plan, prefix, scope = self._context.plan, self._context.warm_start, None
+        if prefix is None:
+            raise errors.InputError(
+                f"Round {plan.name} has a frozen backbone, and no weights for it. Set "
+                "Round.warm_start_from."
+            )
+        if plan.round.warm_start_from == rounds.PRETRAINED:
+            if plan.is_fold_model and self._left_out:
+                return prefix, {}
+            checkpoints.check_path(files.cache_dir(), "NAIVE_STUDENT_CACHE")
+            prefix = pretrained.as_checkpoint(plan.round.network.backbone, prefix)
+            scope = network.BACKBONE
+        stored_shapes = {name: tuple(shape) for name, shape in tf.train.list_variables(str(prefix))}
+        return prefix, plan.warm_start.plan(self._summary.shapes, stored_shapes, str(prefix), scope)
+
+    def sample_names(self, batch_number: int) -> List[str]:
+        return [name.decode() for name in self._batches(batch_number)["name"]]
+
+    def explain(self, error: tf.errors.OpError) -> Exception:
+        # TensorFlow passes on an exception from the input code only as text.
+        return next((input_fn.failure for input_fn in self._input_fns if input_fn.failure), error)
+
+    def frozen_weights(self) -> frozen_backbone.Weights:
+        return {} if self._context.plan.is_fold_model else self._left_out  # Its round has them.
+
+    def _fill_feature_cache(self, features: cached_features.FeatureSource) -> None:
+        """Runs ahead of training, where it can be shown, shared out and interrupted."""
+        context, views = self._context, list(self._batches.views())
+        numbers = context.role.shard(range(len(views) + self.eval_input_fn.numbers[1]))
+        for done, number in enumerate(numbers, 1):
+            context.reporter.safe_point()
+            if number < len(views):
+                record, view = views[number]
+                image = cache.read_image(Path(record.image), self._data.decoding)
+                features.compute(image[:, ::-1] if view.mirrored else image, view.zoom)
+            else:
+                self.eval_input_fn.make_batch(number - len(views))
+            context.progress("encoding", done, len(numbers))
+        context.rendezvous.post(_FEATURES_CACHED, True)
+        if context.role.is_chief:
+            context.rendezvous.gather(_FEATURES_CACHED, context.role.workers[1:])

@@ -1,0 +1,130 @@
+"""The stages of a round, as functions: `label`, `fit`, `cross_validate` and `score`.
+
+Each works here and now, goes on from whatever an earlier call has left in the round's folder, and
+writes its result there last. `train` gives each call a fresh process. All take these arguments:
+
+  workload: The model and the data.
+  plan: The round's settings.
+  folder: The round's.
+  teachers: The folders of the rounds that teach it, each of which has been scored.
+  reporter: Hears of progress, and may interrupt.
+  role: This process's place among the workers. Only the chief has a result.
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import Callable, Dict, Optional, Sequence
+
+import gin
+
+from naive_student.estimators.training import checkpoints
+from naive_student.experiments.console import Reporter
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.rounds.base import Workload
+from naive_student.experiments.rounds.context import Context
+from naive_student.experiments.rounds.fit import fit
+from naive_student.experiments.rounds.peers import ALONE, Role, Topic
+from naive_student.experiments.store import stage_records
+from naive_student.experiments.store.run_dir import RoundDir
+
+_DONE: Topic[bool] = Topic("fold_models_done", bool)
+
+
+def label(
+    workload: Workload,
+    plan: Plan,
+    folder: RoundDir,
+    teachers: Sequence[RoundDir],
+    reporter: Reporter,
+    role: Role = ALONE,
+) -> None:
+    """Has the teachers make the round's pseudo-labels."""
+    context = Context(stage_records.LabelRecord, plan, folder, teachers, reporter, role)
+    with gin.config_scope(plan.scope):
+        context.save_record(workload.label(context))
+
+
+def score(
+    workload: Workload,
+    plan: Plan,
+    folder: RoundDir,
+    teachers: Sequence[RoundDir],
+    reporter: Reporter,
+    role: Role = ALONE,
+) -> None:
+    """Exports the weights that `fit` has kept, and scores that SavedModel."""
+    context = Context(stage_records.ScoreRecord, plan, folder, teachers, reporter, role)
+    with gin.config_scope(plan.scope):
+        context.save_record(workload.export_and_score(context))
+
+
+def cross_validate(
+    workload: Workload,
+    plan: Plan,
+    folder: RoundDir,
+    teachers: Sequence[RoundDir],
+    reporter: Reporter,
+    role: Role = ALONE,
+    warm_start: Optional[Path] = None,
+) -> None:
+    """Labels and fits the round again without each fold of the labels, so that it can be scored.
+
+    A fold model's teachers and warm start are their own rounds' models for the same fold. So
+    nothing that it learns from has seen the labels that it is scored on. Workers take whole folds.
+    """
+    context = Context(stage_records.FoldModelsRecord, plan, folder, teachers, reporter, role)
+    folds = range(fold_model_count(plan, folder, teachers, warm_start))
+    source = _source_round(folder, warm_start)
+    for fold in role.shard(folds):
+        own, of_fold = folder.fold_model(fold), workload.of_fold(fold)
+        name = f"{plan.name}, fold model {fold + 1}"
+        own_plan = dataclasses.replace(plan, name=name, fold_models=0, is_fold_model=True)
+        own_teachers = [teacher.fold_model(fold) for teacher in teachers]
+        result, start = own.train_result(), own.path / "start.ckpt"
+        if result is None or result.digest != checkpoints.digest(own.weights):
+            if teachers and not (own.label_result() and of_fold.labels_are_intact(own_plan, own)):
+                label(of_fold, own_plan, own, own_teachers, reporter)
+            if source:  # A fold model keeps no frozen backbone, as that is its round's.
+                weights = checkpoints.read(source.weights)
+                weights.update(checkpoints.read(source.fold_model(fold).weights))
+                checkpoints.write(start, weights)
+            fit(
+                of_fold,
+                own_plan,
+                own,
+                own_teachers,
+                reporter,
+                ALONE,
+                start if source else warm_start,
+            )
+        checkpoints.prune(own.path, keep=())
+        checkpoints.remove(start)
+        of_fold.remove_labels(own)
+        context.save_record()
+    context.rendezvous.post(_DONE, True)
+    if role.is_chief:
+        context.rendezvous.gather(_DONE, role.peers)
+        digests = [checkpoints.digest(folder.fold_model(fold).weights) for fold in folds]
+        context.save_record(stage_records.FoldModelsResult(digests))
+
+
+def fold_model_count(
+    plan: Plan, folder: RoundDir, teachers: Sequence[RoundDir], warm_start: Optional[Path]
+) -> int:
+    """Returns how many fold models a round has: no more than any round that it learns from."""
+    sources = filter(None, [*teachers, _source_round(folder, warm_start)])
+    return min([plan.fold_models, *(len(source.fold_model_digests()) for source in sources)])
+
+
+def _source_round(folder: RoundDir, warm_start: Optional[Path]) -> Optional[RoundDir]:
+    """Returns the round of the same run whose weights these are, if they are one's."""
+    is_own = warm_start and warm_start.absolute().parent.parent == folder.path.absolute().parent
+    return RoundDir(warm_start.parent) if warm_start and is_own else None
+
+
+BY_NAME: Dict[str, Callable[..., None]] = {
+    stage_records.LABEL: label,
+    stage_records.TRAIN: fit,
+    stage_records.CROSS_VALIDATION: cross_validate,
+    stage_records.SCORE: score,
+}

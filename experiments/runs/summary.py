@@ -1,0 +1,99 @@
+"""Prints the two tables of `train`: the plan, and the results."""
+
+from typing import Dict, List, Mapping, Optional, Sequence
+
+from naive_student.experiments.console import Console, duration, shell_command
+from naive_student.experiments.launch.launchers import Launcher
+from naive_student.experiments.planning import rounds
+from naive_student.experiments.planning.inputs import Inputs
+from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.rounds.base import Workload
+from naive_student.experiments.rounds.initial_weights import InitialWeights
+from naive_student.experiments.store.results import Results
+from naive_student.experiments.store.run_dir import RunDir
+
+
+def show_plan(
+    run: RunDir,
+    plans: Sequence[Plan],
+    workload: Workload,
+    external_weights: Mapping[str, InitialWeights],
+    launcher: Launcher,
+    seconds: Mapping[str, float],
+    console: Console,
+) -> None:
+    """Prints the device and a row for each round, with any estimate of its `seconds`."""
+    rows = []
+    for plan in plans:
+        weights, (network, batch) = external_weights.get(plan.name), workload.describe(plan)
+        source = weights.source if weights else plan.round.warm_start_from
+        source = "random" if source in (None, rounds.PRETRAINED) else source
+        time = duration(seconds[plan.name]) if plan.name in seconds else ""
+        time = "done" if run.round(plan.name).score_result() else time
+        teachers = " + ".join(plan.round.teachers) or "-"
+        rows.append([plan.name, network, teachers, source, plan.steps, batch, time])
+    devices = max(map(workload.devices, plans), key=len)
+    device = ", ".join(devices) if len(devices) > 1 else plans[0].runtime.device()
+    console.say(f"Cluster: {launcher.describe()}" if launcher.mode else f"Device: {device}")
+    console.say("Plan:")
+    header = ["round", "network", "teacher", "starts from", "steps", "batch"]
+    console.table([*header, "time" if seconds else ""], rows, text_columns=4)
+    if seconds:
+        total = duration(sum(seconds.values()))
+        console.say(f"Rough estimate: {total} in one process, from each round's first steps.")
+
+
+def show_results(
+    run: RunDir,
+    plans: Sequence[Plan],
+    workload: Workload,
+    results: Results,
+    inputs: Inputs,
+    console: Console,
+) -> None:
+    """Prints each round's scores, what the unlabelled data gained, and the commands to try next."""
+    best = results.round(results.exported_round)
+    columns = workload.score_columns(plans[-1], list(dict.fromkeys(["val", best.fairest_split])))
+    has_export, has_latency = any(run.export.glob("*")), best.ms_per_image is not None
+    rows = []
+    for result in results.rounds:
+        outcome = "control" if result.control_of else "yes" if result.promoted else "no"
+        outcome = outcome if result is not best else "exported" if has_export else "best"
+        row = [result.name, result.teacher or "-", outcome, result.steps]
+        row += [one.formatted(result.score(split, one.metric)) for split, one in columns]
+        row += [f"{result.ms_per_image:.0f}"] if has_latency else []
+        rows.append([*row, duration(result.seconds)])
+    header = ["round", "teacher", "promoted", "steps"]
+    header += [f"{split} {objective.metric}" for split, objective in columns]
+    console.say()
+    console.say(f"Results{workload.data_remark(inputs)}:")
+    console.table([*header, *["ms/image"] * has_latency, "time"], rows, text_columns=3)
+    _explain_cross_validation(results, console)
+    for sentence in results.comparisons_with_controls(columns[0][1]):
+        console.say(sentence)
+    if any(plan.round.uses_unlabeled for plan in plans) and not plans[-1].control_of:
+        console.say(
+            "To tell what the teachers and the unlabelled data gave from what more steps did, add "
+            "--gin_file=control.gin after the recipe."
+        )
+    if has_export:
+        console.say(f"The model of {best.name} is in {run.export}.")
+    console.say(f"The report is in {run.report}. Next:")
+    for words in workload.next_commands(run, inputs):
+        console.say(f"  {shell_command(['naive-student', *words])}")
+    console.say(f"  {shell_command(['tensorboard', f'--logdir={run.path}'])}")
+
+
+def _explain_cross_validation(results: Results, console: Console) -> None:
+    rounds_by_count: Dict[Optional[int], List[str]] = {}
+    for result in results.rounds:
+        if result.scored_by.twins:
+            rounds_by_count.setdefault(result.scored_by.images, []).append(result.name)
+    if rounds_by_count:
+        counts = "; ".join(
+            f"{count} for {', '.join(names)}" for count, names in rounds_by_count.items()
+        )
+        console.say(
+            "Each model has trained on every label. Its val score is that of its fold models, on "
+            f"images that they left out: {counts}."
+        )

@@ -1,4 +1,0 @@
-"""Chooses the frames that are most worth labelling next.
-
-Imports: `planning`, `prediction`, `store`.
-"""

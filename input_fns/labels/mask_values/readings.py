@@ -1,0 +1,285 @@
+"""The ways in which a mask's values might stand for classes. `weighing` chooses among them."""
+
+import collections
+import dataclasses
+from pathlib import Path
+from typing import Callable, Counter, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from naive_student.input_fns import spec
+from naive_student.input_fns.labels.mask_values import census, rounding
+from naive_student.input_fns.labels.mask_values.census import Census
+from naive_student.input_fns.labels.mask_values.rounding import WHITES, Anchors, Interpretation
+
+Masks = Mapping[Path, Census]
+
+WHITE = (255, 255, 255)
+_BLACK = (0, 0, 0)
+_MAX_CLUSTERED = 1024  # Values.
+
+
+class Question(NamedTuple):
+    """What is known before the masks' values are looked at.
+
+    Attributes:
+      table: The ids and colours of the class list.
+      class_count: Without void.
+      setting: A reading's name, if the user chose one.
+      binary_255: Whether white may be the second of two classes.
+      any_levels: Whether even the levels 0 and 2 are two classes, and not ids.
+    """
+
+    table: spec.MaskTable
+    class_count: int
+    setting: Optional[str] = None
+    binary_255: bool = True
+    any_levels: bool = False
+
+
+@dataclasses.dataclass
+class Candidate:
+    """One reading of one view of the masks.
+
+    Attributes:
+      reading: Its name.
+      view: 'stored' for the values in the files, 'shown' for the colours of palettes in the place
+        of their indices, or 'alpha'.
+      masks: Each file's values in that view.
+      interpretations: For each file that the reading explains.
+      doubt: What speaks against it, as a sentence.
+      is_last_resort: Whether it gives way to a reading that is otherwise as good.
+    """
+
+    reading: str
+    view: str
+    masks: Masks
+    interpretations: Dict[Path, Interpretation]
+    doubt: str = ""
+    is_last_resort: bool = False
+
+    @property
+    def setting(self) -> str:
+        """The value of `dataset.mask_values` that chooses it."""
+        return {"shown": "colors", "alpha": "alpha"}.get(self.view, self.reading)
+
+    @property
+    def fits(self) -> bool:
+        """Whether it explains every mask."""
+        return len(self.interpretations) == len(self.masks)
+
+    def rank(self) -> Tuple[bool, ...]:
+        """Returns a key that sorts the likeliest candidate first."""
+        is_rounded = any(entry.is_rounded for entry in self.interpretations.values())
+        return bool(self.doubt), self.is_last_resort, is_rounded
+
+    def class_pixels(self, path: Path) -> Counter[int]:
+        """Counts one mask's pixels by class index."""
+        mask = self.masks[path]
+        counts: Counter[int] = collections.Counter()
+        for value, pixels in zip(mask.values, mask.pixels):
+            counts[self.interpretations[path].class_by_value[value]] += pixels
+        return counts
+
+    def disagreements(self, other: "Candidate") -> List[Path]:
+        """Lists the masks that another candidate reads differently."""
+        if "alpha" in (self.view, other.view):
+            return [
+                path for path in self.masks if self.class_pixels(path) != other.class_pixels(path)
+            ]
+        return [
+            path
+            for path, entry in self.interpretations.items()
+            if entry.class_by_value != other.interpretations[path].class_by_value
+        ]
+
+
+class Reading(NamedTuple):
+    """One way to read all of a data set's masks.
+
+    Attributes:
+      setting: The value of `dataset.mask_values` that chooses it.
+      interpret: Reads one mask, or gives None if it cannot explain all of its values.
+    """
+
+    setting: str
+    interpret: Callable[[Census], Optional[Interpretation]]
+
+
+def as_ids(mask: Census, table: spec.MaskTable) -> Dict[int, Optional[int]]:
+    """Returns the class index of each value if it is an id, or None if no class has that id."""
+    return {
+        value: None if level is None else table.ids.get(level)
+        for value, level in zip(mask.values, mask.levels())
+    }
+
+
+def as_colors(mask: Census, table: spec.MaskTable) -> Dict[int, Optional[int]]:
+    """Returns the class index of each value if it is a colour, or None if no class has it."""
+    indices = {}
+    for value, color in zip(mask.values, mask.colors):
+        indices[value] = None if color is None else table.colors.get(census.unpack(color))
+        # Index 255 is void unless it has a class's colour to itself. Pascal VOC gives it one that
+        # no table lists, and other tools the background's.
+        may_be_void = mask.kind == "palette" and table.ids.get(value) == spec.NO_CLASS
+        if (
+            may_be_void
+            and table.colors
+            and (indices[value] is None or mask.colors.count(color) > 1)
+        ):
+            indices[value] = spec.NO_CLASS
+    return indices
+
+
+def choose_encoding(
+    masks: Sequence[Census], table: spec.MaskTable, preferred: str
+) -> Callable[[Census], str]:
+    """Returns a function that says whether a mask holds 'ids' or 'colors'.
+
+    A mask that can be read only one way is read that way. One that can be read both ways follows
+    the masks like it, or else `preferred`.
+    """
+
+    def kind_of(mask: Census) -> str:
+        return "grey_rgb" if mask.kind == "rgb" and None not in mask.levels() else mask.kind
+
+    def only_encoding(mask: Census) -> Optional[str]:
+        are_ids = None not in as_ids(mask, table).values()
+        are_colors = None not in as_colors(mask, table).values()
+        return None if are_ids == are_colors else "ids" if are_ids else "colors"
+
+    if not table.colors:
+        return lambda mask: "colors" if kind_of(mask) == "rgb" else "ids"
+    evidence = {(kind_of(mask), only_encoding(mask)) for mask in masks if mask.is_exact}
+    has_color_masks = bool({("rgb", "colors"), ("palette", "colors")} & evidence)
+    of_greys = {encoding for kind, encoding in evidence if encoding and kind.startswith("grey")}
+
+    def encoding_of(mask: Census) -> str:
+        kind = kind_of(mask)
+        if kind == "rgb":
+            return "colors"
+        if kind == "palette":
+            return "ids" if ("palette", "ids") in evidence and not has_color_masks else "colors"
+        by_others = next(iter(of_greys)) if len(of_greys) == 1 else preferred
+        return only_encoding(mask) or (
+            "colors" if kind == "grey_rgb" and has_color_masks else by_others
+        )
+
+    return encoding_of
+
+
+def declared(setting: str, table: spec.MaskTable, encoding_of: Callable[[Census], str]) -> Reading:
+    """Returns the reading by the class list's own ids and colours."""
+    class_ids = sorted(value for value, index in table.ids.items() if index != spec.NO_CLASS)
+    # Ids such as 0, 128 and 255 are meant to be seen, and so may have been softened.
+    are_far_apart = len(class_ids) > 1 and np.diff(class_ids).min() >= rounding.MIN_LOSSY_GAP
+    id_anchors = {(value, value, value): table.ids[value] for value in class_ids}
+
+    def interpret(mask: Census) -> Optional[Interpretation]:
+        by_ids = encoding_of(mask) == "ids"
+        indices = as_ids(mask, table) if by_ids else as_colors(mask, table)
+        known = {value: index for value, index in indices.items() if index is not None}
+        if mask.is_exact and len(known) == len(indices):
+            return Interpretation(known)
+        if by_ids:
+            return rounding.to_anchors(mask, id_anchors) if are_far_apart else None
+        return rounding.to_anchors(mask.as_shown(), table.colors) if len(table.colors) > 1 else None
+
+    return Reading(setting, interpret)
+
+
+def ids_from_1(class_count: int) -> Reading:
+    """Returns the reading in which 1 is the first class, and 0 is void."""
+    ids = dict.fromkeys((0, *WHITES), spec.NO_CLASS)
+    ids.update({index + 1: index for index in range(class_count)})
+    return declared("ids_from_1", spec.MaskTable(ids, {}, ""), lambda mask: "ids")
+
+
+def binary(cuts_anything: bool = False) -> Reading:
+    """Returns the reading in which black is the first of two classes, and white the second.
+
+    Args:
+      cuts_anything: Whether values between them are cut at half even where they fill regions.
+    """
+
+    def interpret(mask: Census) -> Optional[Interpretation]:
+        highest = max(max(point) for point in mask.points())
+        white = 1 if highest <= 1 and mask.is_exact else WHITES[highest > 2 * WHITES[0]]
+        anchors = {_BLACK: 0, (white, white, white): 1}
+        return (
+            rounding.to_anchors(mask, anchors, cuts_anything)
+            if white > 1
+            else rounding.exactly(mask, anchors)
+        )
+
+    return Reading("binary", interpret)
+
+
+def levels(
+    masks: Sequence[Census], class_count: int, min_step: int, listed_colors: Anchors
+) -> Optional[Reading]:
+    """Returns the reading in which evenly spaced greys, such as 0, 127 and 255, are the classes.
+
+    Two classes may also be black and one colour.
+
+    Args:
+      masks: All of them.
+      class_count: The masks must show exactly as many levels.
+      min_step: Levels that lie closer together are more likely ids that the class list lacks.
+      listed_colors: The class list's, which no guess may overrule.
+    """
+    if any(mask.kind == "palette" for mask in masks):
+        return None  # Indices are no levels, though their colours may be.
+    drawn = [mask for mask in masks if not (mask.is_unit_range and class_count > 2)]
+    every_point = sorted({point for mask in drawn for point in mask.points()})
+    anchors = _as_levels(every_point, class_count, min_step) or _as_levels(
+        _region_points(drawn), class_count, min_step
+    )
+    if anchors is None:
+        return None
+    for point, index in anchors.items() if listed_colors else ():
+        if listed_colors.get(point, index if np.ptp(point) <= 2 else None) != index:
+            return None
+
+    def interpret(mask: Census) -> Optional[Interpretation]:
+        assert anchors is not None
+        if mask.is_unit_range and (255, 255, 255) in anchors:
+            return rounding.exactly(mask, {_BLACK: 0, (1, 1, 1): class_count - 1})
+        return rounding.to_anchors(mask, anchors)
+
+    return Reading("levels", interpret)
+
+
+def _region_points(masks: Sequence[Census]) -> List[spec.Color]:
+    """Returns the values that fill regions, with one for each cluster of nearly equal ones."""
+    inner_pixels: Counter[spec.Color] = collections.Counter()
+    for mask in masks:
+        for point, pixels, inner in zip(mask.points(), mask.pixels, mask.inner_pixels):
+            if 4 * inner >= pixels:
+                inner_pixels[point] += inner
+    radius = rounding.JPEG_ERROR if any(mask.is_lossy for mask in masks) else rounding.NEAR - 1
+    clusters: Counter[spec.Color] = collections.Counter()
+    for point, inner in inner_pixels.most_common(_MAX_CLUSTERED):
+        centres = [*clusters, point]
+        is_near = rounding.distances_between([point], centres)[0] <= radius
+        clusters[centres[is_near.argmax()]] += inner
+    return sorted(point for point, inner in clusters.items() if inner > rounding.STRAY_PIXELS)
+
+
+def _as_levels(points: List[spec.Color], class_count: int, min_step: int) -> Optional[Anchors]:
+    """Gives sorted values their classes, if they are evenly spaced and as many as the classes."""
+    if class_count == len(points) == 2:
+        is_on_black = np.abs(points[0]).max() <= (2 if max(points[1]) > rounding.JPEG_ERROR else 0)
+        return dict(zip(points, (0, 1))) if is_on_black and max(points[1]) >= min_step else None
+    if class_count < 3 or len(points) < class_count or any(np.ptp(point) > 2 for point in points):
+        return None
+    greys = np.array(points)[:, 0]
+    step = (greys[-1] - greys[0]) / (class_count - 1)
+    if step < min_step:
+        return None
+    positions = (greys - greys[0]) / step
+    indices = np.rint(positions).astype(int)
+    is_even = np.abs(positions - indices).max() <= 0.03 and len(set(indices)) == class_count
+    # Half of 255 is 127 to one tool and 128 to another, but 1 beside 0 is an id.
+    has_one_dark_level = np.count_nonzero(indices == 0) == 1
+    return dict(zip(points, indices.tolist())) if is_even and has_one_dark_level else None

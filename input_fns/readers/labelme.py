@@ -1,0 +1,272 @@
+"""Reads labelme and X-AnyLabeling data: a JSON file of shapes beside each image, or holding it."""
+
+import base64
+import functools
+import io
+import re
+from pathlib import Path
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
+
+from naive_student.base import errors, files
+from naive_student.base.migrations import JsonObject
+from naive_student.input_fns import spec
+from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.labels import (
+    class_lists,
+    drawing,
+    folders,
+    marks,
+    prelabel_manifest,
+    shapes,
+)
+from naive_student.input_fns.labels.shapes import OddShapes, Outcome
+from naive_student.input_fns.media import cache, images, text_files
+from naive_student.input_fns.options import DatasetOptions
+from naive_student.input_fns.readers import labelme_shapes
+from naive_student.input_fns.readers.annotated_images import ImageFinder
+
+LAYOUT = "images with a labelme .json beside each (labels.txt is optional)"
+
+_IGNORE = "__ignore__"  # labelme's name for void.
+
+
+class _LabelFile(NamedTuple):
+    """One image's JSON file.
+
+    Attributes:
+      path: The file.
+      image: The image that it labels.
+      declared_size: That image's size, if the file states it.
+      named_shapes: Each sound shape with its class name.
+      void_boxes: The geometry of each odd shape's bounding box.
+      has_lost_all_shapes: Whether it has shapes, and all of them had to be left out.
+      has_lost_object: Whether an odd shape had no box, so that its object may be anywhere.
+      other_image: The one that `imagePath` names, if the image of the file's own name is another.
+    """
+
+    path: Path
+    image: Path
+    declared_size: Optional[spec.Size]
+    named_shapes: List[Tuple[str, JsonObject]]
+    void_boxes: List[Any]
+    has_lost_all_shapes: bool
+    has_lost_object: bool
+    other_image: Optional[Path]
+
+
+def _is_labelme(path: Path) -> bool:
+    start = text_files.peek(path, 1 << 16)
+    return bool(re.search(rb'"(shapes|imagePath|imageData)"\s*:', start))
+
+
+def _json_files(root: Path) -> List[Path]:
+    unlabeled = set(folders.unlabeled_folders(root))
+    return [path for path in folders.walk(root, (".json",)) if not unlabeled & set(path.parents)]
+
+
+def detect(root: Path) -> bool:
+    """Whether any JSON file under `root` has labelme's keys."""
+    return any(_is_labelme(path) for path in _json_files(root))
+
+
+def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
+    """Lists the classes and samples. Other images beside the labelled ones are unlabelled."""
+    label_files, odd_shapes = [], OddShapes()
+    finder = functools.lru_cache()(lambda: ImageFinder(folders.walk(root, images.SUFFIXES)))
+    for path in _json_files(root):
+        # A broken file beside an image is a label too, and must not pass for "no label".
+        if _is_labelme(path) or _image_beside(path):
+            with findings.collecting(), text_files.parsing(path, "labelme JSON"):
+                label_files.append(_read_label_file(path, finder, options, odd_shapes))
+    if not options.labelme_images:
+        _check_image_paths(label_files, findings)
+    odd_shapes.report(root, findings)
+    class_list = folders.child(root, "labels.txt", "classes.txt")
+    if class_list and prelabel_manifest.read(root):  # As labelme has it: 'weed 2' is a whole name.
+        names = list(
+            filter(None, map(text_files.normalize, text_files.read(class_list).split("\n")))
+        )
+    elif class_list:
+        names = [line.name for line in class_lists.read_plain(class_list)]
+    else:
+        names = sorted({name for file in label_files for name, _ in file.named_shapes})
+    names = [name for name in names if name != _IGNORE]
+    sparseness = marks.find_sparse(
+        [
+            [(name, labelme_shapes.mark_of(shape)) for name, shape in file.named_shapes]
+            for file in label_files
+        ],
+        options,
+        findings,
+    )
+    classes, indices, uncovered = shapes.classes_with_background(names, sparseness.options)
+    index_by_name = {**dict(zip(names, indices)), _IGNORE: spec.NO_CLASS}
+
+    # Each image and its label, by the file that names the sample: the JSON file if there is one.
+    by_split: Dict[str, Dict[Path, Tuple[Path, Optional[spec.Label]]]] = {}
+
+    def add(path: Path, image: Path, label: Optional[spec.Label]) -> None:
+        split = folders.split_named_in(str(path.relative_to(root).parent)) or "train"
+        by_split.setdefault(split, {})[path] = image, label
+
+    other_files = [class_list] if class_list else []
+    for file, is_sparse in zip(label_files, sparseness.by_image):
+        with findings.collecting():
+            outlines = _to_shapes(file, index_by_name, classes, is_sparse)
+            outside = spec.NO_CLASS if is_sparse or file.has_lost_object else uncovered
+            label = shapes.Shapes(file.path, outlines, _draw_labelme, outside, file.declared_size)
+            is_unlabeled = file.has_lost_all_shapes or (sparseness.is_total and not outlines)
+            add(file.path, file.image, None if is_unlabeled else label)
+            other_files += [file.path] if is_unlabeled else []
+    labeled_images = {file.image.resolve() for file in label_files}
+    for folder in sorted({image.parent for image in labeled_images}):
+        if root.resolve() in (folder, *folder.parents):
+            for path in folders.children(root / folder.relative_to(root.resolve())):
+                if path.suffix.lower() in images.SUFFIXES and path.resolve() not in labeled_images:
+                    add(path, path, None)
+    splits = {}
+    for split, by_path in by_split.items():
+        paths = folders.by_name_in_common_folder(list(by_path), findings)
+        splits[split] = tuple(spec.Sample(name, *by_path[path]) for name, path in paths.items())
+    return spec.DatasetSpec(classes, splits, other_files=tuple(other_files))
+
+
+def _check_image_paths(label_files: List[_LabelFile], findings: Findings) -> None:
+    """Asks where a file's name and its `imagePath` disagree, unless it began as another's copy."""
+    settled = {file.image.resolve() for file in label_files if not file.other_image}
+    copies = []
+    for file in label_files:
+        if file.other_image and file.other_image.resolve() not in settled:
+            raise errors.InputError(
+                f"{file.path} has the name of {file.image}, but its imagePath is "
+                f"{file.other_image}, as after files are renumbered. Set dataset.labelme_images to "
+                "'name' or 'imagePath', whichever is right."
+            )
+        copies += [file.path.name] if file.other_image else []
+    if copies:
+        findings.notes.append(
+            f"Files whose imagePath is that of the file they were copied from: {len(copies)} "
+            f"({errors.short_list(copies)}). Each labels the image of its own name."
+        )
+
+
+def _read_label_file(
+    path: Path, finder: Callable[[], ImageFinder], options: DatasetOptions, odd_shapes: OddShapes
+) -> _LabelFile:
+    content = text_files.read_json(path)
+    size = shapes.declared_size(content.get("imageHeight"), content.get("imageWidth"))
+    by_name, by_path = _find_images(path, content, finder)
+    other_image = (
+        by_path if by_name and by_path and by_name.stem.lower() != by_path.stem.lower() else None
+    )
+    image = by_name if other_image and options.labelme_images != "imagePath" else by_path or by_name
+    image = image or _embedded_image(path, content)
+    named_shapes, void_boxes, has_lost_object = [], [], False
+    for number, shape in enumerate(content["shapes"], 1):
+        fault = labelme_shapes.find_fault(shape, image, size)
+        if fault is None:
+            odd_shapes.sound_count += 1
+            named_shapes.append((text_files.normalize(str(shape["label"])), shape))
+        else:
+            outcome = Outcome.of(bool(fault.box), fault.is_stray)
+            has_lost_object |= outcome is Outcome.REST_IS_VOID
+            odd_shapes.add(f"shape {number} of {path}", fault.description, outcome)
+            void_boxes += [fault.box] if fault.box else []
+    has_lost_all_shapes = bool(content["shapes"]) and not named_shapes and not void_boxes
+    return _LabelFile(
+        path,
+        image,
+        size,
+        named_shapes,
+        void_boxes,
+        has_lost_all_shapes,
+        has_lost_object,
+        other_image,
+    )
+
+
+def _image_beside(path: Path) -> Optional[Path]:
+    suffixes = [*images.SUFFIXES, *(suffix.upper() for suffix in images.SUFFIXES)]
+    return next((image for image in map(path.with_suffix, suffixes) if image.is_file()), None)
+
+
+def _find_images(
+    path: Path, content: JsonObject, finder: Callable[[], ImageFinder]
+) -> Tuple[Optional[Path], Optional[Path]]:
+    """Returns the image with a JSON file's name, and the one in its `imagePath`, if they exist."""
+    named = path.parent / (content.get("imagePath") or "").replace("\\", "/")
+    exists = named.suffix.lower() in images.SUFFIXES and named.is_file()
+    beside = _image_beside(path)
+    if exists and not beside and named.stem != path.stem:  # As with imagePath '../images/1.png'.
+        beside = _image_beside(named.with_name(path.name))
+    if exists or beside or content.get("imageData"):
+        return beside, named if exists else None
+
+    def nearest(name: str) -> Optional[Path]:
+        """Files are often sorted into json/ and images/ afterwards, for each split or above it."""
+        ranks = {
+            image: (
+                len(set(image.parts).intersection(path.parts)),
+                not set(folders.IMAGE_FOLDERS).isdisjoint(image.parts[-3:]),
+            )
+            for image in finder().matches(name)
+        }
+        best = max(ranks.values(), default=None)
+        return ImageFinder.only([image for image in ranks if ranks[image] == best], name, path)
+
+    by_path = nearest(named.name) if named.suffix else None
+    return None if by_path and by_path.stem == path.stem else nearest(path.stem), by_path
+
+
+def _embedded_image(path: Path, content: JsonObject) -> Path:
+    """Returns a copy of the image that a JSON file holds."""
+    if not content.get("imageData"):
+        raise errors.InputError(
+            f"{path} is a label with no image: '{content.get('imagePath')}' does not exist. Add "
+            "the image, or remove the label."
+        )
+    key = files.digest_of(content["imageData"])
+    extracted = files.cache_path("embedded", key, ".image")
+
+    def extract() -> None:
+        encoded = base64.b64decode(content["imageData"])
+        with images.opened(path, io.BytesIO(encoded)) as embedded:
+            embedded.load()
+        with files.replacing(extracted, durable=False) as temporary:
+            temporary.write_bytes(encoded)
+
+    cache.ensure_files("embedded", key, extract, lambda: [extracted])
+    return extracted
+
+
+def _to_shapes(
+    file: _LabelFile,
+    index_by_name: Dict[str, int],
+    classes: Tuple[spec.Class, ...],
+    is_sparse: bool,
+) -> Tuple[shapes.Shape, ...]:
+    """Numbers a file's instances. Shapes of one class and `group_id` are one instance."""
+    instance_numbers: Dict[Tuple[str, str], int] = {}
+    # These come first, so that they hide no sound shape.
+    outlines = [shapes.Shape(spec.NO_CLASS, 0, box) for box in file.void_boxes]
+    for position, (name, shape) in enumerate(file.named_shapes):
+        if name not in index_by_name:
+            raise errors.InputError(
+                f"{file.path} uses the label '{name}', which the class list lacks. "
+                f"{errors.suggest(name, index_by_name)} Correct it, or add it to the list."
+            )
+        index, group = index_by_name[name], shape.get("group_id")
+        instance = 0
+        if index != spec.NO_CLASS and classes[index].is_thing:
+            identity = name, f"shape {position}" if group is None else f"group {group}"
+            instance = instance_numbers.setdefault(identity, len(instance_numbers) + 1)
+        mark = labelme_shapes.mark_of(shape) if is_sparse else None
+        outlines.append(shapes.Shape(index, instance, mark or labelme_shapes.geometry_of(shape)))
+    return tuple(outlines)
+
+
+def _draw_labelme(geometry: Any, size: spec.Size) -> drawing.Patch:
+    """Rasterises a shape, under the name that is in the digests that runs store."""
+    if isinstance(geometry, marks.Mark):
+        return geometry.draw(size)
+    return labelme_shapes.draw(geometry, size)

@@ -1,0 +1,37 @@
+"""Writes the plain layout: classes.txt, images/, labels/, and a panoptic model's instances/."""
+
+import csv
+import io
+
+import numpy as np
+
+from naive_student.base.output_folders import Files
+from naive_student.input_fns import spec
+from naive_student.input_fns.media import images
+from naive_student.input_fns.writers import base
+
+
+class MasksWriter(base.Writer):
+    """Keeps every pixel as it was predicted."""
+
+    HOW_TO_OPEN = "Paint the masks in {folder}/labels, with the colours of classes.txt."
+
+    def label(self, image: base.WrittenImage, prediction: base.Prediction) -> base.WrittenLabel:
+        labels = images.resize_labels(prediction["labels"], image.size)
+        files: Files = {
+            f"labels/{image.stem}.png": lambda to: images.write_labels(to, labels, self._classes)
+        }
+        instances = prediction.get("instances")
+        if instances is not None:
+            instances = numbers = images.resize_labels(instances.astype(np.uint16), image.size)
+            files[f"instances/{image.stem}.png"] = lambda to: images.write(to, numbers, "PNG")
+        return base.WrittenLabel(files, None, spec.Annotation(labels, instances))
+
+    def class_list(self) -> Files:
+        # Under a header and in quotes, no name can be taken for an id or a colour.
+        text = io.StringIO()
+        table = csv.writer(text, lineterminator="\n")
+        table.writerow(["id", "name", "color"])
+        for index, class_ in enumerate(self._classes):
+            table.writerow([index, class_.name, base.hex_color(class_)])
+        return {"classes.txt": text.getvalue()}
