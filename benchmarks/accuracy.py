@@ -17,9 +17,9 @@ import peak
 import seeded_runs
 from PIL import Image, ImageChops
 
+import naive_student as ns
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.experiments.planning import config, runtime
-from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import segments
@@ -92,7 +92,7 @@ def read_split(source: Path, split: str) -> list:
 
 def tally_split(run: Path, round_name: str, split: list, task: Semantic) -> tuple:
     """Counts what `evaluate` does, but from cached features, which rounds and seeds share."""
-    predictor = models.load(run, round_name)
+    predictor = ns.load(run, round=round_name).predictor
     classes = predictor.metadata.classes
     tally = task.empty_tally(classes)
     for record in split:

@@ -15,8 +15,7 @@ from pathlib import Path
 import gin
 import numpy as np
 
-from naive_student.base.compat import tf
-from naive_student.estimators.tasks.semantic import Semantic
+from naive_student import Semantic, tf
 from naive_student.input_fns.loading import batches
 
 

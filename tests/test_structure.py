@@ -135,9 +135,10 @@ def test_libraries_and_concrete_tasks_stay_in_their_places():
     assert outside_tasks == {"__init__.py", "experiments/planning/rounds.py"}  # For the default.
     assert not any("tf.contrib" in text for text in TEXTS.values())
     private_use = re.compile(r"\b(gin|tf|waitress)(\.\w+)*\._[A-Za-z]")
-    assert [name for name, text in TEXTS.items() if private_use.search(text)] == [
-        "experiments/planning/gin_internals.py"
-    ]
+    assert {name for name, text in TEXTS.items() if private_use.search(text)} == {
+        "experiments/planning/gin_internals.py",
+        "estimators/tf_internals.py",
+    }
 
 
 def test_the_runner_and_the_trainers_know_nothing_of_images():

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Iterator, List, Mapping
 
 from naive_student.base.compat import tf
-from naive_student.estimators.training import checkpoints, graph_queries, tf_internals
+from naive_student.estimators import tf_internals
+from naive_student.estimators.training import checkpoints, graph_queries
 
 KERAS_FOLDER = "keras"  # In a model_dir. `model_to_estimator` keeps its first weights there.
 _KERAS_OPTIMIZER_SCOPE = "training/"

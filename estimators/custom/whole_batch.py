@@ -12,9 +12,10 @@ import contextlib
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set
 
 from naive_student.base.compat import tf
+from naive_student.estimators import tf_internals
 from naive_student.estimators.custom import user_code
 from naive_student.estimators.distribution import replicas
-from naive_student.estimators.training import graph_queries, tf_internals
+from naive_student.estimators.training import graph_queries
 
 _REDUCTIONS = "Sum", "Mean", "L2Loss"
 _BROADCASTS = "Add", "AddV2", "Sub", "Mul", "RealDiv", "SquaredDifference"

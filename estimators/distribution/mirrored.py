@@ -6,9 +6,9 @@ import itertools
 from typing import Any, Callable, Iterator, List, Sequence
 
 from naive_student.base.compat import tf
+from naive_student.estimators import tf_internals
 from naive_student.estimators.distribution import replicas
 from naive_student.estimators.distribution.base import INTER_OP_THREADS, Distribution
-from naive_student.estimators.training import tf_internals
 
 _FIRST_KEY = 1 << 24  # For collectives, beyond those that a strategy gives out.
 

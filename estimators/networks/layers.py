@@ -55,7 +55,14 @@ def as_constants(weights: Mapping[str, np.ndarray]) -> contextlib.AbstractContex
 
 
 def size_of(x: tf.Tensor) -> Size:
-    """Returns the (height, width) of [N, H, W, ...]: as numbers if static, or else as a tensor."""
+    """Finds the size of a batch of images or features.
+
+    Args:
+      x: [N, H, W, ...].
+
+    Returns:
+      (H, W), as numbers if they are static, or else as an int32 tensor [2].
+    """
     static_size = x.shape.as_list()[1:3]
     return tf.shape(x)[1:3] if None in static_size else static_size
 
@@ -69,9 +76,14 @@ def size_constant(x: tf.Tensor) -> tf.Tensor:
 
 
 def resize(x: tf.Tensor, size: Size) -> tf.Tensor:
-    """Resizes [N, H, W, C] bilinearly to (height, width), and returns float32.
+    """Resizes bilinearly, by pixel centres. TensorFlow's default shifts towards the top left.
 
-    It aligns pixel centres. TensorFlow's default shifts the image towards the top left.
+    Args:
+      x: [N, H, W, C].
+      size: The new (height, width).
+
+    Returns:
+      float32 [N, height, width, C].
     """
     return tf.image.resize_bilinear(x, size, half_pixel_centers=True)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from naive_student.base import errors, files
 from naive_student.base.compat import cpu_session, tf
-from naive_student.estimators.training import tf_internals
+from naive_student.estimators import tf_internals
 from naive_student.hooks import saver
 
 GLOBAL_STEP = "global_step"

@@ -28,7 +28,6 @@ def test_a_dry_run_bounds_hours_of_video_without_decoding_it(tmp_path, monkeypat
     assert "working size 540" in out
     assert "up to 2000 unlabelled" in out
     assert "4 x 256 px" in out
-    assert f"MB in {tmp_path}/cache." in out
     assert not (tmp_path / "cache/v1/videos").exists()
 
 

@@ -10,6 +10,7 @@ import pytest
 from helpers import (
     COMMAND,
     ROOT,
+    TESTS,
     Run,
     cli,
     params,
@@ -38,6 +39,8 @@ class Release:
         if archive.returncode:
             pytest.skip(f"the history has no commit {commit}")
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        if commit == NEWEST:  # It keeps a digest of a plug-in's code, which must not differ.
+            shutil.copy(TESTS / "faults.py", folder / "naive_student/tests")
         self.folder = folder
 
     def start(self, command, **options):

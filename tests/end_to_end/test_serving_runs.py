@@ -19,8 +19,8 @@ from servers import ROUTE, encoded, serving
 from werkzeug import exceptions
 
 import naive_student
+import naive_student as ns
 from naive_student.experiments.serving import app, limits, rest
-from naive_student.experiments.store import models
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +160,7 @@ def test_numbers_that_are_not_finite_never_reach_the_answer(server):
 
 
 def test_the_limit_on_scores_counts_the_classes(awkward, monkeypatch):
-    predictor, image = models.load(awkward.path), noise(0).tolist()
+    predictor, image = ns.load(awkward.path).predictor, noise(0).tolist()
     body = json.dumps({"signature_name": "batch_scores", "instances": [image]}).encode()
     monkeypatch.setattr(limits, "JSON_SCORES", 24 * 32 * 7)
     assert np.shape(rest.predict(predictor, body)["predictions"]) == (1, 24, 32, 7)

@@ -8,14 +8,9 @@ import numpy as np
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
+from naive_student.estimators import tf_internals
 from naive_student.estimators.custom import functions, saved_model, train_spec, user_code
-from naive_student.estimators.training import (
-    checkpoints,
-    graph_queries,
-    tf_internals,
-    train_op,
-    warm_start,
-)
+from naive_student.estimators.training import checkpoints, graph_queries, train_op, warm_start
 from naive_student.experiments.rounds.custom import fold_check
 from naive_student.experiments.rounds.custom.round_code import VAL, RoundCode
 from naive_student.experiments.store.workload_record import RoundFacts

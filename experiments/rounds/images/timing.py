@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import tempfile
 import time
+import types
 from typing import Any, Iterator, List, Optional, Tuple
 
 import gin
@@ -52,7 +53,8 @@ def _training(
     ), tempfile.TemporaryDirectory() as scratch:
         tf.train.create_global_step()
         features, labels = tf.data.make_one_shot_iterator(input_fn(plan, data)()).get_next()
-        mode, config = tf.estimator.ModeKeys.TRAIN, tf.estimator.RunConfig(scratch)
+        # No RunConfig, which would read TF_CONFIG.
+        mode, config = tf.estimator.ModeKeys.TRAIN, types.SimpleNamespace(model_dir=scratch)
         step = model_fn_without_teacher(plan, data)(features, labels, mode, config).train_op
         with tf.Session(config=plan.runtime.session_config()) as session:
             session.run(tf.global_variables_initializer())

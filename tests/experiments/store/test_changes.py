@@ -6,7 +6,7 @@ import time
 
 from own_runs import inspect
 
-from naive_student.experiments.planning import controls, planner
+from naive_student.experiments.rounds.custom.workload import CustomWorkload
 from naive_student.experiments.store import changes
 
 
@@ -49,6 +49,6 @@ def test_a_file_that_a_binding_names_is_watched(tmp_path):
     path = tmp_path / "table.csv"
     path.write_text("1,2")
     inspect(f"Workload.params = {{'tables': ['{path}'], 'name': 'none'}}")
-    old = changes.DataFiles().rescanned([], planner.bound_files(controls.all_plans()))
+    old = changes.DataFiles().rescanned([], CustomWorkload.bound_files())
     edit_unseen(path, b"2,1")
     assert old.changes(old.rescanned([])) == [str(path)]
