@@ -5,7 +5,7 @@ import difflib
 import importlib
 import os
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Optional, Sequence
+from typing import Any, Collection, Iterable, Iterator, Optional, Sequence
 
 
 class Error(Exception):
@@ -117,3 +117,18 @@ def existing_path(path: Path, flag: str) -> Path:
             part = match
         guess = guess / part
     raise InputError(f"{flag}: {path} does not exist. Did you mean '{guess}'?")
+
+
+def counted_list(names: Collection[str], limit: int = 5) -> str:
+    """Gives the number of names and the first few, as in '7 (a, b and 5 more)'."""
+    return f"{len(names)} ({short_list(names, limit)})"
+
+
+def check_classes(setting: str, names: Iterable[str], classes: Collection[str]) -> None:
+    """Raises InputError if a setting names a class that the data does not have."""
+    for name in names:
+        if name not in classes:
+            raise InputError(
+                f"{setting} names the class '{name}', which the data does not have. "
+                f"{suggest(name, classes)}"
+            )

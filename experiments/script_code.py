@@ -225,7 +225,7 @@ class _Pickler(cloudpickle.CloudPickler):
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         # A public name may have been in another module when a run stored it.
-        is_public = module.startswith("naive_student.") and name in naive_student.__all__
+        is_public = module.startswith("naive_student.") and name in dir(naive_student)
         return super().find_class("naive_student" if is_public else module, name)
 
     def persistent_load(self, reference: str) -> Any:

@@ -1,24 +1,29 @@
 """Collects the errors and warnings about a data set, so that the user sees all of them at once."""
 
 import contextlib
-from typing import Iterator, List
+from typing import Callable, Iterator, List
 
 from naive_student.base import errors
 
 _MAX_LISTED = 200
+
+# Called with a description of the work, how many items are done, and how many there are.
+Progress = Callable[[str, int, int], None]
 
 
 class Findings:
     """Messages about a data set.
 
     Attributes:
+      progress: Hears how far the reading is.
       problems: Files that cannot be read as they are.
       training_blockers: Reasons why data that reads well cannot be trained on.
       warnings: What a user should know, but may accept.
       notes: Choices that were made automatically, such as which images are held out.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, progress: Progress = lambda description, done, total: None) -> None:
+        self.progress = progress
         self.problems: List[str] = []
         self.training_blockers: List[str] = []
         self.warnings: List[str] = []

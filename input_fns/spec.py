@@ -4,7 +4,7 @@ import abc
 import colorsys
 import dataclasses
 from pathlib import Path
-from typing import Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Iterable, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -146,10 +146,26 @@ class DatasetSpec:
     other_files: Tuple[Path, ...] = ()
     skipped: Mapping[Path, str] = dataclasses.field(default_factory=dict)
 
-    @property
-    def thing_ids(self) -> Tuple[int, ...]:
-        """The ids of the classes that have instances."""
-        return tuple(index for index, class_ in enumerate(self.classes) if class_.is_thing)
+    def samples(self, *splits: str) -> List[Sample]:
+        """Returns the samples of some splits, or by default of all."""
+        return [sample for split in splits or self.splits for sample in self.splits.get(split, ())]
+
+    def labeled(self, *splits: str) -> List[Sample]:
+        """Returns those of `samples` that have a label."""
+        return [sample for sample in self.samples(*splits) if sample.label]
+
+    def labels(self, *splits: str) -> List[Label]:
+        """Returns their labels."""
+        return [sample.label for sample in self.samples(*splits) if sample.label]
+
+    def without_labels(self, hidden: Iterable[Sample]) -> "DatasetSpec":
+        """Returns the data set with some of its very samples unlabelled."""
+        ids = set(map(id, hidden))
+        splits = {
+            split: tuple(each._replace(label=None) if id(each) in ids else each for each in samples)
+            for split, samples in self.splits.items()
+        }
+        return dataclasses.replace(self, splits=splits)
 
 
 def background_index(classes: Sequence[Class]) -> Optional[int]:

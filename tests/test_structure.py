@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import importlib
 import inspect
 import os
 import re
@@ -132,7 +133,7 @@ def test_libraries_and_concrete_tasks_stay_in_their_places():
         for module in importers(r".*tasks\.(semantic|panoptic|classification)")
         if not module.startswith("estimators/tasks/")
     }
-    assert outside_tasks == {"__init__.py", "experiments/planning/rounds.py"}  # For the default.
+    assert outside_tasks == {"experiments/planning/rounds.py"}  # For the default.
     assert not any("tf.contrib" in text for text in TEXTS.values())
     private_use = re.compile(r"\b(gin|tf|waitress)(\.\w+)*\._[A-Za-z]")
     assert {name for name, text in TEXTS.items() if private_use.search(text)} == {
@@ -150,9 +151,9 @@ def test_the_runner_and_the_trainers_know_nothing_of_images():
 
 
 def test_editors_see_every_public_name_where_it_is_defined():
-    lazy = {
-        f"naive_student.{module}.{name}"
-        for module, names in naive_student._PUBLIC.items()
-        for name in names
-    }
-    assert {name for name in imported_names("__init__.py") if "naive_student" in name} == lazy
+    stub = (ROOT / "__init__.pyi").read_text()
+    listed = re.findall(r"^from (\S+) import (\w+) as \2$", stub, re.MULTILINE)
+    assert sorted(name for _, name in listed) == naive_student.__all__
+    for module, name in listed:
+        defining = importlib.import_module(module, "naive_student")
+        assert getattr(naive_student, name) is getattr(defining, name)

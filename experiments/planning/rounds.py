@@ -173,12 +173,7 @@ class Labeling(settings.Settings):
         """Returns each class's confidence threshold, in id order."""
         if not isinstance(self.threshold, Mapping):
             return [self.threshold] * len(class_names)
-        for name in self.threshold:
-            if name not in class_names:
-                raise errors.InputError(
-                    f"labeling.threshold names '{name}', which is no class. "
-                    f"{errors.suggest(name, class_names)}"
-                )
+        errors.check_classes("labeling.threshold", self.threshold, class_names)
         return [self.threshold.get(name, 0.0) for name in class_names]
 
 

@@ -16,7 +16,7 @@ from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.media import frames
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
-from naive_student.input_fns.preparation import inspection, labeled_images, parallel, unlabeled
+from naive_student.input_fns.preparation import inspection, labeled_images, unlabeled
 from naive_student.input_fns.writers import base
 
 # Short footage is sampled more densely, so that there are this many frames for each to be chosen.
@@ -45,7 +45,6 @@ def known_labels(
     run: Optional[RunDir],
     model_decoding: Optional[Decoding],
     findings: Findings,
-    progress: parallel.Progress,
 ) -> KnownLabels:
     """Reads the labelled images. `findings` gets only warnings, as nothing is held out here."""
     # Only the images count here, and those that wait to be corrected need not be chosen again.
@@ -55,14 +54,9 @@ def known_labels(
     everything: List[inspection.Inspected] = []
     trained_on: Dict[bytes, inspection.Inspected] = {}
     if data_dirs:
-        own_findings = Findings()
+        (root, *others), own_findings = data_dirs, Findings(findings.progress)
         labeled = labeled_images.read(
-            data_dirs[0],
-            options,
-            own_findings,
-            progress,
-            model_decoding=model_decoding,
-            further_roots=data_dirs[1:],
+            root, options, own_findings, model_decoding=model_decoding, further_roots=others
         )
         findings.warnings += own_findings.warnings
         classes, decoding = labeled.classes, labeled.decoding
@@ -85,8 +79,8 @@ def known_labels(
                     trained_on[item.thumbnail] = item
         if lost and not data_dirs:
             findings.warnings.append(
-                f"Labelled images of {run.path} that are no longer where they were: {len(lost)} "
-                f"({errors.short_list(lost)}). Give --data_dir, or they may be chosen again."
+                f"Labelled images of {run.path} that are no longer where they were: "
+                f"{errors.counted_list(lost)}. Give --data_dir, or they may be chosen again."
             )
     return KnownLabels(everything, list(trained_on.values()), classes, decoding)
 
@@ -114,13 +108,7 @@ class Candidate(NamedTuple):
 
 
 def in_footage(
-    sources: Sequence[Path],
-    count: int,
-    labeled: Sequence[inspection.Inspected],
-    side: int,
-    decoding: Decoding,
-    findings: Findings,
-    progress: parallel.Progress,
+    sources: Sequence[Path], count: int, labeled: KnownLabels, side: int, findings: Findings
 ) -> List[Candidate]:
     """Samples the footage as training does, and leaves out what repeats a labelled image.
 
@@ -129,9 +117,7 @@ def in_footage(
       count: How many are to be chosen.
       labeled: The images that have labels.
       side: The shorter side at which the frames are looked at.
-      decoding: How image files are read.
       findings: Takes the messages.
-      progress: Called as the footage is read.
 
     Raises:
       InputError: If nothing is left.
@@ -145,10 +131,9 @@ def in_footage(
         options, own_findings = dataclasses.replace(options, fps=denser), Findings()
         selection = unlabeled.select([], sources, options, own_findings)
     findings.notes += own_findings.notes
-    reader = unlabeled.FrameReader(
-        [("labelled", item) for item in labeled], options, side, side, decoding
-    )
-    kept, repeats = reader.read_with_repeats(selection, findings, progress)
+    indexed = [("labelled", item) for item in labeled.everything]
+    reader = unlabeled.FrameReader(indexed, side, side, labeled.decoding, findings)
+    kept, repeats = reader.read_with_repeats(selection)
     if repeats:
         findings.notes.append(
             f"Frames that repeat a labelled image, and are left out: {len(repeats)}."

@@ -75,7 +75,7 @@ def predict(
     kept = sorted({name for names in job.catalog.kept.values() for name in names})
     if isinstance(layout, prelabel_folder.PrelabelFolder):
         if kept:
-            console.say(f"Corrected, and so kept: {len(kept)} ({errors.short_list(kept)}).")
+            console.say(f"Corrected, and so kept: {errors.counted_list(kept)}.")
         console.say(f"{layout.how_to_open} Once corrected, they are a --data_dir for `train`.")
     else:  # Whoever reads these files would take them for the model's answer.
         findings.problems += [output_folders.Conflict(output_dir / name).text for name in kept]

@@ -21,12 +21,11 @@ from naive_student.experiments.prediction import (
 from naive_student.experiments.prediction.prelabel_folder import PrelabelFolder
 from naive_student.experiments.prediction.scanner import Doubt
 from naive_student.experiments.store import models
-from naive_student.input_fns import records
 from naive_student.input_fns.decoding import Decoding
-from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.findings import Findings, Progress
 from naive_student.input_fns.labels import file_tree, prelabel_manifest
 from naive_student.input_fns.media import cache
-from naive_student.input_fns.preparation import contact_sheet, parallel
+from naive_student.input_fns.preparation import contact_sheet
 
 _SIDE = 360  # The shorter side at which frames are looked at, unless a model has its own.
 
@@ -84,45 +83,22 @@ def suggest(
     runtime.keep_freed_memory()
 
     # The fastest model looks at every frame, and the best one labels the few that are chosen.
-    judge, run_and_round = None, None
+    judge, run = None, None
     if model:
         saved_model = models.locate(model.path, model.round or scanner.fastest_round(model.path))
-        judge, run_and_round = (
-            models.load(saved_model, model.precision, console),
-            models.run_of(saved_model),
-        )
-    side = (judge and judge.metadata.working_size) or _SIDE
-    findings = Findings()
+        judge = models.load(saved_model, model.precision, console)
+        run, _ = models.run_of(saved_model) or (None, None)
+    side, findings = (judge and judge.metadata.working_size) or _SIDE, Findings(console.progress)
     try:
-        labeled = candidates.known_labels(
-            data_dirs,
-            run_and_round[0] if run_and_round else None,
-            judge.metadata.decoding if judge else None,
-            findings,
-            console.progress,
-        )
-        found = candidates.in_footage(
-            sources,
-            count,
-            labeled.everything,
-            side,
-            labeled.decoding,
-            findings,
-            console.progress,
-        )
+        decoding = judge.metadata.decoding if judge else None
+        labeled = candidates.known_labels(data_dirs, run, decoding, findings)
+        found = candidates.in_footage(sources, count, labeled, side, findings)
     finally:
         console.show(findings)
     in_use = [Path(item.record.image) for item in labeled.everything]
     prelabel_folder.check_holds_none(outputs.path, [*in_use, *(each.source for each in found)])
-    covering = [item.record for item in labeled.trained_on]
-    choices, candidate_count = _choose(
-        found,
-        covering,
-        count,
-        scanner.Scanner(judge, side, console),
-        labeled.decoding,
-        console,
-    )
+    frame_scanner = scanner.Scanner(judge, side, console)
+    choices, candidate_count = _choose(found, labeled, count, frame_scanner, console)
     if candidate_count < count:
         console.warn(
             f"The input has only {counted(candidate_count, 'frame')} to choose from. For frames "
@@ -150,19 +126,18 @@ def suggest(
 
 def _choose(
     found: Sequence[candidates.Candidate],
-    labeled: Sequence[records.Record],
+    labeled: candidates.KnownLabels,
     count: int,
     frame_scanner: scanner.Scanner,
-    decoding: Decoding,
     console: Console,
 ) -> Tuple[List[Choice], int]:
     """Returns the choices, and how many of the candidates show anything."""
     usable: List[Tuple[candidates.Candidate, Optional[scanner.Doubt]]] = []
 
     def patches() -> Iterator[cover.Patches]:
-        everything = [*(candidate.record for candidate in found), *labeled]
+        everything = [each.record for each in found] + [each.record for each in labeled.trained_on]
         for position, record in enumerate(everything):
-            image = np.asarray(cache.read_image(Path(record.image), decoding))
+            image = np.asarray(cache.read_image(Path(record.image), labeled.decoding))
             is_candidate = position < len(found)
             if not (is_candidate and candidates.is_blank(image)):
                 of_frame, doubt = frame_scanner.scan(image)
@@ -179,7 +154,7 @@ def _choose(
     choices = []
     for rank, (position, share) in enumerate(picks):
         candidate, doubt = usable[position]
-        why = reason(share, doubt, is_first=not (rank or labeled))
+        why = reason(share, doubt, is_first=not (rank or labeled.trained_on))
         choices.append(Choice(candidate, why))
     return choices, len(usable)
 
@@ -202,7 +177,7 @@ def _write(
     folder: PrelabelFolder,
     predictor: Optional[Predictor],
     decoding: Decoding,
-    progress: parallel.Progress,
+    progress: Progress,
 ) -> Suggestions:
     """Replaces what the output folder holds. A `predictor` must give masks."""
     folder.take_over(output_layout.SUGGEST_MARKER)

@@ -3,8 +3,21 @@
 Jinja escapes every value, so users' text stays text.
 """
 
+import math
 from pathlib import Path
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    Hashable,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+    Type,
+)
 
 import jinja2
 import numpy as np
@@ -13,14 +26,16 @@ from naive_student.base import errors
 from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.estimators.training.history import Rollback
 from naive_student.experiments import console
-from naive_student.experiments.report import charts, verdict, workload_pages
-from naive_student.experiments.report.run_data import REPEATED_OVER, Round, Run
+from naive_student.experiments.report import charts, verdict
+from naive_student.experiments.report.run_data import ImageRun, Round, Run, WorkloadRun
 from naive_student.experiments.rounds import kinds
 from naive_student.experiments.store import previous_run
 from naive_student.experiments.store.results import MeanAndDeviation
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
 
 _MAX_CONFUSION_CLASSES = 30
+_MAX_CHARTS = 8  # Of training, and again of validation, for each round of a Workload.
+_REPEATED_OVER = "experiment.seed", "dataset.fold"  # The runs of one trial differ in these.
 
 
 class _LearningCurves(NamedTuple):
@@ -54,8 +69,8 @@ class _Repeats(NamedTuple):
 
 def of_run(folder: RunDir) -> str:
     """Returns a run's report."""
-    of_one, _ = _PAGES[kinds.of_run(folder)]
-    return of_one(folder)
+    run_type, page = _PAGES[kinds.of_run(folder)]
+    return page(run_type(folder))
 
 
 def of_comparison(folders: Sequence[RunDir]) -> str:
@@ -66,8 +81,22 @@ def of_comparison(folders: Sequence[RunDir]) -> str:
             f"--run_dir: of {' and '.join(map(str, by_kind.values()))}, one is a Workload's run, "
             "and one an image task's. Compare runs of one kind."
         )
-    _, of_several = _PAGES[next(iter(by_kind))]
-    return of_several(folders)
+    run_type, _ = _PAGES[next(iter(by_kind))]
+    runs = [run_type(folder) for folder in folders]
+    if len({run.name for run in runs}) < len(runs):
+        for run in runs:
+            run.name = str(run.folder.path)
+    keys = dict.fromkeys(key for run in runs for key in run.bindings)
+    of_images = [run for run in runs if isinstance(run, ImageRun)]
+    return _render(
+        "runs.html",
+        runs=runs,
+        groups=_group_repeats(runs),
+        differing=[key for key in keys if len({run.bindings.get(key) for run in runs}) > 1],
+        comparable=len({run.basis() for run in runs}) == 1,
+        headlines=[verdict.headline(run) for run in of_images],
+        latency=of_images and _latency_chart([(run.name, run, run.best) for run in of_images]),
+    )
 
 
 def runs_in(folder: Path) -> List[RunDir]:
@@ -84,8 +113,7 @@ def runs_in(folder: Path) -> List[RunDir]:
     return runs
 
 
-def _of_image_run(folder: RunDir) -> str:
-    run = Run(folder)
+def _of_image_run(run: ImageRun) -> str:
     metrics = run.best.result.metrics[run.split]
     return _render(
         "run.html",
@@ -104,24 +132,20 @@ def _of_image_run(folder: RunDir) -> str:
     )
 
 
-def _of_image_runs(folders: Sequence[RunDir]) -> str:
-    runs = [Run(folder) for folder in folders]
-    if len({run.name for run in runs}) < len(runs):
-        for run in runs:
-            run.name = str(run.folder.path)
-    all_bindings = [run.bindings() for run in runs]
-    keys = dict.fromkeys(key for bindings in all_bindings for key in bindings)
-    scored_on = {(run.metric, *run.scored_digests()) for run in runs}
+def _of_workload_run(run: WorkloadRun) -> str:
+    names = {
+        (split, name)
+        for result in run.results.rounds
+        for split, metrics in result.metrics.items()
+        for name, value in metrics.items()
+        if not isinstance(value, list)
+    }
     return _render(
-        "runs.html",
-        runs=list(zip(runs, all_bindings)),
-        differing=[
-            key for key in keys if len({bindings.get(key) for bindings in all_bindings}) > 1
-        ],
-        headlines=[verdict.headline(run) for run in runs],
-        groups=_group_repeats(runs),
-        latency=_latency_chart([(run.name, run, run.best) for run in runs]),
-        comparable=len(scored_on) == 1,
+        "workload_run.html",
+        run=run,
+        controls=run.results.comparisons_with_controls(run.objective),
+        metrics=sorted(names, key=lambda name: (name[0] != "val", name[1])),
+        curves=[_all_curves(run, round_, tone) for tone, round_ in enumerate(run.rounds)],
     )
 
 
@@ -133,7 +157,7 @@ def _render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(frame=charts.Frame, objective_of=Objective.of_task)
+    environment.globals.update(frame=charts.Frame)
     environment.filters.update(
         percent=console.percent,
         duration=console.duration,
@@ -143,36 +167,33 @@ def _render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
-# For each kind of run: its own page, and the one that compares several.
-_PAGES: Dict[type, Tuple[Callable[[RunDir], str], Callable[[Sequence[RunDir]], str]]] = {
-    kinds.ImageWorkload: (_of_image_run, _of_image_runs),
-    kinds.CustomWorkload: (
-        lambda folder: _render("workload_run.html", **workload_pages.of_run(folder)),
-        lambda folders: _render("workload_runs.html", **workload_pages.of_comparison(folders)),
-    ),
+# For each kind of run: what reads it, and what renders its page.
+_PAGES: Dict[type, Tuple[Type[Run], Callable[[Any], str]]] = {
+    kinds.ImageWorkload: (ImageRun, _of_image_run),
+    kinds.CustomWorkload: (WorkloadRun, _of_workload_run),
 }
 
 
 def _group_repeats(runs: Sequence[Run]) -> List[_Repeats]:
     """Returns the groups with the best on validation first."""
-    by_bindings: Dict[Tuple[Tuple[str, str], ...], List[Run]] = {}
+    by_bindings: Dict[Hashable, List[Run]] = {}
     for run in runs:
-        bindings = run.bindings()
-        for key in REPEATED_OVER:
-            bindings.pop(key, None)
-        by_bindings.setdefault(tuple(sorted(bindings.items())), []).append(run)
+        shared = (item for item in run.bindings.items() if item[0] not in _REPEATED_OVER)
+        by_bindings.setdefault(frozenset(shared), []).append(run)
 
     def scores(group: Sequence[Run], split: str) -> MeanAndDeviation:
-        return MeanAndDeviation.of([run.best.result.score(split, run.metric) for run in group])
+        return MeanAndDeviation.of(
+            [run.exported.score(split, run.objective.metric) for run in group]
+        )
 
     groups = [
-        _Repeats(group, scores(group, "val"), scores(group, "test"))
-        for group in by_bindings.values()
+        _Repeats(one, scores(one, "val"), scores(one, "test")) for one in by_bindings.values()
     ]
-    return sorted(groups, key=lambda group: -(group.val.mean or 0))
+    objective = runs[0].objective
+    return sorted(groups, key=lambda group: -objective.score({objective.metric: group.val.mean}))
 
 
-def _latency_chart(models: Sequence[Tuple[str, Run, Round]]) -> Optional[charts.Chart]:
+def _latency_chart(models: Sequence[Tuple[str, ImageRun, Round]]) -> Optional[charts.Chart]:
     """Takes each point's label, run and round."""
     series = [
         charts.Series(
@@ -185,7 +206,7 @@ def _latency_chart(models: Sequence[Tuple[str, Run, Round]]) -> Optional[charts.
     return charts.plot(series, "ms an image", y_label)
 
 
-def _scores_by_labels(run: Run) -> Optional[_ScoresByLabels]:
+def _scores_by_labels(run: ImageRun) -> Optional[_ScoresByLabels]:
     turns = previous_run.turns_of(run.folder, run.data)
     if len(turns) < 2:
         return None
@@ -203,26 +224,38 @@ def _scores_by_labels(run: Run) -> Optional[_ScoresByLabels]:
     return _ScoresByLabels(turns, scores, images, chart)
 
 
-def _learning_curves(run: Run, round_: Round, tone: int) -> _LearningCurves:
-    history = round_.history()
-    val_scores = [
-        (step, 100 * metrics[run.metric])
-        for step, metrics in sorted(history.evaluations.items())
-        if metrics.get(run.metric) is not None
-    ]
+def _learning_curves(run: ImageRun, round_: Round, tone: int) -> _LearningCurves:
+    scores = [(step, 100 * value) for step, value in round_.evaluations().get(run.metric, ())]
+    title = f"{'train' if run.data.folds else 'val'} {verdict.metric_title(run.metric)}"
+    return _plotted(
+        round_, {"training loss": round_.scalars().get("loss", []), title: scores}, tone
+    )
+
+
+def _all_curves(run: Run, round_: Round, tone: int) -> _LearningCurves:
+    """Plots what a user's own code has measured. The loss and the objective come first."""
+    in_training: Dict[str, List] = {"loss": [], **round_.scalars()}
+    on_val: Dict[str, List] = {run.objective.metric: [], **round_.evaluations()}
     curves = {
-        "training loss": round_.losses(),
-        f"{'train' if run.data.folds else 'val'} {verdict.metric_title(run.metric)}": val_scores,
+        f"{prefix} {name}": [point for point in points if math.isfinite(point[1])]
+        for prefix, by_name in (("training", in_training), ("val", on_val))
+        for name, points in list(by_name.items())[:_MAX_CHARTS]
     }
-    marks = [rollback.step for rollback in history.rollbacks]
+    return _plotted(round_, curves, tone)
+
+
+def _plotted(
+    round_: Round, curves: Mapping[str, Sequence[charts.Point]], tone: int
+) -> _LearningCurves:
+    marks = [rollback.step for rollback in round_.history.rollbacks]
     plots = [
         charts.plot([charts.Series("", points, tone)], "step", label, marks)
         for label, points in curves.items()
     ]
-    return _LearningCurves(round_.name, history.rollbacks, plots)
+    return _LearningCurves(round_.name, round_.history.rollbacks, plots)
 
 
-def _confusion(run: Run) -> Optional[_Confusion]:
+def _confusion(run: ImageRun) -> Optional[_Confusion]:
     """Keeps the classes with the most mistakes, if there are too many to show."""
     summary = run.best.split_summary(run.split)
     if not (summary and summary.confusion):

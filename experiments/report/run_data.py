@@ -1,30 +1,30 @@
 """Reads what the report shows from a run's folder. It needs neither the data nor any plug-in."""
 
 import base64
+import collections
 import contextlib
-import dataclasses
 import math
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Tuple
+from typing import Dict, Hashable, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from naive_student.base import errors, serialization
 from naive_student.base.compat import tf
+from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.estimators.tasks import built_in
 from naive_student.estimators.training.history import History
 from naive_student.experiments.store import eval_artifacts, fingerprints, pseudo_labels
-from naive_student.experiments.store.results import Results, RoundResult
+from naive_student.experiments.store.results import RoundResult
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import TrainRecord
+from naive_student.experiments.store.workload_record import WorkloadRecord
 from naive_student.input_fns import records
 from naive_student.input_fns.media import images
 
-REPEATED_OVER = "experiment.seed", "dataset.fold"  # The runs of one trial differ in these.
 _FRAMES_COMPARED = 40
 
 
-@dataclasses.dataclass
 class Round:
     """A finished round.
 
@@ -34,26 +34,23 @@ class Round:
       artifacts: The examples and bootstrap scores that scoring kept, if any.
     """
 
-    folder: RoundDir
-    result: RoundResult
-    artifacts: Optional[eval_artifacts.Artifacts]
-
-    @property
-    def name(self) -> str:
-        """The round's name."""
-        return self.result.name
+    def __init__(self, folder: RoundDir, result: RoundResult) -> None:
+        self.folder, self.result, self.name = folder, result, result.name
+        self.artifacts = eval_artifacts.read(folder.eval_artifacts)
+        self.history = History(folder.path, "loss")
 
     def split_summary(self, split: str) -> Optional[eval_artifacts.SplitSummary]:
         """Returns the bootstrap scores and the confusion matrix of 'val' or 'test', if kept."""
         return getattr(self.artifacts, split, None)
 
-    def history(self) -> History:
-        """Returns its evaluations and rollbacks."""
-        return History(self.folder.path, "loss")
-
-    def losses(self) -> List[Tuple[int, float]]:
-        """Returns the training loss by step."""
-        return self.scalars().get("loss", [])
+    def evaluations(self) -> Dict[str, List[Tuple[int, float]]]:
+        """Returns the curve of each validation metric that is one number."""
+        curves = collections.defaultdict(list)
+        for step, metrics in sorted(self.history.evaluations.items()):
+            for name, value in metrics.items():
+                if isinstance(value, float):
+                    curves[name].append((step, value))
+        return curves
 
     def scalars(self) -> Dict[str, List[Tuple[int, float]]]:
         """Returns each training curve by tag, without what a kill or a rollback has undone."""
@@ -99,7 +96,50 @@ class LabelStatistics(NamedTuple):
 
 
 class Run:
-    """A run with at least one finished round.
+    """A run of either kind, with at least one finished round.
+
+    Attributes:
+      exported: The result of the round that validation has chosen.
+      bindings: Each value of its config.gin as text, but for those of a sweep.
+      objective: The metric to show.
+    """
+
+    objective: Objective
+
+    def __init__(self, folder: RunDir) -> None:
+        if not folder.results.exists():
+            raise errors.InputError(
+                f"--run_dir: {folder.path} has no finished round yet. Run its `train` command "
+                "again."
+            )
+        self.folder, self.name = folder, folder.path.resolve().name
+        self.results = folder.read_results()
+        self.exported = self.results.round(self.results.exported_round)
+        self.config = folder.config.read_text(encoding="utf-8")
+        parts = (line.partition(" = ") for line in self.config.splitlines())
+        self.bindings = {key: value for key, _, value in parts if not key.startswith("sweep.")}
+        self.rounds = [Round(folder.round(one.name), one) for one in self.results.rounds]
+
+    def formatted(self, result: RoundResult, split: str) -> str:
+        """Returns a round's value of the objective, as text."""
+        return self.objective.formatted(result.score(split, self.objective.metric))
+
+    def basis(self) -> Hashable:
+        """Returns what two runs share if their scores compare."""
+        return self.objective
+
+
+class WorkloadRun(Run):
+    """A run of a user's own Estimator."""
+
+    def __init__(self, folder: RunDir) -> None:
+        super().__init__(folder)
+        self.record = serialization.read(folder.workload, WorkloadRecord)
+        self.objective = self.record.rounds[self.exported.name].objective
+
+
+class ImageRun(Run):
+    """A run of an image task.
 
     Attributes:
       best: The exported round.
@@ -108,22 +148,12 @@ class Run:
     """
 
     def __init__(self, folder: RunDir) -> None:
-        results = finished_results(folder)
-        self.folder = folder
-        self.name = folder.path.resolve().name
+        super().__init__(folder)
         self.data = serialization.read(folder.data, records.Data)
-        self.config = folder.config.read_text(encoding="utf-8")
-        self.rounds: List[Round] = []
-        for result in results.rounds:
-            round_dir = folder.round(result.name)
-            self.rounds.append(
-                Round(round_dir, result, eval_artifacts.read(round_dir.eval_artifacts))
-            )
-        self.best = self.round(results.exported_round)
-        self.split = self.best.result.fairest_split
-        self.metric = (
-            self.best.artifacts.val.metric if self.best.artifacts else self._guess_metric()
-        )
+        self.best, self.split = self.round(self.exported.name), self.exported.fairest_split
+        artifacts = self.best.artifacts
+        self.metric = artifacts.val.metric if artifacts else self._guess_metric()
+        self.objective = Objective.of_task(self.metric)
 
     def round(self, name: str) -> Round:
         """Returns the finished round of that name."""
@@ -142,10 +172,9 @@ class Run:
         ]
         return max(candidates)[-1] if candidates else None
 
-    def scored_digests(self) -> List[str]:
-        """Identifies the images of the reported split."""
+    def basis(self) -> Hashable:
         scored = self.data.test if self.split == "test" else self.data.scored
-        return sorted(record.digest for record in scored)
+        return self.metric, tuple(sorted(record.digest for record in scored))
 
     def used_unlabeled(self, round_: Round) -> bool:
         """Whether a round, or one that it was warm-started from, trained on unlabelled frames."""
@@ -153,10 +182,6 @@ class Run:
         return bool(record and fingerprints.UNLABELED_DATA in record.fingerprint) or any(
             self.used_unlabeled(other) for other in self.rounds if other.name == source
         )
-
-    def bindings(self) -> Dict[str, str]:
-        """Returns each gin binding's value as text, but for those of a sweep."""
-        return bindings_in(self.config)
 
     def label_statistics(self) -> List[LabelStatistics]:
         """Describes the human labels, and then each round's pseudo-labels."""
@@ -182,21 +207,6 @@ class Run:
         scored = self.best.result.metrics["val"]
         main_metrics = [task.MAIN_METRICS[0] for task in built_in.TASKS.values()]
         return next(name for name in (*main_metrics, *scored) if name in scored)
-
-
-def finished_results(folder: RunDir) -> Results:
-    """Reads results.json, or raises InputError if no round has finished."""
-    if not folder.results.exists():
-        raise errors.InputError(
-            f"--run_dir: {folder.path} has no finished round yet. Run its `train` command again."
-        )
-    return folder.read_results()
-
-
-def bindings_in(config: str) -> Dict[str, str]:
-    """Returns each value of a run's config.gin as text, but for those of a sweep."""
-    parts = (line.partition(" = ") for line in config.splitlines())
-    return {key: value for key, _, value in parts if not key.startswith("sweep.")}
 
 
 def _shares(pixels: np.ndarray) -> np.ndarray:

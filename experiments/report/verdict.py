@@ -3,7 +3,7 @@
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student.experiments.console import counted, percent
-from naive_student.experiments.report.run_data import Round, Run
+from naive_student.experiments.report.run_data import ImageRun, Round
 from naive_student.experiments.store.eval_artifacts import MIN_IMAGES_FOR_INTERVAL
 from naive_student.experiments.store.results import BY_RECIPE
 
@@ -35,7 +35,7 @@ def metric_meaning(name: str) -> str:
     return f"{_METRIC_MEANINGS[name]}. 100 is perfect."
 
 
-def next_steps(run: Run) -> List[Tuple[str, List[str]]]:
+def next_steps(run: ImageRun) -> List[Tuple[str, List[str]]]:
     """Lists what users do with a finished run: each aim, and the words of its command."""
     predict = ["naive-student", "predict", "--model=.", "--input=IMAGES", "--output_dir=OUT"]
     suggest = ["naive-student", "suggest", "--model=.", "--input=FOOTAGE", "--count=8"]
@@ -48,13 +48,13 @@ def next_steps(run: Run) -> List[Tuple[str, List[str]]]:
     ]
 
 
-def interval(run: Run, first: Round, second: Round) -> Optional[Tuple[float, float]]:
+def interval(run: ImageRun, first: Round, second: Round) -> Optional[Tuple[float, float]]:
     """Returns the paired 95% bootstrap interval of first - second, over images."""
     first_split, second_split = first.split_summary(run.split), second.split_summary(run.split)
     return first_split.gain_interval(second_split) if first_split and second_split else None
 
 
-def headline(run: Run) -> str:
+def headline(run: ImageRun) -> str:
     """Names the best model, its gain over the first round, and each student's over its control."""
     best, first = run.best, run.rounds[0]
     controls = {other.result.control_of: other for other in run.rounds if other.result.control_of}
@@ -75,14 +75,14 @@ def headline(run: Run) -> str:
     return text
 
 
-def cautions(run: Run) -> List[Caution]:
+def cautions(run: ImageRun) -> List[Caution]:
     """Lists what keeps the scores from answering the question."""
     command, notes = run.folder.resume_command(), []
     if not any(map(run.used_unlabeled, run.rounds)):
         notes.append(Caution("No round has used unlabelled data."))
     elif not any(round_.result.control_of for round_ in run.rounds):
         text = "No control ran, so any gain may come from the further steps alone."
-        if run.bindings().get("experiment.controls") == "True":
+        if run.bindings.get("experiment.controls") == "True":
             text += " One is planned. If the run has stopped, run this in its folder:"
             notes.append(Caution(text, command))
         else:
@@ -104,7 +104,7 @@ def cautions(run: Run) -> List[Caution]:
     return notes
 
 
-def _about_fold_models(run: Run) -> List[str]:
+def _about_fold_models(run: ImageRun) -> List[str]:
     result, notes = run.best.result, []
     if result.scored_by.twins:
         notes.append(
@@ -121,7 +121,7 @@ def _about_fold_models(run: Run) -> List[str]:
     return notes
 
 
-def _describe_gain(run: Run, round_: Round, baseline: Round, baseline_name: str) -> str:
+def _describe_gain(run: ImageRun, round_: Round, baseline: Round, baseline_name: str) -> str:
     if run.split == "val" and round_.result.scored_by.twins != baseline.result.scored_by.twins:
         return f"not comparable with {baseline_name}, which was scored on other images"
     gain = 100 * ((run.score(round_) or 0) - (run.score(baseline) or 0))

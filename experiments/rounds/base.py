@@ -72,6 +72,26 @@ class Request(NamedTuple):
     is_dry_run: bool = False
 
 
+class Attempt(NamedTuple):
+    """One try at training a round, from its start, a checkpoint or a rollback.
+
+    Attributes:
+      start: The checkpoint's step.
+      stop: The step to end on.
+      batch_at: Gives each step's batch number. A rollback makes it skip some.
+      rate_factors: The rollbacks' cuts to the learning rate, as (first step, factor).
+      hooks: The trainer's, to run after the NaN guard.
+      distribution: How the training is shared. None trains on one device.
+    """
+
+    start: int
+    stop: int
+    batch_at: Callable[[int], int]
+    rate_factors: Sequence[Tuple[int, float]]
+    hooks: Sequence[tf.train.SessionRunHook] = ()
+    distribution: Optional[Distribution] = None
+
+
 class TrainingSetup(abc.ABC):
     """One round's `model_fn` and `input_fn`s, inside its training process.
 
@@ -87,36 +107,12 @@ class TrainingSetup(abc.ABC):
     eval_input_fn: InputFunction
 
     @abc.abstractmethod
-    def model_fn(
-        self,
-        hooks: Sequence[tf.train.SessionRunHook],
-        rate_factors: Sequence[Tuple[int, float]],
-        distribution: Optional[Distribution],
-    ) -> ModelFunction:
-        """Returns the `model_fn`.
-
-        Args:
-          hooks: The trainer's, to run after the NaN guard.
-          rate_factors: The rollbacks' cuts to the learning rate, as (first step, factor).
-          distribution: How the training is shared. None trains on one device.
-        """
+    def model_fn(self, attempt: Attempt) -> ModelFunction:
+        """Returns the `model_fn`."""
 
     @abc.abstractmethod
-    def train_input_fn(
-        self,
-        start: int,
-        stop: int,
-        batch_at: Callable[[int], int],
-        distribution: Optional[Distribution],
-    ) -> InputFunction:
-        """Returns the input for the steps from `start` up to `stop`.
-
-        Args:
-          start: The checkpoint's step.
-          stop: The round's last step.
-          batch_at: Gives each step's batch number. A rollback makes it skip some.
-          distribution: Says which part of each batch this process takes.
-        """
+    def train_input_fn(self, attempt: Attempt) -> InputFunction:
+        """Returns this process's part of the batches for the attempt's steps."""
 
     @abc.abstractmethod
     def warm_start_source(self) -> Tuple[Path, Dict[str, str]]:

@@ -40,7 +40,7 @@ from naive_student.estimators.training.history import History
 from naive_student.experiments.console import Reporter
 from naive_student.experiments.planning import cluster
 from naive_student.experiments.planning.planner import Plan
-from naive_student.experiments.rounds.base import TrainingSetup, Workload
+from naive_student.experiments.rounds.base import Attempt, TrainingSetup, Workload
 from naive_student.experiments.rounds.context import Context
 from naive_student.experiments.rounds.peers import ALONE, Rendezvous, Role, Topic
 from naive_student.experiments.store.run_dir import RoundDir
@@ -173,7 +173,7 @@ class Trainer:
             self._saver_hook(),
         ]
         self._estimator = estimators.build(
-            self._setup.model_fn(hooks, history.rate_factors(), None),
+            self._setup.model_fn(self._attempt()._replace(hooks=hooks)),
             self._model_dir,
             plan.session_config(),
             plan.seed,
@@ -190,16 +190,19 @@ class Trainer:
             raise self._early_end_error()
         self._evaluate_once(checkpoints.saved_steps(self._model_dir)[-1])
 
+    def _attempt(self) -> Attempt:
+        history = self._history
+        return Attempt(self._start, self._plan.steps, history.batch_at, history.rate_factors())
+
     def _early_end_error(self) -> errors.RunError:
         plan, advice = self._plan, self._setup.early_end_advice()
         return errors.RunError(f"Round {plan.name} ended before step {plan.steps}. {advice}")
 
     def _train(self, has_checkpoint: bool) -> None:
-        steps = self._plan.steps
-        input_fn = self._setup.train_input_fn(self._start, steps, self._history.batch_at, None)
+        input_fn = self._setup.train_input_fn(self._attempt())
         tf.estimator.train_and_evaluate(
             self._estimator,
-            tf.estimator.TrainSpec(input_fn, max_steps=steps),
+            tf.estimator.TrainSpec(input_fn, max_steps=self._plan.steps),
             tf.estimator.EvalSpec(
                 self._setup.eval_input_fn,
                 steps=None,
@@ -450,7 +453,7 @@ class DistributedTrainer(Trainer):
 
     def _train(self, has_checkpoint: bool) -> None:
         if not has_checkpoint:  # With no input, this only warm-starts and saves step 0.
-            self._estimator.train(self._setup.train_input_fn(0, 0, self._history.batch_at, None))
+            self._estimator.train(self._setup.train_input_fn(self._attempt()._replace(stop=0)))
         self._context.rendezvous.post(_START_STEP, self._start)
         workers, saver_hook = (
             self._distribution.workers,
@@ -475,9 +478,11 @@ class DistributedTrainer(Trainer):
 
     def _train_together(self, hooks: Sequence[tf.train.SessionRunHook]) -> None:
         plan, role, distribution = self._plan, self._context.role, self._distribution
-        input_fn = self._setup.train_input_fn(self._start, plan.steps, self._batch_at, distribution)
         hooks = [*hooks, _WaitForPeersHook(role, self._context.rendezvous)]
-        model_fn = self._setup.model_fn(hooks, self._history.rate_factors(), distribution)
+        attempt = self._attempt()._replace(
+            batch_at=self._batch_at, hooks=hooks, distribution=distribution
+        )
+        input_fn, model_fn = self._setup.train_input_fn(attempt), self._setup.model_fn(attempt)
         if role.peers:  # This process never trains alone again, so the variable can stay.
             job, index = ("chief", 0) if role.is_chief else ("worker", distribution.worker - 1)
             tf_config = {"cluster": _cluster_spec(role), "task": {"type": job, "index": index}}

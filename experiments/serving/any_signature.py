@@ -10,6 +10,7 @@ from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.base.migrations import JsonObject
 from naive_student.estimators.custom.signature_model import SignatureModel
+from naive_student.experiments.serving import rest
 
 _BINARY_SUFFIX = "_bytes"  # TensorFlow Serving's mark of an output that is not text.
 
@@ -48,9 +49,7 @@ def _to_array(name: str, value: Any, tensor_info: Any) -> np.ndarray:
             return array
     except (ValueError, TypeError, KeyError, OverflowError):
         pass
-    raise BadRequest(
-        f"'{name}' must be {dtype.name} values in the shape {_shape_text(tensor_info)}."
-    )
+    raise rest.misfit(name, tensor_info)
 
 
 def _to_scalar(value: Any, dtype: tf.DType) -> Any:
@@ -85,15 +84,9 @@ def table_rows(model: SignatureModel) -> Dict[str, List[Tuple[str, str, str, str
     """Lists each signature's tensors, as 'input' or 'output', name, type and shape."""
     return {
         key: [
-            (kind, name, tf.as_dtype(info.dtype).name, _shape_text(info))
+            (kind, name, tf.as_dtype(info.dtype).name, rest.shape_text(info))
             for kind, infos in (("input", signature.inputs), ("output", signature.outputs))
             for name, info in sorted(infos.items())
         ]
         for key, signature in sorted(model.signatures.items())
     }
-
-
-def _shape_text(tensor_info: Any) -> str:
-    shape = tf.TensorShape(tensor_info.tensor_shape)
-    sizes = ["..."] if shape.ndims is None else [str(size or "any") for size in shape.as_list()]
-    return f"[{', '.join(sizes)}]"

@@ -3,7 +3,6 @@
 Every error has TensorFlow Serving's shape: {"error": "..."}.
 """
 
-import io
 import json
 import logging
 import threading
@@ -14,14 +13,12 @@ from typing import Callable, Iterable, NamedTuple, Sequence, Tuple
 import jinja2
 import numpy as np
 import werkzeug
-from PIL import Image
 from werkzeug import exceptions
 
 from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.serving import limits, preview, rest, routes
+from naive_student.experiments.serving import limits, pictures, rest, routes
 from naive_student.experiments.serving.versions import Versions
-from naive_student.input_fns.media import images
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; img-src blob: data:; style-src 'unsafe-inline'; "
@@ -105,8 +102,8 @@ class App:
                     raise exceptions.BadRequest("This model is a Workload's. Use :predict.")
                 image = _uploaded_image(predictor, request)
                 if endpoint == "preview":
-                    return as_json(preview.of_image(predictor, image))
-                return _predict_png(predictor, image, as_mask=endpoint == "mask")
+                    return as_json(pictures.preview(predictor, image))
+                return Reply(pictures.png(predictor, image, endpoint == "mask"), "image/png")
         finally:
             self._queue_slots.release()
 
@@ -115,20 +112,3 @@ def _uploaded_image(predictor: Predictor, request: werkzeug.Request) -> np.ndarr
     image_file = limits.uploaded_file(request)
     limits.check_pixels(limits.count_pixels(image_file), limits.FILE_PIXELS)
     return limits.decode(image_file, predictor.metadata.decoding)
-
-
-def _predict_png(predictor: Predictor, image: np.ndarray, as_mask: bool) -> Reply:
-    """Returns a palette PNG of class ids if `as_mask`, or else the image tinted by class."""
-    if as_mask and not predictor.output_type.HAS_MASK:
-        raise exceptions.BadRequest(
-            "This model names one class an image. Use :overlay or :predict."
-        )
-    prediction = predictor.predict(image, labels_only=True)
-    classes = predictor.metadata.classes
-    if as_mask:
-        output = images.with_palette(prediction["labels"], classes)
-    else:
-        output = Image.fromarray(predictor.output_type.overlay(image, prediction, classes))
-    png = io.BytesIO()
-    output.save(png, "PNG", compress_level=1)
-    return Reply(png.getvalue(), "image/png")

@@ -101,9 +101,11 @@ def _rows_to_columns(rows: Any, input_names: Collection[str]) -> JsonObject:
 def run_on_images(
     predictor: Predictor, signature: str, inputs: JsonObject, rows: int
 ) -> JsonObject:
-    """With its first argument bound, the `Run` of an image task's model."""
-    arrays = _run_signature(predictor, signature, inputs)
-    return {name: _to_json(array) for name, array in arrays.items()}
+    """With its first argument bound, the `Run` of an image task's model. Floats are kept short."""
+    return {
+        name: (array.astype(float).round(_DECIMALS) if array.dtype.kind == "f" else array).tolist()
+        for name, array in _run_signature(predictor, signature, inputs).items()
+    }
 
 
 def _run_signature(
@@ -166,11 +168,18 @@ def _to_array(name: str, value: Any, tensor_info: Any) -> np.ndarray:
     else:
         fits = array.dtype.kind in "if" and float(np.abs(array).max(initial=0)) <= dtype.max
     if not (fits and array.size and shape.is_compatible_with(array.shape)):
-        dimensions = ", ".join(str(size or "any") for size in shape.as_list())
-        raise BadRequest(f"'{name}' must be {dtype.name} values in the shape [{dimensions}].")
+        raise misfit(name, tensor_info)
     return array.astype(dtype.as_numpy_dtype)
 
 
-def _to_json(array: np.ndarray) -> Any:
-    """Returns nested lists, with floats rounded to keep the response short."""
-    return (array.astype(float).round(_DECIMALS) if array.dtype.kind == "f" else array).tolist()
+def shape_text(tensor_info: Any) -> str:
+    """Writes the shape of a signature's tensor, as in '[any, 3]'."""
+    shape = tf.TensorShape(tensor_info.tensor_shape)
+    sizes = ["..."] if shape.ndims is None else [str(size or "any") for size in shape.as_list()]
+    return f"[{', '.join(sizes)}]"
+
+
+def misfit(name: str, tensor_info: Any) -> BadRequest:
+    """Returns the error for an input that does not fit its signature."""
+    dtype = tf.as_dtype(tensor_info.dtype).name
+    return BadRequest(f"'{name}' must be {dtype} values in the shape {shape_text(tensor_info)}.")

@@ -49,10 +49,8 @@ def _of_images(model: LoadedModel, folder: Path) -> Model:
 
 
 def _of_signatures(model: SignatureModel, folder: Path) -> Model:
-    run, values = (
-        functools.partial(any_signature.run, model),
-        {"signatures": any_signature.table_rows(model)},
-    )
+    run = functools.partial(any_signature.run, model)
+    values = {"signatures": any_signature.table_rows(model)}
     return Model(model.signatures, run, "signatures.html", values, "Its signatures are listed")
 
 

@@ -45,7 +45,7 @@ def resolve(
     Raises:
       InputError: If `mask_values` does not suit the classes.
     """
-    labels = [sample.label for samples in dataset.splits.values() for sample in samples]
+    labels = dataset.labels()
     names = [class_.name for class_ in dataset.classes]
     class_paths = [label.path for label in labels if isinstance(label, masks.MaskFile)]
     class_masks: Dict[Path, masks.MaskFile] = {}
@@ -107,12 +107,8 @@ def _question(table: spec.MaskTable, names: Sequence[str], options: DatasetOptio
         return Question(table, len(names), setting, options.binary_255)
     index_by_name = {"void": spec.NO_CLASS, **{name: index for index, name in enumerate(names)}}
     ids = dict.fromkeys(rounding.WHITES, spec.NO_CLASS)
+    errors.check_classes("dataset.mask_values", setting, index_by_name)
     for name, values in setting.items():
-        if name not in index_by_name:
-            raise errors.InputError(
-                f"dataset.mask_values names the class '{name}', which the data does not have. "
-                f"{errors.suggest(name, index_by_name)}"
-            )
         ids.update(dict.fromkeys(np.ravel(values).tolist(), index_by_name[name]))
     return Question(spec.MaskTable(ids, {}, "dataset.mask_values"), len(names), "ids", False)
 

@@ -49,7 +49,9 @@ class MaskFile(spec.Label):
 
     def key(self) -> str:
         channel = ["alpha"] if self.in_alpha else []
-        return files.digest_of(file_digest(self.path), self.class_by_value, self.upright, *channel)
+        return files.digest_of(
+            mask_files.digest(self.path), self.class_by_value, self.upright, *channel
+        )
 
     def load(self, size: spec.Size) -> spec.Annotation:
         assert self.class_by_value is not None, "mask_rules.resolve comes first"
@@ -77,7 +79,7 @@ class MaskFileWithInstances(MaskFile):
 
     def key(self) -> str:
         unusual = [self.no_instance] if self.no_instance else []
-        return files.digest_of(super().key(), file_digest(self.instances), *unusual)
+        return files.digest_of(super().key(), mask_files.digest(self.instances), *unusual)
 
     def load(self, size: spec.Size) -> spec.Annotation:
         classes = super().load(size).classes
@@ -102,7 +104,7 @@ class InstanceMaskFile(spec.Label):
 
     def key(self) -> str:
         unusual = [self.no_instance] if self.no_instance else []
-        return files.digest_of(file_digest(self.path), self.upright, "instances", *unusual)
+        return files.digest_of(mask_files.digest(self.path), self.upright, "instances", *unusual)
 
     def load(self, size: spec.Size) -> spec.Annotation:
         values = _read_instances(self.path, self.upright, self.no_instance)
@@ -156,6 +158,24 @@ class MaskFilePerClass(spec.Label):
         return spec.Annotation(np.full(size, self.uncovered, dtype) if classes is None else classes)
 
 
+@dataclasses.dataclass(frozen=True)
+class WholeImage(spec.Label):
+    """The same class in every pixel: an image's class, or the background of an empty image."""
+
+    path: Path
+    class_index: int
+    is_empty: bool = False
+
+    def has_annotations(self) -> bool:
+        return not self.is_empty
+
+    def key(self) -> str:
+        return files.digest_of("empty" if self.is_empty else "whole image", self.class_index)
+
+    def load(self, size: spec.Size) -> spec.Annotation:
+        return spec.Annotation(np.full(size, self.class_index, np.int16))
+
+
 def _class_dtype(highest_index: int) -> Any:
     return np.min_scalar_type(-max(highest_index, 0) - 1)
 
@@ -193,14 +213,9 @@ def renumber_instances(values: np.ndarray) -> np.ndarray:
     """Replaces the values other than 0 with 1…n, in their order, as uint16 if they fit."""
     flat, distinct = values.ravel(), set()
     for start in range(0, len(flat), _CHUNK_VALUES):
-        distinct.update(np.unique(census.runs(flat[start : start + _CHUNK_VALUES])[0]).tolist())
+        distinct.update(np.unique(records.runs(flat[start : start + _CHUNK_VALUES])[0]).tolist())
     numbers = {value: number for number, value in enumerate(sorted(distinct - {0}), 1)}
     return map_values(values, numbers, 0, np.uint16 if len(numbers) < 1 << 16 else np.int32)
-
-
-def file_digest(path: Path) -> str:
-    """Returns a mask file's digest. If its header cannot be read, an InputError names it."""
-    return mask_files.digest(path)
 
 
 def map_values(
@@ -223,7 +238,7 @@ def map_values(
     replacements = np.array([mapping[key] for key in keys.tolist()], dtype)
     flat, mapped = values.ravel(), np.empty(values.size, dtype)
     for start in range(0, len(flat), _CHUNK_VALUES):
-        run_values, lengths = census.runs(flat[start : start + _CHUNK_VALUES])
+        (run_values,), lengths = records.runs(flat[start : start + _CHUNK_VALUES])
         indices = np.searchsorted(keys, run_values).clip(max=len(keys) - 1)
         run_results = np.where(keys[indices] == run_values, replacements[indices], default)
         mapped[start : start + _CHUNK_VALUES] = run_results.astype(dtype).repeat(lengths)

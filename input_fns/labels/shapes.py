@@ -16,7 +16,6 @@ from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 
 _BACKGROUND_NAMES = ("background", "_background_", "__background__")
-_BACKGROUND_COLOR = (70, 70, 70)
 _MAX_KEPT_PIXELS = 1 << 25  # Of patches that wait for their turn. Others are drawn a second time.
 
 
@@ -30,13 +29,9 @@ class Outcome(enum.Enum):
     @staticmethod
     def of(has_box: bool, is_stray: bool) -> "Outcome":
         """Chooses by whether the shape's bounding box is known, and whether it covers nothing."""
-        return (
-            Outcome.BOX_IS_VOID
-            if has_box
-            else Outcome.LEFT_OUT
-            if is_stray
-            else Outcome.REST_IS_VOID
-        )
+        if has_box:
+            return Outcome.BOX_IS_VOID
+        return Outcome.LEFT_OUT if is_stray else Outcome.REST_IS_VOID
 
 
 class _Fault(NamedTuple):
@@ -71,14 +66,14 @@ class OddShapes:
             fault, locations = next(iter(self._locations.items()))
             findings.problems.append(
                 f"{source} has no shape that can be drawn. It has {fault.description}: "
-                f"{len(locations)} ({errors.short_list(locations, 2)}). Outline the objects, and "
+                f"{errors.counted_list(locations, 2)}. Outline the objects, and "
                 "export the labels for segmentation."
             )
             return
         for fault, locations in self._locations.items():
             findings.warnings.append(
                 f"{fault.description[0].upper()}{fault.description[1:]}, {fault.outcome.value}: "
-                f"{len(locations)} ({errors.short_list(locations, 3)}). Draw them again, or "
+                f"{errors.counted_list(locations, 3)}. Draw them again, or "
                 "remove them."
             )
 
@@ -182,7 +177,7 @@ def classes_with_background(
             class_names.insert(0, background)
         uncovered = class_names.index(background)
     classes = tuple(
-        spec.Class(name, _BACKGROUND_COLOR)
+        spec.Class(name, spec.BACKGROUND.color)
         if name == background
         else spec.Class(name, spec.default_color(index), is_thing=True)
         for index, name in enumerate(class_names)

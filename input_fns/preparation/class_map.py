@@ -30,16 +30,8 @@ def apply(
         raise errors.InputError(
             f"A class has no name, among {errors.short_list(map(repr, names), 12)}. Give it one."
         )
-    for setting, setting_names, valid_names in (
-        ("rename", rename, names),
-        ("ignore", options.ignore, [*names, *rename.values()]),
-    ):
-        for name in setting_names:
-            if name not in valid_names:
-                raise errors.InputError(
-                    f"dataset.{setting} names the class '{name}', which the data does not have. "
-                    f"{errors.suggest(name, valid_names)}"
-                )
+    errors.check_classes("dataset.rename", rename, names)
+    errors.check_classes("dataset.ignore", options.ignore, [*names, *rename.values()])
     new_classes: List[spec.Class] = []
     id_by_name: Dict[str, int] = {}
     new_ids = []
@@ -95,12 +87,7 @@ def with_things(
         things = [
             name for name, is_thing in zip(names, np.atleast_1d(10 * covered > pixels)) if is_thing
         ]
-    for name in things:
-        if name not in names:
-            raise errors.InputError(
-                f"dataset.things names the class '{name}', which the data does not have. "
-                f"{errors.suggest(name, names)}"
-            )
+    errors.check_classes("dataset.things", things, names)
     return tuple(class_._replace(is_thing=class_.name in things) for class_ in classes)
 
 

@@ -9,8 +9,7 @@ import re
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+from scipy.cluster.hierarchy import DisjointSet
 
 from naive_student.input_fns.preparation import copies, near_duplicates
 from naive_student.input_fns.preparation.inspection import Inspected
@@ -46,17 +45,12 @@ def linked(name_lists: Sequence[Sequence[str]]) -> List[List[int]]:
     Returns:
       Each set of joined lists, as their ascending indices, in the order of the first ones.
     """
+    joined = DisjointSet(range(len(name_lists)))
     first_with_clip: Dict[str, int] = {}
-    pairs = [
-        (index, first_with_clip.setdefault(clip_of(name), index))
-        for index, names in enumerate(name_lists)
-        for name in names
-    ]
-    graph = sparse.coo_matrix((np.ones(len(pairs)), tuple(zip(*pairs))), [len(name_lists)] * 2)
-    joined = collections.defaultdict(list)
-    for index, component in enumerate(csgraph.connected_components(graph, directed=False)[1]):
-        joined[component].append(index)
-    return list(joined.values())
+    for index, names in enumerate(name_lists):
+        for name in names:
+            joined.merge(index, first_with_clip.setdefault(clip_of(name), index))
+    return sorted(map(sorted, joined.subsets()))
 
 
 class Timeline:

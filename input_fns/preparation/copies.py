@@ -8,6 +8,7 @@ from typing import Dict, Iterator, List, Optional, Sequence, Tuple
 
 import numpy as np
 from PIL import Image, JpegImagePlugin
+from scipy.cluster.hierarchy import DisjointSet
 
 from naive_student.base import files
 from naive_student.input_fns import spec
@@ -135,19 +136,16 @@ def find_groups(
       without copies is a group of one.
     """
     items = [item for split in splits for item in split]
-    groups = _DisjointSets(len(items))
+    groups = DisjointSet(range(len(items)))
     for first, second in _pairs_by_name(splits):
-        groups.join(first, second)
+        groups.merge(first, second)
     first_with_pixels: Dict[bytes, int] = {}
     for index, item in enumerate(items):
         digest = near_duplicates.pixel_digest_of(item.thumbnail)
         if not near_duplicates.is_blank(item.thumbnail):
-            groups.join(index, first_with_pixels.setdefault(digest, index))
+            groups.merge(index, first_with_pixels.setdefault(digest, index))
     _join_by_content(items, groups, decoding, threshold)
-    members = collections.defaultdict(list)
-    for index in range(len(items)):
-        members[groups.root(index)].append(index)
-    return list(members.values())
+    return sorted(map(sorted, groups.subsets()))
 
 
 def find_repeats(
@@ -221,23 +219,6 @@ def _show_the_same(
     return is_saved_again(first, second, decoding, orientation)
 
 
-class _DisjointSets:
-    """Sets of the numbers from 0 to below `count`, each of which starts alone."""
-
-    def __init__(self, count: int) -> None:
-        self._parents = list(range(count))
-
-    def root(self, index: int) -> int:
-        """Returns the number that stands for the set which holds `index`."""
-        while self._parents[index] != index:
-            self._parents[index] = self._parents[self._parents[index]]
-            index = self._parents[index]
-        return index
-
-    def join(self, first: int, second: int) -> None:
-        self._parents[self.root(first)] = self.root(second)
-
-
 def _pairs_by_name(splits: Sequence[Sequence[Inspected]]) -> Iterator[Tuple[int, int]]:
     """Yields the indices of images whose names say that they have one original.
 
@@ -267,7 +248,7 @@ def _pairs_by_name(splits: Sequence[Sequence[Inspected]]) -> Iterator[Tuple[int,
 
 
 def _join_by_content(
-    items: Sequence[Inspected], groups: _DisjointSets, decoding: Decoding, threshold: float
+    items: Sequence[Inspected], groups: DisjointSet, decoding: Decoding, threshold: float
 ) -> None:
     """Joins the images that are near-duplicates in some orientation."""
     if len(items) < 2:
@@ -280,7 +261,7 @@ def _join_by_content(
         [near_duplicates.sketches(pattern[source_cells].mean(axis=0)) for pattern in patterns]
     )
     for index, neighbors in enumerate(_near_neighbors(sketches, threshold)):
-        others = [other for other in neighbors if groups.root(other) != groups.root(index)]
+        others = [other for other in neighbors if not groups.connected(other, index)]
         if not others:
             continue
         candidates = grids[others].reshape(len(others), -1)[:, source_cells]
@@ -288,13 +269,13 @@ def _join_by_content(
         for rank in near_duplicates.rank_alike(grids[index], candidates, threshold).tolist():
             position, orientation = divmod(rank, near_duplicates.ORIENTATIONS)
             other = others[position]
-            if groups.root(other) == groups.root(index):
+            if groups.connected(other, index):
                 continue
             first, second = items[index], items[other]
             if near_duplicates.alike(
                 first.thumbnail, second.thumbnail, threshold, orientation
             ) and _show_the_same(first, second, orientation, decoding):
-                groups.join(index, other)
+                groups.merge(index, other)
                 continue
             previews_left -= 1
             if not previews_left:

@@ -6,7 +6,7 @@ from typing import Dict, NamedTuple, Optional, Sequence, Tuple
 from naive_student.base import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
-from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.findings import Findings, Progress
 from naive_student.input_fns.media import cache, images, rendering, value_ranges
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import inspection, parallel
@@ -34,7 +34,7 @@ class _CachedSpread:
 
 
 def survey(
-    samples: Sequence[spec.Sample], options: DatasetOptions, progress: parallel.Progress
+    samples: Sequence[spec.Sample], options: DatasetOptions, progress: Progress
 ) -> Dict[str, Surveyed]:
     """Reads the images' headers, and measures those that are deep.
 
@@ -115,7 +115,7 @@ def warn(items: Sequence[inspection.Inspected], decoding: Decoding, findings: Fi
         if names:
             findings.warnings.append(
                 "Images that are deeper than the 8-bit training images, and are each scaled by "
-                f"their own range: {len(names)} ({errors.short_list(names)}). For one fixed "
+                f"their own range: {errors.counted_list(names)}. For one fixed "
                 "scale, train with dataset.value_range."
             )
         return
@@ -130,6 +130,6 @@ def warn(items: Sequence[inspection.Inspected], decoding: Decoding, findings: Fi
     if names:
         (findings.training_blockers if is_mixed else findings.warnings).append(
             f"Images with hardly any contrast in the range of {format_range(decoding.value_range)}"
-            f": {len(names)} ({errors.short_list(names)}). Convert them to the others' scale, or "
+            f": {errors.counted_list(names)}. Convert them to the others' scale, or "
             "set dataset.value_range."
         )

@@ -52,7 +52,6 @@ def read(
     root: Path,
     options: DatasetOptions,
     findings: Findings,
-    progress: parallel.Progress = parallel.no_progress,
     as_classes: Optional[Sequence[str]] = None,
     model_decoding: Optional[Decoding] = None,
     footage: Sequence[Path] = (),
@@ -64,7 +63,6 @@ def read(
       root: The data folder.
       options: How to read it.
       findings: Takes every message.
-      progress: Called as the images are checked.
       as_classes: A model's class names. Labels are then stored with the model's ids.
       model_decoding: A model's way to read images. None chooses from the options and the data.
       footage: Unlabelled sources, which are not reported as unread if they lie in a data folder.
@@ -77,13 +75,8 @@ def read(
       InputError: With all of the problems, if there are any.
     """
     folders = _read_folders([root, *further_roots], options, findings, footage)
-    training = [
-        sample
-        for folder in folders
-        for sample in folder.dataset.splits.get("train", ())
-        if sample.label
-    ]
-    survey = {} if model_decoding else image_scaling.survey(training, options, progress)
+    training = [sample for folder in folders for sample in folder.dataset.labeled("train")]
+    survey = {} if model_decoding else image_scaling.survey(training, options, findings.progress)
     decoding = model_decoding or image_scaling.choose(list(survey.values()), options)
     joined_classes, tables = merging.join_classes(folders, as_classes, findings)
     classes, new_ids = class_map.apply(joined_classes, options)
@@ -92,16 +85,16 @@ def read(
     # NO_CLASS indexes the last.
     ids_by_folder = [[[*new_ids, spec.VOID][index] for index in table] for table in tables]
     class_count = len(as_classes or classes)
-    inspector = _Inspector(folders, ids_by_folder, class_count, options, findings, progress)
-    entries = _labeled_entries(folders, inspector, decoding, findings)
+    inspector = _Inspector(folders, ids_by_folder, class_count, decoding, options, findings)
+    entries = inspector.labeled_entries()
     is_classified = folders[0].dataset.format == class_folders.NAME
     background = None if is_classified else spec.background_index(classes) or 0
     entries = merging.join_images(entries, folders, background, decoding, findings)
     entries, unlabeled = _without_prelabels(entries, folders, options, findings)
     if len(folders) > 1 and not is_classified:
-        for number, ids in _ids_without_background(folders, inspector, entries, classes, options):
+        for number, ids in _ids_without_background(inspector, entries, classes):
             inspector.ids_by_folder[number] = ids
-            entries = inspector.run_again(entries, number, decoding)
+            entries = inspector.run_again(entries, number)
     entries, contradictory = _without_conflicts(entries, options, findings)
     dataset = _joined_dataset(folders, joined_classes, [*entries, *unlabeled, *contradictory])
     splits: Splits = {
@@ -132,82 +125,66 @@ def _read_folders(
     return folders
 
 
+@dataclasses.dataclass
 class _Inspector:
     """Decodes and checks samples, each with its own folder's table of class ids."""
 
-    def __init__(
-        self,
-        folders: Sequence[Folder],
-        ids_by_folder: List[List[int]],
-        class_count: int,
-        options: DatasetOptions,
-        findings: Findings,
-        progress: parallel.Progress,
-    ) -> None:
-        self._folders, self.ids_by_folder, self._class_count = folders, ids_by_folder, class_count
-        self._options, self._findings, self._progress = options, findings, progress
+    folders: Sequence[Folder]
+    ids_by_folder: List[List[int]]
+    class_count: int
+    decoding: Decoding
+    options: DatasetOptions
+    findings: Findings
 
-    def run(
-        self, samples: Sequence[Tuple[int, spec.Sample]], split: str, decoding: Decoding
-    ) -> List[Entry]:
-        """Takes each sample with its folder's position. Those that cannot be read are problems."""
-
-        def inspect(numbered: Tuple[int, spec.Sample]) -> Tuple[inspection.Inspected, bool]:
-            number, sample = numbered
-            item = inspection.inspect_sample(
-                sample,
-                self.ids_by_folder[number],
-                decoding,
-                self._class_count,
-                self._options.split_instances,
-            )
-            item = item._replace(record=dataclasses.replace(item.record, picture=picture_of(item)))
-            _, dataset, manifest = self._folders[number]
-            size, thumbnail = item.record.size, item.thumbnail
-            return item, prelabels.is_untouched(sample, size, thumbnail, dataset.classes, manifest)
-
-        # A user's own kind of label may do anything as it loads.
-        may_fork = all(
-            type(sample.label).__module__.startswith("naive_student.") for _, sample in samples
-        )
-        entries = []
-        results = parallel.apply(inspect, samples, f"Checking {split}", self._progress, may_fork)
-        for result, (number, sample) in zip(results, samples):
-            if isinstance(result, errors.InputError):
-                self._findings.problems.append(result.text)
-            else:
-                entries.append(Entry(number, split, sample, *result))
+    def labeled_entries(self) -> List[Entry]:
+        """Returns every folder's labelled images, or raises all problems so far."""
+        entries: List[Entry] = []
+        had_problems = bool(self.findings.problems)
+        for number, (root, dataset, _) in enumerate(self.folders):
+            for split, samples in dataset.splits.items():
+                labeled = [sample for sample in samples if sample.label]
+                if not labeled and not had_problems and (split != "test" or not samples):
+                    fix = " to it." if split == "train" else ", or remove it."
+                    self.findings.problems.append(
+                        f"The {split} split of {root} is empty: it has {len(samples)} images and "
+                        f"no labels. Add labelled images{fix}"
+                    )
+                entries += self._run(number, labeled, split)
+        self.findings.raise_problems()
         return entries
 
-    def run_again(self, entries: Sequence[Entry], folder: int, decoding: Decoding) -> List[Entry]:
+    def run_again(self, entries: Sequence[Entry], folder: int) -> List[Entry]:
         """Returns the entries, with one folder's read by the table that it has now."""
-        samples = [(folder, entry.sample) for entry in entries if entry.folder == folder]
-        fresh = iter(self.run(samples, "train", decoding))
-        self._findings.raise_problems()
+        samples = [entry.sample for entry in entries if entry.folder == folder]
+        fresh = iter(self._run(folder, samples, "train"))
+        self.findings.raise_problems()
         return [
             next(fresh)._replace(split=entry.split) if entry.folder == folder else entry
             for entry in entries
         ]
 
+    def _run(self, folder: int, samples: Sequence[spec.Sample], split: str) -> List[Entry]:
+        """Takes one folder's samples. Those that cannot be read are problems."""
+        ids, (_, dataset, manifest) = self.ids_by_folder[folder], self.folders[folder]
 
-def _labeled_entries(
-    folders: Sequence[Folder], inspector: _Inspector, decoding: Decoding, findings: Findings
-) -> List[Entry]:
-    """Returns every folder's labelled images, or raises all problems so far."""
-    entries: List[Entry] = []
-    had_problems = bool(findings.problems)
-    for number, (root, dataset, _) in enumerate(folders):
-        for split, samples in dataset.splits.items():
-            labeled = [(number, sample) for sample in samples if sample.label]
-            if not labeled and not had_problems and (split != "test" or not samples):
-                fix = "Add labelled images" + (" to it." if split == "train" else ", or remove it.")
-                findings.problems.append(
-                    f"The {split} split of {root} is empty: it has {len(samples)} images and no "
-                    f"labels. {fix}"
-                )
-            entries += inspector.run(labeled, split, decoding)
-    findings.raise_problems()
-    return entries
+        def inspect(sample: spec.Sample) -> Tuple[inspection.Inspected, bool]:
+            item = inspection.inspect_sample(
+                sample, ids, self.decoding, self.class_count, self.options.split_instances
+            )
+            item = item._replace(record=dataclasses.replace(item.record, picture=picture_of(item)))
+            size, thumbnail = item.record.size, item.thumbnail
+            return item, prelabels.is_untouched(sample, size, thumbnail, dataset.classes, manifest)
+
+        # A user's own kind of label may do anything as it loads.
+        may_fork = all(type(each.label).__module__.startswith("naive_student.") for each in samples)
+        entries, progress = [], self.findings.progress
+        results = parallel.apply(inspect, samples, f"Checking {split}", progress, may_fork)
+        for result, sample in zip(results, samples):
+            if isinstance(result, errors.InputError):
+                self.findings.problems.append(result.text)
+            else:
+                entries.append(Entry(folder, split, sample, *result))
+        return entries
 
 
 def _without_prelabels(
@@ -230,11 +207,7 @@ def _without_prelabels(
 
 
 def _ids_without_background(
-    folders: Sequence[Folder],
-    inspector: _Inspector,
-    entries: Sequence[Entry],
-    classes: Sequence[spec.Class],
-    options: DatasetOptions,
+    inspector: _Inspector, entries: Sequence[Entry], classes: Sequence[spec.Class]
 ) -> List[Tuple[int, List[int]]]:
     """Finds the folders whose background may hide a class that a later folder adds.
 
@@ -244,6 +217,7 @@ def _ids_without_background(
     Raises:
       InputError: If there are any, and `dataset.added_classes` does not settle it.
     """
+    folders, options = inspector.folders, inspector.options
     pixels = np.zeros((len(folders), len(classes)), np.int64)
     for entry in entries:
         pixels[entry.folder] += entry.inspected.record.pixels

@@ -133,12 +133,11 @@ def _background_to_void(
     else:
         others = {class_.name for class_ in own} - {own[index].name}
         has_no_background = model_names is not None and others == set(model_names)
-    labels = [sample.label for split in folder.dataset.splits.values() for sample in split]
     is_implicit = all(
         isinstance(label, shapes.Shapes)
         and all(shape.class_index != index for shape in label.shapes)
-        for label in labels
-        if label and label.has_annotations()
+        for label in folder.dataset.labels()
+        if label.has_annotations()
     )
     if not (has_no_background and is_implicit):
         return None
@@ -206,7 +205,7 @@ def join_images(
             else:
                 joined[position] = entry
         findings.notes += [
-            note.format(root=root, images=f"{len(names)} ({errors.short_list(names)})")
+            note.format(root=root, images=f"{errors.counted_list(names)}")
             for note, names in names_by_note.items()
         ]
     return joined

@@ -11,9 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any, Callable, Iterator, List, Optional, Sequence, TypeVar, Union
 
 from naive_student.base import cores, errors
-
-# Called with a description of the work, how many items are done, and how many there are.
-Progress = Callable[[str, int, int], None]
+from naive_student.input_fns.findings import Progress
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -28,10 +26,6 @@ _process_share: Optional[int] = None  # Of the budget. It is set only in a worke
 
 class _TooLargeForWorker(Exception):
     pass
-
-
-def no_progress(description: str, done: int, total: int) -> None:
-    """A Progress that shows nothing."""
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ unlabelled footage, and warns of rare classes.
 """
 
 import dataclasses
+import functools
 import itertools
 import statistics
 from pathlib import Path
@@ -74,7 +75,6 @@ def prepare(
     root: Path,
     sources: Sequence[Path],
     findings: Findings,
-    progress: parallel.Progress = parallel.no_progress,
     decode_video: bool = True,
     shrink: bool = True,
     fold_count: Optional[int] = None,
@@ -89,7 +89,6 @@ def prepare(
       root: The data folder.
       sources: Unlabelled images, videos and folders from outside it.
       findings: Takes every message.
-      progress: Called as each slow part advances.
       decode_video: False only counts video frames, for a quick plan.
       shrink: False leaves the labelled images at their own sizes, for a check without training.
       fold_count: Into how many folds the labels are cut if there is no validation split.
@@ -111,15 +110,14 @@ def prepare(
         value_range = options.value_range or earlier.value_range
         kept_decoding = Decoding(options.upright, options.bands or earlier.bands, value_range)
 
-    def read(how: DatasetOptions, decoding: Optional[Decoding], messages: Findings) -> Labeled:
-        return labeled_images.read(
-            root, how, messages, progress, None, decoding, sources, further_roots
-        )
+    read = functools.partial(
+        labeled_images.read, root, footage=sources, further_roots=further_roots
+    )
 
-    labeled = read(options, kept_decoding, findings)
+    labeled = read(options, findings, model_decoding=kept_decoding)
     if resumed and not uses_instances and not _holds_all_of(resumed, labeled):
         options_then = _with_earlier_reading_of_instances(options)
-        as_then = read(options_then, kept_decoding, Findings())
+        as_then = read(options_then, Findings(findings.progress), model_decoding=kept_decoding)
         if _holds_all_of(resumed, as_then):
             labeled, options = as_then, options_then
     if not labeled.splits.get("train"):
@@ -128,26 +126,23 @@ def prepare(
             "them all aside. Add a train split, or set dataset.splits = 'ignore' to use these."
         )
     split = splitting.split(labeled, options, findings, fold_count, earlier, resumed)
-    dataset, classes, splits, decoding = (
-        labeled.dataset,
-        labeled.classes,
-        split.parts,
-        labeled.decoding,
-    )
+    dataset, splits, decoding = labeled.dataset, split.parts, labeled.decoding
     if kept_decoding is None:
         # Splitting needs decoded images, but those that are held out must not set the scale.
         paths = [item.record.image for item in splits["train"]]
         headers = [labeled.survey[path] for path in paths if path in labeled.survey]
         decoding = image_scaling.choose(headers, options)
         if decoding != labeled.decoding:
-            splits = _as_read_again(splits, read(options, decoding, Findings()))
+            again = read(options, Findings(findings.progress), model_decoding=decoding)
+            splits = _as_read_again(splits, again)
         image_scaling.describe(decoding, headers, options, findings)
     image_scaling.warn([item for items in splits.values() for item in items], decoding, findings)
     if splits.get("test") and not any(any(item.record.pixels) for item in splits["test"]):
         findings.warnings.append("Every test pixel is void, so the test split is not scored.")
         del splits["test"]
-    classes = class_map.with_things(classes, [item.record for item in splits["train"]], options)
-    side = statistics.median_low(min(item.record.size) for item in splits["train"])
+    train = [item.record for item in splits["train"]]
+    classes = class_map.with_things(labeled.classes, train, options)
+    side = statistics.median_low(min(record.size) for record in train)
     if earlier and options.working_size in ("auto", earlier.working_size):
         working_size, kept_side = earlier.working_size, earlier.typical_side
         side = earlier.typical_side
@@ -155,7 +150,7 @@ def prepare(
         working_size, kept_side = _working_size(options, side, findings), None
 
     scored = _scored_images(splits, bool(split.folds))
-    reader = unlabeled.FrameReader(scored, unlabeled_options, working_size, side, decoding)
+    reader = unlabeled.FrameReader(scored, working_size, side, decoding, findings)
     stills = [sample for sample in dataset.splits["train"] if not sample.label]
     selection = unlabeled.select(
         stills, [*dataset.unlabeled, *sources], unlabeled_options, findings
@@ -164,16 +159,15 @@ def prepare(
     kept_frames = set(resumed.digests("unlabeled").values()) if resumed else set()
     decoded = selection if decode_video else selection._replace(clips=[])
 
-    def for_training(item: inspection.Inspected) -> records.Record:
-        if not shrink:
-            return item.record
-        return inspection.at_working_size(item.record, working_size, decoding)
+    def shrunk(record: records.Record) -> records.Record:
+        return inspection.at_working_size(record, working_size, decoding) if shrink else record
 
-    train = []
-    for record in parallel.apply(for_training, splits["train"], "Caching train", progress):
-        if isinstance(record, errors.InputError):
-            raise record
-        train.append(record)
+    for index, result in enumerate(
+        parallel.apply(shrunk, train, "Caching train", findings.progress)
+    ):
+        if isinstance(result, errors.InputError):
+            raise result
+        train[index] = result
     data = records.Data(
         classes=classes,
         working_size=working_size,
@@ -184,15 +178,14 @@ def prepare(
         val=[item.record for item in splits.get("val", ())],
         test=[item.record for item in splits.get("test", ())],
         void_mask=_void_mask(root, unlabeled_options),
-        unlabeled=reader.read(decoded, findings, progress, kept_frames),
+        unlabeled=reader.read(decoded, kept_frames),
         side=kept_side,
         gaps=split.gaps if any(split.gaps) else (),
         val_fraction=split.val_fraction,
         inherited_pictures=resumed.inherited_pictures if resumed else (),
     )
     unused = {
-        name: sum(not sample.label for sample in dataset.splits.get(name, ()))
-        for name in ("val", "test")
+        name: len(dataset.samples(name)) - len(dataset.labeled(name)) for name in ("val", "test")
     }
     _warn_about_images(splits, unused, options, findings)
     _check_class_pixels(root, data, bool(split.folds), findings)
@@ -265,27 +258,21 @@ def _void_mask(root: Path, options: UnlabeledOptions) -> Optional[records.Record
 
 
 def _warn_about_images(
-    splits: Splits,
-    unused: Dict[str, int],
-    options: DatasetOptions,
-    findings: Findings,
+    splits: Splits, unused: Dict[str, int], options: DatasetOptions, findings: Findings
 ) -> None:
-    turned = [
-        item.record.name for items in splits.values() for item in items if item.has_exif_rotation
-    ]
+    items = [item for part in splits.values() for item in part]
+    turned = [item.record.name for item in items if item.has_exif_rotation]
     if turned and options.upright:
         findings.warnings.append(
-            f"Labelled photos turned upright by their EXIF tag: {len(turned)} "
-            f"({errors.short_list(turned)}). If their overlays in `check` are askew, set "
+            f"Labelled photos turned upright by their EXIF tag: "
+            f"{errors.counted_list(turned)}. If their overlays in `check` are askew, set "
             "dataset.exif = 'ignore'."
         )
-    stacks = [
-        item.record.name for items in splits.values() for item in items if item.page_count > 1
-    ]
+    stacks = [item.record.name for item in items if item.page_count > 1]
     if stacks:
         findings.warnings.append(
-            f"Stacks with one label, of which only the first page is used: {len(stacks)} "
-            f"({errors.short_list(stacks)}). To use every page, give each a stack of masks."
+            f"Stacks with one label, of which only the first page is used: "
+            f"{errors.counted_list(stacks)}. To use every page, give each a stack of masks."
         )
     for split, count in unused.items():
         if count:

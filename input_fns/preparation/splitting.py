@@ -207,7 +207,7 @@ def _by_class(groups: Sequence[Group]) -> List[List[Group]]:
 
 
 def _image_count(groups: Sequence[Group]) -> int:
-    return sum(len(group.members) for group in groups)
+    return len(members_of(groups))
 
 
 def _class_counts(groups: Sequence[Group]) -> np.ndarray:

@@ -49,12 +49,6 @@ def list_source(source: Path, findings: Findings) -> Tuple[List[Path], List[str]
     return [path for path in paths if path.suffix.lower() in frames.SUFFIXES], unreadable
 
 
-def without_predictions(stills: Sequence[spec.Sample], findings: Findings) -> List[spec.Sample]:
-    """Returns the images that `predict` did not write, with a note on any that it did."""
-    predictions = _find_predictions([sample.image for sample in stills], findings)
-    return [sample for sample in stills if sample.image not in predictions]
-
-
 def _is_contact_sheet(path: Path) -> bool:
     return path.name == prelabel_manifest.CONTACT_SHEET and bool(prelabel_manifest.read(path))
 
@@ -154,7 +148,8 @@ def select(
     Returns:
       What to read. A file that several sources hold is in it once.
     """
-    stills, clips = without_predictions(stills, findings), []
+    predictions = _find_predictions([sample.image for sample in stills], findings)
+    stills, clips = [sample for sample in stills if sample.image not in predictions], []
     unreadable: List[str] = []
     names = {sample.name.lower() for sample in stills}
     resolved_paths = {os.path.realpath(sample.image) for sample in stills}
@@ -208,49 +203,34 @@ def claim_name(name: str, used_names: Set[str]) -> str:
     return unique
 
 
+@dataclasses.dataclass
 class FrameReader:
-    """Decodes a selection into records, leaving out near-duplicates of val and test images."""
+    """Decodes a selection into records, leaving out near-duplicates of val and test images.
 
-    def __init__(
-        self,
-        scored: Sequence[Tuple[str, inspection.Inspected]],
-        options: UnlabeledOptions,
-        working_size: Optional[int],
-        labeled_side: int,
-        decoding: Decoding,
-    ) -> None:
-        """Indexes the val and test images.
+    Attributes:
+      scored: Those images, each with its split's name.
+      working_size: The longest that a frame's shorter side may be, or None.
+      labeled_side: The labelled images' typical shorter side, to which video is resized.
+      decoding: How image files are read.
+      findings: Takes the messages.
+    """
 
-        Args:
-          scored: Those images, each with its split's name.
-          options: The thresholds for duplicates and leaks.
-          working_size: The longest that a frame's shorter side may be, or None.
-          labeled_side: The labelled images' typical shorter side, to which video is resized.
-          decoding: How image files are read.
-        """
-        self._scored = scored
-        self._gallery = near_duplicates.Gallery(
-            [item.thumbnail for _, item in scored], options.leak_threshold
-        )
-        self._duplicate_threshold = options.duplicate_threshold
-        self._working_size = working_size
-        self._frame_side = min(labeled_side, working_size or labeled_side)
-        self._decoding = decoding
+    scored: Sequence[Tuple[str, inspection.Inspected]]
+    working_size: Optional[int]
+    labeled_side: int
+    decoding: Decoding
+    findings: Findings
 
     def read(
-        self,
-        selection: Selection,
-        findings: Findings,
-        progress: parallel.Progress,
-        kept_digests: Collection[str] = (),
+        self, selection: Selection, kept_digests: Collection[str] = ()
     ) -> List[records.Record]:
         """Returns the frames at the working size. Leaks and unreadable files become warnings.
 
         The frames with `kept_digests` stay if they only repeat an image that is IN_A_FOLD.
         """
-        kept, leaks = self.read_with_repeats(selection, findings, progress, kept_digests)
+        kept, leaks = self.read_with_repeats(selection, kept_digests)
         if leaks:
-            findings.warnings.append(
+            self.findings.warnings.append(
                 f"Unlabelled frames left out because they repeat a scored image: {len(leaks)}. "
                 f"{errors.short_list(leaks)}. If they do differ, lower unlabeled.leak_threshold."
             )
@@ -258,49 +238,44 @@ class FrameReader:
         return [dataclasses.replace(each, name=claim_name(each.name, names)) for each in kept]
 
     def read_with_repeats(
-        self,
-        selection: Selection,
-        findings: Findings,
-        progress: parallel.Progress,
-        kept_digests: Collection[str] = (),
+        self, selection: Selection, kept_digests: Collection[str] = ()
     ) -> Tuple[List[records.Record], List[str]]:
         """Returns the frames that repeat no indexed image, and a description of each that does."""
         kept, leaks, unreadable = [], [], list(selection.unreadable)
-        inspected = itertools.chain(
-            parallel.apply(
-                self._read_still, selection.stills, "Reading unlabelled images", progress
-            ),
-            self._read_clips(selection.clips, findings, progress),
+        thumbnails, progress = [item.thumbnail for _, item in self.scored], self.findings.progress
+        gallery = near_duplicates.Gallery(thumbnails, UnlabeledOptions().leak_threshold)
+        stills = parallel.apply(
+            self._read_still, selection.stills, "Reading unlabelled images", progress
         )
-        for frame in inspected:
+        for frame in itertools.chain(stills, self._read_clips(selection.clips)):
             if isinstance(frame, errors.InputError):
                 unreadable.append(frame.text)
                 continue
-            index = self._gallery.find(frame.thumbnail)
-            split, original = (None, frame) if index is None else self._scored[index]
+            index = gallery.find(frame.thumbnail)
+            split, original = (None, frame) if index is None else self.scored[index]
             if split is None or (split == IN_A_FOLD and frame.record.digest in kept_digests):
                 kept.append(frame.record)
             else:
                 leaks.append(f"{frame.record.name} ({split} image {original.record.name})")
         if unreadable:
-            findings.warnings.append(
+            self.findings.warnings.append(
                 f"Unlabelled files skipped because they cannot be read: {len(unreadable)}. "
                 + " ".join(unreadable[:5])
             )
         return kept, leaks
 
     def _read_still(self, sample: spec.Sample) -> inspection.Inspected:
-        image = inspection.inspect_image(sample.name, sample.image, self._decoding)
-        record = inspection.at_working_size(image.record, self._working_size, self._decoding)
+        image = inspection.inspect_image(sample.name, sample.image, self.decoding)
+        record = inspection.at_working_size(image.record, self.working_size, self.decoding)
         return image._replace(record=record)
 
     def _read_clips(
-        self, clips: Sequence[Clip], findings: Findings, progress: parallel.Progress
+        self, clips: Sequence[Clip]
     ) -> Iterator[Union[inspection.Inspected, errors.InputError]]:
         duplicate_count = 0
         for clip in clips:
             try:
-                cached = self._cache_frames(clip, progress)
+                cached = self._cache_frames(clip)
             except errors.InputError as error:
                 yield error
                 continue
@@ -308,23 +283,24 @@ class FrameReader:
             if cached.is_cut_short:
                 expected_count = video.frame_count(clip.info, clip.fps)
                 cut = video.CutShort(clip.path, cached.decoded_count, expected_count)
-                findings.warnings.append(cut.text)
+                self.findings.warnings.append(cut.text)
             for frame in cached.frames:
                 name = f"{clip.name}/{frame.number:06d}"
                 record = records.Record(name, str(frame.path), frame.size, frame.digest)
                 yield inspection.Inspected(record, bytes.fromhex(frame.thumbnail_hex))
         if duplicate_count:
-            findings.notes.append(
+            self.findings.notes.append(
                 f"Video frames dropped because nothing had changed: {duplicate_count}. "
                 "unlabeled.duplicate_threshold sets how little that is."
             )
 
-    def _cache_frames(self, clip: Clip, progress: parallel.Progress) -> _CachedClip:
-        threshold = self._duplicate_threshold
+    def _cache_frames(self, clip: Clip) -> _CachedClip:
+        threshold, progress = UnlabeledOptions().duplicate_threshold, self.findings.progress
+        side = min(self.labeled_side, self.working_size or self.labeled_side)
         key = files.digest_of(
             files.digest_input(clip.path),
             clip.fps,
-            self._frame_side,
+            side,
             threshold,
             *video.decoding_key(clip.info, clip.fps),
         )
@@ -338,7 +314,7 @@ class FrameReader:
                         continue
                     decoded_count += 1
                     progress(f"Reading {clip.path.name}", decoded_count, clip.frame_count)
-                    size = images.with_shorter_side(image.shape, self._frame_side)
+                    size = images.with_shorter_side(image.shape, side)
                     image = images.resize(image, size)
                     thumbnail = near_duplicates.thumbnail(image)
                     if previous and near_duplicates.alike(previous, thumbnail, threshold):

@@ -14,7 +14,7 @@ from naive_student.base import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import class_lists, folders, masks
-from naive_student.input_fns.labels.mask_values import census
+from naive_student.input_fns.labels.mask_values import census, mask_files
 from naive_student.input_fns.media import text_files
 from naive_student.input_fns.options import DatasetOptions
 
@@ -79,7 +79,7 @@ class _GtFine(spec.Label):
         )
 
     def key(self) -> str:
-        digests = [masks.file_digest(path) for path in (self.path, self.instances) if path]
+        digests = [mask_files.digest(path) for path in (self.path, self.instances) if path]
         if self.class_count is not None:
             return files.digest_of(self.kind, digests, self.class_count)
         return files.digest_of(self.kind, digests)

@@ -1,6 +1,5 @@
 """Reads image classification data, in which each split has one folder of images for each class."""
 
-import dataclasses
 import itertools
 import os
 import re
@@ -10,10 +9,10 @@ from typing import Dict, Iterable, List, Optional, Set
 
 import numpy as np
 
-from naive_student.base import errors, files
+from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import class_lists, file_tree, folders
+from naive_student.input_fns.labels import class_lists, file_tree, folders, masks
 from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 
@@ -23,20 +22,6 @@ _IMAGE_WORDS = {*folders.IMAGE_FOLDERS, "rgb", "frames", "photos"}
 _MASK_WORDS = {*folders.MASK_FOLDERS, *folders.INSTANCE_FOLDERS, "semantic", "segmentation", "gt"}
 _ANNOTATION_SUFFIXES = (".json", ".xml", ".npy", ".mat")
 _MASK_COLORS = 16  # An image with no more colours than this is taken for a mask.
-
-
-@dataclasses.dataclass(frozen=True)
-class WholeImage(spec.Label):
-    """An image-level label, as a map with the same class in every pixel."""
-
-    path: Path
-    class_index: int
-
-    def key(self) -> str:
-        return files.digest_of("whole image", self.class_index)
-
-    def load(self, size: spec.Size) -> spec.Annotation:
-        return spec.Annotation(np.full(size, self.class_index, np.int16))
 
 
 def _subfolders(folder: Optional[Path]) -> Dict[str, Path]:
@@ -149,7 +134,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                     f"{errors.suggest(name, names)}"
                 )
                 continue
-            label = WholeImage(folder, names.index(name))
+            label = masks.WholeImage(folder, names.index(name))
             paths = folders.by_name(folders.walk(folder, images.SUFFIXES), folder.parent, findings)
             samples += [spec.Sample(stem, path, label) for stem, path in paths.items()]
         stray_images = [

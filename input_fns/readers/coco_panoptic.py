@@ -11,6 +11,7 @@ from naive_student.base.migrations import JsonObject
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import masks
+from naive_student.input_fns.labels.mask_values import mask_files
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import coco_files
@@ -35,7 +36,7 @@ class _Segments(spec.Label):
     instances: Mapping[int, int]
 
     def key(self) -> str:
-        return files.digest_of(masks.file_digest(self.path), self.classes, self.instances)
+        return files.digest_of(mask_files.digest(self.path), self.classes, self.instances)
 
     def load(self, size: spec.Size) -> spec.Annotation:
         colors = images.read(self.path)

@@ -1,11 +1,12 @@
 """Reads labelme and X-AnyLabeling data: a JSON file of shapes beside each image, or holding it."""
 
 import base64
+import dataclasses
 import functools
 import io
 import re
 from pathlib import Path
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from naive_student.base import errors, files
 from naive_student.base.migrations import JsonObject
@@ -30,7 +31,8 @@ LAYOUT = "images with a labelme .json beside each (labels.txt is optional)"
 _IGNORE = "__ignore__"  # labelme's name for void.
 
 
-class _LabelFile(NamedTuple):
+@dataclasses.dataclass
+class _LabelFile:
     """One image's JSON file.
 
     Attributes:
@@ -39,7 +41,7 @@ class _LabelFile(NamedTuple):
       declared_size: That image's size, if the file states it.
       named_shapes: Each sound shape with its class name.
       void_boxes: The geometry of each odd shape's bounding box.
-      has_lost_all_shapes: Whether it has shapes, and all of them had to be left out.
+      has_shapes: Whether it lists any, sound or not.
       has_lost_object: Whether an odd shape had no box, so that its object may be anywhere.
       other_image: The one that `imagePath` names, if the image of the file's own name is another.
     """
@@ -47,11 +49,11 @@ class _LabelFile(NamedTuple):
     path: Path
     image: Path
     declared_size: Optional[spec.Size]
-    named_shapes: List[Tuple[str, JsonObject]]
-    void_boxes: List[Any]
-    has_lost_all_shapes: bool
-    has_lost_object: bool
     other_image: Optional[Path]
+    has_shapes: bool
+    named_shapes: List[Tuple[str, JsonObject]] = dataclasses.field(default_factory=list)
+    void_boxes: List[Any] = dataclasses.field(default_factory=list)
+    has_lost_object: bool = False
 
 
 def _is_labelme(path: Path) -> bool:
@@ -115,7 +117,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             outlines = _to_shapes(file, index_by_name, classes, is_sparse)
             outside = spec.NO_CLASS if is_sparse or file.has_lost_object else uncovered
             label = shapes.Shapes(file.path, outlines, _draw_labelme, outside, file.declared_size)
-            is_unlabeled = file.has_lost_all_shapes or (sparseness.is_total and not outlines)
+            is_unlabeled = not outlines and (file.has_shapes or sparseness.is_total)
             add(file.path, file.image, None if is_unlabeled else label)
             other_files += [file.path] if is_unlabeled else []
     labeled_images = {file.image.resolve() for file in label_files}
@@ -145,8 +147,8 @@ def _check_image_paths(label_files: List[_LabelFile], findings: Findings) -> Non
         copies += [file.path.name] if file.other_image else []
     if copies:
         findings.notes.append(
-            f"Files whose imagePath is that of the file they were copied from: {len(copies)} "
-            f"({errors.short_list(copies)}). Each labels the image of its own name."
+            f"Files whose imagePath is that of the file they were copied from: "
+            f"{errors.counted_list(copies)}. Each labels the image of its own name."
         )
 
 
@@ -161,28 +163,18 @@ def _read_label_file(
     )
     image = by_name if other_image and options.labelme_images != "imagePath" else by_path or by_name
     image = image or _embedded_image(path, content)
-    named_shapes, void_boxes, has_lost_object = [], [], False
+    file = _LabelFile(path, image, size, other_image, bool(content["shapes"]))
     for number, shape in enumerate(content["shapes"], 1):
         fault = labelme_shapes.find_fault(shape, image, size)
         if fault is None:
             odd_shapes.sound_count += 1
-            named_shapes.append((text_files.normalize(str(shape["label"])), shape))
+            file.named_shapes.append((text_files.normalize(str(shape["label"])), shape))
         else:
             outcome = Outcome.of(bool(fault.box), fault.is_stray)
-            has_lost_object |= outcome is Outcome.REST_IS_VOID
+            file.has_lost_object |= outcome is Outcome.REST_IS_VOID
             odd_shapes.add(f"shape {number} of {path}", fault.description, outcome)
-            void_boxes += [fault.box] if fault.box else []
-    has_lost_all_shapes = bool(content["shapes"]) and not named_shapes and not void_boxes
-    return _LabelFile(
-        path,
-        image,
-        size,
-        named_shapes,
-        void_boxes,
-        has_lost_all_shapes,
-        has_lost_object,
-        other_image,
-    )
+            file.void_boxes += [fault.box] if fault.box else []
+    return file
 
 
 def _image_beside(path: Path) -> Optional[Path]:

@@ -202,7 +202,8 @@ def read(
         dataset = _account_for_files(root, dataset, footage, options, findings)
     dataset = unannotated.apply(_with_sorted_pages(dataset, findings), options, findings)
     # Before any mask is opened, so that a hidden label can have no effect at all.
-    dataset = _hide_labels(dataset, options.label_every)
+    labeled = enumerate(dataset.labeled("train"))
+    dataset = dataset.without_labels(each for n, each in labeled if n % options.label_every)
     if name == plain.NAME and options.mask_folder is None:
         suspect_labels.refuse_field_of_view(dataset, findings)
     dataset = mask_rules.resolve(dataset, options, findings)
@@ -302,16 +303,3 @@ def _with_sorted_pages(dataset: spec.DatasetSpec, findings: Findings) -> spec.Da
                     pages += stacks.split(sample)
             splits[split] = tuple(pages)
     return dataclasses.replace(dataset, splits=splits)
-
-
-def _hide_labels(dataset: spec.DatasetSpec, label_every: int) -> spec.DatasetSpec:
-    """Keeps every n-th train label."""
-    if "train" not in dataset.splits:
-        return dataset
-    labeled = [sample.name for sample in dataset.splits["train"] if sample.label]
-    kept_labels = set(labeled[::label_every])
-    train = tuple(
-        sample if sample.name in kept_labels else sample._replace(label=None)
-        for sample in dataset.splits["train"]
-    )
-    return dataclasses.replace(dataset, splits={**dataset.splits, "train": train})

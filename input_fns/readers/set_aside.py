@@ -61,7 +61,7 @@ def apply(
     """
     if options.splits == "ignore":
         return _all_in_train(dataset)
-    scored = {split for split in ("val", "test") if _has_labels(dataset.splits.get(split, ()))}
+    scored = {split for split in ("val", "test") if dataset.labeled(split)}
     folder = root if root.is_dir() else root.parent
     if not isinstance(options.splits, Mapping):
         if len(scored) == 2:
@@ -97,10 +97,6 @@ def _splits_named_by(names: Iterable[str]) -> Dict[str, str]:
         elif _EVALUATION.fullmatch(name) and "train" in usual:
             named[name] = "test" if "val" in usual else "val"
     return named
-
-
-def _has_labels(samples: Sequence[spec.Sample]) -> bool:
-    return any(sample.label for sample in samples)
 
 
 def _all_in_train(dataset: spec.DatasetSpec) -> spec.DatasetSpec:
@@ -237,7 +233,7 @@ def _by_lists(
     dataset: spec.DatasetSpec, lists: Sequence[_List], findings: Findings
 ) -> Dict[Path, str]:
     """Returns the split of each train image that a list names for val or test."""
-    samples = [sample for samples in dataset.splits.values() for sample in samples]
+    samples = dataset.samples()
     images_by_file = collections.defaultdict(set)
     for sample in samples:
         images_by_file[sample.image].add(sample.image)

@@ -19,12 +19,8 @@ _MIN_AGREEMENT = 0.9
 
 def refuse_unlisted_predictions(dataset: spec.DatasetSpec, findings: Findings) -> None:
     """Adds a problem for output of `predict` that has lost the list which tells what is edited."""
-    paths = {
-        path
-        for samples in dataset.splits.values()
-        for sample in samples
-        for path in (sample.image, *(sample.label.files() if sample.label else ()))
-    }
+    paths = {sample.image for sample in dataset.samples()}
+    paths.update(path for label in dataset.labels() for path in label.files())
     parents = {path.parent for path in paths}
     for folder in sorted({above for parent in parents for above in (parent, *parent.parents)}):
         is_listed = (folder.parent / output_folders.MANIFEST).exists()
@@ -56,8 +52,7 @@ def refuse_lost_background(root: Path, dataset: spec.DatasetSpec, findings: Find
 
 def refuse_field_of_view(dataset: spec.DatasetSpec, findings: Findings) -> None:
     """Adds a problem if the training masks all show one central disc, as a round camera's do."""
-    labels = [sample.label for sample in dataset.splits.get("train", ()) if sample.label]
-    paths = [label.path for label in labels if isinstance(label, masks.MaskFile)]
+    paths = [label.path for label in dataset.labels("train") if isinstance(label, masks.MaskFile)]
     paths = paths[:: len(paths) // _MASKS_COMPARED + 1]
     if len(paths) < 2:
         return

@@ -4,11 +4,10 @@ import dataclasses
 from pathlib import Path
 from typing import Callable, Dict, Mapping, Optional, Sequence, Tuple
 
-import numpy as np
-
-from naive_student.base import errors, files
+from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.labels import masks
 from naive_student.input_fns.options import DatasetOptions
 
 # Every pixel of these formats' labels has a class of its own, so the first is no background.
@@ -19,23 +18,6 @@ _SUSPICIOUS_SHARE = 0.2
 _SUSPICIOUS_ENDING = 3  # Empty labels in a row at the end, where the labelling may have stopped.
 
 _Splits = Mapping[str, Sequence[spec.Sample]]
-
-
-@dataclasses.dataclass(frozen=True)
-class EmptyLabel(spec.Label):
-    """The label of an image, `path`, that shows nothing but the class `class_index`."""
-
-    path: Path
-    class_index: int
-
-    def has_annotations(self) -> bool:
-        return False
-
-    def key(self) -> str:
-        return files.digest_of("empty", self.class_index)
-
-    def load(self, size: spec.Size) -> spec.Annotation:
-        return spec.Annotation(np.full(size, self.class_index, np.int16))
 
 
 def apply(
@@ -107,15 +89,7 @@ def settle_empty_labels(
     count = _count(empty, dataset.splits)
     if options.unannotated == "unlabeled":
         findings.notes.append(f"{count} Their masks are blank, and dataset.unannotated drops them.")
-        blank_images = {sample.image for samples in empty.values() for sample in samples}
-        splits = {
-            split: tuple(
-                sample._replace(label=None) if sample.image in blank_images else sample
-                for sample in samples
-            )
-            for split, samples in dataset.splits.items()
-        }
-        return dataclasses.replace(dataset, splits=splits)
+        return dataset.without_labels(sample for samples in empty.values() for sample in samples)
     is_void = background == spec.NO_CLASS or options.uncovered == "void"
     fill = "void" if background == spec.NO_CLASS else f"'{dataset.classes[background].name}'"
     advice = "If they are yet to be labelled, set dataset.unannotated = 'unlabeled'."
@@ -175,7 +149,7 @@ def _with_rule(sample: spec.Sample, rule: Optional[str], background: Optional[in
                 f"dataset.unannotated = 'empty' would make {sample.image} all background, but the "
                 "data has no such class. Remove the setting, or name a class 'background'."
             )
-        return sample._replace(label=EmptyLabel(sample.image, background))
+        return sample._replace(label=masks.WholeImage(sample.image, background, is_empty=True))
     return sample
 
 

@@ -210,8 +210,7 @@ def report(
 
 def _refuse_lost_labels(listing: Listing, annotations: Sequence[Path], findings: Findings) -> None:
     """Adds a problem if unread files outline objects in images that have no label otherwise."""
-    dataset = listing.dataset
-    samples = [sample for samples in dataset.splits.values() for sample in samples]
+    dataset, samples = listing.dataset, listing.dataset.samples()
     unlabeled = {
         path.stem.lower() for path in listing.unread if path.suffix.lower() in images.SUFFIXES
     }
@@ -243,14 +242,10 @@ def note_unused_images(listing: Listing, findings: Findings) -> None:
 
 
 def _files_of(dataset: spec.DatasetSpec) -> Set[Path]:
-    paths = set()
-    for split in spec.SPLITS:
-        for sample in dataset.splits.get(split, ()):
-            paths.add(sample.image)
-            # A user's label may be computed, and have no file.
-            if sample.label and getattr(sample.label, "path", None):
-                paths.update(sample.label.files())
-    return paths
+    # A user's label may be computed, and have no file.
+    stored = [label for label in dataset.labels() if getattr(label, "path", None)]
+    paths = {path for label in stored for path in label.files()}
+    return paths.union(sample.image for sample in dataset.samples())
 
 
 def _listed(folder: Path, paths: Sequence[Path], limit: int = 5) -> str:
@@ -309,9 +304,7 @@ class _Advisor:
     def __init__(self, dataset: spec.DatasetSpec, other_formats: List[str]) -> None:
         self._dataset = dataset
         self._other_formats = other_formats
-        self._sample_stems = {
-            sample.image.stem.lower() for samples in dataset.splits.values() for sample in samples
-        }
+        self._sample_stems = {sample.image.stem.lower() for sample in dataset.samples()}
 
     def advice(self, kind: Kind, parts: _Parts, group: Sequence[Path]) -> str:
         """Returns a sentence or two about files of one kind in the folder `parts`."""

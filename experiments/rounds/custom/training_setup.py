@@ -2,14 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Any, Callable, Dict, Mapping, Optional, Sequence, Tuple
+from typing import Any, Dict, Mapping, Optional, Tuple
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators.custom import eval_spec, first_weights, user_code
 from naive_student.estimators.custom.train_input import TrainInput
 from naive_student.estimators.custom.train_spec import TrainSpecBuilder
-from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.estimator import ModelFunction
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.training import checkpoints
@@ -35,17 +34,13 @@ class CustomTrainingSetup(base.TrainingSetup):
         self._builder = TrainSpecBuilder(code.functions, context.plan.steps)
         self._warm_start: Tuple[Path, Dict[str, str]] = (Path(), {})
 
-    def model_fn(
-        self,
-        hooks: Sequence[tf.train.SessionRunHook],
-        rate_factors: Sequence[Tuple[int, float]],
-        distribution: Optional[Distribution],
-    ) -> ModelFunction:
+    def model_fn(self, attempt: base.Attempt) -> ModelFunction:
+        _, stop, _, rate_factors, hooks, distribution = attempt
         functions, reporter = self._code.functions, self._context.reporter
         rate_factor = rate_factors[-1][1] if rate_factors else 1.0
         functions.params = {**functions.params, "rate_factor": rate_factor}
         builder = self._builder = TrainSpecBuilder(
-            functions, self._context.plan.steps, hooks, rate_factors, distribution, self._on_skip
+            functions, stop, hooks, rate_factors, distribution, self._on_skip
         )
 
         def model_fn(
@@ -61,13 +56,8 @@ class CustomTrainingSetup(base.TrainingSetup):
 
         return model_fn
 
-    def train_input_fn(
-        self,
-        start: int,
-        stop: int,
-        batch_at: Callable[[int], int],
-        distribution: Optional[Distribution],
-    ) -> TrainInput:
+    def train_input_fn(self, attempt: base.Attempt) -> TrainInput:
+        start, stop, batch_at, *_, distribution = attempt
         input_fn = self._code.options.train_input_fn
         assert input_fn is not None
         self._train_input = TrainInput(

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Optional
+from typing import Any, Optional
 
 from naive_student.base import errors, serialization
 from naive_student.experiments.console import Console
@@ -32,39 +32,18 @@ def data_root(data_dir: Optional[Path]) -> Path:
     return synthetic.folder()
 
 
-def read_data(
-    inputs: Inputs,
-    findings: Findings,
-    console: Console,
-    decode_video: bool = True,
-    shrink: bool = True,
-    earlier: Optional[records.Data] = None,
-    resumed: Optional[records.Data] = None,
-) -> prepare.Prepared:
-    """Reads and checks all data, with a progress bar. Warnings and notes go to `findings`."""
-    try:
-        root, *further_roots = [data_root(path) for path in inputs.data_dir] or [data_root(None)]
-        return prepare.prepare(
-            root,
-            inputs.unlabeled,
-            findings,
-            console.progress,
-            decode_video,
-            shrink,
-            planner.twin_folds(),
-            further_roots,
-            earlier,
-            resumed,
-            not resumed or any(plan.round.task.USES_INSTANCES for plan in planner.plans()),
-        )
-    finally:
-        console.end_progress()
+def read_data(inputs: Inputs, findings: Findings, **how: Any) -> prepare.Prepared:
+    """Calls `prepare.prepare`, whose further arguments `how` holds, on what the flags name."""
+    root, *others = [data_root(path) for path in inputs.data_dir] or [data_root(None)]
+    how.update(fold_count=planner.twin_folds(), further_roots=others)
+    return prepare.prepare(root, inputs.unlabeled, findings, **how)
 
 
 def describe_data(
     inputs: Inputs, prepared: prepare.Prepared, findings: Findings, console: Console
 ) -> None:
     """Prints the data's format and counts, and the notes and warnings about it."""
+    console.end_progress()
     data = prepared.data
     folders = [f"{path} ({name} format)" for path, name in zip(inputs.data_dir, prepared.formats)]
     source = " and ".join(folders) or "synthetic street scenes"
@@ -85,14 +64,18 @@ def for_training(
     request: Request, previous: Optional[previous_run.Previous], console: Console
 ) -> prepare.Prepared:
     """Returns the data as a run is to store it, with the folds and names that it has begun with."""
-    run, findings, stored = request.run, Findings(), None
+    run, findings, stored = request.run, Findings(console.progress), None
     with contextlib.suppress(FileNotFoundError, errors.InputError):  # It is written afresh.
         stored = serialization.read(run.data, records.Data)
     config = run.stored_config() if run.has_trained() else None
     resumed = stored if config and data_fingerprints.has_same_split_settings(config.text) else None
-    earlier, decode_video = previous.data if previous else None, not request.is_dry_run
     prepared = read_data(
-        request.inputs, findings, console, decode_video, earlier=earlier, resumed=resumed
+        request.inputs,
+        findings,
+        decode_video=not request.is_dry_run,
+        earlier=previous.data if previous else None,
+        resumed=resumed,
+        uses_instances=not resumed or any(p.round.task.USES_INSTANCES for p in planner.plans()),
     ).for_training()
     # The folds of a resumed run already allow for the warm starts that it has made.
     unchecked = [

@@ -7,9 +7,9 @@ from typing import Any, List, Mapping, NamedTuple, Sequence, Set
 
 from naive_student.base import errors
 from naive_student.estimators.inference import export
-from naive_student.input_fns.findings import Findings
+from naive_student.input_fns.findings import Findings, Progress
 from naive_student.input_fns.options import DatasetOptions
-from naive_student.input_fns.preparation import labeled_images, parallel
+from naive_student.input_fns.preparation import labeled_images
 from naive_student.input_fns.readers import registry
 
 # Values of `dataset.*` settings by field name.
@@ -84,15 +84,10 @@ class DataReader:
     """
 
     def __init__(
-        self,
-        root: Path,
-        metadata: export.Metadata,
-        overrides: Settings,
-        progress: parallel.Progress = parallel.no_progress,
+        self, root: Path, metadata: export.Metadata, overrides: Settings, progress: Progress
     ) -> None:
-        defaults = DEFAULTS
         self.root, self.overrides = root, overrides
-        self.stored = {**defaults, **only(metadata.dataset, list(defaults))}
+        self.stored = {**DEFAULTS, **only(metadata.dataset, list(DEFAULTS))}
         changes = dict(only(overrides, ("bands", "value_range")))
         if "exif" in overrides:
             changes["upright"] = as_options(only(overrides, ["exif"])).upright
@@ -109,10 +104,8 @@ class DataReader:
         for reading in self._readings:
             if (reading.options, reading.labeled.decoding) == (options, decoding):
                 return reading
-        findings = self.last_findings = Findings()
-        labeled = labeled_images.read(
-            self.root, options, findings, self._progress, self.class_names, decoding
-        )
+        findings = self.last_findings = Findings(self._progress)
+        labeled = labeled_images.read(self.root, options, findings, self.class_names, decoding)
         self._readings.append(Reading(options, labeled, findings))
         return self._readings[-1]
 

@@ -25,7 +25,7 @@ def check(
     if output_dir is not None:
         files.check_writable_folder(output_dir, "--output_dir")
         files.check_outside(output_dir, data_paths, "--output_dir")
-    prepared = data_loading.read_data(inputs, findings, console, shrink=False)
+    prepared = data_loading.read_data(inputs, findings, shrink=False)
     if inputs.gin_file and not findings.training_blockers:
         findings.warnings += _check_recipe(prepared)
     findings.warnings += findings.training_blockers

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 from pathlib import Path
-from typing import Callable, List, Optional, Sequence, Tuple
+from typing import List, Optional
 
 from naive_student.base import errors, files
 from naive_student.base.compat import tf
@@ -45,7 +45,6 @@ class ImageTrainingSetup(base.TrainingSetup):
         """Takes the summary of the whole model, and its frozen backbone if that is loaded."""
         self._context = context
         self._summary = summary
-        self._source: Optional[frozen_backbone.WeightsSource] = None
         self._data = data
         plan = context.plan
         model = plan.model(data)
@@ -83,34 +82,22 @@ class ImageTrainingSetup(base.TrainingSetup):
         if features:
             self._fill_feature_cache(features)
 
-    def model_fn(
-        self,
-        hooks: Sequence[tf.train.SessionRunHook],
-        rate_factors: Sequence[Tuple[int, float]],
-        distribution: Optional[Distribution],
-    ) -> ModelFn:
+    def model_fn(self, attempt: base.Attempt) -> ModelFn:
+        *_, rate_factors, hooks, distribution = attempt
         return dataclasses.replace(
             self._model_fn, hooks=hooks, rate_factors=rate_factors, distribution=distribution
         )
 
-    def train_input_fn(
-        self,
-        start: int,
-        stop: int,
-        batch_at: Callable[[int], int],
-        distribution: Optional[Distribution],
-    ) -> pipeline.InputFn:
+    def train_input_fn(self, attempt: base.Attempt) -> pipeline.InputFn:
         threads = self._context.plan.runtime.input_threads
-        slices = (distribution or Distribution()).batch_slices()
-        input_fn = pipeline.train_input(self._batches, start, stop, batch_at, threads, slices)
+        slices = (attempt.distribution or Distribution()).batch_slices()
+        input_fn = pipeline.train_input(
+            self._batches, attempt.start, attempt.stop, attempt.batch_at, threads, slices
+        )
         self._input_fns = [input_fn, self.eval_input_fn]
         return input_fn
 
     def warm_start_source(self) -> frozen_backbone.WeightsSource:
-        self._source = self._source or self._find_warm_start_source()
-        return self._source
-
-    def _find_warm_start_source(self) -> frozen_backbone.WeightsSource:
         plan, prefix, scope = self._context.plan, self._context.warm_start, None
         if prefix is None:
             raise errors.InputError(

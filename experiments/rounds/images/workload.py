@@ -100,7 +100,7 @@ class ImageWorkload(base.Workload):
     def check(
         cls, inputs: Inputs, config: Config, output_dir: Optional[Path], console: Console
     ) -> JsonObject:
-        findings = Findings()
+        findings = Findings(console.progress)
         try:
             return overview.check(inputs, output_dir, findings, console)
         except errors.InputError as error:

@@ -10,7 +10,7 @@ from typing import Counter, Dict, Iterable, List, Optional, Tuple, Union
 import numpy as np
 
 from naive_student.base import cores, errors, files
-from naive_student.input_fns import spec
+from naive_student.input_fns import records, spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels.mask_values import mask_files
 from naive_student.input_fns.media import cache
@@ -178,16 +178,9 @@ def _count(mask: mask_files.DecodedMask) -> Census:
     )
 
 
-def runs(values: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
-    """Returns the value and the length of each run of equal values. A mask has few of them."""
-    flat = values.ravel()
-    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])[: len(flat)]
-    return flat[starts], np.diff(starts, append=len(flat))
-
-
 def _tally(values: np.ndarray) -> Dict[int, int]:
     """Counts the commonest values, up to _MAX_VALUES of them."""
-    run_values, lengths = runs(values)
+    (run_values,), lengths = records.runs(values)
     distinct, indices = np.unique(run_values, return_inverse=True)
     counts = np.bincount(indices, lengths).astype(np.int64)
     commonest = np.argsort(-counts, kind="stable")[:_MAX_VALUES]

@@ -6,13 +6,14 @@ import psutil
 import pytest
 
 from naive_student.base import cores, errors
+from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.preparation import parallel
 
 pytestmark = pytest.mark.skipif(cores.available() < 2, reason="one core forks no workers")
 
 
 def forked(function):
-    return parallel.apply(function, range(100), "", parallel.no_progress, may_fork=True)
+    return parallel.apply(function, range(100), "", Findings().progress, may_fork=True)
 
 
 def test_results_keep_their_order_and_large_images_are_left_to_the_parent():

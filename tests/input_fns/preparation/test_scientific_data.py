@@ -16,6 +16,7 @@ from naive_student.base import errors, files, serialization
 from naive_student.estimators.inference import export
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
+from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.media import cache, images
 from naive_student.input_fns.preparation import inspection, parallel
 
@@ -177,4 +178,4 @@ def test_very_large_images_are_worked_on_one_at_a_time():
             active.remove(item)
         return count
 
-    assert list(parallel.apply(work, range(6), "", parallel.no_progress)) == [1] * 6
+    assert list(parallel.apply(work, range(6), "", Findings().progress)) == [1] * 6

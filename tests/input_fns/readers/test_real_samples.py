@@ -94,7 +94,8 @@ def test_our_masks_match_pycocotools_and_the_yolo_copy(real_data):
 
 def test_real_panoptic_segments_have_their_declared_areas(real_data):
     root = real_data / "formats/coco_panoptic"
-    labels, things = loaded(root), read_back(root).thing_ids
+    labels = loaded(root)
+    things = tuple(i for i, class_ in enumerate(read_back(root).classes) if class_.is_thing)
     content = read_json(root / "panoptic_examples.json")
     index_of = {
         category_id: index

@@ -29,7 +29,9 @@ def model(names=("ground", "sky", "tree"), **stored):
 def scored(root, metadata, split="val", saved_model=Path("nowhere"), **overrides):
     """Returns the records, and all messages as one text."""
     findings = Findings()
-    records = scored_split.read(DataReader(root, metadata, overrides), split, saved_model, findings)
+    records = scored_split.read(
+        DataReader(root, metadata, overrides, Findings().progress), split, saved_model, findings
+    )
     return records, " ".join([*findings.notes, *findings.warnings])
 
 
@@ -178,8 +180,10 @@ def test_a_stored_setting_is_applied_where_the_folder_cannot_be_read_without_it(
 
 def test_the_decoding_is_the_models_unless_overridden(tmp_path):
     metadata = model(exif="ignore")
-    assert DataReader(tmp_path, metadata, {}).decoding == metadata.decoding
-    decoding = DataReader(tmp_path, metadata, {"value_range": (0, 9), "exif": "apply"}).decoding
+    assert DataReader(tmp_path, metadata, {}, Findings().progress).decoding == metadata.decoding
+    decoding = DataReader(
+        tmp_path, metadata, {"value_range": (0, 9), "exif": "apply"}, Findings().progress
+    ).decoding
     assert (decoding.upright, decoding.value_range) == (True, (0, 9))
 
 

@@ -1,11 +1,11 @@
-"""Builds the answer to `:preview`: all that the server's page shows for one photo."""
+"""Draws the answers to `:mask`, `:overlay` and `:preview`, which is all that the page shows."""
 
 import base64
 import io
-from typing import Any
 
 import numpy as np
 from PIL import Image
+from werkzeug.exceptions import BadRequest
 
 from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
@@ -14,7 +14,7 @@ from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images
 
 
-def of_image(predictor: Predictor, image: np.ndarray) -> JsonObject:
+def preview(predictor: Predictor, image: np.ndarray) -> JsonObject:
     """Predicts on uint8 RGB [H, W, 3].
 
     Returns:
@@ -23,7 +23,7 @@ def of_image(predictor: Predictor, image: np.ndarray) -> JsonObject:
       background. Pictures are files in Base64: the photo a JPEG, and the others PNGs.
     """
     prediction, classes = predictor.predict(image, labels_only=True), predictor.metadata.classes
-    photo = _file(Image.fromarray(image), "JPEG", quality=92)
+    photo = _in_base64(Image.fromarray(image), "JPEG")
     if not predictor.output_type.HAS_MASK:
         return {"photo": photo, "shares": prediction["probabilities"].tolist()}
     labels = prediction["labels"]
@@ -34,12 +34,26 @@ def of_image(predictor: Predictor, image: np.ndarray) -> JsonObject:
     return {
         "photo": photo,
         "shares": [count / labels.size for count in records.count_pixels(labels, len(classes))],
-        "mask": _file(images.with_palette(labels, classes), "PNG", compress_level=1),
-        "colors": _file(colors, "PNG", compress_level=1),
+        "mask": _in_base64(images.with_palette(labels, classes)),
+        "colors": _in_base64(colors),
     }
 
 
-def _file(picture: Image.Image, file_format: str, **options: Any) -> str:
+def png(predictor: Predictor, image: np.ndarray, as_mask: bool) -> bytes:
+    """Returns a palette PNG of class ids if `as_mask`, or else the image tinted by class."""
+    if as_mask and not predictor.output_type.HAS_MASK:
+        raise BadRequest("This model names one class an image. Use :overlay or :predict.")
+    prediction, classes = predictor.predict(image, labels_only=True), predictor.metadata.classes
+    if as_mask:
+        return _encoded(images.with_palette(prediction["labels"], classes))
+    return _encoded(Image.fromarray(predictor.output_type.overlay(image, prediction, classes)))
+
+
+def _encoded(picture: Image.Image, file_format: str = "PNG") -> bytes:
     content = io.BytesIO()
-    picture.save(content, file_format, **options)
-    return base64.b64encode(content.getvalue()).decode()
+    picture.save(content, file_format, compress_level=1, quality=92)
+    return content.getvalue()
+
+
+def _in_base64(picture: Image.Image, file_format: str = "PNG") -> str:
+    return base64.b64encode(_encoded(picture, file_format)).decode()

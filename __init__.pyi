@@ -1,0 +1,46 @@
+# The public API. `__init__.py` reads this list, and so do editors and type checkers.
+from .base.compat import tf as tf
+from .base.errors import Error as Error
+from .base.errors import InputError as InputError
+from .base.settings import Settings as Settings
+from .estimators.custom.teacher import teacher_outputs as teacher_outputs
+from .estimators.methods.base import Method as Method
+from .estimators.methods.base import Step as Step
+from .estimators.networks.base import Backbone as Backbone
+from .estimators.networks.base import Decoder as Decoder
+from .estimators.networks.layers import conv as conv
+from .estimators.networks.layers import conv_norm as conv_norm
+from .estimators.networks.layers import resize as resize
+from .estimators.networks.layers import size_of as size_of
+from .estimators.networks.network import Head as Head
+from .estimators.networks.network import Network as Network
+from .estimators.tasks.base import Task as Task
+from .estimators.tasks.classification import Classification as Classification
+from .estimators.tasks.semantic import Semantic as Semantic
+from .estimators.training.optimizers import Optimizer as Optimizer
+from .estimators.training.train_op import TargetNetwork as TargetNetwork
+from .estimators.training.train_op import build_train_op as build_train_op
+from .estimators.training.updates import Update as Update
+from .experiments.api import check as check
+from .experiments.api import evaluate as evaluate
+from .experiments.api import export as export
+from .experiments.api import load as load
+from .experiments.api import predict as predict
+from .experiments.api import suggest as suggest
+from .experiments.api import sweep as sweep
+from .experiments.api import train as train
+from .hooks.image_summaries import Choice as Choice
+from .hooks.image_summaries import ImageSummaryHook as ImageSummaryHook
+from .hooks.nan_guard import Diverged as Diverged
+from .hooks.nan_guard import NanGuardHook as NanGuardHook
+from .hooks.progress import ScalarsHook as ScalarsHook
+from .hooks.progress import StepTimeHook as StepTimeHook
+from .hooks.saver import SafeSaverHook as SafeSaverHook
+from .input_fns.readers.registry import register_reader as register_reader
+from .input_fns.spec import Annotation as Annotation
+from .input_fns.spec import Class as Class
+from .input_fns.spec import DatasetSpec as DatasetSpec
+from .input_fns.spec import Label as Label
+from .input_fns.spec import Sample as Sample
+
+__version__: str
