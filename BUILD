@@ -5,6 +5,7 @@ licenses(["notice"])
 py_library(
     name = "base_lib",
     srcs = ["__init__.py"] + glob(["base/*.py"]),
+    data = ["__init__.pyi"],
 )
 
 py_library(

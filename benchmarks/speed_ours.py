@@ -12,7 +12,7 @@ from naive_student.estimators import estimator as estimators
 from naive_student.estimators.inference import engines, export, onnx_export, openvino_graph
 from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.estimators.networks import convolution, hub
+from naive_student.estimators.networks import hub, layers
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.training import pretrained
 from naive_student.experiments.planning import config, planner
@@ -82,8 +82,8 @@ def weights_of(model: Model) -> dict:
 
 def bare_step(plan: planner.Plan, data: records.Data, folder: Path, is_plain: bool) -> Callable:
     if is_plain:
-        convolution.same = lambda x, kernel: tf.nn.conv2d(x, kernel, [1] * 4, "SAME")
-        convolution.pad = lambda x, width: tf.pad(x, [[0, 0], [width] * 2, [width] * 2, [0, 0]])
+        layers.same_convolution = lambda x, kernel: tf.nn.conv2d(x, kernel, [1] * 4, "SAME")
+        layers.zero_pad = lambda x, width: tf.pad(x, [[0, 0], [width] * 2, [width] * 2, [0, 0]])
     tf.train.create_global_step()
     features, labels = tf.data.make_one_shot_iterator(profiling.input_fn(plan, data)()).get_next()
     step = profiling.model_fn_without_teacher(plan, data)(

@@ -9,7 +9,7 @@ import numpy as np
 
 from naive_student.base.compat import tf
 from naive_student.estimators import estimator
-from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution import base
 from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.methods import base as methods
 from naive_student.estimators.metrics import metric_values
@@ -17,8 +17,8 @@ from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Tensors
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.training import target_copy, updates
-from naive_student.hooks import image_summaries, nan_guard, progress, worker_steps
-from naive_student.input_fns.loading import cached_features
+from naive_student.hooks import image_summaries, nan_guard, progress, step_counter
+from naive_student.input_fns.loading import batches
 
 _POINTS_PER_CURVE = 200  # In TensorBoard, over a whole round.
 
@@ -74,10 +74,10 @@ class ModelFn:
           The spec, whose predictions are those of `Task.decide`.
         """
         if mode == tf.estimator.ModeKeys.TRAIN:
-            with replicas.as_current((self.distribution or Distribution()).replica()):
+            with base.as_current_replica((self.distribution or Distribution()).replica()):
                 return self._train_spec(features, labels, Path(config.model_dir))
         features = dict(features)
-        encoded = features.pop(cached_features.KEY, None)
+        encoded = features.pop(batches.FEATURES_KEY, None)
         outputs = self.model.infer(features["image"], encoded=encoded)
         task, domain, size = self.model.task, self.model.domain, tf.shape(features["image"])[1:3]
         predictions = task.decide(task.scores(outputs, size), domain)
@@ -99,7 +99,7 @@ class ModelFn:
     def _train_spec(
         self, features: Tensors, labels: tf.Tensor, model_dir: Path
     ) -> tf.estimator.EstimatorSpec:
-        replica = replicas.current()
+        replica = base.current_replica()
         if replica.count > 1:  # Devices with unequal shares have one input between them.
             for tensor in (*features.values(), labels):
                 if tensor.shape.ndims:
@@ -117,7 +117,7 @@ class ModelFn:
         every = max(1, self.steps // _POINTS_PER_CURVE)
         chief_hooks = [guard, progress.ScalarsHook(train.scalars, model_dir, every), *self.hooks]
         if self.distribution:
-            tf.add_to_collection(worker_steps.PARTICIPANTS, train.participants)
+            tf.add_to_collection(step_counter.PARTICIPANTS, train.participants)
             is_chief = not self.distribution.worker
             # Where workers share a batch, the chief's guard sees the values of all.
             worker_hooks = self.hooks if replica.count > 1 else [guard, *self.hooks]

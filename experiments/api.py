@@ -14,14 +14,14 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence, Union
 from naive_student.base import errors, files, serialization
 from naive_student.base.files import PathLike
 from naive_student.base.output_folders import OutputFolder, RunOutputs
-from naive_student.estimators.custom.signature_model import SignatureModel
+from naive_student.estimators.custom.exports import SignatureModel
 from naive_student.estimators.inference import precisions
 from naive_student.estimators.inference.predictor import LoadedModel
 from naive_student.experiments.console import Console, Reporter
 from naive_student.experiments.planning import controls, python_bindings, runtime
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.python_bindings import GinParams
-from naive_student.experiments.prediction import job, prelabel_folder, suggestions
+from naive_student.experiments.prediction import job, output_layout, suggestions
 from naive_student.experiments.report import pages
 from naive_student.experiments.rounds import kinds, profiling
 from naive_student.experiments.rounds.base import Request
@@ -223,7 +223,7 @@ def suggest(
     data_dirs = [errors.existing_path(path, "--data_dir") for path in _paths(data_dir)]
     outputs, bindings = OutputFolder(Path(output_dir)), python_bindings.as_lines(gin_params)
     _check_output_dir(outputs.path, [*sources, *data_dirs])
-    prelabel_folder.check_holds_none(outputs.path, [*sources, *data_dirs])
+    output_layout.check_holds_none(outputs.path, [*sources, *data_dirs])
     chosen = _model(model, round) if model else None
     with _console() as console, outputs.locked(console.say):
         return serialization.as_json_value(

@@ -6,8 +6,7 @@ import numpy as np
 from helpers import noise
 
 from naive_student.base.output_folders import OutputFolder
-from naive_student.experiments.prediction.output_layout import PredictedFrame
-from naive_student.experiments.prediction.prelabel_folder import PrelabelFolder
+from naive_student.experiments.prediction.output_layout import PredictedFrame, PrelabelFolder
 from naive_student.input_fns import spec
 from naive_student.input_fns.media import frames
 

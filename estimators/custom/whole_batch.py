@@ -14,7 +14,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set
 from naive_student.base.compat import tf
 from naive_student.estimators import tf_internals
 from naive_student.estimators.custom import user_code
-from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution import base
 from naive_student.estimators.training import graph_queries
 
 _REDUCTIONS = "Sum", "Mean", "L2Loss"
@@ -32,7 +32,7 @@ class CannotShare(user_code.CodeError):
 class WholeBatch:
     """Rewires one worker's graph. A value is local if it depends on this worker's rows alone."""
 
-    def __init__(self, replica: replicas.Replica, share: Any) -> None:
+    def __init__(self, replica: base.Replica, share: Any) -> None:
         """`share` has the nested tensors of this worker's rows."""
         self._replica = replica
         self._rows = [one for one in graph_queries.tensors_in(share) if not _is_static(one)]
@@ -105,7 +105,7 @@ class WholeBatch:
         total = add_up(tf.concat([tf.reshape(tf.cast(one, dtype), [-1]) for one in values], 0))
         self._replica.exchanges.add(total.op)
         self._needed_by_all.append(total)
-        parts = replicas.unpack(total, values)
+        parts = base.unpack(total, values)
         return [tf.cast(part, value.dtype) for part, value in zip(parts, values)]
 
     def _needed_by(self, targets: Sequence[tf.Operation]) -> Set[tf.Operation]:

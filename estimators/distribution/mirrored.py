@@ -7,13 +7,13 @@ from typing import Any, Callable, Iterator, List, Sequence
 
 from naive_student.base.compat import tf
 from naive_student.estimators import tf_internals
-from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution import base
 from naive_student.estimators.distribution.base import INTER_OP_THREADS, Distribution
 
 _FIRST_KEY = 1 << 24  # For collectives, beyond those that a strategy gives out.
 
 
-class _MirroredReplica(replicas.Replica):
+class _MirroredReplica(base.Replica):
     """Communicates through the current tf.distribute.Strategy."""
 
     def mean(self, values: Sequence[tf.Tensor], owners: Sequence[tf.Variable]) -> List[tf.Tensor]:
@@ -23,13 +23,13 @@ class _MirroredReplica(replicas.Replica):
         # TensorFlow fuses the collectives of one name scope, even those that wait for each other.
         with tf.name_scope("mean"):
             total = tf.distribute.get_replica_context().merge_call(all_reduce, (self.pack(values),))
-            return replicas.unpack(total, values)
+            return base.unpack(total, values)
 
     def run_once(
         self, update: Callable[..., tf.Operation], *arguments: Sequence[Any]
     ) -> tf.Operation:
         def merge_fn(_: tf.distribute.Strategy, *merged: Sequence[Any]) -> tf.Operation:
-            with replicas.as_current(self):  # This runs on another thread.
+            with base.as_current_replica(self):  # This runs on another thread.
                 return update(*merged)
 
         # A mean that only the chief's hooks read would be pruned elsewhere, and never end.
@@ -47,7 +47,7 @@ class _MirroredReplica(replicas.Replica):
         return tf.group(strategy.extended.update(variable, update_copy, group=False))
 
     def apply_gradients(
-        self, optimizer: tf.train.Optimizer, grads_and_vars: replicas.ValuesAndVariables
+        self, optimizer: tf.train.Optimizer, grads_and_vars: base.ValuesAndVariables
     ) -> tf.Operation:
         # The steps of the optimizer's own method, which would all-reduce the gradients again.
         create_slots, prepare, apply_dense, finish = tf_internals.optimizer_steps(optimizer)
@@ -67,7 +67,7 @@ class _MirroredReplica(replicas.Replica):
 
 
 @dataclasses.dataclass
-class _CollectiveReplica(replicas.Replica):
+class _CollectiveReplica(base.Replica):
     """Has plain variables of its own, which stay like the others' as all apply the same updates."""
 
     _keys: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(_FIRST_KEY))
@@ -85,7 +85,7 @@ class _CollectiveReplica(replicas.Replica):
             )
 
     def mean(self, values: Sequence[tf.Tensor], owners: Sequence[tf.Variable]) -> List[tf.Tensor]:
-        return replicas.unpack(self.total(self.pack(values)), values)
+        return base.unpack(self.total(self.pack(values)), values)
 
     def run_once(
         self, update: Callable[..., tf.Operation], *arguments: Sequence[Any]
@@ -104,11 +104,11 @@ def _with_whole_batches(strategy: tf.distribute.Strategy) -> tf.distribute.Strat
 class AllReduce(Distribution):
     """Workers with one device each, on MultiWorkerMirroredStrategy."""
 
-    def replica(self) -> replicas.Replica:
+    def replica(self) -> base.Replica:
         return _MirroredReplica(self.worker, self.workers, self.batch_size)
 
     @contextlib.contextmanager
-    def plain_replica(self) -> Iterator[replicas.Replica]:
+    def plain_replica(self) -> Iterator[base.Replica]:
         # Under a strategy, some optimizers and losses divide by the workers, and others do not.
         with tf_internals.outside_strategy():
             yield _CollectiveReplica(self.worker, self.workers, self.workers)
@@ -132,7 +132,7 @@ class Devices(Distribution):
     def batch_slices(self) -> Sequence[slice]:
         return [slice(index, None, len(self.names)) for index in range(len(self.names))]
 
-    def replica(self) -> replicas.Replica:
+    def replica(self) -> base.Replica:
         index = tf.distribute.get_replica_context().replica_id_in_sync_group
         return _MirroredReplica(int(tf.get_static_value(index)), len(self.names), self.batch_size)
 

@@ -7,14 +7,14 @@ import zlib
 from typing import Any, Callable, Iterator, List, Sequence
 
 from naive_student.base.compat import tf
-from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution import base
 from naive_student.estimators.distribution.base import Distribution
 
 _FIRST_SERVER = "/job:ps/task:0"
 
 
 @dataclasses.dataclass
-class _SyncReplica(replicas.Replica):
+class _SyncReplica(base.Replica):
     """Sends its gradients to the servers, and waits while the chief's graph applies their mean.
 
     SyncReplicasOptimizer covers one optimizer's step, and this covers every update. Each worker
@@ -51,7 +51,7 @@ class _SyncReplica(replicas.Replica):
                     enqueue_ops.append(queues[self.index - 1].enqueue(packed))
                     continue
                 total = tf.add_n([packed, *(queue.dequeue() for queue in queues)])
-                for index, mean in zip(indices, replicas.unpack(total, server_values)):
+                for index, mean in zip(indices, base.unpack(total, server_values)):
                     means[index] = mean
         with tf.control_dependencies(enqueue_ops):
             return [tf.identity(value) for value in means] if enqueue_ops else means
@@ -108,7 +108,7 @@ class _ParameterServers(Distribution):
 class Synchronous(_ParameterServers):
     """The workers share each batch, and wait for each other in every step."""
 
-    def replica(self) -> replicas.Replica:
+    def replica(self) -> base.Replica:
         return _SyncReplica(self.worker, self.workers, self.batch_size)
 
 

@@ -10,7 +10,7 @@ from naive_student.estimators.tasks.base import Task, Tensors
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.training import target_copy
 from naive_student.estimators.training.updates import Optimizer, Update
-from naive_student.input_fns.loading import cached_features
+from naive_student.input_fns.loading import batches
 
 
 @dataclasses.dataclass
@@ -50,7 +50,7 @@ class Step:
         Returns:
           float32 [N, h, w, channels] for each of the task's heads.
         """
-        encoded = self.features.get(cached_features.KEY) if images is None else None
+        encoded = self.features.get(batches.FEATURES_KEY) if images is None else None
         self.outputs = self.model.outputs(
             self.features["image"] if images is None else images, True, encoded
         )

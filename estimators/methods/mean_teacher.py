@@ -7,7 +7,7 @@ import gin
 
 from naive_student.base import errors, settings
 from naive_student.base.compat import tf
-from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution.base import current_replica
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Domain, Task, Tensors
@@ -79,7 +79,7 @@ class MeanTeacher(settings.Settings, base.Method):
 
     def _cutmix_boxes(self, crops: int, side: int) -> tf.Tensor:
         """Returns bool [crops, side, side], as a pure function of the step, for exact resumes."""
-        seed = tf.stack([tf.train.get_global_step(), replicas.current().index])
+        seed = tf.stack([tf.train.get_global_step(), current_replica().index])
         chance, *draws = tf.unstack(tf.random.stateless_uniform([5, crops, 1], seed))
         position, spans = tf.range(float(side)) / side, []
         for length_draw, start_draw in (draws[:2], draws[2:]):

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import re
+import zlib
 from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 import gin
@@ -11,7 +12,7 @@ import numpy as np
 
 from naive_student.base import errors, settings
 from naive_student.base.compat import tf
-from naive_student.estimators.networks import base, hub, layers, transformer
+from naive_student.estimators.networks import base, hub, layers
 
 _DEFAULT_WEIGHTS = "facebook/dinov2-small"
 _MIN_STRIDE = 4
@@ -30,6 +31,9 @@ _RENAMES = (
     (r"\.weight$", ".kernel"),
     (r"\.", "/"),
 )
+
+_EPSILON = 1e-6
+_KEY_MULTIPLE = 32  # So many bfloat16 values fill a cache line.
 
 
 class Size(NamedTuple):
@@ -121,13 +125,13 @@ class DINOv2(settings.Settings, base.Backbone):
         for number in range(depth):
             trained = number >= depth - self.trained_blocks
             with tf.variable_scope(f"block{number}"), layers.trained_if(trained):
-                x = transformer.block(
+                x = transformer_block(
                     x, size.num_attention_heads, size.mlp_ratio, size.use_swiglu_ffn
                 )
             if number + 1 in output_depths:
                 block_outputs.append(x[:, 1 + size.num_register_tokens :])
         with layers.trained_if(self.trained_blocks > 0):
-            tokens = transformer.layer_norm(tf.stack(block_outputs, 2), "layernorm")
+            tokens = layer_norm(tf.stack(block_outputs, 2), "layernorm")
         channels = len(block_outputs) * size.hidden_size
         return [
             images,
@@ -150,16 +154,16 @@ class DINOv2(settings.Settings, base.Backbone):
         patch, width = size.patch_size, size.hidden_size
         resized = layers.resize(images, [rows * patch, columns * patch])
         with tf.variable_scope("patches"):
-            kernel = transformer.weight("kernel", [patch, patch, 3, width])
+            kernel = _weight("kernel", [patch, patch, 3, width])
             patches = tf.nn.conv2d(resized, kernel, [1, patch, patch, 1], "VALID")
             patches = tf.nn.bias_add(patches, layers.vector("bias", width, 0))
         trained_grid = size.image_size // patch
-        positions = transformer.weight("position_embeddings", [1 + trained_grid**2, width])
+        positions = _weight("position_embeddings", [1 + trained_grid**2, width])
         patches += layers.size_constant(_resize_positions(positions[1:], rows, columns, size))
         tokens = tf.reshape(patches, [images.shape.as_list()[0] or -1, rows * columns, width])
-        first = transformer.weight("cls_token", [1, width]) + positions[:1]
+        first = _weight("cls_token", [1, width]) + positions[:1]
         if size.num_register_tokens:
-            registers = transformer.weight("register_tokens", [size.num_register_tokens, width])
+            registers = _weight("register_tokens", [size.num_register_tokens, width])
             first = tf.concat([first, registers], 0)
         return tf.concat([first + tf.zeros_like(tokens[:, :1]), tokens], 1)
 
@@ -215,3 +219,109 @@ def _cubic_kernel(distance: tf.Tensor, slope: float) -> tf.Tensor:
     near, far = tf.minimum(distance, 1.0), tf.clip_by_value(distance, 1.0, 2.0)
     inner = ((slope + 2) * near - (slope + 3)) * near * near + 1
     return inner + slope * (((far - 5) * far + 8) * far - 4)
+
+
+def _weight(name: str, shape: Sequence[int]) -> tf.Variable:
+    """Returns a variable whose initial values are seeded by its full name."""
+    seed = zlib.crc32(f"{tf.get_variable_scope().name}/{name}".encode())
+    initializer = tf.truncated_normal_initializer(stddev=0.02, seed=seed)
+    return tf.get_variable(name, shape, initializer=initializer)
+
+
+def layer_norm(x: tf.Tensor, name: str) -> tf.Tensor:
+    """Normalises the last axis, with a learned scale and offset in the scope `name`."""
+    width = int(x.shape[-1])
+    with tf.variable_scope(name):
+        # OpenVINO fuses this into one op, but not with `rsqrt`, `square` or a scalar axis.
+        centred = x - tf.reduce_mean(x, [-1], keepdims=True)
+        deviation = tf.sqrt(tf.reduce_mean(centred**2, [-1], keepdims=True) + _EPSILON)
+        return tf.nn.bias_add(
+            centred / deviation * layers.vector("gamma", width, 1), layers.vector("beta", width, 0)
+        )
+
+
+def _dense(x: tf.Tensor, name: str, width: int) -> tf.Tensor:
+    with tf.variable_scope(name):
+        product = tf.matmul(x, _weight("kernel", [int(x.shape[-1]), width]))
+        return tf.nn.bias_add(product, layers.vector("bias", width, 0))
+
+
+def _attend(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(tf.nn.softmax(tf.matmul(query, key)), value)
+
+
+def _attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """Dot-product attention. All tensors are [images * heads, tokens, head width]."""
+    matrices, tokens, _ = query.shape.as_list()
+    if tokens is None and matrices is not None:
+        return _unrolled_attention(query, key, value)
+    # Transposed here, as a matmul with `transpose_b` takes nearly twice as long.
+    operands = query, tf.transpose(key, [0, 2, 1]), value
+    if tokens is not None:
+        return _attend(*operands)
+    # A whole image has many tokens. One head at a time bounds the memory, and on a CPU a plain
+    # matrix product is over twice as fast as a batched one.
+    return tf.map_fn(
+        lambda head: _attend(*head), operands, tf.float32, parallel_iterations=1, back_prop=False
+    )
+
+
+def _unrolled_attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """`_attention` for a known number of images, without the loop that other engines refuse.
+
+    The keys are padded, as OpenVINO's products are up to three times as fast on aligned rows. A
+    mask would take another pass over the weights, so the padding's share is divided out instead.
+    """
+    matrices, _, width = query.shape.as_list()
+    added = _KEY_MULTIPLE - tf.shape(key)[1] % _KEY_MULTIPLE
+    zeros = tf.zeros([matrices, added, width])
+    # Centring changes no weight, and gives a zero key the mean score, so that its share is small.
+    key = tf.concat([key - tf.reduce_mean(key, [1], keepdims=True), zeros], 1)
+    operands = query, tf.transpose(key, [0, 2, 1]), tf.concat([value, zeros], 1)
+    attended: List[tf.Tensor] = []
+    last_weights: List[tf.Tensor] = []
+    for head_query, head_key, head_value in zip(*map(tf.unstack, operands)):
+        with tf.control_dependencies(attended[-1:] + last_weights[-1:]):
+            weights = tf.nn.softmax(tf.matmul(head_query, head_key))
+            attended.append(tf.matmul(weights, head_value))
+            last_weights.append(weights[:, -1:])
+    return tf.stack(attended) / (1 - tf.cast(added, tf.float32) * tf.stack(last_weights))
+
+
+def transformer_block(tokens: tf.Tensor, heads: int, mlp_ratio: float, swiglu: bool) -> tf.Tensor:
+    """Self-attention and an MLP, each after a layer norm and added back through a learned scale.
+
+    Args:
+      tokens: float32 [N, count, width].
+      heads: The number of attention heads.
+      mlp_ratio: The MLP's hidden width over `width`.
+      swiglu: Whether the MLP is gated, with two thirds of that width. If not, it uses GELU.
+
+    Returns:
+      Tokens of the same shape.
+    """
+    width, count = int(tokens.shape[-1]), tokens.shape.as_list()[1] or tf.shape(tokens)[1]
+    images = tokens.shape.as_list()[0] or -1
+    matrices = max(images * heads, -1)
+    x = tf.reshape(tokens, [-1, width])
+    normed = layer_norm(x, "norm1")
+
+    def project(name: str) -> tf.Tensor:
+        split = tf.reshape(_dense(normed, name, width), [images, count, heads, width // heads])
+        return tf.reshape(tf.transpose(split, [0, 2, 1, 3]), [matrices, count, width // heads])
+
+    attended = _attention(
+        project("query") * (width // heads) ** -0.5, project("key"), project("value")
+    )
+    by_head = tf.reshape(attended, [images, heads, count, width // heads])
+    attended = _dense(tf.reshape(tf.transpose(by_head, [0, 2, 1, 3]), [-1, width]), "output", width)
+    x += attended * layers.vector("layer_scale1", width, 1)
+    normed, hidden = layer_norm(x, "norm2"), int(width * mlp_ratio)
+    if swiglu:
+        hidden = (int(hidden * 2 / 3) + 7) // 8 * 8
+        gate, value = tf.split(_dense(normed, "weights_in", 2 * hidden), 2, axis=1)
+        y = _dense(gate * tf.sigmoid(gate) * value, "weights_out", width)
+    else:
+        y = _dense(normed, "fc1", hidden)
+        y = _dense(0.5 * y * (1 + tf.erf(y / 2**0.5)), "fc2", width)
+    return tf.reshape(x + y * layers.vector("layer_scale2", width, 1), [images, count, width])

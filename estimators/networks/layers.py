@@ -6,13 +6,13 @@ otherwise. Also here are the variable scopes that freeze weights or make them co
 
 import contextlib
 import zlib
-from typing import Any, Callable, Dict, Iterator, Mapping, Sequence, Union
+from typing import Any, Callable, Dict, Iterator, Mapping, Sequence, Tuple, Union
 
 import numpy as np
 
+from naive_student.base import compat
 from naive_student.base.compat import tf
-from naive_student.estimators.distribution import replicas
-from naive_student.estimators.networks import convolution
+from naive_student.estimators.distribution import base
 
 _BATCH_NORM_EPSILON = 1e-5
 _BATCH_NORM_MOMENTUM = 0.9
@@ -22,6 +22,10 @@ SIZE_CONSTANT, RESIZED_IMAGE = "size_constant", "resized_image"
 
 # (height, width), in pixels.
 Size = Union[tf.Tensor, Sequence[int]]
+
+_UNIT_STRIDES = [1, 1, 1, 1]
+# With more channels and so fewer pixels, the stock op for the kernel's gradient is as fast.
+_MAX_CHANNELS_FOR_FAST_GRADIENT = 128
 
 
 @contextlib.contextmanager
@@ -126,9 +130,9 @@ def _convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int, dilation: int) -> tf
     if dilation > 1:
         return tf.nn.convolution(x, kernel, "SAME", dilation_rate=[dilation] * 2)
     if stride == 1:
-        return convolution.same(x, kernel)
+        return same_convolution(x, kernel)
     # With a stride, SAME pads even sizes on one side only, unlike the imported networks.
-    padded = convolution.pad(x, int(kernel.shape[0]) // 2)
+    padded = zero_pad(x, int(kernel.shape[0]) // 2)
     return tf.nn.conv2d(padded, kernel, [1, stride, stride, 1], "VALID")
 
 
@@ -206,7 +210,7 @@ def _batch_norm(
 
 
 def _track_statistics(averages: Sequence[tf.Variable], statistics: Sequence[tf.Tensor]) -> None:
-    replica = replicas.current()
+    replica = base.current_replica()
     for average, statistic in zip(averages, statistics):
         if replica.count > 1:
             replica.batch_statistics.append((statistic, average))
@@ -258,7 +262,7 @@ def drop_channels(x: tf.Tensor, share: float) -> tf.Tensor:
     """
     scope_hash = zlib.crc32(tf.get_variable_scope().name.encode())
     seed = tf.stack([tf.train.get_or_create_global_step(), scope_hash])
-    replica = replicas.current()
+    replica = base.current_replica()
     shape = [tf.shape(x)[0] * replica.count, 1, 1, int(x.shape[-1])]
     draws = tf.random.stateless_uniform(shape, seed)[replica.index :: replica.count]
     return x * (tf.cast(draws >= share, tf.float32) / (1 - share))
@@ -266,4 +270,65 @@ def drop_channels(x: tf.Tensor, share: float) -> tf.Tensor:
 
 def max_pool(x: tf.Tensor) -> tf.Tensor:
     """Max-pools 3×3 with stride 2. It pads with zeros, so `x` must come from a ReLU."""
-    return tf.nn.max_pool(convolution.pad(x, 1), [1, 3, 3, 1], [1, 2, 2, 1], "VALID")
+    return tf.nn.max_pool(zero_pad(x, 1), [1, 3, 3, 1], [1, 2, 2, 1], "VALID")
+
+
+def zero_pad(x: tf.Tensor, width: int) -> tf.Tensor:
+    """Puts zeros around [N, H, W, C]. `tf.pad` copies value by value, and this by rows."""
+    if width:
+        columns = [tf.zeros_like(x[:, :, :1])] * width
+        x = tf.concat([*columns, x, *columns], 2)
+        rows = [tf.zeros_like(x[:, :1])] * width
+        x = tf.concat([*rows, x, *rows], 1)
+    return x
+
+
+def same_convolution(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Convolves [N, H, W, C] with an odd square kernel, at stride 1 and with SAME padding."""
+    if compat.has_gpu() or not tf.__version__.startswith("1."):
+        return tf.nn.conv2d(x, kernel, _UNIT_STRIDES, "SAME")
+    if kernel.shape[0] == 1:
+        return _pointwise(x, kernel)
+    return with_forward_gradients(x, tf.convert_to_tensor(kernel))
+
+
+def _pointwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """A 1×1 convolution. On training crops it is a matrix product, whose gradients are faster."""
+    if not x.shape.is_fully_defined():
+        return tf.nn.conv2d(x, kernel, _UNIT_STRIDES, "SAME")
+    *leading, channels = x.shape.as_list()
+    product = _product(tf.reshape(x, [-1, channels]), tf.reshape(kernel, [channels, -1]))
+    return tf.reshape(product, [*leading, int(kernel.shape[3])])
+
+
+@tf.custom_gradient
+def _product(x: tf.Tensor, matrix: tf.Tensor) -> Tuple[tf.Tensor, Callable]:
+    """`tf.matmul`, whose own gradient would transpose `x`, the larger operand."""
+
+    def gradients(upstream: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
+        x_gradient = tf.matmul(upstream, matrix, transpose_b=True)
+        return x_gradient, tf.transpose(tf.matmul(upstream, x, transpose_a=True))
+
+    return tf.matmul(x, matrix), gradients
+
+
+@tf.custom_gradient
+def with_forward_gradients(x: tf.Tensor, kernel: tf.Tensor) -> Tuple[tf.Tensor, Callable]:
+    """Like `same_convolution`, but its gradients are forward convolutions, which are faster."""
+
+    def gradients(upstream: tf.Tensor) -> Tuple[tf.Tensor, tf.Tensor]:
+        flipped = tf.transpose(tf.reverse(kernel, [0, 1]), [0, 1, 3, 2])
+        x_gradient = tf.nn.conv2d(upstream, flipped, _UNIT_STRIDES, "SAME")
+        return x_gradient, _kernel_gradient(x, kernel, upstream)
+
+    return tf.nn.conv2d(x, kernel, _UNIT_STRIDES, "SAME"), gradients
+
+
+def _kernel_gradient(x: tf.Tensor, kernel: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+    side, _, channels, _ = kernel.shape.as_list()
+    if channels > _MAX_CHANNELS_FOR_FAST_GRADIENT:
+        return tf.nn.conv2d_backprop_filter(x, kernel.shape, upstream, _UNIT_STRIDES, "SAME")
+    # Channels and batch swap roles, and the upstream gradient is the kernel.
+    padded = tf.transpose(zero_pad(x, side // 2), [3, 1, 2, 0])
+    gradient = tf.nn.conv2d(padded, tf.transpose(upstream, [1, 2, 0, 3]), _UNIT_STRIDES, "VALID")
+    return tf.transpose(gradient, [1, 2, 0, 3])

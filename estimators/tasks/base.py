@@ -12,7 +12,7 @@ from naive_student.base.compat import tf
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
-from naive_student.estimators.tasks import output_types, visualization
+from naive_student.estimators.tasks import output_types
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.labels import segments
 
@@ -211,4 +211,4 @@ class Task(abc.ABC):
           uint8 RGB images of one height by name, 'truth' and 'prediction' among them.
         """
         predicted = segments.pack(sample, classes)
-        return visualization.label_panels(sample["image"], sample["truth"], predicted, classes)
+        return output_types.label_panels(sample["image"], sample["truth"], predicted, classes)

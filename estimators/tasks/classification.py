@@ -14,7 +14,7 @@ from naive_student.base import settings
 from naive_student.base.compat import tf
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
-from naive_student.estimators.tasks import base, visualization
+from naive_student.estimators.tasks import base, output_types
 
 _GRID_SIDE = 32  # The classes' shares of a crop are counted on a grid of this side.
 _TOP_K = (3, 5)
@@ -100,6 +100,6 @@ class Classification(settings.Settings, base.Task):
         predicted = f"{names[int(sample['labels'])]} {float(sample['confidence']):.0%}"
         true_name = names.get(int(sample["truth"].min()), "void")
         return {
-            "truth": visualization.captioned(sample["image"], f"true: {true_name}"),
-            "prediction": visualization.captioned(sample["image"], f"predicted: {predicted}"),
+            "truth": output_types.captioned(sample["image"], f"true: {true_name}"),
+            "prediction": output_types.captioned(sample["image"], f"predicted: {predicted}"),
         }

@@ -4,14 +4,15 @@ Each knows how its predictions are tiled, drawn and saved. They stand apart from
 export holds no code: its type is told from its signature, so a plug-in's export needs no plug-in.
 """
 
-from typing import Any, Callable, Dict, Mapping, Sequence, Type
+from typing import Any, Callable, Dict, List, Mapping, Sequence, Tuple, Type
 
 import numpy as np
+from PIL import Image, ImageDraw
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
-from naive_student.estimators.tasks import visualization
-from naive_student.estimators.tasks.instance_stitching import InstanceStitcher
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.labels import segments
 from naive_student.input_fns.loading.augment import Augment
@@ -21,9 +22,120 @@ from naive_student.input_fns.writers import predictions
 from naive_student.input_fns.writers.base import Writer
 from naive_student.input_fns.writers.masks import MasksWriter
 
+_PANEL_SIDE = 360
+_THUMBNAIL_SIDE = 160
+_ERROR_STRIPES = np.uint8([(255, 40, 40), (255, 255, 255)])  # Any one colour may be a class's.
+
+# Tiles are compared this many pixels beyond a core. Further out, a tile has too little context.
+_BAND = 32
 Prediction = Mapping[str, np.ndarray]
 _OUTLINE_REACH = 4  # Pixels that decide whether an instance gets an outline.
 _FIRST_ROUND_ALONE = "--gin_param=\"experiment.rounds=['teacher']\""
+
+
+def label_panels(
+    image: np.ndarray, truth: np.ndarray, predicted: np.ndarray, classes: Sequence[spec.Class]
+) -> Dict[str, np.ndarray]:
+    """Draws one segmented image, shrunk to a size for viewing.
+
+    Args:
+      image: uint8 RGB [H, W, 3].
+      truth: Segment ids [H, W], with 255 for void.
+      predicted: The same, from the model.
+      classes: In id order, for their colours.
+
+    Returns:
+      uint8 RGB panels: 'input', 'truth', 'prediction', and 'errors', striped where it is wrong.
+    """
+    size = images.working_shape(image.shape, _PANEL_SIDE)
+    image = images.resize(image, size)
+    truth, predicted = (images.resize_labels(ids, size) for ids in (truth, predicted))
+    is_wrong = segments.classes_of(predicted) != segments.classes_of(truth)
+    mistakes = image // 3
+    rows, columns = np.nonzero(is_wrong & (truth != spec.VOID))
+    mistakes[rows, columns] = _ERROR_STRIPES[(rows + columns) // 3 % 2]
+    return {
+        "input": image,
+        "truth": segments.paint(truth, classes),
+        "prediction": segments.paint(predicted, classes),
+        "errors": mistakes,
+    }
+
+
+def captioned(image: np.ndarray, text: str) -> np.ndarray:
+    """Returns a uint8 RGB image as a square thumbnail, above a line of text."""
+    sheet = Image.new("RGB", (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE + 16), "white")
+    sheet.paste(Image.fromarray(images.resize(image, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))))
+    # Pillow's built-in font has only Latin-1.
+    line = " ".join(text.encode("latin-1", "backslashreplace").decode("latin-1").split())
+    ImageDraw.Draw(sheet).text((2, _THUMBNAIL_SIDE + 3), line, "black")
+    return np.asarray(sheet)
+
+
+class InstanceStitcher:
+    """Numbers the pieces of instances across tiles, which must come row by row.
+
+    Two pieces are one instance if their IoU is above a half in a band that both tiles saw.
+    """
+
+    def __init__(self, size: Sequence[int]) -> None:
+        self._pieces = np.zeros(size[:2], np.int32)
+        self._count = 0
+        self._links: List[Tuple[int, int]] = []
+
+    def add(self, tile: tiles.Tile, instances: np.ndarray) -> None:
+        """Takes one tile's instances: integers the size of its window, 0 or from 1 up."""
+        pieces = np.where(instances > 0, instances + self._count, 0)
+        self._count += int(instances.max())
+        (rows, columns), (top, left) = tile.core, (axis.start for axis in tile.window)
+        above = slice(max(rows.start - _BAND, top), rows.start), columns
+        beside = rows, slice(max(columns.start - _BAND, left), columns.start)
+        for ys, xs in (above, beside):
+            own = pieces[ys.start - top : ys.stop - top, xs.start - left : xs.stop - left]
+            self._links += _matches(self._pieces[ys, xs], own)
+        self._pieces[tile.core] = pieces[tile.core_in_window]
+
+    def joined(self, maps: Dict[str, np.ndarray]) -> Dict[str, np.ndarray]:
+        """Adds 'instances', 1…n, to the stitched maps, which it changes in place.
+
+        An instance takes its 'labels' and 'confidence' from its largest piece.
+        """
+        size = self._count + 1
+        links = np.array(self._links, int).reshape(-1, 2).T
+        graph = sparse.coo_matrix((np.ones(links.shape[1]), tuple(links)), (size, size))
+        _, instance_of_piece = csgraph.connected_components(graph, directed=False)
+        areas = np.zeros(size, np.int64)
+        values = {name: np.zeros(size, maps[name].dtype) for name in ("labels", "confidence")}
+        for tile in tiles.cover(self._pieces.shape):
+            pieces = self._pieces[tile.core]
+            areas += np.bincount(pieces.ravel(), minlength=size)
+            for name, by_piece in values.items():
+                by_piece[pieces] = maps[name][tile.core]
+        areas[0] = 0
+        largest_piece = np.zeros(size, int)
+        for piece in np.argsort(areas, kind="stable"):
+            largest_piece[instance_of_piece[piece]] = piece
+        # An instance that lies wholly in a tile's margin takes no number.
+        numbers = np.cumsum(np.bincount(instance_of_piece, areas) > 0)[instance_of_piece]
+        for tile in tiles.cover(self._pieces.shape):
+            pieces = self._pieces[tile.core]
+            for name, by_piece in values.items():
+                leading = by_piece[largest_piece[instance_of_piece]]
+                np.copyto(maps[name][tile.core], leading[pieces], where=pieces > 0)
+            self._pieces[tile.core] = numbers[pieces]
+        return {**maps, "instances": self._pieces}
+
+
+def _matches(earlier: np.ndarray, later: np.ndarray) -> List[Tuple[int, int]]:
+    """Returns the pairs of numbers, one from each map of the same pixels, with an IoU above 0.5."""
+    in_both = (earlier > 0) & (later > 0)
+    if not in_both.any():
+        return []
+    pairs, overlaps = np.unique([earlier[in_both], later[in_both]], axis=1, return_counts=True)
+    unions = (
+        np.bincount(earlier.ravel())[pairs[0]] + np.bincount(later.ravel())[pairs[1]] - overlaps
+    )
+    return list(zip(*pairs[:, 2 * overlaps > unions]))
 
 
 class ClassMask:
@@ -159,7 +271,7 @@ class ImageClass(ClassMask):
         self, image: np.ndarray, prediction: Prediction, classes: Sequence[spec.Class]
     ) -> np.ndarray:
         caption = f"{classes[prediction['labels']].name} {float(prediction['confidence']):.0%}"
-        return visualization.captioned(image, caption)
+        return captioned(image, caption)
 
     def predict_in_tiles(
         self, image: np.ndarray, predict: Callable[[np.ndarray], Prediction], size: Sequence[int]

@@ -8,7 +8,7 @@ import contextlib
 from typing import Callable, Optional, Sequence
 
 from naive_student.base.compat import tf
-from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution import base
 from naive_student.estimators.networks import layers
 
 SUFFIX = "/average"  # Follows a variable's name in the name of its copy.
@@ -61,5 +61,5 @@ class TargetCopy:
         return self._update(lambda copy, source: copy.assign(source.read_value(), read_value=False))
 
     def _update(self, update: Callable[[tf.Variable, tf.Variable], tf.Operation]) -> tf.Operation:
-        replica, pairs = replicas.current(), zip(self._copies.values(), self._sources)
+        replica, pairs = base.current_replica(), zip(self._copies.values(), self._sources)
         return tf.group([replica.update_variable(copy, update, source) for copy, source in pairs])

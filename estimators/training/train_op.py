@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional, Seque
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
-from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.training import graph_queries, target_copy
 from naive_student.estimators.training import updates as updates_lib
@@ -187,5 +187,5 @@ def _list_batch_norm_updates(ops: Sequence[tf.Operation]) -> None:
     for op in graph_queries.batch_norm_updates(ops):
         if op not in listed:
             tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, op)
-    if not replicas.current().owns_variables:
+    if not base.current_replica().owns_variables:
         tf.get_default_graph().clear_collection(tf.GraphKeys.UPDATE_OPS)

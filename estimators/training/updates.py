@@ -7,7 +7,7 @@ import numpy as np
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
-from naive_student.estimators.distribution import replicas
+from naive_student.estimators.distribution import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.training import optimizers
 from naive_student.estimators.training.optimizers import Optimizer
@@ -77,7 +77,7 @@ def build(
     Raises:
       InputError: If a loss depends on none of its update's variables.
     """
-    replica, global_step = replicas.current(), tf.train.get_global_step()
+    replica, global_step = base.current_replica(), tf.train.get_global_step()
     step = global_step.read_value()
     named_scopes = [scope for update in updates for scope in update.variables or ()]
     loss_scale = round_optimizer.loss_scale if round_optimizer.mixed_precision else 1
@@ -107,7 +107,7 @@ def build(
     def end_step(mean_statistics: Sequence[Any], _: Any) -> tf.Operation:
         averaged = _update_moving_averages(statistics, mean_statistics)
         with tf.control_dependencies([target.follow(step, [averaged]) if target else averaged]):
-            return replicas.current().update_variable(
+            return base.current_replica().update_variable(
                 global_step, lambda copy: copy.assign_add(1, read_value=False)
             )
 
@@ -130,8 +130,8 @@ class _ReplicaResult(NamedTuple):
     """What one replica computes for an update, from its share of the batch."""
 
     terms: Dict[str, tf.Tensor]
-    grads_and_vars: replicas.ValuesAndVariables
-    statistics: replicas.ValuesAndVariables
+    grads_and_vars: base.ValuesAndVariables
+    statistics: base.ValuesAndVariables
 
 
 def _compute_gradients(
@@ -143,7 +143,7 @@ def _compute_gradients(
     terms = {f"loss/{name}": tf.reduce_mean(term) for name, term in update.loss().items()}
     batch_norm_ops = collection[count_before:]
     del collection[count_before:]
-    statistics = replicas.current().pop_batch_statistics()
+    statistics = base.current_replica().pop_batch_statistics()
     if is_frozen:
         batch_norm_ops, statistics = [], []
     # Those inside the update's own scopes, or if it has none, those outside all named scopes.
@@ -154,7 +154,7 @@ def _compute_gradients(
         if f"{variable.op.name}/".startswith(scopes) == bool(update.variables)
     ]
     loss = tf.add_n(list(terms.values()))
-    gradients = replicas.current().gradients(loss, variables, float(loss_scale))
+    gradients = base.current_replica().gradients(loss, variables, float(loss_scale))
     pairs = [(tf.convert_to_tensor(g), v) for g, v in zip(gradients, variables) if g is not None]
     if not pairs:
         raise errors.InputError(
@@ -205,7 +205,7 @@ def _run_update(
 
     Replicas cannot communicate within a `tf.cond`, so there is one before they do and one after.
     """
-    replica = replicas.current()
+    replica = base.current_replica()
     result: _ReplicaResult
 
     def compute() -> List[tf.Tensor]:
@@ -252,11 +252,11 @@ def _run_update(
 
 
 def _update_moving_averages(
-    statistics: replicas.ValuesAndVariables, means: Sequence[Any]
+    statistics: base.ValuesAndVariables, means: Sequence[Any]
 ) -> tf.Operation:
     """Moves batch norm's averages towards the replicas' mean statistics."""
     update_ops = [
-        replicas.current().update_variable(average, layers.update_moving_average, mean)
+        base.current_replica().update_variable(average, layers.update_moving_average, mean)
         for (_, average), mean in zip(statistics, means)
     ]
     return tf.group(update_ops)

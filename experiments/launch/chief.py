@@ -10,10 +10,10 @@ from typing import Callable, Iterator, List, Optional, Sequence, Set
 
 from naive_student.base import errors
 from naive_student.experiments.console import Console
-from naive_student.experiments.launch import events, launchers, mailbox, resources
-from naive_student.experiments.launch.job import Job
+from naive_student.experiments.launch import launchers, mailbox, messages, resources
 from naive_student.experiments.launch.mailbox import FollowerStatus, Order
-from naive_student.experiments.launch.processes import LocalProcess, StageProcess
+from naive_student.experiments.launch.messages import Job
+from naive_student.experiments.launch.stage_process import LocalProcess, StageProcess
 from naive_student.experiments.launch.tf_config import ClusterSpec
 from naive_student.experiments.planning import cluster
 from naive_student.experiments.store.run_dir import RunDir
@@ -50,15 +50,15 @@ class _RemoteProcess(StageProcess):
             self._inbox.status.token != self._token or self._inbox.silence > self._silence_seconds
         )
 
-    def new_events(self) -> List[events.Event]:
+    def new_events(self) -> List[messages.Event]:
         if self._is_lost():
-            return [events.Failure(events.Cause.CONNECTION, "it has stopped answering")]
+            return [messages.Failure(messages.Cause.CONNECTION, "it has stopped answering")]
         previous, status = self._passed_on, self._status()
         new_events = list(status.events[len(previous.events) :])
         if status.event_count != previous.event_count:
-            new_events.append(events.Heartbeat())
+            new_events.append(messages.Heartbeat())
         if status.is_leaving and not previous.is_leaving:
-            new_events.append(events.StopRequest())
+            new_events.append(messages.StopRequest())
         self._passed_on = status
         return new_events
 
@@ -100,7 +100,7 @@ class RemoteCluster(launchers.Launcher):
         try:
             yield
         except BaseException as error:
-            failure = events.Failure.of(error)
+            failure = messages.Failure.of(error)
             raise
         finally:
             self._post(Order(is_last=True, failure=failure))

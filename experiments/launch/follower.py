@@ -10,14 +10,17 @@ from typing import List, Optional
 
 from naive_student.base import errors
 from naive_student.experiments.console import Console
-from naive_student.experiments.launch import events, mailbox, resources, supervisor
-from naive_student.experiments.launch.job import Job
-from naive_student.experiments.launch.processes import LocalProcess
+from naive_student.experiments.launch import mailbox, messages, resources, supervisor
+from naive_student.experiments.launch.messages import Job
+from naive_student.experiments.launch.stage_process import LocalProcess
 from naive_student.experiments.launch.tf_config import ClusterSpec
 from naive_student.experiments.planning import cluster
 from naive_student.experiments.store.run_dir import RunDir
 
-_ERRORS = {events.Cause.BAD_INPUT: errors.InputError, events.Cause.INTERRUPTED: errors.Interrupted}
+_ERRORS = {
+    messages.Cause.BAD_INPUT: errors.InputError,
+    messages.Cause.INTERRUPTED: errors.Interrupted,
+}
 
 
 class Follower:
@@ -34,7 +37,7 @@ class Follower:
         self._inbox = mailbox.Inbox(run.cluster, spec.chief, mailbox.ChiefStatus())
         self._order: Optional[mailbox.Order] = None
         self._process: Optional[LocalProcess] = None
-        self._events: List[events.Event] = []
+        self._events: List[messages.Event] = []
         self._event_count = 0
         self._exit_status: Optional[int] = None
         self._asked_to_leave_at: Optional[float] = None
@@ -91,7 +94,7 @@ class Follower:
                 f"it cannot see {missing}. The data, the run directory and NAIVE_STUDENT_CACHE, if "
                 "it is set, must have the same paths on every node."
             )
-            self._events, self._exit_status = [events.Failure(events.Cause.BAD_INPUT, text)], 1
+            self._events, self._exit_status = [messages.Failure(messages.Cause.BAD_INPUT, text)], 1
         else:
             allocation = resources.WITHOUT_GPU if job.role.is_server else resources.with_gpu(0)
             self._process = LocalProcess(job, allocation)
@@ -101,7 +104,7 @@ class Follower:
             self._exit_status = self._process.exit_status()  # First, so that no event is missed.
             for event in self._process.new_events():
                 self._event_count += 1
-                if isinstance(event, (events.Message, events.Failure)):
+                if isinstance(event, (messages.Message, messages.Failure)):
                     self._events.append(event)
         status = mailbox.FollowerStatus(
             order_id=self._order.id if self._order else None,

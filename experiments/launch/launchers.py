@@ -9,10 +9,10 @@ from typing import ContextManager, Iterator, List, Optional, Sequence
 from naive_student.base import cores, errors, files
 from naive_student.experiments.console import Console, counted
 from naive_student.experiments.launch import network_namespace, resources
-from naive_student.experiments.launch.job import Job
-from naive_student.experiments.launch.processes import LocalProcess, StageProcess
+from naive_student.experiments.launch.messages import Job
+from naive_student.experiments.launch.stage_process import LocalProcess, StageProcess
 from naive_student.experiments.planning import cluster
-from naive_student.experiments.rounds.peers import Node, Role
+from naive_student.experiments.rounds.context import Node, Role
 from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.run_dir import RunDir
 

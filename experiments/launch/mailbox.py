@@ -14,8 +14,7 @@ from typing import Dict, Generic, Optional, Sequence, TypeVar
 import naive_student
 from naive_student.base import files, serialization
 from naive_student.base.compat import tf
-from naive_student.experiments.launch.events import Event, Failure
-from naive_student.experiments.launch.job import Job
+from naive_student.experiments.launch.messages import Event, Failure, Job
 
 TICK_SECONDS = 0.1
 SOFTWARE = f"naive-student {naive_student.__version__} on TensorFlow {tf.__version__}"

@@ -10,11 +10,10 @@ from typing import Callable, Dict, Iterator, List, Optional, Sequence
 
 from naive_student.base import errors, files
 from naive_student.experiments.console import Console
-from naive_student.experiments.launch import events
-from naive_student.experiments.launch.events import Cause, Failure
-from naive_student.experiments.launch.job import Job
+from naive_student.experiments.launch import messages
 from naive_student.experiments.launch.launchers import Launcher
-from naive_student.experiments.launch.processes import LocalProcess, StageProcess
+from naive_student.experiments.launch.messages import Cause, Failure, Job
+from naive_student.experiments.launch.stage_process import LocalProcess, StageProcess
 from naive_student.experiments.planning import runtime
 from naive_student.experiments.store.stage_records import CROSS_VALIDATION, LABEL, SCORE, TRAIN
 
@@ -204,16 +203,16 @@ class _Attempt:
                 self.exit_statuses[process] = status
         return has_news
 
-    def _handle(self, process: StageProcess, event: events.Event) -> None:
-        if isinstance(event, events.Progress) and process.job.role.is_chief:
+    def _handle(self, process: StageProcess, event: messages.Event) -> None:
+        if isinstance(event, messages.Progress) and process.job.role.is_chief:
             self._console.progress(event.activity, event.done, event.total)
-        elif isinstance(event, events.Message) and event.is_warning:
+        elif isinstance(event, messages.Message) and event.is_warning:
             self._console.warn(event.text)
-        elif isinstance(event, events.Message):
+        elif isinstance(event, messages.Message):
             self._console.say(event.text)
         elif isinstance(event, Failure):
             self.failures[process] = event
-        elif isinstance(event, events.StopRequest) and not self.stop_times:
+        elif isinstance(event, messages.StopRequest) and not self.stop_times:
             self._request_stop()
 
     def _request_stop(self) -> None:

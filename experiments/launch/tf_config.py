@@ -8,7 +8,7 @@ from typing import Any, List, NamedTuple, Optional, Sequence
 from naive_student.base import errors
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import cluster
-from naive_student.experiments.rounds.peers import Node
+from naive_student.experiments.rounds.context import Node
 
 _WORKER_JOBS = "chief", "master", "worker"  # The first task among these is the chief.
 _JOBS = (*_WORKER_JOBS, "ps", "evaluator")

@@ -7,7 +7,7 @@ from typing import List, Optional, Sequence
 import gin
 
 from naive_student.base import compat, errors, settings
-from naive_student.estimators.distribution.replicas import Replica
+from naive_student.estimators.distribution.base import Replica
 from naive_student.estimators.tasks.model import Shapes
 from naive_student.experiments.planning import planner
 

@@ -8,19 +8,21 @@ import dataclasses
 import importlib
 import sys
 from pathlib import Path
-from typing import Dict, List, Mapping, Optional, Sequence
+from typing import Any, Dict, List, Mapping, Optional, Sequence
 
 import gin
 
 from naive_student.base import errors, migrations
+from naive_student.estimators.custom import user_code
 from naive_student.experiments import code_digests, script_code
 from naive_student.experiments.planning import (
     gin_checks,
+    gin_internals,
     gin_parser,
-    plug_ins,
     rounds,
+    workload_options,
 )
-from naive_student.experiments.planning.gin_parser import Binding
+from naive_student.experiments.planning.gin_parser import Binding, Reference
 
 # Importing these registers every shipped configurable with gin.
 _CONFIGURABLE_MODULES = (
@@ -76,7 +78,7 @@ class Config:
         """Makes this the process's gin configuration."""
         _extend_sys_path(self.import_paths)
         if self.script:
-            plug_ins.import_modules(gin_parser.parse([], [self.text]).imports)
+            import_modules(gin_parser.parse([], [self.text]).imports)
             script_code.restore(self.script)
         gin.clear_config()
         gin.parse_config(self.text)
@@ -124,10 +126,10 @@ def _load(
     folders = [*map(str, statements.folders), str(Path.cwd()), *stored.import_paths]
     import_paths = list(dict.fromkeys(folders)) if statements.imports else []
     _extend_sys_path(import_paths)
-    plug_ins.import_modules(statements.imports)
+    import_modules(statements.imports)
     script_code.restore(stored.script)
 
-    bindings = plug_ins.completed_for_workload(
+    bindings = completed_for_workload(
         [gin_checks.checked_binding(one) for one in statements.bindings]
     )
     gin_checks.check_macros(bindings)
@@ -151,9 +153,9 @@ def _load(
     shipped_texts = {**stored.shipped_texts, **statements.shipped_texts}
     text = "".join(f"{line}\n" for line in lines)
     modules = [statement.module for statement in statements.imports]
-    configurables = plug_ins.configurables_in(in_use)
+    configurables = configurables_in(in_use)
     script = script_code.capture(configurables, modules, stored.script)
-    modules += [*plug_ins.users_modules(configurables), *(script.modules if script else ())]
+    modules += [*users_modules(configurables), *(script.modules if script else ())]
     code = {**code_digests.of_modules(modules), **(script.digests if script else {})}
     Config(text, import_paths).apply()
     accepts = ACCEPT_CHANGES in final and rounds.Experiment().accept_changes
@@ -212,3 +214,63 @@ def _overridden_warnings(
 
 def _extend_sys_path(folders: Sequence[str]) -> None:
     sys.path += [folder for folder in folders if folder not in sys.path]
+
+
+def import_modules(imports: Sequence[gin_parser.Import]) -> None:
+    """Runs a gin text's imports, or raises InputError with the line at fault."""
+    for module, _, location in imports:
+        # What a module prints must not mix with --json.
+        with user_code.explained(f"importing {module}"), contextlib.redirect_stdout(sys.stderr):
+            try:
+                script_code.import_module(module)
+            except (ImportError, SyntaxError) as error:
+                if user_code.line_of(error):  # The module was found, and fails itself.
+                    raise
+                raise errors.InputError(
+                    f"{location}: cannot import {module} ({error}). Install it, or put it beside "
+                    "the gin file."
+                ) from error
+
+
+def completed_for_workload(bindings: List[Binding]) -> List[Binding]:
+    """Gives a user's own Estimator one round if it lists none, and its functions their full names.
+
+    A notebook may later import a second `model_fn`, which would make the short name ambiguous.
+    """
+    own = [binding for binding in bindings if workload_options.is_bound_in(f"{binding.key} =")]
+    if not own:
+        return bindings
+
+    def full_name(name: str) -> str:
+        selector = gin_internals.gin_configurables_matching(name)[0].selector
+        return name if selector.startswith("naive_student.") else selector
+
+    for reference in _references_in(bindings):
+        reference.name = full_name(reference.name)
+    bindings = [
+        binding._replace(selector=full_name(binding.selector)) if binding.argument else binding
+        for binding in bindings
+    ]
+    if any(binding.key == gin_checks.ROUNDS_KEY for binding in bindings):
+        return bindings
+    names = [workload_options.DEFAULT_ROUND]
+    return [Binding("", "experiment", "rounds", names, own[0].location), *bindings]
+
+
+def _references_in(bindings: Sequence[Binding]) -> List[Reference]:
+    leaves = (leaf for binding in bindings for leaf in gin_parser.leaves(binding.value))
+    return [leaf for leaf in leaves if isinstance(leaf, Reference) and leaf.sign == "@"]
+
+
+def configurables_in(bindings: Sequence[Binding]) -> List[Any]:
+    """Returns gin's entry for each configurable that some checked bindings set or refer to."""
+    names = [binding.selector for binding in bindings if binding.argument]
+    names += [reference.name for reference in _references_in(bindings)]
+    return [gin_internals.gin_configurables_matching(name)[0] for name in dict.fromkeys(names)]
+
+
+def users_modules(configurables: Sequence[Any]) -> List[str]:
+    """Names the user's modules that define some of gin's entries."""
+    names = (getattr(entry.wrapped, "__module__", None) or "" for entry in configurables)
+    paths = {name: user_code.file_of(name) for name in names}
+    return [name for name, path in paths.items() if path and user_code.is_users(path)]

@@ -21,7 +21,7 @@ from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.planning.workload_options import WorkloadOptions
 from naive_student.hooks.image_summaries import Choice
 from naive_student.input_fns import records, sides
-from naive_student.input_fns.loading import cached_features
+from naive_student.input_fns.loading import batches
 from naive_student.input_fns.loading.augment import Augment
 from naive_student.input_fns.loading.batches import TrainBatches
 from naive_student.input_fns.options import DatasetOptions
@@ -172,7 +172,7 @@ class Plan:
         self,
         data: records.Data,
         pseudo_labeled: Sequence[records.Record],
-        features: Optional[cached_features.FeatureSource],
+        features: Optional[batches.FeatureSource],
         read_scores: Callable,
     ) -> TrainBatches:
         """Returns the round's training batches.

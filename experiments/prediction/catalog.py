@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from typing import Dict, Iterator, List, Optional, Sequence, Set
 
 from naive_student.base import errors, output_folders
-from naive_student.experiments.prediction import areas, journal, output_layout
+from naive_student.experiments.prediction import journal, output_layout
 from naive_student.experiments.prediction.journal import Input, Journal, Picture
 from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
 from naive_student.input_fns.labels import prelabel_manifest
@@ -211,13 +211,15 @@ class Catalog:
         classes = self._layout.classes
         for each in sorted(self.journal.inputs.values(), key=lambda each: each.source.split("/")):
             # An earlier release let models with other classes write into one folder.
-            if all(len(row.get(areas.KEY, classes)) == len(classes) for row in each.rows):
+            if all(
+                len(row.get(output_layout.AREAS_KEY, classes)) == len(classes) for row in each.rows
+            ):
                 pictures = sorted(self.pictures_of(each.key), key=lambda picture: picture.place)
                 rows += each.rows
                 for picture in pictures:
                     rows += picture.rows if self._exists(picture.files[0]) else []
-        contents = self._layout.index([row for row in rows if areas.KEY not in row])
+        contents = self._layout.index([row for row in rows if output_layout.AREAS_KEY not in row])
         if output_layout.AREAS in self.tables:
-            measured = [row for row in rows if areas.KEY in row]
-            contents[output_layout.AREAS] = areas.as_csv(measured, classes)
+            measured = [row for row in rows if output_layout.AREAS_KEY in row]
+            contents[output_layout.AREAS] = output_layout.areas_as_csv(measured, classes)
         self._layout.write_each(contents)

@@ -6,30 +6,134 @@ import itertools
 import os
 import uuid
 from pathlib import Path
-from typing import Any, Callable, Dict, Hashable, List, NamedTuple, Optional, Sequence, Tuple
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    Hashable,
+    Iterator,
+    List,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+)
 
 from naive_student.base import errors, files, output_folders
 from naive_student.estimators.inference import export, feature_cache
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.console import Console
+from naive_student.experiments.console import Console, counted
 from naive_student.experiments.planning import runtime
-from naive_student.experiments.prediction import (
-    areas,
-    catalog,
-    input_files,
-    output_layout,
-    prelabel_folder,
-)
-from naive_student.experiments.prediction.file_predictor import FilePredictor
+from naive_student.experiments.prediction import catalog, input_files, output_layout
 from naive_student.experiments.prediction.input_files import InputFile
 from naive_student.experiments.prediction.journal import Input, Picture
 from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
 from naive_student.experiments.store import models
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.media import frames
+from naive_student.input_fns.media import frames, images, video
 from naive_student.input_fns.writers.base import Row
 
+# Is given each picture with its number, which is None if the file holds no other.
+Take = Callable[[PredictedFrame, Optional[int]], None]
+
 _VERSION = 2  # Of the outputs and the rows. Inputs that were done under another are done again.
+
+
+class FilePredictor:
+    """Runs a model on files.
+
+    Attributes:
+      fps: Frames to take from each second of video. None takes all.
+      frame_labels: Whether each video frame's labels are written too.
+      has_masks: Whether the model labels pixels.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        layout: Layout,
+        fps: Optional[float],
+        frame_labels: bool,
+        console: Console,
+    ) -> None:
+        self.fps, self.frame_labels = fps, frame_labels or layout.IS_DATA_SET
+        self.has_masks = predictor.output_type.HAS_MASK
+        self._predictor, self._layout, self._console = predictor, layout, console
+
+    def writes_pictures(self, file: InputFile) -> bool:
+        """Whether each picture of a file gets files of its own."""
+        return (self.frame_labels and self.has_masks) or not frames.is_video(file.path)
+
+    def predict(self, file: InputFile, take: Take, overlay: Optional[str]) -> None:
+        """Predicts on a file.
+
+        Args:
+          file: The input.
+          take: Gets the pictures one at a time.
+          overlay: Where in the output folder to write a video's overlay, if it is to have one.
+
+        Raises:
+          InputError: If the file cannot be read to its end, or the overlay has been edited.
+        """
+        if frames.is_video(file.path):
+            self._predict_video(file.path, take, overlay)
+            return
+        for frame in frames.read(
+            file.path, self._predictor.metadata.decoding, warn=self._console.warn
+        ):
+            take(PredictedFrame(frame, self._predictor), frame.number)
+            if frame.number is not None:
+                self._console.progress(
+                    file.path.name, frame.number + 1, images.page_count(file.path)
+                )
+
+    def _predict_video(self, path: Path, take: Take, overlay: Optional[str]) -> None:
+        info, outputs = video.probe(path), self._layout.outputs
+        fps, decoded = min(self.fps or info.fps, info.fps), frames.read(path, fps=self.fps)
+        frame, frame_count, failure = next(decoded), 0, None
+        assert frame.clock is not None
+        numbers = self._frame_numbers(path, info, frame.clock())
+        with contextlib.ExitStack() as stack:
+            if overlay:
+                temporary = stack.enter_context(outputs.replacing(outputs.path / overlay, False))
+                writing = video.writing(temporary, frame.pixels.shape[:2], fps, frame.clock())
+                add_frame, draw = stack.enter_context(writing), self._predictor.output_type.overlay
+            while True:
+                predicted = PredictedFrame(frame, self._predictor)
+                take(predicted, next(numbers))
+                if overlay:
+                    add_frame(draw(frame.pixels, predicted.prediction, self._layout.classes))
+                frame_count += 1
+                expected = max(round(info.seconds * fps), frame_count + 1)
+                self._console.progress(path.name, frame_count, expected)
+                try:
+                    frame = next(decoded)
+                except StopIteration:
+                    break
+                except errors.InputError as error:  # The frames so far are good, and are kept.
+                    failure = error.text
+                    break
+        if failure and overlay:
+            raise errors.InputError(
+                f"{failure} The overlay of {counted(frame_count, 'frame')} is in "
+                f"{outputs.path / overlay}."
+            )
+        if failure:
+            raise errors.InputError(f"{failure} {counted(frame_count, 'frame')} are written.")
+
+    def _frame_numbers(
+        self, path: Path, info: video.Info, clock: Callable[[int], float]
+    ) -> Iterator[int]:
+        """Numbers the frames that are taken. In a data set, those between them count too."""
+        if not (self.fps and self._layout.IS_DATA_SET):
+            yield from itertools.count()
+        clock_of_all, number = video.frame_clock(path, info), 0
+        for seconds in map(clock, itertools.count()):
+            # A clock may stand still, as after its last frame.
+            while clock_of_all(number) < min(seconds - 1e-4, clock_of_all(number + 100)):
+                number += 1
+            yield number
+            number += 1
 
 
 def predict(
@@ -61,7 +165,7 @@ def predict(
             names_frames = file_predictor.frame_labels or not has_masks
             inputs = input_files.find(source, output_dir, names_frames, findings)
             if data_format:
-                prelabel_folder.check_holds_none(output_dir, (each.path for each in inputs))
+                output_layout.check_holds_none(output_dir, (each.path for each in inputs))
             job.plan(inputs, findings)
         finally:
             console.show(findings)
@@ -73,7 +177,7 @@ def predict(
     if job.skipped:
         console.say(f"Already done, and so skipped: {job.skipped}.")
     kept = sorted({name for names in job.catalog.kept.values() for name in names})
-    if isinstance(layout, prelabel_folder.PrelabelFolder):
+    if isinstance(layout, output_layout.PrelabelFolder):
         if kept:
             console.say(f"Corrected, and so kept: {errors.counted_list(kept)}.")
         console.say(f"{layout.how_to_open} Once corrected, they are a --data_dir for `train`.")
@@ -95,8 +199,8 @@ def _layout(
     metadata = predictor.metadata
     if not data_format:
         return output_layout.PlainLayout(outputs, metadata.classes, predictor.output_type)
-    prelabel_folder.check_usable(outputs.path, data_format)
-    return prelabel_folder.PrelabelFolder(outputs, data_format, metadata.classes, metadata.decoding)
+    output_layout.check_usable_for_data_set(outputs.path, data_format)
+    return output_layout.PrelabelFolder(outputs, data_format, metadata.classes, metadata.decoding)
 
 
 def _model_digest(saved_model: Path, predictor: Predictor) -> str:
@@ -298,7 +402,7 @@ class Job:
             if self._layout.key(name) != self._layout.key(asked):
                 title = name + (file.path.suffix if number is None else "")
             if self._predictor.has_masks:
-                rows.append(areas.measure(title, frame, self._layout.classes))
+                rows.append(output_layout.measure_areas(title, frame, self._layout.classes))
             rows.extend(self._layout.summary(name, frame))
 
         overlay = None

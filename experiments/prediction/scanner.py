@@ -6,7 +6,7 @@ from typing import NamedTuple, Optional, Tuple
 import gin
 import numpy as np
 
-from naive_student.estimators.inference import backbone_runner, feature_cache, openvino_graph
+from naive_student.estimators.inference import feature_cache, openvino_graph
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import hub
 from naive_student.estimators.training import pretrained
@@ -93,7 +93,7 @@ class Scanner:
                 self._console.say(f"Downloading {source} from Hugging Face.")
             weights = pretrained.read(model.network.backbone, path or hub.download(source))
             key = str(feature_cache.cache_key(model, weights))
-            runner = backbone_runner.BackboneRunner(model, weights, plan.runtime.session_config())
+            runner = feature_cache.BackboneRunner(model, weights, plan.runtime.session_config())
             cost = model.summary().multiply_adds_of_image(self._side)
         if plan.runtime.suits_fast_engine(cost) and not plan.runtime.prefers_tensorflow:
             try:

@@ -11,14 +11,8 @@ from naive_student.base.output_folders import OutputFolder
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console, counted
 from naive_student.experiments.planning import config, runtime
-from naive_student.experiments.prediction import (
-    candidates,
-    cover,
-    output_layout,
-    prelabel_folder,
-    scanner,
-)
-from naive_student.experiments.prediction.prelabel_folder import PrelabelFolder
+from naive_student.experiments.prediction import candidates, cover, output_layout, scanner
+from naive_student.experiments.prediction.output_layout import PrelabelFolder
 from naive_student.experiments.prediction.scanner import Doubt
 from naive_student.experiments.store import models
 from naive_student.input_fns.decoding import Decoding
@@ -76,7 +70,7 @@ def suggest(
 ) -> Suggestions:
     """Does what `api.suggest` does, into a folder that is locked."""
     # An earlier output is replaced only while nobody has worked in it.
-    prelabel_folder.check_usable(outputs.path, predicted_format=None)
+    output_layout.check_usable_for_data_set(outputs.path, predicted_format=None)
     outputs.check(map(outputs.name_of, file_tree.scan(outputs.path)[0]))
     for warning in config.load(["quick.gin"], bindings).warnings:
         console.warn(warning)
@@ -96,7 +90,7 @@ def suggest(
     finally:
         console.show(findings)
     in_use = [Path(item.record.image) for item in labeled.everything]
-    prelabel_folder.check_holds_none(outputs.path, [*in_use, *(each.source for each in found)])
+    output_layout.check_holds_none(outputs.path, [*in_use, *(each.source for each in found)])
     frame_scanner = scanner.Scanner(judge, side, console)
     choices, candidate_count = _choose(found, labeled, count, frame_scanner, console)
     if candidate_count < count:
@@ -110,7 +104,7 @@ def suggest(
         best = model.saved_model()
         labeler = judge if best == saved_model else models.load(best, model.precision, console)
     classes = labeler.metadata.classes if labeler else labeled.classes
-    folder = prelabel_folder.PrelabelFolder(outputs, data_format, classes, labeled.decoding)
+    folder = output_layout.PrelabelFolder(outputs, data_format, classes, labeled.decoding)
     written = _write(choices, candidate_count, folder, labeler, labeled.decoding, console.progress)
     console.table(["frame", "why"], [[each.image, each.reason] for each in written.frames], 2)
     console.say(

@@ -23,7 +23,6 @@ import jinja2
 import numpy as np
 
 from naive_student.base import errors
-from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.estimators.training.history import Rollback
 from naive_student.experiments import console
 from naive_student.experiments.report import charts, verdict

@@ -41,11 +41,10 @@ from naive_student.experiments.console import Reporter
 from naive_student.experiments.planning import cluster
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds.base import Attempt, TrainingSetup, Workload
-from naive_student.experiments.rounds.context import Context
-from naive_student.experiments.rounds.peers import ALONE, Rendezvous, Role, Topic
+from naive_student.experiments.rounds.context import ALONE, Context, Rendezvous, Role, Topic
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.experiments.store.stage_records import TrainRecord, TrainResult
-from naive_student.hooks import events, nan_guard, progress, saver, worker_steps
+from naive_student.hooks import events, nan_guard, progress, saver, step_counter
 
 _DISTRIBUTIONS = {
     cluster.ALL_REDUCE: mirrored.AllReduce,
@@ -54,7 +53,7 @@ _DISTRIBUTIONS = {
 }
 _CONNECT_SECONDS = 20
 _SECONDS_TO_REPORT_A_NAN = 1.0
-_StepCounter = Union[worker_steps.SyncStepCounterHook, worker_steps.AsyncChiefHook]
+_StepCounter = Union[step_counter.SyncStepCounterHook, step_counter.AsyncChiefHook]
 _START_STEP: Topic[int] = Topic("start_step", int)
 _LISTENING: Topic[bool] = Topic("listening", bool)
 _RESTORED: Topic[bool] = Topic("restored", bool)
@@ -440,7 +439,7 @@ class DistributedTrainer(Trainer):
         hooks = [progress.CallbackHook(lambda _: self._reporter.heartbeat())]
         if self._is_async:
             distribution = self._distribution
-            hooks.append(worker_steps.AsyncStepHook(distribution.worker, distribution.workers))
+            hooks.append(step_counter.AsyncStepHook(distribution.worker, distribution.workers))
         try:
             with self._errors_explained():
                 self._train_together(hooks)
@@ -461,12 +460,12 @@ class DistributedTrainer(Trainer):
         )
         hooks: List[tf.train.SessionRunHook] = [progress.StepTimeHook(self._reporter.warn)]
         if self._is_async:
-            self._step_counter = worker_steps.AsyncChiefHook(
+            self._step_counter = step_counter.AsyncChiefHook(
                 workers, saver_hook, self._on_async_count
             )
             hooks.append(self._step_counter)
         else:
-            self._step_counter = worker_steps.SyncStepCounterHook(workers)
+            self._step_counter = step_counter.SyncStepCounterHook(workers)
             hooks += [progress.CallbackHook(self._show_progress), self._step_counter, saver_hook]
         try:
             self._train_together(hooks)

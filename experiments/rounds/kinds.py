@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Dict, Type
 
-from naive_student.estimators.custom import signature_model
+from naive_student.estimators.custom import exports
 from naive_student.experiments.planning import workload_options
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.rounds.base import Workload
@@ -29,4 +29,4 @@ def of_model(model: Path) -> Type[Workload]:
     """Returns the kind of a run, or of any export that --model may name."""
     if RunDir(model).marker.exists():
         return of_run(RunDir(model))
-    return _BY_IS_CUSTOM[signature_model.is_export(models.locate(model))]
+    return _BY_IS_CUSTOM[exports.is_export(models.locate(model))]

@@ -21,9 +21,8 @@ from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Reporter
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds.base import Workload
-from naive_student.experiments.rounds.context import Context
+from naive_student.experiments.rounds.context import ALONE, Context, Role, Topic
 from naive_student.experiments.rounds.fit import fit
-from naive_student.experiments.rounds.peers import ALONE, Role, Topic
 from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.run_dir import RoundDir
 

@@ -18,8 +18,8 @@ from naive_student.experiments.console import Console, shell_command
 from naive_student.experiments.launch import shared_cache, supervisor, tf_config
 from naive_student.experiments.launch.chief import RemoteCluster
 from naive_student.experiments.launch.follower import Follower
-from naive_student.experiments.launch.job import Job
 from naive_student.experiments.launch.launchers import Launcher, LocalCluster
+from naive_student.experiments.launch.messages import Job
 from naive_student.experiments.planning import cluster, controls, rounds, runtime, unused_bindings
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.inputs import Inputs

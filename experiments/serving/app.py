@@ -13,17 +13,28 @@ from typing import Callable, Iterable, NamedTuple, Sequence, Tuple
 import jinja2
 import numpy as np
 import werkzeug
-from werkzeug import exceptions
+from werkzeug import exceptions, routing
 
 from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.serving import limits, pictures, rest, routes
+from naive_student.experiments.serving import limits, pictures, rest
 from naive_student.experiments.serving.versions import Versions
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; img-src blob: data:; style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline'; connect-src 'self'"
 )
+
+_ENDPOINT_OF_SUFFIX = {
+    "": "status",
+    "/metadata": "metadata",
+    ":predict": "predict",
+    ":mask": "mask",
+    ":overlay": "overlay",
+    ":preview": "preview",
+}
+_POST_ENDPOINTS = ("predict", "mask", "overlay", "preview")
+_MODEL_PATHS = ("/v1/models/<name:name>", "/v1/models/<name:name>/versions/<digits:version>")
 
 
 class Reply(NamedTuple):
@@ -78,7 +89,7 @@ class App:
     def _dispatch(self, request: werkzeug.Request) -> Reply:
         version, model = self._versions.current
         predictor = model.predictor
-        endpoint = routes.match(request.method, request.environ["PATH_INFO"], self._name, version)
+        endpoint = endpoint_of(request.method, request.environ["PATH_INFO"], self._name, version)
         if endpoint == "page":
             title = self._versions.folder_name if self._name == "default" else self._name
             page = self._pages.get_template(model.page).render(
@@ -112,3 +123,56 @@ def _uploaded_image(predictor: Predictor, request: werkzeug.Request) -> np.ndarr
     image_file = limits.uploaded_file(request)
     limits.check_pixels(limits.count_pixels(image_file), limits.FILE_PIXELS)
     return limits.decode(image_file, predictor.metadata.decoding)
+
+
+class _ModelName(routing.BaseConverter):
+    regex = "[^/:]+"  # A colon starts the verb, as in 'default:predict'.
+    part_isolating = True  # Werkzeug would take the slash above to mean that a name may hold one.
+
+
+class _Digits(routing.BaseConverter):
+    regex = "[0-9]{1,18}"  # TensorFlow Serving's versions are int64.
+
+
+# The rules list no methods, because a request for another model is a 404 whatever its method.
+_URLS = routing.Map(
+    [
+        routing.Rule("/", endpoint="page"),
+        *(
+            routing.Rule(model_path + suffix, endpoint=endpoint)
+            for model_path in _MODEL_PATHS
+            for suffix, endpoint in _ENDPOINT_OF_SUFFIX.items()
+        ),
+    ],
+    converters={"name": _ModelName, "digits": _Digits},
+    merge_slashes=False,  # Werkzeug would answer a doubled slash with a redirect.
+).bind(server_name="")
+
+
+def endpoint_of(method: str, path: str, served_name: str, served_version: int) -> str:
+    """Returns the endpoint: 'page', 'status', 'metadata', or a verb such as 'predict'.
+
+    Args:
+      method: The request's HTTP method.
+      path: Its URL's path, with percent escapes decoded.
+      served_name: The only model name that the path may hold.
+      served_version: The only version that it may hold.
+
+    Raises:
+      NotFound: For another route, model or version.
+      MethodNotAllowed: For a method that the route does not take.
+    """
+    try:
+        endpoint, arguments = _URLS.match(path)
+    except exceptions.HTTPException as error:
+        raise exceptions.NotFound(
+            f"There is no such route. Try /v1/models/{served_name}."
+        ) from error
+    name, version = arguments.get("name", served_name), arguments.get("version")
+    if name != served_name or (version and int(version) != served_version):
+        servable = f"Specific({name}, {version})" if version else f"Latest({name})"
+        raise exceptions.NotFound(f"Servable not found for request: {servable}")
+    methods = ["POST"] if endpoint in _POST_ENDPOINTS else ["GET", "HEAD"]
+    if method not in methods:
+        raise exceptions.MethodNotAllowed(description=f"This route takes {methods[0]}.")
+    return endpoint

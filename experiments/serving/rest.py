@@ -2,14 +2,16 @@
 
 import base64
 import json
-from typing import Any, Callable, Collection, Dict, List, Mapping
+from typing import Any, Callable, Collection, Dict, List, Mapping, Tuple
 
 import numpy as np
 from google.protobuf import json_format
 from werkzeug.exceptions import BadRequest
 
+from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.base.migrations import JsonObject
+from naive_student.estimators.custom.exports import SignatureModel
 from naive_student.estimators.inference import engines, export
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.serving import limits
@@ -21,6 +23,8 @@ _DECIMALS = 6
 
 # Takes a signature's name, its inputs, and the number of rows or else 0. Returns plain values.
 Run = Callable[[str, JsonObject, int], Dict[str, Any]]
+
+_BINARY_SUFFIX = "_bytes"  # TensorFlow Serving's mark of an output that is not text.
 
 
 def status(version: int) -> JsonObject:
@@ -183,3 +187,84 @@ def misfit(name: str, tensor_info: Any) -> BadRequest:
     """Returns the error for an input that does not fit its signature."""
     dtype = tf.as_dtype(tensor_info.dtype).name
     return BadRequest(f"'{name}' must be {dtype} values in the shape {shape_text(tensor_info)}.")
+
+
+def run_any_signature(
+    model: SignatureModel, signature: str, inputs: JsonObject, rows: int = 0
+) -> Dict[str, Any]:
+    """Returns a signature's outputs as JSON values, by name.
+
+    Args:
+      model: The model to run.
+      signature: One that it has.
+      inputs: JSON values for all of that signature's inputs.
+      rows: For the row format, how many instances the request has.
+    """
+    signature_def = model.signatures[signature]
+    for name, info in (*signature_def.inputs.items(), *signature_def.outputs.items()):
+        if not info.name:
+            raise BadRequest(f"'{name}' is a sparse tensor, which JSON requests cannot hold.")
+    arrays = {
+        name: _to_any_array(name, inputs[name], signature_def.inputs[name]) for name in inputs
+    }
+    try:
+        outputs = {name: np.asarray(v) for name, v in model.predict(arrays, signature).items()}
+    except errors.InputError as error:
+        raise BadRequest(error.text) from error
+    for name, array in outputs.items():
+        if rows and array.shape[:1] != (rows,):
+            raise BadRequest(f"'{name}' has no row for each instance. Send 'inputs' instead.")
+    return {name: _to_json(array.tolist(), name) for name, array in outputs.items()}
+
+
+def _to_any_array(name: str, value: Any, tensor_info: Any) -> np.ndarray:
+    dtype, shape = tf.as_dtype(tensor_info.dtype), tf.TensorShape(tensor_info.tensor_shape)
+    try:
+        leaves = np.array(value, object)  # Rows of unequal length stay lists, and are refused.
+        values = [_to_scalar(leaf, dtype) for leaf in leaves.flat]
+        array = np.array(values, dtype.as_numpy_dtype).reshape(leaves.shape)
+        if shape.is_compatible_with(array.shape):
+            return array
+    except (ValueError, TypeError, KeyError, OverflowError):
+        pass
+    raise misfit(name, tensor_info)
+
+
+def _to_scalar(value: Any, dtype: tf.DType) -> Any:
+    """Returns a JSON value as an element of a tensor, or raises one of `_to_any_array`'s errors."""
+    if dtype == tf.string:
+        return value.encode() if isinstance(value, str) else base64.b64decode(value["b64"], b"-_")
+    if dtype == tf.bool:
+        fits = type(value) is bool
+    elif dtype.is_integer:
+        fits = type(value) is int and dtype.min <= value <= dtype.max
+    else:
+        fits = type(value) in (int, float)
+    if not fits:
+        raise TypeError
+    return value
+
+
+def _to_json(value: Any, name: str) -> Any:
+    if isinstance(value, list):
+        return [_to_json(member, name) for member in value]
+    if not isinstance(value, bytes):
+        return value
+    if not name.endswith(_BINARY_SUFFIX):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            pass
+    return {"b64": base64.b64encode(value).decode()}
+
+
+def signature_tables(model: SignatureModel) -> Dict[str, List[Tuple[str, str, str, str]]]:
+    """Lists each signature's tensors, as 'input' or 'output', name, type and shape."""
+    return {
+        key: [
+            (kind, name, tf.as_dtype(info.dtype).name, shape_text(info))
+            for kind, infos in (("input", signature.inputs), ("output", signature.outputs))
+            for name, info in sorted(infos.items())
+        ]
+        for key, signature in sorted(model.signatures.items())
+    }

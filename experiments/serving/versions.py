@@ -1,23 +1,77 @@
 """Holds the model that the server runs, and swaps in a newer export once that has warmed up."""
 
 import contextlib
+import functools
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
+
+import numpy as np
 
 from naive_student.base import errors
+from naive_student.estimators.custom.exports import SignatureModel
 from naive_student.estimators.inference import export, precisions
+from naive_student.estimators.inference.predictor import LoadedModel, Predictor
 from naive_student.experiments.console import Console
 from naive_student.experiments.rounds import kinds
-from naive_student.experiments.serving import served
-from naive_student.experiments.store import models
+from naive_student.experiments.serving import rest
+from naive_student.experiments.store import model_card, models
 from naive_student.experiments.store.run_dir import RunDir
+from naive_student.input_fns.labels import segments
+
+
+class Model(NamedTuple):
+    """A model that is ready to serve.
+
+    Attributes:
+      signatures: Its SignatureDefs, by name.
+      run: Runs one of them.
+      page: The template of its page.
+      page_values: That template's.
+      offer: Says in the terminal what the page is for.
+      predictor: For :mask, :overlay and :preview, if it takes a photo.
+    """
+
+    signatures: Mapping[str, Any]
+    run: rest.Run
+    page: str
+    page_values: Mapping[str, Any]
+    offer: str
+    predictor: Optional[Predictor] = None
+
+
+def _of_images(model: LoadedModel, folder: Path) -> Model:
+    predictor, metadata = model.predictor, model.predictor.metadata
+    # Warm up: an engine prepares the graph on the first call for each set of outputs.
+    for labels_only in (False, True):
+        predictor.predict(np.zeros((32, 32, 3), np.uint8), labels_only)
+    values = {
+        "metadata": metadata,
+        "card": model_card.summary(folder, metadata.task),
+        "has_mask": predictor.output_type.HAS_MASK,
+        "clear_class": segments.clear_class(metadata.classes),
+    }
+    run = functools.partial(rest.run_on_images, predictor)
+    return Model(predictor.engine.signatures, run, "page.html", values, "Drop a photo", predictor)
+
+
+def _of_signatures(model: SignatureModel, folder: Path) -> Model:
+    run = functools.partial(rest.run_any_signature, model)
+    values = {"signatures": rest.signature_tables(model)}
+    return Model(model.signatures, run, "signatures.html", values, "Its signatures are listed")
+
+
+# For what `Workload.load` returns.
+_BY_TYPE: Dict[type, Callable[[Any, Path], Model]] = {
+    LoadedModel: _of_images,
+    SignatureModel: _of_signatures,
+}
 
 
 class Version(NamedTuple):
     """A loaded export. Its number is its folder's name, or 1 if that is not a number."""
 
     number: int
-    model: served.Model
+    model: Model
 
 
 class Versions:
@@ -79,4 +133,4 @@ class Versions:
     def _load(self, folder: Path) -> Version:
         number = int(folder.name) if folder.name.isdecimal() else 1
         loaded = kinds.of_model(folder).load(folder, self._precision, self._console)
-        return Version(number, served.BY_TYPE[type(loaded)](loaded, folder))
+        return Version(number, _BY_TYPE[type(loaded)](loaded, folder))

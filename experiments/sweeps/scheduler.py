@@ -29,7 +29,7 @@ from naive_student.experiments.launch import resources
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.sweep_options import Sweep
 from naive_student.experiments.store.run_dir import RunDir
-from naive_student.experiments.sweeps import scores, space
+from naive_student.experiments.sweeps import space, study
 from naive_student.experiments.sweeps.study import Study, Trial
 
 _RUN_COMMAND = (
@@ -175,7 +175,7 @@ class Scheduler:
         pool.start(words, self._log(run), run)
 
     def _finish(self, trial: Trial) -> None:
-        value = scores.mean_score(
+        value = study.mean_score(
             [self.folder / run.name for run in self._runs_of(trial)], self.objective
         )
         self.study.finish(trial, value)

@@ -15,7 +15,7 @@ from naive_student.experiments.rounds import kinds
 from naive_student.experiments.runs.runner import Runner
 from naive_student.experiments.store import changes
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
-from naive_student.experiments.sweeps import scores, space, study
+from naive_student.experiments.sweeps import space, study
 from naive_student.experiments.sweeps.scheduler import CommandPool, Scheduler, TrialRun
 
 _MAY_CHANGE_ON_RESUME = (
@@ -93,7 +93,7 @@ def run(
         )
     console.say("Results, as mean ± standard deviation. Validation alone sets the order:")
     outputs = RunOutputs(folder, console.warn)
-    scores.publish(outputs, trial_store.trials, list(repeats), objective, console)
+    study.publish_scores(outputs, trial_store.trials, list(repeats), objective, console)
     finished = [trial for trial in trial_store.trials if trial.value is not None]
     if not finished:
         raise errors.RunError(f"Every trial failed. Their output is in {folder / 'logs'}.")

@@ -19,7 +19,7 @@ from naive_student.input_fns.labels.mask_values import (
     census,
     instances,
     messages,
-    rounding,
+    readings,
     weighing,
 )
 from naive_student.input_fns.labels.mask_values.readings import Candidate, Masks, Question
@@ -106,7 +106,7 @@ def _question(table: spec.MaskTable, names: Sequence[str], options: DatasetOptio
         options.require("mask_values", is_valid, f"a reading for masks of {len(names)} classes")
         return Question(table, len(names), setting, options.binary_255)
     index_by_name = {"void": spec.NO_CLASS, **{name: index for index, name in enumerate(names)}}
-    ids = dict.fromkeys(rounding.WHITES, spec.NO_CLASS)
+    ids = dict.fromkeys(readings.WHITES, spec.NO_CLASS)
     errors.check_classes("dataset.mask_values", setting, index_by_name)
     for name, values in setting.items():
         ids.update(dict.fromkeys(np.ravel(values).tolist(), index_by_name[name]))

@@ -10,22 +10,105 @@ import math
 import threading
 import zlib
 from pathlib import Path
-from typing import Callable, Dict, Iterator, Optional, Sequence, Tuple, Union
+from typing import Callable, Dict, Iterator, NamedTuple, Optional, Sequence, Tuple, Union
 
 import cachetools
 import numpy as np
+from numpy.random import Generator
 
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.labels import masks, segments, soft_labels
-from naive_student.input_fns.loading import augment, cached_features
+from naive_student.input_fns.loading import augment
 from naive_student.input_fns.media import cache, images
+
+FEATURES_KEY = "encoded"  # In an example and in the Estimator's features.
 
 WEAK = "weak"  # The key of the crops before colour jitter, which an online teacher labels.
 WHOLE = slice(None)
 _DECODED_BYTES = 512 << 20  # The memory for recently used images and labels.
-
 # Reads a teacher's soft labels for a frame, as `soft_labels.read` returns them.
 Scores = Callable[[records.Record], np.ndarray]
+
+
+class FeatureSource(NamedTuple):
+    """A frozen backbone, as the input pipeline sees it.
+
+    Attributes:
+      stride: The side of one cell of the feature map, in pixels.
+      compute: Takes an image and a zoom, and returns float16 [rows, columns, channels].
+    """
+
+    stride: int
+    compute: Callable[[np.ndarray, float], np.ndarray]
+
+
+class EncodedView(NamedTuple):
+    """One view of an example, laid out so that a crop is a plain slice.
+
+    Attributes:
+      image: What the backbone is given: uint8 [H, W, 3], mirrored if the view is.
+      zoom: The view's.
+      maps: The example's maps, at the size of the feature map times its stride.
+    """
+
+    image: np.ndarray
+    zoom: float
+    maps: augment.Example
+
+    @classmethod
+    def of(
+        cls, example: augment.Example, view: augment.View, features: FeatureSource
+    ) -> "EncodedView":
+        """Mirrors and resizes an example of any size."""
+        step = -1 if view.mirrored else 1
+        example = {key: np.ascontiguousarray(value[:, ::step]) for key, value in example.items()}
+        rows, columns, _ = features.compute(example["image"], view.zoom).shape
+        size = rows * features.stride, columns * features.stride
+        maps = {
+            key: (images.resize if key == "image" else images.resize_labels)(value, size)
+            for key, value in example.items()
+        }
+        return cls(example["image"], view.zoom, maps)
+
+
+def crop_with_features(
+    view: EncodedView,
+    random: Generator,
+    side: int,
+    features: FeatureSource,
+    anchor: Optional[Tuple[int, int]] = None,
+) -> augment.Example:
+    """Cuts a random square of whole feature cells, in place of `augment.crop`.
+
+    Args:
+      view: Of an example.
+      random: The generator.
+      side: The crop's side in pixels, a multiple of the stride.
+      features: Gives the feature map.
+      anchor: A pixel (row, column) of the view's maps that the crop must cover.
+
+    Returns:
+      The view's maps at [side, side, …], and under KEY the features as float16
+      [side / stride, side / stride, channels]. Padding is at the bottom and the right.
+    """
+    encoded, stride = features.compute(view.image, view.zoom), features.stride
+    cells = side // stride
+    top, left = (
+        augment.draw_start(random, length, min(cells, length), anchor and anchor[axis] // stride)
+        for axis, length in enumerate(encoded.shape[:2])
+    )
+    cropped = {}
+    for key, values in {**view.maps, FEATURES_KEY: encoded}.items():
+        cell_side = 1 if key == FEATURES_KEY else stride
+        span = cells * cell_side
+        part = values[top * cell_side :, left * cell_side :][:span, :span]
+        if part.shape[:2] == (span, span):
+            cropped[key] = np.array(part)
+        else:
+            padding = augment.PADDING.get(key, 0)
+            cropped[key] = np.full((span, span, *part.shape[2:]), padding, part.dtype)
+            cropped[key][: part.shape[0], : part.shape[1]] = part
+    return cropped
 
 
 class _Pool:
@@ -76,7 +159,7 @@ class TrainBatches:
         seed: int,
         round_name: str,
         with_instances: bool = False,
-        features: Optional[cached_features.FeatureSource] = None,
+        features: Optional[FeatureSource] = None,
         scores: Optional[Scores] = None,
     ) -> None:
         """Sets what batches are made from.
@@ -100,7 +183,7 @@ class TrainBatches:
         self.features = features
         self._scores = scores
         self._is_online = any(record.label is None for record in pseudo)
-        extras = (cached_features.KEY, features), (soft_labels.KEY, scores), (WEAK, self._is_online)
+        extras = (FEATURES_KEY, features), (soft_labels.KEY, scores), (WEAK, self._is_online)
         self.extras = [key for key, is_present in extras if is_present]
         self._pools = (
             _Pool(False, data.train, counts[0], options.frozen_views(len(data.train))),
@@ -163,9 +246,9 @@ class TrainBatches:
 
     def _decode_view(
         self, record: records.Record, is_pseudo: bool, view: augment.View
-    ) -> cached_features.EncodedView:
+    ) -> EncodedView:
         assert self.features is not None
-        return cached_features.EncodedView.of(self._decode(record, is_pseudo), view, self.features)
+        return EncodedView.of(self._decode(record, is_pseudo), view, self.features)
 
     def _example(self, pool: _Pool, position: int) -> Tuple[str, augment.Example]:
         """Returns the name and the crop at a position in a pool's endless sequence of crops."""
@@ -191,7 +274,7 @@ class TrainBatches:
             view = pool.views[random.integers(len(pool.views))]
             encoded = self._load_view(record, pool.is_pseudo, view)
             anchor = _draw_pixel(encoded.maps["labels"], class_id, random)
-            example = cached_features.crop(encoded, random, self.side, self.features, anchor)
+            example = crop_with_features(encoded, random, self.side, self.features, anchor)
         else:
             example = self._load(record, pool.is_pseudo)
             anchor = _draw_pixel(example["labels"], class_id, random)
@@ -209,8 +292,8 @@ class TrainBatches:
         return record.name, augment.jitter_color(example, random, strength, strong=pool.is_pseudo)
 
 
-def _size_in_bytes(decoded: Union[augment.Example, cached_features.EncodedView]) -> int:
-    if isinstance(decoded, cached_features.EncodedView):
+def _size_in_bytes(decoded: Union[augment.Example, EncodedView]) -> int:
+    if isinstance(decoded, EncodedView):
         return decoded.image.nbytes + _size_in_bytes(decoded.maps)
     return sum(array.nbytes for array in decoded.values())
 

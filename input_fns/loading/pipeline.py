@@ -10,7 +10,7 @@ import numpy as np
 from naive_student.base.compat import options_without_autotuning, tf
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.labels import segments
-from naive_student.input_fns.loading import batches, cached_features
+from naive_student.input_fns.loading import batches
 from naive_student.input_fns.media import images, tiles
 
 _EVAL_BATCH_PIXELS = 1 << 20
@@ -48,7 +48,7 @@ class InputFn:
         """
         self._dtypes = {"name": tf.string, "image": tf.uint8, "labels": tf.int32}
         self._dtypes.update(
-            {key: tf.float16 if key == cached_features.KEY else tf.uint8 for key in extras}
+            {key: tf.float16 if key == batches.FEATURES_KEY else tf.uint8 for key in extras}
         )
         self.make_batch = make_batch
         self.numbers = start, stop
@@ -123,7 +123,7 @@ def eval_input(
     scored: Sequence[records.Record],
     batch_size: int,
     with_instances: bool = False,
-    features: Optional[cached_features.FeatureSource] = None,
+    features: Optional[batches.FeatureSource] = None,
 ) -> InputFn:
     """Returns the evaluation `input_fn`, which has each labelled pixel exactly once.
 
@@ -171,10 +171,10 @@ def eval_input(
             "labels": np.stack(label_maps),
         }
         if features:
-            batch[cached_features.KEY] = np.stack(
+            batch[batches.FEATURES_KEY] = np.stack(
                 [features.compute(image, 1.0) for image in pixels]
             )
         return batch
 
-    extras = [cached_features.KEY] if features else []
+    extras = [batches.FEATURES_KEY] if features else []
     return InputFn(make_batch, 0, len(groups), [None] * 3, threads=1, extras=extras)

@@ -15,7 +15,7 @@ import numpy as np
 
 from naive_student.base import errors, files
 from naive_student.input_fns import spec
-from naive_student.input_fns.media import cache, ffmpeg, images, video_streams, video_times
+from naive_student.input_fns.media import cache, ffmpeg, images, video_streams
 
 SUFFIXES = (
     ".mp4",
@@ -78,12 +78,12 @@ def decoding_key(info: Info, fps: float) -> Tuple[str, ...]:
         key.append("no seeking")
 
     def passes_over_gaps() -> bool:
-        timeline = video_times.read(info)
+        timeline = video_streams.read_timeline(info)
         if _seeks(info, fps):
             return len(timeline.seek_times(fps, info.seconds)) < info.seconds * fps - 1e-6
         return timeline.has_long_gap()
 
-    if _seeks(info, fps) or info.container in video_times.CONTAINERS_WITH_JUMPS:
+    if _seeks(info, fps) or info.container in video_streams.CONTAINERS_WITH_JUMPS:
         source = files.digest_of(files.digest_input(info.path), fps)
         if cache.load_or_make("video_gaps", source, bool, passes_over_gaps):
             key.append("gaps")
@@ -141,7 +141,11 @@ class Clock:
     """
 
     def __init__(self, info: Info, fps: Optional[float]) -> None:
-        self._info, self._fps, self._timeline = info, fps or info.fps, video_times.read(info)
+        self._info, self._fps, self._timeline = (
+            info,
+            fps or info.fps,
+            video_streams.read_timeline(info),
+        )
         self.seek_times = np.array([])
         if fps is None or _takes_every_frame(info, fps):
             self._times = self._timeline.shown
@@ -210,11 +214,11 @@ class _Decoder:
         return self.decode([], [], ffmpeg.passthrough_option())
 
     def first_of_each_period(self, fps: float) -> Iterator[np.ndarray]:
-        return self.decode([], [video_times.period_filter(fps)], ffmpeg.passthrough_option())
+        return self.decode([], [video_streams.period_filter(fps)], ffmpeg.passthrough_option())
 
     def seek_each_period(self, fps: float) -> Iterator[np.ndarray]:
         has_frames = False
-        for seconds in video_times.read(self._info).seek_times(fps, self._info.seconds):
+        for seconds in video_streams.read_timeline(self._info).seek_times(fps, self._info.seconds):
             sought = _seek(self._info, seconds)
             self.error_log = sought.error_log or self.error_log
             if sought.frame is not None:
@@ -231,7 +235,12 @@ class _Decoder:
         # Deinterlacing needs a frame's neighbours. The rest is spent only on the chosen frames.
         position = filters.count(video_streams.DEINTERLACE)
         filters[position:position] = selection
-        arguments: List[str] = ["-v", "error", *video_times.gap_options(self._info), *input_options]
+        arguments: List[str] = [
+            "-v",
+            "error",
+            *video_streams.gap_options(self._info),
+            *input_options,
+        ]
         if video_streams.replace_autorotation(self._info.corrections):
             arguments.append("-noautorotate")
         arguments += [*ffmpeg.input_options(self._info.path), "-map", "0:v:0", *output_options]
@@ -278,7 +287,7 @@ def _seek(info: Info, seconds: float, skipped_seconds: float = 0) -> _Sought:
 
 def _frame_at(info: Info, seconds: float) -> Optional[np.ndarray]:
     """Returns the frame that is shown at exactly this time, or None if no seek finds it."""
-    shown = video_times.read(info).shown
+    shown = video_streams.read_timeline(info).shown
     for margin in (_ROUNDING_SECONDS, _REORDERING_SECONDS):
         start = max(seconds - margin, 0)
         sought = _seek(info, start, max(seconds - _ROUNDING_SECONDS - start, 0))

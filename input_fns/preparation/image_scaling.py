@@ -7,7 +7,7 @@ from naive_student.base import errors, files
 from naive_student.input_fns import spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
 from naive_student.input_fns.findings import Findings, Progress
-from naive_student.input_fns.media import cache, images, rendering, value_ranges
+from naive_student.input_fns.media import cache, images, rendering
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import inspection, parallel
 
@@ -23,14 +23,14 @@ class Surveyed(NamedTuple):
     """
 
     is_deep: bool
-    spread: Optional[value_ranges.Spread]
+    spread: Optional[rendering.Spread]
     free_bands: int
     default_bands: Tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class _CachedSpread:
-    spread: Optional[value_ranges.Spread]
+    spread: Optional[rendering.Spread]
 
 
 def survey(
@@ -68,7 +68,7 @@ def survey(
 def choose(training: Sequence[Surveyed], options: DatasetOptions) -> Decoding:
     """Returns the decoding that the settings give, with the rest taken from the training images."""
     spreads = [image.spread for image in training if image.spread]
-    value_range = options.value_range or (value_ranges.choose(spreads) if spreads else None)
+    value_range = options.value_range or (rendering.choose_range(spreads) if spreads else None)
     bands = options.bands
     defaults = {image.default_bands for image in training}
     if bands is None and len(defaults) == 1 and any(image.free_bands for image in training):

@@ -11,14 +11,7 @@ from naive_student.base import errors, files
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
 from naive_student.input_fns.labels import segments, stacks
-from naive_student.input_fns.media import (
-    cache,
-    image_files,
-    images,
-    rasters,
-    rendering,
-    tiles,
-)
+from naive_student.input_fns.media import cache, image_files, images, rasters, rendering, tiles
 from naive_student.input_fns.preparation import near_duplicates, parallel
 
 

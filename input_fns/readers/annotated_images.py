@@ -21,7 +21,7 @@ from typing import (
 from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import folders, marks, shapes
+from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import figures
@@ -45,9 +45,9 @@ class Region(NamedTuple):
     group: Optional[Hashable] = None
 
     @property
-    def mark(self) -> Optional[marks.Mark]:
+    def mark(self) -> Optional[shapes.Mark]:
         """Its figure, if that is a click or a scribble."""
-        return self.figure if isinstance(self.figure, marks.Mark) else None
+        return self.figure if isinstance(self.figure, shapes.Mark) else None
 
 
 class Drawn:
@@ -207,7 +207,7 @@ def to_dataset(
       InputError: If there are only boxes, and lines and points that are no sparse labels.
     """
     all_drawn = [item.drawn or Drawn() for item in annotated]
-    sparseness = marks.find_sparse(
+    sparseness = shapes.find_sparse(
         [[(each.class_name, each.mark) for each in drawn.regions] for drawn in all_drawn],
         options,
         findings,

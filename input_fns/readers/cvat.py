@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import folders, marks
+from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
@@ -158,7 +158,7 @@ def _figure(shape: _Element) -> figures.Figure:
         points = [(float(x), float(y)) for x, y in pairs]
         if shape.tag == "polygon":
             return figures.polygon(points)
-        return marks.mark(points, is_scribble=shape.tag == "polyline")
+        return shapes.mark(points, is_scribble=shape.tag == "polyline")
     if shape.tag == "ellipse":
         x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
         return figures.ellipse((x, y), (radius_x, radius_y), degrees)

@@ -8,7 +8,7 @@ from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import folders, marks
+from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
@@ -82,7 +82,7 @@ def _figure(
     if kind == "bounding_box":
         return figures.box(_point(shape), (shape["x"] + shape["w"], shape["y"] + shape["h"]))
     if kind != "mask":
-        return marks.mark(list(map(_point, shape.get("path", [shape]))), kind == "line")
+        return shapes.mark(list(map(_point, shape.get("path", [shape]))), kind == "line")
     # All of an image's masks share one layer, which alternates a mask's number and a run's length.
     (layer,) = (each["raster_layer"] for each in annotations if "raster_layer" in each)
     number, runs = layer["mask_annotation_ids_mapping"][annotation["id"]], [0]

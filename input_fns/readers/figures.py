@@ -10,7 +10,7 @@ from PIL import ImageDraw
 
 from naive_student.base import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.labels import drawing, marks
+from naive_student.input_fns.labels import drawing, shapes
 from naive_student.input_fns.media import images
 
 Point = drawing.Point
@@ -137,7 +137,7 @@ class LabelStudioBrush(NamedTuple):
         return drawing.Patch(0, 0, _cut_at_half(alpha).reshape(size))
 
 
-Figure = Union[Polygon, Rings, PixelPolygon, RunLengths, Bitmap, LabelStudioBrush, marks.Mark]
+Figure = Union[Polygon, Rings, PixelPolygon, RunLengths, Bitmap, LabelStudioBrush, shapes.Mark]
 
 
 def draw(figure: Figure, size: spec.Size) -> drawing.Patch:

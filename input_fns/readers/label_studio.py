@@ -9,7 +9,7 @@ from typing import Any, Dict, List, Optional, Sequence
 from naive_student.base.migrations import JsonObject
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import folders, marks, prelabel_manifest
+from naive_student.input_fns.labels import folders, prelabel_manifest, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
@@ -187,5 +187,5 @@ def _figure(value: JsonObject) -> figures.Figure:
         width, height = in_pixels(value["width"], value["height"])
         return figures.box((x, y), (x + width, y + height), degrees, pivot=(x, y))
     if "radiusX" not in value and "width" in value:  # A key point's is the size that it shows at.
-        return marks.mark([(x, y)], is_scribble=False)
+        return shapes.mark([(x, y)], is_scribble=False)
     return figures.ellipse((x, y), in_pixels(value["radiusX"], value["radiusY"]), degrees)

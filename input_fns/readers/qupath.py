@@ -7,7 +7,7 @@ from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import folders, marks
+from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
@@ -76,4 +76,4 @@ def _figure(path: Path, geometry: JsonObject) -> figures.Figure:
     if kind in ("Polygon", "MultiPolygon"):
         polygons = [coordinates] if kind == "Polygon" else coordinates
         return figures.rings([ring for polygon in polygons for ring in polygon])
-    return marks.mark([coordinates] if kind == "Point" else coordinates, kind == "LineString")
+    return shapes.mark([coordinates] if kind == "Point" else coordinates, kind == "LineString")

@@ -8,7 +8,7 @@ import numpy as np
 from naive_student.base import errors, output_folders
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import file_tree, marks, masks, shapes
+from naive_student.input_fns.labels import file_tree, masks, shapes
 from naive_student.input_fns.media import images
 
 _MASKS_COMPARED = 8
@@ -40,7 +40,7 @@ def refuse_lost_background(root: Path, dataset: spec.DatasetSpec, findings: Find
             label
             for label in labels
             if label.uncovered == spec.NO_CLASS
-            and not any(isinstance(shape.geometry, marks.Mark) for shape in label.shapes)
+            and not any(isinstance(shape.geometry, shapes.Mark) for shape in label.shapes)
         ]
         if len(lost) > max(2, len(labels) / 2):
             findings.problems.append(

@@ -8,7 +8,7 @@ from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import folders, marks
+from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
@@ -82,12 +82,12 @@ def _figure(shape: JsonObject) -> figures.Figure:
     kind = shape["name"]
     if kind in ("polygon", "polyline"):
         points = list(zip(shape["all_points_x"], shape["all_points_y"]))
-        return figures.polygon(points) if kind == "polygon" else marks.mark(points, True)
+        return figures.polygon(points) if kind == "polygon" else shapes.mark(points, True)
     if kind == "rect":
         x, y = shape["x"], shape["y"]
         return figures.box((x, y), (x + shape["width"], y + shape["height"]))
     centre = shape["cx"], shape["cy"]
     if kind == "point":
-        return marks.mark([centre], is_scribble=False)
+        return shapes.mark([centre], is_scribble=False)
     radii = (shape["r"], shape["r"]) if kind == "circle" else (shape["rx"], shape["ry"])
     return figures.ellipse(centre, radii, math.degrees(shape.get("theta", 0)))

@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 from naive_student.base.output_folders import Files
 from naive_student.input_fns import spec
 from naive_student.input_fns.labels import drawing
-from naive_student.input_fns.writers import base, outlines, polygons
+from naive_student.input_fns.writers import base, polygons
 
 _FILE = "annotations/instances_default.json"  # Where CVAT and Datumaro look for it.
 
@@ -20,8 +20,8 @@ class CocoWriter(polygons.PolygonWriter):
     HOW_TO_OPEN = f"Import {{folder}}/{_FILE} as COCO, with the images in {{folder}}/images."
     INDEX = (_FILE,)
 
-    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
-        return [outlines.joined(region.rings).round(2).ravel().tolist() for region in regions]
+    def _geometry(self, regions: Sequence[polygons.Region], size: spec.Size) -> Any:
+        return [polygons.joined(region.rings).round(2).ravel().tolist() for region in regions]
 
     def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
         return drawing.polygons(geometry, size)

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from naive_student.base.output_folders import Files
 from naive_student.input_fns import spec
 from naive_student.input_fns.labels import drawing
-from naive_student.input_fns.writers import base, outlines, polygons
+from naive_student.input_fns.writers import base, polygons
 
 _FILE = "annotations.xml"
 
@@ -20,7 +20,7 @@ class CvatWriter(polygons.PolygonWriter):
     INDEX = (_FILE,)
     HAS_LAYERS = True
 
-    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
+    def _geometry(self, regions: Sequence[polygons.Region], size: spec.Size) -> Any:
         return self._points(regions).round(2).tolist()
 
     def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:

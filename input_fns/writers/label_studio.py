@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from naive_student.base.output_folders import Files
 from naive_student.input_fns import spec
 from naive_student.input_fns.labels import drawing, prelabel_manifest
-from naive_student.input_fns.writers import base, outlines, polygons
+from naive_student.input_fns.writers import base, polygons
 
 _IMAGE_TAG, _LABELS_TAG = "image", "label"
 
@@ -22,8 +22,8 @@ class LabelStudioWriter(polygons.PolygonWriter):
     )
     INDEX = (prelabel_manifest.LABEL_STUDIO_TASKS,)
 
-    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
-        return (100 * outlines.joined(polygons.all_rings(regions)) / size[::-1]).round(4).tolist()
+    def _geometry(self, regions: Sequence[polygons.Region], size: spec.Size) -> Any:
+        return (100 * polygons.joined(polygons.all_rings(regions)) / size[::-1]).round(4).tolist()
 
     def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
         numbers = [number for x, y in geometry for number in (x * size[1] / 100, y * size[0] / 100)]

@@ -8,8 +8,8 @@ import numpy as np
 from naive_student.base.output_folders import Files
 from naive_student.input_fns import spec
 from naive_student.input_fns.labels import drawing, prelabel_manifest
-from naive_student.input_fns.readers import labelme_shapes
-from naive_student.input_fns.writers import base, outlines, polygons
+from naive_student.input_fns.readers import labelme
+from naive_student.input_fns.writers import base, polygons
 
 _LABELME_VERSION = "5.4.1"
 
@@ -20,16 +20,16 @@ class LabelmeWriter(polygons.PolygonWriter):
     HOW_TO_OPEN = "Open them with `labelme {folder}/images`."
     HAS_LAYERS = True
 
-    def _points(self, regions: Sequence[outlines.Region]) -> np.ndarray:
+    def _points(self, regions: Sequence[polygons.Region]) -> np.ndarray:
         # labelme fills every pixel that an outline passes through.
         ring = regions[0].rings[0]
         return ring.points + ring.inward
 
-    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
+    def _geometry(self, regions: Sequence[polygons.Region], size: spec.Size) -> Any:
         return self._points(regions).round(2).tolist()
 
     def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
-        return labelme_shapes.draw(("polygon", geometry, None), size)
+        return labelme.draw_shape(("polygon", geometry, None), size)
 
     def _store(
         self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]

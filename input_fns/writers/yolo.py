@@ -8,7 +8,7 @@ import yaml
 from naive_student.base.output_folders import Files
 from naive_student.input_fns import spec
 from naive_student.input_fns.labels import drawing, prelabel_manifest
-from naive_student.input_fns.writers import base, outlines, polygons
+from naive_student.input_fns.writers import base, polygons
 
 
 class YoloWriter(polygons.PolygonWriter):
@@ -16,8 +16,8 @@ class YoloWriter(polygons.PolygonWriter):
 
     HOW_TO_OPEN = "Import {folder}/data.yaml as Ultralytics YOLO segmentation."
 
-    def _geometry(self, regions: Sequence[outlines.Region], size: spec.Size) -> Any:
-        fractions = outlines.joined(polygons.all_rings(regions)) / size[::-1]
+    def _geometry(self, regions: Sequence[polygons.Region], size: spec.Size) -> Any:
+        fractions = polygons.joined(polygons.all_rings(regions)) / size[::-1]
         return [f"{number:.6f}" for number in fractions.ravel()]
 
     def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:

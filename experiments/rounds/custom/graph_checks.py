@@ -1,6 +1,7 @@
-"""Builds a round's TRAIN, EVAL and PREDICT graphs before any training, and checks each."""
+"""Builds a round's graphs before any training, and checks them: each mode, folds and workers."""
 
 import contextlib
+import hashlib
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
@@ -9,15 +10,20 @@ import numpy as np
 from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators import tf_internals
-from naive_student.estimators.custom import functions, saved_model, train_spec, user_code
+from naive_student.estimators.custom import exports, functions, train_spec, user_code
+from naive_student.estimators.custom.train_spec import TrainInput, TrainSpecBuilder
+from naive_student.estimators.custom.whole_batch import CannotShare
+from naive_student.estimators.distribution import parameter_servers
 from naive_student.estimators.training import checkpoints, graph_queries, train_op, warm_start
-from naive_student.experiments.rounds.custom import fold_check
+from naive_student.experiments.planning import cluster
 from naive_student.experiments.rounds.custom.round_code import VAL, RoundCode
 from naive_student.experiments.store.workload_record import RoundFacts
 
 _TRAIN, _EVAL = tf.estimator.ModeKeys.TRAIN, tf.estimator.ModeKeys.EVAL
 _ENDLESS = -1  # TensorFlow's cardinality of such a Dataset. That of an unknown one is -2.
 _BATCHES_OF_AN_ENDLESS_INPUT = 100  # EvalSpec's default.
+
+_ASYNC = "ps_async.gin runs any model_fn."
 
 
 class GraphChecks:
@@ -45,7 +51,7 @@ class GraphChecks:
         options = self._code.options
         self._check_train()
         if self._functions.params["folds"] > 1:
-            fold_check.check(self._code, self._config)
+            check_folds(self._code, self._config)
         eval_steps = {split: self._check_eval(split) for split in self._code.input_fns}
         try:
             self._check_predict()
@@ -200,7 +206,7 @@ class GraphChecks:
         with self._graph():
             spec = self._code.exporter.predict_spec(self._config)
             self._check_restorable(spec, "PREDICT")
-            outputs = saved_model.served_tensors(spec)
+            outputs = exports.served_tensors(spec)
             self._add_model_variables(outputs)
             served_ops = graph_queries.ancestors(graph_queries.tensors_in(outputs))
             for op in (op for op in served_ops if op.type in graph_queries.PYTHON_OPS):
@@ -250,3 +256,114 @@ class GraphChecks:
 def _value_of(metric: Any) -> Any:
     """Returns the value of a (value, update_op) pair, or a Keras metric as it is."""
     return metric[0] if isinstance(metric, tuple) else metric
+
+
+def check_folds(code: RoundCode, config: tf.estimator.RunConfig) -> None:
+    """Raises InputError unless training looks `params['fold']` up, and then does something else."""
+    first, last = (
+        functions.Functions(code.functions.model_fn, {**code.functions.params, "fold": fold})
+        for fold in (0, code.functions.params["folds"] - 1)
+    )
+    contents = [_graph_contents(code, one, config) for one in (first, last)]
+    if "fold" not in first.keys_read or contents[0] == contents[1]:
+        raise errors.InputError(
+            f"{user_code.definition_of(code.options.train_input_fn)}: training does not depend on "
+            "params['fold'], so every fold would learn from the same data. Leave that fold's "
+            "examples out here, and give them in eval_input_fn. Or else remove sweep.folds and "
+            "dataset.folds."
+        )
+
+
+def _graph_contents(
+    code: RoundCode, of_fold: functions.Functions, config: tf.estimator.RunConfig
+) -> List[str]:
+    """Lists the ops of a fold's TRAIN graph with their constants. Their names may differ anyway."""
+    assert code.options.train_input_fn is not None
+    with tf.Graph().as_default() as graph:
+        tf.train.create_global_step()
+        batches = of_fold.call_input_fn(
+            code.options.train_input_fn, _TRAIN, config, 0, of_fold.keys_read
+        )
+        iterator = functions.is_dataset(batches) and tf.data.make_initializable_iterator(batches)
+        batch = functions.features_and_labels(iterator.get_next() if iterator else batches)
+        has_queues = bool(tf.get_collection(tf.GraphKeys.QUEUE_RUNNERS))
+        if "fold" not in of_fold.keys_read and not has_queues and _runs_python(graph):
+            # A generator looks it up only as it starts.
+            session = tf.Session(config=code.plan.session_config())
+            with session, contextlib.suppress(tf.errors.OpError):
+                session.run([tf.tables_initializer(), iterator.initializer if iterator else []])
+                session.run(graph_queries.ops_that_draw(batch))
+        of_fold.call_model_fn(*batch, _TRAIN, config)
+    if has_queues or _runs_python(graph):  # Then the graph need not show what the fold changes.
+        return [str(of_fold.params["fold"])]
+    return sorted(
+        hashlib.sha256(node.attr["value"].SerializeToString()).hexdigest() + node.op
+        for node in _nodes(graph)
+    )
+
+
+def _runs_python(graph: tf.Graph) -> bool:
+    return any(node.op in graph_queries.PYTHON_OPS for node in _nodes(graph))
+
+
+def _nodes(graph: tf.Graph) -> List[tf.NodeDef]:
+    graph_def = graph.as_graph_def()
+    inner = [node for function in graph_def.library.function for node in function.node_def]
+    return [*graph_def.node, *inner]
+
+
+def obstacle_to_sharing(
+    code: RoundCode, mode: str, uses_helper: bool, scratch: Path
+) -> Optional[str]:
+    """Says why workers that share each batch would not get the weights of one process, if so.
+
+    Raises:
+      InputError: If a change of mode or of settings would let them.
+    """
+    place, workers = (
+        user_code.definition_of(code.functions.model_fn),
+        code.functions.params["workers"],
+    )
+    if mode not in (cluster.ALL_REDUCE, cluster.PS_SYNC):
+        return None
+    if code.plan.round.batch_size < workers:
+        raise errors.InputError(
+            f"{workers} workers share each batch, and Round.batch_size is "
+            f"{code.plan.round.batch_size}. Raise it, or use fewer workers."
+        )
+    if mode == cluster.PS_SYNC and not uses_helper:
+        raise errors.InputError(
+            f"{place}: ps_sync cannot run this train_op, as each worker would apply its own "
+            "gradients before they are averaged. Build the train_op with "
+            f"naive_student.build_train_op, or use all_reduce.gin. {_ASYNC}"
+        )
+    input_fn, plan = code.options.train_input_fn, code.plan
+    assert input_fn is not None
+    config = tf.estimator.RunConfig(str(scratch), plan.seed)
+    # Its graph can be built without a cluster, and the obstacles are the same in both modes.
+    distribution = parameter_servers.Synchronous(plan.round.batch_size, 0, workers, 1)
+    train_input = TrainInput(code.functions, input_fn, 0, plan.steps, lambda step: step)
+    builder = TrainSpecBuilder(code.functions, plan.steps, distribution=distribution)
+    with tf.Graph().as_default():
+        tf.train.create_global_step()
+        batches = train_input(config)
+        if mode == cluster.ALL_REDUCE and not functions.is_dataset(batches):
+            raise errors.InputError(
+                f"{user_code.definition_of(input_fn)}: all_reduce needs a Dataset, and this "
+                f"returns tensors. Return the Dataset. {_ASYNC}"
+            )
+        try:
+            spec = builder.build(train_input, *functions.features_and_labels(batches), config)
+        except CannotShare as error:
+            return error.text
+        except errors.InputError as error:  # The same code has built on whole batches.
+            return f"it fails on a part of a batch ({error.text.rstrip('.')})"
+        others = graph_queries.ancestors(
+            [spec.train_op], up_to=graph_queries.ancestors(builder.helper_ops)
+        )
+        others.difference_update(graph_queries.batch_norm_updates(others))
+        names = set(map(graph_queries.variable_of, graph_queries.variable_writes(others)))
+    names.discard(checkpoints.GLOBAL_STEP)
+    if mode == cluster.PS_SYNC and names:
+        return f"each would change {min(names)} on the servers, outside build_train_op"
+    return None

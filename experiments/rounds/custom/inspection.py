@@ -18,7 +18,7 @@ from naive_student.experiments.console import Reporter
 from naive_student.experiments.planning import controls, rounds
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.planner import Plan
-from naive_student.experiments.rounds.custom import cluster_checks
+from naive_student.experiments.rounds.custom import graph_checks
 from naive_student.experiments.rounds.custom.graph_checks import GraphChecks
 from naive_student.experiments.rounds.custom.round_code import RoundCode
 from naive_student.experiments.store.workload_record import RoundFacts, WorkloadRecord
@@ -82,7 +82,9 @@ class Inspector:
             facts = checks.run(must_export=may_teach)
             if plan.name in map(self._teacher_of, later):
                 checks.export_stand_in(folder / "saved_model")
-            obstacle = cluster_checks.obstacle(code, self._request.mode, checks.uses_helper, folder)
+            obstacle = graph_checks.obstacle_to_sharing(
+                code, self._request.mode, checks.uses_helper, folder
+            )
             self.warnings += [*checks.warnings, *_idle_setting_warnings(code, checks.uses_helper)]
         self.facts[plan.name] = dataclasses.replace(facts, trains_alone=bool(obstacle))
         if obstacle:

@@ -6,7 +6,7 @@ from typing import Any, Callable, Optional, Sequence
 from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators import estimator as estimators
-from naive_student.estimators.custom import eval_spec, saved_model, user_code
+from naive_student.estimators.custom import eval_spec, exports, user_code
 from naive_student.estimators.custom.functions import Functions
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.experiments.planning.planner import CustomPlan, Plan
@@ -57,7 +57,7 @@ class RoundCode:
         self.input_fns = {VAL: plan.workload.eval_input_fn}
         if plan.workload.test_input_fn:
             self.input_fns[TEST] = plan.workload.test_input_fn
-        self.exporter = saved_model.Exporter(
+        self.exporter = exports.Exporter(
             self.functions, self.input_fns[VAL], plan.workload.serving_input_receiver_fn
         )
 

@@ -7,8 +7,7 @@ from typing import Any, Dict, Mapping, Optional, Tuple
 from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators.custom import eval_spec, first_weights, user_code
-from naive_student.estimators.custom.train_input import TrainInput
-from naive_student.estimators.custom.train_spec import TrainSpecBuilder
+from naive_student.estimators.custom.train_spec import TrainInput, TrainSpecBuilder
 from naive_student.estimators.estimator import ModelFunction
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.training import checkpoints

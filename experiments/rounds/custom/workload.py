@@ -14,7 +14,7 @@ from naive_student.base import errors, files, migrations, serialization
 from naive_student.base.compat import tf
 from naive_student.base.migrations import JsonObject
 from naive_student.base.output_folders import Files, OutputFolder, copy_of
-from naive_student.estimators.custom import signature_model, user_code
+from naive_student.estimators.custom import exports, user_code
 from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.metrics.metric_values import Metrics, Objective
 from naive_student.estimators.tasks.model import Shapes
@@ -27,11 +27,10 @@ from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.rounds import base
-from naive_student.experiments.rounds.context import Context
+from naive_student.experiments.rounds.context import ALONE, Context, Role
 from naive_student.experiments.rounds.custom import inspection, profiling
 from naive_student.experiments.rounds.custom.round_code import TEST, VAL, RoundCode
 from naive_student.experiments.rounds.custom.training_setup import CustomTrainingSetup
-from naive_student.experiments.rounds.peers import ALONE, Role
 from naive_student.experiments.rounds.profiling import Profile
 from naive_student.experiments.store import changes, fingerprints, models, stage_records
 from naive_student.experiments.store.model_card import escaped
@@ -148,7 +147,7 @@ class CustomWorkload(base.Workload):
         size: Optional[str],
         console: Console,
     ) -> None:
-        models.check_holds_no_other(outputs, signature_model.Metadata.FILE)
+        models.check_holds_no_other(outputs, exports.Metadata.FILE)
         if with_onnx:
             raise errors.InputError(
                 "--format=onnx is for the image tasks. Export the SavedModel, and convert it with "
@@ -169,11 +168,9 @@ class CustomWorkload(base.Workload):
         )
 
     @classmethod
-    def load(
-        cls, saved_model: Path, precision: str, reporter: Reporter
-    ) -> signature_model.SignatureModel:
+    def load(cls, saved_model: Path, precision: str, reporter: Reporter) -> exports.SignatureModel:
         _check_precision(precision)
-        return signature_model.SignatureModel(saved_model, Runtime().session_config())
+        return exports.SignatureModel(saved_model, Runtime().session_config())
 
     def score_checkpoint(
         self, run: RunDir, folder: RoundDir, prefix: Path, split: str, reporter: Reporter
@@ -350,7 +347,7 @@ def _run_and_round(model: models.Choice) -> Tuple[RunDir, RoundDir]:
         saved_model = model.saved_model()
         runs = map(RunDir, list(saved_model.absolute().parents)[1:3])
         run = next((one for one in runs if one.marker.exists()), run)
-        name = signature_model.read_metadata(saved_model).round
+        name = exports.read_metadata(saved_model).round
     if not run.marker.exists():
         raise errors.InputError(
             f"--model: {model.path} is an export, which holds neither the model_fn nor the inputs. "

@@ -17,8 +17,8 @@ from naive_student.estimators.tasks import base, built_in
 from naive_student.estimators.training import checkpoints, target_copy
 from naive_student.experiments.console import Console, percent
 from naive_student.experiments.planning import config, gin_parser, planner
-from naive_student.experiments.rounds.images import data_loading, data_reader, scored_split, scoring
-from naive_student.experiments.rounds.images.data_reader import DataReader
+from naive_student.experiments.rounds.images import data_loading, scored_split, scoring
+from naive_student.experiments.rounds.images.scored_split import DataReader
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.hooks import image_summaries
@@ -109,7 +109,7 @@ def _task_of(
 
 def _dataset_overrides(
     bindings: Sequence[str], metadata: export.Metadata, findings: Findings
-) -> data_reader.Settings:
+) -> scored_split.Settings:
     """Applies --gin_param, and returns the `dataset.*` settings that it gives."""
     synthetic = f"dataset.synthetic = {metadata.dataset.get('synthetic', False)}"
     loaded = config.load([], [synthetic, *bindings])

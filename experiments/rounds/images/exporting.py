@@ -1,10 +1,12 @@
-"""Copies a model to a folder of its own, once it predicts what its checkpoint does."""
+"""Exports a round and its fold models, and copies an export once it matches its checkpoint."""
 
+import dataclasses
+import functools
 import math
 import re
 import tempfile
 from pathlib import Path
-from typing import Callable, List, Optional
+from typing import Callable, List, Optional, Sequence
 
 import gin
 import numpy as np
@@ -14,19 +16,87 @@ from naive_student.base.compat import tf
 from naive_student.base.output_folders import Files, OutputFolder, copy_of
 from naive_student.estimators.inference import export, onnx_export, precisions
 from naive_student.estimators.inference.predictor import Prediction, Predictor
+from naive_student.estimators.tasks.model import ModelSummary
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Console
+from naive_student.experiments.planning import planner
 from naive_student.experiments.planning.runtime import Runtime
+from naive_student.experiments.rounds.context import Context
 from naive_student.experiments.store import model_card, models, training_images
-from naive_student.experiments.store.run_dir import RunDir
+from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.input_fns import records, spec
-from naive_student.input_fns.media import images, tiles
+from naive_student.input_fns.media import cache, images, tiles
+from naive_student.input_fns.options import DatasetOptions
+
+_PIXELS_TO_CHECK = 1000  # Of each class, if one image has as many.
 
 _IMAGE_COUNT = 3
 _MIN_AGREEMENT = 0.999
 _MAX_SIDE = 720
 # In the order of writing. The graph comes last, as a server takes a folder that has it for whole.
 _FILES = models.MODEL_CARD, training_images.FILE, export.METADATA_FILE, export.GRAPH_FILE
+
+
+def write_round(context: Context, data: records.Data, summary: ModelSummary) -> None:
+    """Exports the round's best weights and its fold models, and checks the fast engine."""
+    plan, folder = context.plan, context.folder
+    weights, options = checkpoints.read(folder.weights), dataclasses.asdict(DatasetOptions())
+    multiply_adds = summary.multiply_adds_of_image(data.typical_side)
+    is_fast = plan.runtime.suits_fast_engine(multiply_adds)
+    export.write(folder.saved_model, plan.model(data), weights, options, data.decoding, is_fast)
+    training_images.write(folder.saved_model, data)
+    if is_fast:
+        checked = covering_all_classes(data.train)
+        precisions.check(
+            folder.saved_model,
+            [cache.read_image(Path(record.image), data.decoding) for record in checked],
+            plan.runtime.session_config(),
+            context.reporter.safe_point,
+        )
+    of_round = export.Metadata.load(folder.saved_model)
+    # A method may run its teacher inside the graph, where there are no cached features.
+    needs_backbone = any(other.round.method for other in planner.plans())
+    for fold in range(len(folder.fold_model_digests())):
+        context.reporter.safe_point()
+        fold_model = folder.fold_model(fold)
+        model = plan.model(data.of_fold(fold))
+        export.write(
+            fold_model.saved_model,
+            model if needs_backbone else model.head_only(),
+            {**weights, **checkpoints.read(fold_model.weights)},
+            options,
+            data.decoding,
+            is_fast,
+        )
+        # It runs as its round does, so that the two share the cached features.
+        dataclasses.replace(
+            export.Metadata.load(fold_model.saved_model),
+            features=of_round.features,
+            precisions=of_round.precisions,
+        ).save(fold_model.saved_model)
+
+
+def covering_all_classes(labeled: Sequence[records.Record]) -> List[records.Record]:
+    """Chooses few images that together show enough of every class, the rarest first."""
+    pixels = np.array([record.pixels for record in labeled])
+    enough = np.minimum(pixels.max(axis=0), _PIXELS_TO_CHECK)
+    chosen: List[int] = []
+    for class_id in np.argsort(pixels.sum(axis=0), kind="stable"):
+        if pixels[chosen, class_id].sum() < enough[class_id]:
+            chosen.append(int(pixels[:, class_id].argmax()))
+    return [labeled[index] for index in chosen]
+
+
+def load_round(context: Context, folder: RoundDir) -> Predictor:
+    """Loads a round's export, or a fold model's, which borrows its round's frozen backbone."""
+    is_announced = context.role.is_chief and folder is context.folder
+    say = context.reporter.say if is_announced else lambda text: None
+    predictor = context.plan.runtime.load_model(folder.saved_model, say=say)
+    if folder.of_round is not folder:
+        predictor.backbone_owner = functools.lru_cache(1)(
+            lambda: load_round(context, folder.of_round)
+        )
+    return predictor
 
 
 def write(

@@ -12,9 +12,8 @@ import numpy as np
 from naive_student.base import errors, files, serialization
 from naive_student.estimators.inference import predictor
 from naive_student.experiments.planning import planner
-from naive_student.experiments.rounds.context import Context
-from naive_student.experiments.rounds.images import round_models
-from naive_student.experiments.rounds.peers import Topic
+from naive_student.experiments.rounds.context import Context, Topic
+from naive_student.experiments.rounds.images import exporting
 from naive_student.experiments.store import pseudo_labels
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.experiments.store.stage_records import LabelRecord, LabelResult
@@ -38,7 +37,7 @@ class _Teacher:
         self._context = context
         self._data = data
         self.task = planner.plan(context.teachers[0].name).round.task
-        self._models = [round_models.load(context, teacher) for teacher in context.teachers]
+        self._models = [exporting.load_round(context, teacher) for teacher in context.teachers]
         self._void_pixels = masks.void_pixels(data)
         self._thresholds = np.zeros(spec.VOID + 1, np.float32)
         self._thresholds[: len(data.classes)] = context.plan.labeling.thresholds(data.class_names)

@@ -5,27 +5,188 @@ own splits, and gives up part of its train split only if 'val' is asked for and 
 'train' has images that the model has trained on.
 """
 
+import contextlib
 import dataclasses
 from pathlib import Path
-from typing import List
+from typing import Any, List, Mapping, NamedTuple, Sequence, Set
 
 from naive_student.base import errors
-from naive_student.experiments.rounds.images import data_reader, seen_images
-from naive_student.experiments.rounds.images.data_reader import (
-    OF_SPLITS,
-    DataReader,
-    Reading,
-    changed,
-    only,
-)
+from naive_student.estimators.inference import export
+from naive_student.experiments.rounds.images import seen_images
 from naive_student.experiments.store import training_images
 from naive_student.experiments.store.training_images import TrainingImages
-from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.preparation import image_scaling, splitting
+from naive_student.input_fns.findings import Findings, Progress
+from naive_student.input_fns.options import DatasetOptions
+from naive_student.input_fns.preparation import image_scaling, labeled_images, splitting
 from naive_student.input_fns.preparation.labeled_images import Splits
+from naive_student.input_fns.readers import registry
 from naive_student.input_fns.records import Record
 
+# Values of `dataset.*` settings by field name.
+Settings = Mapping[str, Any]
+
+DEFAULTS = {field.name: field.default for field in dataclasses.fields(DatasetOptions)}
+# They choose the training and the validation images.
+OF_SPLITS = ("folds", "fold", "val_fraction", "label_every")
+# They belong to the model: how its input is decoded, and whether it has an added background class.
+OF_MODEL = ("exif", "bands", "value_range", "uncovered")
+OF_CLASSES = ("rename", "ignore")
+# They have no say in how another folder's labels are read.
+OF_TRAINING = (
+    *("things", "working_size", "synthetic"),
+    *("prelabels", "added_classes", "conflicts", "crowds", "split_instances", "splits"),
+)
+# All others, such as `format` and `mask_values`, describe one folder's files.
+OF_FILES = tuple(
+    name for name in DEFAULTS if name not in (*OF_SPLITS, *OF_MODEL, *OF_CLASSES, *OF_TRAINING)
+)
+
 ALL_SPLITS = "all"
+
+
+def as_options(settings: Settings) -> DatasetOptions:
+    """Returns checked options, with the default and not gin's binding for whatever is missing."""
+    return DatasetOptions(**{**DEFAULTS, **settings})
+
+
+def only(settings: Settings, names: Sequence[str]) -> Settings:
+    """Returns the settings that have one of the names."""
+    return {name: settings[name] for name in names if name in settings}
+
+
+def changed(settings: Settings, names: Sequence[str]) -> Settings:
+    """Returns the settings that have one of the names, and differ from their default."""
+    return {name: value for name, value in only(settings, names).items() if value != DEFAULTS[name]}
+
+
+def as_bindings(settings: Settings) -> str:
+    """Writes settings for a message, as gin has them."""
+    return " and ".join(f"dataset.{name} = {value!r}" for name, value in settings.items())
+
+
+def as_flags(settings: Settings) -> str:
+    """Writes settings for a message, as flags to paste."""
+    return " ".join(f'--gin_param="dataset.{name}={value!r}"' for name, value in settings.items())
+
+
+class Reading(NamedTuple):
+    """A folder as read with some options, and the messages about it."""
+
+    options: DatasetOptions
+    labeled: labeled_images.Labeled
+    findings: Findings
+
+    def digests(self, split: str) -> Set[str]:
+        """Returns the digests of a split's images with their labels, or without it those of all."""
+        splits = self.labeled.splits
+        chosen = [splits[split]] if split in splits else splits.values()
+        return {item.record.digest for items in chosen for item in items}
+
+
+class DataReader:
+    """Reads one folder for one model.
+
+    Attributes:
+      root: The data folder.
+      stored: The `dataset.*` settings that the model was trained with.
+      overrides: The user's, which hold over any others.
+      class_names: The model's.
+      decoding: How the images become the model's input.
+      last_findings: The messages of the last attempt to read, even if it failed.
+    """
+
+    def __init__(
+        self, root: Path, metadata: export.Metadata, overrides: Settings, progress: Progress
+    ) -> None:
+        self.root, self.overrides = root, overrides
+        self.stored = {**DEFAULTS, **only(metadata.dataset, list(DEFAULTS))}
+        changes = dict(only(overrides, ("bands", "value_range")))
+        if "exif" in overrides:
+            changes["upright"] = as_options(only(overrides, ["exif"])).upright
+        self.decoding = dataclasses.replace(metadata.decoding, **changes)
+        self.last_findings = Findings()
+        self._model_decoding, self._progress = metadata.decoding, progress
+        self.class_names = [class_.name for class_ in metadata.classes]
+        self._readings: List[Reading] = []
+
+    def read(self, settings: Settings, with_overrides: bool = True) -> Reading:
+        """Reads the folder with some settings, and the defaults for all others."""
+        options = as_options({**settings, **(self.overrides if with_overrides else {})})
+        decoding = self.decoding if with_overrides else self._model_decoding
+        for reading in self._readings:
+            if (reading.options, reading.labeled.decoding) == (options, decoding):
+                return reading
+        findings = self.last_findings = Findings(self._progress)
+        labeled = labeled_images.read(self.root, options, findings, self.class_names, decoding)
+        self._readings.append(Reading(options, labeled, findings))
+        return self._readings[-1]
+
+    def read_as_other_data(self, split: str, findings: Findings) -> Reading:
+        """Reads the files for what they are, or else with the settings that training had.
+
+        Args:
+          split: The one that is to be scored.
+          findings: Is told where the stored settings are applied.
+
+        Raises:
+          InputError: If the folder can be read both with and without them, to other labels.
+        """
+        plain = dict(only(self.stored, OF_MODEL))
+        plain.update(only(self.stored, ["working_size", "synthetic"]))
+        if "fold" in self.overrides:
+            plain["folds"] = self.stored["folds"]
+        names = [name for name in OF_FILES if name not in self.overrides]
+        of_files, as_in_training = changed(self.stored, names), None
+        if of_files:
+            with contextlib.suppress(errors.InputError):
+                as_in_training = self._read_with_model_classes({**plain, **of_files})
+        try:
+            reading = self._read_with_model_classes(plain)
+        except errors.InputError:
+            if as_in_training is None:
+                raise
+            reading = as_in_training
+        # A folder that has the very files which `dataset.annotations` names is laid out that way.
+        if as_in_training and (reading is as_in_training or "annotations" in of_files):
+            reading = as_in_training
+            findings.notes.append(f"As in training, the data is read with {as_bindings(of_files)}.")
+        elif as_in_training and as_in_training.digests(split) != reading.digests(split):
+            defaults = only(DEFAULTS, list(of_files))
+            raise errors.InputError(
+                f"The model's training data was read with settings that give other labels in "
+                f"{self.root}. If they hold there too, add {as_flags(of_files)}. "
+                f"If not, add {as_flags(defaults)}."
+            )
+        self._refuse_swapped_names(reading)
+        return reading
+
+    def _read_with_model_classes(self, settings: Settings) -> Reading:
+        """Reads with as much of the stored renames and ignores as leads to the model's classes."""
+        rename, ignore = self.stored["rename"] or {}, self.stored["ignore"]
+        if not (rename or ignore):
+            return self.read(settings)
+        self.last_findings = Findings()
+        options = as_options({**settings, **self.overrides})
+        dataset = registry.read(self.root, options, self.last_findings)
+        names = {class_.name for class_ in dataset.classes}
+        if names.issubset(self.class_names):
+            return self.read(settings)
+        rename = {old: new for old, new in rename.items() if old in names}
+        names.update((self.overrides.get("rename", rename) or {}).values())
+        ignore = [name for name in ignore if name in names]
+        return self.read({**settings, "rename": rename, "ignore": ignore})
+
+    def _refuse_swapped_names(self, reading: Reading) -> None:
+        """Where a rename only swaps names, the data fits the model with it and without it."""
+        rename = self.stored["rename"]
+        names = {class_.name for class_ in reading.labeled.dataset.classes}
+        is_left_out = not reading.options.rename and "rename" not in self.overrides
+        if rename and is_left_out and names.issuperset(rename):
+            raise errors.InputError(
+                f"{self.root} has the model's classes, both as it is and if they are renamed as in "
+                f"training. To rename them, add {as_flags({'rename': rename})}. "
+                f"If not, add {as_flags({'rename': None})}."
+            )
 
 
 def read(reader: DataReader, split: str, saved_model: Path, findings: Findings) -> List[Record]:
@@ -92,7 +253,7 @@ def _is_training_data(reader: DataReader, trained_on: TrainingImages) -> bool:
 def _splits_of_training_data(
     reader: DataReader, split: str, trained_on: TrainingImages, findings: Findings
 ) -> Splits:
-    uncut = only(data_reader.DEFAULTS, OF_SPLITS) if split == ALL_SPLITS else {}
+    uncut = only(DEFAULTS, OF_SPLITS) if split == ALL_SPLITS else {}
     reading = reader.read({**reader.stored, **uncut})
     is_users_choice = bool(only(reader.overrides, OF_SPLITS))
     splits = _splits_of(reading, is_users_choice and split != ALL_SPLITS, findings)
@@ -126,7 +287,7 @@ def _splits_of_other_data(
         stored = only(reader.stored, OF_SPLITS)
         reading = reader.read({**dataclasses.asdict(reading.options), **stored})
         applied = changed(dataclasses.asdict(reading.options), OF_SPLITS)
-        how = f", with {data_reader.as_bindings(applied)}" if applied else ""
+        how = f", with {as_bindings(applied)}" if applied else ""
         findings.warnings.append(
             f"{reader.root} has no val split, so part of its train split is held out and "
             f"scored{how}. --split=all scores every image."
@@ -134,7 +295,7 @@ def _splits_of_other_data(
     elif (
         split == "val" and reader.stored["folds"] and not (is_known_to_be_other or is_users_choice)
     ):
-        flags = data_reader.as_flags(changed(reader.stored, OF_SPLITS))
+        flags = as_flags(changed(reader.stored, OF_SPLITS))
         findings.notes.append(
             "This is the folder's own val split. If the model was trained on this folder, its fold "
             f"is scored with {flags}."

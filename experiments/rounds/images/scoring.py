@@ -15,9 +15,8 @@ from naive_student.estimators.inference import export
 from naive_student.estimators.inference.predictor import Prediction, Predictor
 from naive_student.estimators.tasks import base
 from naive_student.estimators.tasks.model import ModelSummary
-from naive_student.experiments.rounds.context import Context
-from naive_student.experiments.rounds.images import round_models
-from naive_student.experiments.rounds.peers import Topic
+from naive_student.experiments.rounds.context import Context, Topic
+from naive_student.experiments.rounds.images import exporting
 from naive_student.experiments.store import eval_artifacts
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.experiments.store.stage_records import ScoreResult
@@ -101,7 +100,7 @@ class _Item(NamedTuple):
 def run(context: Context, data: records.Data, summary: ModelSummary) -> Optional[ScoreResult]:
     """Writes the SavedModel and the report's examples, and returns the metrics and the latency."""
     if context.role.is_chief:
-        round_models.write(context, data, summary)
+        exporting.write_round(context, data, summary)
         context.rendezvous.post(_EXPORTED, True)
     else:
         context.rendezvous.from_chief(_EXPORTED)
@@ -159,7 +158,7 @@ class _Models:
 
     def _load(self, folder: RoundDir) -> Predictor:
         if folder.path not in self._loaded:
-            self._loaded[folder.path] = predictor = round_models.load(self._context, folder)
+            self._loaded[folder.path] = predictor = exporting.load_round(self._context, folder)
             if predictor.backbone_owner:  # One backbone serves all.
                 predictor.backbone_owner = lambda: self._load(self._context.folder)
         return self._loaded[folder.path]

@@ -17,7 +17,7 @@ from naive_student.estimators.methods import base as methods
 from naive_student.experiments.planning import planner
 from naive_student.experiments.rounds import profiling
 from naive_student.input_fns import records
-from naive_student.input_fns.loading import cached_features, pipeline
+from naive_student.input_fns.loading import batches, pipeline
 
 _MAX_TIMED_CROP = 160  # A step on a larger crop can take minutes, and costs as much for each pixel.
 _SECONDS_OF_FIRST_STEPS = 0.5
@@ -86,9 +86,7 @@ def model_fn_without_teacher(plan: planner.Plan, data: records.Data) -> model_fn
     )
 
 
-def _stand_in_features(
-    plan: planner.Plan, data: records.Data
-) -> Optional[cached_features.FeatureSource]:
+def _stand_in_features(plan: planner.Plan, data: records.Data) -> Optional[batches.FeatureSource]:
     network = plan.model(data).network
     stride = network.backbone.frozen_stride()
     if not stride:
@@ -103,7 +101,7 @@ def _stand_in_features(
         grid = [max(round(side * zoom / stride), 1) for side in image.shape[:2]]
         return np.broadcast_to(feature, (*grid, channels))
 
-    return cached_features.FeatureSource(stride, compute)
+    return batches.FeatureSource(stride, compute)
 
 
 def _verdict(profile: profiling.Profile, plan: planner.Plan) -> str:

@@ -7,27 +7,42 @@ import dataclasses
 import functools
 import math
 from pathlib import Path
-from typing import List, Optional
+from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
+
+import numpy as np
 
 from naive_student.base import errors, files
 from naive_student.base.compat import tf
 from naive_student.estimators.distribution.base import Distribution
+from naive_student.estimators.inference import feature_cache, openvino_graph
 from naive_student.estimators.model_fn import ModelFn
 from naive_student.estimators.networks import network
+from naive_student.estimators.networks.network import BACKBONE
 from naive_student.estimators.tasks.model import ModelSummary
 from naive_student.estimators.training import checkpoints, pretrained
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.rounds import base
-from naive_student.experiments.rounds.context import Context
-from naive_student.experiments.rounds.images import frozen_backbone
-from naive_student.experiments.rounds.peers import Topic
+from naive_student.experiments.rounds.context import Context, Topic
 from naive_student.experiments.store import pseudo_labels
 from naive_student.input_fns import records
-from naive_student.input_fns.loading import cached_features, pipeline
+from naive_student.input_fns.loading import batches, pipeline
+from naive_student.input_fns.loading.batches import FeatureSource
 from naive_student.input_fns.media import cache
 
 _TRAIN_IMAGES_EVALUATED = 4  # Where there is no validation split, to show that the model learns.
 _FEATURES_CACHED: Topic[bool] = Topic("features_cached", bool)
+
+# A checkpoint, and its name for each variable to load.
+WeightsSource = Tuple[Path, Dict[str, str]]
+Weights = Mapping[str, np.ndarray]
+_WRITTEN: Topic[bool] = Topic("frozen_weights_written", bool)
+
+
+class FrozenBackbone(NamedTuple):
+    """A backbone's weights by name, and its features, from the cache where that has them."""
+
+    weights: Weights
+    features: FeatureSource
 
 
 class ImageTrainingSetup(base.TrainingSetup):
@@ -40,7 +55,7 @@ class ImageTrainingSetup(base.TrainingSetup):
         context: Context,
         data: records.Data,
         summary: ModelSummary,
-        backbone: Optional[frozen_backbone.FrozenBackbone] = None,
+        backbone: Optional[FrozenBackbone] = None,
     ) -> None:
         """Takes the summary of the whole model, and its frozen backbone if that is loaded."""
         self._context = context
@@ -48,9 +63,7 @@ class ImageTrainingSetup(base.TrainingSetup):
         self._data = data
         plan = context.plan
         model = plan.model(data)
-        self.backbone = backbone or frozen_backbone.load(
-            context, data, summary, self.warm_start_source
-        )
+        self.backbone = backbone or _load_backbone(context, data, summary, self.warm_start_source)
         # A method may run the network on images of its own making, which have no cached features.
         model = model if plan.round.method else model.head_only()
         self._model_fn = ModelFn(
@@ -97,7 +110,7 @@ class ImageTrainingSetup(base.TrainingSetup):
         self._input_fns = [input_fn, self.eval_input_fn]
         return input_fn
 
-    def warm_start_source(self) -> frozen_backbone.WeightsSource:
+    def warm_start_source(self) -> WeightsSource:
         plan, prefix, scope = self._context.plan, self._context.warm_start, None
         if prefix is None:
             raise errors.InputError(
@@ -120,10 +133,10 @@ class ImageTrainingSetup(base.TrainingSetup):
         # TensorFlow passes on an exception from the input code only as text.
         return next((input_fn.failure for input_fn in self._input_fns if input_fn.failure), error)
 
-    def frozen_weights(self) -> frozen_backbone.Weights:
+    def frozen_weights(self) -> Weights:
         return {} if self._context.plan.is_fold_model else self._left_out  # Its round has them.
 
-    def _fill_feature_cache(self, features: cached_features.FeatureSource) -> None:
+    def _fill_feature_cache(self, features: batches.FeatureSource) -> None:
         """Runs ahead of training, where it can be shown, shared out and interrupted."""
         context, views = self._context, list(self._batches.views())
         numbers = context.role.shard(range(len(views) + self.eval_input_fn.numbers[1]))
@@ -139,3 +152,71 @@ class ImageTrainingSetup(base.TrainingSetup):
         context.rendezvous.post(_FEATURES_CACHED, True)
         if context.role.is_chief:
             context.rendezvous.gather(_FEATURES_CACHED, context.role.workers[1:])
+
+
+def _load_backbone(
+    context: Context,
+    data: records.Data,
+    summary: ModelSummary,
+    warm_start_source: Callable[[], WeightsSource],
+) -> Optional[FrozenBackbone]:
+    """Returns a round's backbone, which is its fold models' too, or None if it is not frozen."""
+    model = context.plan.model(data)
+    stride = model.network.backbone.frozen_stride()
+    if not stride:
+        return None
+    weights = _frozen_weights(context, warm_start_source)
+    runtime, key = context.plan.runtime, str(feature_cache.cache_key(model, weights))
+    runner = feature_cache.BackboneRunner(model, weights, runtime.session_config())
+    cost = summary.multiply_adds_of_image(data.typical_side)
+    if runtime.suits_fast_engine(cost) and not runtime.prefers_tensorflow:
+        try:
+            runner.use_fast_engine(key, cache.read_image(Path(data.train[0].image), data.decoding))
+        except openvino_graph.Unavailable as reason:
+            if context.role.is_chief and not context.plan.is_fold_model:
+                context.reporter.say(f"TensorFlow runs the backbone in float32, as {reason}.")
+    cached = feature_cache.FeatureCache(key, runner, runner.arithmetic)
+    return FrozenBackbone(weights, FeatureSource(stride, cached))
+
+
+def _frozen_weights(context: Context, warm_start_source: Callable[[], WeightsSource]) -> Weights:
+    """Returns the backbone's weights by name.
+
+    They never change, so they are written once and not with each checkpoint. A round that has
+    started then needs its source no longer.
+    """
+    if context.plan.is_fold_model:
+        return _read_backbone(context.folder.of_round.weights)
+    prefix = context.folder.frozen_weights
+    if not context.role.is_chief:
+        context.rendezvous.from_chief(_WRITTEN)
+        return _read_backbone(prefix)
+    latest = checkpoints.recover(context.folder.path, context.reporter.warn)
+    frozen: Weights = {}
+    if latest is not None:
+        # A checkpoint has them if its graph had the backbone.
+        frozen = _read_if_intact(prefix) or _read_backbone(
+            checkpoints.prefix_at_step(context.folder.path, latest)
+        )
+    if not frozen:
+        source, stored_names = warm_start_source()
+        stored = checkpoints.read(source)
+        frozen = _of_backbone({name: stored[stored_names[name]] for name in stored_names})
+    checkpoints.write(prefix, frozen)
+    context.rendezvous.post(_WRITTEN, True)
+    return frozen
+
+
+def _of_backbone(tensors: Weights) -> Weights:
+    return {name: value for name, value in tensors.items() if name.startswith(f"{BACKBONE}/")}
+
+
+def _read_backbone(prefix: Path) -> Weights:
+    return _of_backbone(checkpoints.read(prefix))
+
+
+def _read_if_intact(prefix: Path) -> Weights:
+    try:
+        return _read_backbone(prefix)
+    except checkpoints.DamagedCheckpoint:
+        return {}

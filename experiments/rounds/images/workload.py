@@ -25,7 +25,6 @@ from naive_student.experiments.rounds.images import (
     data_loading,
     evaluation,
     exporting,
-    frozen_backbone,
     labeling,
     overview,
     plan_checks,
@@ -72,7 +71,7 @@ class ImageWorkload(base.Workload):
         self._summaries: List[Tuple[Model, ModelSummary]] = []
         # What takes seconds to load is shared by a round's fold models, through this one.
         self._whole: Optional[ImageWorkload] = None
-        self._backbones: Dict[str, Optional[frozen_backbone.FrozenBackbone]] = {}
+        self._backbones: Dict[str, Optional[training_setup.FrozenBackbone]] = {}
 
     @classmethod
     def prepare(cls, request: base.Request, console: Console) -> "ImageWorkload":

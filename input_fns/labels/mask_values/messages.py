@@ -11,8 +11,7 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels.mask_values import mask_files, readings, weighing
 from naive_student.input_fns.labels.mask_values.census import Census, unpack
-from naive_student.input_fns.labels.mask_values.readings import Candidate, Question
-from naive_student.input_fns.labels.mask_values.rounding import WHITES
+from naive_student.input_fns.labels.mask_values.readings import WHITES, Candidate, Question
 
 _PHOTO_COLORS = 256
 

@@ -1,22 +1,140 @@
-"""The ways in which a mask's values might stand for classes. `weighing` chooses among them."""
+"""The ways in which a mask's values might stand for classes. `weighing` chooses among them.
+
+Each explains a mask's values by a few *anchors*: the values that were meant to stand for classes.
+Any other value is rounded if it is a soft edge, JPEG noise or one of a few stray pixels. If it
+fills a region or draws a line, it may be a class of its own, and the anchors do not fit the mask.
+"""
 
 import collections
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Callable, Counter, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from naive_student.input_fns import spec
-from naive_student.input_fns.labels.mask_values import census, rounding
+from naive_student.input_fns.labels.mask_values import census
 from naive_student.input_fns.labels.mask_values.census import Census
-from naive_student.input_fns.labels.mask_values.rounding import WHITES, Anchors, Interpretation
+
+STRAY_PIXELS = 8  # The most that one mask may have of values that fit nothing.
+WHITES = (255, 65535)
+
+# Distances between values, in levels out of 255.
+NEAR = 8
+JPEG_ERROR = 40
+MIN_LOSSY_GAP = 32
+
+_MANY_VALUES = 6  # Antialiasing leaves at least so many, even around a line too thin to have ramps.
+
+Anchors = Mapping[spec.Color, int]
 
 Masks = Mapping[Path, Census]
-
 WHITE = (255, 255, 255)
 _BLACK = (0, 0, 0)
 _MAX_CLUSTERED = 1024  # Values.
+
+
+class Interpretation(NamedTuple):
+    """One mask under one reading.
+
+    Attributes:
+      class_by_value: The class index, or NO_CLASS, of each of its values.
+      is_rounded: Whether some of the values are no anchors.
+    """
+
+    class_by_value: Dict[int, int]
+    is_rounded: bool = False
+
+
+def exactly(mask: Census, anchors: Anchors) -> Optional[Interpretation]:
+    """Gives each of a mask's values its anchor's class, or gives None if one is no anchor."""
+    points = mask.points()
+    if not mask.is_exact or not all(point in anchors for point in points):
+        return None
+    return Interpretation({value: anchors[point] for value, point in zip(mask.values, points)})
+
+
+def distances_between(points: Sequence[spec.Color], others: Sequence[spec.Color]) -> np.ndarray:
+    """Returns [points, others], scaled so that two greys lie their difference apart."""
+    differences = np.array(points, float)[:, None] - np.array(others, float)
+    return np.sqrt(np.square(differences).mean(axis=-1))
+
+
+@functools.lru_cache(maxsize=16)
+def _smallest_gap(anchors: Tuple[Tuple[spec.Color, int], ...]) -> float:
+    """Returns the least distance between two (point, class index) pairs of different classes."""
+    points, indices = zip(*anchors)
+    differ = np.not_equal.outer(indices, indices)
+    return float(distances_between(points, points)[differ].min(initial=np.inf))
+
+
+def to_anchors(
+    mask: Census, anchors: Anchors, cuts_anything: bool = False
+) -> Optional[Interpretation]:
+    """Gives each of a mask's values the class of an anchor.
+
+    Between two classes, a soft edge is cut at half. Among more it is void, as a blend of two of
+    them may look like a third.
+
+    Args:
+      mask: Its values are compared as `Census.points`.
+      anchors: The class index, or NO_CLASS, of each value that was meant.
+      cuts_anything: Whether to round values that fill regions too.
+
+    Returns:
+      None if the other values are more than soft edges, noise or stray pixels.
+    """
+    exact = exactly(mask, anchors)
+    if exact:
+        return exact
+    gap = _smallest_gap(tuple(anchors.items()))
+    distances = distances_between(mask.points(), list(anchors))
+    distances /= 257 if np.max(list(anchors)) > WHITES[0] else 1
+    errors, nearest = distances.min(axis=1), distances.argmin(axis=1)
+    indices = np.array(list(anchors.values()))[nearest]
+    pixels, inner, ramp = map(np.array, (mask.pixels, mask.inner_pixels, mask.ramp_pixels))
+    tolerance = min(JPEG_ERROR, gap / 3) if mask.is_lossy else 0
+    is_off = errors > tolerance
+    is_stray = not mask.is_lossy and pixels[is_off].sum() + mask.unlisted_pixels <= STRAY_PIXELS
+    if not is_stray:
+        if len(set(indices)) == 1 and len(indices) > 1 and errors.max() <= JPEG_ERROR:
+            return None  # Small ids, which all look black.
+        if mask.is_lossy and gap < MIN_LOSSY_GAP:
+            return None
+        if not cuts_anything and not _is_on_edges(mask, errors, nearest, is_off):
+            return None
+    if len(anchors) > 2:
+        is_void = is_off.copy()
+        for index in set() if is_stray else set(indices):
+            is_class = ~is_off & (indices == index)
+            if not inner[is_class].any() and 2 * ramp[is_class].sum() > pixels[is_class].sum():
+                is_void |= is_class  # A blend that happens to hit this anchor.
+        indices[is_void] = spec.NO_CLASS
+    is_rounded = bool(errors.any()) or mask.is_lossy or mask.unlisted_pixels > 0
+    return Interpretation(dict(zip(mask.values, indices.tolist())), is_rounded)
+
+
+def _is_on_edges(mask: Census, errors: np.ndarray, nearest: np.ndarray, is_off: np.ndarray) -> bool:
+    """Whether the values that are no anchors belong to edges, and so to no class of their own.
+
+    Args:
+      mask: The values, with which the arrays run in step.
+      errors: Each one's distance from its nearest anchor.
+      nearest: Which anchor that is.
+      is_off: Whether that is more than the file's compression explains.
+    """
+    pixels, inner, ramp = map(np.array, (mask.pixels, mask.inner_pixels, mask.ramp_pixels))
+    is_near = ~is_off | (errors <= NEAR)
+    if 2 * pixels[is_near].sum() < pixels.sum() + mask.unlisted_pixels:
+        return False  # A photo.
+    if mask.is_lossy:
+        return inner[is_off].sum() <= max(STRAY_PIXELS, pixels[is_off].sum() / 5)
+    fills_region = is_off & (inner >= 4) & (4 * inner >= pixels)
+    is_spread = not is_near.all() or len(set(nearest[is_off])) > 1
+    if is_off.sum() >= _MANY_VALUES and is_spread:
+        return not (fills_region & ~is_near).any()
+    return not fills_region.any() and 2 * ramp[is_off].sum() >= pixels[is_off].sum()
 
 
 class Question(NamedTuple):
@@ -172,7 +290,7 @@ def declared(setting: str, table: spec.MaskTable, encoding_of: Callable[[Census]
     """Returns the reading by the class list's own ids and colours."""
     class_ids = sorted(value for value, index in table.ids.items() if index != spec.NO_CLASS)
     # Ids such as 0, 128 and 255 are meant to be seen, and so may have been softened.
-    are_far_apart = len(class_ids) > 1 and np.diff(class_ids).min() >= rounding.MIN_LOSSY_GAP
+    are_far_apart = len(class_ids) > 1 and np.diff(class_ids).min() >= MIN_LOSSY_GAP
     id_anchors = {(value, value, value): table.ids[value] for value in class_ids}
 
     def interpret(mask: Census) -> Optional[Interpretation]:
@@ -182,8 +300,8 @@ def declared(setting: str, table: spec.MaskTable, encoding_of: Callable[[Census]
         if mask.is_exact and len(known) == len(indices):
             return Interpretation(known)
         if by_ids:
-            return rounding.to_anchors(mask, id_anchors) if are_far_apart else None
-        return rounding.to_anchors(mask.as_shown(), table.colors) if len(table.colors) > 1 else None
+            return to_anchors(mask, id_anchors) if are_far_apart else None
+        return to_anchors(mask.as_shown(), table.colors) if len(table.colors) > 1 else None
 
     return Reading(setting, interpret)
 
@@ -206,11 +324,7 @@ def binary(cuts_anything: bool = False) -> Reading:
         highest = max(max(point) for point in mask.points())
         white = 1 if highest <= 1 and mask.is_exact else WHITES[highest > 2 * WHITES[0]]
         anchors = {_BLACK: 0, (white, white, white): 1}
-        return (
-            rounding.to_anchors(mask, anchors, cuts_anything)
-            if white > 1
-            else rounding.exactly(mask, anchors)
-        )
+        return to_anchors(mask, anchors, cuts_anything) if white > 1 else exactly(mask, anchors)
 
     return Reading("binary", interpret)
 
@@ -244,8 +358,8 @@ def levels(
     def interpret(mask: Census) -> Optional[Interpretation]:
         assert anchors is not None
         if mask.is_unit_range and (255, 255, 255) in anchors:
-            return rounding.exactly(mask, {_BLACK: 0, (1, 1, 1): class_count - 1})
-        return rounding.to_anchors(mask, anchors)
+            return exactly(mask, {_BLACK: 0, (1, 1, 1): class_count - 1})
+        return to_anchors(mask, anchors)
 
     return Reading("levels", interpret)
 
@@ -257,19 +371,19 @@ def _region_points(masks: Sequence[Census]) -> List[spec.Color]:
         for point, pixels, inner in zip(mask.points(), mask.pixels, mask.inner_pixels):
             if 4 * inner >= pixels:
                 inner_pixels[point] += inner
-    radius = rounding.JPEG_ERROR if any(mask.is_lossy for mask in masks) else rounding.NEAR - 1
+    radius = JPEG_ERROR if any(mask.is_lossy for mask in masks) else NEAR - 1
     clusters: Counter[spec.Color] = collections.Counter()
     for point, inner in inner_pixels.most_common(_MAX_CLUSTERED):
         centres = [*clusters, point]
-        is_near = rounding.distances_between([point], centres)[0] <= radius
+        is_near = distances_between([point], centres)[0] <= radius
         clusters[centres[is_near.argmax()]] += inner
-    return sorted(point for point, inner in clusters.items() if inner > rounding.STRAY_PIXELS)
+    return sorted(point for point, inner in clusters.items() if inner > STRAY_PIXELS)
 
 
 def _as_levels(points: List[spec.Color], class_count: int, min_step: int) -> Optional[Anchors]:
     """Gives sorted values their classes, if they are evenly spaced and as many as the classes."""
     if class_count == len(points) == 2:
-        is_on_black = np.abs(points[0]).max() <= (2 if max(points[1]) > rounding.JPEG_ERROR else 0)
+        is_on_black = np.abs(points[0]).max() <= (2 if max(points[1]) > JPEG_ERROR else 0)
         return dict(zip(points, (0, 1))) if is_on_black and max(points[1]) >= min_step else None
     if class_count < 3 or len(points) < class_count or any(np.ptp(point) > 2 for point in points):
         return None

@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import Counter, Dict, Iterable, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 from naive_student.input_fns import spec
-from naive_student.input_fns.labels.mask_values import census, readings, rounding
+from naive_student.input_fns.labels.mask_values import census, readings
 from naive_student.input_fns.labels.mask_values.census import Census
-from naive_student.input_fns.labels.mask_values.readings import Candidate, Masks, Question
-from naive_student.input_fns.labels.mask_values.rounding import WHITES
+from naive_student.input_fns.labels.mask_values.readings import WHITES, Candidate, Masks, Question
 
 _DARKEST_SEEN = 32  # Nobody picks darker greys than this to tell classes apart by eye.
 
@@ -83,7 +82,7 @@ def void_only_masks(candidate: Candidate) -> Tuple[List[Path], List[Path]]:
         counts = candidate.class_pixels(path)
         void = counts[spec.NO_CLASS] if _shows_white(mask) else 0
         marked = sum(pixels for index, pixels in counts.items() if index > 0)
-        if marked > min(rounding.STRAY_PIXELS, void / 20):
+        if marked > min(readings.STRAY_PIXELS, void / 20):
             marking.append(path)
         elif void and counts[0]:
             void_only.append(path)
@@ -110,7 +109,7 @@ def about_void(candidate: Candidate, question: Question) -> str:
     if question.class_count > 2 or len(void_only) <= len(marking):
         return ""
     # One mask with both the object and void shows that void is meant, unless it is a mere speck.
-    with_both = [path for path in marking if counts[path][spec.NO_CLASS] > rounding.STRAY_PIXELS]
+    with_both = [path for path in marking if counts[path][spec.NO_CLASS] > readings.STRAY_PIXELS]
     is_speck = [10 * counts[path][1] < counts[path][spec.NO_CLASS] for path in with_both] == [True]
     return "Most masks would mark nothing but void." if not with_both or is_speck else ""
 
@@ -246,7 +245,7 @@ def _start_at_1(masks: List[Census], class_count: int) -> bool:
     pixels: Counter[Optional[int]] = collections.Counter()
     for mask in masks:
         pixels.update(dict(zip(mask.levels(), mask.pixels)))
-    return not pixels[0] and pixels[class_count] > rounding.STRAY_PIXELS
+    return not pixels[0] and pixels[class_count] > readings.STRAY_PIXELS
 
 
 def _try(reading: readings.Reading, view: str, masks: Masks) -> Candidate:

@@ -7,7 +7,7 @@ import pytest
 
 import naive_student as ns
 from naive_student import tf
-from naive_student.estimators.custom.signature_model import SignatureModel
+from naive_student.estimators.custom.exports import SignatureModel
 from naive_student.experiments.planning import controls
 from naive_student.experiments.rounds.custom.round_code import RoundCode
 

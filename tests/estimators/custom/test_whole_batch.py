@@ -10,9 +10,8 @@ import pytest
 
 from naive_student.base.compat import tf
 from naive_student.estimators.custom import functions, whole_batch
-from naive_student.estimators.custom.train_input import TrainInput
-from naive_student.estimators.custom.train_spec import TrainSpecBuilder
-from naive_student.estimators.distribution import base, replicas
+from naive_student.estimators.custom.train_spec import TrainInput, TrainSpecBuilder
+from naive_student.estimators.distribution import base
 
 
 @dataclasses.dataclass
@@ -22,7 +21,7 @@ class Threads(base.Distribution):
     def replica(self):
         numbers, messages = iter(range(1000)), self.messages
 
-        class Replica(replicas.Replica):
+        class Replica(base.Replica):
             def total(self, value):
                 message = [None] * self.count, threading.Barrier(self.count, timeout=60)
                 parts, barrier = messages.setdefault(next(numbers), message)
@@ -37,7 +36,7 @@ class Threads(base.Distribution):
                 return tf.reshape(tf.py_func(exchange, [value], value.dtype), value.shape)
 
             def mean(self, values, owners):
-                return replicas.unpack(self.total(self.pack(values)), values)
+                return base.unpack(self.total(self.pack(values)), values)
 
         return Replica(self.worker, self.workers)
 

@@ -13,7 +13,7 @@ from helpers import noise, random_dinov2_folder
 import naive_student as ns
 from naive_student.base.compat import tf
 from naive_student.estimators.inference import engines, export, feature_cache
-from naive_student.estimators.inference.backbone_runner import BackboneRunner
+from naive_student.estimators.inference.feature_cache import BackboneRunner
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import decoders, dinov2
 from naive_student.estimators.tasks.base import Domain

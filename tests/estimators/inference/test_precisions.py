@@ -23,7 +23,7 @@ from naive_student.estimators.inference import (
     openvino_graph,
     precisions,
 )
-from naive_student.estimators.inference.backbone_runner import BackboneRunner
+from naive_student.estimators.inference.feature_cache import BackboneRunner
 from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import decoders, dinov2, resnet

@@ -10,7 +10,7 @@ from helpers import random_dinov2_folder
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
-from naive_student.estimators.networks import dinov2, hub, layers, network, transformer
+from naive_student.estimators.networks import dinov2, hub, layers, network
 from naive_student.estimators.training import pretrained
 
 
@@ -46,7 +46,10 @@ def test_padded_attention_gives_what_plain_attention_does(tokens, spread):
     with tf.Graph().as_default(), tf.Session() as session:
         unknown_count = tf.placeholder(tf.float32, [1, None, 8])
         with tf.variable_scope("block", reuse=tf.AUTO_REUSE):
-            both = [transformer.block(x, 2, 1, False) for x in (tf.constant(values), unknown_count)]
+            both = [
+                dinov2.transformer_block(x, 2, 1, False)
+                for x in (tf.constant(values), unknown_count)
+            ]
         for variable in tf.global_variables():
             session.run(variable.assign(random.normal(0, spread, variable.shape.as_list())))
         plain, padded = session.run(both, {unknown_count: values})

@@ -3,9 +3,7 @@
 import numpy as np
 
 from naive_student.base.compat import tf
-from naive_student.estimators.networks import (
-    layers,
-)
+from naive_student.estimators.networks import layers
 
 
 def test_the_graphs_resize_is_centred_and_commutes_with_a_flip(session):

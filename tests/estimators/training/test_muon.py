@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from naive_student.base.compat import tf
-from naive_student.estimators.training import muon, updates
+from naive_student.estimators.training import optimizers, updates
 
 
 def matrix_with(singular_values, shape):
@@ -17,7 +17,7 @@ def matrix_with(singular_values, shape):
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 def test_singular_values_come_near_one_and_the_vectors_stay(shape, scale, session):
     matrix, left, right = matrix_with(scale * np.geomspace(1, 0.01, 8), shape)
-    inner = left.T @ session.run(muon.orthogonalize(tf.constant(matrix))) @ right.T
+    inner = left.T @ session.run(optimizers.orthogonalize(tf.constant(matrix))) @ right.T
     assert np.all((np.diag(inner) > 0.6) & (np.diag(inner) < 1.3))
     np.testing.assert_allclose(inner, np.diag(np.diag(inner)), atol=0.01)
 
@@ -25,7 +25,9 @@ def test_singular_values_come_near_one_and_the_vectors_stay(shape, scale, sessio
 @pytest.mark.parametrize("rank", [0, 1, 3])
 def test_rounding_does_not_grow_in_the_directions_that_a_matrix_lacks(rank, session):
     matrix, _, _ = matrix_with(np.arange(128) < rank, (3072, 128))
-    values = np.linalg.svd(session.run(muon.orthogonalize(tf.constant(matrix))), compute_uv=False)
+    values = np.linalg.svd(
+        session.run(optimizers.orthogonalize(tf.constant(matrix))), compute_uv=False
+    )
     assert np.all(values[:rank] > 0.6) and values.max() < 1.3 and values[rank] < 0.01
 
 
@@ -56,7 +58,7 @@ def test_the_decoders_kernels_follow_their_momentum_and_adam_trains_the_rest(ses
         np.testing.assert_allclose(moved, -0.1 * np.sign(first), rtol=1e-4)
     session.run(step.op, {gradient: second})
     directions = [
-        session.run(muon.orthogonalize(tf.constant(matrix)))
+        session.run(optimizers.orthogonalize(tf.constant(matrix)))
         for matrix in (first, 1.5 * second + 0.25 * first)
     ]
     moved = session.run(variables["decoder/kernel"])[0, 0]

@@ -7,10 +7,6 @@ import pytest
 from helpers import cli, plain_data
 
 from naive_student.experiments.cli import main  # noqa: F401
-from naive_student.experiments.planning import (
-    config,  # noqa: F401
-    gin_parser,  # noqa: F401
-)
 
 
 @pytest.mark.parametrize("words", [["--help"], ["train", "--help"], ["train", "--no_such_flag"]])

@@ -8,7 +8,7 @@ import prelabeled
 from helpers import noise
 
 from naive_student.estimators.tasks import output_types
-from naive_student.experiments.prediction import areas
+from naive_student.experiments.prediction import output_layout
 from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images, tiles
 
@@ -17,10 +17,12 @@ def test_the_table_counts_pixels_and_instances_and_keeps_names_as_text():
     classes, scene = prelabeled.classes("image", "=ring", "box"), prelabeled.scene()
     pixels = np.zeros((*prelabeled.SIZE, 3), np.uint8)
     rows = [
-        areas.measure("=1.png", prelabeled.predicted(pixels, scene), classes),
-        areas.measure("v.mp4/1", prelabeled.predicted(pixels, scene, seconds=0.5), classes),
+        output_layout.measure_areas("=1.png", prelabeled.predicted(pixels, scene), classes),
+        output_layout.measure_areas(
+            "v.mp4/1", prelabeled.predicted(pixels, scene, seconds=0.5), classes
+        ),
     ]
-    header, photo, frame = csv.reader(io.StringIO(areas.as_csv(rows, classes)))
+    header, photo, frame = csv.reader(io.StringIO(output_layout.areas_as_csv(rows, classes)))
     assert header == ["image", "seconds", "image (class)", "'=ring", "box", "box instances"]
     assert photo == ["'=1.png", "", *map(str, np.bincount(scene["labels"].ravel())), "3"]
     assert frame[:2] == ["v.mp4/1", "0.5"]

@@ -1,7 +1,7 @@
 import pytest
 from werkzeug import exceptions
 
-from naive_student.experiments.serving import routes
+from naive_student.experiments.serving import app
 
 MODEL = "/v1/models/default"
 NO_ROUTE = "There is no such route. Try /v1/models/default."
@@ -12,11 +12,11 @@ NO_ROUTE = "There is no such route. Try /v1/models/default."
 def test_every_route_is_matched_with_and_without_the_version(name, version):
     model = f"/v1/models/{name}{version}"
     for method in ("GET", "HEAD"):
-        assert routes.match(method, "/", name, 2) == "page"
-        assert routes.match(method, model, name, 2) == "status"
-        assert routes.match(method, f"{model}/metadata", name, 2) == "metadata"
+        assert app.endpoint_of(method, "/", name, 2) == "page"
+        assert app.endpoint_of(method, model, name, 2) == "status"
+        assert app.endpoint_of(method, f"{model}/metadata", name, 2) == "metadata"
     for verb in ("predict", "mask", "overlay"):
-        assert routes.match("POST", f"{model}:{verb}", name, 2) == verb
+        assert app.endpoint_of("POST", f"{model}:{verb}", name, 2) == verb
 
 
 @pytest.mark.parametrize(
@@ -37,5 +37,5 @@ def test_every_route_is_matched_with_and_without_the_version(name, version):
 )
 def test_other_routes_models_and_methods_are_refused(method, path, status, message):
     with pytest.raises(exceptions.HTTPException) as refusal:
-        routes.match(method, path, "default", 2)
+        app.endpoint_of(method, path, "default", 2)
     assert (refusal.value.code, refusal.value.description) == (status, message)

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 
 from naive_student.input_fns.labels import drawing, shapes
-from naive_student.input_fns.readers import labelme_shapes
+from naive_student.input_fns.readers import labelme
 
 
 def whole(patch, size):
@@ -95,7 +95,7 @@ def test_labelme_shapes_have_the_pixels_of_a_whole_canvas(shape_type, count):
     for _ in range(250):
         size = random_size(random)
         points = [tuple(point) for point in random_points(random, size, count).tolist()]
-        patch = labelme_shapes.draw((shape_type, points, None), size)
+        patch = labelme.draw_shape((shape_type, points, None), size)
         assert (whole(patch, size) == by_labelme(shape_type, points, size)).all(), (size, points)
 
 

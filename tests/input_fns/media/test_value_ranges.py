@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from naive_student.input_fns.decoding import FULL_16_BITS
-from naive_student.input_fns.media import value_ranges
+from naive_student.input_fns.media import rendering
 
 
 def ramp(low, high, dtype):
@@ -12,7 +12,7 @@ def ramp(low, high, dtype):
 
 
 def chosen(*arrays, nodata=None):
-    return value_ranges.choose([value_ranges.spread_of(values, nodata) for values in arrays])
+    return rendering.choose_range([rendering.spread_of(values, nodata) for values in arrays])
 
 
 @pytest.mark.parametrize(
@@ -45,4 +45,4 @@ def test_missing_pixels_do_not_count(fill, dtype, nodata):
 
 
 def test_an_image_of_missing_pixels_has_no_spread():
-    assert value_ranges.spread_of(np.full(9, np.nan)) is None
+    assert rendering.spread_of(np.full(9, np.nan)) is None

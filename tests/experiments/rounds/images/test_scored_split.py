@@ -13,7 +13,7 @@ from naive_student.base import errors
 from naive_student.estimators.inference import export
 from naive_student.experiments.planning import config
 from naive_student.experiments.rounds.images import scored_split, scoring
-from naive_student.experiments.rounds.images.data_reader import DataReader
+from naive_student.experiments.rounds.images.scored_split import DataReader
 from naive_student.experiments.store import training_images
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
