@@ -10,7 +10,7 @@ from typing import Callable
 from naive_student.base.compat import tf
 from naive_student.estimators import estimator as estimators
 from naive_student.estimators.inference import engines, export, onnx_export, openvino_graph
-from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
+from naive_student.estimators.inference.precisions import OpenVinoEngine
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import hub, layers
 from naive_student.estimators.tasks.model import Model

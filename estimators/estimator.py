@@ -10,7 +10,6 @@ from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.metrics import metric_values
 
 EVAL_NAME = "val"
-EVAL_FOLDER = f"eval_{EVAL_NAME}"  # The Estimator's own rule.
 
 # Takes features, labels, the mode and the RunConfig.
 ModelFunction = Callable[[Any, Any, str, tf.estimator.RunConfig], tf.estimator.EstimatorSpec]

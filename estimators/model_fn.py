@@ -10,7 +10,6 @@ import numpy as np
 from naive_student.base.compat import tf
 from naive_student.estimators import estimator
 from naive_student.estimators.distribution import base
-from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.methods import base as methods
 from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.networks import layers
@@ -51,7 +50,7 @@ class ModelFn:
     method: methods.Method = dataclasses.field(default_factory=methods.Method)
     labeled: int = 0
     teachers: Sequence[Path] = ()
-    distribution: Optional[Distribution] = None
+    distribution: Optional[base.Distribution] = None
     eval_name: str = estimator.EVAL_NAME
 
     def __call__(
@@ -74,7 +73,7 @@ class ModelFn:
           The spec, whose predictions are those of `Task.decide`.
         """
         if mode == tf.estimator.ModeKeys.TRAIN:
-            with base.as_current_replica((self.distribution or Distribution()).replica()):
+            with base.as_current_replica((self.distribution or base.Distribution()).replica()):
                 return self._train_spec(features, labels, Path(config.model_dir))
         features = dict(features)
         encoded = features.pop(batches.FEATURES_KEY, None)

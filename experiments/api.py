@@ -18,9 +18,8 @@ from naive_student.estimators.custom.exports import SignatureModel
 from naive_student.estimators.inference import precisions
 from naive_student.estimators.inference.predictor import LoadedModel
 from naive_student.experiments.console import Console, Reporter
-from naive_student.experiments.planning import controls, python_bindings, runtime
-from naive_student.experiments.planning.inputs import Inputs
-from naive_student.experiments.planning.python_bindings import GinParams
+from naive_student.experiments.planning import inputs, planner, runtime
+from naive_student.experiments.planning.inputs import GinParams, Inputs
 from naive_student.experiments.prediction import job, output_layout, suggestions
 from naive_student.experiments.report import pages
 from naive_student.experiments.rounds import kinds, profiling
@@ -128,7 +127,7 @@ def evaluate(
       fractions, and 'confusion' has counts as [true class, predicted class].
     """
     errors.check_choice("--split", split, ("test", "val", "train", "all"))
-    chosen, bindings = _model(model, round, precision), python_bindings.as_lines(gin_params)
+    chosen, bindings = _model(model, round, precision), inputs.as_lines(gin_params)
     with _console() as console:
         return kinds.of_model(chosen.path).evaluate(
             chosen, _path(data_dir), split, bindings, console
@@ -221,7 +220,7 @@ def suggest(
         raise errors.InputError("--round chooses within --model. Give that, or leave it out.")
     sources = [errors.existing_path(path, "--input") for path in _paths(input)]
     data_dirs = [errors.existing_path(path, "--data_dir") for path in _paths(data_dir)]
-    outputs, bindings = OutputFolder(Path(output_dir)), python_bindings.as_lines(gin_params)
+    outputs, bindings = OutputFolder(Path(output_dir)), inputs.as_lines(gin_params)
     _check_output_dir(outputs.path, [*sources, *data_dirs])
     output_layout.check_holds_none(outputs.path, [*sources, *data_dirs])
     chosen = _model(model, round) if model else None
@@ -385,10 +384,10 @@ def profile(
     run, inputs = RunDir(Path(run_dir)), _inputs(data_dir, unlabeled, gin_files, gin_params)
     with _console() as console:
         config = inputs.load_config(warn=console.warn)
-        errors.check_choice("--round", round, [plan.name for plan in controls.all_plans()])
+        errors.check_choice("--round", round, [plan.name for plan in planner.all_plans()])
         run.check_usable(inputs.data_paths())
         workload = kinds.of_config(config).prepare(Request(inputs, config, run), console)
-        plans = controls.all_plans(workload.facts())
+        plans = planner.all_plans(workload.facts())
         plan = max(plans, key=lambda plan: (plan.name == round, not plan.control_of, plan.steps))
         runtime.keep_freed_memory()
         plan.runtime.size_thread_pools()
@@ -418,9 +417,7 @@ def _console() -> Iterator[Console]:
 
 def _inputs(data_dir: Paths, unlabeled: Paths, gin_files: Paths, gin_params: GinParams) -> Inputs:
     gin_names = [os.fspath(name) for name in _as_list(gin_files)]
-    return Inputs(
-        _paths(data_dir), _paths(unlabeled), gin_names, python_bindings.as_lines(gin_params)
-    )
+    return Inputs(_paths(data_dir), _paths(unlabeled), gin_names, inputs.as_lines(gin_params))
 
 
 def _model(path: PathLike, round: Optional[str], precision: str = precisions.AUTO) -> models.Choice:

@@ -7,7 +7,7 @@ from unittest import mock
 import helpers
 
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning import config, controls, python_bindings
+from naive_student.experiments.planning import config, inputs, planner
 from naive_student.experiments.rounds.custom import inspection
 from naive_student.experiments.rounds.custom.workload import CustomWorkload
 from naive_student.experiments.rounds.fit import fit
@@ -53,7 +53,7 @@ class OwnRun(helpers.Run):
 
 def inspect(*lines, mode="", **functions):
     """Checks OWN with further lines of gin, and with functions for `Workload`'s settings."""
-    bound = python_bindings.as_lines({f"Workload.{key}": value for key, value in functions.items()})
+    bound = inputs.as_lines({f"Workload.{key}": value for key, value in functions.items()})
     loaded = config.load([], [OWN, *lines, *bound])
     with mock.patch.dict(os.environ):  # The check sizes the thread pools of its process.
         return inspection.inspect(inspection.Request(loaded, mode=mode, workers=2 if mode else 1))
@@ -63,7 +63,7 @@ def train_here(path, *lines, warm_start=None, **functions):
     """Trains or resumes the one round in this process. Returns its folder and its messages."""
     report = inspect(*lines, **functions)
     assert report.problem is None, report.problem
-    (plan,), said = controls.all_plans(), io.StringIO()
+    (plan,), said = planner.all_plans(), io.StringIO()
     folder = RunDir(path).round(plan.name)
     fit(CustomWorkload(report.record), plan, folder, [], Console(said), warm_start=warm_start)
     return folder, said.getvalue()

@@ -10,7 +10,6 @@ from naive_student.estimators.custom import functions
 from naive_student.estimators.custom.functions import Functions
 from naive_student.estimators.custom.whole_batch import WholeBatch
 from naive_student.estimators.distribution import base
-from naive_student.estimators.distribution.base import Distribution, Replica
 from naive_student.estimators.networks import layers
 from naive_student.estimators.training import graph_queries, train_op
 from naive_student.hooks import nan_guard, saver, step_counter
@@ -18,32 +17,27 @@ from naive_student.hooks import nan_guard, saver, step_counter
 _POINTS_PER_CURVE = 50  # In TensorBoard, over a whole round.
 
 
+@dataclasses.dataclass
 class TrainInput:
     """The `input_fn` for the steps from `start` up to `stop`.
 
     In a cluster, an input that looks up `params['worker']` is taken to choose its own share. Of any
     other, synchronous workers split each batch, and asynchronous ones take every n-th batch.
+    `batch_at` gives the number of the batch for each step that this process takes.
     """
 
-    def __init__(
-        self,
-        user_functions: functions.Functions,
-        input_fn: Callable,
-        start: int,
-        stop: int,
-        batch_at: Callable[[int], int],
-        distribution: Optional[Distribution] = None,
-    ) -> None:
-        """`batch_at` gives the number of the batch for each step that this process takes."""
-        self.start, self._stop = start, stop
-        self._functions, self._input_fn, self._batch_at = user_functions, input_fn, batch_at
-        self._distribution = distribution or Distribution()
-        self._keys_read: Set[str] = set()
+    user_functions: functions.Functions
+    input_fn: Callable
+    start: int
+    stop: int
+    batch_at: Callable[[int], int]
+    distribution: base.Distribution = dataclasses.field(default_factory=base.Distribution)
+    _keys_read: Set[str] = dataclasses.field(default_factory=set)
 
     def __call__(self, config: tf.estimator.RunConfig) -> Any:
         mode = tf.estimator.ModeKeys.TRAIN
-        return self._functions.call_input_fn(
-            self._input_fn, mode, config, self._start_step(), self._keys_read
+        return self.user_functions.call_input_fn(
+            self.input_fn, mode, config, self._start_step(), self._keys_read
         )
 
     @property
@@ -52,15 +46,15 @@ class TrainInput:
         return "worker" in self._keys_read
 
     def _start_step(self) -> int:
-        is_async = self._distribution.IS_ASYNCHRONOUS
-        return self._batch_at(self.start) - (self._distribution.worker if is_async else 0)
+        is_async = self.distribution.IS_ASYNCHRONOUS
+        return self.batch_at(self.start) - (self.distribution.worker if is_async else 0)
 
-    def share(self, batch: Any, replica: Replica) -> Any:
+    def share(self, batch: Any, replica: base.Replica) -> Any:
         """Returns a synchronous worker's rows of a batch's nested tensors."""
         if replica.count == 1:
             return batch
         # An input's own share is cut too, in one part, as no share may have a static size.
-        replica = Replica() if self.shards_itself else replica
+        replica = base.Replica() if self.shards_itself else replica
         return tf.nest.map_structure(lambda value: _rows_of(value, replica), batch)
 
     def hook(self, batch: Any, on_skip: Callable[[int, int], None]) -> tf.train.SessionRunHook:
@@ -70,21 +64,21 @@ class TrainInput:
           batch: The tensors that the `model_fn` is given.
           on_skip: Called with the batches done and to do, on the way to the first step's.
         """
-        has_own_stream = self._distribution.IS_ASYNCHRONOUS and self.shards_itself
-        stride = self._distribution.workers if has_own_stream else 1
+        has_own_stream = self.distribution.IS_ASYNCHRONOUS and self.shards_itself
+        stride = self.distribution.workers if has_own_stream else 1
         position = 0
-        if functions.takes(self._input_fn, functions.START_STEP):
-            position = self._batch_at(self.start) if has_own_stream else self._start_step()
+        if functions.takes(self.input_fn, functions.START_STEP):
+            position = self.batch_at(self.start) if has_own_stream else self._start_step()
         return _SkipHook(
             graph_queries.ops_that_draw(batch),
             position // stride,
-            range(self.start, self._stop),
-            lambda step: self._batch_at(step) // stride,
+            range(self.start, self.stop),
+            lambda step: self.batch_at(step) // stride,
             on_skip,
         )
 
 
-def _rows_of(value: Any, replica: Replica) -> Any:
+def _rows_of(value: Any, replica: base.Replica) -> Any:
     is_sparse = isinstance(value, tf.SparseTensor)
     if not is_sparse and (value is None or value.shape.ndims == 0):
         return value
@@ -104,32 +98,30 @@ def _rows_of(value: Any, replica: Replica) -> Any:
     return tf.sparse.slice(value, corner, tf.concat([[after - first], shape[1:]], 0))
 
 
+@dataclasses.dataclass(eq=False)
 class _SkipHook(tf.train.SessionRunHook):
-    """Draws batches and drops them. Unlike `Dataset.skip`, it works for tensors and shows life."""
+    """Draws batches and drops them. Unlike `Dataset.skip`, it works for tensors and shows life.
 
-    def __init__(
-        self,
-        draw: Any,
-        position: int,
-        steps: range,
-        batch_at: Callable[[int], int],
-        on_skip: Callable[[int, int], None],
-    ) -> None:
-        """`position` is the number of the batch that `draw` would give first."""
-        self._draw, self._position, self._steps = draw, position, steps
-        self._batch_at, self._on_skip = batch_at, on_skip
-        self._step = steps.start
+    `position` is the number of the batch that `draw` would give next.
+    """
+
+    draw: Any
+    position: int
+    steps: range
+    batch_at: Callable[[int], int]
+    on_skip: Callable[[int, int], None]
+    _steps_taken: int = 0
 
     def before_run(self, run_context: tf.train.SessionRunContext) -> None:
-        if not self._steps:
+        if not self.steps:
             raise tf.errors.OutOfRangeError(None, None, "There is no step to take.")
-        count = self._batch_at(self._step) - self._position
+        count = self.batch_at(self.steps.start + self._steps_taken) - self.position
         for done in range(count):
-            run_context.session.run(self._draw)
-            if self._step == self._steps.start:
-                self._on_skip(done + 1, count)
-        self._position += max(count, 0) + 1
-        self._step += 1
+            run_context.session.run(self.draw)
+            if not self._steps_taken:
+                self.on_skip(done + 1, count)
+        self.position += max(count, 0) + 1
+        self._steps_taken += 1
 
 
 @dataclasses.dataclass
@@ -151,7 +143,7 @@ class TrainSpecBuilder:
     steps: int
     hooks: Sequence[tf.train.SessionRunHook] = ()
     rate_factors: Sequence[Tuple[int, float]] = ()
-    distribution: Optional[Distribution] = None
+    distribution: Optional[base.Distribution] = None
     on_skip: Callable[[int, int], None] = lambda done, total: None
     helper_ops: Sequence[tf.Operation] = ()
     counter: Optional[step_counter.StepCounterHook] = None
@@ -160,7 +152,7 @@ class TrainSpecBuilder:
         self, train_input: TrainInput, features: Any, labels: Any, config: tf.estimator.RunConfig
     ) -> tf.estimator.EstimatorSpec:
         """Returns the user's spec, with what a round needs added."""
-        distribution = self.distribution or Distribution()
+        distribution = self.distribution or base.Distribution()
         skip_hook = train_input.hook([features, labels], self.on_skip)
         if train_input.start or distribution.worker:
             # Or else dropout would repeat the draws of step 0, and those of every other worker.
@@ -303,7 +295,7 @@ def _without_savers(hooks: Sequence[tf.train.SessionRunHook]) -> List[tf.train.S
 
 
 def _with_listed_saver(
-    scaffold: tf.train.Scaffold, distribution: Distribution
+    scaffold: tf.train.Scaffold, distribution: base.Distribution
 ) -> tf.train.Scaffold:
     """Makes sure that the SAVERS collection holds the scaffold's Saver, for the saver hook."""
     if scaffold.saver is None:

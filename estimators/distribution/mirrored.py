@@ -8,7 +8,6 @@ from typing import Any, Callable, Iterator, List, Sequence
 from naive_student.base.compat import tf
 from naive_student.estimators import tf_internals
 from naive_student.estimators.distribution import base
-from naive_student.estimators.distribution.base import INTER_OP_THREADS, Distribution
 
 _FIRST_KEY = 1 << 24  # For collectives, beyond those that a strategy gives out.
 
@@ -101,7 +100,7 @@ def _with_whole_batches(strategy: tf.distribute.Strategy) -> tf.distribute.Strat
 
 
 @dataclasses.dataclass
-class AllReduce(Distribution):
+class AllReduce(base.Distribution):
     """Workers with one device each, on MultiWorkerMirroredStrategy."""
 
     def replica(self) -> base.Replica:
@@ -114,13 +113,13 @@ class AllReduce(Distribution):
             yield _CollectiveReplica(self.worker, self.workers, self.workers)
 
     def run_config(self, session_config: tf.ConfigProto, **options: Any) -> tf.estimator.RunConfig:
-        session_config.inter_op_parallelism_threads = INTER_OP_THREADS
+        session_config.inter_op_parallelism_threads = base.INTER_OP_THREADS
         strategy = _with_whole_batches(tf.distribute.experimental.MultiWorkerMirroredStrategy())
         return super().run_config(session_config, train_distribute=strategy, **options)
 
 
 @dataclasses.dataclass
-class Devices(Distribution):
+class Devices(base.Distribution):
     """Several devices of one process, on MirroredStrategy.
 
     Attributes:
@@ -140,7 +139,7 @@ class Devices(Distribution):
         specs = map(tf.DeviceSpec.from_string, self.names)
         cpus = [spec.device_index for spec in specs if spec.device_type == "CPU"]
         session_config.device_count["CPU"] = 1 + max(cpus, default=0)
-        threads = INTER_OP_THREADS * len(self.names)
+        threads = base.INTER_OP_THREADS * len(self.names)
         session_config.session_inter_op_thread_pool.add(num_threads=threads)
         reduction = tf.distribute.ReductionToOneDevice() if cpus else None
         strategy = _with_whole_batches(tf.distribute.MirroredStrategy(self.names, reduction))

@@ -8,7 +8,6 @@ from typing import Any, Callable, Iterator, List, Sequence
 
 from naive_student.base.compat import tf
 from naive_student.estimators.distribution import base
-from naive_student.estimators.distribution.base import Distribution
 
 _FIRST_SERVER = "/job:ps/task:0"
 
@@ -80,7 +79,7 @@ class _SyncReplica(base.Replica):
 
 
 @dataclasses.dataclass
-class _ParameterServers(Distribution):
+class _ParameterServers(base.Distribution):
     """Spreads the variables over the servers, and computes on this worker."""
 
     def run_config(self, session_config: tf.ConfigProto, **options: Any) -> tf.estimator.RunConfig:

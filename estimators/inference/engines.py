@@ -11,7 +11,6 @@ from google.protobuf import message
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
-from naive_student.estimators.inference import feature_cache
 
 # Protobuf only warns of some damage. The filter stays, as `catch_warnings` is not thread-safe: a
 # request that is being decoded would take it away while the server loads a new export.
@@ -27,6 +26,8 @@ _DAMAGE = (
     message.DecodeError,
     tf.errors.OpError,
 )
+
+TENSORFLOW = "TensorFlow, fp32"  # The arithmetic that others are checked against.
 
 
 class InvalidInput(Exception):
@@ -53,7 +54,7 @@ class Engine(abc.ABC):
     """
 
     signatures: Mapping[str, Any]
-    arithmetic = feature_cache.TENSORFLOW
+    arithmetic = TENSORFLOW
 
     @abc.abstractmethod
     def run(

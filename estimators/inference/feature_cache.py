@@ -32,7 +32,6 @@ _Encoder = Callable[[np.ndarray, np.float32], np.ndarray]
 
 _MIN_FREE_DISK_BYTES = 2 << 30
 _CHECKSUM_BYTES = 4
-TENSORFLOW = "TensorFlow, fp32"  # The arithmetic that others are checked against.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +50,7 @@ class BackboneRunner:
         self, model: Model, weights: Mapping[str, np.ndarray], config: tf.ConfigProto
     ) -> None:
         """Takes the backbone's weights by variable name, and a session config, which it changes."""
-        self.arithmetic = TENSORFLOW
+        self.arithmetic = engines.TENSORFLOW
         self._model = model
         self._weights = weights
         self._config = config
@@ -192,7 +191,7 @@ class FeatureCache:
         self,
         key: str,
         compute: Callable[[np.ndarray, float], np.ndarray],
-        arithmetic: str = TENSORFLOW,
+        arithmetic: str = engines.TENSORFLOW,
     ) -> None:
         """Says whose features these are.
 

@@ -10,7 +10,6 @@ from naive_student.base.compat import tf
 from naive_student.estimators.distribution import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.training import optimizers
-from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.estimators.training.target_copy import TargetCopy
 
 
@@ -28,7 +27,7 @@ class Update(NamedTuple):
 
     loss: Callable[[], Mapping[str, tf.Tensor]]
     variables: Optional[Sequence[str]] = None
-    optimizer: Optional[Optimizer] = None
+    optimizer: Optional[optimizers.Optimizer] = None
     period: int = 1
 
 
@@ -52,7 +51,7 @@ class TrainOp(NamedTuple):
 
 def build(
     updates: Sequence[Update],
-    round_optimizer: Optimizer,
+    round_optimizer: optimizers.Optimizer,
     steps: int,
     rate_factors: Sequence[Tuple[int, float]] = (),
     target: Optional[TargetCopy] = None,
@@ -194,7 +193,7 @@ def _terms_if_due(
 
 def _run_update(
     update: Update,
-    optimizer: Optimizer,
+    optimizer: optimizers.Optimizer,
     rate: tf.Tensor,
     named_scopes: Sequence[str],
     is_due: tf.Tensor,

@@ -12,7 +12,6 @@ from naive_student.base import errors
 from naive_student.experiments.console import Console
 from naive_student.experiments.launch import launchers, mailbox, messages, resources
 from naive_student.experiments.launch.mailbox import FollowerStatus, Order
-from naive_student.experiments.launch.messages import Job
 from naive_student.experiments.launch.stage_process import LocalProcess, StageProcess
 from naive_student.experiments.launch.tf_config import ClusterSpec
 from naive_student.experiments.planning import cluster
@@ -22,33 +21,24 @@ _SECONDS_TO_HEAR_THE_END = 8
 _SECONDS_BEFORE_A_NOTICE = 3
 
 
+@dataclasses.dataclass(eq=False)
 class _RemoteProcess(StageProcess):
     """A stage's process on another node, as that node's status file describes it."""
 
-    def __init__(
-        self,
-        job: Job,
-        inbox: mailbox.Inbox[FollowerStatus],
-        order_id: str,
-        silence_seconds: float,
-        request_stacks: Callable[[], None],
-    ) -> None:
-        self.job = job
-        self._token = inbox.status.token
-        self._inbox = inbox
-        self._order_id = order_id
-        self._silence_seconds = silence_seconds
-        self._request_stacks = request_stacks
-        self._passed_on = FollowerStatus()
+    job: messages.Job
+    token: str
+    inbox: mailbox.Inbox[FollowerStatus]
+    order_id: str
+    silence_seconds: float
+    request_stacks: Callable[[], None]
+    _passed_on: FollowerStatus = dataclasses.field(default_factory=FollowerStatus)
 
     def _status(self) -> FollowerStatus:
-        status = self._inbox.status
-        return status if status.order_id == self._order_id else self._passed_on
+        status = self.inbox.status
+        return status if status.order_id == self.order_id else self._passed_on
 
     def _is_lost(self) -> bool:
-        return (
-            self._inbox.status.token != self._token or self._inbox.silence > self._silence_seconds
-        )
+        return self.inbox.status.token != self.token or self.inbox.silence > self.silence_seconds
 
     def new_events(self) -> List[messages.Event]:
         if self._is_lost():
@@ -67,7 +57,7 @@ class _RemoteProcess(StageProcess):
 
     def send_signal(self, number: int) -> None:
         if number == signal.SIGUSR1:  # It needs no other: it ends when the order does.
-            self._request_stacks()
+            self.request_stacks()
 
 
 class RemoteCluster(launchers.Launcher):
@@ -143,7 +133,7 @@ class RemoteCluster(launchers.Launcher):
         shutil.rmtree(self._folder / launchers.RENDEZVOUS_DIRS, ignore_errors=True)
 
     @contextlib.contextmanager
-    def _launch_all(self, job: Job) -> Iterator[Sequence[StageProcess]]:
+    def _launch_all(self, job: messages.Job) -> Iterator[Sequence[StageProcess]]:
         self.wait_for_nodes()
         own_job, *remote_jobs = self._job_for_each(job, self._spec.workers, self._spec.servers)
         inboxes = [self._inboxes[remote_job.role.node] for remote_job in remote_jobs]
@@ -153,11 +143,10 @@ class RemoteCluster(launchers.Launcher):
         def request_stacks() -> None:
             self._post(dataclasses.replace(order, wants_stacks=True))
 
+        silence = self._options.silence_seconds
         remote_processes = [
-            _RemoteProcess(
-                remote_job, inbox, order.id, self._options.silence_seconds, request_stacks
-            )
-            for remote_job, inbox in zip(remote_jobs, inboxes)
+            _RemoteProcess(remote_job, token, inbox, order.id, silence, request_stacks)
+            for (token, remote_job), inbox in zip(order.jobs.items(), inboxes)
         ]
         try:
             with contextlib.closing(LocalProcess(own_job, resources.with_gpu(0), self.lock)) as own:

@@ -11,7 +11,6 @@ from typing import List, Optional
 from naive_student.base import errors
 from naive_student.experiments.console import Console
 from naive_student.experiments.launch import mailbox, messages, resources, supervisor
-from naive_student.experiments.launch.messages import Job
 from naive_student.experiments.launch.stage_process import LocalProcess
 from naive_student.experiments.launch.tf_config import ClusterSpec
 from naive_student.experiments.planning import cluster
@@ -85,7 +84,7 @@ class Follower:
             self._process.send_signal(signal.SIGUSR1)
         self._order = order
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job: messages.Job) -> None:
         self._console.say(f"{supervisor.title(job)}...", "dim")
         needed = [RunDir(job.run_dir).marker, *([] if job.role.is_server else job.sample_paths)]
         missing = next((path for path in needed if not path.exists()), None)

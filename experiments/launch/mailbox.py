@@ -6,19 +6,23 @@ follower's says how far that order has got.
 
 import contextlib
 import dataclasses
+import os
 import time
 import uuid
 from pathlib import Path
-from typing import Dict, Generic, Optional, Sequence, TypeVar
+from typing import Dict, Generic, Iterator, Optional, Sequence, TypeVar
 
 import naive_student
 from naive_student.base import files, serialization
 from naive_student.base.compat import tf
 from naive_student.experiments.launch.messages import Event, Failure, Job
+from naive_student.experiments.store.run_dir import RunDir
 
 TICK_SECONDS = 0.1
 SOFTWARE = f"naive-student {naive_student.__version__} on TensorFlow {tf.__version__}"
 _HEARTBEAT_SECONDS = 1.0
+
+_VARIABLE = "NAIVE_STUDENT_CACHE"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,3 +134,17 @@ class Inbox(Generic[_Status]):
         self.silence = self.silence + TICK_SECONDS if status == self.status else 0.0
         self.status = status
         return status
+
+
+@contextlib.contextmanager
+def cache_in_run_dir(run: RunDir) -> Iterator[None]:
+    """Keeps the cache in the run directory during the block, unless the user has placed it."""
+    run.cluster.mkdir(parents=True, exist_ok=True)
+    if os.environ.get(_VARIABLE):
+        yield
+        return
+    os.environ[_VARIABLE] = str(run.cache.absolute())
+    try:
+        yield
+    finally:
+        del os.environ[_VARIABLE]

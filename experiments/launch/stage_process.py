@@ -12,9 +12,8 @@ from naive_student.base import errors, serialization
 from naive_student.estimators.distribution.base import INTER_OP_THREADS
 from naive_student.experiments import fork_server
 from naive_student.experiments.launch import messages, network_namespace
-from naive_student.experiments.launch.messages import Event, Job
 from naive_student.experiments.launch.resources import Allocation
-from naive_student.experiments.planning import controls
+from naive_student.experiments.planning import planner
 from naive_student.experiments.rounds import fit, kinds, stages
 from naive_student.experiments.store import changes, stage_records
 from naive_student.experiments.store.run_dir import RunDir
@@ -28,11 +27,11 @@ class StageProcess(abc.ABC):
       cpu_seconds: Its processor time on this machine, once it has ended.
     """
 
-    job: Job
+    job: messages.Job
     cpu_seconds = 0.0
 
     @abc.abstractmethod
-    def new_events(self) -> List[Event]:
+    def new_events(self) -> List[messages.Event]:
         """Returns what it has reported since the last call, without waiting."""
 
     @abc.abstractmethod
@@ -49,7 +48,7 @@ class LocalProcess(fork_server.Process, StageProcess):
 
     def __init__(
         self,
-        job: Job,
+        job: messages.Job,
         allocation: Allocation,
         lock: Optional[int] = None,
         namespaces: Sequence[int] = (),
@@ -79,7 +78,7 @@ class LocalProcess(fork_server.Process, StageProcess):
         """Lets `select` wait for its events."""
         return self._event_pipe
 
-    def new_events(self) -> List[Event]:
+    def new_events(self) -> List[messages.Event]:
         while select.select([self], [], [], 0)[0]:
             received = os.read(self._event_pipe, 1 << 16)
             if not received:
@@ -87,7 +86,7 @@ class LocalProcess(fork_server.Process, StageProcess):
                 break
             self._partial_line += received
         *lines, self._partial_line = self._partial_line.split(b"\n")
-        return [serialization.decode(line.decode(), Event) for line in lines]
+        return [serialization.decode(line.decode(), messages.Event) for line in lines]
 
     def close(self) -> None:
         """Kills it, and waits for its end."""
@@ -110,7 +109,7 @@ def main(message: str, descriptors: List[int]) -> None:
     faulthandler.register(signal.SIGUSR1)
     logging.getLogger().handlers.clear()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    job: Job = serialization.decode(message, Job)
+    job: messages.Job = serialization.decode(message, messages.Job)
     reporter = messages.PipeReporter(os.fdopen(event_pipe, "w"))
     logging.info("Stage %s of round %s", job.stage, job.round)
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -129,7 +128,7 @@ def main(message: str, descriptors: List[int]) -> None:
     os._exit(1)
 
 
-def _run(job: Job, reporter: messages.PipeReporter) -> None:
+def _run(job: messages.Job, reporter: messages.PipeReporter) -> None:
     if job.role.is_server:
         fit.run_parameter_server(job.role)
     run = RunDir(job.run_dir)
@@ -137,7 +136,7 @@ def _run(job: Job, reporter: messages.PipeReporter) -> None:
     changes.check(run.path, changes.in_modules(run.code_digests()))
     job.config.apply()
     workload = kinds.of_run(run).stored_in(run)
-    plan = controls.plan_named(job.round, workload.facts())
+    plan = planner.plan_named(job.round, workload.facts())
     trains_with_peers = job.stage == stage_records.TRAIN and job.role.peers
     plan.runtime.size_thread_pools(INTER_OP_THREADS if trains_with_peers else 1)
     folder, teachers = run.round(job.round), [run.round(name) for name in job.teachers]

@@ -14,12 +14,13 @@ import gin
 
 from naive_student.base import errors, migrations
 from naive_student.estimators.custom import user_code
-from naive_student.experiments import code_digests, script_code
 from naive_student.experiments.planning import (
+    code_digests,
     gin_checks,
     gin_internals,
     gin_parser,
     rounds,
+    script_code,
     workload_options,
 )
 from naive_student.experiments.planning.gin_parser import Binding, Reference

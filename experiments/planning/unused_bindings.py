@@ -12,7 +12,6 @@ from naive_student.estimators.networks.network import Network
 from naive_student.estimators.tasks.base import Task
 from naive_student.experiments.planning import gin_internals, gin_parser, planner
 from naive_student.experiments.planning.config import Config
-from naive_student.experiments.planning.gin_parser import Binding
 
 # The parts that a round chooses among. A plug-in may build any part of its own family, later on.
 _FAMILIES = (Network, Backbone, Decoder), (Task,), (Method,)
@@ -56,7 +55,7 @@ def warnings(config: Config, reason_by_key: Mapping[str, str]) -> List[str]:
 
 
 def _why_unused(
-    binding: Binding, plan: planner.Plan, called: Set[Tuple[str, str]]
+    binding: gin_parser.Binding, plan: planner.Plan, called: Set[Tuple[str, str]]
 ) -> Optional[str]:
     (entry,) = gin_internals.gin_configurables_matching(binding.selector)
     is_ours = entry.selector.startswith("naive_student.")

@@ -10,7 +10,6 @@ from typing import (
     Any,
     Callable,
     Dict,
-    Hashable,
     Iterator,
     List,
     NamedTuple,
@@ -20,12 +19,11 @@ from typing import (
 )
 
 from naive_student.base import errors, files, output_folders
-from naive_student.estimators.inference import export, feature_cache
+from naive_student.estimators.inference import engines, export
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console, counted
 from naive_student.experiments.planning import runtime
 from naive_student.experiments.prediction import catalog, input_files, output_layout
-from naive_student.experiments.prediction.input_files import InputFile
 from naive_student.experiments.prediction.journal import Input, Picture
 from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
 from naive_student.experiments.store import models
@@ -60,11 +58,11 @@ class FilePredictor:
         self.has_masks = predictor.output_type.HAS_MASK
         self._predictor, self._layout, self._console = predictor, layout, console
 
-    def writes_pictures(self, file: InputFile) -> bool:
+    def writes_pictures(self, file: input_files.InputFile) -> bool:
         """Whether each picture of a file gets files of its own."""
         return (self.frame_labels and self.has_masks) or not frames.is_video(file.path)
 
-    def predict(self, file: InputFile, take: Take, overlay: Optional[str]) -> None:
+    def predict(self, file: input_files.InputFile, take: Take, overlay: Optional[str]) -> None:
         """Predicts on a file.
 
         Args:
@@ -206,13 +204,13 @@ def _layout(
 def _model_digest(saved_model: Path, predictor: Predictor) -> str:
     """Covers the precision too, so that another one makes the outputs again."""
     digest, arithmetic = export.digest(saved_model), predictor.engine.arithmetic
-    return digest if arithmetic == feature_cache.TENSORFLOW else files.digest_of(digest, arithmetic)
+    return digest if arithmetic == engines.TENSORFLOW else files.digest_of(digest, arithmetic)
 
 
 class _Task(NamedTuple):
     """An input, with the record that it is to get and the `Picture.origin` of its pictures."""
 
-    file: InputFile
+    file: input_files.InputFile
     record: Input
     origin: str
 
@@ -239,9 +237,9 @@ class Job:
         self._others: List[Input] = []  # The folder's inputs that are not this command's.
         self._is_anew = False  # Whether all earlier outputs must go, as their classes differ.
 
-    def plan(self, inputs: Sequence[InputFile], findings: Findings) -> None:
+    def plan(self, inputs: Sequence[input_files.InputFile], findings: Findings) -> None:
         """Finds what is to be done, and raises InputError if that would harm the user's work."""
-        records: Dict[InputFile, Input] = {}
+        records: Dict[input_files.InputFile, Input] = {}
         for done, file in enumerate(inputs, 1):
             with findings.collecting():
                 records[file] = self._new_record(file)
@@ -280,7 +278,7 @@ class Job:
         with findings.collecting():
             self.catalog.withdraw([each for task in self._tasks for each in self._left_over(task)])
 
-    def _new_record(self, file: InputFile) -> Input:
+    def _new_record(self, file: input_files.InputFile) -> Input:
         folder = os.path.realpath(self._layout.outputs.path)
         path = os.path.relpath(os.path.realpath(file.path), folder)
         content = _digest(file.path)
@@ -289,11 +287,11 @@ class Job:
         fingerprint = files.digest_of(self._model_digest, content, *settings)[:32]
         return Input("", file.relative_path, path, content, file.name, "", fingerprint)
 
-    def _match(self, records: Dict[InputFile, Input]) -> None:
+    def _match(self, records: Dict[input_files.InputFile, Input]) -> None:
         """Gives each input its earlier key and name. A namesake from another folder is new."""
         unmatched = dict(self._journal.inputs)
 
-        def match_by(identity: Callable[[Input], Hashable], among: Sequence[Input]) -> None:
+        def match_by(identity: Callable[[Input], object], among: Sequence[Input]) -> None:
             by_identity = {identity(each): each for each in among}
             for file, record in records.items():
                 earlier = None if record.key else by_identity.pop(identity(record), None)
@@ -310,7 +308,7 @@ class Job:
         match_by(lambda each: each.source, [each for each in unmatched.values() if not each.path])
         self._others = list(unmatched.values())
 
-    def _name(self, records: Dict[InputFile, Input], findings: Findings) -> None:
+    def _name(self, records: Dict[input_files.InputFile, Input], findings: Findings) -> None:
         """Names the new inputs: as they ask if that is free, and else after their folders."""
 
         def slot(name: str, record: Input) -> Tuple[str, bool]:
@@ -335,7 +333,7 @@ class Job:
                 f"Names that the output already has are changed: {errors.short_list(renamed)}."
             )
 
-    def _task(self, file: InputFile, record: Input) -> _Task:
+    def _task(self, file: input_files.InputFile, record: Input) -> _Task:
         # Only in a data set does a frame have one name at every --fps.
         is_counted = frames.is_video(file.path) and not self._layout.IS_DATA_SET
         origin = files.digest_of(record.content, record.name, is_counted and self._predictor.fps)

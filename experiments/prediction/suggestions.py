@@ -12,8 +12,6 @@ from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console, counted
 from naive_student.experiments.planning import config, runtime
 from naive_student.experiments.prediction import candidates, cover, output_layout, scanner
-from naive_student.experiments.prediction.output_layout import PrelabelFolder
-from naive_student.experiments.prediction.scanner import Doubt
 from naive_student.experiments.store import models
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings, Progress
@@ -153,7 +151,7 @@ def _choose(
     return choices, len(usable)
 
 
-def reason(share: float, doubt: Optional[Doubt], is_first: bool) -> str:
+def reason(share: float, doubt: Optional[scanner.Doubt], is_first: bool) -> str:
     """Explains a pick by its `share`. `is_first` means that nothing is labelled or chosen yet."""
     if doubt is None and is_first:
         return "It shows the widest range of what the footage holds."
@@ -168,7 +166,7 @@ def reason(share: float, doubt: Optional[Doubt], is_first: bool) -> str:
 def _write(
     choices: Sequence[Choice],
     candidate_count: int,
-    folder: PrelabelFolder,
+    folder: output_layout.PrelabelFolder,
     predictor: Optional[Predictor],
     decoding: Decoding,
     progress: Progress,

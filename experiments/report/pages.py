@@ -9,14 +9,11 @@ from typing import (
     Any,
     Callable,
     Dict,
-    Hashable,
     List,
-    Mapping,
     NamedTuple,
     Optional,
     Sequence,
     Tuple,
-    Type,
 )
 
 import jinja2
@@ -167,7 +164,7 @@ def _render(template: str, **values: Any) -> str:
 
 
 # For each kind of run: what reads it, and what renders its page.
-_PAGES: Dict[type, Tuple[Type[Run], Callable[[Any], str]]] = {
+_PAGES: Dict[type, Tuple[type, Callable[[Any], str]]] = {
     kinds.ImageWorkload: (ImageRun, _of_image_run),
     kinds.CustomWorkload: (WorkloadRun, _of_workload_run),
 }
@@ -175,7 +172,7 @@ _PAGES: Dict[type, Tuple[Type[Run], Callable[[Any], str]]] = {
 
 def _group_repeats(runs: Sequence[Run]) -> List[_Repeats]:
     """Returns the groups with the best on validation first."""
-    by_bindings: Dict[Hashable, List[Run]] = {}
+    by_bindings: Dict[frozenset, List[Run]] = {}
     for run in runs:
         shared = (item for item in run.bindings.items() if item[0] not in _REPEATED_OVER)
         by_bindings.setdefault(frozenset(shared), []).append(run)
@@ -243,9 +240,7 @@ def _all_curves(run: Run, round_: Round, tone: int) -> _LearningCurves:
     return _plotted(round_, curves, tone)
 
 
-def _plotted(
-    round_: Round, curves: Mapping[str, Sequence[charts.Point]], tone: int
-) -> _LearningCurves:
+def _plotted(round_: Round, curves: Dict[str, List], tone: int) -> _LearningCurves:
     marks = [rollback.step for rollback in round_.history.rollbacks]
     plots = [
         charts.plot([charts.Series("", points, tone)], "step", label, marks)

@@ -17,8 +17,8 @@ from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.estimator import ModelFunction
 from naive_student.estimators.metrics.metric_values import Metrics, Objective
 from naive_student.estimators.tasks.model import Shapes
-from naive_student.experiments import code_digests
 from naive_student.experiments.console import Console, Reporter
+from naive_student.experiments.planning import code_digests
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import DatasetFacts, Plan

@@ -12,7 +12,6 @@ from typing import (
     Any,
     Dict,
     Generic,
-    Iterable,
     List,
     Mapping,
     Optional,
@@ -116,7 +115,7 @@ class Rendezvous:
         text = files.read_shared(self._path(topic, node.name))
         return serialization.decode(text, topic.value_type) if text else None
 
-    def gather(self, topic: Topic[_Value], nodes: Iterable[Node]) -> List[_Value]:
+    def gather(self, topic: Topic[_Value], nodes: Sequence[Node]) -> List[_Value]:
         """Waits for each node's value. It sends no heartbeat, so the watchdog ends a vain wait."""
         values = []
         for node in nodes:

@@ -20,7 +20,6 @@ from typing import (
     Dict,
     Iterator,
     List,
-    Mapping,
     NoReturn,
     Optional,
     Sequence,
@@ -107,7 +106,7 @@ class _EvaluationListener(tf.estimator.Exporter):
 
     name = "history"
 
-    def __init__(self, on_evaluation: Callable[[Mapping[str, Any]], None]) -> None:
+    def __init__(self, on_evaluation: Callable[[Dict[str, Any]], None]) -> None:
         self._on_evaluation = on_evaluation
 
     def export(
@@ -115,7 +114,7 @@ class _EvaluationListener(tf.estimator.Exporter):
         estimator: tf.estimator.Estimator,
         export_path: str,
         checkpoint_path: str,
-        eval_result: Mapping[str, Any],
+        eval_result: Dict[str, Any],
         is_the_final_export: bool,
     ) -> None:
         self._on_evaluation(eval_result)
@@ -237,7 +236,7 @@ class Trainer:
         in_graph = {name: loaded[name] for name in loaded if name in self._setup.shapes}
         return warm_start.estimator_settings(prefix, in_graph) if in_graph else None
 
-    def _record_evaluation(self, eval_result: Mapping[str, Any]) -> None:
+    def _record_evaluation(self, eval_result: Dict[str, Any]) -> None:
         step, metrics = (
             int(eval_result[checkpoints.GLOBAL_STEP]),
             self._setup.metrics_of(eval_result),

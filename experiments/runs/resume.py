@@ -10,7 +10,7 @@ from naive_student.base import errors, files
 from naive_student.estimators.custom import first_weights
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Console, shell_command
-from naive_student.experiments.planning import controls
+from naive_student.experiments.planning import planner
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds import stages
 from naive_student.experiments.rounds.base import DataChanges, Workload
@@ -112,7 +112,7 @@ class ResumeCheck:
         """
         names = [plan.name for plan in self._plans]
         # A control can be left out, as nothing builds on it.
-        allowed = [*names, *(name + controls.SUFFIX for name in names)]
+        allowed = [*names, *(name + planner.CONTROL_SUFFIX for name in names)]
         for name in self._run.round_names():
             if name not in allowed and self._run.round(name).started_training():
                 raise errors.InputError(

@@ -15,21 +15,18 @@ from naive_student.estimators.inference import export
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments import fork_server
 from naive_student.experiments.console import Console, shell_command
-from naive_student.experiments.launch import shared_cache, supervisor, tf_config
+from naive_student.experiments.launch import mailbox, supervisor, tf_config
 from naive_student.experiments.launch.chief import RemoteCluster
 from naive_student.experiments.launch.follower import Follower
 from naive_student.experiments.launch.launchers import Launcher, LocalCluster
 from naive_student.experiments.launch.messages import Job
-from naive_student.experiments.planning import cluster, controls, rounds, runtime, unused_bindings
+from naive_student.experiments.planning import cluster, planner, rounds, runtime, unused_bindings
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds import initial_weights, kinds
 from naive_student.experiments.rounds.base import Request
-from naive_student.experiments.rounds.initial_weights import InitialWeights
 from naive_student.experiments.runs import model_selection, resume, summary
-from naive_student.experiments.runs.model_selection import ModelSelection
-from naive_student.experiments.runs.resume import ResumeCheck
 from naive_student.experiments.store import changes, fingerprints, models, stage_records
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RoundDir, RunDir
@@ -54,7 +51,7 @@ class Runner:
         self._workers, self._previous_run = workers, previous_run
         self._command = ["naive-student", "train", *inputs.as_words()]
         self.config = inputs.load_config(run.stored_config() or recipe, console.warn)
-        controls.all_plans()  # A mistake in the settings need not wait for the data.
+        planner.all_plans()  # A mistake in the settings need not wait for the data.
         warnings = []
         # A sweep reports these itself, as a binding that one trial leaves unused may serve another.
         if recipe is None and not (run.path.parent / SWEEP_MARKER).exists():
@@ -86,11 +83,11 @@ class Runner:
         self.workload = workload = kinds.of_config(config).prepare(request, console)
         self._changed = workload.changed_inputs(run, config) if run.has_trained() else []
         changes.check(run.path, self._changed, config.accepts_changes, console.warn)
-        self.plans = controls.all_plans(workload.facts())
+        self.plans = planner.all_plans(workload.facts())
         self._external_weights = initial_weights.check(
             self.plans, workload, run, console, download=not is_dry_run
         )
-        self._resume_check = ResumeCheck(run, self.plans, workload, self._command)
+        self._resume_check = resume.ResumeCheck(run, self.plans, workload, self._command)
         self._resume_check.check_run(self._external_weights, workload.unknown_keys())
 
     def show_plan(self, with_times: bool = False) -> Dict[str, float]:
@@ -118,14 +115,14 @@ class Runner:
         with contextlib.ExitStack() as stack:
             stack.enter_context(fork_server.running())  # It starts while the data is read.
             if self._cluster and self._cluster.node != self._cluster.chief:
-                with shared_cache.in_run_dir(run):
+                with mailbox.cache_in_run_dir(run):
                     return Follower(self._cluster, run, cluster.Cluster(), console).run()
             # A new run's folder is made only once its inputs have proved good. Other nodes, though,
             # must hear of bad ones there.
             if self._cluster or run.marker.exists():
                 launcher.lock = stack.enter_context(run.locked())
             if isinstance(launcher, RemoteCluster):
-                stack.enter_context(shared_cache.in_run_dir(run))
+                stack.enter_context(mailbox.cache_in_run_dir(run))
                 stack.enter_context(launcher.connected())
             self.check(is_dry_run=False)
             if launcher.lock is None:
@@ -149,7 +146,7 @@ class Runner:
         return summary.show_results(run, self.plans, self.workload, results, self.inputs, console)
 
     def _run_rounds(self) -> Results:
-        self._selection = selection = ModelSelection(rounds.Experiment())
+        self._selection = selection = model_selection.ModelSelection(rounds.Experiment())
         self._last_student: Optional[RoundDir] = None
         for plan in self.plans:
             folder = self.run.round(plan.name)
@@ -169,7 +166,7 @@ class Runner:
         self._publish()
         return selection.results()
 
-    def _run_round(self, plan: Plan, weights: Optional[InitialWeights]) -> None:
+    def _run_round(self, plan: Plan, weights: Optional[initial_weights.InitialWeights]) -> None:
         folder = self.run.round(plan.name)
         teachers = [self._selection.resolve(name) for name in plan.round.teachers]
         join = fingerprints.TEACHER_SEPARATOR.join
@@ -305,13 +302,13 @@ class Runner:
         assert result is not None
         return result.digest
 
-    def _weights_from_round(self, plan: Plan) -> Optional[InitialWeights]:
+    def _weights_from_round(self, plan: Plan) -> Optional[initial_weights.InitialWeights]:
         name = plan.round.warm_start_from
         if name is None or name == rounds.PRETRAINED:
             return None
         name = self._selection.resolve(name)
         prefix = self.run.round(name).weights.absolute()
-        return InitialWeights(name, name, prefix, self._weights_digest(name))
+        return initial_weights.InitialWeights(name, name, prefix, self._weights_digest(name))
 
     def _is_outdated(
         self, plan: Plan, record: stage_records.StageRecord, fingerprint: Fingerprint, action: str

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Callable, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 from naive_student.base import errors, files, serialization
-from naive_student.experiments import code_digests
+from naive_student.experiments.planning import code_digests
 from naive_student.experiments.planning.config import ACCEPT_CHANGES
 
 # Of a data set, only the smallest files are read, as all of them might take hours.

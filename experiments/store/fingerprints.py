@@ -11,7 +11,6 @@ import gin
 
 from naive_student.base import migrations, settings
 from naive_student.experiments.planning import gin_internals, planner
-from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store.stage_records import Fingerprint
 
 BATCH_SIZE = "Round.batch_size"
@@ -43,17 +42,17 @@ def of_settings(*groups: settings.Settings) -> Fingerprint:
     return {name: as_stored(value) for name, _, value in _fields(*groups)}
 
 
-def of_training(plan: Plan) -> Fingerprint:
+def of_training(plan: planner.Plan) -> Fingerprint:
     """Returns the settings that a round's weights depend on."""
     return {**of_settings(*plan.training_settings()), "experiment.seed": plan.seed}
 
 
-def has_plug_in(plan: Plan) -> bool:
+def has_plug_in(plan: planner.Plan) -> bool:
     """Whether any of those settings is a function or an object of the user's."""
     return any(planner.is_plug_in(value) for _, _, value in _fields(*plan.training_settings()))
 
 
-def of_plug_ins(plan: Plan, with_dataclasses: bool) -> Fingerprint:
+def of_plug_ins(plan: planner.Plan, with_dataclasses: bool) -> Fingerprint:
     """Returns the bindings of all of the user's configurables, as their code may call any."""
     with gin.config_scope(plan.scope):
         return {
@@ -65,7 +64,7 @@ def of_plug_ins(plan: Plan, with_dataclasses: bool) -> Fingerprint:
         }
 
 
-def changed_keys(old: Fingerprint, new: Fingerprint, plan: Plan) -> List[str]:
+def changed_keys(old: Fingerprint, new: Fingerprint, plan: planner.Plan) -> List[str]:
     """Lists what differs. A setting that is newer than the run is unchanged at its default."""
     fields = _fields(*plan.training_settings())
     defaults = {name: as_stored(field.default) for name, field, _ in fields}

@@ -9,9 +9,8 @@ from naive_student.base.output_folders import OutputFolder
 from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.tasks.base import Task
-from naive_student.experiments import code_digests
 from naive_student.experiments.console import Reporter
-from naive_student.experiments.planning import config, controls, planner
+from naive_student.experiments.planning import code_digests, config, planner
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.store import changes
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
@@ -116,7 +115,7 @@ def stored_plan(run: RunDir, name: str) -> Tuple[planner.Plan, records.Data]:
     """Applies a run's own config.gin, and returns a round's plan and the data as recorded."""
     check_code(run, apply_stored_config(run))
     data = serialization.read(run.data, records.Data)
-    return controls.plan_named(name, planner.DatasetFacts.of(data)), data
+    return planner.plan_named(name, planner.DatasetFacts.of(data)), data
 
 
 def stored_task(
@@ -135,7 +134,7 @@ def stored_task(
     try:
         loaded = apply_stored_config(run, [one for one in bindings if config.ACCEPT_CHANGES in one])
         facts = planner.DatasetFacts.of(serialization.read(run.data, records.Data))
-        task = controls.plan_named(name, facts).round.task
+        task = planner.plan_named(name, facts).round.task
     except errors.InputError:
         return None
     if planner.is_plug_in(task):

@@ -6,7 +6,6 @@ from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from naive_student.base import serialization
 from naive_student.estimators.metrics import metric_values
-from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.experiments.store.stage_records import BatchSizeChange
 
 VALIDATION_SPLIT, CROSS_VALIDATION = "validation_split", "twins"
@@ -76,7 +75,7 @@ class Results(serialization.StoredRecord):
         """Returns the finished round of that name."""
         return next(result for result in self.rounds if result.name == name)
 
-    def comparisons_with_controls(self, objective: Objective) -> List[str]:
+    def comparisons_with_controls(self, objective: metric_values.Objective) -> List[str]:
         """Says for each student that has a control which of the two is better, and by how much."""
         sentences = []
         for control in (result for result in self.rounds if result.control_of):
@@ -104,6 +103,6 @@ class MeanAndDeviation(NamedTuple):
         mean = statistics.mean(known) if known else None
         return cls(mean, statistics.stdev(known) if len(known) > 1 else None)
 
-    def formatted(self, objective: Objective) -> str:
+    def formatted(self, objective: metric_values.Objective) -> str:
         """Returns text such as '61.2 ± 0.4'."""
         return " ± ".join(objective.formatted(value) for value in self if value is not None) or "-"

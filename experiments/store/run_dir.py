@@ -11,7 +11,7 @@ from typing import Dict, Iterator, List, Optional, Sequence, Type, TypeVar
 from naive_student.base import errors, files, migrations, serialization
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.planning.config import Config
-from naive_student.experiments.script_code import ScriptCode
+from naive_student.experiments.planning.script_code import ScriptCode
 from naive_student.experiments.store import fingerprints, stage_records
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.workload_record import WorkloadRecord

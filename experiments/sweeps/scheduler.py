@@ -9,16 +9,13 @@ import time
 from pathlib import Path
 from typing import (
     Callable,
-    Counter,
     Deque,
     Dict,
-    Generic,
     List,
     NamedTuple,
     Optional,
     Sequence,
     Tuple,
-    TypeVar,
 )
 
 from naive_student.base import errors, files
@@ -36,17 +33,24 @@ _RUN_COMMAND = (
     "fork_server.end_with_parent(); from naive_student.experiments.cli import main; main.run()"
 )
 
-_Tag = TypeVar("_Tag")
 
 _ERROR_PREFIX = "Error: "
 
 
-class CommandPool(Generic[_Tag]):
+class TrialRun(NamedTuple):
+    """One of a trial's runs, with the bindings for its seed and fold."""
+
+    trial: Trial
+    name: str
+    bindings: Sequence[str]
+
+
+class CommandPool:
     """Up to `size` commands at a time. They end with this process."""
 
     def __init__(self, size: int) -> None:
         self._free = resources.divide(size, "--parallel")
-        self._running: Dict[subprocess.Popen, Tuple[resources.Allocation, _Tag]] = {}
+        self._running: Dict[subprocess.Popen, Tuple[resources.Allocation, TrialRun]] = {}
 
     @property
     def has_room(self) -> bool:
@@ -58,7 +62,7 @@ class CommandPool(Generic[_Tag]):
         """Whether none is running."""
         return not self._running
 
-    def start(self, words: Sequence[str], log: Path, tag: _Tag) -> None:
+    def start(self, words: Sequence[str], log: Path, tag: TrialRun) -> None:
         """Starts `naive-student` with some arguments. `wait` returns the `tag`."""
         allocation = self._free.pop(0)
         with open(log, "ab") as output:
@@ -75,7 +79,7 @@ class CommandPool(Generic[_Tag]):
             os.sched_setaffinity(process.pid, allocation.cores)
         self._running[process] = allocation, tag
 
-    def wait(self) -> Tuple[_Tag, int]:
+    def wait(self) -> Tuple[TrialRun, int]:
         """Returns the tag and the exit status of the next command to end."""
         while True:
             for process in self._running:
@@ -92,14 +96,6 @@ class CommandPool(Generic[_Tag]):
             process.terminate()
         while self._running:
             self.wait()
-
-
-class TrialRun(NamedTuple):
-    """One of a trial's runs, with the bindings for its seed and fold."""
-
-    trial: Trial
-    name: str
-    bindings: Sequence[str]
 
 
 @dataclasses.dataclass
@@ -126,10 +122,10 @@ class Scheduler:
     objective: Objective
     console: Console
 
-    def run(self, pool: CommandPool[TrialRun], trial_limit: Optional[int]) -> None:
+    def run(self, pool: CommandPool, trial_limit: Optional[int]) -> None:
         """Returns when that many trials are over, earlier ones included, or no point is left."""
         trials, trial_count = self.study.trials, trial_limit or math.inf
-        runs_done: Counter[str] = collections.Counter()
+        runs_done: Dict[str, int] = collections.Counter()
         waiting: Deque[TrialRun] = collections.deque(
             run for trial in trials if not trial.is_over for run in self._runs_of(trial)
         )
@@ -163,7 +159,7 @@ class Scheduler:
     def _log(self, run: TrialRun) -> Path:
         return self.folder / "logs" / f"{run.name}.txt"
 
-    def _start(self, pool: CommandPool[TrialRun], run: TrialRun) -> None:
+    def _start(self, pool: CommandPool, run: TrialRun) -> None:
         if run.trial.is_over:
             return
         run_dir, point = RunDir(self.folder / run.name), space.as_bindings(run.trial.point)

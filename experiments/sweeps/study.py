@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Dict, Hashable, List, Optional, Sequence, Set, Tuple
 
 from naive_student.base import errors, files, output_folders, serialization
-from naive_student.base.output_folders import OutputFolder
 from naive_student.estimators.metrics.metric_values import Objective, can_rank
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning.sweep_options import Sweep
@@ -92,9 +91,8 @@ class Study:
         self._identities: Set[Hashable] = set()
         self._rest_of_grid = space.grid()
         for stored in self._study.get_trials(deepcopy=False):
-            if (
-                "point" in stored.user_attrs
-            ):  # Or else it was a repeat, or a kill cut its draw short.
+            # One without a point was a repeat, or a kill cut its draw short.
+            if "point" in stored.user_attrs:
                 trial = self._add(stored.number, stored.user_attrs["point"])
                 trial.value = stored.value
                 if stored.state == optuna.trial.TrialState.FAIL:
@@ -163,7 +161,7 @@ def mean_score(runs: Sequence[Path], objective: Objective) -> float:
 
 
 def publish_scores(
-    outputs: OutputFolder,
+    outputs: output_folders.OutputFolder,
     trials: Sequence[Trial],
     run_suffixes: Sequence[str],
     objective: Objective,

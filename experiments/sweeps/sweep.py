@@ -6,9 +6,8 @@ from typing import Any, Dict, List, Optional, Sequence, Set
 
 from naive_student.base import errors, migrations, serialization
 from naive_student.base.output_folders import RunOutputs
-from naive_student.experiments import code_digests
 from naive_student.experiments.console import Console, counted, shell_command
-from naive_student.experiments.planning import controls, sweep_options, unused_bindings
+from naive_student.experiments.planning import code_digests, planner, sweep_options, unused_bindings
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.rounds import kinds
@@ -16,7 +15,7 @@ from naive_student.experiments.runs.runner import Runner
 from naive_student.experiments.store import changes
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
 from naive_student.experiments.sweeps import space, study
-from naive_student.experiments.sweeps.scheduler import CommandPool, Scheduler, TrialRun
+from naive_student.experiments.sweeps.scheduler import CommandPool, Scheduler
 
 _MAY_CHANGE_ON_RESUME = (
     "sweep.trials",
@@ -40,12 +39,10 @@ def run(
     search_space = space.Space(
         config.text, options, functools.partial(_unused_keys, inputs, recipe)
     )
-    objective, bound_files = (
-        controls.all_plans()[-1].objective,
-        kinds.of_config(config).bound_files(),
-    )
+    objective = planner.all_plans()[-1].objective
+    bound_files = kinds.of_config(config).bound_files()
     repeats = options.repeats()
-    pool: CommandPool[TrialRun] = CommandPool(parallel)
+    pool = CommandPool(parallel)
     _check_folder(folder, inputs, config, stored)
     first = _check_points(inputs, recipe, search_space, list(repeats.values()), console)
     console.say("The first run:")
@@ -187,7 +184,7 @@ def _check_points(
     for point in points + [points[0] + repeat for repeat in repeats[1:]]:
         with errors.prefixed(f"The sweep, with {'; '.join(point)}"):
             config = inputs.with_bindings(point).load_config(recipe)
-            controls.all_plans()
+            planner.all_plans()
         reasons = unused_bindings.reasons(config, in_sweep=True)
         unused = {key: why for key, why in reasons.items() if unused is None or key in unused}
     for warning in unused_bindings.warnings(config, unused or {}):

@@ -6,10 +6,12 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 from pathlib import Path
-from typing import Dict, Optional, Sequence, Tuple
+from typing import Dict, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
+from scipy import ndimage
 
 from naive_student.base import errors
 from naive_student.input_fns import spec
@@ -17,7 +19,7 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import masks
 from naive_student.input_fns.labels.mask_values import (
     census,
-    instances,
+    mask_files,
     messages,
     readings,
     weighing,
@@ -26,6 +28,10 @@ from naive_student.input_fns.labels.mask_values.readings import Candidate, Masks
 from naive_student.input_fns.options import DatasetOptions
 
 _LAYER_SETTINGS = ("ids", "colors", "binary", "alpha")  # Those that apply to one class's file.
+
+_MASKS_SEARCHED_FOR_PIECES = 8
+_MANY_PIECES = 1.5  # For each value, on average. An object that is partly hidden may be in two.
+_SPECK = 0.02  # Of the largest piece's area.
 
 
 def resolve(
@@ -55,13 +61,13 @@ def resolve(
     per_class = [label for label in labels if isinstance(label, masks.MaskFilePerClass)]
     layers = _read_layers(per_class, names, options, findings)
     instance_masks = census.take_all(filter(None, map(_instance_path, labels)), findings)
-    no_instance = instances.find_backgrounds(instance_masks)
+    no_instance = _instance_backgrounds(instance_masks)
     counterparts = {
         label.instances: label.path
         for label in labels
         if isinstance(label, masks.MaskFileWithInstances) and label.path in class_masks
     }
-    is_joined = options.split_instances is None and instances.are_joined(
+    is_joined = options.split_instances is None and _are_instances_joined(
         instance_masks, no_instance, counterparts
     )
     if is_joined:
@@ -199,3 +205,48 @@ def _instance_path(label: Optional[spec.Label]) -> Optional[Path]:
     if isinstance(label, masks.MaskFileWithInstances):
         return label.instances
     return label.path if isinstance(label, masks.InstanceMaskFile) else None
+
+
+def _instance_backgrounds(by_path: Masks) -> Dict[Path, int]:
+    """Returns the value that is no instance, for each of a data set's instance masks."""
+    # A palette that was made to fit each picture has black, the background, at any index.
+    black_indices = {
+        path: mask.values[mask.colors.index(0)] if mask.colors.count(0) == 1 else -1
+        for path, mask in by_path.items()
+        if mask.kind == "palette"
+    }
+    if not any(0 < index < 255 for index in black_indices.values()):
+        black_indices = {}
+    return {path: black_indices.get(path, 0) for path in by_path}
+
+
+def _are_instances_joined(
+    by_path: Masks, no_instance: Mapping[Path, int], class_masks: Mapping[Path, Path]
+) -> bool:
+    """Whether instance masks give one value to all objects, or to all of a class.
+
+    Args:
+      by_path: All of a data set's instance masks.
+      no_instance: From `_instance_backgrounds`.
+      class_masks: The mask of classes that goes with each, if it is readable.
+    """
+    marked = {}
+    for path, mask in by_path.items():
+        areas = dict(zip(mask.values, mask.pixels))
+        areas.pop(no_instance[path], None)
+        classes = class_masks.get(path)
+        if len(areas) > 1 and not (
+            classes and set(areas.values()) <= set(census.take(classes).pixels)
+        ):
+            return False
+        if areas and mask.is_exact:
+            marked[path] = list(areas)
+    paths = list(marked)[:: len(marked) // _MASKS_SEARCHED_FOR_PIECES + 1]
+    pieces: List[int] = []
+    for path in paths:
+        with mask_files.decoded(path) as decoded:
+            for value in marked[path]:
+                inside = decoded.convert(False, functools.partial(np.equal, value))
+                piece_areas = np.bincount(ndimage.label(inside, np.ones((3, 3)))[0][inside])
+                pieces.append(np.count_nonzero(piece_areas > _SPECK * piece_areas.max()))
+    return bool(pieces) and sum(pieces) >= _MANY_PIECES * len(pieces)

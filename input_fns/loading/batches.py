@@ -4,6 +4,7 @@ No state passes from one batch to the next, so a resumed run sees exactly what a
 would, and starting at batch 100,000 costs nothing.
 """
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -111,6 +112,7 @@ def crop_with_features(
     return cropped
 
 
+@dataclasses.dataclass
 class _Pool:
     """The human-labelled or the pseudo-labelled images, with their weights for balanced sampling.
 
@@ -123,18 +125,13 @@ class _Pool:
       cumulative_weights: [class in `class_ids`, record]: running sums of the sampling weights.
     """
 
-    def __init__(
-        self,
-        is_pseudo: bool,
-        members: Sequence[records.Record],
-        per_batch: int,
-        views: Sequence[augment.View],
-    ) -> None:
-        self.is_pseudo = is_pseudo
-        self.records = members
-        self.per_batch = per_batch
-        self.views = views
-        pixels = np.array([record.pixels for record in members] or [[]], np.float32).T
+    is_pseudo: bool
+    records: Sequence[records.Record]
+    per_batch: int
+    views: Sequence[augment.View]
+
+    def __post_init__(self) -> None:
+        pixels = np.array([record.pixels for record in self.records] or [[]], np.float32).T
         self.class_ids = np.flatnonzero(pixels.any(axis=1))
         # The square root favours images with much of a class without starving the others.
         self.cumulative_weights = np.sqrt(pixels[self.class_ids]).cumsum(axis=1, dtype=float)

@@ -1,6 +1,7 @@
 """Builds the Estimator's training and evaluation `input_fn`s, as tf.data over NumPy batches."""
 
 import collections
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Callable, Dict, List, Optional, Sequence, Tuple
@@ -18,52 +19,43 @@ _EVAL_BATCH_PIXELS = 1 << 20
 Batch = Dict[str, np.ndarray]
 
 
+@dataclasses.dataclass(eq=False)
 class InputFn:
     """Feeds an Estimator with `make_batch(number)` for each number from `start` up to `stop`.
 
     Attributes:
-      make_batch: Returns the batch with a number.
-      numbers: (start, stop).
+      make_batch: Returns 'name' [N], 'image' [N, H, W, 3], 'labels' [N, H, W] and the extras.
+      start: The first batch's number.
+      stop: One more than the last one's.
+      shape: [N, H, W], with None where it varies.
+      threads: How many batches are made at once.
+      extras: The further keys. Cached features are float16, and the others uint8.
       failure: The exception that `make_batch` raised, which TensorFlow passes on only as text.
     """
 
-    def __init__(
-        self,
-        make_batch: Callable[[int], Batch],
-        start: int,
-        stop: int,
-        shape: Sequence[Optional[int]],
-        threads: int,
-        extras: Sequence[str] = (),
-    ) -> None:
-        """Describes the batches.
+    make_batch: Callable[[int], Batch]
+    start: int
+    stop: int
+    shape: Sequence[Optional[int]]
+    threads: int
+    extras: Sequence[str] = ()
+    failure: Optional[Exception] = None
 
-        Args:
-          make_batch: Returns 'name' [N], 'image' [N, H, W, 3], 'labels' [N, H, W] and the extras.
-          start: The first batch's number.
-          stop: One more than the last one's.
-          shape: [N, H, W], with None where it varies.
-          threads: How many batches are made at once.
-          extras: The further keys. Cached features are float16, and the others uint8.
-        """
-        self._dtypes = {"name": tf.string, "image": tf.uint8, "labels": tf.int32}
-        self._dtypes.update(
-            {key: tf.float16 if key == batches.FEATURES_KEY else tf.uint8 for key in extras}
-        )
-        self.make_batch = make_batch
-        self.numbers = start, stop
-        self._shape = list(shape)
-        self._threads = threads
-        self.failure: Optional[Exception] = None
+    @property
+    def _dtypes(self) -> Dict[str, tf.DType]:
+        extras = {
+            key: tf.float16 if key == batches.FEATURES_KEY else tf.uint8 for key in self.extras
+        }
+        return {"name": tf.string, "image": tf.uint8, "labels": tf.int32, **extras}
 
     def __call__(self) -> tf.data.Dataset:
         """Returns a data set of (features, int32 labels), in the order of the batches' numbers."""
         options = options_without_autotuning()
         # Threads of its own, or the input would queue behind the training step's ops.
-        options.experimental_threading.private_threadpool_size = self._threads
+        options.experimental_threading.private_threadpool_size = self.threads
         # AutoGraph has nothing to convert here, and would spend a second on imports.
         tensors = tf.autograph.experimental.do_not_convert(self._tensors)
-        dataset = tf.data.Dataset.range(*self.numbers).map(tensors, self._threads)
+        dataset = tf.data.Dataset.range(self.start, self.stop).map(tensors, self.threads)
         return dataset.prefetch(2).with_options(options)
 
     def _arrays(self, number: np.ndarray) -> List[np.ndarray]:
@@ -79,11 +71,11 @@ class InputFn:
     def _tensors(self, number: tf.Tensor) -> Tuple[Dict[str, tf.Tensor], tf.Tensor]:
         tensors = tf.py_func(self._arrays, [number], list(self._dtypes.values()))
         features = dict(zip(self._dtypes, tensors))
-        features["name"].set_shape(self._shape[:1])
+        features["name"].set_shape(self.shape[:1])
         for key in set(features) & {"image", batches.WEAK}:
-            features[key].set_shape([*self._shape, 3])
+            features[key].set_shape([*self.shape, 3])
         labels = features.pop("labels")
-        labels.set_shape(self._shape)
+        labels.set_shape(self.shape)
         return features, labels
 
 

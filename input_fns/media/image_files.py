@@ -11,8 +11,9 @@ import warnings
 from pathlib import Path
 from typing import IO, Any, Iterator, Optional, Sequence
 
+import numpy as np
 import pillow_heif
-from PIL import Image, ImageOps
+from PIL import Image
 
 from naive_student.base import errors
 from naive_student.input_fns import spec
@@ -208,21 +209,10 @@ def pending_orientation(image: Image.Image, upright: bool) -> int:
     return int(orientation) if orientation in range(2, 9) else 1
 
 
-def turn_upright(image: Image.Image, upright: bool = True) -> Image.Image:
-    """Applies an image's EXIF orientation exactly once.
-
-    Args:
-      image: From `opened`, and not yet decoded.
-      upright: As for `pending_orientation`.
-
-    Returns:
-      The image itself if there is nothing to do, or else a copy without metadata.
-    """
-    orientation = pending_orientation(image, upright)
-    if orientation == 1:
-        return image
-    # `exif_transpose` rewrites the other metadata, and fails on the malformed tags of some cameras.
-    decoded = image.copy()
-    decoded.info.clear()
-    decoded.getexif()[ORIENTATION_TAG] = orientation
-    return ImageOps.exif_transpose(decoded)
+def turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Applies an EXIF orientation to [H, W, ...], without a copy."""
+    if orientation in (3, 4, 6, 7):
+        pixels = pixels[::-1]
+    if orientation in (2, 3, 7, 8):
+        pixels = pixels[:, ::-1]
+    return pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels

@@ -21,8 +21,6 @@ SUFFIXES = image_files.SUFFIXES
 opened = image_files.opened
 check_size = image_files.check_size
 format_size = image_files.format_size
-has_exif_rotation = image_files.has_exif_rotation
-turn_upright = image_files.turn_upright
 
 _LARGEST_RESIZED_WHOLE = 1 << 24  # Pixels. Pillow's copy of an image takes four bytes for each.
 

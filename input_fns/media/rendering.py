@@ -8,6 +8,7 @@ import numpy as np
 
 from naive_student.base import errors
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
+from naive_student.input_fns.media import image_files
 from naive_student.input_fns.media.rasters import Raster
 
 _OUTLIER_SHARE = 0.001  # Of an image's values at each end, such as hot pixels.
@@ -19,17 +20,6 @@ _HIGHEST_INTEGERS = (2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)
 
 _SAMPLED_PIXELS = 1 << 18
 _MAX_FLAT_LEVELS = 16  # What 12 bits leave in the high byte.
-# From the upright image to a view of it in the order that each EXIF orientation stores.
-_AS_STORED = {
-    1: lambda pixels: pixels,
-    2: lambda pixels: pixels[:, ::-1],
-    3: lambda pixels: pixels[::-1, ::-1],
-    4: lambda pixels: pixels[::-1],
-    5: lambda pixels: pixels.swapaxes(0, 1),
-    6: lambda pixels: pixels.swapaxes(0, 1)[::-1],
-    7: lambda pixels: pixels.swapaxes(0, 1)[::-1, ::-1],
-    8: lambda pixels: pixels.swapaxes(0, 1)[:, ::-1],
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -222,7 +212,8 @@ def render(raster: Raster, decoding: Decoding) -> Rendered:
         raster = raster.as_8_bits() or raster
     size, blocks = raster.decode()
     pixels = np.empty((*(size[::-1] if orientation >= 5 else size), 3), np.uint8)
-    as_stored = _AS_STORED[orientation](pixels)
+    # Each orientation undoes itself, but for the two quarter turns.
+    as_stored = image_files.turned(pixels, {6: 8, 8: 6}.get(orientation, orientation))
     for values, top, left, first_band in blocks:
         target = as_stored[top : top + values.shape[0], left : left + values.shape[1]]
         if bands == (0, 1, 2) and first_band == 0 and values.shape[2] >= 3:

@@ -141,11 +141,8 @@ class Clock:
     """
 
     def __init__(self, info: Info, fps: Optional[float]) -> None:
-        self._info, self._fps, self._timeline = (
-            info,
-            fps or info.fps,
-            video_streams.read_timeline(info),
-        )
+        self._info, self._fps = info, fps or info.fps
+        self._timeline = video_streams.read_timeline(info)
         self.seek_times = np.array([])
         if fps is None or _takes_every_frame(info, fps):
             self._times = self._timeline.shown
@@ -235,12 +232,7 @@ class _Decoder:
         # Deinterlacing needs a frame's neighbours. The rest is spent only on the chosen frames.
         position = filters.count(video_streams.DEINTERLACE)
         filters[position:position] = selection
-        arguments: List[str] = [
-            "-v",
-            "error",
-            *video_streams.gap_options(self._info),
-            *input_options,
-        ]
+        arguments = ["-v", "error", *video_streams.gap_options(self._info), *input_options]
         if video_streams.replace_autorotation(self._info.corrections):
             arguments.append("-noautorotate")
         arguments += [*ffmpeg.input_options(self._info.path), "-map", "0:v:0", *output_options]

@@ -6,7 +6,6 @@ import re
 import zlib
 from pathlib import Path
 from typing import (
-    AbstractSet,
     Dict,
     Hashable,
     Iterator,
@@ -255,7 +254,7 @@ def to_dataset(
     return spec.DatasetSpec(classes, splits, other_files=sources)
 
 
-def _skip_marks(item: AnnotatedImage, drawn: Drawn, outlined_names: AbstractSet[str]) -> None:
+def _skip_marks(item: AnnotatedImage, drawn: Drawn, outlined_names: Set[str]) -> None:
     """Takes out points and lines. One of a class that is learnt leaves void where its object is."""
     regions = []
     for region in drawn.regions:

@@ -9,7 +9,6 @@ from naive_student.base.migrations import JsonObject
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import drawing, shapes
-from naive_student.input_fns.labels.shapes import OddShapes, Outcome
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import coco_files
@@ -102,7 +101,7 @@ class _Converter:
         self._path = path
         self._index_by_category = index_by_category
         self._has_no_crowds = has_no_crowds
-        self.odd_shapes = OddShapes()
+        self.odd_shapes = shapes.OddShapes()
 
     def to_shapes(
         self, annotations: List[JsonObject], image: _Image
@@ -125,8 +124,8 @@ class _Converter:
                 if box and fault == _TOO_FEW_POINTS and _spans(segmentation, box):
                     box = None
                 location = f"annotation {annotation.get('id')} of {image.path.name} in {self._path}"
-                outcome = Outcome.of(box is not None, is_stray=fault == _TOO_FEW_POINTS)
-                has_lost_object |= outcome is Outcome.REST_IS_VOID
+                outcome = shapes.Outcome.of(box is not None, is_stray=fault == _TOO_FEW_POINTS)
+                has_lost_object |= outcome is shapes.Outcome.REST_IS_VOID
                 self.odd_shapes.add(location, fault, outcome)
                 if box is not None:
                     image_shapes.append(shapes.Shape(spec.NO_CLASS, 0, [box]))

@@ -12,13 +12,12 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import masks
 from naive_student.input_fns.labels.mask_values import mask_files
-from naive_student.input_fns.media import images, text_files
+from naive_student.input_fns.media import image_files, images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import coco_files
 
 LAYOUT = "images, a COCO panoptic .json for each split, and its PNGs in a folder of the same name"
 _UNKNOWN = -2  # Neither a class nor void.
-_STRIP_PIXELS = 1 << 22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +44,7 @@ class _Segments(spec.Label):
         classes = np.empty(colors.shape[:2], class_dtype)
         instances = np.empty(colors.shape[:2], np.min_scalar_type(max(len(self.instances), 256)))
         # A few rows at a time, as the ids and their look-ups take tens of bytes a pixel.
-        row_count = max(1, _STRIP_PIXELS // colors.shape[1])
-        for top in range(0, len(colors), row_count):
-            rows = slice(top, top + row_count)
+        for rows in image_files.strips(colors.shape):
             ids = colors[rows].astype(np.int32) @ np.array([1, 1 << 8, 1 << 16], np.int32)
             classes[rows] = masks.map_values(ids, class_by_id, default=_UNKNOWN)
             instances[rows] = masks.map_values(ids, self.instances, default=0)

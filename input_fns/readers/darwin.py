@@ -12,7 +12,6 @@ from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
-from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn, Region
 
 LAYOUT = "V7's Darwin JSON 2.0 for each image, and the images"
 
@@ -35,7 +34,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     """Lists the classes and samples. An item's folder gives its split."""
     folder = root if root.is_dir() else root.parent
     finder = annotated_images.ImageFinder(folders.walk(folder, images.SUFFIXES))
-    annotated: List[AnnotatedImage] = []
+    annotated: List[annotated_images.AnnotatedImage] = []
     for path in _json_files(root):
         with findings.collecting(), text_files.parsing(path, "Darwin JSON 2.0"):
             content = text_files.read_json(path)
@@ -46,7 +45,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                     "upload each frame as an image, and export those."
                 )
             slot, place = item["slots"][0], item.get("path") or "/"
-            size, drawn = (int(slot["height"]), int(slot["width"])), Drawn()
+            size, drawn = (int(slot["height"]), int(slot["width"])), annotated_images.Drawn()
             for annotation in annotations:
                 if "tag" in annotation or "raster_layer" in annotation:
                     continue
@@ -54,11 +53,11 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 name = text_files.normalize(annotation["name"])
                 with drawn.reading(f"{kind} in {path}", name):
                     figure = _figure(kind, annotation, annotations, size)
-                    drawn.add(Region(name, figure, kind == "bounding_box"))
+                    drawn.add(annotated_images.Region(name, figure, kind == "bounding_box"))
             image = finder.find(f"{place.strip('/')}/{item['name']}", path)
             if image:
                 split = folders.split_named_in(place) or "train"
-                annotated.append(AnnotatedImage(image, split, path, drawn, size))
+                annotated.append(annotated_images.AnnotatedImage(image, split, path, drawn, size))
             else:
                 annotated_images.report_missing(path, [item["name"]], "Pull them too.", findings)
     annotated += annotated_images.unlabeled_beside(annotated)

@@ -13,12 +13,6 @@ from naive_student.input_fns.labels import folders, prelabel_manifest, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
-from naive_student.input_fns.readers.annotated_images import (
-    AnnotatedImage,
-    Drawn,
-    ImageFinder,
-    Region,
-)
 
 LAYOUT = "Label Studio's JSON export, with the images in a folder beside it"
 
@@ -58,11 +52,11 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     """Lists the classes and samples. A task that was skipped or never opened is unlabelled."""
     folder = root if root.is_dir() else root.parent
     image_paths = folders.walk(folder, images.SUFFIXES)
-    finder = ImageFinder(image_paths)
+    finder = annotated_images.ImageFinder(image_paths)
     by_upload_name: Dict[str, List[Path]] = {}
     for image_path in image_paths:
         by_upload_name.setdefault(_upload_name(image_path.name), []).append(image_path)
-    annotated: List[AnnotatedImage] = []
+    annotated: List[annotated_images.AnnotatedImage] = []
     own_tasks = _own_tasks(root)  # They come last, as an export beside them overrules them.
     for path in sorted(_json_files(root), key=lambda path: path == own_tasks):
         missing, several_count = [], 0
@@ -76,7 +70,9 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 ]
             for name, annotations in _annotations_by_image(tasks).items():
                 uploads = by_upload_name.get(_upload_name(name.rpartition("/")[2]), [])
-                image = finder.find(name, path) or ImageFinder.only(uploads, name, path)
+                image = finder.find(name, path) or annotated_images.ImageFinder.only(
+                    uploads, name, path
+                )
                 if image is None:
                     missing += [name] if annotations else []
                     continue
@@ -87,7 +83,9 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 split = folders.split_named_in(" ".join(map(str, places))) or "train"
                 values = annotations[-1] if annotations else []
                 drawn = _drawn(values, f"{image.name} in {path}") if annotations else None
-                annotated.append(AnnotatedImage(image, split, path, drawn, _size(values)))
+                annotated.append(
+                    annotated_images.AnnotatedImage(image, split, path, drawn, _size(values))
+                )
         fix = "The export holds no images: copy them into a folder beside it."
         annotated_images.report_missing(path, missing, fix, findings)
         if several_count:
@@ -155,13 +153,13 @@ def _size(values: Sequence[JsonObject]) -> Optional[spec.Size]:
     return int(values[0]["original_height"]), int(values[0]["original_width"])
 
 
-def _drawn(values: Sequence[JsonObject], place: str) -> Drawn:
-    drawn = Drawn()
+def _drawn(values: Sequence[JsonObject], place: str) -> annotated_images.Drawn:
+    drawn = annotated_images.Drawn()
     for value in values:
         names = [name for key in value if key.endswith("labels") for name in value[key] or ()]
         name = text_files.normalize(str(names[0])) if names else ""
         with drawn.reading(f"{value.get('type', 'a region')} on {place}", name):
-            drawn.add(Region(name, _figure(value), _is_box(value)))
+            drawn.add(annotated_images.Region(name, _figure(value), _is_box(value)))
     return drawn
 
 

@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 from typing import (
     Dict,
-    Iterable,
     Iterator,
     List,
     Mapping,
@@ -121,7 +120,7 @@ def _spelling(class_name: str) -> str:
 
 def _meanings(
     name: str, image_by_spelling: Mapping[str, str], class_by_spelling: Mapping[str, str]
-) -> Iterable[Tuple[str, str]]:
+) -> Iterator[Tuple[str, str]]:
     """Yields each (image, class) that a mask's name can be cut into."""
     for text in {name.lower(), folders.without_mask_suffix(name)}:
         for separator in _SEPARATOR.finditer(text):

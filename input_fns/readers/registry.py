@@ -2,11 +2,11 @@
 
 import dataclasses
 import errno
+import importlib
 import itertools
 import os
 import re
 from pathlib import Path
-from types import ModuleType
 from typing import Callable, Dict, Iterator, List, Optional, Sequence
 
 from naive_student.base import errors
@@ -15,52 +15,38 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import file_tree, folders, mask_rules, prelabel_manifest, stacks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 from naive_student.input_fns.readers import (
-    ade20k,
-    camvid,
-    cityscapes,
     class_folders,
-    coco,
-    coco_panoptic,
-    cvat,
-    darwin,
-    label_studio,
-    labelme,
     plain,
-    qupath,
-    roboflow,
     set_aside,
-    supervisely,
     suspect_labels,
-    ultralytics_semantic,
     unannotated,
     unread_files,
-    via,
-    voc,
-    yolo,
 )
 
 # In order of detection. A format that holds more (stuff classes, void) comes before one that is
 # often exported beside it, and the tools' own project formats come after those that they export.
-READERS: Dict[str, ModuleType] = {
-    "cityscapes": cityscapes,  # CVAT's has a label_colors.txt, as camvid does.
-    "camvid": camvid,
-    "voc": voc,
-    plain.NAME: plain,
-    "ade20k": ade20k,
-    "ultralytics_semantic": ultralytics_semantic,  # It has a YAML file, as yolo does.
-    "yolo": yolo,
-    "labelme": labelme,
-    "coco_panoptic": coco_panoptic,
-    "coco": coco,
-    "roboflow": roboflow,
-    "supervisely": supervisely,
-    "cvat": cvat,
-    "label_studio": label_studio,
-    "via": via,
-    "qupath": qupath,
-    "darwin": darwin,
-    class_folders.NAME: class_folders,
-}
+_FORMATS = (
+    "cityscapes",  # CVAT's has a label_colors.txt, as camvid does.
+    "camvid",
+    "voc",
+    plain.NAME,
+    "ade20k",
+    "ultralytics_semantic",  # It has a YAML file, as yolo does.
+    "yolo",
+    "labelme",
+    "coco_panoptic",
+    "coco",
+    "roboflow",
+    "supervisely",
+    "cvat",
+    "label_studio",
+    "via",
+    "qupath",
+    "darwin",
+    class_folders.NAME,
+)
+# Each has a module of its name, with LAYOUT, `detect` and `read`.
+READERS = {name: importlib.import_module(f"{__package__}.{name}") for name in _FORMATS}
 _MAX_SUBFOLDERS_TRIED = 20
 
 _USER_READERS: Dict[str, Callable[[Path], spec.DatasetSpec]] = {}

@@ -12,7 +12,6 @@ from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import drawing, folders, shapes
-from naive_student.input_fns.labels.shapes import OddShapes, Outcome
 from naive_student.input_fns.media import text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import coco_files, labelme, yolo_files
@@ -101,7 +100,7 @@ def _has_visibility_flags(numbers: List[float]) -> bool:
 
 
 def to_label(
-    path: Path, rows: Sequence[Row], uncovered: int, odd_shapes: OddShapes
+    path: Path, rows: Sequence[Row], uncovered: int, odd_shapes: shapes.OddShapes
 ) -> Optional[shapes.Shapes]:
     """Makes one image's label. An odd row's box becomes void, or else all that is uncovered.
 
@@ -133,7 +132,7 @@ def to_label(
             instance_count += 1
             outlines.append(shapes.Shape(class_index, instance_count, numbers))
         else:
-            odd_shapes.add(location, fault, Outcome.of(box is not None, is_stray=False))
+            odd_shapes.add(location, fault, shapes.Outcome.of(box is not None, is_stray=False))
             uncovered = uncovered if box else spec.NO_CLASS
             outlines += [shapes.Shape(spec.NO_CLASS, 0, box)] if box else []
     if rows and not outlines:
@@ -213,7 +212,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
 
     splits, other_files = {}, [*description.files, *description.sources.list_files()]
     for split, pairs in pairs_by_split.items():
-        samples, odd_shapes = [], OddShapes()
+        samples, odd_shapes = [], shapes.OddShapes()
         for name, image, label_path in pairs:
             label = None
             if label_path in rows_by_path:

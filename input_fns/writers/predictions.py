@@ -8,7 +8,6 @@ from typing import List, Sequence
 import numpy as np
 
 from naive_student.base import output_folders
-from naive_student.base.output_folders import Files, copy_of
 from naive_student.input_fns import spec
 from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images
@@ -39,8 +38,8 @@ class PanopticWriter(MasksWriter):
         as_jpeg = functools.partial(
             images.write, image=image.pixels, file_format="JPEG", quality=95
         )
-        files: Files = {
-            f"coco/images/{image.file_name}": copy_of(image.original)
+        files: output_folders.Files = {
+            f"coco/images/{image.file_name}": output_folders.copy_of(image.original)
             if image.original
             else as_jpeg,
             f"coco/panoptic/{image.stem}.png": write_ids,
@@ -56,7 +55,7 @@ class PanopticWriter(MasksWriter):
         }
         return mask._replace(files=files, entries=entries)
 
-    def index(self, rows: Sequence[base.Row]) -> Files:
+    def index(self, rows: Sequence[base.Row]) -> output_folders.Files:
         numbered = list(enumerate((row for row in rows if "annotation" in row), 1))
         content = {
             "images": [{**row["image"], "id": number} for number, row in numbered],
@@ -88,7 +87,7 @@ class ClassTableWriter(base.Writer):
         cells = name, class_name, round(float(prediction["confidence"]), 4)
         return [dict(zip(self._COLUMNS, cells))]
 
-    def index(self, rows: Sequence[base.Row]) -> Files:
+    def index(self, rows: Sequence[base.Row]) -> output_folders.Files:
         cells = ([row[column] for column in self._COLUMNS] for row in rows if "class" in row)
         return {_TABLE: output_folders.as_csv(self._COLUMNS, cells)}
 

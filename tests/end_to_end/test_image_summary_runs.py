@@ -43,11 +43,7 @@ def evaluate(tmp_path):
         result = estimators.build(function, folder, tf.ConfigProto()).evaluate(
             source, name=estimators.EVAL_NAME
         )
-        values = [
-            value
-            for event in events(folder / estimators.EVAL_FOLDER)
-            for value in event.summary.value
-        ]
+        values = [value for event in events(folder / "eval_val") for value in event.summary.value]
         return result, sorted(
             value.tag[len("samples/") :] for value in values if value.HasField("image")
         )

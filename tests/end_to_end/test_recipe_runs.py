@@ -18,7 +18,7 @@ from helpers import (
 )
 
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning import controls, gin_parser
+from naive_student.experiments.planning import gin_parser, planner
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.runs.runner import Runner
 from naive_student.experiments.store.run_dir import RunDir
@@ -62,7 +62,7 @@ def test_every_shipped_gin_file_trains_briefly(name, scenes, tmp_path):
     out = cli("train", *flags_for(name), *data, f"--run_dir={tmp_path}/run", *brief).ok()
     assert ("synthetic scenes" in out) == (not data)
     rows = read_json(tmp_path / "run/results.json")["rounds"]
-    assert [row["name"] for row in rows] == [plan.name for plan in controls.all_plans()]
+    assert [row["name"] for row in rows] == [plan.name for plan in planner.all_plans()]
     assert all(row["steps"] >= 1 and 0 <= row["metrics"]["test"]["miou"] <= 1 for row in rows)
     shutil.rmtree(tmp_path / "run")
 

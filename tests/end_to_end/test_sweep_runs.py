@@ -9,7 +9,7 @@ import psutil
 import pytest
 from helpers import cli, finish, read_json, start, wait_until
 
-from naive_student.experiments.planning import config, controls
+from naive_student.experiments.planning import config, planner
 
 
 def sweep(run, *bindings):
@@ -49,7 +49,7 @@ def test_a_killed_sweep_resumes_and_a_crashed_trial_is_recorded(run):
     assert figures == pytest.approx([statistics.mean(scores), statistics.stdev(scores)])
     assert list(rows) == ["trial_000", "trial_002", "trial_001"]
     assert "loss_factor.value = 1.0\n" in config.load([str(run.path / "best.gin")]).text
-    assert controls.all_plans()[0].steps == 4
+    assert planner.all_plans()[0].steps == 4
     cli("report", f"--run_dir={run.path}").ok()
     assert "loss_factor.value" in (run.path / "report.html").read_text(encoding="utf-8")
     cli(*words, "--gin_param=Tiny.width = 5").refused("other values of Tiny.width")

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from naive_student.experiments import code_digests
+from naive_student.experiments.planning import code_digests
 
 SOURCE = """
 import numpy as np

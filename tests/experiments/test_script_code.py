@@ -9,12 +9,11 @@ import pytest
 from own_runs import OWN
 
 import naive_student as ns
-from naive_student.experiments import code_digests
-from naive_student.experiments.planning import config, python_bindings
+from naive_student.experiments.planning import code_digests, config, inputs
 
 
 def test_values_become_gin_text(tmp_path):
-    lines = python_bindings.as_lines(
+    lines = inputs.as_lines(
         {"a.b": "text", "a.c": "@Tiny()", "a.d": tmp_path, "a.e": {"k": [(1, 2.5), None]}}
     )
     assert lines == ["a.b = 'text'", "a.c = @Tiny()", f"a.d = '{tmp_path}'"] + [
@@ -23,7 +22,7 @@ def test_values_become_gin_text(tmp_path):
 
 
 def test_a_reference_in_a_dict_imports_its_module():
-    assert python_bindings.as_lines({"a.b": "@unknown.model_fn"})[0] == "import unknown"
+    assert inputs.as_lines({"a.b": "@unknown.model_fn"})[0] == "import unknown"
 
 
 def test_an_edited_plug_in_is_refused_until_the_change_is_accepted(finished, tmp_path, monkeypatch):
@@ -68,7 +67,7 @@ def test_a_scripts_digest_follows_its_code_and_all_that_it_refers_to(old, new, m
     def digests(text):
         names = {"__name__": "__main__"}
         exec(compile(text, "<cell>", "exec"), names)
-        bound = python_bindings.as_lines({"Workload.model_fn": names["bound"]})
+        bound = inputs.as_lines({"Workload.model_fn": names["bound"]})
         return config.load([], [OWN, *bound]).code
 
     assert bool(code_digests.changed(digests(SCRIPT), digests(SCRIPT.replace(old, new)))) == matters
@@ -76,7 +75,7 @@ def test_a_scripts_digest_follows_its_code_and_all_that_it_refers_to(old, new, m
 
 def test_a_digest_follows_the_code_and_its_constants():
     def digests(rate):
-        bound = python_bindings.as_lines({"Workload.model_fn": lambda features: rate * features})
+        bound = inputs.as_lines({"Workload.model_fn": lambda features: rate * features})
         return config.load([], [OWN, *bound]).script.digests
 
     assert digests(1) == digests(1) != digests(2)

@@ -11,7 +11,6 @@ from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators import tf_internals
 from naive_student.estimators.custom import exports, functions, train_spec, user_code
-from naive_student.estimators.custom.train_spec import TrainInput, TrainSpecBuilder
 from naive_student.estimators.custom.whole_batch import CannotShare
 from naive_student.estimators.distribution import parameter_servers
 from naive_student.estimators.training import checkpoints, graph_queries, train_op, warm_start
@@ -342,8 +341,8 @@ def obstacle_to_sharing(
     config = tf.estimator.RunConfig(str(scratch), plan.seed)
     # Its graph can be built without a cluster, and the obstacles are the same in both modes.
     distribution = parameter_servers.Synchronous(plan.round.batch_size, 0, workers, 1)
-    train_input = TrainInput(code.functions, input_fn, 0, plan.steps, lambda step: step)
-    builder = TrainSpecBuilder(code.functions, plan.steps, distribution=distribution)
+    train_input = train_spec.TrainInput(code.functions, input_fn, 0, plan.steps, lambda step: step)
+    builder = train_spec.TrainSpecBuilder(code.functions, plan.steps, distribution=distribution)
     with tf.Graph().as_default():
         tf.train.create_global_step()
         batches = train_input(config)

@@ -13,13 +13,11 @@ import gin
 from naive_student.base import errors, serialization
 from naive_student.estimators.custom import user_code
 from naive_student.estimators.training.optimizers import Optimizer
-from naive_student.experiments import code_digests, fork_server
+from naive_student.experiments import fork_server
 from naive_student.experiments.console import Reporter
-from naive_student.experiments.planning import controls, rounds
+from naive_student.experiments.planning import code_digests, planner, rounds
 from naive_student.experiments.planning.config import Config
-from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds.custom import graph_checks
-from naive_student.experiments.rounds.custom.graph_checks import GraphChecks
 from naive_student.experiments.rounds.custom.round_code import RoundCode
 from naive_student.experiments.store.workload_record import RoundFacts, WorkloadRecord
 
@@ -60,20 +58,20 @@ class Inspector:
       warnings: About those rounds.
     """
 
-    def __init__(self, request: Request, plans: Sequence[Plan], scratch: Path) -> None:
+    def __init__(self, request: Request, plans: Sequence[planner.Plan], scratch: Path) -> None:
         """`scratch` is an empty folder, which must outlive any graph that has a teacher."""
         self.facts: Dict[str, RoundFacts] = {}
         self.warnings: List[str] = []
         self._request, self._plans, self._scratch = request, plans, scratch
 
-    def check_round(self, plan: Plan) -> RoundCode:
+    def check_round(self, plan: planner.Plan) -> RoundCode:
         """Returns the round's functions, with a stand-in for its teacher."""
         teacher = self._teacher_of(plan)
         stand_in = self._scratch / teacher / "saved_model" if teacher else None
         code = RoundCode(plan, self._request.data_dir, stand_in, workers=self._request.workers)
         folder = self._scratch / plan.name
         folder.mkdir()
-        checks = GraphChecks(code, folder)
+        checks = graph_checks.GraphChecks(code, folder)
         later = self._plans[self._plans.index(plan) + 1 :]
         may_teach = not plan.control_of and any(
             other.round.teachers in ([plan.name], [rounds.BEST]) for other in later
@@ -94,7 +92,7 @@ class Inspector:
             )
         return code
 
-    def _teacher_of(self, plan: Plan) -> Optional[str]:
+    def _teacher_of(self, plan: planner.Plan) -> Optional[str]:
         """The first round stands in for 'best'."""
         name = next(iter(plan.round.teachers), None)
         return self._plans[0].name if name == rounds.BEST else name
@@ -105,7 +103,7 @@ def inspect(request: Request) -> Report:
     try:
         with user_code.explained("reading the configuration"):
             request.config.apply()
-            plans = controls.all_plans()
+            plans = planner.all_plans()
         plans[0].runtime.size_thread_pools()
         with tempfile.TemporaryDirectory() as scratch:
             inspector = Inspector(request, plans, Path(scratch))
@@ -137,7 +135,7 @@ def _idle_setting_warnings(code: RoundCode, uses_helper: bool) -> List[str]:
     return warnings
 
 
-def _module_digests(plans: Sequence[Plan]) -> Dict[str, str]:
+def _module_digests(plans: Sequence[planner.Plan]) -> Dict[str, str]:
     """Covers the user's modules that have been imported, and installed ones that are bound."""
     bound = {
         getattr(function, "__module__", None)

@@ -8,6 +8,7 @@ from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators.custom import eval_spec, first_weights, user_code
 from naive_student.estimators.custom.train_spec import TrainInput, TrainSpecBuilder
+from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.estimator import ModelFunction
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.training import checkpoints
@@ -60,7 +61,7 @@ class CustomTrainingSetup(base.TrainingSetup):
         input_fn = self._code.options.train_input_fn
         assert input_fn is not None
         self._train_input = TrainInput(
-            self._code.functions, input_fn, start, stop, batch_at, distribution
+            self._code.functions, input_fn, start, stop, batch_at, distribution or Distribution()
         )
         return self._train_input
 

@@ -12,16 +12,14 @@ import gin
 
 from naive_student.base import errors, files, migrations, serialization
 from naive_student.base.compat import tf
-from naive_student.base.migrations import JsonObject
 from naive_student.base.output_folders import Files, OutputFolder, copy_of
 from naive_student.estimators.custom import exports, user_code
 from naive_student.estimators.inference import export, precisions
 from naive_student.estimators.metrics.metric_values import Metrics, Objective
 from naive_student.estimators.tasks.model import Shapes
 from naive_student.estimators.training import checkpoints
-from naive_student.experiments import code_digests
 from naive_student.experiments.console import Console, Reporter, shell_command
-from naive_student.experiments.planning import cluster, controls, planner
+from naive_student.experiments.planning import cluster, code_digests, planner
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
@@ -91,8 +89,8 @@ class CustomWorkload(base.Workload):
     @classmethod
     def check(
         cls, inputs: Inputs, config: Config, output_dir: Optional[Path], console: Console
-    ) -> JsonObject:
-        controls.all_plans()
+    ) -> migrations.JsonObject:
+        planner.all_plans()
         request = inspection.Request(config, _data_dir(inputs))
         record, warnings = inspection.in_fresh_process(request, console)
         by_round = {
@@ -117,7 +115,7 @@ class CustomWorkload(base.Workload):
         split: Optional[str],
         bindings: Sequence[str],
         console: Console,
-    ) -> JsonObject:
+    ) -> migrations.JsonObject:
         _check_precision(model.precision)
         run, folder = _run_and_round(model)
         record, trained = cls.stored_in(run).record, folder.train_result()
@@ -183,20 +181,18 @@ class CustomWorkload(base.Workload):
             raise
 
     def profile(self, plan: Plan, seconds: float) -> Profile:
-        plans, request = controls.all_plans(), inspection.Request(Config(), self.record.data_dir)
+        plans, request = planner.all_plans(), inspection.Request(Config(), self.record.data_dir)
         with tempfile.TemporaryDirectory() as scratch:
             inspector = inspection.Inspector(request, plans, Path(scratch))
-            for checked in plans[
-                : plans.index(plan) + 1
-            ]:  # They give it a stand-in for its teacher.
+            # The earlier rounds give it a stand-in for its teacher.
+            for checked in plans[: plans.index(plan) + 1]:
                 code = inspector.check_round(checked)
             with gin.config_scope(plan.scope):
                 return profiling.measure(code, Path(scratch), seconds)
 
     def describe(self, plan: Plan) -> Tuple[str, str]:
-        return f"{self.record.rounds[plan.name].parameters:,} parameters", str(
-            plan.round.batch_size
-        )
+        parameters = self.record.rounds[plan.name].parameters
+        return f"{parameters:,} parameters", str(plan.round.batch_size)
 
     def score_columns(self, plan: Plan, splits: Sequence[str]) -> List[Tuple[str, Objective]]:
         return [(split, plan.objective) for split in splits]
@@ -285,7 +281,7 @@ class CustomWorkload(base.Workload):
     ) -> RoundCode:
         with contextlib.redirect_stdout(sys.stderr):
             models.check_code(run, models.apply_stored_config(run, bindings), reporter.warn)
-            return self._code(controls.plan_named(folder.name, self.facts()), folder.teachers())
+            return self._code(planner.plan_named(folder.name, self.facts()), folder.teachers())
 
     def _score(
         self, code: RoundCode, prefix: Path, split: str, model_dir: Path, reporter: Reporter

@@ -9,23 +9,22 @@ from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds import base
 from naive_student.experiments.store import fingerprints, stage_records
-from naive_student.experiments.store.stage_records import Fingerprint
 from naive_student.input_fns import records
 from naive_student.input_fns.options import DatasetOptions
 
 _RETRAINING_KEYS = "train_data", "val_data", fingerprints.UNLABELED_DATA, "classes", "things"
 
 
-def _of_parts(data: records.Data, *parts: str) -> Fingerprint:
+def _of_parts(data: records.Data, *parts: str) -> stage_records.Fingerprint:
     digests = {f"{part}_data": files.digest_of(list(data.digests(part).items())) for part in parts}
     return {"classes": data.class_names, "working_size": data.working_size, **digests}
 
 
-def _of_unlabeled_frames(data: records.Data) -> Fingerprint:
+def _of_unlabeled_frames(data: records.Data) -> stage_records.Fingerprint:
     return {**_of_parts(data, "unlabeled"), "void_mask": data.void_mask and data.void_mask.digest}
 
 
-def _of_labeling(plan: Plan, data: records.Data) -> Fingerprint:
+def _of_labeling(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
     fingerprint = {**fingerprints.of_settings(plan.labeling), **_of_unlabeled_frames(data)}
     if len(data.earlier_frames) == plan.labeling.max_frames:
         fingerprint["earlier_frames"] = files.digest_of(list(data.earlier_frames))
@@ -34,7 +33,7 @@ def _of_labeling(plan: Plan, data: records.Data) -> Fingerprint:
     return fingerprint
 
 
-def _of_training(plan: Plan, data: records.Data) -> Fingerprint:
+def _of_training(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
     fingerprint = {**fingerprints.of_training(plan), **_of_parts(data, "train", "val")}
     if fingerprints.has_plug_in(plan):  # Its dataclasses are among the settings above.
         fingerprint.update(fingerprints.of_plug_ins(plan, with_dataclasses=False))
@@ -48,18 +47,18 @@ def _of_training(plan: Plan, data: records.Data) -> Fingerprint:
     return fingerprint
 
 
-def _of_fold_models(plan: Plan, data: records.Data) -> Fingerprint:
+def _of_fold_models(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
     return {
         fingerprints.FOLDS: files.digest_of([list(names) for names in [*data.folds, *data.gaps]])
     }
 
 
-def _of_scoring(plan: Plan, data: records.Data) -> Fingerprint:
+def _of_scoring(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
     colors = [list(entry.color) for entry in data.classes]
     return {**_of_parts(data, "val", "test"), "class_colors": colors}
 
 
-BY_STAGE: Dict[str, Callable[[Plan, records.Data], Fingerprint]] = {
+BY_STAGE: Dict[str, Callable[[Plan, records.Data], stage_records.Fingerprint]] = {
     stage_records.LABEL: _of_labeling,
     stage_records.TRAIN: _of_training,
     stage_records.CROSS_VALIDATION: _of_fold_models,

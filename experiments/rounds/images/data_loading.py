@@ -7,7 +7,7 @@ from typing import Any, Optional
 
 from naive_student.base import errors, serialization
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning import controls, planner
+from naive_student.experiments.planning import planner
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.rounds import initial_weights
 from naive_student.experiments.rounds.base import Request
@@ -80,7 +80,7 @@ def for_training(
     # The folds of a resumed run already allow for the warm starts that it has made.
     unchecked = [
         plan
-        for plan in controls.all_plans()
+        for plan in planner.all_plans()
         if not (resumed and run.round(plan.name).started_training())
     ]
     checkpoints = initial_weights.checkpoints_from_outside(unchecked)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.rounds.images import data_loading, plan_checks
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.preparation import contact_sheet, instance_statistics, prepare
+from naive_student.input_fns.preparation import contact_sheet, prepare
 from naive_student.input_fns.readers import class_folders
 
 
@@ -67,7 +67,7 @@ def _show_instances(data: records.Data, console: Console) -> None:
     console.say("Classes with instances, for panoptic.gin:")
     rows = [
         (name, f"{total:,}", f"{most:,}", f"{area:,}", f"{crowd_share:.1%}")
-        for name, (total, most, area, crowd_share) in instance_statistics.by_class(data).items()
+        for name, (total, most, area, crowd_share) in _instances_by_class(data).items()
     ]
     console.table(["class", "instances", "most in an image", "mean pixels", "in crowds"], rows)
 
@@ -103,9 +103,7 @@ def _as_json(
         "format": prepared.format,
         "classes": data.class_names,
         "things": data.thing_names,
-        "instances": {
-            name: counts._asdict() for name, counts in instance_statistics.by_class(data).items()
-        },
+        "instances": {name: counts._asdict() for name, counts in _instances_by_class(data).items()},
         "working_size": data.working_size,
         "splits": splits,
         "problems": [],
@@ -113,3 +111,45 @@ def _as_json(
         "notes": findings.notes,
         "contact_sheet": sheet and str(sheet),
     }
+
+
+class _InstanceStatistics(NamedTuple):
+    """One class's instances in all labelled images.
+
+    Attributes:
+      total: Their number.
+      most_in_an_image: The largest number in one image.
+      mean_area: In pixels, at each image's own size.
+      crowd_share: The share of the class's pixels that belong to no instance.
+    """
+
+    total: int
+    most_in_an_image: int
+    mean_area: int
+    crowd_share: float
+
+
+def _instances_by_class(data: records.Data) -> Dict[str, _InstanceStatistics]:
+    """Returns the statistics of each thing, from records that have not been shrunk."""
+    labeled = [*data.train, *data.val, *data.test]
+    return {
+        class_.name: _instances_of_class(labeled, index)
+        for index, class_ in enumerate(data.classes)
+        if class_.is_thing
+    }
+
+
+def _instances_of_class(labeled: Sequence[records.Record], index: int) -> _InstanceStatistics:
+    with_instances = [record for record in labeled if record.instance_counts]
+    counts = [record.instance_counts[index] for record in with_instances]
+    area = sum(
+        round(record.instance_shares[index] * record.size[0] * record.size[1])
+        for record in with_instances
+    )
+    pixels = sum(record.pixels[index] for record in labeled)
+    return _InstanceStatistics(
+        sum(counts),
+        max(counts, default=0),
+        round(area / max(sum(counts), 1)),
+        round((pixels - area) / max(pixels, 1), 4),
+    )

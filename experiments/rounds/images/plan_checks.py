@@ -11,8 +11,7 @@ from naive_student.base.compat import tf
 from naive_student.estimators.custom import user_code
 from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.networks import layers
-from naive_student.experiments.planning import controls, planner
-from naive_student.experiments.planning.planner import Plan
+from naive_student.experiments.planning import planner
 from naive_student.hooks import image_summaries
 from naive_student.input_fns import records
 from naive_student.input_fns.options import DatasetOptions
@@ -20,7 +19,7 @@ from naive_student.input_fns.options import DatasetOptions
 
 def checked_plans(
     data: records.Data, data_format: str, pending_frames: int = 0, needs_unlabeled: bool = True
-) -> List[Plan]:
+) -> List[planner.Plan]:
     """Returns all rounds as fitted to the data, or raises InputError.
 
     Args:
@@ -30,7 +29,7 @@ def checked_plans(
       needs_unlabeled: Whether to refuse a round whose teacher has nothing to label.
     """
     facts = planner.DatasetFacts.of(data, pending_frames)
-    plans = controls.all_plans(facts)
+    plans = planner.all_plans(facts)
     for plan in plans:
         task = plan.round.task
         with errors.prefixed(f"Round {plan.name}"):
@@ -48,7 +47,7 @@ def checked_plans(
     return plans
 
 
-def warnings(plans: Sequence[Plan], data: records.Data) -> List[str]:
+def warnings(plans: Sequence[planner.Plan], data: records.Data) -> List[str]:
     """Returns what the rounds' tasks and metrics have to say about the data, each once."""
     lines = (
         line
@@ -58,7 +57,7 @@ def warnings(plans: Sequence[Plan], data: records.Data) -> List[str]:
     return list(dict.fromkeys(lines))
 
 
-def check_trials_can_be_ranked(plan: Plan, data: records.Data) -> None:
+def check_trials_can_be_ranked(plan: planner.Plan, data: records.Data) -> None:
     """Refuses a sweep whose one validation split would put its trials in a meaningless order."""
     reason = None if DatasetOptions().folds else _why_unranked(plan, data)
     if reason:
@@ -68,7 +67,7 @@ def check_trials_can_be_ranked(plan: Plan, data: records.Data) -> None:
         )
 
 
-def _why_unranked(plan: Plan, data: records.Data) -> Optional[str]:
+def _why_unranked(plan: planner.Plan, data: records.Data) -> Optional[str]:
     """Says why the deciding metric cannot tell a good model from a poor one here, if it cannot."""
     task, held = plan.round.task, _scored_classes(data)
     by_class = {name: 1.0 if name in held else None for name in data.class_names}
@@ -90,7 +89,7 @@ def _scored_classes(data: records.Data) -> List[str]:
     return list(itertools.compress(data.class_names, is_held))
 
 
-def _ranking_warnings(plan: Plan, data: records.Data) -> List[str]:
+def _ranking_warnings(plan: planner.Plan, data: records.Data) -> List[str]:
     """Says how models are chosen where the scored images lack what the metric needs."""
     reason, held = _why_unranked(plan, data), _scored_classes(data)
     if reason:
@@ -104,7 +103,7 @@ def _ranking_warnings(plan: Plan, data: records.Data) -> List[str]:
     return []
 
 
-def _check_summary_samples(plan: Plan, data: records.Data) -> None:
+def _check_summary_samples(plan: planner.Plan, data: records.Data) -> None:
     names = {name for record in data.scored for name in image_summaries.spellings(record.name)}
     for name in plan.image_summaries.samples:
         if name not in names:
@@ -114,7 +113,7 @@ def _check_summary_samples(plan: Plan, data: records.Data) -> None:
             )
 
 
-def _check_metric(plan: Plan, data: records.Data) -> None:
+def _check_metric(plan: planner.Plan, data: records.Data) -> None:
     task = plan.round.task
     empty_metrics = task.metrics(task.empty_tally(data.classes), data.classes)
     names = ["loss", *metric_values.flatten(empty_metrics)]
@@ -129,7 +128,7 @@ def _check_metric(plan: Plan, data: records.Data) -> None:
         )
 
 
-def check_network(plan: Plan, data: records.Data) -> None:
+def check_network(plan: planner.Plan, data: records.Data) -> None:
     """Raises InputError, with the user's file and line, if the round's network has a fault."""
     network = plan.round.network
     parts = network, network.backbone, network.decoder

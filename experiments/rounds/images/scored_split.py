@@ -14,11 +14,9 @@ from naive_student.base import errors
 from naive_student.estimators.inference import export
 from naive_student.experiments.rounds.images import seen_images
 from naive_student.experiments.store import training_images
-from naive_student.experiments.store.training_images import TrainingImages
 from naive_student.input_fns.findings import Findings, Progress
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import image_scaling, labeled_images, splitting
-from naive_student.input_fns.preparation.labeled_images import Splits
 from naive_student.input_fns.readers import registry
 from naive_student.input_fns.records import Record
 
@@ -240,7 +238,7 @@ def _all_seen(reader: DataReader, split: str) -> errors.InputError:
     )
 
 
-def _is_training_data(reader: DataReader, trained_on: TrainingImages) -> bool:
+def _is_training_data(reader: DataReader, trained_on: training_images.TrainingImages) -> bool:
     """Whether train has most of the training images, so that a few may have been edited since."""
     try:
         present = reader.read(reader.stored, with_overrides=False).digests("train")
@@ -251,8 +249,8 @@ def _is_training_data(reader: DataReader, trained_on: TrainingImages) -> bool:
 
 
 def _splits_of_training_data(
-    reader: DataReader, split: str, trained_on: TrainingImages, findings: Findings
-) -> Splits:
+    reader: DataReader, split: str, trained_on: training_images.TrainingImages, findings: Findings
+) -> labeled_images.Splits:
     uncut = only(DEFAULTS, OF_SPLITS) if split == ALL_SPLITS else {}
     reading = reader.read({**reader.stored, **uncut})
     is_users_choice = bool(only(reader.overrides, OF_SPLITS))
@@ -279,7 +277,7 @@ def _splits_of_training_data(
 
 def _splits_of_other_data(
     reader: DataReader, split: str, is_known_to_be_other: bool, findings: Findings
-) -> Splits:
+) -> labeled_images.Splits:
     reading = reader.read_as_other_data(split, findings)
     is_users_choice = bool(only(reader.overrides, ("folds", "fold", "val_fraction")))
     needs_val = split == "val" and "val" not in reading.labeled.splits
@@ -303,7 +301,7 @@ def _splits_of_other_data(
     return _splits_of(reading, needs_val or is_users_choice, findings)
 
 
-def _splits_of(reading: Reading, is_cut: bool, findings: Findings) -> Splits:
+def _splits_of(reading: Reading, is_cut: bool, findings: Findings) -> labeled_images.Splits:
     """Returns the folder's own splits, or those that training would make of them."""
     findings.warnings += reading.findings.warnings
     findings.notes += reading.findings.notes

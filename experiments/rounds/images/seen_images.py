@@ -12,15 +12,14 @@ from naive_student.input_fns import records
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.preparation import inspection, labeled_images, splitting
-from naive_student.input_fns.preparation.inspection import Inspected
 
 
 def among(
-    items: Sequence[Inspected],
+    items: Sequence[inspection.Inspected],
     saved_model: Path,
     class_names: Sequence[str],
     decoding: Decoding,
-    companions: Sequence[Inspected] = (),
+    companions: Sequence[inspection.Inspected] = (),
 ) -> Set[int]:
     """Returns the indices of the images that a model has seen, or has seen a copy or a repeat of.
 
@@ -39,7 +38,7 @@ def among(
         return set()
     digests = {*trained_on.train.values(), *trained_on.pictures}
 
-    def is_listed(item: Inspected) -> bool:
+    def is_listed(item: inspection.Inspected) -> bool:
         return not digests.isdisjoint([item.record.digest, item.record.picture])
 
     originals = list(filter(is_listed, [*items, *companions]))
@@ -56,7 +55,7 @@ def among(
     return set(range(len(items))) - unseen
 
 
-def inspected(labeled: Sequence[records.Record], decoding: Decoding) -> List[Inspected]:
+def inspected(labeled: Sequence[records.Record], decoding: Decoding) -> List[inspection.Inspected]:
     """Returns the records with their images' thumbnails."""
     return [
         inspection.inspect_image(record.name, Path(record.image), decoding)._replace(record=record)
@@ -66,7 +65,7 @@ def inspected(labeled: Sequence[records.Record], decoding: Decoding) -> List[Ins
 
 def _if_unchanged(
     record: records.Record, decoding: Decoding, with_label: bool
-) -> Optional[Inspected]:
+) -> Optional[inspection.Inspected]:
     """Returns a run's training image, unless its file has gone or now holds another picture."""
     if not (with_label and Path(str(record.label)).exists()):
         record = dataclasses.replace(record, label=None)

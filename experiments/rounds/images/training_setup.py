@@ -26,7 +26,6 @@ from naive_student.experiments.rounds.context import Context, Topic
 from naive_student.experiments.store import pseudo_labels
 from naive_student.input_fns import records
 from naive_student.input_fns.loading import batches, pipeline
-from naive_student.input_fns.loading.batches import FeatureSource
 from naive_student.input_fns.media import cache
 
 _TRAIN_IMAGES_EVALUATED = 4  # Where there is no validation split, to show that the model learns.
@@ -42,7 +41,7 @@ class FrozenBackbone(NamedTuple):
     """A backbone's weights by name, and its features, from the cache where that has them."""
 
     weights: Weights
-    features: FeatureSource
+    features: batches.FeatureSource
 
 
 class ImageTrainingSetup(base.TrainingSetup):
@@ -139,7 +138,7 @@ class ImageTrainingSetup(base.TrainingSetup):
     def _fill_feature_cache(self, features: batches.FeatureSource) -> None:
         """Runs ahead of training, where it can be shown, shared out and interrupted."""
         context, views = self._context, list(self._batches.views())
-        numbers = context.role.shard(range(len(views) + self.eval_input_fn.numbers[1]))
+        numbers = context.role.shard(range(len(views) + self.eval_input_fn.stop))
         for done, number in enumerate(numbers, 1):
             context.reporter.safe_point()
             if number < len(views):
@@ -176,7 +175,7 @@ def _load_backbone(
             if context.role.is_chief and not context.plan.is_fold_model:
                 context.reporter.say(f"TensorFlow runs the backbone in float32, as {reason}.")
     cached = feature_cache.FeatureCache(key, runner, runner.arithmetic)
-    return FrozenBackbone(weights, FeatureSource(stride, cached))
+    return FrozenBackbone(weights, batches.FeatureSource(stride, cached))
 
 
 def _frozen_weights(context: Context, warm_start_source: Callable[[], WeightsSource]) -> Weights:

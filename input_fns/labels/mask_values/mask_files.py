@@ -11,11 +11,9 @@ import tifffile
 from PIL import Image
 
 from naive_student.base import errors, files
-from naive_student.input_fns.media import images
+from naive_student.input_fns.media import image_files, images, tiff
 
-_STRIP_PIXELS = 1 << 20
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PHOTOMETRIC_TAG, _ORIENTATION_TAG, _SAMPLE_FORMAT_TAG = 262, 274, 339
+_PHOTOMETRIC_TAG, _SAMPLE_FORMAT_TAG = 262, 339
 _SIGNED = 2  # A sample format.
 _OVERSHOOT = 0.25  # How far bicubic resizing may take a mask of 0.0 and 1.0 past 1.
 
@@ -41,8 +39,8 @@ class DecodedMask:
         sample_format = getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT_TAG)
         self._is_signed_byte = image.mode == "L" and sample_format == (_SIGNED,)
         # Pillow applies a TIFF's orientation as it decodes.
-        is_turned = not is_tiff and images.has_exif_rotation(image)
-        self._orientation = int(image.getexif()[_ORIENTATION_TAG]) if is_turned else 1
+        is_turned = not is_tiff and image_files.has_exif_rotation(image)
+        self._orientation = int(image.getexif()[image_files.ORIENTATION_TAG]) if is_turned else 1
         image.load()
         self._image = image
         self.has_alpha = image.mode in ("LA", "PA", "RGBA")
@@ -77,8 +75,7 @@ class DecodedMask:
 
     def strips(self) -> Iterator[Tuple[int, int]]:
         """Yields the top and bottom rows of strips of about a megapixel."""
-        step = max(1, _STRIP_PIXELS // self._image.width)
-        return ((top, min(top + step, self.height)) for top in range(0, self.height, step))
+        return ((rows.start, rows.stop) for rows in image_files.strips(self._image.size[::-1]))
 
     def _pixels(self, top: int, bottom: int) -> np.ndarray:
         return np.asarray(self._image.crop((0, top, self._image.width, bottom)))
@@ -124,7 +121,7 @@ class DecodedMask:
                 converted = np.empty((self.height, self._image.width), strip.dtype)
             converted[top:bottom] = strip
         assert converted is not None
-        return _turn(converted, self._orientation) if upright else converted
+        return image_files.turned(converted, self._orientation) if upright else converted
 
 
 @contextlib.contextmanager
@@ -178,7 +175,7 @@ def _is_tiff(path: Path) -> bool:
     if not path.is_file():
         return False
     with contextlib.suppress(OSError), open(path, "rb") as stream:
-        return stream.read(4) in _TIFF_SIGNATURES
+        return tiff.is_tiff(stream)
     return False
 
 
@@ -192,23 +189,16 @@ def _read_wide_tiff(path: Path) -> Optional[Image.Image]:
             if len(page.shape) != 2 or page.dtype is None or page.dtype.kind not in "iuf":
                 return None
             images.check_size(path, page.shape)
-            orientation = page.tags.get(_ORIENTATION_TAG)
-            pixels = _turn(page.asarray(), int(orientation.value) if orientation else 1)
+            orientation = page.tags.get(image_files.ORIENTATION_TAG)
+            pixels = image_files.turned(
+                page.asarray(), int(orientation.value) if orientation else 1
+            )
     except (OSError, ValueError, RuntimeError, LookupError, TypeError, struct.error, zlib.error):
         return None
     except tifffile.TiffFileError:
         return None
     # float32 holds every whole number up to 16 million, which is far above any id.
     return Image.fromarray(pixels.astype(np.float32, order="C"))
-
-
-def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Applies an EXIF orientation to [H, W], without a copy."""
-    if orientation in (3, 4, 6, 7):
-        pixels = pixels[::-1]
-    if orientation in (2, 3, 7, 8):
-        pixels = pixels[:, ::-1]
-    return pixels.T if orientation in (5, 6, 7, 8) else pixels
 
 
 def _is_inverted_by_pillow(image: Image.Image) -> bool:

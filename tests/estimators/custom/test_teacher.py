@@ -8,13 +8,13 @@ import pytest
 import naive_student as ns
 from naive_student import tf
 from naive_student.estimators.custom.exports import SignatureModel
-from naive_student.experiments.planning import controls
+from naive_student.experiments.planning import planner
 from naive_student.experiments.rounds.custom.round_code import RoundCode
 
 
 def exported(path, *lines, teacher=None, **functions):
     folder, _ = own_runs.train_here(path, "Round.steps = 5", *lines, **functions)
-    (plan,) = controls.all_plans()
+    (plan,) = planner.all_plans()
     exporter = RoundCode(plan, None, teacher).exporter
     exporter.write(folder.saved_model, folder.weights, plan.session_config())
     return folder.saved_model

@@ -16,15 +16,9 @@ from helpers import cli, noise, random_dinov2_folder, save
 
 import naive_student as ns
 from naive_student.base.compat import tf
-from naive_student.estimators.inference import (
-    engines,
-    export,
-    feature_cache,
-    openvino_graph,
-    precisions,
-)
+from naive_student.estimators.inference import engines, export, openvino_graph, precisions
 from naive_student.estimators.inference.feature_cache import BackboneRunner
-from naive_student.estimators.inference.openvino_engine import OpenVinoEngine
+from naive_student.estimators.inference.precisions import OpenVinoEngine
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import decoders, dinov2, resnet
 from naive_student.estimators.tasks.base import Domain
@@ -126,7 +120,7 @@ def test_auto_takes_the_fastest_precision_that_has_passed(frozen, tmp_path):
     for folder, precision in ((both, openvino_graph.precisions()[0]), (one, "fp32")):
         predictor, lines = load(folder, "auto")
         assert (predictor.engine.arithmetic, lines) == (openvino_graph.arithmetic(precision), [])
-    assert load(both, "fp32")[0].engine.arithmetic == feature_cache.TENSORFLOW
+    assert load(both, "fp32")[0].engine.arithmetic == engines.TENSORFLOW
 
 
 @pytest.mark.parametrize(
@@ -139,7 +133,7 @@ def test_auto_takes_the_fastest_precision_that_has_passed(frozen, tmp_path):
 )
 def test_tensorflow_stands_in_with_one_line(frozen, tmp_path, checks, precision, reason):
     predictor, (line,) = load(with_checks(frozen[0], tmp_path / "export", **checks), precision)
-    assert predictor.engine.arithmetic == feature_cache.TENSORFLOW
+    assert predictor.engine.arithmetic == engines.TENSORFLOW
     assert line.startswith("TensorFlow runs") and reason in line
 
 

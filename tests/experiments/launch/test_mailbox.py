@@ -2,7 +2,7 @@
 
 import pytest
 
-from naive_student.experiments.launch import mailbox
+from naive_student.experiments.launch import mailbox, messages
 from naive_student.experiments.launch.messages import Job
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.rounds.context import Node, Role
@@ -18,10 +18,10 @@ def test_a_job_and_its_events_arrive_with_their_types(tmp_path):
     assert (received.run_dir, received.config.text) == (job.run_dir, job.config.text)
     assert received.role.is_server and received.role.peers == [Node("chief_0", "a:1")]
 
-    sent = [job.Message("slow", is_warning=True), job.Failure.of(MemoryError("no room"))]
+    sent = [messages.Message("slow", is_warning=True), messages.Failure.of(MemoryError("no room"))]
     mailbox.Outbox(tmp_path, "ps_0").write(mailbox.FollowerStatus(events=sent))
     assert list(mailbox.Inbox(tmp_path, "ps_0", mailbox.FollowerStatus()).read().events) == sent
-    assert sent[1].cause is job.Cause.OUT_OF_MEMORY
+    assert sent[1].cause is messages.Cause.OUT_OF_MEMORY
 
 
 @pytest.mark.parametrize("text", ["", '{"token": "a', '{"order": {"jobs": {"t": {}}}}', "[]"])

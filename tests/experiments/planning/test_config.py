@@ -4,7 +4,7 @@ import gin
 import pytest
 from helpers import cli, params
 
-from naive_student.experiments.planning import config, controls, planner
+from naive_student.experiments.planning import config, planner
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_stored_recipe_takes_the_place_of_the_shipped_one():
     stored = config.Config(today.text, (), {**today.shipped_texts, "demo.gin": earlier_demo})
     config.load(["demo.gin", "control.gin"], stored=stored)
     assert planner.plan("teacher").steps == 7
-    assert controls.all_plans()[-1].control_of == "finetune"
+    assert planner.all_plans()[-1].control_of == "finetune"
     config.load(["demo.gin"], ["teacher/Round.steps = 9"], stored)
     assert planner.plan("teacher").steps == 9
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from naive_student.experiments.planning import config, controls, planner
+from naive_student.experiments.planning import config, planner
 
 
 def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_settings():
@@ -14,7 +14,7 @@ def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_setti
         ["self_training.gin", "control.gin"],
         [*bindings, "large/Round.teacher = 'best'", "large/ResNet.depth = 50"],
     )
-    *plans, small, large = controls.all_plans()
+    *plans, small, large = planner.all_plans()
     assert (small.name, small.control_of, large.name) == (
         "finetune_control",
         "finetune",
@@ -27,7 +27,7 @@ def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_setti
         plans[3].round.steps,
         plans[3].round.network,
     )
-    assert [controls.plan_named(plan.name, planner.UNKNOWN_FACTS) for plan in (small, large)] == [
+    assert [planner.plan_named(plan.name, planner.UNKNOWN_FACTS) for plan in (small, large)] == [
         small,
         large,
     ]
@@ -36,7 +36,7 @@ def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_setti
 @pytest.mark.parametrize("name", ["mean_teacher", "adversarial"])
 def test_an_online_methods_control_sees_no_unlabelled_crop(name):
     config.load([f"{name}.gin", "control.gin"])
-    teacher, student, control = controls.all_plans()
+    teacher, student, control = planner.all_plans()
     assert student.round.batch_counts == (4, 4)
     assert (control.round.batch_counts, control.round.method) == ((8, 0), None)
     assert control.steps == teacher.steps + student.steps

@@ -25,8 +25,7 @@ import numpy as np
 import naive_student
 from naive_student.base import errors, files, serialization
 from naive_student.estimators.custom import user_code
-from naive_student.experiments import code_digests
-from naive_student.experiments.planning import gin_internals
+from naive_student.experiments.planning import code_digests, gin_internals
 
 _PYTHON = "{}.{}".format(*sys.version_info)
 _PICKLE_PROTOCOL = 4
