@@ -10,9 +10,9 @@ import warnings
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
     import tensorflow.compat.v1 as tf
-    from tensorflow.compat.v2.data import Dataset as AnyDataset  # The base of v1's too.
-    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-    from tensorflow.python.client.timeline import Timeline
+    from tensorflow.compat.v2.data import Dataset as AnyDataset  # noqa: F401  The base of v1's too.
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel  # noqa: F401
+    from tensorflow.python.client.timeline import Timeline  # noqa: F401
 
 # TensorFlow adds a handler of its own beside the root logger's, which doubles every line.
 tf.get_logger().handlers = [logging.NullHandler()]
@@ -20,16 +20,9 @@ tf.get_logger().handlers = [logging.NullHandler()]
 tf.disable_v2_behavior()
 tf.enable_resource_variables()
 
-__all__ = [
-    "AnyDataset",
-    "SavedModel",
-    "Timeline",
-    "cpu_session",
-    "gpu_count",
-    "has_gpu",
-    "options_without_autotuning",
-    "tf",
-]
+# What a hook is given.
+RunContext = tf.train.SessionRunContext
+RunValues = tf.train.SessionRunValues
 
 
 @functools.lru_cache(maxsize=1)

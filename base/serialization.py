@@ -5,7 +5,7 @@ A record that later releases must read derives from `StoredRecord`, and has a fo
 
 import json
 from pathlib import Path
-from typing import Any, ClassVar, Type, TypeVar
+from typing import Any, ClassVar, Optional, Type, TypeVar
 
 import cattrs
 
@@ -54,6 +54,11 @@ def read(path: Path, record_type: Type[_Stored]) -> _Stored:
         raise errors.InputError(
             f"{path} is damaged ({error}). Restore it from a copy, or start a new run."
         ) from error
+
+
+def read_if_exists(path: Path, record_type: Type[_Stored]) -> Optional[_Stored]:
+    """Does what `read` does, or returns None if there is no such file."""
+    return read(path, record_type) if path.exists() else None
 
 
 def stored_version(path: Path) -> int:

@@ -16,6 +16,7 @@ from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Tensors
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.training import target_copy, updates
+from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.hooks import image_summaries, nan_guard, progress, step_counter
 from naive_student.input_fns.loading import batches
 
@@ -42,7 +43,7 @@ class ModelFn:
     """
 
     model: Model
-    optimizer: updates.Optimizer
+    optimizer: Optimizer
     steps: int
     summary_samples: image_summaries.Choice
     rate_factors: Sequence[Tuple[int, float]] = ()

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from naive_student.base import errors, files, settings
-from naive_student.base.compat import tf
+from naive_student.base.compat import RunContext, RunValues, tf
 from naive_student.hooks import events
 
 # One sample's share of each fetched tensor, with 'name' as text and its 'score' (higher is better).
@@ -84,15 +84,11 @@ class ImageSummaryHook(tf.train.SessionRunHook):
         self._worst: Dict[str, Sample] = {}
         self._match_count = 0
 
-    def before_run(
-        self, run_context: tf.train.SessionRunContext
-    ) -> Optional[tf.train.SessionRunArgs]:
+    def before_run(self, run_context: RunContext) -> Optional[tf.train.SessionRunArgs]:
         chooses_any = self._choice.samples or self._choice.worst or self._choice.predicate
         return tf.train.SessionRunArgs(self._tensors) if chooses_any else None
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         batch = run_values.results or {"name": ()}
         for index, name in enumerate(batch["name"]):
             sample = {key: values[index] for key, values in batch.items()}

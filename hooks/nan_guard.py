@@ -4,7 +4,7 @@ from typing import Mapping, Optional, Sequence
 
 import numpy as np
 
-from naive_student.base.compat import tf
+from naive_student.base.compat import RunContext, RunValues, tf
 
 
 class Diverged(Exception):
@@ -52,12 +52,10 @@ class NanGuardHook(tf.train.SessionRunHook):
         if sample_names is not None:
             self._fetches["samples"] = sample_names
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
+    def before_run(self, run_context: RunContext) -> tf.train.SessionRunArgs:
         return tf.train.SessionRunArgs(self._fetches)
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         finite = run_values.results["finite"]
         if not finite.all():
             session = run_context.session

@@ -7,7 +7,7 @@ import time
 from typing import Callable, Dict, List, Mapping, Optional
 
 from naive_student.base import files
-from naive_student.base.compat import tf
+from naive_student.base.compat import RunContext, RunValues, tf
 from naive_student.hooks import events
 
 _NOISE_SECONDS = 0.005  # Steps of a millisecond double whenever the machine does anything else.
@@ -28,9 +28,7 @@ class CallbackHook(tf.train.SessionRunHook):
     def begin(self) -> None:
         self._count = 0
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         self._count += 1
         self._callback(self._count)
 
@@ -65,12 +63,10 @@ class ScalarsHook(tf.train.SessionRunHook):
         self._step = read_global_step(session)
         self._events.discard_after(self._step)
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
+    def before_run(self, run_context: RunContext) -> tf.train.SessionRunArgs:
         return tf.train.SessionRunArgs(self._scalars)
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         # Other workers may have taken steps meanwhile.
         previous_step, self._step = self._step, self.read_step(run_context.session)
         for name, value in run_values.results.items():
@@ -112,12 +108,10 @@ class StepTimeHook(tf.train.SessionRunHook):
         self._times: List[float] = []
         self._baseline: Optional[float] = None
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> None:
+    def before_run(self, run_context: RunContext) -> None:
         self._started = time.monotonic()
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         self._times.append(time.monotonic() - self._started)
         if len(self._times) < self._window:
             return

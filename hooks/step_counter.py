@@ -3,11 +3,11 @@
 import math
 import time
 from pathlib import Path
-from typing import Callable, List, Optional
+from typing import Callable, List, Optional, Union
 
 import numpy as np
 
-from naive_student.base.compat import tf
+from naive_student.base.compat import RunContext, RunValues, tf
 from naive_student.hooks import events, nan_guard, progress
 from naive_student.hooks.saver import SafeSaverHook
 
@@ -49,14 +49,10 @@ class StepCounterHook(tf.train.SessionRunHook):
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
         self.step = progress.read_global_step(session)
 
-    def before_run(
-        self, run_context: tf.train.SessionRunContext
-    ) -> Optional[tf.train.SessionRunArgs]:
+    def before_run(self, run_context: RunContext) -> Optional[tf.train.SessionRunArgs]:
         return tf.train.SessionRunArgs(self._step_after_run) if self._fetches else None
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         self.step = self.step + 1 if self._is_only_worker else int(run_values.results)
         if self._fetches and self.step != run_values.results:
             self._variable.load(self.step, run_context.session)
@@ -66,18 +62,14 @@ class _StopListener(tf.train.SessionRunHook):
     def __init__(self, counter: StepCounterHook) -> None:
         self._counter = counter
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         self._counter.was_stopped = run_context.stop_requested
 
 
 class GuardedScalarsHook(progress.ScalarsHook):
     """A ScalarsHook that also raises Diverged for its 'loss', with no op or fetch of its own."""
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         if not math.isfinite(run_values.results["loss"]):
             raise nan_guard.Diverged(self.read_step(run_context.session), "the loss")
         super().after_run(run_context, run_values)
@@ -96,16 +88,12 @@ class SummaryHook(tf.train.SessionRunHook):
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
         self._periods_done = self._counter.step // self._every
 
-    def before_run(
-        self, run_context: tf.train.SessionRunContext
-    ) -> Optional[tf.train.SessionRunArgs]:
+    def before_run(self, run_context: RunContext) -> Optional[tf.train.SessionRunArgs]:
         periods = (self._counter.step + 1) // self._every
         is_due, self._periods_done = periods > self._periods_done, periods
         return tf.train.SessionRunArgs(self._summary_op) if is_due else None
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         if run_values.results is not None:
             for serialized in tf.nest.flatten(run_values.results):
                 summary = tf.Summary.FromString(serialized)
@@ -122,12 +110,10 @@ class SyncStepCounterHook(tf.train.SessionRunHook):
     def __init__(self, workers: int) -> None:
         self.counts: List[int] = [0] * workers
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
+    def before_run(self, run_context: RunContext) -> tf.train.SessionRunArgs:
         return tf.train.SessionRunArgs(run_context.session.graph.get_collection(PARTICIPANTS)[0])
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         self.counts = np.add(self.counts, run_values.results[: len(self.counts)]).tolist()
 
 
@@ -152,14 +138,12 @@ class AsyncStepHook(tf.train.SessionRunHook):
         increment = tf.one_hot(self._worker, self._workers, dtype=tf.int64)
         self._count_step = self._counts.assign_add(increment, read_value=False)
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> None:
+    def before_run(self, run_context: RunContext) -> None:
         number = run_context.session.run(self._draw)
         while number >= run_context.session.run(self._limit):
             time.sleep(_POLL_SECONDS)
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         run_context.session.run(self._count_step)
 
 
@@ -201,12 +185,10 @@ class AsyncChiefHook(AsyncStepHook):
         self._on_count()
         return self._start + sum(self.counts)
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> None:
+    def before_run(self, run_context: RunContext) -> None:
         """Does nothing: `after_run` draws the chief's next number, as it can still stop there."""
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         super().after_run(run_context, run_values)
         session = run_context.session
         if self._saver.is_interrupted():
@@ -224,3 +206,7 @@ class AsyncChiefHook(AsyncStepHook):
                 run_context.request_stop()
                 return
             self._allow_until(session, next_save)
+
+
+# Either has `counts`: the steps that each worker has taken.
+WorkerStepsHook = Union[SyncStepCounterHook, AsyncChiefHook]

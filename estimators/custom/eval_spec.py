@@ -6,7 +6,7 @@ from typing import Any, Callable, Dict, Mapping, Optional
 import numpy as np
 
 from naive_student.base import errors
-from naive_student.base.compat import tf
+from naive_student.base.compat import RunContext, RunValues, tf
 from naive_student.estimators.custom.functions import Functions
 from naive_student.estimators.training import graph_queries
 
@@ -51,12 +51,10 @@ class _BatchCounterHook(tf.train.SessionRunHook):
         self._batch, self._max_batches, self._warn = batch, max_batches, warn
         self._count = 0
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> tf.train.SessionRunArgs:
+    def before_run(self, run_context: RunContext) -> tf.train.SessionRunArgs:
         return tf.train.SessionRunArgs(self._batch)
 
-    def after_run(
-        self, run_context: tf.train.SessionRunContext, run_values: tf.train.SessionRunValues
-    ) -> None:
+    def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         self._count += 1
         if self._count == self._max_batches:
             run_context.request_stop()

@@ -75,10 +75,8 @@ class SignatureModel:
                 f"The model has no signature '{signature}'. "
                 f"{errors.suggest(signature, self.signatures)}"
             )
-        input_infos, output_infos = (
-            self.signatures[signature].inputs,
-            self.signatures[signature].outputs,
-        )
+        input_infos = self.signatures[signature].inputs
+        output_infos = self.signatures[signature].outputs
         if not isinstance(inputs, Mapping):
             inputs = dict.fromkeys(list(input_infos)[:1], inputs)
         if set(inputs) != set(input_infos):
@@ -163,13 +161,10 @@ class Exporter:
         with tempfile.TemporaryDirectory() as scratch:
             estimator = estimators.build(model_fn, Path(scratch), session_config)
             serves_teacher = self._serves_teacher(estimator.config)
-            exported = Path(
-                os.fsdecode(
-                    estimator.export_saved_model(
-                        scratch, receiver_fn, checkpoint_path=str(checkpoint)
-                    )
-                )
+            path = estimator.export_saved_model(
+                scratch, receiver_fn, checkpoint_path=str(checkpoint)
             )
+            exported = Path(os.fsdecode(path))
             saved_model = compat.SavedModel.FromString((exported / export.GRAPH_FILE).read_bytes())
             _complete(saved_model.meta_graphs[0].signature_def, added, unused_inputs)
             (exported / export.GRAPH_FILE).write_bytes(saved_model.SerializeToString())

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any, Callable, List, Optional, Sequence, Set, Tuple
 
-from naive_student.base.compat import tf
+from naive_student.base.compat import RunContext, tf
 from naive_student.estimators.custom import functions
 from naive_student.estimators.custom.functions import Functions
 from naive_student.estimators.custom.whole_batch import WholeBatch
@@ -112,7 +112,7 @@ class _SkipHook(tf.train.SessionRunHook):
     on_skip: Callable[[int, int], None]
     _steps_taken: int = 0
 
-    def before_run(self, run_context: tf.train.SessionRunContext) -> None:
+    def before_run(self, run_context: RunContext) -> None:
         if not self.steps:
             raise tf.errors.OutOfRangeError(None, None, "There is no step to take.")
         count = self.batch_at(self.steps.start + self._steps_taken) - self.position

@@ -10,7 +10,8 @@ from naive_student.base.compat import tf
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Task, Tensors
-from naive_student.estimators.training.updates import Optimizer, Update
+from naive_student.estimators.training.optimizers import Optimizer
+from naive_student.estimators.training.updates import Update
 from naive_student.input_fns import spec
 
 _SCOPE = "discriminator"

@@ -9,7 +9,8 @@ from naive_student.base.compat import tf
 from naive_student.estimators.tasks.base import Task, Tensors
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.training import target_copy
-from naive_student.estimators.training.updates import Optimizer, Update
+from naive_student.estimators.training.optimizers import Optimizer
+from naive_student.estimators.training.updates import Update
 from naive_student.input_fns.loading import batches
 
 

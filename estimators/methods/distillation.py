@@ -11,7 +11,8 @@ from naive_student.estimators.inference import export
 from naive_student.estimators.methods import base
 from naive_student.estimators.networks import layers
 from naive_student.estimators.tasks.base import Task
-from naive_student.estimators.training.updates import Optimizer, Update
+from naive_student.estimators.training.optimizers import Optimizer
+from naive_student.estimators.training.updates import Update
 from naive_student.input_fns import spec
 from naive_student.input_fns.labels import soft_labels
 

@@ -6,7 +6,7 @@ import time
 import warnings
 from http import HTTPStatus
 from pathlib import Path
-from typing import Optional, Tuple
+from typing import Callable, Optional, Tuple
 
 import huggingface_hub
 import huggingface_hub.constants
@@ -89,6 +89,14 @@ def find(source: str, file: str = WEIGHTS) -> Optional[Path]:
         return path
     folder = path if path.is_dir() else path.parent
     return errors.existing_path(folder / file, "Pretrained weights")
+
+
+def fetch(source: str, say: Callable[[str], None]) -> Path:
+    """Returns the file of some weights, and announces their download if that is needed."""
+    path = find(source)
+    if path is None:
+        say(f"Downloading {source} from Hugging Face.")
+    return path or download(source)
 
 
 def find_by_digest(name: str, digest: str) -> Optional[Path]:

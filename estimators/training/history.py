@@ -107,8 +107,7 @@ class History:
         """Reads the file, if there is one. The other arguments are `selection_score`'s."""
         self._path = model_dir / "history.json"
         self._ranking = metric, higher_is_better
-        exists = self._path.exists()
-        stored = serialization.read(self._path, _HistoryFile) if exists else _HistoryFile()
+        stored = serialization.read_if_exists(self._path, _HistoryFile) or _HistoryFile()
         self.evaluations = {row.step: row.metrics for row in stored.evaluations}
         self.rollbacks = list(stored.rollbacks)
         self._worker_steps = {row.step: row.counts for row in stored.worker_steps}

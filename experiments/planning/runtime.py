@@ -12,14 +12,16 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import Callable, Optional
+from typing import Callable, Mapping, Optional
 
 import gin
+import numpy as np
 
 from naive_student.base import cores, errors, settings
 from naive_student.base.compat import has_gpu, tf
-from naive_student.estimators.inference import precisions
+from naive_student.estimators.inference import feature_cache, openvino_graph, precisions
 from naive_student.estimators.inference.predictor import Predictor
+from naive_student.estimators.tasks.model import Model
 from naive_student.experiments.console import counted
 
 _WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
@@ -93,6 +95,32 @@ class Runtime(settings.Settings):
         if precision == precisions.AUTO and self.prefers_tensorflow:
             precision = precisions.FP32
         return precisions.load(saved_model, precision, self.session_config(), say)
+
+    def load_backbone(
+        self,
+        model: Model,
+        weights: Mapping[str, np.ndarray],
+        multiply_adds: float,
+        image: np.ndarray,
+        say: Callable[[str], None],
+    ) -> feature_cache.FeatureCache:
+        """Returns a frozen backbone's features, from the fastest engine that passes its check.
+
+        Args:
+          model: Has the backbone.
+          weights: The backbone's, by variable name.
+          multiply_adds: The model's cost for an image.
+          image: A real one to check on, uint8 RGB [H, W, 3].
+          say: Hears why the fast engine is not used.
+        """
+        key = str(feature_cache.cache_key(model, weights))
+        runner = feature_cache.BackboneRunner(model, weights, self.session_config())
+        if self.suits_fast_engine(multiply_adds) and not self.prefers_tensorflow:
+            try:
+                runner.use_fast_engine(key, image)
+            except openvino_graph.Unavailable as reason:
+                say(f"TensorFlow runs the backbone in float32, as {reason}.")
+        return feature_cache.FeatureCache(key, runner, runner.arithmetic)
 
     def size_thread_pools(self, inter_op_threads: int = 1) -> None:
         """Sizes TensorFlow's thread pools. Call this before the process opens any session.

@@ -6,7 +6,7 @@ from typing import NamedTuple, Optional, Tuple
 import gin
 import numpy as np
 
-from naive_student.estimators.inference import feature_cache, openvino_graph
+from naive_student.estimators.inference import feature_cache
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import hub
 from naive_student.estimators.training import pretrained
@@ -87,17 +87,7 @@ class Scanner:
         data = records.Data([spec.BACKGROUND], self._side, True, [stand_in], [])
         with gin.config_scope(plan.scope):
             model = plan.model(data)
-            source = str(model.network.backbone.pretrained())
-            path = hub.find(source)
-            if path is None:
-                self._console.say(f"Downloading {source} from Hugging Face.")
-            weights = pretrained.read(model.network.backbone, path or hub.download(source))
-            key = str(feature_cache.cache_key(model, weights))
-            runner = feature_cache.BackboneRunner(model, weights, plan.runtime.session_config())
+            path = hub.fetch(str(model.network.backbone.pretrained()), self._console.say)
+            weights = pretrained.read(model.network.backbone, path)
             cost = model.summary().multiply_adds_of_image(self._side)
-        if plan.runtime.suits_fast_engine(cost) and not plan.runtime.prefers_tensorflow:
-            try:
-                runner.use_fast_engine(key, image)
-            except openvino_graph.Unavailable as reason:
-                self._console.say(f"TensorFlow runs the backbone in float32, as {reason}.")
-        return feature_cache.FeatureCache(key, runner, runner.arithmetic)
+            return plan.runtime.load_backbone(model, weights, cost, image, self._console.say)

@@ -24,7 +24,6 @@ from typing import (
     Optional,
     Sequence,
     Tuple,
-    Union,
 )
 
 import gin
@@ -52,10 +51,11 @@ _DISTRIBUTIONS = {
 }
 _CONNECT_SECONDS = 20
 _SECONDS_TO_REPORT_A_NAN = 1.0
-_StepCounter = Union[step_counter.SyncStepCounterHook, step_counter.AsyncChiefHook]
 _START_STEP: Topic[int] = Topic("start_step", int)
 _LISTENING: Topic[bool] = Topic("listening", bool)
 _RESTORED: Topic[bool] = Topic("restored", bool)
+# The arguments of a `Diverged`.
+_DIVERGED: Topic[Tuple[int, str, List[str]]] = Topic("diverged", Tuple[int, str, List[str]])
 
 
 def fit(
@@ -76,19 +76,16 @@ def fit(
     batch_size, devices = plan.round.batch_size, workload.devices(plan)
     with gin.config_scope(plan.scope):
         setup = workload.training_setup(context)
-        trainer: Trainer
+        distribution: Optional[base.Distribution] = None
         if role.peers:
             sizes = role.worker_index or 0, len(role.workers), len(role.servers)
-            trainer = DistributedTrainer(
-                context, setup, _DISTRIBUTIONS[role.mode](batch_size, *sizes)
-            )
+            distribution = _DISTRIBUTIONS[role.mode](batch_size, *sizes)
         elif len(devices) > 1:
-            trainer = DistributedTrainer(
-                context, setup, mirrored.Devices(batch_size, names=devices)
-            )
+            distribution = mirrored.Devices(batch_size, names=devices)
+        if distribution:
+            context.save_record(DistributedTrainer(context, setup, distribution).run())
         else:
-            trainer = Trainer(context, setup)
-        context.save_record(trainer.run())
+            context.save_record(Trainer(context, setup).run())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -237,10 +234,8 @@ class Trainer:
         return warm_start.estimator_settings(prefix, in_graph) if in_graph else None
 
     def _record_evaluation(self, eval_result: Dict[str, Any]) -> None:
-        step, metrics = (
-            int(eval_result[checkpoints.GLOBAL_STEP]),
-            self._setup.metrics_of(eval_result),
-        )
+        step = int(eval_result[checkpoints.GLOBAL_STEP])
+        metrics = self._setup.metrics_of(eval_result)
         if metrics["loss"] is None:
             checkpoints.set_aside(self._model_dir, step)
             raise nan_guard.Diverged(step, "the validation loss")
@@ -346,16 +341,6 @@ class Trainer:
         )
 
 
-@dataclasses.dataclass(frozen=True, order=True)
-class _NanReport:
-    step: int
-    tensor: str
-    samples: Sequence[str]
-
-
-_DIVERGED: Topic[_NanReport] = Topic("diverged", _NanReport)
-
-
 class RestartStage(Exception):
     """The chief has recorded a rollback, and the stage needs fresh processes to go on."""
 
@@ -424,7 +409,7 @@ class DistributedTrainer(Trainer):
         self._distribution = distribution
         self._is_async = distribution.IS_ASYNCHRONOUS
         # On the chief, it counts the steps that each worker has taken in this attempt.
-        self._step_counter: Optional[_StepCounter] = None
+        self._step_counter: Optional[step_counter.WorkerStepsHook] = None
         self._steps_shown, self._next_nan_check = 0, 0.0
 
     def run(self) -> TrainResult:
@@ -445,7 +430,7 @@ class DistributedTrainer(Trainer):
             if self._setup.was_stopped_by_hook() is False:  # The chief would wait for its step.
                 raise self._early_end_error()
         except nan_guard.Diverged as diverged:
-            report = _NanReport(diverged.step, diverged.tensor, diverged.samples)
+            report = diverged.step, diverged.tensor, diverged.samples
             self._context.rendezvous.post(_DIVERGED, report)
         wait_to_be_ended()
 
@@ -453,10 +438,8 @@ class DistributedTrainer(Trainer):
         if not has_checkpoint:  # With no input, this only warm-starts and saves step 0.
             self._estimator.train(self._setup.train_input_fn(self._attempt()._replace(stop=0)))
         self._context.rendezvous.post(_START_STEP, self._start)
-        workers, saver_hook = (
-            self._distribution.workers,
-            self._saver_hook(self._record_worker_steps),
-        )
+        workers = self._distribution.workers
+        saver_hook = self._saver_hook(self._record_worker_steps)
         hooks: List[tf.train.SessionRunHook] = [progress.StepTimeHook(self._reporter.warn)]
         if self._is_async:
             self._step_counter = step_counter.AsyncChiefHook(
@@ -522,7 +505,7 @@ class DistributedTrainer(Trainer):
         peek, workers = self._context.rendezvous.peek, self._context.role.workers
         reports = [peek(_DIVERGED, worker) for worker in workers[1:]]
         if any(reports):
-            raise nan_guard.Diverged(*dataclasses.astuple(min(filter(None, reports))))
+            raise nan_guard.Diverged(*min(filter(None, reports)))
 
     def _suspect_batches(self, diverged: nan_guard.Diverged) -> Tuple[Sequence[str], int]:
         counts = self._worker_steps()

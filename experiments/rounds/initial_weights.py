@@ -104,12 +104,9 @@ def _recorded(name: str, source: str, folder: RoundDir) -> Optional[InitialWeigh
 def _pretrained(
     plan: Plan, source: str, workload: Workload, console: Console, download: bool
 ) -> InitialWeights:
-    path = hub.find(source)
+    path = hub.fetch(source, console.say) if download else hub.find(source)
     if path is None:
-        if not download:
-            return InitialWeights(PRETRAINED, source)
-        console.say(f"Downloading {source} from Hugging Face.")
-        path = hub.download(source)
+        return InitialWeights(PRETRAINED, source)
     workload.check_pretrained(plan, path)
     return InitialWeights(PRETRAINED, source, path.absolute(), files.digest_input(path))
 

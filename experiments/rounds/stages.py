@@ -87,15 +87,8 @@ def cross_validate(
                 weights = checkpoints.read(source.weights)
                 weights.update(checkpoints.read(source.fold_model(fold).weights))
                 checkpoints.write(start, weights)
-            fit(
-                of_fold,
-                own_plan,
-                own,
-                own_teachers,
-                reporter,
-                ALONE,
-                start if source else warm_start,
-            )
+            first_weights = start if source else warm_start
+            fit(of_fold, own_plan, own, own_teachers, reporter, ALONE, first_weights)
         checkpoints.prune(own.path, keep=())
         checkpoints.remove(start)
         of_fold.remove_labels(own)

@@ -6,15 +6,8 @@ from naive_student.estimators.metrics import metric_values
 from naive_student.experiments.console import counted
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.planner import Plan
-from naive_student.experiments.store import eval_artifacts, fingerprints, stage_records
-from naive_student.experiments.store.results import (
-    BY_RECIPE,
-    BY_SCORE,
-    CROSS_VALIDATION,
-    Results,
-    RoundResult,
-    ScoredBy,
-)
+from naive_student.experiments.store import eval_artifacts, fingerprints, results, stage_records
+from naive_student.experiments.store.results import Results, RoundResult, ScoredBy
 from naive_student.experiments.store.run_dir import RoundDir
 
 
@@ -63,15 +56,15 @@ class ModelSelection:
         scored_by = ScoredBy(images=val.images if val else None)
         score = plan.objective.score(metrics["val"])
         is_better = not self.best or score > plan.objective.score(self.best.metrics["val"])
-        decided_by = BY_SCORE
+        decided_by = results.BY_SCORE
         if plan.fold_models:
             scored_by = ScoredBy(
-                CROSS_VALIDATION, scored_by.images, len(folder.fold_model_digests())
+                results.CROSS_VALIDATION, scored_by.images, len(folder.fold_model_digests())
             )
             if self.best and not self._is_clearly_different(val):
-                is_better, decided_by = plan.round.preferred, BY_RECIPE
+                is_better, decided_by = plan.round.preferred, results.BY_RECIPE
         if self.best and not metric_values.can_rank(metrics["val"], plan.objective.metric):
-            is_better, decided_by = plan.round.preferred, BY_RECIPE
+            is_better, decided_by = plan.round.preferred, results.BY_RECIPE
         result = RoundResult(
             name=plan.name,
             teacher=training.fingerprint.get(fingerprints.TEACHER),
@@ -119,7 +112,7 @@ def describe(result: RoundResult, plan: Plan, previous_best: Optional[RoundResul
         )
     if previous_best is None or plan.control_of:
         return lines
-    if result.decided_by == BY_RECIPE:
+    if result.decided_by == results.BY_RECIPE:
         winner = result if result.promoted else previous_best
         verdict = (
             f"the evidence is too thin to choose between it and {previous_best.name}, so the "

@@ -17,12 +17,7 @@ from naive_student.experiments.rounds.base import DataChanges, Workload
 from naive_student.experiments.rounds.initial_weights import InitialWeights
 from naive_student.experiments.store import fingerprints, stage_records
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
-from naive_student.experiments.store.stage_records import (
-    BatchSizeChange,
-    Fingerprint,
-    FoldModelsRecord,
-    TrainRecord,
-)
+from naive_student.experiments.store.stage_records import Fingerprint, TrainRecord
 
 _WEIGHT_KEYS = fingerprints.TEACHER_WEIGHTS, fingerprints.INITIAL_WEIGHTS
 
@@ -47,7 +42,9 @@ def for_training(
     changes = list(previous.batch_size_changes)
     old, new = previous.fingerprint[fingerprints.BATCH_SIZE], fingerprint[fingerprints.BATCH_SIZE]
     if old != new:
-        changes.append(BatchSizeChange(checkpoints.saved_steps(folder.path)[-1], old, new))
+        changes.append(
+            stage_records.BatchSizeChange(checkpoints.saved_steps(folder.path)[-1], old, new)
+        )
         console.say(
             f"{folder.path.name}: the batch size changes from {old} to {new}, on the record."
         )
@@ -61,7 +58,7 @@ def for_training(
 
 def for_fold_models(
     folder: RoundDir, plan: Plan, inputs: Fingerprint, weights: Optional[InitialWeights]
-) -> Optional[FoldModelsRecord]:
+) -> Optional[stage_records.FoldModelsRecord]:
     """Returns the record for a trained round's fold models, or None if all of them are trained.
 
     Args:
@@ -74,10 +71,10 @@ def for_fold_models(
         plan, folder, folder.teachers(), weights.path if weights else None
     )
     fingerprint = {**inputs, fingerprints.FOLD_MODEL_COUNT: count}
-    record = folder.read_record(FoldModelsRecord)
+    record = folder.read_record(stage_records.FoldModelsRecord)
     if record is None or any(record.fingerprint.get(key) != inputs[key] for key in inputs):
         files.remove(folder.fold_models)
-        record = FoldModelsRecord(fingerprint)
+        record = stage_records.FoldModelsRecord(fingerprint)
     digests = [checkpoints.digest(folder.fold_model(fold).weights) for fold in range(count)]
     if folder.fold_model_digests() == digests:
         return None
@@ -89,17 +86,17 @@ def for_fold_models(
     return dataclasses.replace(record, fingerprint=fingerprint, result=None)
 
 
+@dataclasses.dataclass
 class ResumeCheck:
-    """Compares what a run was started with to what it is given now."""
+    """Compares what a run was started with to what it is given now.
 
-    def __init__(
-        self, run: RunDir, plans: Sequence[Plan], workload: Workload, command: Sequence[str]
-    ) -> None:
-        """`command` has the words of the `train` command, without its --run_dir."""
-        self._run = run
-        self._plans = plans
-        self._workload = workload
-        self._command = command
+    `command` has the words of the `train` command, without its --run_dir.
+    """
+
+    run: RunDir
+    plans: Sequence[Plan]
+    workload: Workload
+    command: Sequence[str]
 
     def check_run(
         self, external_weights: Mapping[str, InitialWeights], ignored_keys: Sequence[str] = ()
@@ -110,17 +107,17 @@ class ResumeCheck:
           external_weights: By round, the initial weights that come from outside the run.
           ignored_keys: Of the fingerprints, where their values are not known yet.
         """
-        names = [plan.name for plan in self._plans]
+        names = [plan.name for plan in self.plans]
         # A control can be left out, as nothing builds on it.
         allowed = [*names, *(name + planner.CONTROL_SUFFIX for name in names)]
-        for name in self._run.round_names():
-            if name not in allowed and self._run.round(name).started_training():
+        for name in self.run.round_names():
+            if name not in allowed and self.run.round(name).started_training():
                 raise errors.InputError(
-                    f"{self._run.path} has the round {name}, which experiment.rounds lacks. List "
-                    f"it again, as --gin_file={self._run.config} does, or choose a new --run_dir."
+                    f"{self.run.path} has the round {name}, which experiment.rounds lacks. List "
+                    f"it again, as --gin_file={self.run.config} does, or choose a new --run_dir."
                 )
-        for plan in self._plans:
-            fingerprint = self._workload.fingerprint(stage_records.TRAIN, plan)
+        for plan in self.plans:
+            fingerprint = self.workload.fingerprint(stage_records.TRAIN, plan)
             weights = external_weights.get(plan.name)
             if weights and weights.digest:
                 fingerprint[fingerprints.INITIAL_WEIGHTS] = weights.digest
@@ -131,7 +128,7 @@ class ResumeCheck:
 
     def check_round(self, plan: Plan, new: Fingerprint, ignored_keys: Sequence[str] = ()) -> None:
         """Raises InputError if the round has taken steps under another fingerprint than `new`."""
-        folder = self._run.round(plan.name)
+        folder = self.run.round(plan.name)
         record = folder.started_training()
         if record is None:
             return
@@ -143,19 +140,19 @@ class ResumeCheck:
         ]
         if not changed:
             return
-        data_changes = self._workload.changes_since(self._run)
+        data_changes = self.workload.changes_since(self.run)
         descriptions = {
             **dict.fromkeys(_WEIGHT_KEYS, fingerprints.DIFFERS),
             **data_changes.descriptions,
         }
-        lines = [f"Round {plan.name} of {self._run.path} was trained with other settings or data:"]
+        lines = [f"Round {plan.name} of {self.run.path} was trained with other settings or data:"]
         for key in changed:
             change = descriptions.get(key, f"was {old.get(key)!r}, is now {new.get(key)!r}")
             lines.append(f"- {fingerprints.describe(key)}: {change}")
         if data_changes.upgrade_note:
             lines.append(data_changes.upgrade_note)
         lines.append(
-            f"Go back to what it had ({self._run.config} holds the settings), choose a new "
+            f"Go back to what it had ({self.run.config} holds the settings), choose a new "
             f"--run_dir, or delete {folder.path} and any later rounds to train them again."
         )
         if set(changed).intersection(data_changes.retraining_keys):
@@ -164,12 +161,12 @@ class ResumeCheck:
 
     def _new_run_advice(self, data_changes: DataChanges) -> List[str]:
         old_model = self._old_model() if data_changes.warm_starts else None
-        path, first_round = self._run.path.resolve(), self._plans[0].name
-        stem = re.sub(r"_\d+$", "", path.name) if self._run.previous.exists() else path.name
+        path, first_round = self.run.path.resolve(), self.plans[0].name
+        stem = re.sub(r"_\d+$", "", path.name) if self.run.previous.exists() else path.name
         siblings = (path.with_name(f"{stem}_{number}") for number in itertools.count(2))
         new_run_dir = next(sibling for sibling in siblings if not sibling.exists())
-        words = [*self._command, f"--run_dir={new_run_dir}"]
-        if self._run.results.exists():
+        words = [*self.command, f"--run_dir={new_run_dir}"]
+        if self.run.results.exists():
             words.append(f"--previous_run={path}")
         if old_model:
             words.append(f"--gin_param={first_round}/Round.warm_start_from={str(old_model)!r}")
@@ -185,12 +182,12 @@ class ResumeCheck:
     def _old_model(self) -> Optional[Path]:
         """Returns the exported round, or else the last one, whose network is the first round's."""
         folders = [
-            self._run.round(plan.name)
-            for plan in self._plans
-            if plan.round.network == self._plans[0].round.network and not plan.control_of
+            self.run.round(plan.name)
+            for plan in self.plans
+            if plan.round.network == self.plans[0].round.network and not plan.control_of
         ]
         paths = [folder.path for folder in folders if checkpoints.files_of(folder.weights)]
-        if not paths or not self._run.results.exists():
+        if not paths or not self.run.results.exists():
             return None
-        exported = self._run.finished_round(None, "--run_dir").path
+        exported = self.run.finished_round(None, "--run_dir").path
         return (exported if exported in paths else paths[-1]).absolute()

@@ -71,15 +71,8 @@ class Runner:
     def check(self, is_dry_run: bool) -> None:
         """Reads the data, and checks it, the weights, and that the run can go on with them."""
         run, config, launcher, console = self.run, self.config, self.launcher, self.console
-        request = Request(
-            self.inputs,
-            config,
-            run,
-            launcher.mode,
-            launcher.workers,
-            self._previous_run,
-            is_dry_run,
-        )
+        mode, workers = launcher.mode, launcher.workers
+        request = Request(self.inputs, config, run, mode, workers, self._previous_run, is_dry_run)
         self.workload = workload = kinds.of_config(config).prepare(request, console)
         self._changed = workload.changed_inputs(run, config) if run.has_trained() else []
         changes.check(run.path, self._changed, config.accepts_changes, console.warn)
@@ -98,15 +91,11 @@ class Runner:
             runtime.keep_freed_memory()
             pending[0].runtime.size_thread_pools()
         seconds = self.workload.estimate_seconds(pending) if with_times else {}
-        summary.show_plan(
-            self.run,
-            self.plans,
-            self.workload,
-            self._external_weights,
-            self.launcher,
-            seconds,
-            self.console,
-        )
+        devices = max(map(self.workload.devices, self.plans), key=len)
+        device = ", ".join(devices) if len(devices) > 1 else self.plans[0].runtime.device()
+        launcher, console = self.launcher, self.console
+        console.say(f"Cluster: {launcher.describe()}" if launcher.mode else f"Device: {device}")
+        summary.show_plan(self.run, self.plans, self.workload, seconds, console)
         return seconds
 
     def train(self, report: Callable[[RunDir], str]) -> None:

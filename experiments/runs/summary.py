@@ -3,12 +3,10 @@
 from typing import Dict, List, Mapping, Optional, Sequence
 
 from naive_student.experiments.console import Console, duration, shell_command
-from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds.base import Workload
-from naive_student.experiments.rounds.initial_weights import InitialWeights
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.run_dir import RunDir
 
@@ -17,24 +15,18 @@ def show_plan(
     run: RunDir,
     plans: Sequence[Plan],
     workload: Workload,
-    external_weights: Mapping[str, InitialWeights],
-    launcher: Launcher,
     seconds: Mapping[str, float],
     console: Console,
 ) -> None:
-    """Prints the device and a row for each round, with any estimate of its `seconds`."""
+    """Prints a row for each round, with any estimate of its `seconds`."""
     rows = []
     for plan in plans:
-        weights, (network, batch) = external_weights.get(plan.name), workload.describe(plan)
-        source = weights.source if weights else plan.round.warm_start_from
-        source = "random" if source in (None, rounds.PRETRAINED) else source
+        source, (network, batch) = plan.round.warm_start_from, workload.describe(plan)
+        source = workload.pretrained_source(plan) if source == rounds.PRETRAINED else source
         time = duration(seconds[plan.name]) if plan.name in seconds else ""
         time = "done" if run.round(plan.name).score_result() else time
         teachers = " + ".join(plan.round.teachers) or "-"
-        rows.append([plan.name, network, teachers, source, plan.steps, batch, time])
-    devices = max(map(workload.devices, plans), key=len)
-    device = ", ".join(devices) if len(devices) > 1 else plans[0].runtime.device()
-    console.say(f"Cluster: {launcher.describe()}" if launcher.mode else f"Device: {device}")
+        rows.append([plan.name, network, teachers, source or "random", plan.steps, batch, time])
     console.say("Plan:")
     header = ["round", "network", "teacher", "starts from", "steps", "batch"]
     console.table([*header, "time" if seconds else ""], rows, text_columns=4)

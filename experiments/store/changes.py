@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 from pathlib import Path
-from typing import Callable, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
+from typing import Callable, Dict, Iterator, List, Mapping, Sequence, Tuple
 
 from naive_student.base import errors, files, serialization
 from naive_student.experiments.planning import code_digests
@@ -54,11 +54,6 @@ class DataFiles(serialization.StoredRecord):
     FORMAT = "data_files"
 
     digests: Dict[str, Tuple[str, str]] = dataclasses.field(default_factory=dict)
-
-    @classmethod
-    def stored_at(cls, path: Path) -> Optional["DataFiles"]:
-        """Returns None if there is no such file."""
-        return serialization.read(path, cls) if path.exists() else None
 
     def rescanned(self, roots: Sequence[Path], named: Sequence[str] = ()) -> "DataFiles":
         """Returns the files as they are now. It reads only those that have been touched.

@@ -224,7 +224,7 @@ def write(folder: Path, splits: Dict[str, Collector], heartbeat: Callable[[], No
 
 def read(folder: Path) -> Optional[Artifacts]:
     """Returns None for a round that was scored without them."""
-    return serialization.read(folder / _INDEX, Artifacts) if (folder / _INDEX).exists() else None
+    return serialization.read_if_exists(folder / _INDEX, Artifacts)
 
 
 def _write_examples(folder: Path, prefix: str, drawings: Sequence[_Drawing]) -> List[Example]:

@@ -6,7 +6,7 @@ import fcntl
 import os
 import time
 from pathlib import Path
-from typing import Dict, Iterator, List, Optional, Sequence, Type, TypeVar
+from typing import Any, Dict, Iterator, List, Optional, Sequence, Type, TypeVar
 
 from naive_student.base import errors, files, migrations, serialization
 from naive_student.estimators.training import checkpoints
@@ -76,13 +76,9 @@ class RoundDir:
     def teachers(self) -> List["RoundDir"]:
         """Returns the rounds that have taught this one, once it has started."""
         record = self.read_record(stage_records.TrainRecord)
-        names = record.fingerprint.get(fingerprints.TEACHER) if record else None
-        separator = fingerprints.TEACHER_SEPARATOR
-        return (
-            [RoundDir(self.path.with_name(name)) for name in names.split(separator)]
-            if names
-            else []
-        )
+        joined = record.fingerprint.get(fingerprints.TEACHER) if record else None
+        names = joined.split(fingerprints.TEACHER_SEPARATOR) if joined else []
+        return [RoundDir(self.path.with_name(name)) for name in names]
 
     def record_path(self, stage: str) -> Path:
         """Returns the file of a stage's record."""
@@ -90,8 +86,7 @@ class RoundDir:
 
     def read_record(self, record_type: Type[_Record]) -> Optional[_Record]:
         """Returns a stage's record, or None if that stage has never started."""
-        path = self.record_path(record_type.STAGE)
-        return serialization.read(path, record_type) if path.exists() else None
+        return serialization.read_if_exists(self.record_path(record_type.STAGE), record_type)
 
     def write_record(self, record: stage_records.StageRecord) -> None:
         """Replaces a stage's record."""
@@ -158,9 +153,8 @@ class RunDir:
 
     def code_digests(self) -> Dict[str, str]:
         """Returns those of the user's code, as it was when the run last started."""
-        has_workload = self.workload.exists()
-        of_workload = serialization.read(self.workload, WorkloadRecord).code if has_workload else {}
-        return {**self.read_marker().code, **of_workload}
+        workload = serialization.read_if_exists(self.workload, WorkloadRecord)
+        return {**self.read_marker().code, **(workload.code if workload else {})}
 
     def read_marker(self) -> RunMarker:
         """Reads run.json."""
@@ -183,7 +177,7 @@ class RunDir:
 
     def read_script(self) -> Optional[ScriptCode]:
         """Returns what `write_script` has stored, without loading its code."""
-        return serialization.read(self.script, ScriptCode) if self.script.exists() else None
+        return serialization.read_if_exists(self.script, ScriptCode)
 
     def read_results(self) -> Results:
         """Reads results.json."""
@@ -193,15 +187,13 @@ class RunDir:
         """Returns the configuration that the run has stored, or None for a new run."""
         if not os.path.exists(self.marker):
             return None
-        marker = self.read_marker()
         text = self.config.read_text("utf-8", "replace") if self.config.exists() else ""
-        return Config(
-            migrations.upgraded_gin(text),
-            marker.import_paths,
-            marker.shipped_texts,
-            script=self.read_script(),
-            code=marker.code,
-        )
+        return self.config_of(text, self.read_marker())
+
+    def config_of(self, text: str, marker: Any) -> Config:
+        """Joins stored gin text with a run's or a sweep's marker, and any stored script."""
+        stored = Config(migrations.upgraded_gin(text), marker.import_paths, marker.shipped_texts)
+        return dataclasses.replace(stored, script=self.read_script(), code=marker.code)
 
     def resume_command(self) -> List[str]:
         """Returns the words of a command that resumes the run, from within its folder."""

@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Sequence, Set
 
-from naive_student.base import errors, migrations, serialization
+from naive_student.base import errors, serialization
 from naive_student.base.output_folders import RunOutputs
 from naive_student.experiments.console import Console, counted, shell_command
 from naive_student.experiments.planning import code_digests, planner, sweep_options, unused_bindings
@@ -30,7 +30,8 @@ def run(
     folder: Path, inputs: Inputs, parallel: int, dry_run: bool, console: Console
 ) -> Dict[str, Any]:
     """Does what `api.sweep` does."""
-    stored = _stored_config(folder)
+    marker = serialization.read_if_exists(folder / SWEEP_MARKER, study.SweepMarker)
+    stored = RunDir(folder).config_of(marker.config, marker) if marker else None
     config = inputs.load_config(stored)
     recipe = Config(
         import_paths=config.import_paths, shipped_texts=config.shipped_texts, script=config.script
@@ -123,20 +124,6 @@ def _unused_keys(inputs: Inputs, recipe: Config, point: space.Point) -> Set[str]
         return set()
 
 
-def _stored_config(folder: Path) -> Optional[Config]:
-    if not (folder / SWEEP_MARKER).exists():
-        return None
-    marker = serialization.read(folder / SWEEP_MARKER, study.SweepMarker)
-    script = RunDir(folder).read_script()
-    return Config(
-        migrations.upgraded_gin(marker.config),
-        marker.import_paths,
-        marker.shipped_texts,
-        script=script,
-        code=marker.code,
-    )
-
-
 def _check_folder(folder: Path, inputs: Inputs, config: Config, stored: Optional[Config]) -> None:
     """Refuses a folder that holds something else, or a sweep with other settings."""
     if RunDir(folder).marker.exists():
@@ -163,7 +150,7 @@ def _checked_inputs(
     console: Console,
 ) -> changes.DataFiles:
     """Refuses to rank trials on other code or data than the first had. Returns the data's state."""
-    old = changes.DataFiles.stored_at(RunDir(folder).data_files)
+    old = serialization.read_if_exists(RunDir(folder).data_files, changes.DataFiles)
     new = (old or changes.DataFiles()).rescanned(inputs.data_paths(), bound_files)
     if stored and any(RunDir(path).has_trained() for path in folder.glob("trial_*")):
         changed = [*code_digests.changed(stored.code, config.code), *(old or new).changes(new)]

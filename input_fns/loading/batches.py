@@ -112,7 +112,7 @@ def crop_with_features(
     return cropped
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Pool:
     """The human-labelled or the pseudo-labelled images, with their weights for balanced sampling.
 

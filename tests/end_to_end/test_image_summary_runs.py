@@ -15,7 +15,7 @@ from naive_student.estimators.networks import (
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.estimators.training import updates
+from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.hooks import image_summaries
 from naive_student.input_fns.loading import pipeline
 
@@ -38,7 +38,7 @@ def evaluate(tmp_path):
 
     def run(batch_size, **choice):
         folder = tmp_path / f"model_{len(list(tmp_path.iterdir()))}"
-        function = model_fn.ModelFn(model, updates.Optimizer(), 1, image_summaries.Choice(**choice))
+        function = model_fn.ModelFn(model, Optimizer(), 1, image_summaries.Choice(**choice))
         source = pipeline.eval_input(data, data.val, batch_size)
         result = estimators.build(function, folder, tf.ConfigProto()).evaluate(
             source, name=estimators.EVAL_NAME

@@ -67,7 +67,9 @@ class CustomWorkload(base.Workload):
             request.config, _data_dir(inputs), request.mode, request.workers
         )
         record, _ = inspection.in_fresh_process(checked, console)
-        data_files = changes.DataFiles.stored_at(run.data_files) or changes.DataFiles()
+        data_files = (
+            serialization.read_if_exists(run.data_files, changes.DataFiles) or changes.DataFiles()
+        )
         return cls(record, data_files.rescanned(inputs.data_paths(), cls.bound_files()))
 
     @classmethod
@@ -214,7 +216,7 @@ class CustomWorkload(base.Workload):
 
     def changed_inputs(self, run: RunDir, config: Config) -> List[str]:
         changed = code_digests.changed(run.code_digests(), {**config.code, **self.record.code})
-        old_files = changes.DataFiles.stored_at(run.data_files)
+        old_files = serialization.read_if_exists(run.data_files, changes.DataFiles)
         if old_files:
             return changed + old_files.changes(self.data_files)
         listing = run.workload.exists() and self.stored_in(run).record.data_listing

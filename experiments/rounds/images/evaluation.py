@@ -24,8 +24,9 @@ from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.hooks import image_summaries
 from naive_student.input_fns import records
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import prelabel_manifest
+from naive_student.input_fns.labels import prelabel_manifest, segments
 from naive_student.input_fns.loading import pipeline
+from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
 
 _MAX_CONFUSION_COLUMNS = 20
@@ -52,13 +53,12 @@ def evaluate(
         split = scored_split.read(reader, split_name, saved_model, findings)
     finally:
         console.show(findings)
-    tally = scoring.score(
-        predictor,
-        task,
-        split,
-        reader.decoding,
-        lambda done: console.progress("Scoring", done, len(split)),
-    )
+    tally = task.empty_tally(metadata.classes)
+    for done, record in enumerate(split, 1):
+        prediction = scoring.predict(predictor, images.read(Path(record.image), reader.decoding))
+        truth = segments.read(record, metadata.classes, task.USES_INSTANCES)
+        tally += task.tally(prediction, truth, metadata.classes)
+        console.progress("Scoring", done, len(split))
     metrics, confusion = task.metrics(tally, metadata.classes), task.confusion(tally)
     names = [entry.name for entry in metadata.classes]
     confusion_rows = None if confusion is None else confusion.tolist()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Dict, List, Optional
 
 import numpy as np
 
@@ -65,10 +65,10 @@ def _check_recipe(prepared: prepare.Prepared) -> List[str]:
 
 def _show_instances(data: records.Data, console: Console) -> None:
     console.say("Classes with instances, for panoptic.gin:")
-    rows = [
-        (name, f"{total:,}", f"{most:,}", f"{area:,}", f"{crowd_share:.1%}")
-        for name, (total, most, area, crowd_share) in _instances_by_class(data).items()
-    ]
+    rows = []
+    for name, statistics in _instances_by_class(data).items():
+        *counts, crowd_share = statistics.values()
+        rows.append([name, *(f"{count:,}" for count in counts), f"{crowd_share:.1%}"])
     console.table(["class", "instances", "most in an image", "mean pixels", "in crowds"], rows)
 
 
@@ -103,7 +103,7 @@ def _as_json(
         "format": prepared.format,
         "classes": data.class_names,
         "things": data.thing_names,
-        "instances": {name: counts._asdict() for name, counts in _instances_by_class(data).items()},
+        "instances": _instances_by_class(data),
         "working_size": data.working_size,
         "splits": splits,
         "problems": [],
@@ -113,43 +113,22 @@ def _as_json(
     }
 
 
-class _InstanceStatistics(NamedTuple):
-    """One class's instances in all labelled images.
-
-    Attributes:
-      total: Their number.
-      most_in_an_image: The largest number in one image.
-      mean_area: In pixels, at each image's own size.
-      crowd_share: The share of the class's pixels that belong to no instance.
-    """
-
-    total: int
-    most_in_an_image: int
-    mean_area: int
-    crowd_share: float
-
-
-def _instances_by_class(data: records.Data) -> Dict[str, _InstanceStatistics]:
+def _instances_by_class(data: records.Data) -> Dict[str, Dict[str, float]]:
     """Returns the statistics of each thing, from records that have not been shrunk."""
-    labeled = [*data.train, *data.val, *data.test]
-    return {
-        class_.name: _instances_of_class(labeled, index)
-        for index, class_ in enumerate(data.classes)
-        if class_.is_thing
-    }
-
-
-def _instances_of_class(labeled: Sequence[records.Record], index: int) -> _InstanceStatistics:
+    labeled, statistics = [*data.train, *data.val, *data.test], {}
     with_instances = [record for record in labeled if record.instance_counts]
-    counts = [record.instance_counts[index] for record in with_instances]
-    area = sum(
-        round(record.instance_shares[index] * record.size[0] * record.size[1])
-        for record in with_instances
-    )
-    pixels = sum(record.pixels[index] for record in labeled)
-    return _InstanceStatistics(
-        sum(counts),
-        max(counts, default=0),
-        round(area / max(sum(counts), 1)),
-        round((pixels - area) / max(pixels, 1), 4),
-    )
+    for name in data.thing_names:
+        index = data.class_names.index(name)
+        counts = [record.instance_counts[index] for record in with_instances]
+        area = sum(
+            round(record.instance_shares[index] * record.size[0] * record.size[1])
+            for record in with_instances
+        )
+        pixels = sum(record.pixels[index] for record in labeled)
+        statistics[name] = {
+            "total": sum(counts),
+            "most_in_an_image": max(counts, default=0),
+            "mean_area": round(area / max(sum(counts), 1)),
+            "crowd_share": round((pixels - area) / max(pixels, 1), 4),
+        }
+    return statistics

@@ -11,6 +11,7 @@ import gin
 import numpy as np
 
 from naive_student.base import compat
+from naive_student.base.compat import tf
 from naive_student.estimators import model_fn
 from naive_student.estimators.methods import base as methods
 from naive_student.experiments.planning import planner
@@ -45,18 +46,18 @@ def seconds_per_step(plan: planner.Plan, data: records.Data) -> float:
 @contextlib.contextmanager
 def _training(
     plan: planner.Plan, data: records.Data
-) -> Iterator[Tuple[compat.tf.Session, List[compat.tf.Tensor], Any]]:
+) -> Iterator[Tuple[tf.Session, List[tf.Tensor], Any]]:
     """Yields a session, the tensors of a batch, and the `train_op`."""
-    with compat.tf.Graph().as_default(), gin.config_scope(
+    with tf.Graph().as_default(), gin.config_scope(
         plan.scope
     ), tempfile.TemporaryDirectory() as scratch:
-        compat.tf.train.create_global_step()
-        features, labels = compat.tf.data.make_one_shot_iterator(input_fn(plan, data)()).get_next()
+        tf.train.create_global_step()
+        features, labels = tf.data.make_one_shot_iterator(input_fn(plan, data)()).get_next()
         # No RunConfig, which would read TF_CONFIG.
-        mode, config = compat.tf.estimator.ModeKeys.TRAIN, types.SimpleNamespace(model_dir=scratch)
+        mode, config = tf.estimator.ModeKeys.TRAIN, types.SimpleNamespace(model_dir=scratch)
         step = model_fn_without_teacher(plan, data)(features, labels, mode, config).train_op
-        with compat.tf.Session(config=plan.runtime.session_config()) as session:
-            session.run(compat.tf.global_variables_initializer())
+        with tf.Session(config=plan.runtime.session_config()) as session:
+            session.run(tf.global_variables_initializer())
             yield session, [*features.values(), labels], step
 
 
@@ -92,8 +93,8 @@ def _stand_in_features(plan: planner.Plan, data: records.Data) -> Optional[batch
         return None
     channels = network.backbone.frozen_channels()
     if channels is None:
-        with compat.tf.Graph().as_default():
-            channels = int(network.encode(compat.tf.zeros([1, 64, 64, 3])).shape[-1])
+        with tf.Graph().as_default():
+            channels = int(network.encode(tf.zeros([1, 64, 64, 3])).shape[-1])
     feature = np.ones(channels, np.float16)
 
     def compute(image: np.ndarray, zoom: float) -> np.ndarray:

@@ -3,22 +3,22 @@
 If its backbone is frozen, the backbone's features are computed and cached before training.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
 from pathlib import Path
-from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
+from typing import Dict, List, Mapping, NamedTuple, Optional, Tuple
 
 import numpy as np
 
 from naive_student.base import errors, files
 from naive_student.base.compat import tf
 from naive_student.estimators.distribution.base import Distribution
-from naive_student.estimators.inference import feature_cache, openvino_graph
 from naive_student.estimators.model_fn import ModelFn
 from naive_student.estimators.networks import network
 from naive_student.estimators.networks.network import BACKBONE
-from naive_student.estimators.tasks.model import ModelSummary
+from naive_student.estimators.tasks.model import Model, ModelSummary
 from naive_student.estimators.training import checkpoints, pretrained
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.rounds import base
@@ -62,7 +62,7 @@ class ImageTrainingSetup(base.TrainingSetup):
         self._data = data
         plan = context.plan
         model = plan.model(data)
-        self.backbone = backbone or _load_backbone(context, data, summary, self.warm_start_source)
+        self.backbone = backbone or self._load_backbone(model)
         # A method may run the network on images of its own making, which have no cached features.
         model = model if plan.round.method else model.head_only()
         self._model_fn = ModelFn(
@@ -135,6 +135,49 @@ class ImageTrainingSetup(base.TrainingSetup):
     def frozen_weights(self) -> Weights:
         return {} if self._context.plan.is_fold_model else self._left_out  # Its round has them.
 
+    def _load_backbone(self, model: Model) -> Optional[FrozenBackbone]:
+        """Returns a round's backbone, which its fold models share, or None if it is not frozen."""
+        context, data, stride = self._context, self._data, model.network.backbone.frozen_stride()
+        if not stride:
+            return None
+        weights = self._backbone_weights()
+        cost = self._summary.multiply_adds_of_image(data.typical_side)
+        image = cache.read_image(Path(data.train[0].image), data.decoding)
+        is_announced = context.role.is_chief and not context.plan.is_fold_model
+        say = context.reporter.say if is_announced else lambda text: None
+        features = context.plan.runtime.load_backbone(model, weights, cost, image, say)
+        return FrozenBackbone(weights, batches.FeatureSource(stride, features))
+
+    def _backbone_weights(self) -> Weights:
+        """Returns the backbone's weights by name.
+
+        They never change, so they are written once and not with each checkpoint. A round that has
+        started then needs its source no longer.
+        """
+        context = self._context
+        if context.plan.is_fold_model:
+            return _read_backbone(context.folder.of_round.weights)
+        prefix = context.folder.frozen_weights
+        if not context.role.is_chief:
+            context.rendezvous.from_chief(_WRITTEN)
+            return _read_backbone(prefix)
+        latest = checkpoints.recover(context.folder.path, context.reporter.warn)
+        frozen: Weights = {}
+        if latest is not None:
+            # A checkpoint has them if its graph had the backbone.
+            with contextlib.suppress(checkpoints.DamagedCheckpoint):
+                frozen = _read_backbone(prefix)
+            frozen = frozen or _read_backbone(
+                checkpoints.prefix_at_step(context.folder.path, latest)
+            )
+        if not frozen:
+            source, stored_names = self.warm_start_source()
+            stored = checkpoints.read(source)
+            frozen = _of_backbone({name: stored[stored_names[name]] for name in stored_names})
+        checkpoints.write(prefix, frozen)
+        context.rendezvous.post(_WRITTEN, True)
+        return frozen
+
     def _fill_feature_cache(self, features: batches.FeatureSource) -> None:
         """Runs ahead of training, where it can be shown, shared out and interrupted."""
         context, views = self._context, list(self._batches.views())
@@ -153,69 +196,9 @@ class ImageTrainingSetup(base.TrainingSetup):
             context.rendezvous.gather(_FEATURES_CACHED, context.role.workers[1:])
 
 
-def _load_backbone(
-    context: Context,
-    data: records.Data,
-    summary: ModelSummary,
-    warm_start_source: Callable[[], WeightsSource],
-) -> Optional[FrozenBackbone]:
-    """Returns a round's backbone, which is its fold models' too, or None if it is not frozen."""
-    model = context.plan.model(data)
-    stride = model.network.backbone.frozen_stride()
-    if not stride:
-        return None
-    weights = _frozen_weights(context, warm_start_source)
-    runtime, key = context.plan.runtime, str(feature_cache.cache_key(model, weights))
-    runner = feature_cache.BackboneRunner(model, weights, runtime.session_config())
-    cost = summary.multiply_adds_of_image(data.typical_side)
-    if runtime.suits_fast_engine(cost) and not runtime.prefers_tensorflow:
-        try:
-            runner.use_fast_engine(key, cache.read_image(Path(data.train[0].image), data.decoding))
-        except openvino_graph.Unavailable as reason:
-            if context.role.is_chief and not context.plan.is_fold_model:
-                context.reporter.say(f"TensorFlow runs the backbone in float32, as {reason}.")
-    cached = feature_cache.FeatureCache(key, runner, runner.arithmetic)
-    return FrozenBackbone(weights, batches.FeatureSource(stride, cached))
-
-
-def _frozen_weights(context: Context, warm_start_source: Callable[[], WeightsSource]) -> Weights:
-    """Returns the backbone's weights by name.
-
-    They never change, so they are written once and not with each checkpoint. A round that has
-    started then needs its source no longer.
-    """
-    if context.plan.is_fold_model:
-        return _read_backbone(context.folder.of_round.weights)
-    prefix = context.folder.frozen_weights
-    if not context.role.is_chief:
-        context.rendezvous.from_chief(_WRITTEN)
-        return _read_backbone(prefix)
-    latest = checkpoints.recover(context.folder.path, context.reporter.warn)
-    frozen: Weights = {}
-    if latest is not None:
-        # A checkpoint has them if its graph had the backbone.
-        frozen = _read_if_intact(prefix) or _read_backbone(
-            checkpoints.prefix_at_step(context.folder.path, latest)
-        )
-    if not frozen:
-        source, stored_names = warm_start_source()
-        stored = checkpoints.read(source)
-        frozen = _of_backbone({name: stored[stored_names[name]] for name in stored_names})
-    checkpoints.write(prefix, frozen)
-    context.rendezvous.post(_WRITTEN, True)
-    return frozen
-
-
 def _of_backbone(tensors: Weights) -> Weights:
     return {name: value for name, value in tensors.items() if name.startswith(f"{BACKBONE}/")}
 
 
 def _read_backbone(prefix: Path) -> Weights:
     return _of_backbone(checkpoints.read(prefix))
-
-
-def _read_if_intact(prefix: Path) -> Weights:
-    try:
-        return _read_backbone(prefix)
-    except checkpoints.DamagedCheckpoint:
-        return {}

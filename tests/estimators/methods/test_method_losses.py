@@ -9,7 +9,7 @@ from naive_student.estimators.networks import decoders, network, tiny
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.estimators.training import updates
+from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.input_fns import spec
 from naive_student.input_fns.labels import soft_labels
 
@@ -28,7 +28,7 @@ def batch(optimizer=None, **features):
     labels = np.zeros((2, 8, 8), np.int32)
     labels[1, 6:] = spec.VOID
     tensors = {key: tf.constant(value) for key, value in {"image": images, **features}.items()}
-    return base.Step(MODEL, optimizer or updates.Optimizer(), tensors, tf.constant(labels), 1, 1.0)
+    return base.Step(MODEL, optimizer or Optimizer(), tensors, tf.constant(labels), 1, 1.0)
 
 
 def test_the_soft_loss_by_hand(session, tmp_path):
@@ -50,7 +50,7 @@ def test_the_soft_loss_by_hand(session, tmp_path):
 
 
 def test_the_mean_teachers_labels_come_from_the_copy_and_get_no_class_weights(session):
-    step = batch(updates.Optimizer(average_decay=0.9), weak=np.zeros((2, 8, 8, 3), np.uint8))
+    step = batch(Optimizer(average_decay=0.9), weak=np.zeros((2, 8, 8, 3), np.uint8))
     step.model = Model(MODEL.network, Semantic(), Domain(CLASSES, [8, 1, 1], None, 8))
     common = 1 / (0.8 + 0.2 * np.log(1.9) / np.log(1.2))
     (update,) = mean_teacher.MeanTeacher(weight=2.0).updates(step)

@@ -5,6 +5,7 @@ import pytest
 
 from naive_student.base.compat import tf
 from naive_student.estimators.training import optimizers, updates
+from naive_student.estimators.training.optimizers import Optimizer
 
 
 def matrix_with(singular_values, shape):
@@ -46,9 +47,7 @@ def test_the_decoders_kernels_follow_their_momentum_and_adam_trains_the_rest(ses
             for name, variable in variables.items()
         }
 
-    optimizer = updates.Optimizer(
-        "muon", 0.1, warmup=0, decay_power=0, momentum=0.5, weight_decay=0
-    )
+    optimizer = Optimizer("muon", 0.1, warmup=0, decay_power=0, momentum=0.5, weight_decay=0)
     step = updates.build([updates.Update(loss)], optimizer, 4)
     session.run(tf.global_variables_initializer())
     first, second = np.random.RandomState(0).randn(2, 4, 2).astype(np.float32)

@@ -5,6 +5,7 @@ import pytest
 
 from naive_student.base.compat import tf
 from naive_student.estimators.training import updates
+from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.estimators.training.target_copy import TargetCopy
 
 
@@ -20,7 +21,7 @@ def run_updates(session, count, **options):
         "decay_power": 0,
         "weight_decay": 0,
     }
-    optimizer = updates.Optimizer(**{**plain, **options})
+    optimizer = Optimizer(**{**plain, **options})
     target = TargetCopy(optimizer.average_decay, None) if optimizer.has_target else None
     update = updates.build(
         [updates.Update(lambda: {"sum": 3 * a + 4 * b})], optimizer, 4, (), target
@@ -57,7 +58,7 @@ def test_only_the_due_update_computes_and_it_sees_the_one_before(session):
         with tf.control_dependencies([tf.py_func(values_of_a.append, [a.read_value()], [])]):
             return {"slow": tf.identity(a * b)}
 
-    plain = updates.Optimizer("momentum", 0.1, warmup=0, decay_power=0, momentum=0, weight_decay=0)
+    plain = Optimizer("momentum", 0.1, warmup=0, decay_power=0, momentum=0, weight_decay=0)
     alternating = [
         updates.Update(lambda: {"fast": a * b}),
         updates.Update(slow_loss, ["slow"], period=5),
