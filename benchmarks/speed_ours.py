@@ -14,7 +14,7 @@ from naive_student.estimators.inference.precisions import OpenVinoEngine
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import hub, layers
 from naive_student.estimators.tasks.model import Model
-from naive_student.estimators.training import pretrained
+from naive_student.estimators.training import warm_start
 from naive_student.experiments.planning import config, planner
 from naive_student.experiments.rounds import profiling
 from naive_student.hooks import progress, saver
@@ -76,7 +76,7 @@ def weights_of(model: Model) -> dict:
     backbone = model.network.backbone
     if backbone.frozen_stride():
         source = backbone.pretrained()
-        weights.update(pretrained.read(backbone, hub.find(source) or hub.download(source)))
+        weights.update(warm_start.read(backbone, hub.find(source) or hub.download(source)))
     return weights
 
 

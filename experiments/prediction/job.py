@@ -6,17 +6,7 @@ import itertools
 import os
 import uuid
 from pathlib import Path
-from typing import (
-    Any,
-    Callable,
-    Dict,
-    Iterator,
-    List,
-    NamedTuple,
-    Optional,
-    Sequence,
-    Tuple,
-)
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student.base import errors, files, output_folders
 from naive_student.estimators.inference import engines, export

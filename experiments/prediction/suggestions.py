@@ -11,7 +11,7 @@ from naive_student.base.output_folders import OutputFolder
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console, counted
 from naive_student.experiments.planning import config, runtime
-from naive_student.experiments.prediction import candidates, cover, output_layout, scanner
+from naive_student.experiments.prediction import candidates, cover, output_layout
 from naive_student.experiments.store import models
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings, Progress
@@ -77,7 +77,7 @@ def suggest(
     # The fastest model looks at every frame, and the best one labels the few that are chosen.
     judge, run = None, None
     if model:
-        saved_model = models.locate(model.path, model.round or scanner.fastest_round(model.path))
+        saved_model = models.locate(model.path, model.round or candidates.fastest_round(model.path))
         judge = models.load(saved_model, model.precision, console)
         run, _ = models.run_of(saved_model) or (None, None)
     side, findings = (judge and judge.metadata.working_size) or _SIDE, Findings(console.progress)
@@ -89,7 +89,7 @@ def suggest(
         console.show(findings)
     in_use = [Path(item.record.image) for item in labeled.everything]
     output_layout.check_holds_none(outputs.path, [*in_use, *(each.source for each in found)])
-    frame_scanner = scanner.Scanner(judge, side, console)
+    frame_scanner = candidates.Scanner(judge, side, console)
     choices, candidate_count = _choose(found, labeled, count, frame_scanner, console)
     if candidate_count < count:
         console.warn(
@@ -120,11 +120,11 @@ def _choose(
     found: Sequence[candidates.Candidate],
     labeled: candidates.KnownLabels,
     count: int,
-    frame_scanner: scanner.Scanner,
+    frame_scanner: candidates.Scanner,
     console: Console,
 ) -> Tuple[List[Choice], int]:
     """Returns the choices, and how many of the candidates show anything."""
-    usable: List[Tuple[candidates.Candidate, Optional[scanner.Doubt]]] = []
+    usable: List[Tuple[candidates.Candidate, Optional[candidates.Doubt]]] = []
 
     def patches() -> Iterator[cover.Patches]:
         everything = [each.record for each in found] + [each.record for each in labeled.trained_on]
@@ -151,7 +151,7 @@ def _choose(
     return choices, len(usable)
 
 
-def reason(share: float, doubt: Optional[scanner.Doubt], is_first: bool) -> str:
+def reason(share: float, doubt: Optional[candidates.Doubt], is_first: bool) -> str:
     """Explains a pick by its `share`. `is_first` means that nothing is labelled or chosen yet."""
     if doubt is None and is_first:
         return "It shows the widest range of what the footage holds."

@@ -5,16 +5,7 @@ Jinja escapes every value, so users' text stays text.
 
 import math
 from pathlib import Path
-from typing import (
-    Any,
-    Callable,
-    Dict,
-    List,
-    NamedTuple,
-    Optional,
-    Sequence,
-    Tuple,
-)
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import jinja2
 import numpy as np

@@ -8,17 +8,7 @@ import io
 import os
 import time
 from pathlib import Path
-from typing import (
-    Any,
-    Dict,
-    Generic,
-    List,
-    Mapping,
-    Optional,
-    Sequence,
-    Type,
-    TypeVar,
-)
+from typing import Any, Dict, Generic, List, Mapping, Optional, Sequence, Type, TypeVar
 
 import gin
 import numpy as np

@@ -9,7 +9,7 @@ from typing import Any, Callable, Collection, Dict, Hashable, Iterator, List, Ma
 
 from naive_student.base import errors
 from naive_student.experiments.planning import gin_internals, gin_parser
-from naive_student.experiments.planning.sweep_options import Sweep
+from naive_student.experiments.planning.rounds import Sweep
 
 _SPACE = "sweep.space"
 _LOG = "log"

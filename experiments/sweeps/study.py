@@ -10,7 +10,7 @@ from typing import Any, Dict, Hashable, List, Optional, Sequence, Set, Tuple
 from naive_student.base import errors, files, output_folders, serialization
 from naive_student.estimators.metrics.metric_values import Objective, can_rank
 from naive_student.experiments.console import Console
-from naive_student.experiments.planning.sweep_options import Sweep
+from naive_student.experiments.planning.rounds import Sweep
 from naive_student.experiments.store.results import MeanAndDeviation, RoundResult
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps.space import Point, Space

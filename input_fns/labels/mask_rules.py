@@ -17,13 +17,7 @@ from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import masks
-from naive_student.input_fns.labels.mask_values import (
-    census,
-    mask_files,
-    messages,
-    readings,
-    weighing,
-)
+from naive_student.input_fns.labels.mask_values import census, mask_files, messages, readings
 from naive_student.input_fns.labels.mask_values.readings import Candidate, Masks, Question
 from naive_student.input_fns.options import DatasetOptions
 
@@ -119,7 +113,7 @@ def _question(table: spec.MaskTable, names: Sequence[str], options: DatasetOptio
     return Question(spec.MaskTable(ids, {}, "dataset.mask_values"), len(names), "ids", False)
 
 
-def _weigh(paths: Sequence[Path], question: Question, findings: Findings) -> weighing.Verdict:
+def _weigh(paths: Sequence[Path], question: Question, findings: Findings) -> readings.Verdict:
     stored = census.take_all(paths, findings)
     alphas: Optional[Masks] = None
     if question.setting == "alpha" or any(mask.has_varying_alpha for mask in stored.values()):
@@ -131,7 +125,7 @@ def _weigh(paths: Sequence[Path], question: Question, findings: Findings) -> wei
             if mask.alpha_range[0] < 255 or (len(mask.values) == 1 and tuple(mask.values) in paints)
         ]
         alphas = {**stored, **census.take_all(in_alpha, findings, in_alpha=True)}
-    return weighing.weigh(stored, alphas, question)
+    return readings.weigh(stored, alphas, question)
 
 
 def _mask_files(chosen: Candidate, upright: bool) -> Dict[Path, masks.MaskFile]:

@@ -5,17 +5,7 @@ import contextlib
 import re
 import zlib
 from pathlib import Path
-from typing import (
-    Dict,
-    Hashable,
-    Iterator,
-    List,
-    NamedTuple,
-    Optional,
-    Sequence,
-    Set,
-    Tuple,
-)
+from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from naive_student.base import errors
 from naive_student.input_fns import spec

@@ -4,17 +4,7 @@ import collections
 import os
 import re
 from pathlib import Path
-from typing import (
-    Dict,
-    Iterator,
-    List,
-    Mapping,
-    NamedTuple,
-    Optional,
-    Sequence,
-    Set,
-    Tuple,
-)
+from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 from naive_student.base import errors
 from naive_student.input_fns import spec
@@ -373,10 +363,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
 
 
 def _list_files(
-    paths: SplitFolders,
-    classes: Sequence[spec.Class],
-    options: DatasetOptions,
-    findings: Findings,
+    paths: SplitFolders, classes: Sequence[spec.Class], options: DatasetOptions, findings: Findings
 ) -> _SplitFiles:
     if options.mask_values == "instances":
         paths = SplitFolders(paths.images, None, paths.masks or paths.instances)

@@ -11,7 +11,7 @@ from naive_student.base import files
 from naive_student.estimators.inference import onnx_export
 from naive_student.estimators.networks import dinov2
 from naive_student.estimators.tasks.semantic import Semantic
-from naive_student.estimators.training import checkpoints, pretrained
+from naive_student.estimators.training import checkpoints, warm_start
 from naive_student.experiments.planning.runtime import Runtime
 
 
@@ -24,7 +24,7 @@ def dino(run, tmp_path):
 
 
 def changed_scopes(run, tmp_path):
-    before = pretrained.read(dinov2.DINOv2(), tmp_path / "dino/model.safetensors")
+    before = warm_start.read(dinov2.DINOv2(), tmp_path / "dino/model.safetensors")
     after = checkpoints.read(run.round() / "best.ckpt")
     return {name.split("/")[1] for name, value in before.items() if (after[name] != value).any()}
 

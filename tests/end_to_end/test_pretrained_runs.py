@@ -7,7 +7,7 @@ from helpers import random_resnet_file
 from naive_student.estimators.networks import (
     resnet,
 )
-from naive_student.estimators.training import checkpoints, pretrained
+from naive_student.estimators.training import checkpoints, warm_start
 
 
 @pytest.mark.slow
@@ -24,13 +24,13 @@ def test_pretrained_weights_from_a_file_are_checked_converted_once_and_loaded(
     run.train(*bindings).refused("killed", status=1)
     start, expected = (
         checkpoints.read(run.round() / "model.ckpt-0"),
-        pretrained.read(resnet.ResNet(), path),
+        warm_start.read(resnet.ResNet(), path),
     )
     assert len(expected) == 100
     np.testing.assert_equal({name: start[name] for name in expected}, expected)
     times = [
         file.stat().st_mtime_ns
-        for file in checkpoints.files_of(pretrained.as_checkpoint(resnet.ResNet(), path))
+        for file in checkpoints.files_of(warm_start.as_checkpoint(resnet.ResNet(), path))
     ]
     assert max(times) < (run.round() / "warm_start.json").stat().st_mtime_ns
     path.write_bytes(b"junk")

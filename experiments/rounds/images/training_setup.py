@@ -19,7 +19,7 @@ from naive_student.estimators.model_fn import ModelFn
 from naive_student.estimators.networks import network
 from naive_student.estimators.networks.network import BACKBONE
 from naive_student.estimators.tasks.model import Model, ModelSummary
-from naive_student.estimators.training import checkpoints, pretrained
+from naive_student.estimators.training import checkpoints, warm_start
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.rounds import base
 from naive_student.experiments.rounds.context import Context, Topic
@@ -120,7 +120,7 @@ class ImageTrainingSetup(base.TrainingSetup):
             if plan.is_fold_model and self._left_out:
                 return prefix, {}
             checkpoints.check_path(files.cache_dir(), "NAIVE_STUDENT_CACHE")
-            prefix = pretrained.as_checkpoint(plan.round.network.backbone, prefix)
+            prefix = warm_start.as_checkpoint(plan.round.network.backbone, prefix)
             scope = network.BACKBONE
         stored_shapes = {name: tuple(shape) for name, shape in tf.train.list_variables(str(prefix))}
         return prefix, plan.warm_start.plan(self._summary.shapes, stored_shapes, str(prefix), scope)

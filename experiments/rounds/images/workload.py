@@ -12,7 +12,7 @@ from naive_student.estimators.inference.predictor import LoadedModel
 from naive_student.estimators.metrics.metric_values import Metrics, Objective
 from naive_student.estimators.networks import network, resnet
 from naive_student.estimators.tasks.model import Model, ModelSummary, Shapes
-from naive_student.estimators.training import pretrained
+from naive_student.estimators.training import warm_start
 from naive_student.experiments.console import Console, Reporter
 from naive_student.experiments.planning import cluster, rounds
 from naive_student.experiments.planning.config import Config
@@ -26,7 +26,6 @@ from naive_student.experiments.rounds.images import (
     evaluation,
     exporting,
     labeling,
-    overview,
     plan_checks,
     scoring,
     seen_images,
@@ -101,7 +100,7 @@ class ImageWorkload(base.Workload):
     ) -> JsonObject:
         findings = Findings(console.progress)
         try:
-            return overview.check(inputs, output_dir, findings, console)
+            return data_loading.check(inputs, output_dir, findings, console)
         except errors.InputError as error:
             for warning in findings.warnings:
                 console.warn(warning)
@@ -213,7 +212,7 @@ class ImageWorkload(base.Workload):
 
     def check_pretrained(self, plan: Plan, path: Path) -> None:
         source, shapes = str(self.pretrained_source(plan)), self.variable_shapes(plan)
-        weights = pretrained.read(plan.round.network.backbone, path)
+        weights = warm_start.read(plan.round.network.backbone, path)
         stored_shapes = {name: value.shape for name, value in weights.items()}
         plan.warm_start.plan(shapes, stored_shapes, source, scope=network.BACKBONE)
         unused = sorted(set(stored_shapes) - set(shapes))

@@ -9,7 +9,7 @@ import numpy as np
 from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels.mask_values import mask_files, readings, weighing
+from naive_student.input_fns.labels.mask_values import mask_files, readings
 from naive_student.input_fns.labels.mask_values.census import Census, unpack
 from naive_student.input_fns.labels.mask_values.readings import WHITES, Candidate, Question
 
@@ -212,7 +212,7 @@ def _check_other_meanings(
     chosen: Candidate, question: Question, names: Sequence[str], findings: Findings
 ) -> None:
     """Objects where ids and colours are read as they are, but the masks hint at something else."""
-    void_only, marking = weighing.void_only_masks(chosen)
+    void_only, marking = readings.void_only_masks(chosen)
     if question.binary_255 and len(names) == 2 and len(void_only) > len(marking) > 0:
         # Masks with both values show that void is meant, unless 1 is only a rare speck.
         counts = [chosen.class_pixels(path) for path in marking]

@@ -18,7 +18,7 @@ from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import decoders, dinov2
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.model import Model
-from naive_student.estimators.training import pretrained
+from naive_student.estimators.training import warm_start
 
 CLASSES = [ns.Class(name, (0, 0, 0)) for name in "ab"]
 
@@ -75,7 +75,7 @@ def test_the_key_changes_with_all_that_shapes_the_features_and_with_nothing_else
 def test_a_dinov2s_key_follows_its_stride_and_config_and_not_its_folder(tmp_path):
     def key(folder, stride=4):
         backbone = dinov2.DINOv2(str(folder), stride)
-        weights = pretrained.read(backbone, folder / "model.safetensors")
+        weights = warm_start.read(backbone, folder / "model.safetensors")
         return feature_cache.cache_key(model_of(backbone), weights)
 
     folder = random_dinov2_folder(tmp_path / "dino")

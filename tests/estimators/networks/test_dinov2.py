@@ -11,7 +11,7 @@ from helpers import random_dinov2_folder
 from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators.networks import dinov2, hub, layers, network
-from naive_student.estimators.training import pretrained
+from naive_student.estimators.training import warm_start
 
 
 @pytest.mark.slow
@@ -23,7 +23,7 @@ def test_features_match_the_reference_implementation(kind, tmp_path):
     script = [os.environ["TORCH_PYTHON"], Path(__file__).with_name("dinov2_reference.py")]
     subprocess.check_call([*script, source, tmp_path / "reference.npz"])
     reference, backbone = np.load(tmp_path / "reference.npz"), dinov2.DINOv2(source, stride=14)
-    weights = pretrained.read(backbone, hub.find(source))
+    weights = warm_start.read(backbone, hub.find(source))
     with tf.Graph().as_default(), tf.Session() as session, layers.as_constants(weights):
         for size, shape in (
             ("square", [None, 112, 112, 3]),

@@ -13,7 +13,7 @@ from naive_student.estimators.networks import (
     network,
     resnet,
 )
-from naive_student.estimators.training import pretrained
+from naive_student.estimators.training import warm_start
 
 
 @pytest.mark.parametrize(("has_weights", "first"), [(True, "layer2"), (False, "conv1")])
@@ -38,7 +38,7 @@ def test_imported_resnets_match_pytorch(depth, output_stride, session, tmp_path)
     images = tf.placeholder(tf.float32, [None, None, None, 3])
     with tf.variable_scope(network.BACKBONE):
         features = backbone(images, training=False)
-    tf.train.Saver().restore(session, str(pretrained.as_checkpoint(backbone, path)))
+    tf.train.Saver().restore(session, str(warm_start.as_checkpoint(backbone, path)))
     for size in ("even", "odd"):
         for level, actual in enumerate(session.run(features, {images: reference[size]})):
             expected = reference[f"{size}{level}"]

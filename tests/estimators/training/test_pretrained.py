@@ -8,7 +8,7 @@ import safetensors.numpy
 
 import naive_student as ns
 from naive_student.base import files
-from naive_student.estimators.training import checkpoints, pretrained
+from naive_student.estimators.training import checkpoints, warm_start
 
 KERNEL = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
 
@@ -32,13 +32,13 @@ def source(tmp_path, monkeypatch):
 
 
 def assert_converts_to(expected, backbone, source, name="backbone/kernel"):
-    converted = checkpoints.read(pretrained.as_checkpoint(backbone, source))
+    converted = checkpoints.read(warm_start.as_checkpoint(backbone, source))
     np.testing.assert_equal(converted, {name: expected})
 
 
 def test_the_checkpoint_is_written_once(source):
     def inodes():
-        prefix = pretrained.as_checkpoint(Scaling(), source)
+        prefix = warm_start.as_checkpoint(Scaling(), source)
         return [path.stat().st_ino for path in checkpoints.files_of(prefix)]
 
     assert inodes() == inodes()
@@ -68,5 +68,5 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("suffix", [".index", ".data-00000-of-00001"])
 def test_a_damaged_checkpoint_is_made_again(damage, suffix, source):
-    DAMAGE[damage](pretrained.as_checkpoint(Scaling(), source).with_suffix(suffix))
+    DAMAGE[damage](warm_start.as_checkpoint(Scaling(), source).with_suffix(suffix))
     assert_converts_to(KERNEL, Scaling(), source)

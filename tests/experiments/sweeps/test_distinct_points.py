@@ -4,7 +4,7 @@ import pytest
 from helpers import cli, params
 
 from naive_student.experiments.planning import config
-from naive_student.experiments.planning.sweep_options import Sweep
+from naive_student.experiments.planning.rounds import Sweep
 from naive_student.experiments.sweeps import space, study
 
 optuna = pytest.importorskip("optuna")

@@ -5,7 +5,7 @@ import statistics
 import pytest
 
 from naive_student.experiments.planning import config
-from naive_student.experiments.planning.sweep_options import Sweep
+from naive_student.experiments.planning.rounds import Sweep
 from naive_student.experiments.sweeps import space, study
 
 
