@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import hashlib
-import json
 import os
 import re
 import shutil
@@ -151,11 +150,6 @@ def write_text(path: Path, text: str, durable: bool = True) -> None:
     """Writes a UTF-8 file atomically. `durable` is as for `replacing`."""
     with replacing(path, durable) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def write_json(path: Path, content: Any, durable: bool = True) -> None:
-    """Writes plain values atomically. A record goes through `serialization` instead."""
-    write_text(path, json.dumps(content, indent=1, allow_nan=False) + "\n", durable)
 
 
 def read_shared(path: Path) -> Optional[str]:

@@ -35,7 +35,7 @@ RETIRED_SETTINGS = ("Panoptic.small_instance_area",)
 _MOVED_GIN_NAMES = {
     "updates.optimizer": "optimizers.optimizer",
     "options.cluster": "cluster.cluster",
-    "space.sweep": "sweep_options.sweep",
+    "space.sweep": "rounds.sweep",
     "workload.Workload": "workload_options.Workload",
 }
 # The `dataset` settings by which version 0.5 read instances, unless they were bound.

@@ -16,20 +16,7 @@ import json
 import os
 import shutil
 from pathlib import Path
-from typing import (
-    IO,
-    Any,
-    Callable,
-    Dict,
-    Iterable,
-    Iterator,
-    List,
-    Mapping,
-    Optional,
-    Sequence,
-    Set,
-    Union,
-)
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Sequence, Set, Union
 
 from naive_student.base import errors, files
 
@@ -75,7 +62,7 @@ class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._digests: Dict[str, Set[str]] = {}  # By a file's name, as JSON.
-        self._manifest: Optional[IO[str]] = None  # Open while the folder is locked.
+        self._manifest: Optional[io.TextIOWrapper] = None  # Open while the folder is locked.
         self._has_header = False  # Each command says which version its own lines have.
 
     @contextlib.contextmanager
@@ -101,7 +88,7 @@ class OutputFolder:
                             folder.rmdir()
 
     def write(
-        self, contents: Mapping[str, Content], durable: bool = True, keep_edits: bool = False
+        self, contents: Files, durable: bool = True, keep_edits: bool = False
     ) -> Dict[str, str]:
         """Writes files that belong together: all of them, or none if one is the user's.
 
@@ -198,7 +185,7 @@ class OutputFolder:
     def _resolve_conflict(self, path: Path) -> None:
         raise Conflict(path)
 
-    def _open_locked(self, say: Callable[[str], None]) -> IO[str]:
+    def _open_locked(self, say: Callable[[str], None]) -> io.TextIOWrapper:
         while True:
             self.path.mkdir(parents=True, exist_ok=True)
             manifest = open(self.path / MANIFEST, "a")  # noqa: SIM115

@@ -37,7 +37,7 @@ def as_json_value(record: StoredRecord) -> migrations.JsonObject:
 
 def write(path: Path, record: StoredRecord) -> None:
     """Writes a record's file, so that neither a kill nor a power cut can tear it."""
-    files.write_json(path, as_json_value(record))
+    files.write_text(path, json.dumps(as_json_value(record), indent=1, allow_nan=False) + "\n")
 
 
 def read(path: Path, record_type: Type[_Stored]) -> _Stored:

@@ -1,13 +1,12 @@
 """Builds a round's tf.estimator.Estimator around any `model_fn`."""
 
 from pathlib import Path
-from typing import Any, Callable, Mapping, Optional
+from typing import Any, Callable, Optional
 
 import gin
 
 from naive_student.base.compat import tf
 from naive_student.estimators.distribution.base import Distribution
-from naive_student.estimators.metrics import metric_values
 
 EVAL_NAME = "val"
 
@@ -52,10 +51,3 @@ def build(
             return model_function(features, labels, mode, config)
 
     return tf.estimator.Estimator(model_fn, config=run_config, warm_start_from=warm_start_from)
-
-
-def metrics_of(eval_result: Mapping[str, Any]) -> metric_values.Metrics:
-    """Turns what `Estimator.evaluate` returns into plain, nested metrics."""
-    return metric_values.nest(
-        {name: value for name, value in eval_result.items() if name != "global_step"}
-    )

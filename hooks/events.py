@@ -1,4 +1,7 @@
-"""Writes TensorBoard events into the same event file that the Estimator uses in a folder."""
+"""Writes TensorBoard events into the one event file that the Estimator uses in a folder.
+
+All writers must share that file, as TensorBoard follows only the newest.
+"""
 
 import os
 import time
@@ -7,19 +10,14 @@ from naive_student.base import files
 from naive_student.base.compat import tf
 
 
-class EventFile:
-    """A folder's one event file. All writers must share it: TensorBoard follows only the newest."""
+def write(folder: files.PathLike, event: tf.Event) -> None:
+    """Writes and flushes, as a killed process flushes nothing."""
+    event.wall_time = time.time()
+    writer = tf.summary.FileWriterCache.get(os.fspath(folder))
+    writer.add_event(event)
+    writer.flush()
 
-    def __init__(self, folder: files.PathLike) -> None:
-        self._folder = folder
 
-    def write(self, event: tf.Event) -> None:
-        """Writes and flushes, as a killed process flushes nothing."""
-        event.wall_time = time.time()
-        writer = tf.summary.FileWriterCache.get(os.fspath(self._folder))
-        writer.add_event(event)
-        writer.flush()
-
-    def discard_after(self, step: int) -> None:
-        """Tells TensorBoard to drop later steps, which a kill or a rollback has undone."""
-        self.write(tf.Event(step=step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START)))
+def discard_after(folder: files.PathLike, step: int) -> None:
+    """Tells TensorBoard to drop later steps, which a kill or a rollback has undone."""
+    write(folder, tf.Event(step=step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START)))

@@ -48,36 +48,30 @@ def spellings(name: str) -> Tuple[str, str]:
     return name, name.rpartition("/")[2]
 
 
+@dataclasses.dataclass(eq=False)
 class ImageSummaryHook(tf.train.SessionRunHook):
-    """Collects chosen samples over an evaluation, and writes each one's image at its end."""
+    """Collects chosen samples over an evaluation, and writes each one's image at its end.
 
-    def __init__(
-        self,
-        tensors: Mapping[str, tf.Tensor],
-        choice: Choice,
-        score: Callable[[Sample], float],
-        draw: Callable[[Sample], np.ndarray],
-        output_dir: files.PathLike,
-    ) -> None:
-        """Sets what to fetch and how to show it.
+    Args:
+      tensors: Batched tensors, of which `score` and `draw` get one sample's rows. It must have the
+        key 'name', with each sample's name as string [N].
+      choice: Which samples to show.
+      score: Rates a sample; the lowest are the worst.
+      draw: Draws a sample, as uint8 RGB [H, W, 3].
+      output_dir: The folder of the evaluation's event file.
+    """
 
-        Args:
-          tensors: Batched tensors, of which `score` and `draw` get one sample's rows. It must have
-            the key 'name', with each sample's name as string [N].
-          choice: Which samples to show.
-          score: Rates a sample; the lowest are the worst.
-          draw: Draws a sample, as uint8 RGB [H, W, 3].
-          output_dir: The folder of the evaluation's event file.
-        """
-        if "name" not in tensors:
+    tensors: Mapping[str, tf.Tensor]
+    choice: Choice
+    score: Callable[[Sample], float]
+    draw: Callable[[Sample], np.ndarray]
+    output_dir: files.PathLike
+
+    def __post_init__(self) -> None:
+        if "name" not in self.tensors:
             raise errors.InputError(
                 "ImageSummaryHook's tensors need the key 'name', with each sample's name."
             )
-        self._tensors = dict(tensors)
-        self._choice = choice
-        self._score = score
-        self._draw = draw
-        self._events = events.EventFile(output_dir)
 
     def begin(self) -> None:
         self._chosen: Dict[str, tf.Summary.Image] = {}
@@ -85,15 +79,15 @@ class ImageSummaryHook(tf.train.SessionRunHook):
         self._match_count = 0
 
     def before_run(self, run_context: RunContext) -> Optional[tf.train.SessionRunArgs]:
-        chooses_any = self._choice.samples or self._choice.worst or self._choice.predicate
-        return tf.train.SessionRunArgs(self._tensors) if chooses_any else None
+        chooses_any = self.choice.samples or self.choice.worst or self.choice.predicate
+        return tf.train.SessionRunArgs(dict(self.tensors)) if chooses_any else None
 
     def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         batch = run_values.results or {"name": ()}
         for index, name in enumerate(batch["name"]):
             sample = {key: values[index] for key, values in batch.items()}
             sample["name"] = name.decode()
-            sample["score"] = self._score(sample)
+            sample["score"] = self.score(sample)
             if sample["name"] not in self._chosen and self._is_chosen(sample):
                 self._chosen[sample["name"]] = self._encode(sample)
             self._keep_if_among_worst(sample)
@@ -109,10 +103,10 @@ class ImageSummaryHook(tf.train.SessionRunHook):
                 for name, image in images.items()
             ]
             step = int(session.run(tf.train.get_global_step(session.graph)))
-            self._events.write(tf.Event(step=step, summary=tf.Summary(value=values)))
+            events.write(self.output_dir, tf.Event(step=step, summary=tf.Summary(value=values)))
 
     def _is_chosen(self, sample: Sample) -> bool:
-        choice = self._choice
+        choice = self.choice
         if set(spellings(sample["name"])) & set(choice.samples):
             return True
         matches = (
@@ -127,11 +121,11 @@ class ImageSummaryHook(tf.train.SessionRunHook):
         # The tiles of a large image share its name, and the worst one stands for it.
         if sample["score"] <= self._worst.get(sample["name"], sample)["score"]:
             self._worst[sample["name"]] = sample
-        if len(self._worst) > self._choice.worst:
+        if len(self._worst) > self.choice.worst:
             del self._worst[max(self._worst, key=lambda name: (self._worst[name]["score"], name))]
 
     def _encode(self, sample: Sample) -> tf.Summary.Image:
-        image = Image.fromarray(self._draw(sample))
+        image = Image.fromarray(self.draw(sample))
         stream = io.BytesIO()
         image.save(stream, "PNG", compress_level=3)
         return tf.Summary.Image(

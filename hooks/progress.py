@@ -23,7 +23,6 @@ class CallbackHook(tf.train.SessionRunHook):
 
     def __init__(self, callback: Callable[[int], None]) -> None:
         self._callback = callback
-        self._count = 0
 
     def begin(self) -> None:
         self._count = 0
@@ -54,14 +53,14 @@ class ScalarsHook(tf.train.SessionRunHook):
           every: The period in steps.
         """
         self._scalars = dict(scalars)
-        self._events = events.EventFile(output_dir)
+        self._output_dir = output_dir
         self._every = every
         self.read_step: Callable[[tf.Session], int] = read_global_step
         self._values: Dict[str, List[float]] = collections.defaultdict(list)
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
         self._step = read_global_step(session)
-        self._events.discard_after(self._step)
+        events.discard_after(self._output_dir, self._step)
 
     def before_run(self, run_context: RunContext) -> tf.train.SessionRunArgs:
         return tf.train.SessionRunArgs(self._scalars)
@@ -85,7 +84,7 @@ class ScalarsHook(tf.train.SessionRunHook):
             for name, values in self._values.items()
         ]
         self._values.clear()
-        self._events.write(tf.Event(step=self._step, summary=tf.Summary(value=means)))
+        events.write(self._output_dir, tf.Event(step=self._step, summary=tf.Summary(value=means)))
 
 
 class StepTimeHook(tf.train.SessionRunHook):

@@ -83,7 +83,7 @@ class SummaryHook(tf.train.SessionRunHook):
     ) -> None:
         """`counter` must come earlier among the hooks."""
         self._summary_op, self._every, self._counter = summary_op, every, counter
-        self._events = events.EventFile(output_dir)
+        self._output_dir = output_dir
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
         self._periods_done = self._counter.step // self._every
@@ -97,7 +97,7 @@ class SummaryHook(tf.train.SessionRunHook):
         if run_values.results is not None:
             for serialized in tf.nest.flatten(run_values.results):
                 summary = tf.Summary.FromString(serialized)
-                self._events.write(tf.Event(step=self._counter.step, summary=summary))
+                events.write(self._output_dir, tf.Event(step=self._counter.step, summary=summary))
 
 
 class SyncStepCounterHook(tf.train.SessionRunHook):

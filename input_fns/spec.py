@@ -4,7 +4,7 @@ import abc
 import colorsys
 import dataclasses
 from pathlib import Path
-from typing import Iterable, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, Iterable, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -57,9 +57,14 @@ class Annotation(NamedTuple):
 
 
 class Label(abc.ABC):
-    """A label that is read on demand, from the file `path`."""
+    """A label that is read on demand, from the file `path`.
+
+    Attributes:
+      is_joined: Whether separate objects share an instance number, so that it must be split.
+    """
 
     path: Path
+    is_joined = False
 
     def files(self) -> Tuple[Path, ...]:
         """Returns every file that the label is read from."""
@@ -72,10 +77,6 @@ class Label(abc.ABC):
     def is_blank(self, background: int) -> bool:
         """Whether nothing is marked, or every pixel has the class index `background`."""
         return not self.has_annotations()
-
-    def joins_instances(self) -> bool:
-        """Whether separate objects share an instance number, so that it must be split."""
-        return False
 
     @abc.abstractmethod
     def key(self) -> str:
@@ -118,7 +119,7 @@ class MaskTable(NamedTuple):
     """
 
     ids: Mapping[int, int]
-    colors: Mapping[Color, int]
+    colors: Dict[Color, int]
     source: str
     has_implied_ids: bool = False
 

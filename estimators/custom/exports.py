@@ -50,11 +50,8 @@ class SignatureModel:
     def __init__(self, folder: Path, session_config: Optional[tf.ConfigProto] = None) -> None:
         """Loads the export in `folder`, or raises InputError if it is damaged."""
         self.metadata = read_metadata(folder)
-        self._session = tf.Session(graph=tf.Graph(), config=session_config)
-        with engines.reporting_damage(folder):
-            loaded = tf.saved_model.load(self._session, [tf.saved_model.SERVING], str(folder))
-        self.signatures = loaded.signature_def
-        self._session.graph.finalize()
+        engine = engines.TensorFlowEngine(folder, session_config)
+        self._session, self.signatures = engine.session, engine.signatures
 
     def predict(self, inputs: Any, signature: str = DEFAULT_SIGNATURE) -> Dict[str, np.ndarray]:
         """Runs a signature on a batch.

@@ -99,7 +99,6 @@ def _with_whole_batches(strategy: tf.distribute.Strategy) -> tf.distribute.Strat
     return strategy
 
 
-@dataclasses.dataclass
 class AllReduce(base.Distribution):
     """Workers with one device each, on MultiWorkerMirroredStrategy."""
 

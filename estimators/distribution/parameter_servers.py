@@ -78,7 +78,6 @@ class _SyncReplica(base.Replica):
             return tf.group([queue.enqueue(0.0) for queue in queues])
 
 
-@dataclasses.dataclass
 class _ParameterServers(base.Distribution):
     """Spreads the variables over the servers, and computes on this worker."""
 
@@ -103,7 +102,6 @@ class _ParameterServers(base.Distribution):
         return saver
 
 
-@dataclasses.dataclass
 class Synchronous(_ParameterServers):
     """The workers share each batch, and wait for each other in every step."""
 
@@ -111,7 +109,6 @@ class Synchronous(_ParameterServers):
         return _SyncReplica(self.worker, self.workers, self.batch_size)
 
 
-@dataclasses.dataclass
 class Asynchronous(_ParameterServers):
     """Each worker takes whole batches, and applies its own gradients as they come."""
 

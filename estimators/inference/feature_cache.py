@@ -4,7 +4,6 @@ An entry is a .npy file followed by the CRC-32 of that file, which NumPy ignores
 """
 
 import contextlib
-import dataclasses
 import functools
 import gc
 import hashlib
@@ -32,11 +31,6 @@ _Encoder = Callable[[np.ndarray, np.float32], np.ndarray]
 
 _MIN_FREE_DISK_BYTES = 2 << 30
 _CHECKSUM_BYTES = 4
-
-
-@dataclasses.dataclass(frozen=True)
-class _Check:
-    relative_error: float
 
 
 class BackboneRunner:
@@ -75,17 +69,17 @@ class BackboneRunner:
         expected = functools.lru_cache()(lambda: self._reference_features(image))
         for precision in openvino_graph.precisions():
             arithmetic = openvino_graph.arithmetic(precision)
-            check = cache.load_or_make(
-                "precision_checks",
+            error = cache.load_or_make(
+                "feature_errors",
                 files.digest_of(key, arithmetic),
-                _Check,
+                float,
                 lambda: _compare(expected(), self._encode(precision, image, 1.0)),  # noqa: B023
             )
-            if check.relative_error <= _MAX_RELATIVE_ERROR[precision]:
+            if error <= _MAX_RELATIVE_ERROR[precision]:
                 self._precision, self.arithmetic = precision, arithmetic
                 return
         raise openvino_graph.Unavailable(
-            f"OpenVINO failed its check: its features are off by {check.relative_error:.1%}"
+            f"OpenVINO failed its check: its features are off by {error:.1%}"
         )
 
     def __call__(self, image: np.ndarray, scale: float) -> np.ndarray:
@@ -124,10 +118,10 @@ def _encode_one(encoder: _Encoder, image: np.ndarray, scale: float) -> np.ndarra
     return encoder(image[None], np.float32(scale))[0]
 
 
-def _compare(expected: np.ndarray, actual: np.ndarray) -> _Check:
+def _compare(expected: np.ndarray, actual: np.ndarray) -> float:
     expected, actual = expected.astype(np.float32), actual.astype(np.float32)
     error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-    return _Check(float(error) if np.isfinite(error) else 1.0)
+    return float(error) if np.isfinite(error) else 1.0
 
 
 def build_encoder(model: Model) -> Tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

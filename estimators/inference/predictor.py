@@ -56,6 +56,11 @@ class Predictor:
         self.latencies.append(time.perf_counter() - started)
         return prediction
 
+    def predict_batch(self, batch: Sequence[np.ndarray]) -> Dict[str, np.ndarray]:
+        """Does what `predict` does for each image, and stacks the outputs along a first axis."""
+        outputs = [self.predict(image) for image in batch]
+        return {name: np.stack([output[name] for output in outputs]) for name in outputs[0]}
+
     def predict_from_views(
         self,
         image: np.ndarray,
@@ -168,8 +173,4 @@ class LoadedModel:
             )
         if images.ndim == 3:
             return self.predictor.predict(images)
-        predictions = [self.predictor.predict(image) for image in images]
-        return {
-            name: np.stack([prediction[name] for prediction in predictions])
-            for name in predictions[0]
-        }
+        return self.predictor.predict_batch(list(images))

@@ -22,13 +22,14 @@ def flatten(metrics: Mapping[str, Any]) -> Dict[str, Optional[float]]:
     return flat
 
 
-def nest(flat: Mapping[str, float]) -> Metrics:
-    """Undoes `flatten`, giving plain floats, and None for NaN."""
+def of_eval_result(flat: Mapping[str, float]) -> Metrics:
+    """Undoes `flatten` on what `Estimator.evaluate` returns. NaN becomes None."""
     metrics: Metrics = {}
     for flat_name, value in flat.items():
         name, slash, class_name = flat_name.partition("/")
         parent = metrics.setdefault(name, {}) if slash else metrics
         parent[class_name or name] = float(value) if math.isfinite(value) else None
+    metrics.pop("global_step", None)
     return metrics
 
 

@@ -119,8 +119,7 @@ def write(prefix: Path, tensors: Mapping[str, np.ndarray]) -> None:
 
 def copy(source: Path, prefix: Path) -> None:
     """Copies a checkpoint's files, and forces them to disk."""
-    for path in files_of(prefix):
-        files.remove(path)
+    remove(prefix)
     for path in files_of(source):
         with files.replacing(Path(f"{prefix}{path.name[len(source.name) :]}")) as temporary:
             shutil.copyfile(path, temporary)

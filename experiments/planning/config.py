@@ -1,11 +1,12 @@
 """Loads gin files and flags into one checked gin text, which every process of a run applies.
 
 The text is built from the parsed statements, because `gin.config_str` drops values silently.
+
+The imports that nothing here uses register the shipped configurables with gin.
 """
 
 import contextlib
 import dataclasses
-import importlib
 import sys
 from pathlib import Path
 from typing import Any, Dict, List, Mapping, Optional, Sequence
@@ -14,6 +15,9 @@ import gin
 
 from naive_student.base import errors, migrations
 from naive_student.estimators.custom import user_code
+from naive_student.estimators.methods import adversarial, distillation, mean_teacher  # noqa: F401
+from naive_student.estimators.networks import dinov2, tiny  # noqa: F401
+from naive_student.estimators.tasks import built_in  # noqa: F401
 from naive_student.experiments.planning import (
     code_digests,
     gin_checks,
@@ -23,22 +27,8 @@ from naive_student.experiments.planning import (
     script_code,
     workload_options,
 )
+from naive_student.experiments.planning.cluster import Cluster  # noqa: F401
 from naive_student.experiments.planning.gin_parser import Binding, Reference
-
-# Importing these registers every shipped configurable with gin.
-_CONFIGURABLE_MODULES = (
-    "estimators.methods.adversarial",
-    "estimators.methods.distillation",
-    "estimators.methods.mean_teacher",
-    "estimators.networks.dinov2",
-    "estimators.networks.tiny",
-    "estimators.tasks.built_in",
-    "experiments.planning.cluster",
-    "experiments.planning.sweep_options",
-    "input_fns.options",
-)
-for _module in _CONFIGURABLE_MODULES:
-    importlib.import_module(f"naive_student.{_module}")
 
 ACCEPT_CHANGES = "experiment.accept_changes"
 # By an unscoped binding's key, how the keys of the recipe's scoped ones start that it replaces.

@@ -131,11 +131,6 @@ class Plan:
         return self.evaluation.every or math.ceil(self.steps / (1 if self.keeps_last_step else 4))
 
     @property
-    def evaluation_count(self) -> int:
-        """How many evaluations a whole round has, without any at step 0."""
-        return math.ceil(self.steps / self.evaluate_every)
-
-    @property
     def method(self) -> methods.Method:
         """The round's training method, or ordinary training."""
         return self.round.method or methods.Method()
@@ -407,7 +402,7 @@ def _control(lineage: Sequence[Plan]) -> Plan:
         steps=steps,
     )
     # As many chances to be chosen on validation as the lineage had.
-    evaluate_every = math.ceil(steps / sum(plan.evaluation_count for plan in lineage))
+    evaluations = sum(math.ceil(plan.steps / plan.evaluate_every) for plan in lineage)
     return dataclasses.replace(
         longest,
         name=last.name + CONTROL_SUFFIX,
@@ -415,5 +410,5 @@ def _control(lineage: Sequence[Plan]) -> Plan:
         round=options,
         warm_start=first.warm_start,
         fold_models=min(plan.fold_models for plan in lineage),
-        evaluation=dataclasses.replace(longest.evaluation, every=evaluate_every),
+        evaluation=dataclasses.replace(longest.evaluation, every=math.ceil(steps / evaluations)),
     )

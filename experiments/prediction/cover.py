@@ -3,9 +3,7 @@
 In both ways, a `PatchFile` has the candidates first, and then the labelled frames.
 """
 
-import contextlib
 import itertools
-import tempfile
 from typing import IO, Iterable, Iterator, List, NamedTuple, Optional
 
 import numpy as np
@@ -66,13 +64,6 @@ class PatchFile:
             parts.append(features[indices[first:last] - start])
             start += len(features)
         return np.concatenate(parts)
-
-
-@contextlib.contextmanager
-def written(frames: Iterable[Patches]) -> Iterator[PatchFile]:
-    """Goes through the frames once, and yields their file."""
-    with tempfile.TemporaryFile() as stream:
-        yield PatchFile(stream, frames)
 
 
 def unit(points: np.ndarray) -> np.ndarray:

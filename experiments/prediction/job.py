@@ -27,26 +27,24 @@ Take = Callable[[PredictedFrame, Optional[int]], None]
 _VERSION = 2  # Of the outputs and the rows. Inputs that were done under another are done again.
 
 
-class FilePredictor:
+class FilePredictor(NamedTuple):
     """Runs a model on files.
 
     Attributes:
       fps: Frames to take from each second of video. None takes all.
       frame_labels: Whether each video frame's labels are written too.
-      has_masks: Whether the model labels pixels.
     """
 
-    def __init__(
-        self,
-        predictor: Predictor,
-        layout: Layout,
-        fps: Optional[float],
-        frame_labels: bool,
-        console: Console,
-    ) -> None:
-        self.fps, self.frame_labels = fps, frame_labels or layout.IS_DATA_SET
-        self.has_masks = predictor.output_type.HAS_MASK
-        self._predictor, self._layout, self._console = predictor, layout, console
+    predictor: Predictor
+    layout: Layout
+    fps: Optional[float]
+    frame_labels: bool
+    console: Console
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether the model labels pixels."""
+        return self.predictor.output_type.HAS_MASK
 
     def writes_pictures(self, file: input_files.InputFile) -> bool:
         """Whether each picture of a file gets files of its own."""
@@ -67,16 +65,16 @@ class FilePredictor:
             self._predict_video(file.path, take, overlay)
             return
         for frame in frames.read(
-            file.path, self._predictor.metadata.decoding, warn=self._console.warn
+            file.path, self.predictor.metadata.decoding, warn=self.console.warn
         ):
-            take(PredictedFrame(frame, self._predictor), frame.number)
+            take(PredictedFrame(frame, self.predictor), frame.number)
             if frame.number is not None:
-                self._console.progress(
+                self.console.progress(
                     file.path.name, frame.number + 1, images.page_count(file.path)
                 )
 
     def _predict_video(self, path: Path, take: Take, overlay: Optional[str]) -> None:
-        info, outputs = video.probe(path), self._layout.outputs
+        info, outputs = video.probe(path), self.layout.outputs
         fps, decoded = min(self.fps or info.fps, info.fps), frames.read(path, fps=self.fps)
         frame, frame_count, failure = next(decoded), 0, None
         assert frame.clock is not None
@@ -85,15 +83,15 @@ class FilePredictor:
             if overlay:
                 temporary = stack.enter_context(outputs.replacing(outputs.path / overlay, False))
                 writing = video.writing(temporary, frame.pixels.shape[:2], fps, frame.clock())
-                add_frame, draw = stack.enter_context(writing), self._predictor.output_type.overlay
+                add_frame, draw = stack.enter_context(writing), self.predictor.output_type.overlay
             while True:
-                predicted = PredictedFrame(frame, self._predictor)
+                predicted = PredictedFrame(frame, self.predictor)
                 take(predicted, next(numbers))
                 if overlay:
-                    add_frame(draw(frame.pixels, predicted.prediction, self._layout.classes))
+                    add_frame(draw(frame.pixels, predicted.prediction, self.layout.classes))
                 frame_count += 1
                 expected = max(round(info.seconds * fps), frame_count + 1)
-                self._console.progress(path.name, frame_count, expected)
+                self.console.progress(path.name, frame_count, expected)
                 try:
                     frame = next(decoded)
                 except StopIteration:
@@ -113,7 +111,7 @@ class FilePredictor:
         self, path: Path, info: video.Info, clock: Callable[[int], float]
     ) -> Iterator[int]:
         """Numbers the frames that are taken. In a data set, those between them count too."""
-        if not (self.fps and self._layout.IS_DATA_SET):
+        if not (self.fps and self.layout.IS_DATA_SET):
             yield from itertools.count()
         clock_of_all, number = video.frame_clock(path, info), 0
         for seconds in map(clock, itertools.count()):
@@ -147,11 +145,11 @@ def predict(
     outputs = output_folders.OutputFolder(output_dir)
     with outputs.locked(console.say):
         layout = _layout(outputs, data_format, predictor)
+        frame_labels = frame_labels or layout.IS_DATA_SET
         file_predictor = FilePredictor(predictor, layout, fps, frame_labels, console)
-        job = Job(file_predictor, _model_digest(saved_model, predictor), layout, console)
+        job = Job(file_predictor, _model_digest(saved_model, predictor))
         try:
-            names_frames = file_predictor.frame_labels or not has_masks
-            inputs = input_files.find(source, output_dir, names_frames, findings)
+            inputs = input_files.find(source, output_dir, frame_labels or not has_masks, findings)
             if data_format:
                 output_layout.check_holds_none(output_dir, (each.path for each in inputs))
             job.plan(inputs, findings)
@@ -214,13 +212,11 @@ class Job:
       catalog: What the folder holds.
     """
 
-    def __init__(
-        self, predictor: FilePredictor, model_digest: str, layout: Layout, console: Console
-    ) -> None:
+    def __init__(self, predictor: FilePredictor, model_digest: str) -> None:
         self.predicted = self.skipped = 0
-        self.catalog = catalog.Catalog(layout, predictor.has_masks)
+        self.catalog = catalog.Catalog(predictor.layout, predictor.has_masks)
         self._predictor, self._model_digest = predictor, model_digest
-        self._layout, self._console = layout, console
+        self._layout, self._console = predictor.layout, predictor.console
         self._journal = self.catalog.journal
         self._tasks: List[_Task] = []
         self._pending: List[_Task] = []  # Those that are not done.

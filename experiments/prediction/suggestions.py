@@ -1,6 +1,7 @@
 """`suggest`: chooses the frames to label next, and writes them with pre-labels and reasons."""
 
 import dataclasses
+import tempfile
 from pathlib import Path
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -138,7 +139,8 @@ def _choose(
                 yield of_frame
             console.progress("Looking at the frames", position + 1, len(everything))
 
-    with cover.written(patches()) as frames:
+    with tempfile.TemporaryFile() as stream:
+        frames = cover.PatchFile(stream, patches())
         if not usable:
             raise errors.InputError("--input holds only blank frames. Give other footage.")
         choose = cover.of_doubt if usable[0][1] else cover.of_variety

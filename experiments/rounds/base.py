@@ -12,9 +12,9 @@ import numpy as np
 from naive_student.base.compat import tf
 from naive_student.base.migrations import JsonObject
 from naive_student.base.output_folders import OutputFolder
-from naive_student.estimators import estimator as estimators
 from naive_student.estimators.distribution.base import Distribution
 from naive_student.estimators.estimator import ModelFunction
+from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.metrics.metric_values import Metrics, Objective
 from naive_student.estimators.tasks.model import Shapes
 from naive_student.experiments.console import Console, Reporter
@@ -128,7 +128,7 @@ class TrainingSetup(abc.ABC):
 
     def metrics_of(self, eval_result: Mapping[str, Any]) -> Metrics:
         """Turns what `Estimator.evaluate` returns into plain values."""
-        return estimators.metrics_of(eval_result)
+        return metric_values.of_eval_result(eval_result)
 
     def lowers_rate(self) -> bool:
         """Whether the `model_fn` follows the rollbacks' cuts to the learning rate."""

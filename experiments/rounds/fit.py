@@ -96,14 +96,7 @@ class _EvaluationListener(tf.estimator.Exporter):
     def __init__(self, on_evaluation: Callable[[Dict[str, Any]], None]) -> None:
         self._on_evaluation = on_evaluation
 
-    def export(
-        self,
-        estimator: tf.estimator.Estimator,
-        export_path: str,
-        checkpoint_path: str,
-        eval_result: Dict[str, Any],
-        is_the_final_export: bool,
-    ) -> None:
+    def export(self, eval_result: Dict[str, Any], **_: Any) -> None:
         self._on_evaluation(eval_result)
 
 
@@ -147,9 +140,7 @@ class Trainer:
         latest = checkpoints.recover(self._model_dir, self._reporter.warn)
         self._start = latest or 0
         history.discard_after(-1 if latest is None else latest)
-        events.EventFile(self._model_dir / f"eval_{plan.evaluated_split}").discard_after(
-            self._start
-        )
+        events.discard_after(self._model_dir / f"eval_{plan.evaluated_split}", self._start)
         if self._start:
             self._reporter.say(f"{plan.name}: resuming at step {self._start} of {plan.steps}.")
         hooks = [

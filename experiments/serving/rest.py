@@ -142,10 +142,7 @@ def _predict_batch(predictor: Predictor, batch: List[np.ndarray]) -> Dict[str, n
     """Predicts one uint8 [H, W, 3] image at a time, tiling large ones, and stacks the outputs."""
     if predictor.output_type.HAS_MASK and len({image.shape for image in batch}) > 1:
         raise BadRequest("The images of one request must have one size.")
-    predictions = [predictor.predict(image) for image in batch]
-    return {
-        name: np.stack([prediction[name] for prediction in predictions]) for name in predictions[0]
-    }
+    return predictor.predict_batch(batch)
 
 
 def _decode_images(values: Any, decoding: Decoding) -> List[np.ndarray]:

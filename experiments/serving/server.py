@@ -8,7 +8,6 @@ import socket
 import threading
 import time
 from http import HTTPStatus
-from typing import Any, Callable
 
 import waitress
 import waitress.channel
@@ -33,7 +32,7 @@ def serve(model: models.Choice, host: str, port: int, name: str, console: Consol
         raise errors.InputError(f"--model_name cannot be '{name}'. Use letters, digits, . - and _.")
     runtime.keep_freed_memory()
     with _bound_socket(host, port) as listener:
-        versions = Versions(model.path, model.round, console, model.precision)
+        versions = Versions(model, console)
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = waitress.create_server(
             app.App(versions, name),
@@ -47,7 +46,7 @@ def serve(model: models.Choice, host: str, port: int, name: str, console: Consol
             cleanup_interval=5,
             ident="naive-student",
         )
-        _set_error_body(server, _error_body)
+        server.channel_class = _Channel
         threading.Thread(target=_poll_for_new_versions, args=[versions], daemon=True).start()
         address, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(address).is_loopback:
@@ -81,38 +80,28 @@ def _bound_socket(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _error_body(status: int, text: str) -> bytes:
-    is_too_large = status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-    return app.as_json({"error": limits.BODY_TOO_LARGE if is_too_large else text}).body
-
-
 def _poll_for_new_versions(versions: Versions) -> None:
     while True:
         time.sleep(_POLL_SECONDS)
         versions.refresh()
 
 
-def _set_error_body(server: Any, json_body: Callable[[int, str], bytes]) -> None:
-    """Has a server answer in JSON also the requests that it refuses before the application.
+class _JsonErrorTask(waitress.task.ErrorTask):
+    """Answers in JSON where waitress itself refuses a request.
 
-    waitress has no public way to, so pyproject.toml bounds its version.
-
-    Args:
-      server: From `waitress.create_server`.
-      json_body: Takes the HTTP status and waitress's own message.
+    It has no public way for that, so pyproject.toml bounds its version.
     """
 
-    class JsonErrorTask(waitress.task.ErrorTask):
-        def execute(self) -> None:
-            error = self.request.error
-            body = json_body(error.code, error.body)
-            self.status = f"{error.code} {error.reason}"
-            self.response_headers += [("Content-Type", "application/json"), ("Connection", "close")]
-            self.close_on_finish = True
-            self.content_length = len(body)
-            self.write(body)
+    def execute(self) -> None:
+        error = self.request.error
+        is_too_large = error.code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+        body = app.as_json({"error": limits.BODY_TOO_LARGE if is_too_large else error.body}).body
+        self.status = f"{error.code} {error.reason}"
+        self.response_headers += [("Content-Type", "application/json"), ("Connection", "close")]
+        self.close_on_finish = True
+        self.content_length = len(body)
+        self.write(body)
 
-    class Channel(waitress.channel.HTTPChannel):
-        error_task_class = JsonErrorTask
 
-    server.channel_class = Channel
+class _Channel(waitress.channel.HTTPChannel):
+    error_task_class = _JsonErrorTask

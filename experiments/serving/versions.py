@@ -9,7 +9,7 @@ import numpy as np
 
 from naive_student.base import errors
 from naive_student.estimators.custom.exports import SignatureModel
-from naive_student.estimators.inference import export, precisions
+from naive_student.estimators.inference import export
 from naive_student.estimators.inference.predictor import LoadedModel, Predictor
 from naive_student.experiments.console import Console
 from naive_student.experiments.rounds import kinds
@@ -84,14 +84,9 @@ class Versions:
       folder_name: The last part of --model that is no version number.
     """
 
-    def __init__(
-        self,
-        model: Path,
-        round_name: Optional[str],
-        console: Console,
-        precision: str = precisions.AUTO,
-    ) -> None:
-        self._console, self._precision = console, precision
+    def __init__(self, choice: models.Choice, console: Console) -> None:
+        model, round_name, self._precision = choice
+        self._console = console
         names = (part for part in reversed(model.resolve().parts) if not part.isdecimal())
         self.folder_name = next(names)
         self._watched = models.locate(model, round_name)

@@ -52,25 +52,20 @@ class TrialRun(NamedTuple):
 
 
 class CommandPool:
-    """Up to `size` commands at a time. They end with this process."""
+    """Up to `size` commands at a time. They end with this process.
+
+    Attributes:
+      free: The cores and GPUs that no command has.
+      running: Each process's share of those, and its tag.
+    """
 
     def __init__(self, size: int) -> None:
-        self._free = resources.divide(size, "--parallel")
-        self._running: Dict[subprocess.Popen, Tuple[resources.Allocation, TrialRun]] = {}
-
-    @property
-    def has_room(self) -> bool:
-        """Whether another command can start."""
-        return bool(self._free)
-
-    @property
-    def is_idle(self) -> bool:
-        """Whether none is running."""
-        return not self._running
+        self.free = resources.divide(size, "--parallel")
+        self.running: Dict[subprocess.Popen, Tuple[resources.Allocation, TrialRun]] = {}
 
     def start(self, words: Sequence[str], log: Path, tag: TrialRun) -> None:
         """Starts `naive-student` with some arguments. `wait` returns the `tag`."""
-        allocation = self._free.pop(0)
+        allocation = self.free.pop(0)
         with open(log, "ab") as output:
             process = subprocess.Popen(
                 [*fork_server.python_command(_RUN_COMMAND), *words],
@@ -83,24 +78,24 @@ class CommandPool:
             )
         if allocation.cores:
             os.sched_setaffinity(process.pid, allocation.cores)
-        self._running[process] = allocation, tag
+        self.running[process] = allocation, tag
 
     def wait(self) -> Tuple[TrialRun, int]:
         """Returns the tag and the exit status of the next command to end."""
         while True:
-            for process in self._running:
+            for process in self.running:
                 if process.poll() is not None:
                     process.communicate()
-                    allocation, tag = self._running.pop(process)
-                    self._free.append(allocation)
+                    allocation, tag = self.running.pop(process)
+                    self.free.append(allocation)
                     return tag, process.returncode
             time.sleep(0.1)
 
     def stop(self) -> None:
         """Has each command save, and waits for that."""
-        for process in self._running:
+        for process in self.running:
             process.terminate()
-        while self._running:
+        while self.running:
             self.wait()
 
 
@@ -113,7 +108,7 @@ class Scheduler:
       study: Its trials.
       options: Its seeds and folds.
       recipe: The shipped gin files as the sweep has stored them, which every run must take.
-      train_flags: Returns the data and gin flags of a run, given its own bindings.
+      inputs: The data and gin flags that its runs share.
       check_inputs: Raises an error if the code or the data has changed since the sweep started.
       objective: What ranks the trials.
       console: For messages.
@@ -123,7 +118,7 @@ class Scheduler:
     study: Study
     options: Sweep
     recipe: Config
-    train_flags: Callable[[Sequence[str]], List[str]]
+    inputs: Inputs
     check_inputs: Callable[[], None]
     objective: Objective
     console: Console
@@ -139,10 +134,10 @@ class Scheduler:
             self.console.say(
                 f"Resuming, with {sum(trial.is_over for trial in trials)} trials over."
             )
-        while waiting or len(trials) < trial_count or not pool.is_idle:
-            if pool.has_room and waiting:
+        while waiting or len(trials) < trial_count or pool.running:
+            if pool.free and waiting:
                 self._start(pool, waiting.popleft())
-            elif pool.has_room and len(trials) < trial_count:
+            elif pool.free and len(trials) < trial_count:
                 trial = self.study.draw()
                 if trial is None:
                     trial_count = len(trials)
@@ -172,9 +167,9 @@ class Scheduler:
         if not run_dir.marker.exists():  # So that it takes the sweep's recipe, as if it resumed.
             run_dir.write_marker(self.recipe, data_flags=())
         self.console.say(f"{run.name}: running. {'; '.join(point)}".rstrip(), "dim")
-        words = ["train", *self.train_flags([*point, *run.bindings]), f"--run_dir={run_dir.path}"]
+        flags = self.inputs.with_bindings([*point, *run.bindings]).as_words()
         self._log(run).parent.mkdir(exist_ok=True)
-        pool.start(words, self._log(run), run)
+        pool.start(["train", *flags, f"--run_dir={run_dir.path}"], self._log(run), run)
 
     def _finish(self, trial: Trial) -> None:
         value = study.mean_score(
@@ -228,9 +223,6 @@ def run(
     if dry_run:
         return {}
 
-    def train_flags(bindings: Sequence[str]) -> List[str]:
-        return inputs.with_bindings(bindings).as_words()
-
     def check_inputs() -> None:
         changes.check(folder, changes.in_modules(config.code))
         if not config.accepts_changes:
@@ -245,7 +237,7 @@ def run(
         serialization.write(RunDir(folder).data_files, data_files)
         trial_store = study.Study(folder, search_space, options)
         scheduler = Scheduler(
-            folder, trial_store, options, recipe, train_flags, check_inputs, objective, console
+            folder, trial_store, options, recipe, inputs, check_inputs, objective, console
         )
         try:
             scheduler.run(pool, search_space.trial_limit)

@@ -113,7 +113,7 @@ def _question(table: spec.MaskTable, names: Sequence[str], options: DatasetOptio
     return Question(spec.MaskTable(ids, {}, "dataset.mask_values"), len(names), "ids", False)
 
 
-def _weigh(paths: Sequence[Path], question: Question, findings: Findings) -> readings.Verdict:
+def _weigh(paths: Sequence[Path], question: Question, findings: Findings) -> List[Candidate]:
     stored = census.take_all(paths, findings)
     alphas: Optional[Masks] = None
     if question.setting == "alpha" or any(mask.has_varying_alpha for mask in stored.values()):
@@ -143,7 +143,7 @@ def _read_class_masks(
     findings: Findings,
 ) -> Dict[Path, masks.MaskFile]:
     """Returns a label for each mask that can be read."""
-    best, rivals = _weigh(paths, question, findings)
+    best, *rivals = _weigh(paths, question, findings)
     if rivals or best.doubt:
         findings.problems.append(messages.ambiguity([best, *rivals], question, names))
         return {}
@@ -174,7 +174,7 @@ def _read_layers(
     question = Question(table, 2, setting, any_levels=True)
     layers = {}
     for index, paths in sorted(paths_by_class.items()):
-        best, rivals = _weigh(paths, question, findings)
+        best, *rivals = _weigh(paths, question, findings)
         if rivals or best.doubt:
             pair = [f"not {names[index]}", names[index]]
             findings.problems.append(messages.ambiguity([best, *rivals], question, pair))

@@ -74,9 +74,6 @@ class MaskFileWithInstances(MaskFile):
     def files(self) -> Tuple[Path, ...]:
         return self.path, self.instances
 
-    def joins_instances(self) -> bool:
-        return self.is_joined
-
     def key(self) -> str:
         unusual = [self.no_instance] if self.no_instance else []
         return files.digest_of(super().key(), mask_files.digest(self.instances), *unusual)
@@ -98,9 +95,6 @@ class InstanceMaskFile(spec.Label):
 
     def is_blank(self, background: int) -> bool:
         return census.take(self.path).values == [self.no_instance]
-
-    def joins_instances(self) -> bool:
-        return self.is_joined
 
     def key(self) -> str:
         unusual = [self.no_instance] if self.no_instance else []

@@ -15,7 +15,7 @@ import numpy as np
 
 from naive_student.base import errors, files
 from naive_student.input_fns import spec
-from naive_student.input_fns.media import cache, ffmpeg, images, video_streams
+from naive_student.input_fns.media import cache, images, video_streams
 
 SUFFIXES = (
     ".mp4",
@@ -127,7 +127,7 @@ def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.n
         decoded_count += 1
         yield frame
     if not decoded_count:
-        raise ffmpeg.unreadable_error(path, decoder.error_log)
+        raise video_streams.unreadable_error(path, decoder.error_log)
     lost_frames = decoder.error_log and decoded_count < _INTACT_SHARE * expected_count - 1
     if lost_frames or video_streams.breaks_off(path, info):
         raise CutShort(path, decoded_count, expected_count)
@@ -208,10 +208,12 @@ class _Decoder:
         self.logged_times: List[float] = []
 
     def every_frame(self) -> Iterator[np.ndarray]:
-        return self.decode([], [], ffmpeg.passthrough_option())
+        return self.decode([], [], video_streams.passthrough_option())
 
     def first_of_each_period(self, fps: float) -> Iterator[np.ndarray]:
-        return self.decode([], [video_streams.period_filter(fps)], ffmpeg.passthrough_option())
+        return self.decode(
+            [], [video_streams.period_filter(fps)], video_streams.passthrough_option()
+        )
 
     def seek_each_period(self, fps: float) -> Iterator[np.ndarray]:
         has_frames = False
@@ -235,12 +237,17 @@ class _Decoder:
         arguments = ["-v", "error", *video_streams.gap_options(self._info), *input_options]
         if video_streams.replace_autorotation(self._info.corrections):
             arguments.append("-noautorotate")
-        arguments += [*ffmpeg.input_options(self._info.path), "-map", "0:v:0", *output_options]
+        arguments += [
+            *video_streams.input_options(self._info.path),
+            "-map",
+            "0:v:0",
+            *output_options,
+        ]
         if filters:
             arguments += ["-vf", ",".join(filters)]
-        command = ffmpeg.command(*arguments, *_PPM_OUTPUT)
+        command = video_streams.command(*arguments, *_PPM_OUTPUT)
         with tempfile.TemporaryFile() as log, subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=log, env=ffmpeg.environment()
+            command, stdout=subprocess.PIPE, stderr=log, env=video_streams.environment()
         ) as process:
             assert process.stdout is not None
             try:
@@ -249,7 +256,7 @@ class _Decoder:
             finally:
                 process.kill()
             if status < 0:
-                raise ffmpeg.unreadable_error(self._info.path, "ffmpeg was stopped")
+                raise video_streams.unreadable_error(self._info.path, "ffmpeg was stopped")
             log.seek(0)
             text = log.read().decode(errors="replace")
         self.logged_times = list(map(float, _LOGGED_TIME.findall(text)))
@@ -271,7 +278,7 @@ def _seek(info: Info, seconds: float, skipped_seconds: float = 0) -> _Sought:
     """Seeks to a time, decodes its way over some seconds more, and takes one frame."""
     decoder, start = _Decoder(info), f"{seconds:.3f}"
     skip = [f"select='gte(t,{skipped_seconds:.3f})'"] if skipped_seconds else []
-    one_frame = ["-frames:v", "1", *ffmpeg.passthrough_option()]
+    one_frame = ["-frames:v", "1", *video_streams.passthrough_option()]
     decoded = list(decoder.decode(["-ss", start], [*skip, _LOG_TIME], one_frame))
     landing = float(start) + decoder.logged_times[0] if decoder.logged_times else None
     return _Sought(decoded[0] if decoded else None, landing, decoder.error_log)
@@ -324,11 +331,13 @@ def writing(
         source = f"-f ivf -c:v ppm -i - {timing}"
     with files.replacing(path, durable=False) as temporary, tempfile.TemporaryFile() as log:
         options = (
-            f"-v error {source} {' '.join(ffmpeg.passthrough_option())} "
+            f"-v error {source} {' '.join(video_streams.passthrough_option())} "
             "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -pix_fmt yuv420p "
             "-colorspace smpte170m"  # Names the BT.601 that ffmpeg converts by.
         )
-        command = ffmpeg.command(*options.split(), "-f", "mp4", f"file:{temporary.absolute()}")
+        command = video_streams.command(
+            *options.split(), "-f", "mp4", f"file:{temporary.absolute()}"
+        )
         with contextlib.suppress(BrokenPipeError), subprocess.Popen(
             command, stdin=subprocess.PIPE, stderr=log
         ) as process:

@@ -1,25 +1,23 @@
-"""Finds out how a video is stored: its length, its frames' times, its looks, and its end.
-
-The bundled ffmpeg comes without ffprobe, so the facts are read from ffmpeg's own log.
-
-Times come from the packets, in seconds from the start of the file, whatever its clock reads there.
-A nominal frame rate cannot give them: cameras drop frames, phones vary their rate, and sound may
-start first.
-"""
+"""Starts ffmpeg, and finds out how a video is stored: its length, times, looks and end."""
 
 import functools
 import os
 import re
+import subprocess
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
+import imageio_ffmpeg
 import numpy as np
 
+from naive_student.base import errors
 from naive_student.input_fns import spec
-from naive_student.input_fns.media import ffmpeg, images
+from naive_student.input_fns.media import images
+
+# Playlists can pass for video and name other files or hosts, so only real containers are opened.
+_CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,m4v,h264,hevc"
 
 DEINTERLACE = "yadif"
-
 # ffmpeg takes video with no colour tag for BT.601 at any size, and players only up to PAL's.
 _AS_BT709 = "setparams=colorspace=bt709"
 _HD_LONGER_SIDE, _PAL_SHORTER_SIDE = 1280, 576
@@ -29,7 +27,6 @@ _HDR_TRANSFERS = ("arib-std-b67", "smpte2084")  # HLG and PQ.
 # In nits, by ITU-R BT.2408: paper white, and the brightest highlight that is kept.
 _HDR_WHITE, _HDR_PEAK = 203, 1000
 _ROTATION_FILTERS = {90: ["transpose=cclock"], 180: ["hflip", "vflip"], 270: ["transpose=clock"]}
-
 # A rate or a length that is further than this share from the header's is not the header's.
 _TIMING_TOLERANCE = 0.05
 _SAMPLE_SECONDS = 120
@@ -41,11 +38,56 @@ BARE_STREAMS = ("h264", "hevc", "m4v", "mpegvideo")
 _TS_PACKETS = ((188, 188), (192, 188), (204, 204))
 _TS_SYNC_BYTE = 0x47
 _KEY_FLAG, _DISCARD_FLAG = 0x1, 0x4
-
 # By default, ffmpeg closes any longer gap in these containers, as a jump of the clock.
 _DEFAULT_MAX_GAP_SECONDS = 10
 CONTAINERS_WITH_JUMPS = (*UNINDEXED_CONTAINERS, "ogg")
 _ROUNDING_SECONDS = 1e-4
+
+
+def command(*arguments: str) -> List[str]:
+    """Returns the command line that runs ffmpeg with these arguments."""
+    return [imageio_ffmpeg.get_ffmpeg_exe(), "-hide_banner", "-nostdin", *arguments]
+
+
+def environment() -> Dict[str, str]:
+    """Returns the environment for ffmpeg's process."""
+    # MPEG-TS names its channels in a legacy character set. To convert them, a static ffmpeg loads
+    # the system's gconv modules, which are for another C library, and crashes. With any
+    # GCONV_PATH it does not read the cache that lists them.
+    return {**os.environ, "GCONV_PATH": os.devnull}
+
+
+def run(*arguments: str) -> "subprocess.CompletedProcess[str]":
+    """Runs ffmpeg to its end, and returns its output and its log, whatever its exit status."""
+    return subprocess.run(
+        command(*arguments),
+        capture_output=True,
+        env=environment(),
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def passthrough_option() -> List[str]:
+    """Returns the option that neither repeats nor drops frames. Old and new ffmpegs differ."""
+    return ["-fps_mode" if "-fps_mode" in run("-h", "long").stdout else "-vsync", "passthrough"]
+
+
+def input_options(path: Path) -> List[str]:
+    """Returns the options that open a video file, and nothing that it refers to."""
+    whitelists = ["-protocol_whitelist", "file", "-format_whitelist", _CONTAINERS]
+    return [*whitelists, "-i", f"file:{path.absolute()}"]
+
+
+def unreadable_error(path: Path, log: str) -> errors.InputError:
+    """Returns the error for a video that gives no frames. The log's last line is the cause."""
+    lines = log.strip().splitlines()
+    cause = lines[-1].rpartition(": ")[2] if lines else "it has no frames"
+    if "moov atom not found" in log:
+        cause = "it has no index, as when a recording or a copy is cut short"
+    return errors.InputError(f"{path} cannot be read as a video ({cause}). Replace or remove it.")
 
 
 def filters_for(description: str, size: spec.Size, has_fields: bool) -> List[str]:
@@ -163,11 +205,11 @@ def probe(path: Path) -> Info:
     Raises:
       InputError: If it is no readable video, or its frames are over the pixel limit.
     """
-    header = ffmpeg.run(*ffmpeg.input_options(path)).stderr
+    header = run(*input_options(path)).stderr
     stream = re.search(r"Stream #.*Video: .*?, (\d+)x(\d+).*?([\d.]+k?) (?:fps|tbr).*", header)
     if not stream:
         cause = "it has no video stream" if "Duration:" in header else header
-        raise ffmpeg.unreadable_error(path, cause)
+        raise unreadable_error(path, cause)
     size = int(stream[2]), int(stream[1])
     images.check_size(path, size)
     # The stream's line, and those below it on its metadata and its rotation.
@@ -203,7 +245,7 @@ def probe(path: Path) -> Info:
 def first_frame(path: Path, *options: str) -> FirstFrame:
     """Decodes one frame, with ffmpeg's output options. Without a frame, the time is 0."""
     output = ["-map", "0:v:0", *options, "-vf", "showinfo", "-frames:v", "1", "-f", "null", "-"]
-    log = ffmpeg.run(*ffmpeg.input_options(path), *output).stderr
+    log = run(*input_options(path), *output).stderr
     line = "".join(re.findall(r"showinfo.* n: +0 .*", log))
     seconds = re.search(r"pts_time:(-?\d\S*)", line)
     return FirstFrame(float(seconds[1]) if seconds else 0.0, bool(re.search(" i:[TB] ", line)))
@@ -220,12 +262,12 @@ def _last_time(prefix: str, log: str) -> Optional[float]:
 
 def _unstated_length(path: Path) -> float:
     """Reads through a recording that was streamed to disk, and returns its seconds."""
-    log = ffmpeg.run(*ffmpeg.input_options(path), "-map", "0:v:0", "-c", "copy", "-f", "null", "-")
+    log = run(*input_options(path), "-map", "0:v:0", "-c", "copy", "-f", "null", "-")
     seconds = _last_time("time=", log.stderr)
     if seconds is None:
         seconds = list_packets(path).seconds
         if not seconds:
-            raise ffmpeg.unreadable_error(path, "its length is unknown")
+            raise unreadable_error(path, "its length is unknown")
     return seconds
 
 
@@ -264,7 +306,7 @@ def _with_measured_timing(stated: Info) -> Info:
 def list_packets(path: Path, *options: str) -> Packets:
     """Reads through the video stream, undecoded, with ffmpeg's output options."""
     copy = ["-map", "0:v:0", "-c", "copy", "-copyinkf", *options, "-f", "framecrc", "-"]
-    listing = ffmpeg.run("-v", "quiet", *ffmpeg.input_options(path), *copy).stdout
+    listing = run("-v", "quiet", *input_options(path), *copy).stdout
     time_base = re.search(r"#tb 0: (\d+)/(\d+)", listing)
     numerator, denominator = map(int, time_base.groups()) if time_base else (0, 1)
     # A line has the stream, the decoding time, the display time, the duration, and the flags,
@@ -288,9 +330,9 @@ def breaks_off(path: Path, info: Info) -> bool:
     """
     if info.container == "mpegts":
         return _ends_inside_ts_packet(path)
-    source = ["-fflags", "+discardcorrupt", *ffmpeg.input_options(path)]
+    source = ["-fflags", "+discardcorrupt", *input_options(path)]
     copy = ["-map", "0:v:0", "-map", "0:a?", "-c", "copy", "-f", "null", "-"]
-    log = ffmpeg.run("-v", "warning", *source, *copy).stderr
+    log = run("-v", "warning", *source, *copy).stderr
     signs = r"^\[.*\] .*(partial file|ended prematurely|corrupted packet|Packet corrupt)"
     return bool(re.search(signs, log, re.MULTILINE))
 

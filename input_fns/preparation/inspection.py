@@ -141,7 +141,7 @@ def inspect_sample(
     size = image.record.size
     key = files.digest_of(label.key(), size, list(new_ids))
     if split_instances is None:
-        split_instances = label.joins_instances()
+        split_instances = label.is_joined
     if split_instances:
         key = files.digest_of(key, "split")
     label_path = cache.pixels_path(key, size, is_label=True)

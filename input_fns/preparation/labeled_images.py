@@ -13,7 +13,6 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import prelabel_manifest
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import (
-    class_map,
     image_scaling,
     inspection,
     merging,
@@ -79,9 +78,9 @@ def read(
     survey = {} if model_decoding else image_scaling.survey(training, options, findings.progress)
     decoding = model_decoding or image_scaling.choose(list(survey.values()), options)
     joined_classes, tables = merging.join_classes(folders, as_classes, findings)
-    classes, new_ids = class_map.apply(joined_classes, options)
+    classes, new_ids = merging.apply(joined_classes, options)
     if as_classes is not None:
-        new_ids = class_map.match(classes, new_ids, as_classes)
+        new_ids = merging.match(classes, new_ids, as_classes)
     # NO_CLASS indexes the last.
     ids_by_folder = [[[*new_ids, spec.VOID][index] for index in table] for table in tables]
     class_count = len(as_classes or classes)

@@ -18,11 +18,10 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import masks
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 from naive_student.input_fns.preparation import (
-    class_map,
-    clips,
     image_scaling,
     inspection,
     labeled_images,
+    merging,
     parallel,
     splitting,
     unlabeled,
@@ -65,7 +64,9 @@ class Prepared:
             inspection.at_working_size(record, data.working_size, data.decoding)
             for record in data.val
         ]
-        train = sorted([*data.train, *held_out], key=lambda item: clips.natural_order(item.name))
+        train = sorted(
+            [*data.train, *held_out], key=lambda item: splitting.natural_order(item.name)
+        )
         return dataclasses.replace(
             self, data=dataclasses.replace(data, train=train, val=[], folds=self.folds)
         )
@@ -141,7 +142,7 @@ def prepare(
         findings.warnings.append("Every test pixel is void, so the test split is not scored.")
         del splits["test"]
     train = [item.record for item in splits["train"]]
-    classes = class_map.with_things(labeled.classes, train, options)
+    classes = merging.with_things(labeled.classes, train, options)
     side = statistics.median_low(min(record.size) for record in train)
     if earlier and options.working_size in ("auto", earlier.working_size):
         working_size, kept_side = earlier.working_size, earlier.typical_side

@@ -2,31 +2,128 @@
 
 No model is scored on an image that it has seen: not the image itself, a copy or a repeat of it, nor
 the frames next to it where a clip has to be cut.
+
+A clip's frames differ only in the last number of their names: a frame's number, or its time, as in
+the `drive_00012500ms` that `suggest` and `predict` write.
 """
 
 import collections
 import itertools
-from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
+import re
+from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple, Union
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from naive_student.base import errors
 from naive_student.input_fns import records
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
-from naive_student.input_fns.preparation import clips, copies, near_duplicates
+from naive_student.input_fns.preparation import copies, near_duplicates
 from naive_student.input_fns.preparation.inspection import Inspected
 from naive_student.input_fns.preparation.labeled_images import Labeled, Splits
 from naive_student.input_fns.readers import class_folders
 
+_LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9/]*$)")
+NEAR_SECONDS = 2.0
+_USUAL_FRAME_RATE = 30
+# Photos are numbered too. Frames of one shot have thumbnails within this distance, and within this
+# share of the distance between frames that lie far apart. On CamVid, a second apart is about 0.5.
+_SHOT_DISTANCE, _SHOT_SHARE = 0.8, 0.85
+
 _SAME_SCENE_THRESHOLD = 0.2
 # Of the images. Without a larger fold, or clip, too few would be left to train on.
 MAX_PART_SHARE = 0.8
-
 # Where each frame of a slow video passes for a copy of the next, only exact copies are grouped.
 _EXACT_COPY_THRESHOLD = 0.02
 NameLists = Sequence[Sequence[str]]
+
+
+class _Frame(NamedTuple):
+    seconds: float
+    is_timed: bool  # Otherwise the time is a guess from the frame's number.
+    item: Inspected
+
+
+def natural_order(name: str) -> List[Union[str, int]]:
+    """A sort key that puts frame_9 before frame_10."""
+    pieces = re.split("([0-9]+)", name)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+
+
+def clip_of(name: str) -> str:
+    """Returns what the names of a clip's frames, and of their copies, have in common."""
+    return _LAST_NUMBER.sub("", copies.original_name(name))
+
+
+def linked(name_lists: Sequence[Sequence[str]]) -> List[List[int]]:
+    """Joins the lists of names that share a clip.
+
+    Returns:
+      Each set of joined lists, as their ascending indices, in the order of the first ones.
+    """
+    joined = DisjointSet(range(len(name_lists)))
+    first_with_clip: Dict[str, int] = {}
+    for index, names in enumerate(name_lists):
+        for name in names:
+            joined.merge(index, first_with_clip.setdefault(clip_of(name), index))
+    return sorted(map(sorted, joined.subsets()))
+
+
+class Timeline:
+    """The frames of each clip, in the order of time."""
+
+    def __init__(self, items: Sequence[Inspected]) -> None:
+        by_clip = collections.defaultdict(list)
+        for item in items:
+            name = copies.original_name(item.record.name)
+            number = _LAST_NUMBER.search(name)
+            if number:
+                is_timed = name[number.end() :].startswith("ms")
+                seconds = int(number[0]) / (1000 if is_timed else _USUAL_FRAME_RATE)
+                by_clip[clip_of(name)].append(_Frame(seconds, is_timed, item))
+        self._clips = [sorted(clip, key=lambda frame: frame.seconds) for clip in by_clip.values()]
+
+    def near(self, names: Set[str]) -> List[str]:
+        """Lists the other frames within NEAR_SECONDS of the named ones, the nearest first."""
+        found = []
+        for clip in self._clips:
+            if len({frame.item.record.name in names for frame in clip}) == 2:
+                max_distance = _shot_distance(clip)
+                found += _following(clip, names, max_distance)
+                found += _following(clip[::-1], names, max_distance)
+        return list(dict.fromkeys(name for _, name in sorted(found)))
+
+
+def _shot_distance(clip: Sequence[_Frame]) -> float:
+    far_apart = [
+        near_duplicates.distance(first.item.thumbnail, second.item.thumbnail)
+        for first, second in list(zip(clip, clip[len(clip) // 2 :]))[:: 1 + len(clip) // 64]
+    ]
+    return min(_SHOT_DISTANCE, _SHOT_SHARE * float(np.median(far_apart)))
+
+
+def _following(
+    clip: Sequence[_Frame], names: Set[str], max_distance: float
+) -> List[Tuple[float, str]]:
+    """Lists as (seconds apart, name) the frames that closely follow a named one, in its shot."""
+    found = []
+    named: Optional[_Frame] = None
+    for frame in clip:
+        if frame.item.record.name in names:
+            named = frame
+        elif named:
+            seconds = abs(frame.seconds - named.seconds)
+            if seconds <= NEAR_SECONDS and (
+                frame.is_timed
+                or near_duplicates.distance(named.item.thumbnail, frame.item.thumbnail)
+                <= max_distance
+            ):
+                found.append((seconds, frame.item.record.name))
+            else:
+                named = None
+    return found
 
 
 class Group(NamedTuple):
@@ -65,7 +162,7 @@ def share(groups: Sequence[Group], fraction: float) -> List[Group]:
 
     in_blocks = _blocks(groups, fraction)
     names = {item.record.name for item in members_of(in_blocks)}
-    if clips.Timeline(members_of(groups)).near(names):  # Each cut through a video costs a gap.
+    if Timeline(members_of(groups)).near(names):  # Each cut through a video costs a gap.
         in_blocks = _blocks(groups, fraction, max_blocks=1)
     whole_clips = [Group(clip[0].name, members_of(clip)) for clip in _clips(groups)]
     in_clips = _blocks(whole_clips, fraction)
@@ -81,7 +178,7 @@ def _blocks(groups: Sequence[Group], fraction: float, max_blocks: int = 3) -> Li
     Each is placed so that, in this order of importance, training keeps every class, it has no
     outsize group, validation gains classes, and its ends fall between clips.
     """
-    ordered = sorted(groups, key=lambda group: clips.natural_order(group.name))
+    ordered = sorted(groups, key=lambda group: natural_order(group.name))
     total = len(ordered)
     if total < 2:
         return []
@@ -217,9 +314,9 @@ def _class_counts(groups: Sequence[Group]) -> np.ndarray:
 
 def _clips(groups: Sequence[Group]) -> List[List[Group]]:
     """Sorts the groups into clips, in order. Two clips that share a picture are one."""
-    ordered = sorted(groups, key=lambda group: clips.natural_order(group.name))
-    linked = clips.linked([[item.record.name for item in group.members] for group in ordered])
-    return [[ordered[index] for index in indices] for indices in linked]
+    ordered = sorted(groups, key=lambda group: natural_order(group.name))
+    by_clip = linked([[item.record.name for item in group.members] for group in ordered])
+    return [[ordered[index] for index in indices] for indices in by_clip]
 
 
 def _cut(clip: Sequence[Group], count: int) -> List[List[Group]]:
@@ -234,7 +331,7 @@ def _cut_cost(first: Group, second: Group) -> int:
     thumbnails = first.members[0].thumbnail, second.members[0].thumbnail
     if near_duplicates.same_scene(*thumbnails, _SAME_SCENE_THRESHOLD):
         return 10
-    return int(clips.clip_of(first.name) == clips.clip_of(second.name))
+    return int(clip_of(first.name) == clip_of(second.name))
 
 
 class Split(NamedTuple):
@@ -425,12 +522,12 @@ def _kept(
     }
     parts_by_clip = collections.defaultdict(set)
     for name, index in part_by_name.items():
-        parts_by_clip[clips.clip_of(name)].add(index)
+        parts_by_clip[clip_of(name)].add(index)
     parts: List[List[Group]] = [[] for _ in old_parts]
     new_clips = collections.defaultdict(list)
     trained_names = set(new_name.values()).difference(part_by_name)
     for group in groups:
-        names, clip = _names(group.members), clips.clip_of(group.name)
+        names, clip = _names(group.members), clip_of(group.name)
         homes = {part_by_name[name] for name in names if name in part_by_name}
         if not homes and fold_count and len(parts_by_clip[clip]) == 1:
             homes = parts_by_clip[clip]
@@ -452,7 +549,7 @@ def _with_gaps(
     those take no more than half of what is left.
     """
     items = members_of(groups)
-    timeline, threshold = clips.Timeline(items), UnlabeledOptions().leak_threshold
+    timeline, threshold = Timeline(items), UnlabeledOptions().leak_threshold
     with_copies = {item.record.name: group.members for group in groups for item in group.members}
     held_out, gaps = [], []
     for part in map(members_of, filter(None, chosen)):
@@ -470,8 +567,8 @@ def _with_gaps(
                 gap |= added
         trained = [item for item in rest if item.record.name not in gap]
         if all(any(any(item.record.pixels) for item in side) for side in (part, trained)):
-            held_out.append(sorted(names, key=clips.natural_order))
-            gaps.append(sorted(gap, key=clips.natural_order))
+            held_out.append(sorted(names, key=natural_order))
+            gaps.append(sorted(gap, key=natural_order))
     return held_out, gaps
 
 
@@ -483,7 +580,7 @@ def _ordered(items: Sequence[Inspected], by_class: bool) -> List[Inspected]:
     return [
         item
         for section in sections.values()
-        for item in sorted(section, key=lambda item: clips.natural_order(item.record.name))
+        for item in sorted(section, key=lambda item: natural_order(item.record.name))
     ]
 
 

@@ -53,10 +53,6 @@ class Drawn:
         self.skipped: List[str] = []
         self.lost_classes: Set[str] = set()
 
-    def add(self, region: Region) -> None:
-        """Puts a region in front of the others."""
-        self.regions.append(region)
-
     @contextlib.contextmanager
     def reading(self, description: str, class_name: Optional[str]) -> Iterator[None]:
         """Wraps code that adds one shape, so that a malformed one is skipped."""

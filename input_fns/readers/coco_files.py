@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, Iterator, List, Optional, Sequence, Tuple
 
 from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
@@ -15,19 +15,9 @@ from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 
+# The file of each split, and why each other one is skipped.
+Selection = Tuple[Dict[str, Path], Dict[Path, str]]
 _Query = Tuple[str, Tuple[str, ...], Optional[str]]
-
-
-class Selection(NamedTuple):
-    """The JSON files of a data folder.
-
-    Attributes:
-      by_split: The file to read for each split.
-      skipped: The other COCO files, each with the reason.
-    """
-
-    by_split: Dict[str, Path]
-    skipped: Dict[Path, str]
 
 
 def _mentions(path: Path, key: str) -> bool:
@@ -101,9 +91,9 @@ def select(root: Path, key: str, options: DatasetOptions, findings: Findings) ->
             for split, name in options.annotations.items()
         }
         others = [path for path in _json_files(root) if path not in by_split.values()]
-        return Selection(by_split, dict.fromkeys(others, "dataset.annotations does not name it"))
+        return by_split, dict.fromkeys(others, "dataset.annotations does not name it")
     if root.is_file():
-        return Selection({"train": root}, {})
+        return {"train": root}, {}
     paths_by_split = collections.defaultdict(list)
     for path in candidates(root, key):
         paths_by_split[_split_of(root, path) or "train"].append(path)
@@ -116,7 +106,7 @@ def select(root: Path, key: str, options: DatasetOptions, findings: Findings) ->
                 "point --data_dir at one."
             )
     by_split = {split: paths[0] for split, paths in paths_by_split.items()}
-    return Selection(by_split, _check_other_files(root, key, by_split, findings))
+    return by_split, _check_other_files(root, key, by_split, findings)
 
 
 def _check_other_files(

@@ -140,7 +140,7 @@ def _drawn(frame: _Frame, path: Path) -> Drawn:
     for shape, owner in sorted(frame.shapes, key=lambda pair: int(pair[0].get("z_order", 0))):
         name, group = text_files.normalize(owner.get("label", "")), owner.get("group_id", "0")
         with drawn.reading(f"{shape.tag} on {frame.name} in {path}", name):
-            drawn.add(
+            drawn.regions.append(
                 Region(name, _figure(shape), shape.tag == "box", None if group == "0" else group)
             )
     return drawn

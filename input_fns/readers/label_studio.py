@@ -159,7 +159,7 @@ def _drawn(values: Sequence[JsonObject], place: str) -> annotated_images.Drawn:
         names = [name for key in value if key.endswith("labels") for name in value[key] or ()]
         name = text_files.normalize(str(names[0])) if names else ""
         with drawn.reading(f"{value.get('type', 'a region')} on {place}", name):
-            drawn.add(annotated_images.Region(name, _figure(value), _is_box(value)))
+            drawn.regions.append(annotated_images.Region(name, _figure(value), _is_box(value)))
     return drawn
 
 

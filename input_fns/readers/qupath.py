@@ -47,7 +47,9 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             name = name if has_classes else annotated_images.OBJECT
             if name != _AREA_OF_WORK:
                 with drawn.reading(f"object {number} in {path}", name):
-                    drawn.add(Region("" if name.endswith("*") else name, _figure(path, geometry)))
+                    drawn.regions.append(
+                        Region("" if name.endswith("*") else name, _figure(path, geometry))
+                    )
         if image:
             split = folders.split_named_in(str(place.parent)) or "train"
             annotated.append(AnnotatedImage(image, split, path, drawn, None))

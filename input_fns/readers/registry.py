@@ -18,7 +18,6 @@ from naive_student.input_fns.readers import (
     class_folders,
     plain,
     set_aside,
-    suspect_labels,
     unannotated,
     unread_files,
 )
@@ -191,7 +190,7 @@ def read(
     labeled = enumerate(dataset.labeled("train"))
     dataset = dataset.without_labels(each for n, each in labeled if n % options.label_every)
     if name == plain.NAME and options.mask_folder is None:
-        suspect_labels.refuse_field_of_view(dataset, findings)
+        unannotated.refuse_field_of_view(dataset, findings)
     dataset = mask_rules.resolve(dataset, options, findings)
     # What a user's reader lists is meant, and a model's empty guess is a pre-label like any other.
     may_ask = name not in _USER_READERS and not prelabel_manifest.read(root)
@@ -235,9 +234,9 @@ def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) ->
         findings.warnings.append(f"dataset.mask_folder has no effect in the {name} format.")
     dataset = READERS[name].read(root, options, findings)
     if options.prelabels != "keep":
-        suspect_labels.refuse_unlisted_predictions(dataset, findings)
+        unannotated.refuse_unlisted_predictions(dataset, findings)
     if options.uncovered == "background":
-        suspect_labels.refuse_lost_background(root, dataset, findings)
+        unannotated.refuse_lost_background(root, dataset, findings)
     return dataset
 
 

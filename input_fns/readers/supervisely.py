@@ -74,7 +74,7 @@ def _drawn(objects: List[JsonObject], path: Path) -> Drawn:
         kind = entry.get("geometryType") or ("bitmap" if entry.get("bitmap") else "polygon")
         name = text_files.normalize(entry.get("classTitle") or "")
         with drawn.reading(f"{kind} in {path}", name):
-            drawn.add(
+            drawn.regions.append(
                 Region(name, _figure(kind, entry), kind == "rectangle", entry.get("instance"))
             )
     return drawn

@@ -43,7 +43,9 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                     shape = region["shape_attributes"]
                     name = _values(region).get(attribute) if attribute else annotated_images.OBJECT
                     with drawn.reading(f"{shape['name']} on {entry['filename']} in {path}", name):
-                        drawn.add(Region(name or "", _figure(shape), shape["name"] == "rect"))
+                        drawn.regions.append(
+                            Region(name or "", _figure(shape), shape["name"] == "rect")
+                        )
                 if image:
                     annotated.append(AnnotatedImage(image, split, path, drawn, None))
                 elif _regions(entry):

@@ -1,5 +1,6 @@
 """ONNX, the checks that exporting makes, and the model card."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -122,7 +123,7 @@ def test_what_cannot_be_converted_is_refused_at_the_start(undisturbed, tmp_path)
     (folder / export.GRAPH_FILE).write_bytes(graph.replace(b"\x12\x04Relu", b"\x12\x04Zeta"))
     cli(*words).refused("the ops Zeta cannot be converted")
     card = read_json(folder / export.METADATA_FILE)
-    files.write_json(folder / export.METADATA_FILE, {**card, "task": "panoptic"})
+    files.write_text(folder / export.METADATA_FILE, json.dumps({**card, "task": "panoptic"}))
     cli(*words).refused("a panoptic model that an earlier release trained cannot be converted")
     assert not (tmp_path / "out").exists()
 

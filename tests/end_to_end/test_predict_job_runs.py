@@ -14,7 +14,7 @@ from writers import film
 
 from naive_student.estimators.inference import export
 from naive_student.experiments.prediction import journal
-from naive_student.input_fns.media import ffmpeg, video
+from naive_student.input_fns.media import video, video_streams
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_coco_is_the_same_after_a_resume_and_keeps_an_edited_image(model_for, tm
 def test_a_video_that_breaks_off_keeps_its_overlay_and_is_reported(model_for, tmp_path):
     (tmp_path / "in").mkdir(exist_ok=True)
     whole, cut = film(tmp_path / "whole.mp4", range(20)), tmp_path / "in/clip.mkv"
-    ffmpeg.run("-i", str(whole), "-c", "copy", str(cut)).check_returncode()
+    video_streams.run("-i", str(whole), "-c", "copy", str(cut)).check_returncode()
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size * 2 // 3])
     outcome = cli(*words(model_for("semantic"), tmp_path))
     overlay = tmp_path / "out/overlays/clip.mp4"

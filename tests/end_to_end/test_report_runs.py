@@ -2,6 +2,7 @@
 
 import html
 import itertools
+import json
 import os
 import re
 import shlex
@@ -87,7 +88,7 @@ def test_it_says_when_there_is_no_gain_and_when_the_score_also_chose(copy):
     results["rounds"][1]["metrics"]["val"]["miou"] = 0.0
     for row in results["rounds"]:
         del row["metrics"]["test"]
-    files.write_json(copy / "results.json", results)
+    files.write_text(copy / "results.json", json.dumps(results))
     shutil.rmtree(copy / "rounds/first/details")
     cli("report", f"--run_dir={copy}").ok()
     text = text_of(copy / "report.html")

@@ -25,6 +25,7 @@ from naive_student.estimators.training import checkpoints
 from naive_student.experiments import api
 from naive_student.experiments.console import Console
 from naive_student.experiments.serving import app, versions
+from naive_student.experiments.store import models
 
 slow = pytest.mark.slow
 TWO_ROUNDS = (
@@ -93,7 +94,7 @@ def test_evaluate_export_and_load(taught, tmp_path):
 
 
 def test_the_server_answers_in_both_formats(taught):
-    served = versions.Versions(taught.path, None, Console(sys.stdout))
+    served = versions.Versions(models.Choice(taught.path), Console(sys.stdout))
     client = werkzeug.test.Client(app.App(served, "default"))
     expected = ns.load(taught.path).predict(X)
     rows = client.post(f"{ROUTE}:predict", json={"instances": X.tolist()}).json["predictions"]

@@ -26,7 +26,7 @@ from naive_student.experiments.planning.planner import DatasetFacts, Plan
 from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.rounds import base
 from naive_student.experiments.rounds.context import ALONE, Context, Role
-from naive_student.experiments.rounds.custom import inspection, profiling
+from naive_student.experiments.rounds.custom import inspection, round_code
 from naive_student.experiments.rounds.custom.round_code import TEST, VAL, RoundCode
 from naive_student.experiments.rounds.custom.training_setup import CustomTrainingSetup
 from naive_student.experiments.rounds.profiling import Profile
@@ -190,7 +190,7 @@ class CustomWorkload(base.Workload):
             for checked in plans[: plans.index(plan) + 1]:
                 code = inspector.check_round(checked)
             with gin.config_scope(plan.scope):
-                return profiling.measure(code, Path(scratch), seconds)
+                return round_code.measure(code, Path(scratch), seconds)
 
     def describe(self, plan: Plan) -> Tuple[str, str]:
         parameters = self.record.rounds[plan.name].parameters

@@ -119,9 +119,7 @@ def write(
             onnx_export.check(saved_model)
         with_onnx, size = True, onnx_export.fixed_size(earlier_onnx)
     predictor = Runtime().load_model(saved_model, precisions.FP32)
-    reference = Reference(saved_model, predictor, console, size)
-    if reference.is_checkpoint:
-        reference.compare("The SavedModel", predictor.predict)
+    compare = _comparison(saved_model, predictor, size, console)
     contents: Files = {
         name: copy_of(saved_model / name) if (saved_model / name).exists() else None
         for name in _FILES
@@ -133,7 +131,7 @@ def write(
         if with_onnx:
             onnx_file = Path(scratch) / onnx_export.FILE
             onnx_export.write(saved_model, onnx_file, size)
-            reference.compare("The ONNX model", onnx_export.load(onnx_file, Runtime().thread_count))
+            compare("The ONNX model", onnx_export.load(onnx_file, Runtime().thread_count))
             contents = {onnx_export.FILE: copy_of(onnx_file), **contents}
         (outputs.path / "variables").mkdir(exist_ok=True)
         files.remove_partial_files(outputs.path, "**")
@@ -154,47 +152,28 @@ def _parse_size(text: str) -> spec.Size:
     return int(sides[1]), int(sides[2])
 
 
-class Reference:
-    """The labels that an export should give on a few images.
+def _comparison(
+    saved_model: Path, predictor: Predictor, size: Optional[spec.Size], console: Console
+) -> Callable[[str, Callable[[np.ndarray], Prediction]], None]:
+    """Checks a SavedModel against its checkpoint, and returns that check for a converted model.
 
-    Attributes:
-      is_checkpoint: Whether they are the checkpoint's. Without its run, they are the SavedModel's.
+    The check takes a model's name and its `predict`. It prints how well the labels agree, and
+    raises RunError if that is not well enough. Without a run, the SavedModel is the reference.
+    `size` is that of the images, for a model that takes no other.
     """
+    run_and_round = models.run_of(saved_model)
+    real_images = _validation_images(*run_and_round) if run_and_round else []
+    samples = real_images or _generated_images()
+    samples = [images.resize(image, size) for image in samples] if size else samples
 
-    def __init__(
-        self,
-        saved_model: Path,
-        predictor: Predictor,
-        console: Console,
-        size: Optional[spec.Size] = None,
-    ) -> None:
-        """Resizes the images to `size`, for a model that takes no other."""
-        self._console, self._classes = console, predictor.metadata.classes
-        run_and_round = models.run_of(saved_model)
-        real_images = _validation_images(*run_and_round) if run_and_round else []
-        self._images = real_images or _generated_images()
-        if size:
-            self._images = [images.resize(image, size) for image in self._images]
-        self._image_kind = "validation" if real_images else "generated"
-        self.is_checkpoint = False
-        try:
-            if run_and_round is None:
-                raise errors.InputError("--model is not a run.")
-            self._labels = _labels_from_checkpoint(*run_and_round, self._images)
-            self.is_checkpoint = True
-        except (errors.InputError, checkpoints.DamagedCheckpoint) as error:
-            console.say(f"Note: There is no checkpoint to compare with: {error}")
-            self._labels = [predictor.predict(image)["labels"] for image in self._images]
-
-    def compare(self, model_name: str, predict: Callable[[np.ndarray], Prediction]) -> None:
-        """Prints how well a model agrees, and raises RunError if that is not well enough."""
-        actual = np.concatenate([np.ravel(predict(image)["labels"]) for image in self._images])
-        expected = np.concatenate([np.ravel(labels) for labels in self._labels])
+    def compare(model_name: str, predict: Callable[[np.ndarray], Prediction]) -> None:
+        actual = np.concatenate([np.ravel(predict(image)["labels"]) for image in samples])
+        expected = np.concatenate([np.ravel(one) for one in labels])
         agreement = np.mean(actual == expected)
-        changed = precisions.changed_classes(expected, actual, self._classes)
+        changed = precisions.changed_classes(expected, actual, predictor.metadata.classes)
         statement = (
-            f"{model_name} agrees with the {'checkpoint' if self.is_checkpoint else 'SavedModel'} "
-            f"on {agreement:.3%} of the labels of {len(self._images)} {self._image_kind} images"
+            f"{model_name} agrees with the {reference} on {agreement:.3%} of the labels of "
+            f"{len(samples)} {'validation' if real_images else 'generated'} images"
         )
         fault = f"which is under {_MIN_AGREEMENT:.1%}"
         if agreement >= _MIN_AGREEMENT:
@@ -204,7 +183,18 @@ class Reference:
                 f"{statement}, {fault}, so nothing is written. If the "
                 "network is your own, look for an op that behaves differently outside training."
             )
-        self._console.say(f"{statement}.")
+        console.say(f"{statement}.")
+
+    try:
+        if run_and_round is None:
+            raise errors.InputError("--model is not a run.")
+        reference, labels = "checkpoint", _labels_from_checkpoint(*run_and_round, samples)
+    except (errors.InputError, checkpoints.DamagedCheckpoint) as error:
+        console.say(f"Note: There is no checkpoint to compare with: {error}")
+        reference, labels = "SavedModel", [predictor.predict(image)["labels"] for image in samples]
+    else:
+        compare("The SavedModel", predictor.predict)
+    return compare
 
 
 def _validation_images(run: RunDir, round_name: str) -> List[np.ndarray]:

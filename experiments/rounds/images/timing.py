@@ -12,10 +12,10 @@ import numpy as np
 
 from naive_student.base import compat
 from naive_student.base.compat import tf
-from naive_student.estimators import model_fn
 from naive_student.estimators.methods import base as methods
 from naive_student.experiments.planning import planner
 from naive_student.experiments.rounds import profiling
+from naive_student.experiments.rounds.images import training_setup
 from naive_student.input_fns import records
 from naive_student.input_fns.loading import batches, pipeline
 
@@ -48,6 +48,9 @@ def _training(
     plan: planner.Plan, data: records.Data
 ) -> Iterator[Tuple[tf.Session, List[tf.Tensor], Any]]:
     """Yields a session, the tensors of a batch, and the `train_op`."""
+    model_fn = training_setup.build_model_fn(plan, data)
+    if plan.round.teacher and not plan.method.reads_stored_scores:  # It may not exist yet.
+        model_fn = dataclasses.replace(model_fn, method=methods.Method())
     with tf.Graph().as_default(), gin.config_scope(
         plan.scope
     ), tempfile.TemporaryDirectory() as scratch:
@@ -55,7 +58,7 @@ def _training(
         features, labels = tf.data.make_one_shot_iterator(input_fn(plan, data)()).get_next()
         # No RunConfig, which would read TF_CONFIG.
         mode, config = tf.estimator.ModeKeys.TRAIN, types.SimpleNamespace(model_dir=scratch)
-        step = model_fn_without_teacher(plan, data)(features, labels, mode, config).train_op
+        step = model_fn(features, labels, mode, config).train_op
         with tf.Session(config=plan.runtime.session_config()) as session:
             session.run(tf.global_variables_initializer())
             yield session, [*features.values(), labels], step
@@ -71,19 +74,6 @@ def input_fn(plan: planner.Plan, data: records.Data) -> pipeline.InputFn:
         lambda record: np.zeros((*record.size, len(data.classes)), np.uint8),
     )
     return pipeline.train_input(batches, 0, 1 << 40, lambda step: step, plan.runtime.input_threads)
-
-
-def model_fn_without_teacher(plan: planner.Plan, data: records.Data) -> model_fn.ModelFn:
-    """Returns the round's model_fn, with ordinary training in place of a teacher in the graph."""
-    needs_teacher = plan.round.teacher and not plan.method.reads_stored_scores
-    return model_fn.ModelFn(
-        plan.model(data) if plan.round.method else plan.model(data).head_only(),
-        plan.optimizer,
-        plan.steps,
-        plan.image_summaries,
-        method=methods.Method() if needs_teacher else plan.method,
-        labeled=plan.round.batch_counts[0],
-    )
 
 
 def _stand_in_features(plan: planner.Plan, data: records.Data) -> Optional[batches.FeatureSource]:

@@ -21,6 +21,7 @@ from naive_student.estimators.networks.network import BACKBONE
 from naive_student.estimators.tasks.model import Model, ModelSummary
 from naive_student.estimators.training import checkpoints, warm_start
 from naive_student.experiments.planning import rounds
+from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds import base
 from naive_student.experiments.rounds.context import Context, Topic
 from naive_student.experiments.store import pseudo_labels
@@ -44,6 +45,20 @@ class FrozenBackbone(NamedTuple):
     features: batches.FeatureSource
 
 
+def build_model_fn(plan: Plan, data: records.Data) -> ModelFn:
+    """Returns a round's `model_fn`, as yet without teachers or the trainer's hooks."""
+    # A method may run the network on images of its own making, which have no cached features.
+    return ModelFn(
+        plan.model(data) if plan.round.method else plan.model(data).head_only(),
+        plan.optimizer,
+        plan.steps,
+        plan.image_summaries,
+        method=plan.method,
+        labeled=plan.round.batch_counts[0],
+        eval_name=plan.evaluated_split,
+    )
+
+
 class ImageTrainingSetup(base.TrainingSetup):
     """Batches of augmented crops, with human labels and any pseudo-labels."""
 
@@ -61,20 +76,10 @@ class ImageTrainingSetup(base.TrainingSetup):
         self._summary = summary
         self._data = data
         plan = context.plan
-        model = plan.model(data)
-        self.backbone = backbone or self._load_backbone(model)
-        # A method may run the network on images of its own making, which have no cached features.
-        model = model if plan.round.method else model.head_only()
-        self._model_fn = ModelFn(
-            model,
-            plan.optimizer,
-            plan.steps,
-            plan.image_summaries,
-            method=plan.method,
-            labeled=plan.round.batch_counts[0],
-            teachers=[teacher.saved_model for teacher in context.teachers],
-            eval_name=plan.evaluated_split,
-        )
+        self.backbone = backbone or self._load_backbone(plan.model(data))
+        teachers = [teacher.saved_model for teacher in context.teachers]
+        self._model_fn = dataclasses.replace(build_model_fn(plan, data), teachers=teachers)
+        model = self._model_fn.model
         left_out = self.backbone.weights if self.backbone and model.without_backbone else {}
         self._left_out = left_out
         self.shapes = {

@@ -13,20 +13,7 @@ import collections
 import dataclasses
 import functools
 from pathlib import Path
-from typing import (
-    Callable,
-    Counter,
-    Dict,
-    Iterable,
-    Iterator,
-    List,
-    Mapping,
-    NamedTuple,
-    Optional,
-    Sequence,
-    Set,
-    Tuple,
-)
+from typing import Callable, Counter, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -50,8 +37,8 @@ NEAR = 8
 JPEG_ERROR = 40
 MIN_LOSSY_GAP = 32
 _MANY_VALUES = 6  # Antialiasing leaves at least so many, even around a line too thin to have ramps.
-Anchors = Mapping[spec.Color, int]
-Masks = Mapping[Path, Census]
+Anchors = Dict[spec.Color, int]
+Masks = Dict[Path, Census]
 WHITE = (255, 255, 255)
 _BLACK = (0, 0, 0)
 _MAX_CLUSTERED = 1024  # Values.
@@ -458,7 +445,7 @@ def _shows_white(mask: Census) -> bool:
     return _has_white(mask) and _has_white(mask.as_shown())
 
 
-def _commonest_class(candidate: Candidate, paths: Iterable[Path] = ()) -> int:
+def _commonest_class(candidate: Candidate, paths: Sequence[Path] = ()) -> int:
     """Returns the class index with the most pixels in some masks, or by default in all."""
     counts: Counter[int] = collections.Counter()
     for path in paths or candidate.masks:
@@ -514,8 +501,8 @@ def about_palettes(candidate: Candidate, stored: Masks, question: Question) -> s
     palettes = {path: mask for path, mask in stored.items() if mask.kind == "palette"}
     if candidate.view == "alpha" or not palettes:
         return ""
-    classes_by_color: Dict[Optional[int], Set[int]] = collections.defaultdict(set)
-    colors_by_class: Dict[int, Set[Optional[int]]] = collections.defaultdict(set)
+    classes_by_color: Dict[Optional[int], set] = collections.defaultdict(set)
+    colors_by_class: Dict[int, set] = collections.defaultdict(set)
     for path, mask in palettes.items():
         for value, color in zip(mask.values, mask.colors):
             index = candidate.interpretations[path].class_by_value[value]
@@ -542,25 +529,17 @@ def about_palettes(candidate: Candidate, stored: Masks, question: Question) -> s
     return ""
 
 
-class Verdict(NamedTuple):
-    """The outcome of weighing.
-
-    Attributes:
-      best: The likeliest candidate. If none fits, it is the one that explains the most masks.
-      rivals: Others that are as likely, and read some mask differently.
-    """
-
-    best: Candidate
-    rivals: List[Candidate]
-
-
-def weigh(stored: Masks, alphas: Optional[Masks], question: Question) -> Verdict:
+def weigh(stored: Masks, alphas: Optional[Masks], question: Question) -> List[Candidate]:
     """Tries every reading on every mask.
 
     Args:
       stored: The masks' values.
       alphas: The same files' alpha channels, or None if there is no reason to look at those.
       question: The class list and the settings.
+
+    Returns:
+      The likeliest candidate, and any others that are as likely and read some mask differently. If
+      none fits, the one that explains the most masks.
     """
     views = {"stored": stored}
     if any(mask.kind == "palette" for mask in stored.values()):
@@ -574,7 +553,7 @@ def weigh(stored: Masks, alphas: Optional[Masks], question: Question) -> Verdict
     ]
     fitting = [candidate for candidate in candidates if candidate.fits]
     if not fitting:
-        return Verdict(max(candidates, key=lambda candidate: len(candidate.interpretations)), [])
+        return [max(candidates, key=lambda candidate: len(candidate.interpretations))]
     for candidate in fitting:
         doubt = about_void(candidate, question)
         candidate.doubt = doubt or about_palettes(candidate, stored, question)
@@ -595,9 +574,8 @@ def weigh(stored: Masks, alphas: Optional[Masks], question: Question) -> Verdict
         is_as_likely = bool(best.doubt) or candidate.rank()[:compared] == best.rank()[:compared]
         if is_as_likely and all(candidate.disagreements(other) for other in distinct):
             distinct.append(candidate)
-    if question.setting:  # The user's word outweighs every doubt.
-        return Verdict(dataclasses.replace(best, doubt=""), [])
-    return Verdict(best, distinct[1:])
+    # The user's word outweighs every doubt.
+    return [dataclasses.replace(best, doubt="")] if question.setting else distinct
 
 
 def _readings(view: str, masks: List[Census], question: Question) -> Iterator[Reading]:

@@ -16,7 +16,7 @@ def test_metrics_by_hand():
         "iou": {"a": 2 / 3, "b/c": 1 / 3, "absent": None},
     }
     assert (
-        metric_values.nest(
+        metric_values.of_eval_result(
             {name: value or np.nan for name, value in metric_values.flatten(metrics).items()}
         )
         == metrics

@@ -1,5 +1,7 @@
 """Choosing frames by what they add."""
 
+import tempfile
+
 import numpy as np
 
 from naive_student.experiments.prediction import cover
@@ -16,7 +18,8 @@ def picks(choose, kinds, count, labeled=(), probabilities=None):
         )
         for kind in [*kinds, *labeled]
     )
-    with cover.written(frames) as written:
+    with tempfile.TemporaryFile() as stream:
+        written = cover.PatchFile(stream, frames)
         chosen = choose(written, len(kinds), count)
     assert len({pick.position for pick in chosen}) == min(count, len(kinds))
     return [kinds[pick.position] for pick in chosen], [pick.share for pick in chosen]

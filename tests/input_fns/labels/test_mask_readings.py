@@ -268,14 +268,14 @@ def test_the_file_of_one_class_must_have_two_values_and_the_others_size(tmp_path
 )
 def test_separate_objects_under_one_instance_number_are_to_be_split(mask, is_joined, tmp_path):
     (label,), _ = resolve([masks.InstanceMaskFile(*write_all(tmp_path, [mask]))])
-    assert label.joins_instances() == is_joined
+    assert label.is_joined == is_joined
 
 
 def test_instance_masks_that_repeat_the_classes_are_to_be_split(tmp_path):
     classes = THREE + scene(3, shift=22)
     paths = write_all(tmp_path, [classes, classes * 50])
     (label,), _ = resolve([masks.MaskFileWithInstances(paths[0], instances=paths[1])], 3)
-    assert label.joins_instances()
+    assert label.is_joined
 
 
 @pytest.mark.parametrize(

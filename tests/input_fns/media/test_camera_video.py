@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import noise
 
-from naive_student.input_fns.media import ffmpeg, video
+from naive_student.input_fns.media import video, video_streams
 
 SIZE = (48, 64)
 COLOR = (40, 200, 60)  # The wrong matrix shifts its green by over 20.
@@ -18,7 +18,7 @@ def encode(path, frames, options="", pixel_format="rgb24", more_inputs=""):
     height, width = np.shape(frames)[1:3]
     source = f"-v error -f rawvideo -pix_fmt {pixel_format} -s {width}x{height} -r 10 -i -"
     words = f"{source} {more_inputs} -pix_fmt yuv420p {options}".split()
-    command = ffmpeg.command(*words, *ffmpeg.passthrough_option(), str(path))
+    command = video_streams.command(*words, *video_streams.passthrough_option(), str(path))
     subprocess.run(command, input=np.array(frames).tobytes(), check=True)
     return path
 
@@ -39,8 +39,8 @@ def seeds_of(frames, count):
 def rotated(path, degrees):
     turned, copy = str(path.with_name("turned.mp4")), ["-i", str(path), "-c", "copy"]
     # ffmpeg 6 changed how the tag is set.
-    if ffmpeg.run("-display_rotation", str(degrees), *copy, turned).returncode:
-        ffmpeg.run(*copy, "-metadata:s:v", f"rotate={degrees}", turned).check_returncode()
+    if video_streams.run("-display_rotation", str(degrees), *copy, turned).returncode:
+        video_streams.run(*copy, "-metadata:s:v", f"rotate={degrees}", turned).check_returncode()
     return path.with_name("turned.mp4")
 
 

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from naive_student.input_fns.media import ffmpeg, video
+from naive_student.input_fns.media import video, video_streams
 
 BITS, SIZE = 9, (32, 144)
 H264 = "-c:v libx264 -g 17 -sc_threshold 0"
@@ -23,7 +23,7 @@ def record(path, kept=EVERY, options=H264, rate=10, count=300):
     frames = np.repeat(255 * bits.astype(np.uint8), 16, 1)[:, None].repeat(SIZE[0], 1)
     source = f"-y -v error -f rawvideo -pix_fmt gray -s {SIZE[1]}x{SIZE[0]} -r {rate} -i -"
     words = f"{source} {options} -pix_fmt yuv420p -vf select='{kept}'".split()
-    command = ffmpeg.command(*words, *ffmpeg.passthrough_option(), str(path))
+    command = video_streams.command(*words, *video_streams.passthrough_option(), str(path))
     subprocess.run(command, input=frames.tobytes(), check=True)
     return path, video.probe(path)
 
@@ -78,7 +78,7 @@ def test_times_keep_to_a_rate_that_the_header_rounds(tmp_path):
 def test_packets_that_give_no_frame_have_no_number(tmp_path):
     whole, _ = record(tmp_path / "whole.mp4", GAP)
     trimmed = tmp_path / "trimmed.mp4"
-    ffmpeg.run("-ss", "2.5", "-i", str(whole), "-c", "copy", str(trimmed)).check_returncode()
+    video_streams.run("-ss", "2.5", "-i", str(whole), "-c", "copy", str(trimmed)).check_returncode()
     mid_stream, _ = record(tmp_path / "mid_stream.ts", GAP, OPEN_GOP)
     mid_stream.write_bytes(mid_stream.read_bytes()[188 * 30 :])
     for path in (trimmed, mid_stream):

@@ -7,7 +7,7 @@ from writers import film
 from naive_student.base import serialization
 from naive_student.experiments.prediction import output_layout
 from naive_student.input_fns import spec
-from naive_student.input_fns.media import ffmpeg
+from naive_student.input_fns.media import video_streams
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_another_tools_predictions_hide_nothing(text, footage, tmp_path):
 
 def test_a_cut_video_is_used_and_is_reported_from_the_cache_too(tmp_path):
     whole, cut = film(tmp_path / "whole.mp4", range(100, 120), fps=2), tmp_path / "cut.mkv"
-    ffmpeg.run("-i", str(whole), "-c", "copy", str(cut)).check_returncode()
+    video_streams.run("-i", str(whole), "-c", "copy", str(cut)).check_returncode()
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size * 2 // 3])
     root = plain_data(tmp_path / "data")
     for _ in range(2):

@@ -12,8 +12,8 @@ from helpers import labels_of, noise, plain_data, prepared, save
 from naive_student.base import errors
 from naive_student.estimators.inference import export
 from naive_student.experiments.planning import config
-from naive_student.experiments.rounds.images import scored_split, scoring
-from naive_student.experiments.rounds.images.scored_split import DataReader
+from naive_student.experiments.rounds.images import evaluation, scoring
+from naive_student.experiments.rounds.images.evaluation import DataReader
 from naive_student.experiments.store import training_images
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
@@ -29,7 +29,7 @@ def model(names=("ground", "sky", "tree"), **stored):
 def scored(root, metadata, split="val", saved_model=Path("nowhere"), **overrides):
     """Returns the records, and all messages as one text."""
     findings = Findings()
-    records = scored_split.read(
+    records = evaluation.read(
         DataReader(root, metadata, overrides, Findings().progress), split, saved_model, findings
     )
     return records, " ".join([*findings.notes, *findings.warnings])
