@@ -3,6 +3,7 @@
 import base64
 import concurrent.futures
 import contextlib
+import functools
 import gzip
 import http.client
 import io
@@ -161,12 +162,13 @@ def test_numbers_that_are_not_finite_never_reach_the_answer(server):
 
 def test_the_limit_on_scores_counts_the_classes(awkward, monkeypatch):
     predictor, image = ns.load(awkward.path).predictor, noise(0).tolist()
+    model = predictor.engine.signatures, functools.partial(rest.run_on_images, predictor)
     body = json.dumps({"signature_name": "batch_scores", "instances": [image]}).encode()
     monkeypatch.setattr(limits, "JSON_SCORES", 24 * 32 * 7)
-    assert np.shape(rest.predict(predictor, body)["predictions"]) == (1, 24, 32, 7)
+    assert np.shape(rest.predict(*model, body)["predictions"]) == (1, 24, 32, 7)
     monkeypatch.setattr(limits, "JSON_SCORES", 24 * 32 * 7 - 1)
     with pytest.raises(exceptions.RequestEntityTooLarge):
-        rest.predict(predictor, body)
+        rest.predict(*model, body)
 
 
 def test_stalled_clients_keep_nobody_out(server):

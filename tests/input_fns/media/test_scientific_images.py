@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from helpers import noise
-from PIL import Image, ImageOps
+from PIL import Image
 
 from naive_student.base import errors
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
@@ -108,7 +108,7 @@ def test_12_bits_in_a_16_bit_rgb_png_or_ppm_keep_their_detail(tmp_path):
 def test_a_deep_tiff_is_turned_as_pillow_turns_its_mask(orientation, tmp_path):
     tags = [(274, "H", 1, orientation, False)]
     with images.opened(tiff(tmp_path, GREY, extratags=tags)) as mask:
-        expected = as_rgb(np.asarray(ImageOps.exif_transpose(mask)))
+        expected = as_rgb(np.asarray(mask))
     path = tiff(tmp_path, GREY.astype(np.uint16) << 8, extratags=tags)
     np.testing.assert_array_equal(images.read(path, HIGH_BYTE), expected)
 
