@@ -13,9 +13,13 @@ with warnings.catch_warnings():
     from tensorflow.compat.v2.data import Dataset as AnyDataset  # noqa: F401  The base of v1's too.
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel  # noqa: F401
     from tensorflow.python.client.timeline import Timeline  # noqa: F401
+    from tensorflow.python.util import deprecation
 
 # TensorFlow adds a handler of its own beside the root logger's, which doubles every line.
 tf.get_logger().handlers = [logging.NullHandler()]
+
+# All of v1 is deprecated, and looking for warnings takes a fifth of the time to build a graph.
+deprecation._PRINT_DEPRECATION_WARNINGS = False
 
 tf.disable_v2_behavior()
 tf.enable_resource_variables()

@@ -7,6 +7,7 @@ interpreter would, and gives all of its memory back when it ends.
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -200,6 +201,7 @@ def serve(socket_descriptor: int) -> None:
     _end_with_parent_on_linux()
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     importlib.import_module(_PRELOADED)
+    gc.freeze()  # Or each child's collections would go through these objects, and so copy them.
     connection = socket.socket(fileno=socket_descriptor)
     news_by_pid: Dict[int, int] = {}
 

@@ -1,3 +1,5 @@
+import ctypes
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +10,7 @@ import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("helpers")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The other core has tests of its own.
 
 import browser  # noqa: E402
 import helpers  # noqa: E402
@@ -18,6 +21,18 @@ from naive_student.input_fns.datasets import synthetic  # noqa: E402
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # So that no later collection goes through all that has been imported.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_process():
+    """Gives freed memory back, as a large process is slow to start others."""
+    yield
+    gc.collect()
+    getattr(ctypes.CDLL(None), "malloc_trim", bool)(0)
 
 
 @pytest.fixture(scope="session")

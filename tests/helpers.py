@@ -15,11 +15,16 @@ import psutil
 import safetensors.numpy
 from PIL import Image
 
+from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators.networks.dinov2 import Size
 from naive_student.estimators.networks.resnet import ResNet
 from naive_student.estimators.training import checkpoints
-from naive_student.experiments.cli import main
+from naive_student.experiments.cli import flags, main
+from naive_student.experiments.console import Console
+from naive_student.experiments.planning.inputs import Inputs
+from naive_student.experiments.runs.runner import Runner
+from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.media import cache
 from naive_student.input_fns.preparation import prepare
@@ -73,6 +78,22 @@ def cli(*words):
     return Outcome(status, out.getvalue(), err.getvalue())
 
 
+def planned(*words):
+    """Does what a `train` command does before it trains. Unlike --dry_run, it times no step."""
+    values, out = flags.parse("train", [str(word) for word in words[1:]]), io.StringIO()
+    data_dir, unlabeled = ([*map(Path, values.get(name, ()))] for name in ("data_dir", "unlabeled"))
+    inputs = Inputs(data_dir, unlabeled, values.get("gin_file", ()), values.get("gin_param", ()))
+    previous = values.get("previous_run") and Path(values["previous_run"])
+    try:
+        run, workers = RunDir(Path(values["run_dir"])), values.get("workers", 1)
+        runner = Runner(run, inputs, Console(out), workers, previous)
+        runner.check(is_dry_run=True)
+        runner.show_plan()
+    except errors.Error as error:
+        return Outcome(error.exit_status, out.getvalue(), error.text)
+    return Outcome(0, out.getvalue(), "")
+
+
 def params(*bindings):
     return [f"--gin_param={binding}" for binding in bindings]
 
@@ -92,7 +113,7 @@ class Run:
         return cli(*self.words(*bindings))
 
     def plan(self, *bindings):
-        return cli(*self.words(*bindings), "--dry_run")
+        return planned(*self.words(*bindings))
 
     def start(self, *bindings):
         return start(*self.words(*bindings))

@@ -198,16 +198,16 @@ def _thinned_ring(
 
 def _douglas_peucker(line: np.ndarray, tolerance: float) -> np.ndarray:
     """Returns which points of a line [N, 2] to keep. They are the same from either of its ends."""
-    if line[[0, 1]].tolist() > line[[-1, -2]].tolist():
+    if line[:2].tolist() > line[::-1][:2].tolist():
         return _douglas_peucker(line[::-1], tolerance)[::-1]
     is_kept, stretches = np.zeros(len(line), bool), [(0, len(line) - 1)]
-    is_kept[[0, -1]] = True
+    is_kept[0] = is_kept[-1] = True
     while stretches:
         start, stop = stretches.pop()
         if stop - start < 2:
             continue
         offsets, chord = line[start + 1 : stop] - line[start], line[stop] - line[start]
-        along = np.clip(offsets @ chord / max(chord @ chord, 1e-9), 0, 1)
+        along = np.minimum(np.maximum(offsets @ chord / max(chord @ chord, 1e-9), 0), 1)
         squares = np.square(offsets - along[:, None] * chord).sum(axis=1)
         if squares.max() > tolerance**2:
             farthest = start + 1 + int(squares.argmax())

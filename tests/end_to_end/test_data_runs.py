@@ -24,7 +24,7 @@ def test_a_dry_run_bounds_hours_of_video_without_decoding_it(tmp_path, monkeypat
     monkeypatch.setenv("NAIVE_STUDENT_CACHE", str(tmp_path / "cache"))
     root = plain_data(tmp_path / "data", mask=np.eye(1080, 1920, dtype=np.uint8))
     film(root / "unlabeled/long.mp4", range(2700), fps=0.25)
-    out = Run(tmp_path / "run", root).plan("augment.crop_size = None").ok()
+    out = cli(*Run(tmp_path / "run", root).words("augment.crop_size = None"), "--dry_run").ok()
     assert "working size 540" in out
     assert "up to 2000 unlabelled" in out
     assert "4 x 256 px" in out

@@ -3,7 +3,6 @@
 The classifiers need other data, and the clusters' files need workers. Each has its own tests.
 """
 
-import io
 import shutil
 
 import pytest
@@ -11,17 +10,14 @@ from helpers import (
     cli,
     noise,
     params,
+    planned,
     random_dinov2_folder,
     random_resnet_file,
     read_json,
     save,
 )
 
-from naive_student.experiments.console import Console
 from naive_student.experiments.planning import gin_parser, planner
-from naive_student.experiments.planning.inputs import Inputs
-from naive_student.experiments.runs.runner import Runner
-from naive_student.experiments.store.run_dir import RunDir
 
 CLASSIFIERS = "classification.gin", "classification_resnet.gin"
 FOR_CLUSTERS = "all_reduce.gin", "ps_sync.gin", "ps_async.gin"
@@ -37,14 +33,9 @@ def flags_for(name):
 
 @pytest.mark.parametrize("name", sorted(set(gin_parser.shipped()) - set(CLASSIFIERS)))
 def test_every_shipped_gin_file_has_a_plan(name, scenes, tmp_path):
-    inputs, out = (
-        Inputs([scenes], [], [word.split("=")[1] for word in flags_for(name)]),
-        io.StringIO(),
-    )
-    runner = Runner(RunDir(tmp_path), inputs, Console(out))
-    runner.check(is_dry_run=True)
-    runner.show_plan()
-    assert "Plan:" in out.getvalue()
+    small = params(f"DINOv2.weights = '{random_dinov2_folder(tmp_path / 'dino')}'")
+    places = f"--data_dir={scenes}", f"--run_dir={tmp_path}/run"
+    assert "Plan:" in planned("train", *flags_for(name), *places, *small).ok()
 
 
 @pytest.mark.slow

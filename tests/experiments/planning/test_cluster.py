@@ -1,8 +1,6 @@
 """Whether a batch can be split among workers."""
 
-from helpers import (
-    cli,
-)
+from helpers import planned
 
 PLAIN = (
     "import plain_network",
@@ -21,7 +19,7 @@ def on_workers(run, mode, *bindings, workers=2):
 
 def test_a_batch_that_cannot_be_shared_is_refused_and_a_thin_share_is_warned_of(run):
     def plan(mode, *bindings, workers=2):
-        return cli(*on_workers(run, mode, *bindings, workers=workers), "--dry_run")
+        return planned(*on_workers(run, mode, *bindings, workers=workers))
 
     assert "batch norm sees only 2 of the 4 crops" in plan("all_reduce").ok()
     assert "batch norm" not in plan("ps_sync", "Round.batch_size = 8").ok()

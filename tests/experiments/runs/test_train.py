@@ -1,12 +1,12 @@
 """The plan that `train --dry_run` prints."""
 
-from helpers import SMALL
+from helpers import SMALL, cli
 
 import naive_student as ns
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(run):
-    out = run.plan().ok()
+    out = cli(*run.words(), "--dry_run").ok()
     assert "Device: " in out
     assert "Rough estimate" in out
     assert "first  Tiny + FPN" in out
