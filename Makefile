@@ -32,7 +32,7 @@ test: setup
 	$(PYTEST) -m "not slow" $(ARGS)
 
 # A short set on TensorFlow 2.15, in an environment beside VENV, which must have TensorFlow 1.15.
-TF2_TESTS = tests/estimators tests/experiments tests/hooks tests/input_fns tests/test_serialization.py \
+TF2_TESTS = tests/estimators tests/experiments tests/hooks tests/input_fns tests/base \
 	$(addprefix tests/end_to_end/test_,$(addsuffix _runs.py,runtime cluster method pretrained export workload))
 test-tf2: setup
 	TF1_PYTHON="$(abspath $(BIN))/python" $(MAKE) test RUNTIME=tf2 VENV=.venv-tf2 ARGS="$(TF2_TESTS)"

@@ -29,7 +29,7 @@ from naive_student.input_fns.preparation import labeled_images
 
 HAIRLINES = Path(__file__).absolute().parents[1] / "tools/hairlines.py"
 SETS = "camvid", "clothes", "membranes", "penn_fudan", "hairlines"
-# Like twins, a stand-in validation split must choose no checkpoint.
+# Like cross-validation, a stand-in validation split must choose no checkpoint.
 LAST_STEP_ONLY = "--gin_param=evaluation.every=1000000"
 
 
@@ -122,7 +122,7 @@ def main() -> None:
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--rounds", nargs="+", help="The ones to score. Default: all.")
     parser.add_argument(
-        "--without_twins",
+        "--no_cross_validation",
         action="store_true",
         help="Halves the time. `reported` and `best` then mean nothing.",
     )
@@ -136,7 +136,7 @@ def main() -> None:
             continue
         source = whole_set(name, given, options.runs / name / "whole")
         data = training_part(source, options.runs / name / "data")
-        if options.without_twins:
+        if options.no_cross_validation:
             data = with_stand_in_validation(data, options.runs / name / "data_with_val")
         for seed in options.seeds:
             run = options.runs / name / f"seed_{seed}"
@@ -144,7 +144,7 @@ def main() -> None:
             flags = [
                 *seeded_runs.flags(data, run, recipe, seed),
                 "--gin_file=control.gin",
-                *([LAST_STEP_ONLY] if options.without_twins else []),
+                *([LAST_STEP_ONLY] if options.no_cross_validation else []),
             ]
             megabytes = round(max(peak.megabytes(["train", *flags, *train_flags], period=0.5)))
             split = read_split(source, options.split)

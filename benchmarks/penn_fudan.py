@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--recipe", default="panoptic.gin")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--split", choices=("val", "test"), default="test")
-    parser.add_argument("--without_twins", action="store_true", help="Halves the time.")
+    parser.add_argument("--no_cross_validation", action="store_true", help="Halves the time.")
     parser.add_argument("--runs", type=Path, default=Path("runs/penn_fudan"))
     options, train_flags = parser.parse_known_args()
     whole = seeded_runs.laid_out(
@@ -31,7 +31,7 @@ def main() -> None:
         lambda root: accuracy.lay_out_penn_fudan(options.source, root, "instances"),
     )
     data = accuracy.training_part(whole, options.runs / "data")
-    if options.without_twins:
+    if options.no_cross_validation:
         data = accuracy.with_stand_in_validation(data, options.runs / "data_with_val")
         train_flags.append(accuracy.LAST_STEP_ONLY)
     split = accuracy.read_split(whole, options.split)

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 from naive_student.base import cores
-from naive_student.experiments.planning import runtime
+from naive_student.experiments import fork_server
 
 HERE = Path(__file__).absolute().parent
 TURNS = 10
@@ -52,7 +52,7 @@ DEFAULT_STEPS = 2
 class Contender:
     def __init__(self, python: str, script: str, kind: str, threads: int) -> None:
         is_tuned = kind != "resnet:plain"
-        environment = {**(runtime.stage_environment() if is_tuned else os.environ)}
+        environment = {**(fork_server.stage_environment() if is_tuned else os.environ)}
         environment["TF_CPP_MIN_LOG_LEVEL"] = "3"
         self.steps, self.seconds = STEPS.get(":".join(kind.split(":")[:2]), DEFAULT_STEPS), []
         self._process = subprocess.Popen(

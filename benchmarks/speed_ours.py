@@ -16,7 +16,7 @@ from naive_student.estimators.networks import hub, layers
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.training import warm_start
 from naive_student.experiments.planning import config, planner
-from naive_student.experiments.rounds import profiling
+from naive_student.experiments.rounds.images import timing, training_setup
 from naive_student.hooks import progress, saver
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets import synthetic
@@ -59,11 +59,11 @@ def loop(plan: planner.Plan, data: records.Data, folder: Path, steps: int) -> No
         saver.SafeSaverHook(folder, plan.checkpoints.every, plan.steps, plan.steps),
         progress.CallbackHook(between_turns),
     ]
-    function = dataclasses.replace(profiling.model_fn_without_teacher(plan, data), hooks=hooks)
+    function = dataclasses.replace(training_setup.build_model_fn(plan, data), hooks=hooks)
     input()
     started = time.perf_counter()
     estimators.build(function, folder, plan.runtime.session_config()).train(
-        profiling.input_fn(plan, data)
+        timing.input_fn(plan, data)
     )
 
 
@@ -85,8 +85,8 @@ def bare_step(plan: planner.Plan, data: records.Data, folder: Path, is_plain: bo
         layers.same_convolution = lambda x, kernel: tf.nn.conv2d(x, kernel, [1] * 4, "SAME")
         layers.zero_pad = lambda x, width: tf.pad(x, [[0, 0], [width] * 2, [width] * 2, [0, 0]])
     tf.train.create_global_step()
-    features, labels = tf.data.make_one_shot_iterator(profiling.input_fn(plan, data)()).get_next()
-    step = profiling.model_fn_without_teacher(plan, data)(
+    features, labels = tf.data.make_one_shot_iterator(timing.input_fn(plan, data)()).get_next()
+    step = training_setup.build_model_fn(plan, data)(
         features, labels, "train", tf.estimator.RunConfig(str(folder))
     )
     session = tf.Session(config=None if is_plain else plan.runtime.session_config())

@@ -60,7 +60,7 @@ class Labeler:
         return [Path(frame["source"]).name for frame in frames]
 
     def trained(self, name: str, file_names: Sequence[str], seed: int) -> Path:
-        """Trains `quick`. A training image stands in as val, so that no twins take time."""
+        """Trains `quick`. A training image stands in as val, so that no fold models take time."""
         data, run_dir = self._folder / f"{name}_data", self._folder / name
         if (run_dir / "report.html").exists():
             return run_dir

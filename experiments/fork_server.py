@@ -62,10 +62,10 @@ def python_command(code: str) -> List[str]:
     return [sys.executable, "-u", "-c", _IMPORT_PACKAGE + code, paths]
 
 
-def _environment() -> Dict[str, str]:
+def stage_environment() -> Dict[str, str]:
+    """Returns the environment variables that every stage starts with."""
     environment = {**_DEFAULT_ENVIRONMENT, **os.environ, **_FIXED_ENVIRONMENT}
-    environment.pop("TF_CONFIG", None)
-    return environment
+    return {name: value for name, value in environment.items() if name != "TF_CONFIG"}
 
 
 class _Server:
@@ -86,7 +86,7 @@ class _Server:
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     pass_fds=[its_end.fileno()],
-                    env=_environment(),
+                    env=stage_environment(),
                 )
         return self._socket
 
@@ -147,7 +147,7 @@ class Process:
         request = {
             "function": [function.__module__, function.__name__],
             "message": message,
-            "environment": {**_environment(), **(environment or {})},
+            "environment": {**stage_environment(), **(environment or {})},
             "folder": os.getcwd(),
             "path": sys.path,
             "cores": list(cores),

@@ -4,6 +4,7 @@ It waits for the chief to hand it a job (labelling or training), and runs that i
 """
 
 import contextlib
+import dataclasses
 import signal
 import time
 from typing import List, Optional
@@ -22,18 +23,18 @@ _ERRORS = {
 }
 
 
+@dataclasses.dataclass
 class Follower:
     """Polls the chief's status file, and answers in its own."""
 
-    def __init__(
-        self, spec: ClusterSpec, run: RunDir, options: cluster.Cluster, console: Console
-    ) -> None:
-        self._spec = spec
-        self._run = run
-        self._options = options
-        self._console = console
-        self._outbox = mailbox.Outbox(run.cluster, spec.node)
-        self._inbox = mailbox.Inbox(run.cluster, spec.chief, mailbox.ChiefStatus())
+    spec: ClusterSpec
+    run_dir: RunDir
+    options: cluster.Cluster
+    console: Console
+
+    def __post_init__(self) -> None:
+        self._outbox = mailbox.Outbox(self.run_dir.cluster, self.spec.node)
+        self._inbox = mailbox.Inbox(self.run_dir.cluster, self.spec.chief, mailbox.ChiefStatus())
         self._order: Optional[mailbox.Order] = None
         self._process: Optional[LocalProcess] = None
         self._events: List[messages.Event] = []
@@ -43,7 +44,7 @@ class Follower:
 
     def run(self) -> None:
         """Returns if the run ends well, and raises the chief's error if not."""
-        self._console.say(f"This is {self._spec.node}. Waiting for {self._spec.chief}...")
+        self.console.say(f"This is {self.spec.node}. Waiting for {self.spec.chief}...")
         started_at = time.monotonic()
         with supervisor.on_stop_signals(self._leave), contextlib.closing(self):
             while True:
@@ -61,8 +62,8 @@ class Follower:
         failure = self._order.failure
         if failure:
             error_type = _ERRORS.get(failure.cause, errors.RunError)
-            raise error_type(f"{self._spec.chief} has stopped: {failure.text}")
-        self._console.say(f"The run is done. Its results are in {self._run.path}.")
+            raise error_type(f"{self.spec.chief} has stopped: {failure.text}")
+        self.console.say(f"The run is done. Its results are in {self.run_dir.path}.")
 
     def close(self) -> None:
         """Ends the current order's process, if there is one."""
@@ -85,7 +86,7 @@ class Follower:
         self._order = order
 
     def _start(self, job: messages.Job) -> None:
-        self._console.say(f"{supervisor.title(job)}...", "dim")
+        self.console.say(f"{supervisor.title(job)}...", "dim")
         needed = [RunDir(job.run_dir).marker, *([] if job.role.is_server else job.sample_paths)]
         missing = next((path for path in needed if not path.exists()), None)
         if missing:
@@ -115,12 +116,12 @@ class Follower:
         self._outbox.write(status, self._event_count)
 
     def _check_chief_is_alive(self, seconds_since_start: float) -> None:
-        chief, options = self._spec.chief, self._options
+        chief, options = self.spec.chief, self.options
         if not self._order and seconds_since_start > options.wait_seconds:
             raise errors.RunError(
                 f"{chief} did not start within {options.wait_seconds:g} s, or has ended. Run the "
-                f"same command on every node, with {self._run.path} on a disk that all share, or "
-                "raise cluster.wait_seconds."
+                f"same command on every node, with {self.run_dir.path} on a disk that all share, "
+                "or raise cluster.wait_seconds."
             )
         if self._order and self._inbox.silence > options.silence_seconds:
             raise options.lost_node_error(chief)

@@ -109,10 +109,8 @@ def as_records(folder: RoundDir, data: records.Data, keep_share: float) -> List[
         if record.name in chosen:
             frame = index[record.name]
             label, instances = map(str, _paths(folder, record.name, with_instances=True))
-            record = dataclasses.replace(record, label=label, pixels=frame.pixels)
-            labeled.append(
-                dataclasses.replace(record, instances=instances if frame.instances else None)
-            )
+            paths: Dict = {"label": label, "instances": instances if frame.instances else None}
+            labeled.append(dataclasses.replace(record, pixels=frame.pixels, **paths))
     return labeled
 
 

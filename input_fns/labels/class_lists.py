@@ -361,5 +361,5 @@ def build(lines: Sequence[ClassLine], source: str) -> Tuple[Tuple[spec.Class, ..
 
 
 def hex_color(color: Sequence[int]) -> str:
-    """Writes an RGB colour as '#RRGGBB'."""
-    return "#{:02X}{:02X}{:02X}".format(*color)
+    """Writes an RGB colour as '#rrggbb'."""
+    return "#" + bytes(color).hex()

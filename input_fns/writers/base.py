@@ -103,8 +103,3 @@ def flat_name(name: str) -> str:
     """Returns a name without folders, stray spaces, or anything else that a tool would change."""
     flat = text_files.normalize(name.replace("/", _FOLDER_SEPARATOR))
     return _UNFIT_FOR_XML_AND_PATHS.sub("_", flat).lstrip(". ") or "_"
-
-
-def hex_color(class_: spec.Class) -> str:
-    """Returns a class's colour as '#rrggbb'."""
-    return "#" + bytes(class_.color).hex()

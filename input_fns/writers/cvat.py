@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from naive_student.base.output_folders import Files
 from naive_student.input_fns import spec
-from naive_student.input_fns.labels import drawing
+from naive_student.input_fns.labels import class_lists, drawing
 from naive_student.input_fns.writers import base, polygons
 
 _FILE = "annotations.xml"
@@ -52,7 +52,9 @@ class CvatWriter(polygons.PolygonWriter):
         labels = ElementTree.SubElement(task, "labels")
         for class_ in self._classes:
             label = ElementTree.SubElement(labels, "label")
-            _add_texts(label, name=class_.name, color=base.hex_color(class_), type="any")
+            _add_texts(
+                label, name=class_.name, color=class_lists.hex_color(class_.color), type="any"
+            )
             _add_texts(label, attributes="")
         # CVAT numbers a task's images in the order of their names.
         for number, row in enumerate(sorted(rows, key=lambda row: row["file_name"])):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from naive_student.base.output_folders import Files
 from naive_student.input_fns import spec
-from naive_student.input_fns.labels import drawing, prelabel_manifest
+from naive_student.input_fns.labels import class_lists, drawing, prelabel_manifest
 from naive_student.input_fns.writers import base, polygons
 
 _IMAGE_TAG, _LABELS_TAG = "image", "label"
@@ -65,7 +65,7 @@ class LabelStudioWriter(polygons.PolygonWriter):
         ElementTree.SubElement(view, "Image", name=_IMAGE_TAG, value=f"${_IMAGE_TAG}", zoom="true")
         labels = ElementTree.SubElement(view, "PolygonLabels", name=_LABELS_TAG, toName=_IMAGE_TAG)
         for class_ in (self._classes[index] for index in self._foreground):
-            color = base.hex_color(class_)
+            color = class_lists.hex_color(class_.color)
             ElementTree.SubElement(labels, "Label", value=class_.name, background=color).tail = "\n"
         text = ElementTree.tostring(view, encoding="unicode")
         return {prelabel_manifest.LABEL_STUDIO_CONFIG: f"{text}\n"}

@@ -7,6 +7,7 @@ import numpy as np
 
 from naive_student.base.output_folders import Files
 from naive_student.input_fns import spec
+from naive_student.input_fns.labels import class_lists
 from naive_student.input_fns.media import images
 from naive_student.input_fns.writers import base
 
@@ -33,5 +34,5 @@ class MasksWriter(base.Writer):
         table = csv.writer(text, lineterminator="\n")
         table.writerow(["id", "name", "color"])
         for index, class_ in enumerate(self._classes):
-            table.writerow([index, class_.name, base.hex_color(class_)])
+            table.writerow([index, class_.name, class_lists.hex_color(class_.color)])
         return {"classes.txt": text.getvalue()}

@@ -100,3 +100,17 @@ def test_profile_measures_and_leaves_the_folder_fit_for_a_run(run, monkeypatch):
     trace = read_json(run.path / "profile/first_trace.json")["traceEvents"]
     assert any(event["name"] in ("Conv2D", "_MklNativeConv2D") for event in trace)
     run.plan().ok()
+
+
+def test_predict_and_suggest_return_what_they_have_written(undisturbed, scenes, tmp_path):
+    photos = tmp_path / "photos"
+    for number in range(10):
+        save(photos / f"{number}.png", noise(number))
+    answer = ns.predict(undisturbed.path, photos, tmp_path / "out")
+    assert (answer["predicted"], answer["skipped"]) == (10, 0)
+    assert ns.predict(undisturbed.path, photos, tmp_path / "out")["skipped"] == 10
+    chosen = ns.suggest(photos, 2, tmp_path / "next", model=undisturbed.path)
+    assert chosen == read_json(tmp_path / "next/suggestions.json")
+    assert len(chosen["frames"]) == 2
+    with pytest.raises(ns.InputError, match="--count must be"):
+        ns.suggest(photos, 0, tmp_path / "none")

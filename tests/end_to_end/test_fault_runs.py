@@ -155,7 +155,7 @@ def test_a_lone_stages_connection_error_is_not_taken_for_a_lost_node(run, inject
 
 def test_a_stalled_input_gets_its_stacks_dumped_and_is_restarted(unfinished, undisturbed, inject):
     inject("any.stall_input.17")
-    assert "Restarting it (1 of 2)" in unfinished.train("runtime.stall_seconds = 15").ok()
+    assert "Restarting it (1 of 2)" in unfinished.train("runtime.stall_seconds = 8").ok()
     assert "in _make_batch_or_stall" in (unfinished.round() / "log.txt").read_text()
     assert unfinished.digest() == undisturbed.digest()
 

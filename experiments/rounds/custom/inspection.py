@@ -161,9 +161,6 @@ class GraphChecks:
                 # Boosted trees note in such flags that their buckets and their bias are settled.
                 flags = [one for one in tf.global_variables() if one.dtype.base_dtype == tf.bool]
                 self._model_shapes.update(map(tf_internals.stored_name_and_shape, flags))
-            self._warn_of_training(spec)
-
-    def _warn_of_training(self, spec: tf.estimator.EstimatorSpec) -> None:
         hooks = [*spec.training_hooks, *spec.training_chief_hooks]
         if any(isinstance(hook, tf.train.CheckpointSaverHook) for hook in hooks):
             self.warnings.append(
@@ -184,8 +181,7 @@ class GraphChecks:
             spec = self._functions.call_model_fn(features, labels, _EVAL, self._config)
             self._check_restorable(spec, "EVAL")
             self._check_updated(spec)
-            metrics = {name: _value_of(metric) for name, metric in spec.eval_metric_ops.items()}
-            self._check_metrics(metrics)
+            self._check_metrics(spec.eval_metric_ops)
             if split == VAL:
                 self._add_model_variables([spec.loss, spec.predictions, spec.eval_metric_ops])
         if count == _ENDLESS and options.eval_steps is None:
@@ -208,7 +204,7 @@ class GraphChecks:
                 f"Workload.metric is '{name}', which is not in the eval_metric_ops of "
                 f"{self._place}. {errors.suggest(name, ['loss', *metrics])}"
             )
-        value = metrics.get(name)
+        value = tf.nest.flatten(metrics.get(name))[0]  # Of a pair, or a Keras metric as it is.
         if isinstance(value, tf.Tensor):  # noqa: SIM102
             if value.dtype == tf.string or value.shape.num_elements() not in (None, 1):
                 raise errors.InputError(
@@ -264,11 +260,6 @@ class GraphChecks:
                 self._model_shapes.update(
                     {one.name: warm_start.ANY_SHAPE for one in saveable.specs}
                 )
-
-
-def _value_of(metric: Any) -> Any:
-    """Returns the value of a (value, update_op) pair, or a Keras metric as it is."""
-    return metric[0] if isinstance(metric, tuple) else metric
 
 
 def check_folds(code: RoundCode, config: tf.estimator.RunConfig) -> None:

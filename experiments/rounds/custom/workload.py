@@ -67,10 +67,8 @@ class CustomWorkload(base.Workload):
             request.config, _data_dir(inputs), request.mode, request.workers
         )
         record, _ = inspection.in_fresh_process(checked, console)
-        data_files = (
-            serialization.read_if_exists(run.data_files, changes.DataFiles) or changes.DataFiles()
-        )
-        return cls(record, data_files.rescanned(inputs.data_paths(), cls.bound_files()))
+        known = cls(record, serialization.read_if_exists(run.data_files, changes.DataFiles))
+        return cls(record, known.data_files.rescanned(inputs.data_paths(), cls.bound_files()))
 
     @classmethod
     def stored_in(cls, run: RunDir) -> "CustomWorkload":

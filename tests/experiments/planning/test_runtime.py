@@ -36,7 +36,7 @@ def test_every_session_is_given_a_config():
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "Session":
                     assert "config" in [keyword.arg for keyword in node.keywords], path
-    assert fork_server._environment()["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+    assert fork_server.stage_environment()["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
 
 
 @without_gpu
