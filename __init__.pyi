@@ -26,11 +26,13 @@ from .experiments.api import evaluate as evaluate
 from .experiments.api import export as export
 from .experiments.api import load as load
 from .experiments.api import predict as predict
+from .experiments.api import runs as runs
 from .experiments.api import suggest as suggest
 from .experiments.api import sweep as sweep
 from .experiments.api import train as train
 from .hooks.image_summaries import Choice as Choice
 from .hooks.image_summaries import ImageSummaryHook as ImageSummaryHook
+from .hooks.image_summaries import image_summary_hook as image_summary_hook
 from .hooks.nan_guard import Diverged as Diverged
 from .hooks.nan_guard import NanGuardHook as NanGuardHook
 from .hooks.progress import ScalarsHook as ScalarsHook

@@ -5,6 +5,7 @@ exits with 2 it raises InputError, and where that exits with 1, Error.
 """
 
 import contextlib
+import dataclasses
 import math
 import os
 import sys
@@ -20,10 +21,11 @@ from naive_student.estimators.inference.predictor import LoadedModel
 from naive_student.experiments.console import Console, Reporter
 from naive_student.experiments.planning import inputs, planner, runtime
 from naive_student.experiments.planning.inputs import GinParams, Inputs
-from naive_student.experiments.prediction import job, output_layout, suggestions
-from naive_student.experiments.report import pages
-from naive_student.experiments.rounds import kinds, profiling
+from naive_student.experiments.prediction import job, output_layout, rows, suggestions
+from naive_student.experiments.report import listing, pages
+from naive_student.experiments.rounds import kinds, outside_teachers, profiling
 from naive_student.experiments.rounds.base import Request
+from naive_student.experiments.runs import debug as debugging
 from naive_student.experiments.runs import watch as watching
 from naive_student.experiments.runs.runner import Runner
 from naive_student.experiments.store import models
@@ -33,12 +35,13 @@ from naive_student.input_fns.writers import by_format
 
 Paths = Union[PathLike, Sequence[PathLike], None]
 
+_PREDICT: Dict[type, Any] = {kinds.ImageWorkload: job.predict, kinds.CustomWorkload: rows.predict}
 _MAX_PROCESSES = 1024
 _SECONDS_PER_MEASUREMENT = 3.0
 
 
 def train(
-    run_dir: PathLike,
+    run_dir: Optional[PathLike] = None,
     data_dir: Paths = None,
     *,
     unlabeled: Paths = (),
@@ -47,11 +50,13 @@ def train(
     workers: int = 1,
     previous_run: Optional[PathLike] = None,
     dry_run: bool = False,
+    rerun: Union[str, Sequence[str]] = (),
+    debug: bool = False,
 ) -> Dict[str, Any]:
     """Trains a teacher and its students. The same call again resumes.
 
     Args:
-      run_dir: A new or empty folder, or a run to resume.
+      run_dir: A new or empty folder, or a run to resume. Only `debug` needs none.
       data_dir: One or more folders of labelled data, or a Workload's `params['data_dir']`.
       unlabeled: Images, videos, or folders of them.
       gin_files: Names of shipped files, or paths. The default is default.gin, unless
@@ -61,15 +66,23 @@ def train(
       workers: How many processes train together.
       previous_run: A run with fewer labels to go on from. Its images keep their folds.
       dry_run: Whether only to check everything, and to time each round's first steps.
+      rerun: Rounds to train again, with all that depend on them. The old ones move to kept/.
+      debug: Whether only to run a few steps of each stage, in this process and a scratch folder.
 
     Returns:
       The contents of results.json. A dry run gives 'seconds': a rough estimate for each round of an
-      image task that is not done.
+      image task that is not done. `debug` gives nothing.
     """
     _check_range("--workers", workers, 1, _MAX_PROCESSES)
-    run, inputs = RunDir(Path(run_dir)), _inputs(data_dir, unlabeled, gin_files, gin_params)
+    inputs = _inputs(data_dir, unlabeled, gin_files, gin_params)
     with _console() as console:
-        runner = Runner(run, inputs, console, workers, _path(previous_run))
+        if debug and not dry_run:
+            debugging.run(inputs, console)
+            return {}
+        if run_dir is None:
+            raise errors.InputError("--run_dir is missing. Give a new folder, or a run to resume.")
+        run = RunDir(Path(run_dir))
+        runner = Runner(run, inputs, console, workers, _path(previous_run), rerun=_as_list(rerun))
         if dry_run:
             runner.check(is_dry_run=True)
             return {"seconds": runner.show_plan(with_times=True)}
@@ -160,12 +173,14 @@ def predict(
     precision: str = precisions.AUTO,
     format: Optional[str] = None,
 ) -> Dict[str, Any]:
-    """Labels images or video into a folder. The same call again resumes. For arrays, see `load`.
+    """Labels images, video or a Workload's rows into a folder. For arrays, see `load`.
 
     Args:
       model: A run's folder, or an export.
-      input: An image, a video, or a folder of them.
-      output_dir: Gets the labels, the overlays and areas.csv. Another input adds to what is there.
+      input: An image, a video, or a folder of them. For a Workload, a file of NPZ, JSON Lines, CSV
+        or TFRecord.
+      output_dir: Gets the labels, the overlays and areas.csv. The same call again resumes, and
+        another input adds to what is there. For a Workload, it gets predictions.jsonl.
       round: For a run, another round than the one that it exports.
       fps: Frames to take from each second of video. None takes all.
       frame_labels: Whether to write each video frame's labels too.
@@ -174,8 +189,8 @@ def predict(
         'cvat' or 'label_studio'.
 
     Returns:
-      The 'output_dir', how many files were 'predicted' and how many 'skipped' as done already, and
-      the names of the corrected files that were 'kept'.
+      The 'output_dir', how many files or rows were 'predicted', how many 'skipped' as done already,
+      and the names of the corrected files that were 'kept'.
     """
     errors.check_choice("--format", format, list(by_format.WRITERS))
     if fps is not None and not 0 < fps < math.inf:
@@ -184,7 +199,8 @@ def predict(
     _check_output_dir(folder, [source] if format else [])
     with _console() as console:
         chosen = _model(model, round, precision)
-        return job.predict(chosen, source, folder, fps, frame_labels, format, console)
+        predict_with = _PREDICT[kinds.of_model(chosen.path)]
+        return predict_with(chosen, source, folder, fps, frame_labels, format, console)
 
 
 def suggest(
@@ -331,6 +347,21 @@ def report(run_dir: Paths, *, output_dir: Optional[PathLike] = None) -> Path:
     return page
 
 
+def runs(folder: PathLike = ".") -> Dict[str, Any]:
+    """Lists the runs and sweeps under a folder.
+
+    Args:
+      folder: Where to look, at any depth.
+
+    Returns:
+      'runs': each one's 'path', 'kind', 'state', 'started', 'best_round', 'metric' and validation
+      'score'.
+    """
+    with _console() as console:
+        entries = listing.show(errors.existing_path(Path(folder), "runs"), console)
+    return {"format_version": 1, "runs": list(map(dataclasses.asdict, entries))}
+
+
 def sweep(
     run_dir: PathLike,
     data_dir: Paths = None,
@@ -386,7 +417,9 @@ def profile(
         config = inputs.load_config(warn=console.warn)
         errors.check_choice("--round", round, [plan.name for plan in planner.all_plans()])
         run.check_usable(inputs.data_paths())
-        workload = kinds.of_config(config).prepare(Request(inputs, config, run), console)
+        teachers = outside_teachers.find(planner.all_plans(), run)
+        request = Request(inputs, config, run, teachers=teachers)
+        workload = kinds.of_config(config).prepare(request, console)
         plans = planner.all_plans(workload.facts())
         plan = max(plans, key=lambda plan: (plan.name == round, not plan.control_of, plan.steps))
         runtime.keep_freed_memory()

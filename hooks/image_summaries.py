@@ -16,6 +16,9 @@ from naive_student.hooks import events
 # It is open, as the hook takes any tensors.
 Sample = Dict[str, Any]
 
+FOLDER_PARAM = "summary_dir"  # The key of `params` for the folder of an evaluation's events.
+TAG_PREFIX = "samples/"
+
 
 @gin.configurable("image_summaries")
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +89,7 @@ class ImageSummaryHook(tf.train.SessionRunHook):
         batch = run_values.results or {"name": ()}
         for index, name in enumerate(batch["name"]):
             sample = {key: values[index] for key, values in batch.items()}
-            sample["name"] = name.decode()
+            sample["name"] = name.decode(errors="replace")
             sample["score"] = self.score(sample)
             if sample["name"] not in self._chosen and self._is_chosen(sample):
                 self._chosen[sample["name"]] = self._encode(sample)
@@ -99,7 +102,7 @@ class ImageSummaryHook(tf.train.SessionRunHook):
         }
         if images:
             values = [
-                tf.Summary.Value(tag=f"samples/{name}", image=image)
+                tf.Summary.Value(tag=TAG_PREFIX + name, image=image)
                 for name, image in images.items()
             ]
             step = int(session.run(tf.train.get_global_step(session.graph)))
@@ -134,3 +137,52 @@ class ImageSummaryHook(tf.train.SessionRunHook):
             colorspace=3,
             encoded_image_string=stream.getvalue(),
         )
+
+
+def image_summary_hook(
+    params: Mapping[str, Any],
+    names: tf.Tensor,
+    images: tf.Tensor,
+    scores: Optional[tf.Tensor] = None,
+) -> ImageSummaryHook:
+    """Returns an evaluation hook that pictures the samples which `image_summaries.*` chooses.
+
+    Args:
+      params: Those of a Workload's `model_fn`.
+      names: Each sample's, as strings or whole numbers [N].
+      images: [N, H, W], or [N, H, W, C] with 1, 3 or 4 channels. Whole numbers run from 0 to 255,
+        and others from 0 to 1. A picture outside that range is stretched to fit.
+      scores: [N], where the lowest are the worst. `image_summaries.worst` needs them.
+
+    Returns:
+      The hook, for `evaluation_hooks`. A predicate gets a sample's 'name', 'image' and 'score'.
+    """
+    choice, names, images = Choice(), tf.convert_to_tensor(names), tf.convert_to_tensor(images)
+    if FOLDER_PARAM not in params:
+        raise errors.InputError("image_summary_hook needs the `params` of a Workload's model_fn.")
+    if choice.worst and scores is None:
+        raise errors.InputError("image_summaries.worst needs scores. Pass them, one a sample.")
+    shapes = [None] * 3, *([None, None, None, channels] for channels in (1, 3, 4))
+    if not any(map(images.shape.is_compatible_with, shapes)):
+        raise errors.InputError(
+            f"the images are {images.shape}. Give [N, H, W], or [N, H, W, C] with 1, 3 or 4 "
+            "channels."
+        )
+    names = tf.reshape(names if names.dtype == tf.string else tf.as_string(names), [-1])
+    scores = tf.zeros(tf.shape(names)) if scores is None else tf.cast(scores, tf.float32)
+    tensors = {"name": names, "image": images, "score": tf.reshape(scores, tf.shape(names))}
+    return ImageSummaryHook(
+        tensors,
+        choice,
+        lambda sample: float(sample["score"]),
+        lambda sample: _as_rgb(sample["image"]),
+        params[FOLDER_PARAM],
+    )
+
+
+def _as_rgb(image: np.ndarray) -> np.ndarray:
+    white = 255 if image.dtype.kind in "iu" else 1
+    values = np.nan_to_num(np.atleast_3d(image)[..., :3].astype(float))
+    if values.min() < 0 or values.max() > white:
+        values, white = values - values.min(), np.ptp(values) or 1
+    return np.broadcast_to(np.round(255 / white * values), (*values.shape[:2], 3)).astype(np.uint8)

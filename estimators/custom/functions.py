@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import os
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping, Optional, Set, Tuple
 
@@ -11,8 +12,10 @@ import gin
 from naive_student.base import errors
 from naive_student.base.compat import AnyDataset, tf
 from naive_student.estimators.custom import first_weights, user_code
+from naive_student.hooks import image_summaries
 
 START_STEP = "start_step"
+ENDLESS, UNKNOWN_LENGTH = -1, -2  # TensorFlow's cardinalities of such Datasets.
 
 
 class MissingParam(KeyError):
@@ -86,12 +89,14 @@ class Functions:
       params: Each call gets a copy.
       keys_read: Those of `params` that any call has looked up so far.
       begins_round: Whether the next TRAIN graph has no checkpoint to start from.
+      eval_split: `params['split']` in EVAL mode.
     """
 
     model_fn: Callable
     params: Mapping[str, Any]
     keys_read: Set[str] = dataclasses.field(default_factory=set)
     begins_round: bool = False
+    eval_split: str = "val"
 
     def call_model_fn(
         self, features: Any, labels: Any, mode: str, config: tf.estimator.RunConfig
@@ -142,9 +147,11 @@ class Functions:
         with contextlib.suppress(ValueError, TypeError):  # It is no configurable.
             # The argument would silently take the place of a binding such as `model_fn.params`.
             bound = gin.get_bindings(function).get("params") or {}
-        params = Params(
-            {**bound, **self.params}, self.keys_read if keys_read is None else keys_read
-        )
+        modes = tf.estimator.ModeKeys
+        split = {modes.TRAIN: "train", modes.EVAL: self.eval_split}.get(offered["mode"])
+        folder = os.path.join(offered["config"].model_dir, f"eval_{self.eval_split}")
+        values = {"split": split, image_summaries.FOLDER_PARAM: folder, **bound, **self.params}
+        params = Params(values, self.keys_read if keys_read is None else keys_read)
         offered = {**offered, "params": params}
         return {name: value for name, value in offered.items() if takes(function, name)}
 

@@ -8,6 +8,7 @@ from typing import Any, Callable, List, Optional, Sequence, Set, Tuple
 from naive_student.base.compat import RunContext, tf
 from naive_student.estimators.custom import functions
 from naive_student.estimators.custom.functions import Functions
+from naive_student.estimators.custom.mixing import Mixer
 from naive_student.estimators.custom.whole_batch import WholeBatch
 from naive_student.estimators.distribution import base
 from naive_student.estimators.networks import layers
@@ -23,7 +24,8 @@ class TrainInput:
 
     In a cluster, an input that looks up `params['worker']` is taken to choose its own share. Of any
     other, synchronous workers split each batch, and asynchronous ones take every n-th batch.
-    `batch_at` gives the number of the batch for each step that this process takes.
+    `batch_at` gives the number of the batch for each step that this process takes. `mixer`
+    adds a student's pseudo-labelled rows.
     """
 
     user_functions: functions.Functions
@@ -32,13 +34,16 @@ class TrainInput:
     stop: int
     batch_at: Callable[[int], int]
     distribution: base.Distribution = dataclasses.field(default_factory=base.Distribution)
+    mixer: Optional[Mixer] = None
     _keys_read: Set[str] = dataclasses.field(default_factory=set)
 
     def __call__(self, config: tf.estimator.RunConfig) -> Any:
         mode = tf.estimator.ModeKeys.TRAIN
-        return self.user_functions.call_input_fn(
+        batches = self.user_functions.call_input_fn(
             self.input_fn, mode, config, self._start_step(), self._keys_read
         )
+        stream = self.distribution.worker if self.shards_itself else 0
+        return self.mixer(batches, self._first_batch(), stream) if self.mixer else batches
 
     @property
     def shards_itself(self) -> bool:
@@ -48,6 +53,18 @@ class TrainInput:
     def _start_step(self) -> int:
         is_async = self.distribution.IS_ASYNCHRONOUS
         return self.batch_at(self.start) - (self.distribution.worker if is_async else 0)
+
+    def _stride(self) -> int:
+        """Returns by how much the batches' numbers rise with each of this process's input."""
+        has_own_stream = self.distribution.IS_ASYNCHRONOUS and self.shards_itself
+        return self.distribution.workers if has_own_stream else 1
+
+    def _first_batch(self) -> int:
+        """Returns the place in this process's input at which that begins."""
+        if not functions.takes(self.input_fn, functions.START_STEP):
+            return 0
+        stride = self._stride()
+        return self.batch_at(self.start) // stride if stride > 1 else self._start_step()
 
     def share(self, batch: Any, replica: base.Replica) -> Any:
         """Returns a synchronous worker's rows of a batch's nested tensors."""
@@ -64,14 +81,10 @@ class TrainInput:
           batch: The tensors that the `model_fn` is given.
           on_skip: Called with the batches done and to do, on the way to the first step's.
         """
-        has_own_stream = self.distribution.IS_ASYNCHRONOUS and self.shards_itself
-        stride = self.distribution.workers if has_own_stream else 1
-        position = 0
-        if functions.takes(self.input_fn, functions.START_STEP):
-            position = self.batch_at(self.start) if has_own_stream else self._start_step()
+        stride = self._stride()
         return _SkipHook(
             graph_queries.ops_that_draw(batch),
-            position // stride,
+            self._first_batch(),
             range(self.start, self.stop),
             lambda step: self.batch_at(step) // stride,
             on_skip,

@@ -1,6 +1,8 @@
-"""Tells the user's code from ours and from libraries, to name it in errors."""
+"""Tells the user's code from ours and from libraries, to name it in errors and to debug it."""
 
+import bdb
 import contextlib
+import io
 import os
 import sys
 import sysconfig
@@ -103,3 +105,23 @@ def explained(activity: str, function: Any = None) -> Iterator[None]:
         if not place:
             raise
         raise CodeError(f"{place}, while {activity}: {summary_of(error)}") from error
+
+
+def print_traceback(error: BaseException) -> None:
+    """Prints to standard error the traceback of the exception that lies behind one of ours."""
+    while isinstance(error, errors.Error) and error.__cause__:
+        error = error.__cause__
+    traceback.print_exception(type(error), error, error.__traceback__)
+
+
+def refuse_breakpoints() -> None:
+    """For a process that has no terminal, where a debugger's prompt would wait for ever."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise errors.InputError(
+            "a breakpoint has no terminal here. Add --debug, which runs a few steps in the "
+            "command's own process."
+        )
+
+    bdb.Bdb.set_trace = refuse  # type: ignore[method-assign]
+    sys.stdin = io.StringIO()

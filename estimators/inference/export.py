@@ -93,7 +93,7 @@ class Metadata(serialization.StoredRecord):
         if not (folder / METADATA_FILE).exists():
             raise errors.InputError(
                 f"{folder / METADATA_FILE} is missing, and this is for the image tasks. Copy "
-                "the export whole. For a Workload's, use `serve` or naive_student.load."
+                "the export whole. For a Workload's, use `predict`, `serve` or naive_student.load."
             )
         return serialization.read(folder / METADATA_FILE, cls)
 

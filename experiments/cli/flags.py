@@ -17,6 +17,8 @@ HELP = {
     "gin_param": "One binding, such as 'experiment.seed=1'. May be repeated.",
     "run_dir": "The run's folder. For `report` and --watch, it may be repeated.",
     "dry_run": "Print the plan, time its first steps, and stop.",
+    "rerun": "A round to train again, with all that depend on it. May be repeated.",
+    "debug": "Run a few steps of each stage in this process, for a debugger, and keep nothing.",
     "output_dir": "The folder to write to.",
     "json": "Print only JSON on standard output.",
     "model": "A run's folder, or an export.",
@@ -36,7 +38,7 @@ HELP = {
     "workers": "Processes that train together, each on its own cores or GPU. Default: 1.",
     "parallel": "Runs at a time, each on its own cores or GPU. Default: 1.",
 }
-_SWITCHES = "dry_run", "json", "frame_labels", "watch", "cpu"
+_SWITCHES = "dry_run", "json", "frame_labels", "watch", "cpu", "debug"
 _WHOLE_NUMBERS = "count", "port", "workers", "parallel"
 _PATHS = "data_dir", "previous_run", "unlabeled", "run_dir", "output_dir", "model", "input"
 _INPUTS = "data_dir* unlabeled* gin_file* gin_param*"
@@ -55,12 +57,14 @@ class Command(NamedTuple):
       required: The names of the flags that it needs. A star marks one that may be repeated.
       optional: Those of the others.
       help: For each flag that means more here than HELP says.
+      takes_folder: Whether a folder may follow it without a flag.
     """
 
     summary: str
     required: str
     optional: str
     help: Dict[str, str] = {}
+    takes_folder: bool = False
 
     @property
     def flags(self) -> List[str]:
@@ -76,7 +80,7 @@ COMMANDS = {
     "train": Command(
         "Train a teacher and its students. The same command again resumes.",
         "run_dir",
-        f"{_INPUTS} workers dry_run previous_run",
+        f"{_INPUTS} workers dry_run previous_run rerun* debug",
         _DATA_DIRS,
     ),
     "check": Command(
@@ -86,10 +90,13 @@ COMMANDS = {
         _DATA_DIRS,
     ),
     "predict": Command(
-        "Label images or video. The same command again resumes, and another --input adds to it.",
+        "Label images, video or rows. The same command resumes, and another --input adds to it.",
         "model input output_dir",
         "round fps frame_labels precision format",
-        {"format": _FORMATS},
+        {
+            "format": _FORMATS,
+            "input": f"{HELP['input']} For a Workload: NPZ, JSON Lines, CSV or TFRecord.",
+        },
     ),
     "suggest": Command(
         "Choose the frames to label next, and pre-label them if there is a model.",
@@ -122,6 +129,7 @@ COMMANDS = {
         "run_dir*",
         "output_dir",
     ),
+    "runs": Command("List the runs and sweeps under a folder.", "", "json", takes_folder=True),
     "sweep": Command(
         "Train over a search space, seeds and folds. The same command again resumes.",
         "run_dir",
@@ -140,6 +148,8 @@ def parse(name: str, words: Sequence[str], warn: Callable[[str], None] = print) 
     required = command.required.replace("*", "").split()
     if name == "evaluate":
         required = [_check_evaluate(values)]
+    elif values.get("debug"):
+        required = []
     for flag, value in values.items():
         members = value if isinstance(value, list) else [value]
         if members == [""] or (flag in _PATHS and "" in members):
@@ -165,6 +175,7 @@ def help_text(name: Optional[str]) -> str:
         return "\n".join(lines)
     command = COMMANDS[name]
     required = [f"--{flag.rstrip('*')}=..." for flag in command.required.split()]
+    required += ["[DIR]"] if command.takes_folder else []
     usage = " ".join([f"Usage: naive-student {name}", *required, "[--flag=value]..."])
     lines = [
         textwrap.fill(
@@ -177,6 +188,7 @@ def help_text(name: Optional[str]) -> str:
 
 def _given_values(name: str, words: Sequence[str], warn: Callable[[str], None]) -> Dict[str, Any]:
     command, flag_values = COMMANDS[name], absl.flags.FlagValues()
+    flag_values.set_gnu_getopt()
     definers: Dict[str, Any] = {
         **dict.fromkeys(_SWITCHES, absl.flags.DEFINE_boolean),
         **dict.fromkeys(_WHOLE_NUMBERS, absl.flags.DEFINE_integer),
@@ -192,6 +204,7 @@ def _given_values(name: str, words: Sequence[str], warn: Callable[[str], None]) 
         raise errors.InputError(f"`{name}` has no flag --{error.flagname}. {hint}") from error
     except absl.flags.Error as error:
         raise errors.InputError(f"{error}. See `naive-student {name} --help`.") from error
+    folder = {"folder": stray_words.pop(0)} if command.takes_folder and stray_words else {}
     if stray_words:
         raise errors.InputError(
             f"'{stray_words[0]}' belongs to no flag. Write --flag=value, and quote values with "
@@ -201,7 +214,7 @@ def _given_values(name: str, words: Sequence[str], warn: Callable[[str], None]) 
     for one in given:
         if one.present > 1 and not isinstance(one.value, (list, bool)):
             warn(f"--{one.name} takes one value, and has {one.present}. The last wins: {one.value}")
-    return {one.name: one.value for one in given}
+    return {**folder, **{one.name: one.value for one in given}}
 
 
 def _check_evaluate(values: Dict[str, Any]) -> str:

@@ -80,7 +80,7 @@ def _run_command(command: str, words: Sequence[str]) -> None:
         with contextlib.ExitStack() as stack:
             if as_json:
                 stack.enter_context(contextlib.redirect_stdout(sys.stderr))
-            if command == "train" and not values.get("dry_run"):
+            if command == "train" and not (values.get("dry_run") or values.get("debug")):
                 stack.enter_context(fork_server.running())  # It imports TensorFlow while we do.
             for warning in warnings:
                 Console(sys.stdout).warn(warning)

@@ -31,11 +31,11 @@ class Job:
     """One stage of one round.
 
     Attributes:
-      stage: A key of `stages.BY_NAME`.
+      stage: Its name, for `stages.call`.
       run_dir: An absolute path.
       round: The round's name.
       config: The gin configuration.
-      teachers: The names of the rounds that teach this one.
+      teachers: The names of its teachers' folders.
       warm_start: The checkpoint or the pretrained file to start from.
       sample_paths: Some of the data's files, by which a node checks that it sees the data.
       role: The process's place in the cluster.

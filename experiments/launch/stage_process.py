@@ -6,9 +6,10 @@ import logging
 import os
 import select
 import signal
-from typing import Any, Dict, List, Optional, Sequence
+from typing import List, Optional, Sequence
 
-from naive_student.base import errors, serialization
+from naive_student.base import serialization
+from naive_student.estimators.custom import user_code
 from naive_student.estimators.distribution.base import INTER_OP_THREADS
 from naive_student.experiments import fork_server
 from naive_student.experiments.launch import messages, network_namespace
@@ -105,6 +106,7 @@ def main(message: str, descriptors: List[int]) -> None:
     event_pipe, _, *namespaces = descriptors
     network_namespace.enter(namespaces)  # Before there is a second thread.
     fork_server.end_with_parent()
+    user_code.refuse_breakpoints()
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     logging.getLogger().handlers.clear()
@@ -123,7 +125,8 @@ def main(message: str, descriptors: List[int]) -> None:
         reporter.send(messages.Failure(messages.Cause.RESTART))
     except Exception as error:
         failure = messages.Failure.of(error)
-        logging.error("%s", failure.text, exc_info=not isinstance(error, errors.Error))
+        user_code.print_traceback(error)
+        logging.error("%s", failure.text)
         reporter.send(failure)
     os._exit(1)
 
@@ -139,8 +142,8 @@ def _run(job: messages.Job, reporter: messages.PipeReporter) -> None:
     plan = planner.plan_named(job.round, workload.facts())
     trains_with_peers = job.stage == stage_records.TRAIN and job.role.peers
     plan.runtime.size_thread_pools(INTER_OP_THREADS if trains_with_peers else 1)
-    folder, teachers = run.round(job.round), [run.round(name) for name in job.teachers]
-    options: Dict[str, Any] = {"warm_start": job.warm_start} if job.warm_start else {}
-    stages.BY_NAME[job.stage](workload, plan, folder, teachers, reporter, job.role, **options)
+    folder, teachers = run.round(job.round), list(map(run.teacher, job.teachers))
+    arguments = workload, plan, folder, teachers, reporter, job.role
+    stages.call(job.stage, *arguments, warm_start=job.warm_start)
     if not job.role.is_chief:
         fit.wait_to_be_ended()

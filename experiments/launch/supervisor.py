@@ -50,7 +50,9 @@ def run(job: Job, options: runtime.Runtime, launcher: Launcher, console: Console
     Raises:
       Error: With the cause and the fix, if the stage fails or is interrupted.
     """
-    console.say(f"{title(job)}...", "dim")
+    log = job.log.relative_to(Path.cwd()) if Path.cwd() in job.log.parents else job.log
+    where = f" Its output goes to {log}" if job.stage == TRAIN else ""
+    console.say(f"{title(job)}...{where}", "dim")
     restarts, cpu_seconds = 0, 0.0
     while True:
         try:
@@ -114,13 +116,14 @@ def _explain(job: Job, status: int, failure: Failure) -> errors.Error:
         if failure.text and not job.role.is_chief
         else failure.text
     )
+    log = f"The log is {job.log}."
     if failure.cause is Cause.BAD_INPUT:
-        return errors.InputError(text)
+        return errors.InputError(f"{text} {log}")
     if failure.cause is Cause.DISK_FULL or files.is_disk_full(job.log.parent):
         return errors.RunError(files.disk_full_message(job.run_dir))
     if failure.cause is Cause.RUN_ERROR:
-        return errors.RunError(text)
-    memory_advice = f"Lower {_MEMORY_SETTINGS[job.stage]}, and run the command again."
+        return errors.RunError(f"{text} {log}")
+    memory_advice = f"Lower {_MEMORY_SETTINGS[job.stage]}, and run the command again. {log}"
     if status == -signal.SIGKILL:
         return errors.RunError(
             f"{stage} was killed, most likely for lack of memory. {memory_advice}"

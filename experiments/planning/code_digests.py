@@ -38,7 +38,7 @@ def of_modules(names: Iterable[str], as_imported: bool = False) -> Dict[str, str
     waiting, seen = list(given), {"__main__"}
     while waiting:
         name = waiting.pop()
-        path = None if name in seen or name.split(".")[0] == "naive_student" else _file_of(name)
+        path = None if name in seen or name.split(".")[0] == "naive_student" else source_file(name)
         seen.add(name)
         if path and (name in given or user_code.is_users(str(path))):
             source, key = _source_of(name, path, as_imported), f"{name.replace('.', '/')}.py"
@@ -62,7 +62,8 @@ def changed(old: Mapping[str, str], new: Mapping[str, str]) -> List[str]:
     return [f"{key.replace(PART, ' (')})" if has_parts else key for key in keys]
 
 
-def _file_of(name: str) -> Optional[Path]:
+def source_file(name: str) -> Optional[Path]:
+    """Returns the Python file of a module, without importing it."""
     path, folders = user_code.file_of(name), None
     for part in [] if path or not name else name.split("."):
         spec = importlib.machinery.PathFinder.find_spec(part, folders)

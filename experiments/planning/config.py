@@ -54,6 +54,7 @@ class Config:
       script: The configurables that it names and does not import, from a script or a notebook.
       code: Digests of those, and of the modules that it needs.
       accepts_changes: That setting's value. The text lacks it, as it holds for one command.
+      files: The user's gin files that it was made from.
     """
 
     text: str = ""
@@ -64,6 +65,7 @@ class Config:
     script: Optional[script_code.ScriptCode] = None
     code: Dict[str, str] = dataclasses.field(default_factory=dict)
     accepts_changes: bool = False
+    files: Sequence[Path] = ()
 
     def apply(self) -> None:
         """Makes this the process's gin configuration."""
@@ -114,7 +116,11 @@ def _load(
 ) -> Config:
     texts = {**stored.shipped_texts, **(stand_ins or {})}
     statements = gin_parser.parse(file_names, flag_bindings, texts)
-    folders = [*map(str, statements.folders), str(Path.cwd()), *stored.import_paths]
+    folders = [
+        *(str(path.parent) for path in statements.files),
+        str(Path.cwd()),
+        *stored.import_paths,
+    ]
     import_paths = list(dict.fromkeys(folders)) if statements.imports else []
     _extend_sys_path(import_paths)
     import_modules(statements.imports)
@@ -151,8 +157,9 @@ def _load(
     Config(text, import_paths).apply()
     accepts = ACCEPT_CHANGES in final and rounds.Experiment().accept_changes
     text = "".join(f"{line}\n" for line in lines if not line.startswith(f"{ACCEPT_CHANGES} = "))
+    files = statements.files
     return Config(
-        text, import_paths, shipped_texts, warnings, user_locations, script, code, accepts
+        text, import_paths, shipped_texts, warnings, user_locations, script, code, accepts, files
     )
 
 

@@ -50,3 +50,21 @@ def gin_wrapped_function(function: Any) -> Optional[Callable]:
     code = getattr(function, "__code__", None)
     is_wrapper = code and code.co_name == "gin_wrapper" and code.co_filename == gin.config.__file__
     return function.__wrapped__ if is_wrapper else None
+
+
+def forget_calls(name: str) -> None:
+    """Takes one of our configurables out of the operative config, until it is called again."""
+    for scope, selector in called_in_scopes():
+        if selector.startswith("naive_student.") and selector.endswith(f".{name}"):
+            del gin.config._OPERATIVE_CONFIG[scope, selector]
+
+
+def operative_text(is_used: Callable[[str, Any, str], bool]) -> str:
+    """Returns the operative config. `is_used` takes a binding's scope, entry and argument."""
+    used = {}
+    for (scope, selector), values in list(gin.config._OPERATIVE_CONFIG.items()):
+        entry, is_macro = gin.config._REGISTRY[selector], selector.startswith("gin.")
+        kept = {key: values[key] for key in values if is_macro or is_used(scope, entry, key)}
+        if kept:
+            used[scope, selector] = kept
+    return gin.config._config_str(used)

@@ -73,13 +73,13 @@ class Statements:
       shipped_texts: The text that stands for each shipped file that was read, by name.
       imports: The plug-ins.
       bindings: Later ones override earlier ones.
-      folders: Where the user's gin files lie, and so where their plug-ins may.
+      files: The user's gin files, beside which their plug-ins may lie.
     """
 
     shipped_texts: Dict[str, str] = dataclasses.field(default_factory=dict)
     imports: List[Import] = dataclasses.field(default_factory=list)
     bindings: List[Binding] = dataclasses.field(default_factory=list)
-    folders: List[Path] = dataclasses.field(default_factory=list)
+    files: List[Path] = dataclasses.field(default_factory=list)
 
 
 def shipped() -> Dict[str, Path]:
@@ -166,7 +166,7 @@ class _Parser(config_parser.ParserDelegate):
             self.statements.shipped_texts[path.name] = text
         else:
             text = text_files.read(path)
-            self.statements.folders.append(path.parent.absolute())
+            self.statements.files.append(path.absolute())
         if any(path.with_name(marker).exists() for marker in _MARKERS):
             text = migrations.upgraded_gin(text)
         self.parse_text(text, path, (*parents, path))

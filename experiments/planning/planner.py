@@ -1,12 +1,13 @@
 """Resolves gin's settings into a `Plan` for each round, and checks how the rounds are linked.
 
-A control has the same network and steps as a student, on the labelled images alone. Comparing the
-two tells whether the unlabelled data helped, or only the extra steps did.
+A control has a student's network, and all the steps that led to that student, on the human labels
+alone. Comparing the two tells whether the unlabelled data helped, or only the extra steps did.
 """
 
 import dataclasses
 import math
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
+import os
+from typing import Any, Callable, ClassVar, Collection, Dict, List, NamedTuple, Optional, Sequence
 
 import gin
 
@@ -82,6 +83,9 @@ class Plan:
     Each other attribute holds the gin settings of that name.
     """
 
+    # Settings that the plan holds, and that count only if a stage asks gin for them again.
+    READ_ONLY_BY_USERS_CODE: ClassVar[Sequence[str]] = ()
+
     name: str
     scope: str
     seed: int
@@ -134,6 +138,11 @@ class Plan:
     def method(self) -> methods.Method:
         """The round's training method, or ordinary training."""
         return self.round.method or methods.Method()
+
+    @property
+    def has_label_stage(self) -> bool:
+        """Whether its teachers label the unlabelled data ahead of its training."""
+        return bool(self.round.teacher)
 
     def training_settings(self) -> List[settings.Settings]:
         """Returns the groups of settings that the round's weights depend on."""
@@ -214,11 +223,17 @@ class CustomPlan(Plan):
       workload: The round's `Workload.*` settings.
     """
 
+    READ_ONLY_BY_USERS_CODE = "optimizer", "image_summaries"
+
     workload: WorkloadOptions = dataclasses.field(default_factory=WorkloadOptions)
 
     @property
     def objective(self) -> Objective:
         return Objective(self.workload.metric, self.workload.higher_is_better)
+
+    @property
+    def has_label_stage(self) -> bool:
+        return bool(self.round.teacher and self.workload.unlabeled_input_fn)
 
     def training_settings(self) -> List[settings.Settings]:
         return [self.workload, self.optimizer, self.warm_start, self.evaluation]
@@ -226,6 +241,9 @@ class CustomPlan(Plan):
     def why_idle(self, group: str, name: str) -> Optional[str]:
         if (group, name) == ("evaluation", "metric"):
             return "Workload.metric takes its place"
+        if f"{group}.{name}" in workload_options.STUDENT_SETTINGS:
+            cause = "Workload.unlabeled_input_fn" if self.round.teacher else "teacher"
+            return None if self.has_label_stage else f"there is no {cause}"
         if workload_options.SETTINGS_TAKEN.isdisjoint([group, f"{group}.{name}"]):
             return "it is for the image tasks, and there is a Workload"
         return super().why_idle(group, name)
@@ -335,9 +353,10 @@ def _check_links(options: rounds.Round, names: Sequence[str], earlier: Sequence[
                 "experiment.rounds."
             )
     for teacher in options.teachers:
-        if teacher not in earlier:
+        is_path = os.sep in teacher or os.path.exists(teacher)
+        if teacher not in earlier and not is_path:
             raise errors.InputError(
-                f"Round.teacher is '{teacher}', which is not in experiment.rounds. "
+                f"Round.teacher is '{teacher}', which is not in experiment.rounds, and is no path. "
                 f"{errors.suggest(teacher, earlier)}"
             )
 
@@ -360,15 +379,19 @@ def plan_named(name: str, facts: DatasetFacts) -> Plan:
 def _controls_for(plans: Sequence[Plan]) -> List[Plan]:
     """Returns a control for the last round of each network that has learned from unlabelled data.
 
-    A round's lineage is its chain of warm starts, itself included.
+    A round's lineage is its chain of warm starts, itself included. Its ancestry is that, with all
+    teachers and their own ancestry.
     """
     lineages: Dict[str, List[Plan]] = {}
+    ancestries: Dict[str, Dict[str, Plan]] = {}
     students: List[Plan] = []
-    for index, plan in enumerate(plans):
-        source = plan.round.warm_start_from
-        if source == rounds.BEST:  # Not known yet, so it counts as the round just before.
-            source = plans[index - 1].name
-        lineages[plan.name] = [*lineages.get(str(source), ()), plan]
+    for plan in plans:
+        lineages[plan.name] = [*lineages.get(str(plan.round.warm_start_from), ()), plan]
+        ancestries[plan.name] = {plan.name: plan}
+        for source in plan.round.sources:
+            ancestries[plan.name].update(ancestries.get(source, {}))
+        # The best is not known yet, so it counts as the round just before.
+        lineages[rounds.BEST], ancestries[rounds.BEST] = lineages[plan.name], ancestries[plan.name]
         if any(ancestor.round.uses_unlabeled for ancestor in lineages[plan.name]):
             students = [last for last in students if not last.is_continued_by(lineages[plan.name])]
             students.append(plan)
@@ -381,17 +404,17 @@ def _controls_for(plans: Sequence[Plan]) -> List[Plan]:
             raise errors.InputError(
                 f"control.gin needs the name {plan.name}{CONTROL_SUFFIX}. Rename that round."
             )
-    return [_control(lineages[plan.name]) for plan in students]
+    return [_control(lineages[one.name], ancestries[one.name].values()) for one in students]
 
 
-def _control(lineage: Sequence[Plan]) -> Plan:
-    """Starts where the lineage does, and takes all of its steps.
+def _control(lineage: Sequence[Plan], ancestry: Collection[Plan]) -> Plan:
+    """Starts where the lineage does, and takes all the steps of the ancestry.
 
     It has the settings of the longest round, since those of a closing fine-tune would be unfair.
     """
     first, last = lineage[0], lineage[-1]
     longest = max(reversed(lineage), key=lambda plan: plan.steps)
-    steps = sum(plan.steps for plan in lineage)
+    steps = sum(plan.steps for plan in ancestry)
     options = dataclasses.replace(
         longest.round,
         network=last.round.network,
@@ -401,8 +424,8 @@ def _control(lineage: Sequence[Plan]) -> Plan:
         warm_start_from=first.round.warm_start_from,
         steps=steps,
     )
-    # As many chances to be chosen on validation as the lineage had.
-    evaluations = sum(math.ceil(plan.steps / plan.evaluate_every) for plan in lineage)
+    # As many chances to be chosen on validation as those rounds had.
+    evaluations = sum(math.ceil(plan.steps / plan.evaluate_every) for plan in ancestry)
     return dataclasses.replace(
         longest,
         name=last.name + CONTROL_SUFFIX,

@@ -116,11 +116,13 @@ class Round(settings.Settings):
     Attributes:
       network: @Network(), set up by `Network.*` in the round's scope.
       task: @Semantic(), @Panoptic(), @Classification(), or a Task of your own.
-      teacher: The earlier round, or 'best', that labels the unlabelled frames. None uses none.
-        A list of rounds labels together, by the mean of their scores.
+      teacher: The earlier round, or 'best', that labels the unlabelled data. Or the path of a run,
+        of another run's round, or of an export. None uses none. A list of these labels together, by
+        the mean of their scores.
       warm_start_from: 'pretrained', an earlier round, 'best', the path of a run or a checkpoint,
         or None for random weights.
       steps: How many batches to train on. None takes 500 times the fourth root of the images.
+        Raising it makes a round that has trained go on.
       batch_size: Crops in a batch.
       labeled_share: The share of a student's batch that has human labels.
       method: @Distillation(), @MeanTeacher(), @Adversarial() or your own. None trains plainly.
@@ -169,6 +171,11 @@ class Round(settings.Settings):
         return [self.teacher] if isinstance(self.teacher, str) else list(self.teacher or ())
 
     @property
+    def sources(self) -> List[str]:
+        """Its teachers and its warm start, as written."""
+        return list(filter(None, [*self.teachers, self.warm_start_from]))
+
+    @property
     def uses_unlabeled(self) -> bool:
         """Whether its batches hold unlabelled frames, with or without a teacher."""
         return bool(self.teacher or (self.method and self.method.READS_UNLABELED))
@@ -192,9 +199,11 @@ class Labeling(settings.Settings):
     Attributes:
       scales: Multiples of the working size.
       flip: Whether to add each one's mirror image.
-      threshold: Pixels with less confidence become void. One number, or some by class name.
-      keep_share: The share of the frames, those with the highest mean confidence, to train on.
-      max_frames: The most frames to label: those that differ most from one another. None: all.
+      threshold: Labels with less confidence become void. One number, or some by class name. A
+        Workload's classes are named '0', '1' and so on.
+      keep_share: The share of the examples, those with the highest mean confidence, to train on.
+      max_frames: The most frames to label: those that differ most from one another, or a
+        Workload's first examples. None: all.
     """
 
     GIN_NAME = "labeling"

@@ -4,13 +4,13 @@ gin says which configurables planning a round has called. The settings that were
 which others their own values leave idle. When in doubt, a binding counts as used.
 """
 
-from typing import Dict, List, Mapping, Optional, Set, Tuple
+from typing import Any, Dict, List, Mapping, Optional, Set, Tuple
 
 from naive_student.estimators.methods.base import Method
 from naive_student.estimators.networks.base import Backbone, Decoder
 from naive_student.estimators.networks.network import Network
 from naive_student.estimators.tasks.base import Task
-from naive_student.experiments.planning import gin_internals, gin_parser, planner
+from naive_student.experiments.planning import gin_internals, gin_parser, planner, rounds
 from naive_student.experiments.planning.config import Config
 
 # The parts that a round chooses among. A plug-in may build any part of its own family, later on.
@@ -71,3 +71,17 @@ def _why_unused(
         if issubclass(entry.wrapped, family) and not may_be_built:
             return f"@{binding.selector}() is not used"
     return None
+
+
+def operative_config(plan: planner.Plan) -> str:
+    """Returns gin's operative config, without what was only read to plan this and other rounds."""
+
+    def is_used(scope: str, entry: Any, argument: str) -> bool:
+        if not entry.selector.startswith("naive_student."):
+            return scope == plan.scope or scope.partition("/")[0] not in other_rounds
+        is_own = scope == plan.scope or not (scope or (plan.scope, entry.selector) in called)
+        return is_own and not plan.why_idle(entry.name, argument)
+
+    called = gin_internals.called_in_scopes()
+    other_rounds = set(rounds.Experiment().rounds) - {plan.scope}
+    return gin_internals.operative_text(is_used)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from typing import Callable, Optional
+from typing import Any, Callable, Optional
 
 import gin
 
@@ -14,10 +14,20 @@ DEFAULT_ROUND = "main"  # The only round, unless `experiment.rounds` lists other
 
 # The groups and single settings that a user's own Estimator takes.
 SETTINGS_TAKEN = {
-    *("Workload", "experiment", "warm_start", "optimizer", "checkpoints", "rollback", "runtime"),
+    *("Workload", "warm_start", "optimizer", "checkpoints", "rollback", "image_summaries"),
     *("cluster", "sweep", "dataset.fold", "dataset.folds"),
+    *(f"experiment.{name}" for name in ("rounds", "seed", "step_scale", "always_promote")),
+    *(f"experiment.{name}" for name in ("patience", "controls", "accept_changes")),
+    *(f"runtime.{name}" for name in ("threads", "stall_seconds", "max_restarts")),
     *(f"Round.{name}" for name in ("teacher", "warm_start_from", "steps", "batch_size")),
     *(f"evaluation.{name}" for name in ("every", "at_start", "patience", "min_delta")),
+}
+# The functions and the other settings that only a round with a label stage takes.
+STUDENT_FUNCTIONS = "unlabeled_input_fn", "pseudo_label_fn", "augment_fn"
+STUDENT_SETTINGS = {
+    *(f"Workload.{name}" for name in (*STUDENT_FUNCTIONS, "void_label")),
+    *(f"labeling.{name}" for name in ("threshold", "keep_share", "max_frames")),
+    "Round.labeled_share",
 }
 # The keys of `params` that a run fills in, each with what sets it.
 _SOURCE_OF_PARAM = {
@@ -35,7 +45,7 @@ _SOURCE_OF_PARAM = {
 }
 
 
-def _not_trained_with() -> Optional[Callable]:
+def _not_in_every_fingerprint() -> Any:
     return dataclasses.field(default=None, metadata=settings.NOT_FINGERPRINTED)
 
 
@@ -56,6 +66,14 @@ class WorkloadOptions(settings.Settings):
       eval_steps: The most batches in an evaluation. None takes all, or 100 of an input that is
         known never to end.
       params: Further keys and values for `params`.
+      unlabeled_input_fn: Gives batches of features, for one pass. With it, a round's teachers label
+        those once, and the labels are mixed into the round's batches.
+      pseudo_label_fn: Takes the teacher's `predictions`, and returns labels and their confidence.
+        None takes the largest of the `probabilities` or `logits`, or else the predicted values.
+      augment_fn: The student's noise. It takes pseudo-labelled `features` and `labels`, and a
+        `seed` for the stateless random ops, and returns features and labels.
+      void_label: What a doubtful pixel's or token's label becomes. With None, doubtful examples are
+        dropped whole.
     """
 
     GIN_NAME = "Workload"
@@ -63,12 +81,16 @@ class WorkloadOptions(settings.Settings):
     model_fn: Optional[Callable] = None
     train_input_fn: Optional[Callable] = None
     eval_input_fn: Optional[Callable] = None
-    test_input_fn: Optional[Callable] = _not_trained_with()
-    serving_input_receiver_fn: Optional[Callable] = _not_trained_with()
+    test_input_fn: Optional[Callable] = _not_in_every_fingerprint()
+    serving_input_receiver_fn: Optional[Callable] = _not_in_every_fingerprint()
     metric: str = "loss"
     higher_is_better: bool = False
     eval_steps: Optional[int] = None
     params: Optional[dict] = None
+    unlabeled_input_fn: Optional[Callable] = _not_in_every_fingerprint()
+    pseudo_label_fn: Optional[Callable] = _not_in_every_fingerprint()
+    augment_fn: Optional[Callable] = _not_in_every_fingerprint()
+    void_label: Optional[float] = _not_in_every_fingerprint()
 
     def check(self) -> None:
         self.at_least(1, "eval_steps")
@@ -91,7 +113,8 @@ def checked_round(
 ) -> rounds.CheckpointOptions:
     """Refuses what only an image task's round can have, and returns how often this one saves."""
     options.require("steps", options.steps is not None, "a number for a Workload")
-    options.require("teacher", len(options.teachers) < 2, "one round for a Workload")
+    may_have_several = len(options.teachers) < 2 or WorkloadOptions().unlabeled_input_fn is not None
+    options.require("teacher", may_have_several, "one round without Workload.unlabeled_input_fn")
     options.require("method", options.method is None, "None for a Workload")
     if "every" in gin.get_bindings(rounds.CheckpointOptions):
         return checkpoints

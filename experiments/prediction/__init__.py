@@ -1,4 +1,4 @@
 """From files to outputs: what `predict` writes, and which frames `suggest` chooses.
 
-Imports: `store`, `planning`.
+Imports: `rounds`, `store`, `planning`.
 """

@@ -1,4 +1,4 @@
-"""The HTML report of a run, and the page that compares several runs.
+"""The HTML report of a run, the page that compares several runs, and the list of runs.
 
-Imports: `rounds`, `store`.
+Imports: `rounds`, `store`, `planning`.
 """

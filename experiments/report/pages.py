@@ -5,7 +5,18 @@ Jinja escapes every value, so users' text stays text.
 
 import math
 from pathlib import Path
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    Hashable,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+)
 
 import jinja2
 import numpy as np
@@ -16,8 +27,7 @@ from naive_student.experiments import console
 from naive_student.experiments.report import charts, verdict
 from naive_student.experiments.report.run_data import ImageRun, Round, Run, WorkloadRun
 from naive_student.experiments.rounds import kinds
-from naive_student.experiments.store import previous_run
-from naive_student.experiments.store.results import MeanAndDeviation
+from naive_student.experiments.store import comparison, previous_run
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
 
 _MAX_CONFUSION_CLASSES = 30
@@ -46,18 +56,14 @@ class _ScoresByLabels(NamedTuple):
     chart: Optional[charts.Chart]
 
 
-class _Repeats(NamedTuple):
-    """Runs that differ only in seed and fold."""
-
-    runs: List[Run]
-    val: MeanAndDeviation
-    test: MeanAndDeviation
+def read(folder: RunDir) -> Run:
+    """Reads a run of either kind."""
+    return _PAGES[kinds.of_run(folder)][0](folder)
 
 
 def of_run(folder: RunDir) -> str:
     """Returns a run's report."""
-    run_type, page = _PAGES[kinds.of_run(folder)]
-    return page(run_type(folder))
+    return _PAGES[kinds.of_run(folder)][1](read(folder))
 
 
 def of_comparison(folders: Sequence[RunDir]) -> str:
@@ -68,17 +74,21 @@ def of_comparison(folders: Sequence[RunDir]) -> str:
             f"--run_dir: of {' and '.join(map(str, by_kind.values()))}, one is a Workload's run, "
             "and one an image task's. Compare runs of one kind."
         )
-    run_type, _ = _PAGES[next(iter(by_kind))]
-    runs = [run_type(folder) for folder in folders]
+    runs = list(map(read, folders))
     if len({run.name for run in runs}) < len(runs):
         for run in runs:
             run.name = str(run.folder.path)
     keys = dict.fromkeys(key for run in runs for key in run.bindings)
     of_images = [run for run in runs if isinstance(run, ImageRun)]
+    settings = settings_of(runs)
+    rows = table_of(settings)
     return _render(
         "runs.html",
         runs=runs,
-        groups=_group_repeats(runs),
+        rows=rows,
+        top_runs=list(settings[rows[0].setting].values()),
+        titles=comparison.titles(runs[0].objective.metric),
+        legend=comparison.LEGEND,
         differing=[key for key in keys if len({run.bindings.get(key) for run in runs}) > 1],
         comparable=len({run.basis() for run in runs}) == 1,
         headlines=[verdict.headline(run) for run in of_images],
@@ -127,8 +137,10 @@ def _of_workload_run(run: WorkloadRun) -> str:
         for name, value in metrics.items()
         if not isinstance(value, list)
     }
+    pictures = [(one.name, s, one.pictures(s)) for one in run.rounds for s in comparison.SPLITS]
     return _render(
         "workload_run.html",
+        pictures=[entry for entry in pictures if entry[-1]],
         run=run,
         controls=run.results.comparisons_with_controls(run.objective),
         metrics=sorted(names, key=lambda name: (name[0] != "val", name[1])),
@@ -161,23 +173,31 @@ _PAGES: Dict[type, Tuple[type, Callable[[Any], str]]] = {
 }
 
 
-def _group_repeats(runs: Sequence[Run]) -> List[_Repeats]:
-    """Returns the groups with the best on validation first."""
-    by_bindings: Dict[frozenset, List[Run]] = {}
+def settings_of(runs: Sequence[Run]) -> Dict[str, Dict[Hashable, Run]]:
+    """Groups the runs that differ only in seed and fold, under a name for each group."""
+    by_bindings: Dict[frozenset, Dict[Hashable, Run]] = {}
     for run in runs:
         shared = (item for item in run.bindings.items() if item[0] not in _REPEATED_OVER)
-        by_bindings.setdefault(frozenset(shared), []).append(run)
+        group = by_bindings.setdefault(frozenset(shared), {})
+        key = tuple(run.bindings.get(name, "0") for name in _REPEATED_OVER)
+        group[run.name if key in group else key] = run
+    settings: Dict[str, Dict[Hashable, Run]] = {}
+    for group in by_bindings.values():
+        first, *others = (run.name for run in group.values())
+        name = comparison.setting_name(first) if others else first
+        if name in settings or any(comparison.setting_name(other) != name for other in others):
+            name = f"{first} and {len(others)} more" if others else first
+        settings[name] = group
+    return settings
 
-    def scores(group: Sequence[Run], split: str) -> MeanAndDeviation:
-        return MeanAndDeviation.of(
-            [run.exported.score(split, run.objective.metric) for run in group]
-        )
 
-    groups = [
-        _Repeats(one, scores(one, "val"), scores(one, "test")) for one in by_bindings.values()
-    ]
-    objective = runs[0].objective
-    return sorted(groups, key=lambda group: -objective.score({objective.metric: group.val.mean}))
+def table_of(settings: Mapping[str, Mapping[Hashable, Run]]) -> List[comparison.Row]:
+    """Compares those groups round by round, by the first run's metric."""
+    results = {
+        name: {key: run.results for key, run in group.items()} for name, group in settings.items()
+    }
+    first_group = next(iter(settings.values()))
+    return comparison.table(results, next(iter(first_group.values())).objective)
 
 
 def _latency_chart(models: Sequence[Tuple[str, ImageRun, Round]]) -> Optional[charts.Chart]:

@@ -5,7 +5,7 @@ import collections
 import contextlib
 import math
 from pathlib import Path
-from typing import Dict, Hashable, List, NamedTuple, Optional, Tuple
+from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -19,10 +19,12 @@ from naive_student.experiments.store.results import RoundResult
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import TrainRecord
 from naive_student.experiments.store.workload_record import WorkloadRecord
+from naive_student.hooks.image_summaries import TAG_PREFIX
 from naive_student.input_fns import records
 from naive_student.input_fns.media import images
 
 _FRAMES_COMPARED = 40
+_MAX_PICTURES = 24  # For each round and split.
 
 
 class Round:
@@ -55,26 +57,43 @@ class Round:
     def scalars(self) -> Dict[str, List[Tuple[int, float]]]:
         """Returns each training curve by tag, without what a kill or a rollback has undone."""
         values: Dict[Tuple[str, int], float] = {}
-        for path in sorted(self.folder.path.glob("events.out.*")):
-            with contextlib.suppress(tf.errors.DataLossError):  # A kill tears the last record.
-                for event in tf.train.summary_iterator(str(path)):
-                    if event.HasField("session_log"):
-                        values = {
-                            key: value for key, value in values.items() if key[1] < event.step
-                        }
-                    for value in event.summary.value:
-                        if value.HasField("simple_value"):
-                            values[value.tag, event.step] = value.simple_value
+        for event in _events_in(self.folder.path):
+            if event.HasField("session_log"):
+                values = {key: value for key, value in values.items() if key[1] < event.step}
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    values[value.tag, event.step] = value.simple_value
         curves: Dict[str, List[Tuple[int, float]]] = {}
         for (tag, step), value in sorted(values.items()):
             curves.setdefault(tag, []).append((step, value))
         return curves
 
+    def pictures(self, split: str) -> Dict[str, str]:
+        """Returns the first image summaries of the best step as data URLs, by sample."""
+        urls: Dict[str, str] = {}
+        for event in _events_in(self.folder.path / f"eval_{split}"):
+            shown = [one for one in event.summary.value if one.tag.startswith(TAG_PREFIX)]
+            if shown and event.step == self.result.best_step:
+                urls = {
+                    one.tag[len(TAG_PREFIX) :]: _data_url(one.image.encoded_image_string, "png")
+                    for one in shown[:_MAX_PICTURES]
+                }
+        return urls
+
     def image_url(self, file_name: str) -> str:
         """Returns one of the example images as a data URL."""
         path = self.folder.eval_artifacts / Path(file_name).name
-        content = path.read_bytes() if path.exists() else b""
-        return f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
+        return _data_url(path.read_bytes() if path.exists() else b"", "jpeg")
+
+
+def _data_url(content: bytes, image_format: str) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
+
+
+def _events_in(folder: Path) -> Iterator[tf.Event]:
+    for path in sorted(folder.glob("events.out.*")):
+        with contextlib.suppress(tf.errors.DataLossError):  # A kill tears the last record.
+            yield from tf.train.summary_iterator(str(path))
 
 
 class LabelStatistics(NamedTuple):

@@ -23,10 +23,16 @@ from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
 from naive_student.experiments.rounds.context import Context
+from naive_student.experiments.rounds.label_statistics import Nouns
 from naive_student.experiments.rounds.profiling import Profile
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
-from naive_student.experiments.store.stage_records import Fingerprint, LabelResult, ScoreResult
+from naive_student.experiments.store.stage_records import (
+    Fingerprint,
+    LabelResult,
+    ScoreResult,
+    TrainRecord,
+)
 
 InputFunction = Callable[..., Any]
 
@@ -61,6 +67,9 @@ class Request(NamedTuple):
       workers: How many processes compute.
       previous_run: The run to go on from, if any.
       is_dry_run: Whether to leave out slow work that only training needs.
+      teachers: The SavedModel of each teacher from outside the run, by its name in `Round.teacher`.
+      in_this_process: Whether to start no other process, so that a debugger sees all.
+      rerun: The rounds that are to be trained again.
     """
 
     inputs: Inputs
@@ -70,6 +79,13 @@ class Request(NamedTuple):
     workers: int = 1
     previous_run: Optional[Path] = None
     is_dry_run: bool = False
+    teachers: Mapping[str, Path] = {}
+    in_this_process: bool = False
+    rerun: Sequence[str] = ()
+
+    def started_training(self, name: str) -> Optional[TrainRecord]:
+        """Returns the record of a round that has taken steps, unless it is to be trained again."""
+        return None if name in self.rerun else self.run.round(name).started_training()
 
 
 class Attempt(NamedTuple):
@@ -161,11 +177,12 @@ class Workload(abc.ABC):
     run, and calls the method for that stage.
 
     Attributes:
-      HAS_LABEL_STAGE: Whether a teacher labels data ahead of its student's training. Only such a
-        workload needs the methods about labels.
+      NOUNS: What messages call a label and an example.
+      DEBUG_BINDINGS: Those that keep its stages short under --debug.
     """
 
-    HAS_LABEL_STAGE = True
+    NOUNS: Nouns
+    DEBUG_BINDINGS: Sequence[str]
 
     # For the commands.
 
@@ -316,17 +333,17 @@ class Workload(abc.ABC):
         """Whether every worker takes part in a stage, and not the chief alone."""
         return True
 
+    @abc.abstractmethod
     def labels_are_intact(self, plan: Plan, folder: RoundDir) -> bool:
         """Whether a round's pseudo-labels are as its teacher wrote them. Refuses edited ones."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def remove_labels(self, folder: RoundDir) -> None:
         """Deletes a round's pseudo-labels. Refuses edited ones."""
-        raise NotImplementedError
 
-    def label_warnings(self, folder: RoundDir, previous: Optional[RoundDir]) -> List[str]:
-        """Compares a round's pseudo-labels with the last student's, or else the human labels."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def human_label_counts(self, plan: Plan) -> Sequence[int]:
+        """Returns how many of a student's human labels each class has."""
 
     @abc.abstractmethod
     def model_card(self, run: RunDir, round_name: str) -> str:
@@ -334,9 +351,9 @@ class Workload(abc.ABC):
 
     # For the stages.
 
+    @abc.abstractmethod
     def label(self, context: Context) -> Optional[LabelResult]:
         """Has the teachers label the unlabelled data. Only the chief has a result."""
-        raise NotImplementedError
 
     @abc.abstractmethod
     def training_setup(self, context: Context) -> TrainingSetup:

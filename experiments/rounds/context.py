@@ -10,11 +10,11 @@ import time
 from pathlib import Path
 from typing import Any, Dict, Generic, List, Mapping, Optional, Sequence, Type, TypeVar
 
-import gin
 import numpy as np
 
 from naive_student.base import errors, files, serialization
 from naive_student.experiments.console import Reporter
+from naive_student.experiments.planning import gin_internals, unused_bindings
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.experiments.store.stage_records import StageRecord
@@ -160,9 +160,11 @@ class Context:
 
     def __post_init__(self) -> None:
         self.folder.path.mkdir(parents=True, exist_ok=True)
+        for name in self.plan.READ_ONLY_BY_USERS_CODE:
+            gin_internals.forget_calls(name)
         self.rendezvous = Rendezvous(self.role, self.reporter)
         # A run writes one first, with what the stage depends on and the time of earlier attempts.
-        self._record = record = self.folder.read_record(self.record_type) or self.record_type({})
+        self.record = record = self.folder.read_record(self.record_type) or self.record_type({})
         self._clock_zero = time.monotonic() - record.seconds
         self._cpu_zero = time.process_time() - record.cpu_seconds
 
@@ -175,9 +177,9 @@ class Context:
         if not self.role.is_chief:
             return
         if result is not None:
-            operative_config = self.folder.path / f"operative_{self._record.STAGE}.gin"
-            files.write_text(operative_config, gin.operative_config_str())
+            operative_config = self.folder.path / f"operative_{self.record.STAGE}.gin"
+            files.write_text(operative_config, unused_bindings.operative_config(self.plan))
         seconds, cpu = time.monotonic() - self._clock_zero, time.process_time() - self._cpu_zero
         self.folder.write_record(
-            dataclasses.replace(self._record, result=result, seconds=seconds, cpu_seconds=cpu)
+            dataclasses.replace(self.record, result=result, seconds=seconds, cpu_seconds=cpu)
         )

@@ -286,28 +286,15 @@ class Trainer:
         )
 
     def _keep_best_weights(self) -> TrainResult:
-        """Writes the best weights under their plain names, or else their whole checkpoint."""
+        """Keeps those, and the last checkpoint for the case that the round is made longer."""
         plan, history = self._plan, self._history
-        tensors = None
-        while tensors is None:
-            saved = checkpoints.saved_steps(self._model_dir)
-            best_step = history.best({plan.steps} & set(saved) if plan.keeps_last_step else saved)
-            if best_step is None:
-                raise errors.RunError(
-                    f"No evaluated checkpoint in {self._model_dir} is sound. Run the same command "
-                    "again."
-                )
-            tensors = checkpoints.read_or_set_aside(self._model_dir, best_step, self._reporter.warn)
-        if self._setup.KEEPS_WHOLE_CHECKPOINT:
-            prefix = checkpoints.prefix_at_step(self._model_dir, best_step)
-            checkpoints.copy(prefix, self._context.folder.weights)
-        else:
-            suffix = target_copy.SUFFIX if plan.optimizer.has_target else ""
-            weights = {name: tensors[name + suffix] for name in self._setup.shapes}
-            weights.update(self._setup.frozen_weights())
-            weights[checkpoints.GLOBAL_STEP] = tensors[checkpoints.GLOBAL_STEP]
-            checkpoints.write(self._context.folder.weights, weights)
+        folder, best_step = self._context.folder, None
+        while best_step is None:
+            best_step = self._write_best_weights()
         last_step = max(history.evaluations)
+        if not plan.is_fold_model:
+            last = checkpoints.prefix_at_step(self._model_dir, last_step)
+            checkpoints.copy(last, folder.last_checkpoint)
         if last_step < plan.steps:
             cause = f"after {plan.evaluation.patience} evaluations without a gain"
             cause = cause if self._should_stop_early() else "as one of its hooks has asked"
@@ -318,8 +305,37 @@ class Trainer:
             best_step=best_step,
             metrics=history.evaluations[best_step],
             rollbacks=len(history.rollbacks),
-            digest=checkpoints.digest(self._context.folder.weights),
+            digest=checkpoints.digest(folder.weights),
         )
+
+    def _write_best_weights(self) -> Optional[int]:
+        """Writes them, or else their whole checkpoint. Returns its step, or None if damaged."""
+        plan, prefix = self._plan, self._context.folder.weights
+        saved = checkpoints.saved_steps(self._model_dir)
+        candidates, record = set(saved), self._context.record
+        earlier = record.earlier if isinstance(record, TrainRecord) else None
+        if earlier and earlier.digest == checkpoints.digest(prefix):
+            candidates.add(earlier.best_step)
+        step = self._history.best({plan.steps} & candidates if plan.keeps_last_step else candidates)
+        if step is None:
+            raise errors.RunError(
+                f"No evaluated checkpoint in {self._model_dir} is sound. Run the same command "
+                "again."
+            )
+        if step not in saved:  # The weights from before the round was made longer stay.
+            return step
+        tensors = checkpoints.read_or_set_aside(self._model_dir, step, self._reporter.warn)
+        if tensors is None:
+            return None
+        if self._setup.KEEPS_WHOLE_CHECKPOINT:
+            checkpoints.copy(checkpoints.prefix_at_step(self._model_dir, step), prefix)
+        else:
+            suffix = target_copy.SUFFIX if plan.optimizer.has_target else ""
+            weights = {name: tensors[name + suffix] for name in self._setup.shapes}
+            weights.update(self._setup.frozen_weights())
+            weights[checkpoints.GLOBAL_STEP] = tensors[checkpoints.GLOBAL_STEP]
+            checkpoints.write(prefix, weights)
+        return step
 
 
 class RestartStage(Exception):

@@ -10,9 +10,10 @@ from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.planning.rounds import BEST, PRETRAINED, Experiment
-from naive_student.experiments.rounds.base import Workload
+from naive_student.experiments.rounds.base import Request, Workload
 from naive_student.experiments.store import fingerprints
-from naive_student.experiments.store.run_dir import RoundDir, RunDir
+from naive_student.experiments.store.run_dir import RunDir
+from naive_student.experiments.store.stage_records import TrainRecord
 
 _SETTING = "Round.warm_start_from"
 
@@ -34,16 +35,15 @@ class InitialWeights(NamedTuple):
 
 
 def check(
-    plans: Sequence[Plan], workload: Workload, run: RunDir, console: Console, download: bool
+    plans: Sequence[Plan], workload: Workload, request: Request, console: Console
 ) -> Dict[str, InitialWeights]:
     """Raises InputError unless every round's warm start fits its model.
 
     Args:
       plans: All rounds, in order.
       workload: Knows each round's variables.
-      run: For rounds that have already trained.
+      request: For the rounds that have already trained. A dry run fetches no pretrained weights.
       console: Announces a download.
-      download: Whether to fetch pretrained weights that are not in the cache.
 
     Returns:
       The weights that come from outside the run, by round.
@@ -63,9 +63,9 @@ def check(
                     shapes, workload.variable_shapes(earlier[name]), f"round {name}"
                 )
             elif name is not None and source is not None:
-                weights = _recorded(name, source, run.round(plan.name))
+                weights = _recorded(name, source, request.started_training(plan.name))
                 if weights is None and name == PRETRAINED:
-                    weights = _pretrained(plan, source, workload, console, download)
+                    weights = _pretrained(plan, source, workload, console, not request.is_dry_run)
                 external[plan.name] = weights or _checkpoint(plan, source, workload, list(earlier))
         earlier[plan.name] = plan
     return external
@@ -84,13 +84,12 @@ def checkpoints_from_outside(plans: Sequence[Plan]) -> Dict[str, Path]:
     return prefixes
 
 
-def _recorded(name: str, source: str, folder: RoundDir) -> Optional[InitialWeights]:
+def _recorded(name: str, source: str, record: Optional[TrainRecord]) -> Optional[InitialWeights]:
     """Returns the weights that a round has started from, unless `source` must be checked again.
 
     A round that has trained needs its source no longer, so one that has gone is no fault. It keeps
     the revision of a model on the Hub that it has started from.
     """
-    record = folder.started_training()
     if record is None or record.weights_source != source:
         return None
     digest = record.fingerprint[fingerprints.INITIAL_WEIGHTS]

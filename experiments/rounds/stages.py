@@ -6,14 +6,14 @@ writes its result there last. `train` gives each call a fresh process. All take 
   workload: The model and the data.
   plan: The round's settings.
   folder: The round's.
-  teachers: The folders of the rounds that teach it, each of which has been scored.
+  teachers: The folders of those that teach it, each of which has a SavedModel.
   reporter: Hears of progress, and may interrupt.
   role: This process's place among the workers. Only the chief has a result.
 """
 
 import dataclasses
 from pathlib import Path
-from typing import Callable, Dict, Optional, Sequence
+from typing import Any, Callable, Dict, Optional, Sequence
 
 import gin
 
@@ -104,7 +104,8 @@ def fold_model_count(
     plan: Plan, folder: RoundDir, teachers: Sequence[RoundDir], warm_start: Optional[Path]
 ) -> int:
     """Returns how many fold models a round has: no more than any round that it learns from."""
-    sources = filter(None, [*teachers, _source_round(folder, warm_start)])
+    own_teachers = [teacher for teacher in teachers if not teacher.is_outside]
+    sources = filter(None, [*own_teachers, _source_round(folder, warm_start)])
     return min([plan.fold_models, *(len(source.fold_model_digests()) for source in sources)])
 
 
@@ -114,9 +115,14 @@ def _source_round(folder: RoundDir, warm_start: Optional[Path]) -> Optional[Roun
     return RoundDir(warm_start.parent) if warm_start and is_own else None
 
 
-BY_NAME: Dict[str, Callable[..., None]] = {
+_BY_NAME: Dict[str, Callable[..., None]] = {
     stage_records.LABEL: label,
     stage_records.TRAIN: fit,
     stage_records.CROSS_VALIDATION: cross_validate,
     stage_records.SCORE: score,
 }
+
+
+def call(stage: str, *arguments: Any, warm_start: Optional[Path] = None) -> None:
+    """Calls a stage by its name. Only those that train take a `warm_start`."""
+    _BY_NAME[stage](*arguments, **({"warm_start": warm_start} if warm_start else {}))

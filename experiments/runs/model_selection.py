@@ -72,7 +72,7 @@ class ModelSelection:
             steps=training.result.steps,
             worker_steps=training.result.worker_steps,
             best_step=training.result.best_step,
-            stopped_early=training.result.steps < plan.steps,
+            stopped_early=training.result.steps < training.fingerprint[fingerprints.STEPS],
             rollbacks=training.result.rollbacks,
             batch_size_changes=training.batch_size_changes,
             seconds=round(sum(record.seconds for record in records if record), 1),
@@ -83,6 +83,7 @@ class ModelSelection:
             cpu_seconds=round(sum(record.cpu_seconds for record in records if record), 1) or None,
             scored_by=scored_by,
             decided_by=decided_by,
+            pseudo_labels=results.PseudoLabelCounts.of(folder.label_result()),
         )
         self._finished.append(result)
         if result.promoted:
@@ -95,10 +96,14 @@ class ModelSelection:
         interval = val.gain_interval(self._val_of_best) if val and self._val_of_best else None
         return interval is not None and not interval[0] <= 0 <= interval[1]
 
+    def skipped_rounds(self) -> List[str]:
+        """Lists those for which `skip_reason` has given one."""
+        return list(self._skip_reasons)
+
     def results(self) -> Results:
         """Returns the contents of results.json. At least one round must have finished."""
         assert self.best is not None
-        return Results(self.best.name, list(self._finished), list(self._skip_reasons))
+        return Results(self.best.name, list(self._finished), self.skipped_rounds())
 
 
 def describe(result: RoundResult, plan: Plan, previous_best: Optional[RoundResult]) -> List[str]:

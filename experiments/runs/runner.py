@@ -7,14 +7,14 @@ each get a fresh process. This one, the parent, opens no TensorFlow session.
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Callable, Dict, Optional, Union
+from typing import Callable, Dict, List, Optional, Sequence, Union
 
 from naive_student.base import errors, files, serialization
 from naive_student.base.output_folders import RunOutputs
 from naive_student.estimators.inference import export
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments import fork_server
-from naive_student.experiments.console import Console, shell_command
+from naive_student.experiments.console import Console, counted, shell_command
 from naive_student.experiments.launch import mailbox, supervisor, tf_config
 from naive_student.experiments.launch.chief import RemoteCluster
 from naive_student.experiments.launch.follower import Follower
@@ -24,10 +24,16 @@ from naive_student.experiments.planning import cluster, planner, rounds, runtime
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import Plan
-from naive_student.experiments.rounds import initial_weights, kinds
+from naive_student.experiments.rounds import (
+    initial_weights,
+    kinds,
+    label_statistics,
+    outside_teachers,
+)
 from naive_student.experiments.rounds.base import Request
-from naive_student.experiments.runs import model_selection, resume, summary
-from naive_student.experiments.store import changes, fingerprints, models, stage_records
+from naive_student.experiments.runs import model_selection, resume, shared_rounds, summary
+from naive_student.experiments.runs.links import Links
+from naive_student.experiments.store import changes, fingerprints, models, provenance, stage_records
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RoundDir, RunDir
 from naive_student.experiments.store.stage_records import Fingerprint, ScoreResult, TrainResult
@@ -37,6 +43,8 @@ from naive_student.hooks import saver
 class Runner:
     """One `train` command's work."""
 
+    IN_THIS_PROCESS = False
+
     def __init__(
         self,
         run: RunDir,
@@ -45,10 +53,11 @@ class Runner:
         workers: int = 1,
         previous_run: Optional[Path] = None,
         recipe: Optional[Config] = None,
+        rerun: Sequence[str] = (),
     ) -> None:
         """Checks the settings. A sweep passes its `recipe` for a run that has none yet."""
         self.run, self.inputs, self.console = run, inputs, console
-        self._workers, self._previous_run = workers, previous_run
+        self._workers, self._previous_run, self._rerun = workers, previous_run, rerun
         self._command = ["naive-student", "train", *inputs.as_words()]
         self.config = inputs.load_config(run.stored_config() or recipe, console.warn)
         planner.all_plans()  # A mistake in the settings need not wait for the data.
@@ -71,21 +80,36 @@ class Runner:
     def check(self, is_dry_run: bool) -> None:
         """Reads the data, and checks it, the weights, and that the run can go on with them."""
         run, config, launcher, console = self.run, self.config, self.launcher, self.console
-        mode, workers = launcher.mode, launcher.workers
-        request = Request(self.inputs, config, run, mode, workers, self._previous_run, is_dry_run)
+        rerun = resume.with_dependents(run, planner.all_plans(), self._rerun)
+        teachers = outside_teachers.find(planner.all_plans(), run)
+        request = Request(
+            *(self.inputs, config, run, launcher.mode, launcher.workers, self._previous_run),
+            is_dry_run=is_dry_run,
+            teachers=teachers,
+            in_this_process=self.IN_THIS_PROCESS,
+            rerun=rerun,
+        )
         self.workload = workload = kinds.of_config(config).prepare(request, console)
-        self._changed = workload.changed_inputs(run, config) if run.has_trained() else []
+        staying = (name for name in run.round_names() if name not in rerun)
+        has_trained = any(run.round(name).started_training() for name in staying)
+        self._changed = workload.changed_inputs(run, config) if has_trained else []
         changes.check(run.path, self._changed, config.accepts_changes, console.warn)
         self.plans = planner.all_plans(workload.facts())
-        self._external_weights = initial_weights.check(
-            self.plans, workload, run, console, download=not is_dry_run
+        weights = initial_weights.check(self.plans, workload, request, console)
+        self._links = Links(run, weights, teachers)
+        self._resume_check = resume.ResumeCheck(
+            run, self.plans, workload, self._links, self._command
         )
-        self._resume_check = resume.ResumeCheck(run, self.plans, workload, self._command)
-        self._resume_check.check_run(self._external_weights, workload.unknown_keys())
+        self._revision = self._resume_check.check_run(rerun)
+        for warning in self._revision.warnings:
+            console.warn(warning)
 
     def show_plan(self, with_times: bool = False) -> Dict[str, float]:
         """Prints the plan after `check`. `with_times` opens sessions, and returns each round's."""
-        pending = [plan for plan in self.plans if not self.run.round(plan.name).score_result()]
+        revised = [*self._revision.redone, *self._revision.longer]
+        scored = [plan.name for plan in self.plans if self.run.round(plan.name).score_result()]
+        done = [name for name in scored if name not in revised]
+        pending = [plan for plan in self.plans if plan.name not in done]
         if with_times and pending:
             self.console.say("Timing each round's first steps...", "dim")
             runtime.keep_freed_memory()
@@ -95,7 +119,7 @@ class Runner:
         device = ", ".join(devices) if len(devices) > 1 else self.plans[0].runtime.device()
         launcher, console = self.launcher, self.console
         console.say(f"Cluster: {launcher.describe()}" if launcher.mode else f"Device: {device}")
-        summary.show_plan(self.run, self.plans, self.workload, seconds, console)
+        summary.show_plan(self.plans, done, self.workload, seconds, console)
         return seconds
 
     def train(self, report: Callable[[RunDir], str]) -> None:
@@ -116,23 +140,37 @@ class Runner:
             self.check(is_dry_run=False)
             if launcher.lock is None:
                 launcher.lock = stack.enter_context(run.locked())
-                self._resume_check.check_run(self._external_weights)  # Another may have come first.
+                self._resume_check.check_run(self._revision.redone)  # Another may have come first.
             self.show_plan()
-            run.write_marker(self.config, self.inputs.absolute_data_words())
-            self._outputs, self._report = RunOutputs(run.path, console.warn), report
-            self._outputs.write_text(run.config, self.config.text)
-            self.workload.store(run, self._changed)
+            self._store_inputs(report)
             try:
                 launcher.wait_for_nodes()
                 results = self._run_rounds()
             except (errors.Interrupted, KeyboardInterrupt) as error:
                 cause = error.text if isinstance(error, errors.Interrupted) else "Interrupted."
-                workers = [f"--workers={self._workers}"] if self._workers > 1 else []
-                command = shell_command([*self._command, f"--run_dir={run.path}", *workers])
+                command = shell_command(self._resume_command())
+                without = ", without --rerun" if self._rerun else ""
                 raise errors.Interrupted(
-                    f"{cause} To resume, run the same command:\n  {command}"
+                    f"{cause} To resume, run the same command{without}:\n  {command}"
                 ) from None
         return summary.show_results(run, self.plans, self.workload, results, self.inputs, console)
+
+    def _resume_command(self) -> List[str]:
+        workers = [f"--workers={self._workers}"] if self._workers > 1 else []
+        return [*self._command, f"--run_dir={self.run.path}", *workers]
+
+    def _store_inputs(self, report: Callable[[RunDir], str]) -> None:
+        """Makes way for the rounds that are redone, and writes all that the stages read."""
+        run = self.run
+        self._outputs, self._report = RunOutputs(run.path, self.console.warn), report
+        resume.move_to_kept(run, self._revision.redone, self.console)
+        run.write_marker(self.config, self.inputs.absolute_data_words())
+        self._outputs.write_text(run.config, self.config.text)
+        self.workload.store(run, self._changed)
+        self._links.copy_outside_teachers()
+        command = [*self._resume_command(), *(f"--rerun={name}" for name in self._rerun)]
+        command += [f"--previous_run={self._previous_run}"] if self._previous_run else []
+        provenance.add_start(run, self.config, command, [plan.name for plan in self.plans])
 
     def _run_rounds(self) -> Results:
         self._selection = selection = model_selection.ModelSelection(rounds.Experiment())
@@ -144,8 +182,13 @@ class Runner:
                 self.console.say(f"{plan.name}: skipped, as {skip_reason}.")
                 continue
             self._has_launched = False
-            weights = self._external_weights.get(plan.name) or self._weights_from_round(plan)
-            self._run_round(plan, weights)
+            fingerprint = {
+                **self.workload.fingerprint(stage_records.TRAIN, plan),
+                **self._links.of_training(plan, selection),
+            }
+            self._resume_check.check_links(plan, fingerprint)
+            with shared_rounds.taken_over(self.run, plan, fingerprint, self.console):
+                self._run_round(plan, fingerprint)
             previous_best, result = selection.best, selection.add(plan, folder)
             if not self._has_launched:
                 self.console.say(f"{plan.name}: already done.")
@@ -155,29 +198,17 @@ class Runner:
         self._publish()
         return selection.results()
 
-    def _run_round(self, plan: Plan, weights: Optional[initial_weights.InitialWeights]) -> None:
+    def _run_round(self, plan: Plan, fingerprint: Fingerprint) -> None:
         folder = self.run.round(plan.name)
-        teachers = [self._selection.resolve(name) for name in plan.round.teachers]
-        join = fingerprints.TEACHER_SEPARATOR.join
-        of_teachers = {
-            fingerprints.TEACHER: join(teachers) or None,
-            fingerprints.TEACHER_WEIGHTS: join(map(self._weights_digest, teachers)) or None,
-        }
-        fingerprint = {
-            **self.workload.fingerprint(stage_records.TRAIN, plan),
-            **of_teachers,
-            fingerprints.INITIAL_WEIGHTS: weights and weights.digest,
-        }
-        self._resume_check.check_round(plan, fingerprint)
-
+        weights = self._links.initial_weights(plan, self._selection)
+        if plan.name in self._revision.longer:
+            resume.reopen(folder)
         if not self._is_intact(
             folder.train_result(), checkpoints.digest(folder.weights), folder.weights
         ):
             record = resume.for_training(folder, fingerprint, weights, self.console)
-            if teachers and self.workload.HAS_LABEL_STAGE:
-                self._label(
-                    plan, {**self.workload.fingerprint(stage_records.LABEL, plan), **of_teachers}
-                )
+            if plan.has_label_stage:
+                self._label(plan)
             if weights and weights.path is None and not checkpoints.saved_steps(folder.path):
                 raise errors.InputError(
                     f"Round {plan.name} must start again, and {weights.source} has gone. Bring it "
@@ -190,20 +221,24 @@ class Runner:
             checkpoints.prune(folder.path, keep=())
         checkpoints.remove(folder.frozen_weights)
         checkpoints.remove_temporary_files(folder.path)
-        if teachers and folder.label_result():
+        if plan.has_label_stage and folder.label_result():
             self._last_student = folder
         if plan.fold_models:
             inputs = {
                 **self.workload.fingerprint(stage_records.CROSS_VALIDATION, plan),
-                fingerprints.WEIGHTS: self._weights_digest(plan.name),
+                fingerprints.WEIGHTS: self._links.weights_digest(plan.name),
             }
             fold_record = resume.for_fold_models(folder, plan, inputs, weights)
             if fold_record:
                 self._launch(plan, fold_record, weights.path if weights else None)
         self._score(plan)
 
-    def _label(self, plan: Plan, fingerprint: Fingerprint) -> None:
-        folder = self.run.round(plan.name)
+    def _label(self, plan: Plan) -> None:
+        folder, nouns = self.run.round(plan.name), self.workload.NOUNS
+        fingerprint = {
+            **self.workload.fingerprint(stage_records.LABEL, plan),
+            **self._links.of_teachers(plan, self._selection),
+        }
         record = folder.read_record(stage_records.LabelRecord)
         if record is None or self._is_outdated(plan, record, fingerprint, "labelling afresh"):
             self.workload.remove_labels(folder)
@@ -218,26 +253,46 @@ class Runner:
         result = folder.label_result()
         assert result is not None
         teacher = fingerprint[fingerprints.TEACHER]
-        self.console.say(f"{plan.name}: {teacher} has labelled {result.frames} frames.")
-        for warning in self.workload.label_warnings(folder, self._last_student):
+        kept = f" {result.kept} are kept." if result.kept != result.frames else ""
+        labelled = counted(result.frames, nouns.example)
+        self.console.say(f"{plan.name}: {teacher} has labelled {labelled}.{kept}")
+        reference, counts = "the training labels", self.workload.human_label_counts(plan)
+        previous = self._last_student and self._last_student.label_result()
+        if self._last_student and previous:
+            reference, counts = f"the pseudo-labels of {self._last_student.name}", previous.pixels
+        for warning in label_statistics.warnings(plan, result, reference, counts, nouns):
             self.console.warn(warning)
 
-    def _score(self, plan: Plan) -> None:
+    def _score_fingerprint(self, plan: Plan) -> Fingerprint:
         folder = self.run.round(plan.name)
         fingerprint = self.workload.fingerprint(stage_records.SCORE, plan)
-        fingerprint[fingerprints.WEIGHTS] = self._weights_digest(plan.name)
+        fingerprint[fingerprints.WEIGHTS] = self._links.weights_digest(plan.name)
         digests = folder.fold_model_digests() if plan.fold_models else []
         if digests:
             fingerprint[fingerprints.FOLD_MODEL_WEIGHTS] = files.digest_of(digests)
+        return fingerprint
+
+    def _is_scored(self, plan: Plan) -> bool:
+        """Whether a round's scores are those of its present weights, on the present data."""
+        folder = self.run.round(plan.name)
+        record = folder.read_record(stage_records.ScoreRecord)
+        if not (record and record.result and folder.train_result()):
+            return False
+        new = self._score_fingerprint(plan)
+        return not fingerprints.changed_keys(record.fingerprint, new, plan)
+
+    def _score(self, plan: Plan) -> None:
+        folder, fingerprint = self.run.round(plan.name), self._score_fingerprint(plan)
         record = folder.read_record(stage_records.ScoreRecord)
         card = folder.saved_model / models.MODEL_CARD
+        folds = range(len(folder.fold_model_digests()) if plan.fold_models else 0)
         if (
             record is None
             or self._is_outdated(plan, record, fingerprint, "scoring again")
             or not self._is_intact(
                 record.result, export.digest(folder.saved_model), folder.saved_model
             )
-            or not all(folder.fold_model(fold).saved_model.exists() for fold in range(len(digests)))
+            or not all(folder.fold_model(fold).saved_model.exists() for fold in folds)
         ):
             self._outputs.make_way(card)
             self._launch(plan, stage_records.ScoreRecord(fingerprint))
@@ -250,7 +305,7 @@ class Runner:
         """Calls the record's stage in a fresh process: for a TrainRecord, `fit`."""
         if not self.config.accepts_changes:
             changes.check(self.run.path, self.workload.edited_files())
-        if not self._has_launched and self._selection.best:
+        if not self._has_launched:
             self._publish()
         self._has_launched = True
         self.run.round(plan.name).write_record(record)
@@ -259,22 +314,30 @@ class Runner:
             run_dir=self.run.path.absolute(),
             round=plan.name,
             config=Config(self.config.text, self.config.import_paths, script=self.config.script),
-            teachers=[self._selection.resolve(name) for name in plan.round.teachers],
+            teachers=[teacher.name for teacher in self._links.teachers(plan, self._selection)],
             warm_start=warm_start,
             sample_paths=self.workload.sample_paths(),
             is_shared=self.workload.is_shared(record.STAGE, plan),
         )
-        cpu_seconds = record.cpu_seconds + supervisor.run(
-            job, plan.runtime, self.launcher, self.console
-        )
+        cpu_seconds = record.cpu_seconds + self._run_job(job, plan)
         # The chief has counted only its own process.
         done = self.run.round(plan.name).read_record(type(record))
         assert done is not None
         self.run.round(plan.name).write_record(dataclasses.replace(done, cpu_seconds=cpu_seconds))
 
+    def _run_job(self, job: Job, plan: Plan) -> float:
+        return supervisor.run(job, plan.runtime, self.launcher, self.console)
+
     def _publish(self) -> None:
         """Updates export/ and results.json. A version's number is its round's place in the list."""
-        results = self._selection.results()
+        selection = model_selection.ModelSelection(rounds.Experiment())
+        for plan in self.plans:  # Later ones may be finished while an earlier one is trained again.
+            if self._is_scored(plan):
+                selection.add(plan, self.run.round(plan.name))
+        if not selection.best:
+            return
+        skipped = self._selection.skipped_rounds()
+        results = dataclasses.replace(selection.results(), skipped_rounds=skipped)
         version = list(rounds.Experiment().rounds).index(results.exported_round) + 1
         target = self.run.export / str(version)
         saved_model = self.run.round(results.exported_round).saved_model
@@ -285,19 +348,6 @@ class Runner:
                 self._outputs.remove(other)
         serialization.write(self.run.results, results)
         self._outputs.write_text(self.run.report, self._report(self.run))
-
-    def _weights_digest(self, round_name: str) -> str:
-        result = self.run.round(round_name).train_result()
-        assert result is not None
-        return result.digest
-
-    def _weights_from_round(self, plan: Plan) -> Optional[initial_weights.InitialWeights]:
-        name = plan.round.warm_start_from
-        if name is None or name == rounds.PRETRAINED:
-            return None
-        name = self._selection.resolve(name)
-        prefix = self.run.round(name).weights.absolute()
-        return initial_weights.InitialWeights(name, name, prefix, self._weights_digest(name))
 
     def _is_outdated(
         self, plan: Plan, record: stage_records.StageRecord, fingerprint: Fingerprint, action: str

@@ -12,8 +12,8 @@ from naive_student.experiments.store.run_dir import RunDir
 
 
 def show_plan(
-    run: RunDir,
     plans: Sequence[Plan],
+    done: Sequence[str],
     workload: Workload,
     seconds: Mapping[str, float],
     console: Console,
@@ -24,7 +24,7 @@ def show_plan(
         source, (network, batch) = plan.round.warm_start_from, workload.describe(plan)
         source = workload.pretrained_source(plan) if source == rounds.PRETRAINED else source
         time = duration(seconds[plan.name]) if plan.name in seconds else ""
-        time = "done" if run.round(plan.name).score_result() else time
+        time = "done" if plan.name in done else time
         teachers = " + ".join(plan.round.teachers) or "-"
         rows.append([plan.name, network, teachers, source or "random", plan.steps, batch, time])
     console.say("Plan:")

@@ -11,6 +11,7 @@ from werkzeug.exceptions import BadRequest
 from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.base.migrations import JsonObject
+from naive_student.estimators.custom import json_tensors
 from naive_student.estimators.custom.exports import SignatureModel
 from naive_student.estimators.inference import engines, export
 from naive_student.estimators.inference.predictor import Predictor
@@ -23,8 +24,6 @@ _DECIMALS = 6
 
 # Takes a signature's name, its inputs, and the number of rows or else 0. Returns plain values.
 Run = Callable[[str, JsonObject, int], Dict[str, Any]]
-
-_BINARY_SUFFIX = "_bytes"  # TensorFlow Serving's mark of an output that is not text.
 
 
 def status(version: int) -> JsonObject:
@@ -211,48 +210,15 @@ def run_any_signature(
     for name, array in outputs.items():
         if rows and array.shape[:1] != (rows,):
             raise BadRequest(f"'{name}' has no row for each instance. Send 'inputs' instead.")
-    return {name: _to_json(array.tolist(), name) for name, array in outputs.items()}
+    return {name: json_tensors.to_json(array.tolist(), name) for name, array in outputs.items()}
 
 
 def _to_any_array(name: str, value: Any, tensor_info: Any) -> np.ndarray:
-    dtype, shape = tf.as_dtype(tensor_info.dtype), tf.TensorShape(tensor_info.tensor_shape)
-    try:
-        leaves = np.array(value, object)  # Rows of unequal length stay lists, and are refused.
-        values = [_to_scalar(leaf, dtype) for leaf in leaves.flat]
-        array = np.array(values, dtype.as_numpy_dtype).reshape(leaves.shape)
-        if shape.is_compatible_with(array.shape):
-            return array
-    except (ValueError, TypeError, KeyError, OverflowError):
-        pass
-    raise misfit(name, tensor_info)
-
-
-def _to_scalar(value: Any, dtype: tf.DType) -> Any:
-    """Returns a JSON value as an element of a tensor, or raises one of `_to_any_array`'s errors."""
-    if dtype == tf.string:
-        return value.encode() if isinstance(value, str) else base64.b64decode(value["b64"], b"-_")
-    if dtype == tf.bool:
-        fits = type(value) is bool
-    elif dtype.is_integer:
-        fits = type(value) is int and dtype.min <= value <= dtype.max
-    else:
-        fits = type(value) in (int, float)
-    if not fits:
-        raise TypeError
-    return value
-
-
-def _to_json(value: Any, name: str) -> Any:
-    if isinstance(value, list):
-        return [_to_json(member, name) for member in value]
-    if not isinstance(value, bytes):
-        return value
-    if not name.endswith(_BINARY_SUFFIX):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            pass
-    return {"b64": base64.b64encode(value).decode()}
+    array = json_tensors.to_array(value, tf.as_dtype(tensor_info.dtype))
+    shape = tf.TensorShape(tensor_info.tensor_shape)
+    if array is None or not shape.is_compatible_with(array.shape):
+        raise misfit(name, tensor_info)
+    return array
 
 
 def signature_tables(model: SignatureModel) -> Dict[str, List[Tuple[str, str, str, str]]]:

@@ -5,7 +5,7 @@ A resumed run reuses a stage only while its fingerprint is unchanged.
 
 import dataclasses
 import json
-from typing import Any, Iterator, List, Tuple
+from typing import Any, Dict, Iterator, List, Sequence, Tuple
 
 import gin
 
@@ -13,16 +13,16 @@ from naive_student.base import migrations, settings
 from naive_student.experiments.planning import gin_internals, planner
 from naive_student.experiments.store.stage_records import Fingerprint
 
-BATCH_SIZE = "Round.batch_size"
+STEPS, BATCH_SIZE = "Round.steps", "Round.batch_size"
 # The keys that the runner adds, once it has reached a round. A workload gives the others.
-TEACHER = "teacher"  # Several teachers' names are joined by TEACHER_SEPARATOR.
+TEACHER = "teacher"
 TEACHER_WEIGHTS = "teacher_weights"
 INITIAL_WEIGHTS = "initial_weights"
 WEIGHTS = "weights"
 FOLD_MODEL_WEIGHTS = "twin_weights"
 FOLD_MODEL_COUNT = "number_of_twins"
 FOLDS = "folds"
-TEACHER_SEPARATOR = " + "
+_TEACHER_SEPARATOR = " + "
 DIFFERS = "not the same"  # Describes a change in a digest.
 # A workload gives this key to a stage that reads unlabelled data.
 UNLABELED_DATA = "unlabeled_data"
@@ -62,6 +62,28 @@ def of_plug_ins(plan: planner.Plan, with_dataclasses: bool) -> Fingerprint:
             and (with_dataclasses or not dataclasses.is_dataclass(entry.wrapped))
             for argument, value in gin.get_bindings(entry.selector).items()
         }
+
+
+def of_teachers(teachers: Sequence[Tuple[str, str]]) -> Fingerprint:
+    """Takes each teacher's name, and the digest of its weights."""
+    names = (stored_name(name) for name, _ in teachers)
+    return {
+        TEACHER: _TEACHER_SEPARATOR.join(names) or None,
+        TEACHER_WEIGHTS: _TEACHER_SEPARATOR.join(digest for _, digest in teachers) or None,
+    }
+
+
+def stored_name(teacher: str) -> str:
+    """Returns a teacher's name or path as `teachers_in` gives it back."""
+    return teacher.replace(_TEACHER_SEPARATOR, _TEACHER_SEPARATOR.strip())
+
+
+def teachers_in(fingerprint: Fingerprint) -> Dict[str, str]:
+    """Undoes `of_teachers`."""
+    if not fingerprint.get(TEACHER):
+        return {}
+    names, digests = (fingerprint[key] for key in (TEACHER, TEACHER_WEIGHTS))
+    return dict(zip(names.split(_TEACHER_SEPARATOR), digests.split(_TEACHER_SEPARATOR)))
 
 
 def changed_keys(old: Fingerprint, new: Fingerprint, plan: planner.Plan) -> List[str]:

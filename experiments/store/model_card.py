@@ -125,8 +125,9 @@ def _weight_sources(run: RunDir, round_name: str) -> List[str]:
     record = run.round(round_name).read_record(stage_records.TrainRecord)
     if record is None:
         return []
-    ancestors = [teacher.name for teacher in run.round(round_name).teachers()]
-    sources = []
+    teachers = list(run.round(round_name).teacher_digests())
+    ancestors = [name for name in teachers if name in run.round_names()]
+    sources = [name for name in teachers if name not in ancestors]
     if record.warm_start_from in run.round_names():
         ancestors.append(record.warm_start_from)
     elif record.weights_source:

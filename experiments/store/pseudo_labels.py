@@ -5,6 +5,7 @@ Each frame has a palette PNG of classes, and from a panoptic teacher a 16-bit on
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from pathlib import Path
 from typing import Dict, List, Mapping, Optional, Sequence
@@ -95,16 +96,25 @@ def read_index(folder: RoundDir) -> Dict[str, Frame]:
     return serialization.read(folder.pseudo_index, Index).frames
 
 
-def most_confident(index: Mapping[str, Frame], keep_share: float) -> List[str]:
-    """Returns the names of the `keep_share` of the frames with the highest confidence."""
-    by_confidence = sorted(index, key=lambda name: -(index[name].confidence or 0))
-    return by_confidence[: math.ceil(keep_share * len(index))]
+def most_confident(confidences: np.ndarray, keep_share: float) -> np.ndarray:
+    """Marks the `keep_share` of some examples with the highest confidence. The first win a tie."""
+    count = math.ceil(keep_share * len(confidences))
+    lowest = np.partition(confidences, -count)[-count] if count else np.inf
+    is_chosen = confidences > lowest
+    is_chosen[np.flatnonzero(confidences == lowest)[: count - is_chosen.sum()]] = True
+    return is_chosen
+
+
+def chosen_frames(index: Mapping[str, Frame], keep_share: float) -> List[str]:
+    """Returns the names of the frames that are `most_confident`."""
+    confidences = np.array([frame.confidence or 0 for frame in index.values()])
+    return list(itertools.compress(index, most_confident(confidences, keep_share)))
 
 
 def as_records(folder: RoundDir, data: records.Data, keep_share: float) -> List[records.Record]:
     """Returns the `keep_share` of the frames with the highest confidence, in the data's order."""
     index, labeled = read_index(folder), []
-    chosen = set(most_confident(index, keep_share))
+    chosen = set(chosen_frames(index, keep_share))
     for record in data.unlabeled:
         if record.name in chosen:
             frame = index[record.name]

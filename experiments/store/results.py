@@ -6,7 +6,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from naive_student.base import serialization
 from naive_student.estimators.metrics import metric_values
-from naive_student.experiments.store.stage_records import BatchSizeChange
+from naive_student.experiments.store.stage_records import BatchSizeChange, LabelResult
 
 VALIDATION_SPLIT, CROSS_VALIDATION = "validation_split", "twins"
 # What has decided whether a round is promoted.
@@ -30,6 +30,22 @@ class ScoredBy:
 
 
 @dataclasses.dataclass(frozen=True)
+class PseudoLabelCounts:
+    """How many examples were labelled and trained on, and the labels of each class in those."""
+
+    total: int
+    kept: int
+    classes: Dict[str, int]
+
+    @classmethod
+    def of(cls, result: Optional[LabelResult]) -> "Optional[PseudoLabelCounts]":
+        """Returns None for a round that has no label stage, or whose record does not say."""
+        if result is None or result.kept is None:
+            return None
+        return cls(result.frames, result.kept, dict(zip(result.class_names, result.chosen)))
+
+
+@dataclasses.dataclass(frozen=True)
 class RoundResult:
     """One finished round. docs/reliability.md describes the fields, which are public."""
 
@@ -50,6 +66,7 @@ class RoundResult:
     cpu_seconds: Optional[float] = None
     scored_by: ScoredBy = ScoredBy()
     decided_by: str = BY_SCORE
+    pseudo_labels: Optional[PseudoLabelCounts] = None
 
     def score(self, split: str, metric: str) -> Optional[float]:
         """Returns a metric such as 'miou' or 'iou/sky', or None if that split does not have it."""

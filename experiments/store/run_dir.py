@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Type, TypeVar
 
 from naive_student.base import errors, files, migrations, serialization
+from naive_student.base.output_folders import KEPT
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.script_code import ScriptCode
@@ -51,7 +52,10 @@ class RoundDir:
     Attributes:
       of_round: The round's own folder. Only for a fold model is that another one.
       name: The round's.
+      last_checkpoint: A finished round's, with the optimizer's state, so that it can go on.
     """
+
+    is_outside = False
 
     def __init__(self, path: Path, of_round: Optional["RoundDir"] = None) -> None:
         self.path = path
@@ -59,6 +63,7 @@ class RoundDir:
         self.name = self.of_round.path.name
         self.weights = path / "best.ckpt"
         self.frozen_weights = path / "frozen.ckpt"
+        self.last_checkpoint = path / "last" / "model.ckpt"
         self.saved_model = path / "saved_model"
         self.fold_models = path / _FOLD_MODELS
         self.pseudo_labels = path / "pseudo_labels"
@@ -74,11 +79,17 @@ class RoundDir:
         return RoundDir(self.fold_models / str(fold), self)
 
     def teachers(self) -> List["RoundDir"]:
-        """Returns the rounds that have taught this one, once it has started."""
+        """Returns the rounds, and the copies of outside teachers, that have taught this one."""
+        run, folders = RunDir(self.path.parent.parent), []
+        for name, digest in self.teacher_digests().items():
+            outside = run.outside_teacher(digest)
+            folders.append(outside if outside.path.exists() else run.round(name))
+        return folders
+
+    def teacher_digests(self) -> Dict[str, str]:
+        """Returns those of its teachers by their names. There are none until it has started."""
         record = self.read_record(stage_records.TrainRecord)
-        joined = record.fingerprint.get(fingerprints.TEACHER) if record else None
-        names = joined.split(fingerprints.TEACHER_SEPARATOR) if joined else []
-        return [RoundDir(self.path.with_name(name)) for name in names]
+        return fingerprints.teachers_in(record.fingerprint) if record else {}
 
     def record_path(self, stage: str) -> Path:
         """Returns the file of a stage's record."""
@@ -120,6 +131,15 @@ class RoundDir:
         return None
 
 
+class OutsideTeacher(RoundDir):
+    """A run's own copy of a teacher from elsewhere. It holds only a SavedModel."""
+
+    is_outside = True
+
+    def fold_model(self, fold: int) -> RoundDir:
+        return self  # No fold holds an image that it has trained on.
+
+
 class RunDir:
     """A run's folder, which need not exist yet."""
 
@@ -138,14 +158,26 @@ class RunDir:
         self.cluster = path / "cluster"
         self.cache = path / "cache"
         self.previous = path / "previous"
+        self.provenance = path / "provenance.json"
+        self.source = path / "source"
+        self.kept = path / KEPT
 
     def round(self, name: str) -> RoundDir:
         """Returns a round's folder."""
         return RoundDir(self.path / "rounds" / name)
 
+    def outside_teacher(self, digest: str) -> RoundDir:
+        """Returns the folder for the copy of an export with this digest."""
+        return OutsideTeacher(self.path / "teachers" / digest[:16])
+
+    def teacher(self, name: str) -> RoundDir:
+        """Returns the teacher whose folder has this name."""
+        outside = self.outside_teacher(name)
+        return outside if outside.path.exists() else self.round(name)
+
     def round_names(self) -> List[str]:
         """Lists the rounds that have a folder, by name."""
-        return sorted(path.name for path in (self.path / "rounds").glob("*") if path.is_dir())
+        return sorted(path.name for path in (self.path / "rounds").glob("[!.]*") if path.is_dir())
 
     def has_trained(self) -> bool:
         """Whether any round has taken steps."""
@@ -166,7 +198,8 @@ class RunDir:
         serialization.write(self.marker, marker)
         self.write_script(config.script)
         files.remove_partial_files(self.path)
-        files.remove_partial_files(self.export)
+        for folder in (self.export, self.path / "rounds", self.path / "teachers"):
+            files.remove_partial_files(folder)
 
     def write_script(self, script: Optional[ScriptCode]) -> None:
         """Stores the functions of a calling script, so that the commands can run without it."""

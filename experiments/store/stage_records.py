@@ -39,10 +39,25 @@ class StageRecord(serialization.StoredRecord):
 
 @dataclasses.dataclass(frozen=True)
 class LabelResult:
-    """How many frames the teacher labelled, and their pixels of each class."""
+    """What the teachers have labelled. Counts are by class, or one number if there are no classes.
+
+    Attributes:
+      frames: How many frames, or examples of a user's own.
+      pixels: How many labels have passed `labeling.threshold`.
+      kept: How many of the examples are trained on. None in a record that has no further fields.
+      class_names: In id order.
+      chosen: How many labels those examples have.
+      below_threshold: How many labels have not passed.
+      confidence: The teachers' mean confidence.
+    """
 
     frames: int
     pixels: List[int]
+    kept: Optional[int] = None
+    class_names: Sequence[str] = ()
+    chosen: Sequence[int] = ()
+    below_threshold: Sequence[int] = ()
+    confidence: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,6 +117,7 @@ class TrainRecord(StageRecord):
       warm_start_from: 'pretrained', a round's name, or a path as the user wrote it.
       weights_source: The same, but for pretrained weights their hub name or file.
       batch_size_changes: In order.
+      earlier: The result that it had, while a finished round is being made longer.
     """
 
     STAGE = TRAIN
@@ -110,6 +126,7 @@ class TrainRecord(StageRecord):
     warm_start_from: Optional[str] = None
     weights_source: Optional[str] = None
     batch_size_changes: Sequence[BatchSizeChange] = ()
+    earlier: Optional[TrainResult] = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,26 @@ import dataclasses
 from typing import Dict, List, Optional, Sequence
 
 from naive_student.base import serialization
+from naive_student.estimators.custom.mixing import Column
+from naive_student.estimators.custom.pseudo_labeling import LabelForm
 from naive_student.estimators.metrics.metric_values import Objective
+
+
+@dataclasses.dataclass(frozen=True)
+class StudentFacts:
+    """What the inputs of a round with a label stage have shown.
+
+    Attributes:
+      batch_size: The most rows in one of the training input's first batches.
+      label_form: That of its labels, if they are one tensor.
+      columns: Those of the examples that the label stage stores, by name.
+      batches: How many the unlabelled input has, if that is known.
+    """
+
+    batch_size: int
+    label_form: Optional[LabelForm]
+    columns: Dict[str, Column]
+    batches: Optional[int] = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +38,8 @@ class RoundFacts:
       eval_steps: By split: the most batches in an evaluation, or None for all.
       has_export: Whether the model can be exported.
       trains_alone: Whether the workers of the present cluster cannot share its batches.
+      student: None for a round without a label stage.
+      idle_functions: The gin names of the functions for students that this round never calls.
     """
 
     shapes: Dict[str, List[int]]
@@ -28,6 +49,8 @@ class RoundFacts:
     eval_steps: Dict[str, Optional[int]]
     has_export: bool
     trains_alone: bool = False
+    student: Optional[StudentFacts] = None
+    idle_functions: Sequence[str] = ()
 
     @property
     def objective(self) -> Objective:

@@ -1,25 +1,18 @@
-"""What a sweep stores: its settings, its trials in Optuna's SQLite file, and their scores."""
+"""What a sweep stores: its settings, and its trials in Optuna's SQLite file."""
 
 import dataclasses
 import sqlite3
-import statistics
 import warnings
 from pathlib import Path
 from typing import Any, Dict, Hashable, List, Optional, Sequence, Set, Tuple
 
-from naive_student.base import errors, files, output_folders, serialization
-from naive_student.estimators.metrics.metric_values import Objective, can_rank
-from naive_student.experiments.console import Console
+from naive_student.base import errors, files, serialization
 from naive_student.experiments.planning.rounds import Sweep
-from naive_student.experiments.store.results import MeanAndDeviation, RoundResult
-from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps.space import Point, Space
 
 # A space with more points than this for each trial is so empty that random draws find a new one.
 _CANDIDATES_PER_TRIAL = 10
 _MIN_CANDIDATES = 200
-
-_SPLITS = "val", "test"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,58 +140,3 @@ class Study:
         trial.failure = failure
         self._study.set_user_attr(trial.name, failure)
         self._study.tell(trial.number, state=self._optuna.trial.TrialState.FAIL)
-
-
-def mean_score(runs: Sequence[Path], objective: Objective) -> float:
-    """Returns the mean validation score of the runs' exported models. Higher is better.
-
-    A fold whose images let the metric tell nothing is left out, unless all are like that.
-    """
-    all_results = [RunDir(run).read_results() for run in runs]
-    scored = [results.round(results.exported_round).metrics["val"] for results in all_results]
-    telling = [metrics for metrics in scored if can_rank(metrics, objective.metric)]
-    return statistics.mean(map(objective.score, telling or scored))
-
-
-def publish_scores(
-    outputs: output_folders.OutputFolder,
-    trials: Sequence[Trial],
-    run_suffixes: Sequence[str],
-    objective: Objective,
-    console: Console,
-) -> None:
-    """Prints the table, best trial first, and writes it as results.csv.
-
-    Args:
-      outputs: The sweep's folder.
-      trials: All are over.
-      run_suffixes: What follows a trial's name in the names of its runs.
-      objective: The metric to show.
-      console: Gets the table.
-    """
-    keys, metric = list(trials[0].point), objective.metric
-    printed_rows: List[Sequence[object]] = []
-    csv_rows: List[Sequence[object]] = []
-    for trial in sorted(trials, key=lambda trial: (trial.value is None, -(trial.value or 0))):
-        trial_cells = [trial.name, *(trial.point[key] for key in keys)]
-        if trial.failure:
-            printed_rows.append([*trial_cells, "failed", 0, "-", "-"])
-            csv_rows.append([*trial_cells, None, 0, None, None, None, None, trial.failure])
-            continue
-        by_round: Dict[str, List[RoundResult]] = {}
-        for suffix in run_suffixes:
-            for result in RunDir(outputs.path / (trial.name + suffix)).read_results().rounds:
-                by_round.setdefault(result.name, []).append(result)
-        for name, results in by_round.items():
-            val, test = (
-                MeanAndDeviation.of([result.score(split, metric) for result in results])
-                for split in _SPLITS
-            )
-            round_cells = [*trial_cells, name, len(results)]
-            printed_rows.append([*round_cells, val.formatted(objective), test.formatted(objective)])
-            csv_rows.append([*round_cells, *val, *test, None])
-    header = ["trial", *keys, "round", "runs"]
-    console.table([*header, f"val {metric}", f"test {metric}"], printed_rows, len(header) - 1)
-    figures = [f"{split}_{metric}_{figure}" for split in _SPLITS for figure in ("mean", "std")]
-    table = output_folders.as_csv([*header, *figures, "failure"], csv_rows)
-    outputs.write_text(outputs.path / "results.csv", table)

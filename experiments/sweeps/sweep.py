@@ -22,9 +22,9 @@ from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.rounds import Sweep
 from naive_student.experiments.rounds import kinds
 from naive_student.experiments.runs.runner import Runner
-from naive_student.experiments.store import changes
+from naive_student.experiments.store import changes, comparison
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
-from naive_student.experiments.sweeps import space, study
+from naive_student.experiments.sweeps import space, study, tables
 from naive_student.experiments.sweeps.study import Study, Trial
 
 _RUN_COMMAND = (
@@ -172,9 +172,8 @@ class Scheduler:
         pool.start(["train", *flags, f"--run_dir={run_dir.path}"], self._log(run), run)
 
     def _finish(self, trial: Trial) -> None:
-        value = study.mean_score(
-            [self.folder / run.name for run in self._runs_of(trial)], self.objective
-        )
+        repeats = tables.results_of(self.folder, trial, list(self.options.repeats()))
+        value = comparison.score(repeats, self.objective)
         self.study.finish(trial, value)
         score = self.objective.formatted(value if self.objective.higher_is_better else -value)
         self.console.say(f"{trial.name}: done, with val {self.objective.metric} {score}.")
@@ -248,12 +247,14 @@ def run(
             f"The sweep ends after {counted(len(trial_store.trials), 'trial')}, as every other "
             "point differs from one of them only in settings that have no effect."
         )
-    console.say("Results, as mean ± standard deviation. Validation alone sets the order:")
+    console.say("Results:")
     outputs = RunOutputs(folder, console.warn)
-    study.publish_scores(outputs, trial_store.trials, list(repeats), objective, console)
+    tables.publish(outputs, trial_store.trials, list(repeats), objective, console)
     finished = [trial for trial in trial_store.trials if trial.value is not None]
     if not finished:
         raise errors.RunError(f"Every trial failed. Their output is in {folder / 'logs'}.")
+    for trial in finished:  # As in the table, even if one of its runs has been changed since.
+        trial.value = comparison.score(tables.results_of(folder, trial, list(repeats)), objective)
     best = max(finished, key=lambda trial: trial.value or 0)
     best_config = inputs.with_bindings(space.as_bindings(best.point)).load_config(recipe)
     lines = [line for line in best_config.text.splitlines(True) if not line.startswith("sweep.")]

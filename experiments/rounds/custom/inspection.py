@@ -9,29 +9,41 @@ import hashlib
 import os
 import sys
 import tempfile
+import uuid
+from inspect import unwrap
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 import gin
 import numpy as np
 
-from naive_student.base import errors, serialization
+from naive_student.base import errors, files, serialization
 from naive_student.base.compat import tf
 from naive_student.estimators import tf_internals
 from naive_student.estimators.custom import exports, functions, train_spec, user_code
+from naive_student.estimators.custom.functions import Functions
+from naive_student.estimators.custom.mixing import Mixer
 from naive_student.estimators.custom.whole_batch import CannotShare
 from naive_student.estimators.distribution import parameter_servers
 from naive_student.estimators.training import checkpoints, graph_queries, train_op, warm_start
 from naive_student.estimators.training.optimizers import Optimizer
 from naive_student.experiments import fork_server
 from naive_student.experiments.console import Reporter
-from naive_student.experiments.planning import cluster, code_digests, planner, rounds
+from naive_student.experiments.planning import (
+    cluster,
+    code_digests,
+    gin_internals,
+    planner,
+    rounds,
+    workload_options,
+)
 from naive_student.experiments.planning.config import Config
+from naive_student.experiments.rounds.custom import labeling
 from naive_student.experiments.rounds.custom.round_code import VAL, RoundCode
 from naive_student.experiments.store.workload_record import RoundFacts, WorkloadRecord
+from naive_student.hooks import image_summaries
 
 _TRAIN, _EVAL = tf.estimator.ModeKeys.TRAIN, tf.estimator.ModeKeys.EVAL
-_ENDLESS = -1  # TensorFlow's cardinality of such a Dataset. That of an unknown one is -2.
 _BATCHES_OF_AN_ENDLESS_INPUT = 100  # EvalSpec's default.
 
 _ASYNC = "ps_async.gin runs any model_fn."
@@ -62,7 +74,10 @@ class GraphChecks:
     def run(self, must_export: bool) -> RoundFacts:
         """Checks all modes. Unless `must_export`, a model without a PREDICT mode gets a warning."""
         options = self._code.options
-        self._check_train()
+        student = None
+        if self._code.plan.has_label_stage:
+            student = labeling.inspect(self._code, Path(self._config.model_dir))
+        self._check_train(self._code.mixer(student))
         if self._functions.params["folds"] > 1:
             check_folds(self._code, self._config)
         eval_steps = {split: self._check_eval(split) for split in self._code.input_fns}
@@ -85,6 +100,7 @@ class GraphChecks:
             options.higher_is_better,
             eval_steps,
             has_export,
+            student=student,
         )
 
     def export_stand_in(self, folder: Path) -> None:
@@ -110,30 +126,33 @@ class GraphChecks:
         config.device_count["GPU"] = 0
         return tf.Session(config=config)
 
-    def _batch(self, input_fn: Callable, mode: str) -> Tuple[Any, Any, Optional[int]]:
-        """Returns features and labels, and the number of batches if that is known, or _ENDLESS."""
-        result = self._functions.call_input_fn(input_fn, mode, self._config)
+    def _batch(
+        self, of_split: Functions, input_fn: Callable, mode: str, mixer: Optional[Mixer] = None
+    ) -> Tuple[Any, Any, Optional[int]]:
+        """Returns features and labels, and the number of batches if that is known, or ENDLESS."""
+        result = of_split.call_input_fn(input_fn, mode, self._config)
         with user_code.explained("building the input", input_fn):
-            features, labels = functions.features_and_labels(result)
+            batches = mixer(result, 0, 0) if mixer else result
+            features, labels = functions.features_and_labels(batches)
         if not functions.is_dataset(result):
             sources = graph_queries.ancestors(graph_queries.tensors_in([features, labels]))
             may_end = any(
                 "Iterator" in op.type or "Dequeue" in op.type or op.type in graph_queries.PYTHON_OPS
                 for op in sources
             )
-            return features, labels, None if may_end else _ENDLESS
+            return features, labels, None if may_end else functions.ENDLESS
         with self._session() as session, contextlib.suppress(tf.errors.OpError):
             count = int(session.run(tf.data.experimental.cardinality(result)))
-            return features, labels, count if count >= _ENDLESS else None
+            return features, labels, count if count >= functions.ENDLESS else None
         return features, labels, None
 
-    def _check_train(self) -> None:
+    def _check_train(self, mixer: Optional[Mixer]) -> None:
         input_fn, steps = self._code.options.train_input_fn, self._code.plan.steps
         assert input_fn is not None
         with self._graph() as graph, train_op.recording() as built:
-            features, labels, count = self._batch(input_fn, _TRAIN)
+            features, labels, count = self._batch(self._functions, input_fn, _TRAIN, mixer)
             share = steps // self._functions.params["workers"]
-            if count is not None and count != _ENDLESS and count < share:
+            if count is not None and count != functions.ENDLESS and count < share:
                 raise errors.InputError(
                     f"{user_code.definition_of(input_fn)}: the training input ends after {count} "
                     f"batches, and Round.steps is {steps}. End it with .repeat()."
@@ -171,20 +190,21 @@ class GraphChecks:
     def _check_eval(self, split: str) -> Optional[int]:
         """Returns the most batches to evaluate, or None for all."""
         options, input_fn = self._code.options, self._code.input_fns[split]
+        of_split = self._code.functions_for(split)
         with self._graph():
-            features, labels, count = self._batch(input_fn, _EVAL)
+            features, labels, count = self._batch(of_split, input_fn, _EVAL)
             if count == 0:
                 raise errors.InputError(
                     f"{user_code.definition_of(input_fn)}: the input has no batch. Check its data, "
                     "and any `drop_remainder`."
                 )
-            spec = self._functions.call_model_fn(features, labels, _EVAL, self._config)
+            spec = of_split.call_model_fn(features, labels, _EVAL, self._config)
             self._check_restorable(spec, "EVAL")
             self._check_updated(spec)
             self._check_metrics(spec.eval_metric_ops)
             if split == VAL:
                 self._add_model_variables([spec.loss, spec.predictions, spec.eval_metric_ops])
-        if count == _ENDLESS and options.eval_steps is None:
+        if count == functions.ENDLESS and options.eval_steps is None:
             self.warnings.append(
                 f"{user_code.definition_of(input_fn)}: this input never ends, so an evaluation "
                 f"takes {_BATCHES_OF_AN_ENDLESS_INPUT} batches. Workload.eval_steps sets that."
@@ -382,12 +402,14 @@ class Request:
       data_dir: An absolute path, or None.
       mode: The cluster's, or '' without one.
       workers: How many processes compute.
+      teachers: The SavedModel of each teacher from outside the run, by its name.
     """
 
     config: Config
     data_dir: Optional[str] = None
     mode: str = ""
     workers: int = 1
+    teachers: Mapping[str, Path] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -414,24 +436,28 @@ class Inspector:
         self._request, self._plans, self._scratch = request, plans, scratch
 
     def check_round(self, plan: planner.Plan) -> RoundCode:
-        """Returns the round's functions, with a stand-in for its teacher."""
-        teacher = self._teacher_of(plan)
-        stand_in = self._scratch / teacher / "saved_model" if teacher else None
-        code = RoundCode(plan, self._request.data_dir, stand_in, workers=self._request.workers)
+        """Returns the round's functions, with stand-ins for its teachers from this run."""
+        teachers = [
+            self._request.teachers.get(name, self._scratch / name / "saved_model")
+            for name in self._teachers_of(plan)
+        ]
+        code = RoundCode(plan, self._request.data_dir, teachers, workers=self._request.workers)
         folder = self._scratch / plan.name
         folder.mkdir()
         checks = GraphChecks(code, folder)
         later = self._plans[self._plans.index(plan) + 1 :]
         may_teach = not plan.control_of and any(
-            other.round.teachers in ([plan.name], [rounds.BEST]) for other in later
+            {plan.name, rounds.BEST}.intersection(other.round.teachers) for other in later
         )
         with errors.prefixed(f"Round {plan.name}"), gin.config_scope(plan.scope):
             facts = checks.run(must_export=may_teach)
-            if plan.name in map(self._teacher_of, later):
+            if any(plan.name in self._teachers_of(other) for other in later):
                 checks.export_stand_in(folder / "saved_model")
             obstacle = obstacle_to_sharing(code, self._request.mode, checks.uses_helper, folder)
             self.warnings += [*checks.warnings, *_idle_setting_warnings(code, checks.uses_helper)]
-        self.facts[plan.name] = dataclasses.replace(facts, trains_alone=bool(obstacle))
+        self.facts[plan.name] = dataclasses.replace(
+            facts, trains_alone=bool(obstacle), idle_functions=_idle_functions(code)
+        )
         if obstacle:
             self.warnings.append(
                 f"Round {plan.name} trains on one worker, as several would get other weights: "
@@ -439,10 +465,9 @@ class Inspector:
             )
         return code
 
-    def _teacher_of(self, plan: planner.Plan) -> Optional[str]:
+    def _teachers_of(self, plan: planner.Plan) -> List[str]:
         """The first round stands in for 'best'."""
-        name = next(iter(plan.round.teachers), None)
-        return self._plans[0].name if name == rounds.BEST else name
+        return [self._plans[0].name if one == rounds.BEST else one for one in plan.round.teachers]
 
 
 def inspect(request: Request) -> Report:
@@ -457,6 +482,7 @@ def inspect(request: Request) -> Report:
             for plan in plans:
                 inspector.check_round(plan)
     except errors.InputError as error:
+        user_code.print_traceback(error)
         return Report(problem=error.text)
     script = request.config.script
     code = {**_module_digests(plans), **(script.digests if script else {})}
@@ -466,10 +492,10 @@ def inspect(request: Request) -> Report:
 
 def _idle_setting_warnings(code: RoundCode, uses_helper: bool) -> List[str]:
     params, keys_read, warnings = code.functions.params, code.functions.keys_read, []
-    if params["teacher"] and "teacher" not in keys_read:
+    if params["teacher"] and "teacher" not in keys_read and not code.plan.has_label_stage:
         warnings.append(
             f"Round {code.plan.name} has a teacher, and its code never looks up params['teacher']. "
-            "naive_student.teacher_outputs(params, features) runs it."
+            "Bind Workload.unlabeled_input_fn, or call naive_student.teacher_outputs."
         )
     if params["data_dir"] and "data_dir" not in keys_read:
         warnings.append("The code never looks up params['data_dir'], so --data_dir has no effect.")
@@ -479,7 +505,24 @@ def _idle_setting_warnings(code: RoundCode, uses_helper: bool) -> List[str]:
             f"optimizer.{next(iter(unused))} has no effect, as the model_fn has an optimizer of "
             "its own. Only naive_student.build_train_op takes `optimizer.*`."
         )
+    unused = gin.get_bindings(image_summaries.Choice)
+    if unused and image_summaries.FOLDER_PARAM not in keys_read:
+        warnings.append(
+            f"image_summaries.{next(iter(unused))} has no effect, as the model_fn's "
+            "evaluation_hooks lack naive_student.image_summary_hook."
+        )
     return warnings
+
+
+def _idle_functions(code: RoundCode) -> List[str]:
+    """Names the functions for students that building a round's graphs has not called."""
+    bound = [getattr(code.options, name) for name in workload_options.STUDENT_FUNCTIONS]
+    unwrapped, called = list(map(unwrap, bound)), gin_internals.called_in_scopes()
+    return [
+        entry.name
+        for entry in gin_internals.gin_configurables()
+        if unwrap(entry.wrapped) in unwrapped and (code.plan.scope, entry.selector) not in called
+    ]
 
 
 def _module_digests(plans: Sequence[planner.Plan]) -> Dict[str, str]:
@@ -496,26 +539,15 @@ def _module_digests(plans: Sequence[planner.Plan]) -> Dict[str, str]:
     )
 
 
-def in_fresh_process(request: Request, reporter: Reporter) -> Tuple[WorkloadRecord, Sequence[str]]:
-    """Inspects in a process that loads the code as a stage will, or raises InputError.
+def checked(
+    request: Request, reporter: Reporter, in_this_process: bool = False
+) -> Tuple[WorkloadRecord, Sequence[str]]:
+    """Inspects, by default in a process that loads the code as a stage will, or raises InputError.
 
     Returns:
       The record for the run, and the warnings, which `reporter` has heard too.
     """
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as answer:
-        log, message = Path(scratch, "log.txt"), serialization.encode(request)
-        with contextlib.closing(
-            fork_server.Process(_main, message, log, [answer.fileno()])
-        ) as child:
-            status = child.exit_status(seconds=None) or 0
-        if not answer.seek(0, os.SEEK_END):
-            last_lines = log.read_text(errors="replace").splitlines()[-_LOG_LINES_SHOWN:]
-            cause = f"signal {-status}" if status < 0 else f"exit status {status}"
-            raise errors.RunError(
-                "\n  ".join([f"Building the graphs ended with {cause}. It wrote:", *last_lines])
-            )
-        answer.seek(0)
-        report: Report = serialization.decode(answer.read(), Report)
+    report = inspect(request) if in_this_process else _in_fresh_process(request)
     if report.record is None:
         raise errors.InputError(str(report.problem))
     for warning in report.warnings:
@@ -523,7 +555,30 @@ def in_fresh_process(request: Request, reporter: Reporter) -> Tuple[WorkloadReco
     return report.record, report.warnings
 
 
+def _in_fresh_process(request: Request) -> Report:
+    # A run has no folder until its code has proved good. The log stays only after a fault.
+    log = files.cache_dir() / "logs" / f"check_{uuid.uuid4().hex[:8]}.txt"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile("w+") as answer:
+        process = fork_server.Process(_main, serialization.encode(request), log, [answer.fileno()])
+        with contextlib.closing(process):
+            status = process.exit_status(seconds=None) or 0
+        if not answer.seek(0, os.SEEK_END):
+            last_lines = log.read_text(errors="replace").splitlines()[-_LOG_LINES_SHOWN:]
+            cause = f"signal {-status}" if status < 0 else f"exit status {status}"
+            raise errors.RunError(
+                "\n  ".join([f"Building the graphs ended with {cause}. {log} ends:", *last_lines])
+            )
+        answer.seek(0)
+        report: Report = serialization.decode(answer.read(), Report)
+    if report.problem:
+        return Report(problem=f"{report.problem} The log is {log}.")
+    log.unlink()
+    return report
+
+
 def _main(message: str, descriptors: List[int]) -> None:
     fork_server.end_with_parent()
+    user_code.refuse_breakpoints()
     with open(descriptors[0], "w") as answer:
         answer.write(serialization.encode(inspect(serialization.decode(message, Request))))

@@ -1,17 +1,21 @@
 """One round's functions with their `params`, and how to evaluate, export and time them."""
 
+import dataclasses
+import zlib
 from pathlib import Path
 from typing import Any, Callable, Optional, Sequence
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators import estimator as estimators
-from naive_student.estimators.custom import eval_spec, exports, functions, user_code
+from naive_student.estimators.custom import eval_spec, exports, functions, mixing, user_code
 from naive_student.estimators.custom.functions import Functions
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.training import graph_queries
 from naive_student.experiments.planning.planner import CustomPlan, Plan
 from naive_student.experiments.rounds import profiling
+from naive_student.experiments.store.workload_record import StudentFacts
+from naive_student.input_fns.loading import stored_rows
 from naive_student.input_fns.options import DatasetOptions
 
 VAL, TEST = "val", "test"
@@ -23,6 +27,7 @@ class RoundCode:
     Attributes:
       plan: The round's.
       options: Its `Workload.*` settings.
+      teachers: The folders of their SavedModels.
       functions: Calls the user's functions.
       input_fns: Those that evaluate, by split.
       exporter: Writes the SavedModel.
@@ -32,11 +37,11 @@ class RoundCode:
         self,
         plan: Plan,
         data_dir: Optional[str],
-        teacher: Optional[Path] = None,
+        teachers: Sequence[Path] = (),
         worker: int = 0,
         workers: int = 1,
     ) -> None:
-        """`teacher` is the folder of the teacher's SavedModel."""
+        """`teachers` are the folders of their SavedModels."""
         assert (
             isinstance(plan, CustomPlan) and plan.workload.model_fn and plan.workload.eval_input_fn
         )
@@ -48,13 +53,14 @@ class RoundCode:
             "steps": plan.steps,
             "batch_size": plan.round.batch_size,
             "data_dir": data_dir,
-            "teacher": str(teacher.absolute()) if teacher else None,
+            "teacher": str(teachers[0].absolute()) if teachers else None,
             "fold": dataset.fold,
             "folds": dataset.folds or 1,
             "worker": worker,
             "workers": workers,
             "rate_factor": 1.0,
         }
+        self.teachers = teachers
         self.functions = Functions(plan.workload.model_fn, params)
         self.input_fns = {VAL: plan.workload.eval_input_fn}
         if plan.workload.test_input_fn:
@@ -63,12 +69,28 @@ class RoundCode:
             self.functions, self.input_fns[VAL], plan.workload.serving_input_receiver_fn
         )
 
+    def functions_for(self, split: str) -> Functions:
+        """Returns the functions as they are called to evaluate on a split."""
+        return dataclasses.replace(self.functions, eval_split=split)
+
+    def mixer(
+        self, facts: Optional[StudentFacts], shards: Sequence[stored_rows.Shard] = ()
+    ) -> Optional[mixing.Mixer]:
+        """Returns what adds pseudo-labelled rows to the batches of a round with a label stage."""
+        if facts is None:
+            return None
+        counts = dataclasses.replace(self.plan.round, batch_size=facts.batch_size).batch_counts
+        seed, options = [self.plan.seed, zlib.crc32(self.plan.name.encode())], self.options
+        return mixing.Mixer(
+            facts.columns, counts, seed, options.augment_fn, options.void_label, shards
+        )
+
     def eval_input_fn(self, split: str) -> Callable[..., Any]:
         """Returns a split's input, in the form that an Estimator can call."""
 
         def input_fn(config: tf.estimator.RunConfig) -> Any:
             mode = tf.estimator.ModeKeys.EVAL
-            return self.functions.call_input_fn(self.input_fns[split], mode, config)
+            return self.functions_for(split).call_input_fn(self.input_fns[split], mode, config)
 
         return input_fn
 
@@ -86,7 +108,8 @@ class RoundCode:
         def model_fn(
             features: Any, labels: Any, mode: str, config: tf.estimator.RunConfig
         ) -> tf.estimator.EstimatorSpec:
-            return eval_spec.build(self.functions, features, labels, config, max_batches, warn)
+            of_split = self.functions_for(split)
+            return eval_spec.build(of_split, features, labels, config, max_batches, warn)
 
         plan = self.plan
         model_dir.mkdir(parents=True, exist_ok=True)  # The user's hooks may write there.

@@ -15,6 +15,7 @@ from naive_student.estimators.training import checkpoints
 from naive_student.experiments.rounds import base
 from naive_student.experiments.rounds.context import Context
 from naive_student.experiments.rounds.custom.round_code import VAL, RoundCode
+from naive_student.experiments.store import pseudo_rows
 from naive_student.experiments.store.workload_record import RoundFacts
 from naive_student.hooks import nan_guard
 
@@ -60,8 +61,15 @@ class CustomTrainingSetup(base.TrainingSetup):
         start, stop, batch_at, *_, distribution = attempt
         input_fn = self._code.options.train_input_fn
         assert input_fn is not None
+        shards = pseudo_rows.kept_shards(self._context.folder) if self._facts.student else ()
         self._train_input = TrainInput(
-            self._code.functions, input_fn, start, stop, batch_at, distribution or Distribution()
+            self._code.functions,
+            input_fn,
+            start,
+            stop,
+            batch_at,
+            distribution or Distribution(),
+            self._code.mixer(self._facts.student, shards),
         )
         return self._train_input
 

@@ -19,18 +19,24 @@ from naive_student.estimators.metrics.metric_values import Metrics, Objective
 from naive_student.estimators.tasks.model import Shapes
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Console, Reporter, shell_command
-from naive_student.experiments.planning import cluster, code_digests, planner
+from naive_student.experiments.planning import cluster, code_digests, planner, workload_options
 from naive_student.experiments.planning.config import Config
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import DatasetFacts, Plan
 from naive_student.experiments.planning.runtime import Runtime
-from naive_student.experiments.rounds import base
+from naive_student.experiments.rounds import base, outside_teachers
 from naive_student.experiments.rounds.context import ALONE, Context, Role
-from naive_student.experiments.rounds.custom import inspection, round_code
+from naive_student.experiments.rounds.custom import inspection, labeling, round_code
 from naive_student.experiments.rounds.custom.round_code import TEST, VAL, RoundCode
 from naive_student.experiments.rounds.custom.training_setup import CustomTrainingSetup
 from naive_student.experiments.rounds.profiling import Profile
-from naive_student.experiments.store import changes, fingerprints, models, stage_records
+from naive_student.experiments.store import (
+    changes,
+    fingerprints,
+    models,
+    pseudo_rows,
+    stage_records,
+)
 from naive_student.experiments.store.model_card import escaped
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.workload_record import WorkloadRecord
@@ -42,14 +48,15 @@ _PARTS_OF_AN_EXPORT = "assets.extra", "assets", "variables", export.GRAPH_FILE
 
 
 class CustomWorkload(base.Workload):
-    """Each round's functions come from its plan. A student runs its teacher in its own graph.
+    """Each round's functions come from its plan.
 
     Attributes:
       record: What building the graphs has shown.
       data_files: As they were when this command began.
     """
 
-    HAS_LABEL_STAGE = False
+    NOUNS = labeling.NOUNS
+    DEBUG_BINDINGS = "labeling.max_frames = 100", "Workload.eval_steps = 3"
 
     def __init__(
         self, record: WorkloadRecord, data_files: Optional[changes.DataFiles] = None
@@ -64,9 +71,9 @@ class CustomWorkload(base.Workload):
         console.say("Building each round's graphs...", "dim")
         inputs, run = request.inputs, request.run
         checked = inspection.Request(
-            request.config, _data_dir(inputs), request.mode, request.workers
+            request.config, _data_dir(inputs), request.mode, request.workers, request.teachers
         )
-        record, _ = inspection.in_fresh_process(checked, console)
+        record, _ = inspection.checked(checked, console, request.in_this_process)
         known = cls(record, serialization.read_if_exists(run.data_files, changes.DataFiles))
         return cls(record, known.data_files.rescanned(inputs.data_paths(), cls.bound_files()))
 
@@ -80,7 +87,8 @@ class CustomWorkload(base.Workload):
         for plan in planner.plans():
             code = RoundCode(plan, None)
             values.append(list((code.options.params or {}).values()))
-            for input_fn in (code.options.train_input_fn, *code.input_fns.values()):
+            of_training = code.options.train_input_fn, code.options.unlabeled_input_fn
+            for input_fn in filter(None, (*of_training, *code.input_fns.values())):
                 with gin.config_scope(plan.scope), contextlib.suppress(ValueError, TypeError):
                     values.append(gin.get_bindings(input_fn))
         names = [value for value in tf.nest.flatten(values) if isinstance(value, str)]
@@ -90,9 +98,9 @@ class CustomWorkload(base.Workload):
     def check(
         cls, inputs: Inputs, config: Config, output_dir: Optional[Path], console: Console
     ) -> migrations.JsonObject:
-        planner.all_plans()
-        request = inspection.Request(config, _data_dir(inputs))
-        record, warnings = inspection.in_fresh_process(request, console)
+        teachers = outside_teachers.find(planner.all_plans())
+        request = inspection.Request(config, _data_dir(inputs), teachers=teachers)
+        record, warnings = inspection.checked(request, console)
         by_round = {
             name: {
                 "parameters": facts.parameters,
@@ -181,7 +189,9 @@ class CustomWorkload(base.Workload):
             raise
 
     def profile(self, plan: Plan, seconds: float) -> Profile:
-        plans, request = planner.all_plans(), inspection.Request(Config(), self.record.data_dir)
+        plans = planner.all_plans()
+        teachers = outside_teachers.find(plans)
+        request = inspection.Request(Config(), self.record.data_dir, teachers=teachers)
         with tempfile.TemporaryDirectory() as scratch:
             inspector = inspection.Inspector(request, plans, Path(scratch))
             # The earlier rounds give it a stand-in for its teacher.
@@ -228,20 +238,33 @@ class CustomWorkload(base.Workload):
         return {name: tuple(shape) for name, shape in self.record.rounds[plan.name].shapes.items()}
 
     def fingerprint(self, stage: str, plan: Plan) -> stage_records.Fingerprint:
-        if stage == stage_records.TRAIN:
-            dataset = DatasetOptions()
-            return {
-                **fingerprints.of_training(plan),
-                **{"Round.steps": plan.steps, fingerprints.BATCH_SIZE: plan.round.batch_size},
-                **{"dataset.fold": dataset.fold, "dataset.folds": dataset.folds},
-                **fingerprints.of_plug_ins(plan, with_dataclasses=True),
-            }
         assert isinstance(plan, planner.CustomPlan)
+        if stage != stage_records.SCORE:
+            return self._fingerprint_of_training(plan, with_sizes=stage == stage_records.TRAIN)
         names = "test_input_fn", "serving_input_receiver_fn"
         return {
             **{f"Workload.{n}": fingerprints.as_stored(getattr(plan.workload, n)) for n in names},
             "export": self.record.rounds[plan.name].has_export,
         }
+
+    def _fingerprint_of_training(
+        self, plan: planner.CustomPlan, with_sizes: bool
+    ) -> stage_records.Fingerprint:
+        dataset, facts = DatasetOptions(), self.record.rounds[plan.name]
+        plug_ins = fingerprints.of_plug_ins(plan, with_dataclasses=True)
+        fingerprint = {
+            **fingerprints.of_training(plan),
+            **{"dataset.fold": dataset.fold, "dataset.folds": dataset.folds},
+            **{k: v for k, v in plug_ins.items() if k.split(".")[0] not in facts.idle_functions},
+        }
+        groups = {"Workload": plan.workload, "labeling": plan.labeling, "Round": plan.round}
+        for key in sorted(workload_options.STUDENT_SETTINGS) if plan.has_label_stage else ():
+            group, _, name = key.partition(".")
+            fingerprint[key] = fingerprints.as_stored(getattr(groups[group], name))
+        if with_sizes:
+            fingerprint[fingerprints.STEPS] = plan.steps
+            fingerprint[fingerprints.BATCH_SIZE] = plan.round.batch_size
+        return fingerprint
 
     def sample_paths(self) -> List[Path]:
         return [Path(self.record.data_dir)] if self.record.data_dir else []
@@ -250,7 +273,9 @@ class CustomWorkload(base.Workload):
         return self.data_files.edits(self.data_files.rescanned(self.sample_paths()))
 
     def is_shared(self, stage: str, plan: Plan) -> bool:
-        return stage == stage_records.TRAIN and not self.record.rounds[plan.name].trains_alone
+        if stage == stage_records.TRAIN:
+            return not self.record.rounds[plan.name].trains_alone
+        return stage == stage_records.LABEL
 
     def model_card(self, run: RunDir, round_name: str) -> str:
         result = run.round(round_name).score_result()
@@ -271,9 +296,9 @@ class CustomWorkload(base.Workload):
         return "\n".join(lines) + "\n"
 
     def _code(self, plan: Plan, teachers: Sequence[RoundDir], role: Role = ALONE) -> RoundCode:
-        teacher = teachers[0].saved_model if teachers else None
+        saved_models = [teacher.saved_model for teacher in teachers]
         return RoundCode(
-            plan, self.record.data_dir, teacher, role.worker_index or 0, len(role.workers)
+            plan, self.record.data_dir, saved_models, role.worker_index or 0, len(role.workers)
         )
 
     def _stored_code(
@@ -292,6 +317,22 @@ class CustomWorkload(base.Workload):
         hooks = [progress.CallbackHook(lambda _: reporter.safe_point())]
         with gin.config_scope(code.plan.scope):
             return code.evaluate(prefix, split, max_batches, model_dir, reporter.warn, hooks)
+
+    def labels_are_intact(self, plan: Plan, folder: RoundDir) -> bool:
+        return pseudo_rows.are_intact(folder)
+
+    def remove_labels(self, folder: RoundDir) -> None:
+        files.remove(folder.pseudo_index)
+        files.remove(folder.pseudo_labels)
+
+    def human_label_counts(self, plan: Plan) -> Sequence[int]:
+        facts = self.record.rounds[plan.name].student
+        return facts.label_form.class_counts if facts and facts.label_form else ()
+
+    def label(self, context: Context) -> Optional[stage_records.LabelResult]:
+        facts = self.record.rounds[context.plan.name].student
+        assert facts is not None
+        return labeling.run(context, self._code(context.plan, context.teachers), facts)
 
     def training_setup(self, context: Context) -> base.TrainingSetup:
         code = self._code(context.plan, context.teachers, context.role)
@@ -315,7 +356,8 @@ def _data_dir(inputs: Inputs) -> Optional[str]:
     """Returns `params['data_dir']`, or raises InputError for what such a workload cannot take."""
     if inputs.unlabeled:
         raise errors.InputError(
-            "--unlabeled is for the image tasks. Have your input_fn read from params['data_dir']."
+            "--unlabeled is for the image tasks. Bind Workload.unlabeled_input_fn, and have it "
+            "read from params['data_dir']."
         )
     if len(inputs.data_dir) > 1:
         raise errors.InputError(

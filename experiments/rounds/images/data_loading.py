@@ -16,6 +16,7 @@ from naive_student.experiments.rounds import initial_weights
 from naive_student.experiments.rounds.base import Request
 from naive_student.experiments.rounds.images import data_fingerprints, plan_checks, seen_images
 from naive_student.experiments.store import previous_run
+from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.findings import Findings, raise_all
@@ -198,14 +199,18 @@ def for_training(
         resumed=resumed,
         uses_instances=not resumed or any(p.round.task.USES_INSTANCES for p in planner.plans()),
     ).for_training()
-    # The folds of a resumed run already allow for the warm starts that it has made.
+    # The folds of a resumed run already allow for the models that it has learnt from.
     unchecked = [
         plan
         for plan in planner.all_plans()
-        if not (resumed and run.round(plan.name).started_training())
+        if not (resumed and request.started_training(plan.name))
     ]
     checkpoints = initial_weights.checkpoints_from_outside(unchecked)
-    data = seen_images.without_leaks(prepared.data, checkpoints, findings)
+    sources = {name: RoundDir(prefix.parent).saved_model for name, prefix in checkpoints.items()}
+    data = seen_images.without_leaks(prepared.data, "Round.warm_start_from", sources, findings)
+    names = {name for plan in unchecked for name in plan.round.teachers}
+    teachers = {name: path for name, path in request.teachers.items() if name in names}
+    data = seen_images.without_leaks(data, "Round.teacher", teachers, findings)
     if previous:
         data = previous.carried_into(data)
         changes = data_fingerprints.describe_labels(previous.data, data)

@@ -1,7 +1,8 @@
 """Checks, before any training, that an image data set can serve each round's settings."""
 
 import itertools
-from typing import Any, Callable, List, Optional, Sequence, Set
+from pathlib import Path
+from typing import Any, Callable, List, Mapping, Optional, Sequence, Set
 
 import gin
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators.custom import user_code
+from naive_student.estimators.inference import export
 from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.networks import layers
 from naive_student.experiments.planning import planner
@@ -45,6 +47,27 @@ def checked_plans(
             _check_metric(plan, data)
             check_network(plan, data)
     return plans
+
+
+def check_outside_teachers(
+    plans: Sequence[planner.Plan], teachers: Mapping[str, Path], data: records.Data
+) -> None:
+    """Refuses an export whose labels would mean something else. `teachers` has them by name."""
+    for plan in plans:
+        for name in filter(teachers.__contains__, plan.round.teachers):
+            with errors.prefixed(f"Round {plan.name}: Round.teacher"):
+                metadata = export.Metadata.load(teachers[name])
+            pairs = {
+                "task": (metadata.task, plan.round.task.NAME),
+                "classes": ([entry.name for entry in metadata.classes], data.class_names),
+                "bands": (list(metadata.bands or ()), list(data.decoding.bands or ())),
+            }
+            for what, (its, ours) in pairs.items():
+                if its != ours:
+                    raise errors.InputError(
+                        f"Round {plan.name}: its teacher {name} has the {what} {its}, and the "
+                        f"round has {ours}. Choose a teacher with the same."
+                    )
 
 
 def warnings(plans: Sequence[planner.Plan], data: records.Data) -> List[str]:

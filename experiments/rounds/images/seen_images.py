@@ -1,4 +1,4 @@
-"""Keeps a run from being scored on images that its warm starts from outside have trained on."""
+"""Keeps a run from being scored on images that its sources from outside have trained on."""
 
 import contextlib
 import dataclasses
@@ -7,7 +7,7 @@ from typing import List, Mapping, Optional, Sequence, Set
 
 from naive_student.base import errors, files
 from naive_student.experiments.store import training_images
-from naive_student.experiments.store.run_dir import RoundDir, RunDir
+from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns import records
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
@@ -78,20 +78,20 @@ def _if_unchanged(
 
 
 def without_leaks(
-    data: records.Data, checkpoints: Mapping[str, Path], findings: Findings
+    data: records.Data, setting: str, saved_models: Mapping[str, Path], findings: Findings
 ) -> records.Data:
     """Takes the images that those models have seen out of the folds. They are still trained on.
 
     Args:
       data: The run's.
-      checkpoints: The prefix of each warm start, by the value of `Round.warm_start_from`.
+      setting: 'Round.warm_start_from' or 'Round.teacher'.
+      saved_models: The export of each model from outside the run, by that setting's value.
       findings: Is told which images give no score.
 
     Raises:
       InputError: If a model has seen a validation or a test image, or the images of every fold.
     """
-    for name, prefix in checkpoints.items():
-        saved_model = RoundDir(prefix.parent).saved_model
+    for name, saved_model in saved_models.items():
         trained_on = training_images.read(saved_model)
         if trained_on is None:
             continue
@@ -99,16 +99,16 @@ def without_leaks(
             seen = _seen_among(getattr(data, split), saved_model, data)
             if seen:
                 raise errors.InputError(
-                    f"Round.warm_start_from: {name} has trained on {len(seen)} of this run's "
+                    f"{setting}: {name} has trained on {len(seen)} of this run's "
                     f"{split} images ({errors.short_list(seen)}), so their scores would read too "
-                    "high. Start from 'pretrained', or score other images: --previous_run keeps an "
+                    "high. Do without that model, or score other images: --previous_run keeps an "
                     "earlier run's held-out split."
                 )
         seen = _seen_among(data.scored, saved_model, data) if data.folds else []
         if seen and len(seen) == len(data.scored):
             raise errors.InputError(
-                f"Round.warm_start_from: {name} has trained on every image that cross-validation "
-                "would score. Start from 'pretrained', or add labels that it has not seen."
+                f"{setting}: {name} has trained on every image that cross-validation "
+                "would score. Do without that model, or add labels that it has not seen."
             )
         if seen:
             data = _without_scoring(data, seen)

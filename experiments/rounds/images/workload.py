@@ -63,6 +63,9 @@ class ImageWorkload(base.Workload):
       pending_frames: Video frames that a dry run has counted but not decoded.
     """
 
+    NOUNS = labeling.NOUNS
+    DEBUG_BINDINGS = "labeling.max_frames = 4", "Round.twins = 1"
+
     def __init__(self, data: records.Data, pending_frames: int = 0) -> None:
         self.data = data
         self.pending_frames = pending_frames
@@ -79,6 +82,7 @@ class ImageWorkload(base.Workload):
         workload = cls(prepared.data, prepared.pending_frames)
         workload._previous = previous
         plans = plan_checks.checked_plans(prepared.data, prepared.format, prepared.pending_frames)
+        plan_checks.check_outside_teachers(plans, request.teachers, prepared.data)
         warnings = plan_checks.warnings(plans, prepared.data)
         for plan in (plan for plan in plans if not request.run.round(plan.name).train_result()):
             replicas = 1 if request.mode == cluster.PS_ASYNC else request.workers
@@ -246,8 +250,8 @@ class ImageWorkload(base.Workload):
     def remove_labels(self, folder: RoundDir) -> None:
         pseudo_labels.remove(folder)
 
-    def label_warnings(self, folder: RoundDir, previous: Optional[RoundDir]) -> List[str]:
-        return labeling.class_share_warnings(self.data, folder, previous)
+    def human_label_counts(self, plan: Plan) -> Sequence[int]:
+        return self.data.class_pixels("train").tolist()
 
     def model_card(self, run: RunDir, round_name: str) -> str:
         return model_card.text(run, round_name, rounds.Experiment().data_terms)
