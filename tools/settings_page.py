@@ -6,7 +6,10 @@ import re
 from typing import Dict, Iterator
 
 from naive_student.base import settings
-from naive_student.experiments.planning import gin_internals
+from naive_student.experiments.planning import (
+    config,  # noqa: F401  It registers the settings.
+    gin_internals,
+)
 
 SECTIONS = {
     "Rounds": "experiment Round labeling warm_start",

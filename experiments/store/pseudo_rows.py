@@ -39,7 +39,7 @@ class Index(serialization.StoredRecord):
 
 def shard_path(folder: RoundDir, number: int) -> Path:
     """Returns the file of a shard."""
-    return folder.pseudo_labels / f"{number:06d}.npz"
+    return folder.pseudo_labels / f"{number:06d}.safetensors"
 
 
 def kept_shards(folder: RoundDir) -> List[stored_rows.Shard]:

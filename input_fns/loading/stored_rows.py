@@ -7,18 +7,19 @@ memory.
 import contextlib
 import itertools
 import math
-import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, Dict, Iterator, Mapping, NamedTuple, Optional, Sequence
+from typing import Any, Dict, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
+import safetensors.numpy
 
 from naive_student.base import files
 from naive_student.base.compat import tf
 
 Columns = Dict[str, np.ndarray]
 
+_CHECKSUM = "checksum"
 _STRINGS = " (strings)"  # Ends the name of a column that is stored as a serialized TensorProto.
 _SHARDS_IN_A_WINDOW = 16
 _MAX_WINDOW_BYTES = 64 << 20
@@ -38,31 +39,35 @@ def bytes_of(column: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(column).reshape(-1).view(np.uint8)
 
 
+def checksum(columns: Mapping[str, np.ndarray], start: int = 0) -> int:
+    """Returns the CRC-32 of some columns' content, going on from `start`."""
+    for name in sorted(columns):
+        start = zlib.crc32(bytes_of(columns[name]), start)
+    return start
+
+
 def write(path: Path, columns: Mapping[str, np.ndarray]) -> None:
-    """Writes a shard, as an NPZ file."""
-    arrays = dict(
-        (name + _STRINGS, bytes_of(column)) if column.dtype == object else (name, column)
-        for name, column in columns.items()
-    )
-    with files.replacing(path, durable=False) as temporary, open(temporary, "wb") as stream:
-        np.savez(stream, **arrays)
+    """Writes a shard, as a safetensors file."""
+    arrays = {name: np.ascontiguousarray(column) for name, column in columns.items()}
+    for name in (name for name in columns if columns[name].dtype == object):
+        arrays[name + _STRINGS] = bytes_of(arrays.pop(name))
+    arrays[_CHECKSUM] = np.array([checksum(arrays)])
+    with files.replacing(path, durable=False) as temporary:
+        temporary.write_bytes(safetensors.numpy.save(arrays))
 
 
 def read(path: Path, names: Sequence[str]) -> Columns:
     """Returns some columns of a shard."""
-    with np.load(path) as stored:
-        return {
-            name: stored[name] if name in stored.files else _strings(stored[name + _STRINGS])
-            for name in names
-        }
+    stored = safetensors.numpy.load(path.read_bytes())
+    return {n: stored[n] if n in stored else _strings(stored[n + _STRINGS]) for n in names}
 
 
-def read_if_intact(path: Path, names: Sequence[str]) -> Optional[Columns]:
-    """Does what `read` does, or returns None if any part of the file is absent or torn."""
-    faults = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error
-    with contextlib.suppress(*faults, NotImplementedError), zipfile.ZipFile(path) as archive:
-        return None if archive.testzip() else read(path, names)
-    return None
+def is_intact(path: Path) -> bool:
+    """Whether a shard is there, as it was written."""
+    with contextlib.suppress(FileNotFoundError, KeyError, ValueError, safetensors.SafetensorError):
+        stored = safetensors.numpy.load(path.read_bytes())
+        return stored.pop(_CHECKSUM).tolist() == [checksum(stored)]
+    return False
 
 
 def _strings(content: np.ndarray) -> np.ndarray:

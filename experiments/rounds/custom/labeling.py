@@ -5,7 +5,7 @@ once written, so a rerun resumes, with any number of workers.
 """
 
 import contextlib
-import zlib
+import itertools
 from pathlib import Path
 from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
@@ -67,7 +67,9 @@ class _Input:
     def session(self) -> Iterator[tf.Session]:
         """Yields one with the tables filled, and any queues running."""
         config = self._code.plan.session_config()
-        with tf.train.SingularMonitoredSession(config=config) as monitored:
+        nothing = tf.constant([], tf.string)  # The stock checks of readiness are slow to build.
+        scaffold = tf.train.Scaffold(ready_op=nothing, ready_for_local_init_op=nothing)
+        with tf.train.SingularMonitoredSession(scaffold=scaffold, config=config) as monitored:
             monitored.raw_session().run(self._initializer)
             yield monitored.raw_session()
 
@@ -75,8 +77,9 @@ class _Input:
         """Yields the values of some of its tensors, until it ends."""
         explained = user_code.explained("reading the input", self._input_fn)
         with explained, contextlib.suppress(tf.errors.OutOfRangeError):
+            draw = session.make_callable(fetches)
             while True:
-                yield session.run(fetches)
+                yield draw()
 
 
 def inspect(code: RoundCode, scratch: Path) -> StudentFacts:
@@ -154,10 +157,11 @@ def _check_label_sizes(code: RoundCode, form: LabelForm, scratch: Path) -> None:
 
 
 class _Batch(NamedTuple):
-    """The values of a `_Labeler`'s `feeds`, and the features to store."""
+    """The values of a `_Labeler`'s `feeds`, the features to store, and any of its outputs."""
 
     feeds: List[np.ndarray]
     features: Columns
+    outputs: Sequence[Any]
 
 
 class _Labeler:
@@ -192,29 +196,42 @@ class _Labeler:
         self._thresholds = np.float32([threshold or -np.inf for threshold in thresholds])
 
     def shards(
-        self, session: tf.Session, on_batch: Callable[[int], None]
+        self, session: tf.Session, is_due: Callable[[int], bool], on_batch: Callable[[int], None]
     ) -> Iterator[List[_Batch]]:
-        """Yields the batches of each shard. `on_batch` hears how many have been read."""
-        shard, size, rows = [], 0, 0
-        batches = self.input.batches(session, _Batch(self.feeds, self._features))
-        for number, batch in enumerate(batches, 1):
-            on_batch(number)
-            shard.append(batch)
-            size += sum(stored_rows.bytes_of(one).size for one in batch.features.values())
-            rows += len(next(iter(batch.features.values())))
-            if size >= _SHARD_BYTES or len(shard) == _SHARD_BATCHES:
-                yield shard
-                shard, size = [], 0
-            if rows >= (self._plan.labeling.max_frames or np.inf):
-                break
-        yield from filter(None, [shard])
+        """Yields the batches of each shard.
+
+        Args:
+          session: The input's.
+          is_due: Says whether the shard of a number is sure to be labelled. The teachers then run
+            as its batches are drawn, which saves a small model a third of the time.
+          on_batch: Hears how many have been read.
+        """
+        streams = [
+            self.input.batches(session, _Batch(self.feeds, self._features, outputs))
+            for outputs in ((), self._outputs)
+        ]
+        rows, done, limit = 0, 0, self._plan.labeling.max_frames or np.inf
+        for number in itertools.count():
+            shard, size, has_ended = [], 0, True
+            for batch in streams[is_due(number)]:
+                shard.append(batch)
+                size += sum(stored_rows.bytes_of(one).size for one in batch.features.values())
+                rows, done = rows + len(next(iter(batch.features.values()))), done + 1
+                on_batch(done)
+                if size >= _SHARD_BYTES or len(shard) == _SHARD_BATCHES or rows >= limit:
+                    has_ended = rows >= limit
+                    break
+            yield from filter(None, [shard])
+            if has_ended:
+                return
 
     def label(self, session: tf.Session, batch: _Batch, doubtful: np.ndarray) -> Columns:
         """Returns a batch's rows for its shard, and adds to the counts in `doubtful`."""
-        with user_code.explained("labelling"):
-            labels, confidence, classes, is_finite = session.run(
-                self._outputs, dict(zip(self.feeds, batch.feeds))
-            )
+        outputs = batch.outputs
+        if not outputs:
+            with user_code.explained("labelling"):
+                outputs = session.run(self._outputs, dict(zip(self.feeds, batch.feeds)))
+        labels, confidence, classes, is_finite = outputs
         if not is_finite:
             raise errors.RunError(
                 f"The teacher of {self._plan.name} gives NaN or infinity on the unlabelled data, "
@@ -223,7 +240,7 @@ class _Labeler:
         count, row_axes = len(self._thresholds), tuple(range(1, confidence.ndim))
         is_class = (classes >= 0) & (classes < count)  # The user's rule may give a void label.
         margin = confidence - self._thresholds[np.where(is_class, classes, 0)]
-        if self._void_label is None:
+        if self._void_label is None and row_axes:
             margin = margin.mean(axis=row_axes, keepdims=True)
         is_confident = is_class & (margin >= 0)
         if self._void_label is not None and row_axes:
@@ -234,7 +251,7 @@ class _Labeler:
         return {
             **batch.features,
             **labels,
-            _CONFIDENCE: confidence.mean(axis=row_axes),
+            _CONFIDENCE: confidence.mean(axis=row_axes) if row_axes else confidence,
             _CLASSES: np.where(is_confident, classes, -1).astype(np.min_scalar_type(-count)),
         }
 
@@ -254,7 +271,7 @@ def run(context: Context, code: RoundCode, facts: StudentFacts) -> Optional[Labe
         )
         sources, _ = _label_shards(context, code, facts, workers=1)
     paths = [pseudo_rows.shard_path(folder, number) for number in range(len(sources))]
-    for stale in set(folder.pseudo_labels.glob("*.npz")).difference(paths):
+    for stale in set(folder.pseudo_labels.glob("*.safetensors")).difference(paths):
         files.remove(stale)
     files.remove_partial_files(folder.pseudo_labels)
     index, result = _chosen_rows(context, paths, class_names)
@@ -273,20 +290,25 @@ def _label_shards(
         if facts.batches:
             context.progress("labelling", done, facts.batches)
 
+    def is_own(number: int) -> bool:
+        return number % workers == context.role.worker_index
+
+    def is_due(number: int) -> bool:
+        return is_own(number) and not pseudo_rows.shard_path(context.folder, number).exists()
+
     names, sources = list(facts.columns), []
     padding = {**mixing.label_padding(names, code.options.void_label), _CLASSES: -1}
     with tf.Graph().as_default():
         labeler = _Labeler(code, facts.label_form, names, context.folder.path)
         with labeler.input.session() as session:
-            for number, shard in enumerate(labeler.shards(session, on_batch)):
+            for number, shard in enumerate(labeler.shards(session, is_due, on_batch)):
                 sources.append(_checksum(shard))
-                is_own = number % workers == context.role.worker_index
-                if is_own and not _is_written(context, number, sources[-1]):
+                if is_own(number) and not _is_written(context, number, sources[-1]):
                     doubtful, parts = np.zeros(len(labeler.class_names) or 1, np.int64), []
                     for batch in shard:
                         context.reporter.safe_point()
                         parts.append(labeler.label(session, batch, doubtful))
-                    notes = {_SOURCE: np.array(sources[-1]), _DOUBTFUL: doubtful}
+                    notes = {_SOURCE: np.array([sources[-1]]), _DOUBTFUL: doubtful}
                     path = pseudo_rows.shard_path(context.folder, number)
                     stored_rows.write(path, {**stored_rows.joined(parts, padding), **notes})
                 if (number + 1) % _SHARDS_BETWEEN_RECORDS == 0:
@@ -297,15 +319,14 @@ def _label_shards(
 def _checksum(shard: Sequence[_Batch]) -> int:
     checksum = 0
     for batch in shard:
-        for name in sorted(batch.features):
-            checksum = zlib.crc32(stored_rows.bytes_of(batch.features[name]), checksum)
+        checksum = stored_rows.checksum(batch.features, checksum)
     return checksum
 
 
 def _is_written(context: Context, number: int, source: int) -> bool:
     context.reporter.safe_point()
-    stored = stored_rows.read_if_intact(pseudo_rows.shard_path(context.folder, number), [_SOURCE])
-    return stored is not None and stored[_SOURCE] == source
+    path = pseudo_rows.shard_path(context.folder, number)
+    return stored_rows.is_intact(path) and stored_rows.read(path, [_SOURCE])[_SOURCE][0] == source
 
 
 def _chosen_rows(

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from own_runs import OWN
 from students import Loop, batched, fixed_model, points
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
+from naive_student.experiments.planning import config, planner
 from naive_student.experiments.rounds import label_statistics
 from naive_student.experiments.store import pseudo_rows
 
@@ -185,3 +187,13 @@ def test_labelling_again_keeps_sound_shards_and_mends_torn_ones(tmp_path):
 )
 def test_what_cannot_work_is_refused_before_training(tmp_path, own, cause):
     assert cause in loop(tmp_path, **own).problem
+
+
+def test_a_control_takes_every_step_that_led_to_its_student():
+    lines = ["experiment.rounds = ['f0', 's1', 'f1', 's2', 'f2', 's3', 'f3']", "Round.steps = 100"]
+    for n in (1, 2, 3):
+        lines += [f"s{n}/Round.teacher = 'f{n - 1}'", f"f{n}/Round.warm_start_from = 's{n}'"]
+        lines += [f"f{n}/Round.steps = 50"]
+    config.load([], [OWN, *lines, "experiment.controls = True"])
+    controls = {plan.control_of: plan.steps for plan in planner.all_plans() if plan.control_of}
+    assert controls == {"f1": 250, "f2": 400, "f3": 550}
