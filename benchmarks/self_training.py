@@ -7,6 +7,7 @@ import contextlib
 import csv
 import itertools
 import json
+import multiprocessing
 import os
 import resource
 import subprocess
@@ -89,9 +90,11 @@ def speed(scratch: Path) -> Dict[int, Any]:
             run = scratch / f"{units}_{repeat}"
             call(words("train", run, STORED, f"student_model.model_fn.units = {units}"))
             seconds = json.loads((run / "rounds/student/label.json").read_text())["seconds"]
-            labelling.append(round(stock_predict_seconds(run, units) / seconds, 2))
+            with multiprocessing.get_context("spawn").Pool(1) as fresh:  # As a stage's is.
+                stock_seconds = fresh.apply(stock_predict_seconds, (run, units))
+            labelling.append(round(stock_seconds / seconds, 2))
             steps.append(round(step_ms(run, "teacher") / step_ms(run, "student"), 2))
-        figures[units] = {"labelling": labelling, "step": steps, "ms": step_ms(run, "teacher")}
+        figures[units] = {"labelling": labelling, "step": steps, "seconds": round(seconds, 2)}
     return figures
 
 

@@ -19,6 +19,7 @@ from naive_student.base.compat import tf
 
 Columns = Dict[str, np.ndarray]
 
+_TORN = safetensors.SafetensorError  # type: ignore[attr-defined]
 _CHECKSUM = "checksum"
 _STRINGS = " (strings)"  # Ends the name of a column that is stored as a serialized TensorProto.
 _SHARDS_IN_A_WINDOW = 16
@@ -64,7 +65,7 @@ def read(path: Path, names: Sequence[str]) -> Columns:
 
 def is_intact(path: Path) -> bool:
     """Whether a shard is there, as it was written."""
-    with contextlib.suppress(FileNotFoundError, KeyError, ValueError, safetensors.SafetensorError):
+    with contextlib.suppress(FileNotFoundError, KeyError, ValueError, _TORN):
         stored = safetensors.numpy.load(path.read_bytes())
         return stored.pop(_CHECKSUM).tolist() == [checksum(stored)]
     return False
