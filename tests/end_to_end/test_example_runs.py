@@ -58,3 +58,11 @@ def test_the_search_finds_an_lstm_that_beats_the_last_value(tmp_path):
     assert len(others) == 3 and float(best["val_rmse_std"]) > 0
     scores = scores_on_test(tmp_path / f"{best['trial']}_fold_1")["main"]
     assert scores["rmse"] < scores["last_value_rmse"] / 2
+
+
+@pytest.mark.parametrize("name, metric", [("digits", "accuracy"), ("ink", "miou")])
+def test_the_third_student_beats_its_control(name, metric, tmp_path):
+    run_example(name, tmp_path)
+    scores = scores_on_test(tmp_path)
+    assert scores["student_3"][metric] > scores["student_3_control"][metric] + 0.01
+    assert ("<img" in (tmp_path / "report.html").read_text()) == (name == "ink")

@@ -162,7 +162,9 @@ def test_learning_rate_0_stops_after_patience_evaluations_and_stays_stopped(chai
     assert (row["best_step"], row["stopped_early"]) == (2, True)
     before = snapshot(chain.path)
     assert chain.train().ok().count("already done") == 4
-    assert snapshot(chain.path) == before
+    after = snapshot(chain.path)
+    changed = [path.name for path in {*before, *after} if before.get(path) != after.get(path)]
+    assert changed == ["provenance.json"]
 
 
 def test_a_finished_round_keeps_only_its_best_weights(chain):
@@ -175,7 +177,7 @@ def test_a_finished_round_keeps_only_its_best_weights(chain):
 
 def test_a_run_names_none_of_its_own_files_by_an_absolute_path(chain):
     for path, content in snapshot(chain.path).items():
-        if path.name != "log.txt" and not path.name.startswith("events"):
+        if path.name not in ("log.txt", "provenance.json") and not path.name.startswith("events"):
             assert str(chain.path).encode() not in content, path
 
 

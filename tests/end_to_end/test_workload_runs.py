@@ -87,7 +87,7 @@ def test_evaluate_export_and_load(taught, tmp_path):
     )
     cli("evaluate", f"--model={tmp_path}/out").refused("Give its run")
     words = f"--model={taught.path}", f"--input={tmp_path}/out", f"--output_dir={tmp_path}/labels"
-    cli("predict", *words).refused("for the image tasks")
+    cli("predict", *words).refused("takes a file of rows")
     (tmp_path / "out/variables/variables.index").write_text("mine")
     with pytest.raises(ns.InputError, match="has been edited"):
         ns.export(taught.path, tmp_path / "out")

@@ -34,6 +34,7 @@ def test_the_flags_are_the_arguments_of_the_commands_function(command):
     functions = [getattr(api, command), *[api.watch] * (command == "evaluate")]
     arguments = {name for one in functions for name in inspect.signature(one).parameters}
     names = {name + "s" * name.startswith("gin_") for name in flags.COMMANDS[command].flags}
+    names |= {"folder"} if flags.COMMANDS[command].takes_folder else set()
     assert names - {"json", "watch", "cpu"} == arguments
 
 

@@ -24,7 +24,7 @@ def test_a_control_has_its_lineages_start_and_steps_and_its_longest_rounds_setti
     assert small.round.steps == sum(plan.round.steps for plan in plans[:3])
     assert small.optimizer == plans[1].optimizer != plans[2].optimizer
     assert (large.round.steps, large.round.network) == (
-        plans[3].round.steps,
+        sum(plan.round.steps for plan in plans),  # Its teacher's and all before that count too.
         plans[3].round.network,
     )
     assert [planner.plan_named(plan.name, planner.UNKNOWN_FACTS) for plan in (small, large)] == [

@@ -17,7 +17,7 @@ def finished(folder, score, images, seed):
         folder.eval_artifacts / "details.json", eval_artifacts.Artifacts([], [], summary)
     )
     trained = stage_records.TrainResult(1, [1], 1, {"miou": 0.99}, 0, "")
-    folder.write_record(stage_records.TrainRecord({}, trained))
+    folder.write_record(stage_records.TrainRecord({"Round.steps": 1}, trained))
     folder.write_record(
         stage_records.FoldModelsRecord({}, stage_records.FoldModelsResult(["a", "b"]))
     )

@@ -1,13 +1,15 @@
 """A labelling setting that leaves nothing to learn from is named."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
-from naive_student.base import serialization
+from naive_student.experiments.planning import config, planner
+from naive_student.experiments.rounds import label_statistics
 from naive_student.experiments.rounds.images import labeling
 from naive_student.experiments.store import pseudo_labels
 from naive_student.experiments.store.run_dir import RoundDir
-from naive_student.experiments.store.stage_records import LabelRecord, LabelResult
 from naive_student.input_fns import records, spec
 
 CLASSES = [spec.Class(name, (0, 0, 0)) for name in ("road", "car")]
@@ -22,13 +24,12 @@ def warnings(folder, frames, keep_share=1.0):
         written = pseudo_labels.write(folder, record.name, prediction, CLASSES, below)
         index[record.name] = pseudo_labels.read_frame(folder, record, 2, with_instances=False)
         assert index[record.name] == written
-    serialization.write(folder.pseudo_index, pseudo_labels.Index(index))
-    pixels = np.sum([frame.pixels for frame in index.values()], axis=0).tolist()
-    fingerprint = {"labeling.threshold": 0.9, "labeling.keep_share": keep_share}
-    folder.write_record(LabelRecord(fingerprint, LabelResult(len(index), pixels)))
-    train = [records.Record("a", "", (1, 200), "", pixels=[100, 100])]
-    data = records.Data(CLASSES, None, True, train, train)
-    return " ".join(labeling.class_share_warnings(data, folder, None))
+    settings = "labeling.threshold = 0.9", f"labeling.keep_share = {keep_share}"
+    config.load(["demo.gin"], settings)
+    plan = dataclasses.replace(planner.plan("student_1"), name="student")
+    result = labeling.result_of(index, ["road", "car"], keep_share)
+    lines = label_statistics.warnings(plan, result, "the training labels", [1, 1], labeling.NOUNS)
+    return " ".join(lines)
 
 
 @pytest.mark.parametrize(
