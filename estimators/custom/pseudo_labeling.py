@@ -10,7 +10,7 @@ from naive_student.base import errors
 from naive_student.base.compat import tf
 from naive_student.estimators.custom import teacher, user_code
 
-_PROBABILITIES, _LOGITS = "probabilities", "logits"
+_PROBABILITIES, _LOGITS, _VALUES = "probabilities", "logits", "predictions"
 _MAX_CLASS_ID = 100_000  # Larger whole numbers are quantities.
 _BIND_ONE = "or bind Workload.pseudo_label_fn."
 
@@ -25,6 +25,7 @@ class LabelForm:
       is_one_hot: Whether the last axis has a probability for each class.
       is_binary: Whether every label is 0 or 1.
       class_counts: How many labels each class id has, if they may be classes.
+      is_quantity: Whether the labels can be neither classes nor probabilities.
     """
 
     dtype: str
@@ -32,6 +33,7 @@ class LabelForm:
     is_one_hot: bool = False
     is_binary: bool = False
     class_counts: Sequence[int] = ()
+    is_quantity: bool = False
 
     @classmethod
     def of(cls, batches: Sequence[np.ndarray], void_label: Optional[float]) -> "LabelForm":
@@ -49,7 +51,7 @@ class LabelForm:
         values = np.concatenate([batch[batch != void_label] for batch in batches])
         ids = values.astype(np.int64)
         if (ids != values).any() or ids.max(initial=0) > _MAX_CLASS_ID:
-            return form
+            return dataclasses.replace(form, is_quantity=bool(values.min() < 0 or values.max() > 1))
         is_binary, counts = bool(np.isin(ids, (0, 1)).all()), np.bincount(ids[ids >= 0]).tolist()
         return dataclasses.replace(form, is_binary=is_binary, class_counts=counts)
 
@@ -135,7 +137,7 @@ def _by_users_rule(
 
 
 def _by_default_rule(outputs: Sequence[Dict[str, tf.Tensor]], form: LabelForm) -> _Decision:
-    names = [_name_of_scores(one) for one in outputs]
+    names = [_name_of_scores(one, form) for one in outputs]
     scores = [tf.cast(one[name], tf.float32) for one, name in zip(outputs, names)]
     if _has_class_axis(scores[0], form):
         mean = _mean(list(map(_as_probabilities, scores, names)))
@@ -150,19 +152,21 @@ def _by_default_rule(outputs: Sequence[Dict[str, tf.Tensor]], form: LabelForm) -
         mean = _mean([tf.sigmoid(one) if name == _LOGITS else one for one, name in pairs])
         mean = _in_form(mean, dataclasses.replace(form, dtype=tf.float32.name))
         return _in_form(mean > 0.5, form), tf.maximum(mean, 1 - mean), mean > 0.5, 2
-    if form.is_binary or _LOGITS in names:
+    if form.is_binary or (_LOGITS in names and not form.is_quantity):
         raise errors.InputError(
             f"the teacher's '{names[0]}' could stand for these labels in several ways. Call "
-            f"scores '{_PROBABILITIES}' or '{_LOGITS}', and values 'predictions', {_BIND_ONE}"
+            f"scores '{_PROBABILITIES}' or '{_LOGITS}', and values '{_VALUES}', {_BIND_ONE}"
         )
     mean = _mean(scores)
     values = mean if tf.as_dtype(form.dtype).is_floating else tf.round(mean)
     return _in_form(values, form), tf.ones(tf.shape(mean)[:1]), None, 0
 
 
-def _name_of_scores(predictions: Dict[str, tf.Tensor]) -> str:
+def _name_of_scores(predictions: Dict[str, tf.Tensor], form: LabelForm) -> str:
     floats = [name for name, value in predictions.items() if value.dtype.is_floating]
-    known = [name for name in (_PROBABILITIES, _LOGITS, "predictions") if name in floats]
+    known = [name for name in (_PROBABILITIES, _LOGITS, _VALUES) if name in floats]
+    if _VALUES in known and tf.as_dtype(form.dtype).is_floating and not form.class_counts:
+        return _VALUES
     if not known and len(floats) != 1:
         raise errors.InputError(
             f"the teacher predicts {errors.short_list(sorted(predictions))}, and it is unclear "

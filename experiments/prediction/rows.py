@@ -22,6 +22,8 @@ from naive_student.input_fns.readers import row_files
 from naive_student.input_fns.readers.row_files import Row
 
 FILE = "predictions.jsonl"
+# What a bare value, NumPy's first array, a first column and a model's lone tensor are called.
+_NO_NAMES = {row_files.UNNAMED, "arr_0", "0", "input"}
 _MAX_BATCH_ROWS, _MAX_BATCH_VALUES = 256, 1 << 18
 
 _Inputs = Dict[str, np.ndarray]  # One row's.
@@ -68,8 +70,7 @@ class _Input:
             return value
         if self.dtype != tf.string:
             with contextlib.suppress(ValueError):
-                number = float(value)
-                return int(value) if value.strip().lstrip("+-").isdigit() else number
+                return value.number()
         if self.dtype != tf.string or (self._sides and value.startswith("[")):
             with contextlib.suppress(ValueError, RecursionError):
                 return json.loads(value if self.dtype == tf.string else value.lower())
@@ -165,7 +166,8 @@ def _choose_signature(
         key, info = next(iter(infos.items()))
         are_cells = all(isinstance(value, row_files.Cell) for value in row.values.values())
         is_vector = are_cells and len(info.tensor_shape.dim) > 1
-        if len(infos) == 1 and row.values and (is_vector or len(row.values) == 1):
+        is_unnamed = len(row.values) == 1 and not _NO_NAMES.isdisjoint([key, *row.values])
+        if len(infos) == 1 and row.values and (is_vector or is_unnamed):
             return name, [_Input(key, info, list(row.values))]
     wanted = sorted(model.signatures[exports.DEFAULT_SIGNATURE].inputs)
     raise errors.InputError(
@@ -177,9 +179,10 @@ def _choose_signature(
 
 def _keys_named(name: str, values: Mapping[str, Any]) -> List[str]:
     """Returns the name itself, or else columns such as x_0, x_1 in the order of their numbers."""
-    matches = (re.fullmatch(rf"{re.escape(name)}[_.\[]?(\d+)\]?", key) for key in values)
+    matches = (re.fullmatch(rf"(?i){re.escape(name)}[_. \[]?(\d+)\]?", key) for key in values)
     numbered = sorted((int(match[1]), match[0]) for match in matches if match)
-    return [name] if name in values else [key for _, key in numbered]
+    in_any_case = [key for key in values if key.lower() == name.lower()]
+    return [name] if name in values else in_any_case[:1] or [key for _, key in numbered]
 
 
 def _batches(

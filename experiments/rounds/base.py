@@ -87,6 +87,10 @@ class Request(NamedTuple):
         """Returns the record of a round that has taken steps, unless it is to be trained again."""
         return None if name in self.rerun else self.run.round(name).started_training()
 
+    def has_trained(self) -> bool:
+        """Whether any round has such a record."""
+        return any(map(self.started_training, self.run.round_names()))
+
 
 class Attempt(NamedTuple):
     """One try at training a round, from its start, a checkpoint or a rollback.

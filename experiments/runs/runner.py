@@ -90,9 +90,7 @@ class Runner:
             rerun=rerun,
         )
         self.workload = workload = kinds.of_config(config).prepare(request, console)
-        staying = (name for name in run.round_names() if name not in rerun)
-        has_trained = any(run.round(name).started_training() for name in staying)
-        self._changed = workload.changed_inputs(run, config) if has_trained else []
+        self._changed = workload.changed_inputs(run, config) if request.has_trained() else []
         changes.check(run.path, self._changed, config.accepts_changes, console.warn)
         self.plans = planner.all_plans(workload.facts())
         weights = initial_weights.check(self.plans, workload, request, console)
@@ -187,7 +185,8 @@ class Runner:
                 **self._links.of_training(plan, selection),
             }
             self._resume_check.check_links(plan, fingerprint)
-            with shared_rounds.taken_over(self.run, plan, fingerprint, self.console):
+            shared = shared_rounds.taken_over(self.run, plan, fingerprint, self.console)
+            with contextlib.nullcontext() if self._rerun else shared:
                 self._run_round(plan, fingerprint)
             previous_best, result = selection.best, selection.add(plan, folder)
             if not self._has_launched:

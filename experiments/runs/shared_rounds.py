@@ -30,7 +30,8 @@ def taken_over(
         yield
         return
     key = _key(plan, fingerprint)
-    note = sweep / "shared_rounds" / key[:32]  # It names the run that has finished the round.
+    # This file names the run that has finished the round, with the same code.
+    note = sweep / "shared_rounds" / files.digest_of(key, sorted(run.code_digests().items()))[:32]
     note.parent.mkdir(exist_ok=True)
     with open(note, "a") as lock:
         with contextlib.suppress(OSError):  # Without locks, two runs may both train it.

@@ -9,7 +9,7 @@ import re
 import zipfile
 import zlib
 from pathlib import Path
-from typing import IO, Any, Callable, Dict, Iterator, List, NamedTuple, Optional
+from typing import IO, Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Union
 
 import numpy as np
 from google.protobuf import message
@@ -21,11 +21,23 @@ from naive_student.input_fns.media import text_files
 MAX_LINE_LENGTH = 64 << 20  # In characters.
 UNNAMED = ""  # The key of a row that is a bare value.
 _BLOCK_BYTES = 1 << 20
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
+_NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
 class Cell(str):
     """The text of a CSV cell, which may stand for a number or a list."""
+
+    def number(self) -> Union[int, float]:
+        """Returns its value, or raises ValueError."""
+        text = self.replace("\N{MINUS SIGN}", "-").strip()
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+class _CellBesideSemicolons(Cell):
+    """Spreadsheets that write semicolons write decimal commas."""
+
+    def number(self) -> Union[int, float]:
+        return Cell(self.replace(",", ".")).number()
 
 
 class Row(NamedTuple):
@@ -98,7 +110,10 @@ def _csv(path: Path) -> Iterator[Row]:
     delimiter = max(",;\t", key=re.sub('"[^"]*"', "", first_line).count)
     csv.field_size_limit(MAX_LINE_LENGTH)
     reader = csv.reader(_lines(path), delimiter=delimiter, skipinitialspace=True)
-    rows = (cells for cells in reader if cells[1:] or "".join(cells).strip())
+    cell_type = _CellBesideSemicolons if delimiter == ";" else Cell
+    rows = (cells for cells in reader if "".join(cells).strip())
+    if first_line.lower().startswith("sep="):  # Excel's note of the delimiter.
+        next(rows)
     first: List[str] = next(rows, [])
     names, numbers = list(map(text_files.normalize, first)), list(map(str, range(len(first))))
     if first and names != numbers and all(map(_NUMBER.fullmatch, first)):  # It has no header.
@@ -112,7 +127,7 @@ def _csv(path: Path) -> Iterator[Row]:
                 f"{path}, {place}: it has {len(cells)} cells, and the first line has {len(names)}. "
                 "Correct it."
             )
-        yield Row(place, {name: Cell(cell) for name, cell in zip(names, cells) if name})
+        yield Row(place, {name: cell_type(cell) for name, cell in zip(names, cells) if name})
 
 
 def _npz(path: Path) -> Iterator[Row]:

@@ -207,7 +207,7 @@ def test_a_sweep_trains_its_teacher_once_and_writes_one_table(fresh, calm):
     printed = [line for line in out.splitlines() if line.startswith("  trial_00")]
     assert len(printed) == 4
     for line in printed:
-        score = " ".join(line.partition(" ± ")[0].split()[-1:]) + " ± "
+        score = " ".join(line.partition(" ± ")[0].split()[-1:]) + " ±"
         for name in ("results.md", "report.html"):
             assert score in (fresh.path / name).read_text().replace("\\", "")
     assert r"own\_student.augment\_fn.scale" in (fresh.path / "results.tex").read_text()

@@ -9,7 +9,6 @@ import hashlib
 import os
 import sys
 import tempfile
-import uuid
 from inspect import unwrap
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
@@ -17,7 +16,7 @@ from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional, Seque
 import gin
 import numpy as np
 
-from naive_student.base import errors, files, serialization
+from naive_student.base import errors, serialization
 from naive_student.base.compat import tf
 from naive_student.estimators import tf_internals
 from naive_student.estimators.custom import exports, functions, train_spec, user_code
@@ -557,8 +556,8 @@ def checked(
 
 def _in_fresh_process(request: Request) -> Report:
     # A run has no folder until its code has proved good. The log stays only after a fault.
-    log = files.cache_dir() / "logs" / f"check_{uuid.uuid4().hex[:8]}.txt"
-    log.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(prefix="naive-student-", suffix=".log", delete=False) as new:
+        log = Path(new.name)
     with tempfile.TemporaryFile("w+") as answer:
         process = fork_server.Process(_main, serialization.encode(request), log, [answer.fileno()])
         with contextlib.closing(process):

@@ -189,7 +189,7 @@ def for_training(
     run, findings, stored = request.run, Findings(console.progress), None
     with contextlib.suppress(FileNotFoundError, errors.InputError):  # It is written afresh.
         stored = serialization.read(run.data, records.Data)
-    config = run.stored_config() if run.has_trained() else None
+    config = run.stored_config() if request.has_trained() else None
     resumed = stored if config and data_fingerprints.has_same_split_settings(config.text) else None
     prepared = read_data(
         request.inputs,

@@ -37,6 +37,8 @@ FORMS = {
     "one-hot": (lambda x: x, lambda x: np.eye(3, dtype=np.float32)[x.argmax(-1)]),
     "binary": (lambda x: {"logits": x[:, :1]}, lambda x: x[:, 0] > 0),
     "several tags": (lambda x: {"logits": x}, lambda x: np.float32(x > 0)),
+    "values called logits": (lambda x: {"logits": 2 * x}, lambda x: 2 * x),
+    "values beside logits": (lambda x: {"logits": x, "predictions": 2 * x}, lambda x: 2 * x),
     "regression": (lambda x: {"y": 2 * x[:, :1]}, lambda x: 2 * x[:, 0]),
 }
 
