@@ -64,7 +64,7 @@ def test_thresholds_and_the_share_kept_choose_rows_and_name_lost_classes(tmp_pat
     is_kept = confidence >= np.array([0.9, 0, 1])[classes]
     is_kept &= confidence >= np.sort(confidence)[20]
     assert result.kept == is_kept.sum()
-    assert result.chosen == np.bincount(classes[is_kept], minlength=3).tolist()
+    assert list(result.chosen) == np.bincount(classes[is_kept], minlength=3).tolist()
     seen = np.concatenate([x for x, _ in rounds.batches(6)])
     assert set(map(bytes, seen)) == set(map(bytes, UNLABELED.clip(-1, 1)[is_kept]))
     counts = rounds.workload.human_label_counts(rounds.plan)
