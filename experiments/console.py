@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from pathlib import Path
-from typing import IO, Optional, Sequence
+from typing import IO, Any, Dict, Optional, Sequence
 
 import rich.console
 import rich.progress
@@ -144,11 +144,14 @@ class Console(Reporter):
         self._rich.print(rich.segment.Segments(segments))
 
     def progress(self, activity: str, done: int, total: int) -> None:
-        """Shows how far an activity is, with the time that is left."""
-        now = time.monotonic()
-        if activity != self._activity or done < self._done_at_start:
+        """Shows how far an activity is, with the time that is left.
+
+        What follows a comma names a part of it, and the time is for all parts together.
+        """
+        now, whole = time.monotonic(), activity.partition(", ")[0]
+        if whole != self._activity or done < self._done_at_start:
             self.end_progress()
-            self._activity, self._done_at_start = activity, done
+            self._activity, self._done_at_start = whole, done
             self._started_at = self._last_line_at = now
         state = f"{done}/{total}"
         if done > self._done_at_start:
@@ -158,7 +161,8 @@ class Console(Reporter):
             self.end_progress()
         elif self._rich.is_terminal and not self._rich.is_dumb_terminal:
             self._bar = self._bar or self._start_bar(activity)
-            self._bar.update(self._bar.task_ids[0], completed=done, total=total, state=state)
+            shown: Dict[str, Any] = {"description": printable(activity), "state": state}
+            self._bar.update(self._bar.task_ids[0], completed=done, total=total, **shown)
         elif now - self._last_line_at >= _SECONDS_BETWEEN_LINES:
             self._last_line_at = now
             self.say(f"{activity}: {state}")

@@ -189,6 +189,12 @@ class Data(serialization.StoredRecord):
         return dataclasses.replace(self, **parts)
 
 
+def spread(items: Sequence[Record], count: int) -> List[Record]:
+    """Returns the middle one of each of `count` equal stretches, or all if there are no more."""
+    count = min(count, len(items))
+    return [items[(2 * number + 1) * len(items) // (2 * count)] for number in range(count)]
+
+
 def count_pixels(labels: np.ndarray, class_count: int) -> List[int]:
     """Counts each class's pixels.
 

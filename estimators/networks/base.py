@@ -10,7 +10,13 @@ from naive_student.estimators.networks import layers
 
 
 class Backbone(abc.ABC):
-    """Turns images into feature maps."""
+    """Turns images into feature maps.
+
+    Attributes:
+      NEEDS_FAST_ENGINE: Whether OpenVINO is worth its compilation, however little the arithmetic.
+    """
+
+    NEEDS_FAST_ENGINE = False
 
     @abc.abstractmethod
     def __call__(self, images: tf.Tensor, training: bool) -> List[tf.Tensor]:

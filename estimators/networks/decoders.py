@@ -1,20 +1,20 @@
 """The built-in decoders, which merge a backbone's feature maps for the heads.
 
-They are a light feature pyramid, DeepLabv3+ (Chen et al. 2018), two for vision transformers, and
+They are two feature pyramids, DeepLabv3+ (Chen et al. 2018), two for vision transformers, and
 global average pooling for classification.
 """
 
 import dataclasses
-from typing import Sequence
+from typing import Sequence, Union
 
 import gin
 import numpy as np
 
-from naive_student.base import settings
+from naive_student.base import errors, settings
 from naive_student.base.compat import tf
 from naive_student.estimators.networks import base, layers
 
-# Of the Fine decoder.
+# Of the Fine and Light decoders.
 _BLOCK_SIDE = 4
 _MAX_CHANNELS_AT_FULL_SIZE = 4  # With more, the loss would take most of a training step.
 _OWN_SHARE = 0.3
@@ -123,9 +123,34 @@ class Detail(settings.Settings, base.Decoder):
         return x
 
 
+class _BlockHeads(base.Decoder):
+    """A decoder whose map has a stride of 4, and whose heads write a block for each cell."""
+
+    def head(
+        self, decoded: tf.Tensor, name: str, channels: int, gain: float, size: layers.Size
+    ) -> tf.Tensor:
+        stride = 1 if channels <= _MAX_CHANNELS_AT_FULL_SIZE else 2
+        side = _BLOCK_SIDE // stride
+        # A block's outputs share most of their weights, so that a rare class learns from all.
+        with tf.variable_scope(name):
+            shared = layers.conv(decoded, "shared", channels, gain=gain)
+            own = layers.conv(decoded, "own", channels * side**2, gain=gain)
+        blocks = tf.concat([shared] * side**2, 3) + _OWN_SHARE * own
+        # The last blocks may reach past the image.
+        rows, columns = ((size[axis] + stride - 1) // stride for axis in (0, 1))
+        return _top_left(tf.depth_to_space(blocks, side), rows, columns)
+
+
+def _top_left(
+    x: tf.Tensor, rows: Union[int, tf.Tensor], columns: Union[int, tf.Tensor]
+) -> tf.Tensor:
+    is_whole = isinstance(rows, int) and x.shape.as_list()[1:3] == [rows, columns]
+    return x if is_whole else x[:, :rows, :columns]
+
+
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
-class Fine(settings.Settings, base.Decoder):
+class Fine(settings.Settings, _BlockHeads):
     """Like Detail, but cheaper, and with a finer output for thin things.
 
     The two paths join at stride 4. There each head writes a block of outputs (a pixel shuffle):
@@ -165,21 +190,39 @@ class Fine(settings.Settings, base.Decoder):
         joint = tf.nn.relu(layers.resize(coarse, layers.size_of(fine)) + fine)
         return conv_relu(joint, "refine", joint_width)
 
-    def head(
-        self, decoded: tf.Tensor, name: str, channels: int, gain: float, size: layers.Size
-    ) -> tf.Tensor:
-        stride = 1 if channels <= _MAX_CHANNELS_AT_FULL_SIZE else 2
-        side = _BLOCK_SIDE // stride
-        # A block's outputs share most of their weights, so that a rare class learns from all.
-        with tf.variable_scope(name):
-            shared = layers.conv(decoded, "shared", channels, gain=gain)
-            own = layers.conv(decoded, "own", channels * side**2, gain=gain)
-        blocks = tf.concat([shared] * side**2, 3) + _OWN_SHARE * own
-        # The last blocks may reach past the image.
-        rows, columns = ((size[axis] + stride - 1) // stride for axis in (0, 1))
-        outputs = tf.depth_to_space(blocks, side)
-        is_whole = isinstance(rows, int) and outputs.shape.as_list()[1:3] == [rows, columns]
-        return outputs if is_whole else outputs[:, :rows, :columns]
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class Light(settings.Settings, _BlockHeads):
+    """A pyramid that narrows as it gets finer, with the heads of Fine: for the least latency.
+
+    Attributes:
+      widths: The channels at strides 4, 8, 16 and 32. The backbone must give those four maps.
+    """
+
+    widths: Sequence[int] = (32, 64, 96, 96)
+
+    def check(self) -> None:
+        is_valid = len(self.widths) == 4 and min(self.widths) >= 1
+        self.require("widths", is_valid, "four numbers from 1 up")
+
+    def __call__(self, features: Sequence[tf.Tensor], training: bool) -> tf.Tensor:
+        if len(features) != len(self.widths):
+            raise errors.InputError(
+                f"@Light() takes four feature maps, and the backbone gives {len(features)}. Use "
+                "@MobileNetV3() or @ResNet(), or another Network.decoder."
+            )
+        x = tf.nn.relu(layers.conv_norm(features[-1], "top", self.widths[-1], training, side=1))
+        for level in reversed(range(len(features) - 1)):
+            width = self.widths[level]
+            lateral = layers.conv_norm(features[level], f"lateral{level}", width, training, side=1)
+            x = layers.conv(x, f"narrow{level}", width)
+            # Stretching to an odd size instead would shift the coarse map against the fine one.
+            doubled = [2 * layers.size_of(x)[axis] for axis in (0, 1)]
+            size = layers.size_of(lateral)
+            x = lateral + _top_left(layers.resize(x, doubled), size[0], size[1])
+            x = tf.nn.relu(layers.conv_norm(x, f"smooth{level}", width, training))
+        return x
 
 
 @gin.configurable

@@ -16,6 +16,13 @@ from naive_student.estimators.distribution import base
 
 _BATCH_NORM_EPSILON = 1e-5
 _BATCH_NORM_MOMENTUM = 0.9
+# Batch norm's variables, by their names in PyTorch.
+NORM_NAMES = {
+    "weight": "gamma",
+    "bias": "beta",
+    "running_mean": "moving_mean",
+    "running_var": "moving_variance",
+}
 
 # Names of ops that an engine looks for: those that `size_constant` makes, and a network's input.
 SIZE_CONSTANT, RESIZED_IMAGE = "size_constant", "resized_image"
@@ -111,8 +118,8 @@ def to_blocks(x: tf.Tensor, side: int) -> tf.Tensor:
     return tf.space_to_depth(x, side)
 
 
-def _kernel(x: tf.Tensor, filters: int, side: int, gain: float) -> tf.Variable:
-    shape = side, side, int(x.shape[-1]), filters
+def _kernel(channels: int, filters: int, side: int, gain: float) -> tf.Variable:
+    shape = side, side, channels, filters
     # Seeded by name, so that a layer starts the same whatever else is in the graph.
     seed = zlib.crc32(tf.get_variable_scope().name.encode())
     initializer = tf.variance_scaling_initializer(gain, seed=seed)
@@ -153,7 +160,7 @@ def conv(
       float32 [N, ceil(H / stride), ceil(W / stride), filters].
     """
     with tf.variable_scope(name):
-        convolved = _convolve(x, _kernel(x, filters, side, gain), stride, 1)
+        convolved = _convolve(x, _kernel(int(x.shape[-1]), filters, side, gain), stride, 1)
         return tf.nn.bias_add(convolved, vector("bias", filters, 0))
 
 
@@ -182,15 +189,30 @@ def conv_norm(
       float32 [N, ceil(H / stride), ceil(W / stride), filters].
     """
     with tf.variable_scope(name):
-        kernel = _kernel(x, filters, side, 2.0)
-        gamma, beta = vector("gamma", filters, 1), vector("beta", filters, 0)
-        mean, variance = _moving_averages(filters)
-        if not training:
-            scale = gamma * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
-            return tf.nn.bias_add(
-                _convolve(x, kernel * scale, stride, dilation), beta - mean * scale
-            )
-        return _batch_norm(_convolve(x, kernel, stride, dilation), gamma, beta, (mean, variance))
+        kernel = _kernel(int(x.shape[-1]), filters, side, 2.0)
+        return _with_norm(lambda weights: _convolve(x, weights, stride, dilation), kernel, training)
+
+
+def depthwise_norm(x: tf.Tensor, name: str, training: bool, side: int, stride: int) -> tf.Tensor:
+    """Like `conv_norm`, but each channel has a filter of its own: [side, side, 1, C] in all."""
+
+    def convolve(kernel: tf.Tensor) -> tf.Tensor:
+        padded, padding = (x, "SAME") if stride == 1 else (zero_pad(x, side // 2), "VALID")
+        filters = tf.reshape(kernel, [side, side, -1, 1])
+        return tf.nn.depthwise_conv2d_native(padded, filters, [1, stride, stride, 1], padding)
+
+    with tf.variable_scope(name):
+        return _with_norm(convolve, _kernel(1, int(x.shape[-1]), side, 2.0), training)
+
+
+def _with_norm(convolve: Callable, kernel: tf.Variable, training: bool) -> tf.Tensor:
+    filters = int(kernel.shape[3])
+    gamma, beta = vector("gamma", filters, 1), vector("beta", filters, 0)
+    mean, variance = _moving_averages(filters)
+    if training:
+        return _batch_norm(convolve(kernel), gamma, beta, (mean, variance))
+    scale = gamma * tf.rsqrt(variance + _BATCH_NORM_EPSILON)
+    return tf.nn.bias_add(convolve(kernel * scale), beta - mean * scale)
 
 
 def _moving_averages(channels: int) -> Sequence[tf.Variable]:
@@ -275,6 +297,8 @@ def max_pool(x: tf.Tensor) -> tf.Tensor:
 
 def zero_pad(x: tf.Tensor, width: int) -> tf.Tensor:
     """Puts zeros around [N, H, W, C]. `tf.pad` copies value by value, and this by rows."""
+    if width and not x.shape.is_fully_defined():  # Whole images. OpenVINO fuses only this form.
+        return tf.pad(x, [[0, 0], [width, width], [width, width], [0, 0]])
     if width:
         columns = [tf.zeros_like(x[:, :, :1])] * width
         x = tf.concat([*columns, x, *columns], 2)

@@ -43,8 +43,9 @@ class Network(settings.Settings):
     Its variables lie under backbone/, each decoder's scope, and heads/.
 
     Attributes:
-      backbone: @ResNet(), @DINOv2(), @Tiny(), or a Backbone of your own.
-      decoder: @FPN(), @DeepLabV3Plus(), @Detail(), @Fine(), @Pool(), or a Decoder of your own.
+      backbone: @ResNet(), @DINOv2(), @MobileNetV3(), @Tiny(), or a Backbone of your own.
+      decoder: @FPN(), @DeepLabV3Plus(), @Detail(), @Fine(), @Light(), @Pool(), or a Decoder of
+        your own.
     """
 
     backbone: base.Backbone = dataclasses.field(default_factory=resnet.ResNet)

@@ -12,12 +12,6 @@ from naive_student.base.compat import tf
 from naive_student.estimators.networks import base, layers
 
 _BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
-_NORM_NAMES = {
-    "weight": "gamma",
-    "bias": "beta",
-    "running_mean": "moving_mean",
-    "running_var": "moving_variance",
-}
 
 
 @gin.configurable
@@ -88,7 +82,7 @@ class ResNet(settings.Settings, base.Backbone):
         converted = {}
         for key, value in tensors.items():
             layer, _, kind = key.rpartition(".")
-            if layer == "fc" or kind not in _NORM_NAMES:
+            if layer == "fc" or kind not in layers.NORM_NAMES:
                 continue
             # Here a convolution and its norm share a scope.
             layer = re.sub(r"(downsample)\.\d", r"\1", layer)
@@ -96,5 +90,5 @@ class ResNet(settings.Settings, base.Backbone):
             if value.ndim == 4:
                 converted[f"{scope}/kernel"] = value.transpose(2, 3, 1, 0)
             else:
-                converted[f"{scope}/{_NORM_NAMES[kind]}"] = value
+                converted[f"{scope}/{layers.NORM_NAMES[kind]}"] = value
         return converted

@@ -4,6 +4,7 @@ A task reads no files and knows no optimizer. What it needs to know of the data 
 """
 
 import abc
+import math
 from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence
 
 import numpy as np
@@ -54,6 +55,18 @@ class Domain(NamedTuple):
             data.instance_area(),
             max(map(data.instance_count, (*data.train, *data.val)), default=0),
             data.least_instance_area(),
+        )
+
+    def shrunk_to(self, working_size: Optional[int]) -> "Domain":
+        """Returns the domain of a model that works at no more than this size."""
+        if working_size is None or working_size >= (self.working_size or math.inf):
+            return self
+        ratio = min(working_size / self.side, 1)
+        return self._replace(
+            working_size=working_size,
+            side=min(self.side, working_size),
+            instance_area=self.instance_area * ratio**2,
+            least_instance_area=self.least_instance_area * ratio**2,
         )
 
     def working_shape(self, size: tf.Tensor) -> tf.Tensor:

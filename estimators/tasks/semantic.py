@@ -153,12 +153,17 @@ class Semantic(settings.Settings, base.Task):
 
 def _decide_from_logits(logits: tf.Tensor) -> base.Tensors:
     """Skips the softmax, and puts the classes first: engines are slow along a short last axis."""
-    shape = tf.shape(logits)
+    if logits.op.type == "ResizeBilinear":
+        # For the sake of its shape alone, OpenVINO would lay the resized logits out both ways.
+        small, size = logits.op.inputs
+        shape = tf.concat([tf.shape(small)[:1], size], 0)
+    else:
+        shape = tf.shape(logits)[:3]
     # Flattened too, or OpenVINO would undo the transposition.
     by_class = tf.reshape(tf.transpose(logits, [0, 3, 1, 2]), [shape[0], int(logits.shape[3]), -1])
     total = tf.reduce_sum(tf.exp(by_class - tf.reduce_max(by_class, 1, keepdims=True)), 1)
     decisions = {"labels": tf.argmax(by_class, 1, output_type=tf.int32), "confidence": 1 / total}
-    return {name: tf.reshape(values, shape[:3]) for name, values in decisions.items()}
+    return {name: tf.reshape(values, shape) for name, values in decisions.items()}
 
 
 def _soft_iou_loss(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

@@ -15,7 +15,13 @@ from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.launch.messages import Cause, Failure, Job
 from naive_student.experiments.launch.stage_process import LocalProcess, StageProcess
 from naive_student.experiments.planning import runtime
-from naive_student.experiments.store.stage_records import CROSS_VALIDATION, LABEL, SCORE, TRAIN
+from naive_student.experiments.store.stage_records import (
+    CROSS_VALIDATION,
+    EXPORT,
+    LABEL,
+    SCORE,
+    TRAIN,
+)
 
 _TICK_SECONDS = 0.25
 _START_UP_SECONDS = 60  # Importing TensorFlow is no stall, however short the limit is.
@@ -24,12 +30,14 @@ _SECONDS_FOR_THE_CAUSE = 0.5  # One process's end can make others fail before it
 _ACTIVITIES = {
     LABEL: "labelling",
     TRAIN: "training",
+    EXPORT: "exporting",
     CROSS_VALIDATION: "cross-validating",
     SCORE: "scoring",
 }
 _MEMORY_SETTINGS = {
     LABEL: "labeling.scales or dataset.working_size",
     TRAIN: "Round.batch_size, which an unfinished round may change, or evaluation.batch_size",
+    EXPORT: "dataset.working_size",
     CROSS_VALIDATION: "evaluation.batch_size",
     SCORE: "dataset.working_size",
 }

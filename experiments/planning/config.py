@@ -16,7 +16,7 @@ import gin
 from naive_student.base import errors, migrations
 from naive_student.estimators.custom import user_code
 from naive_student.estimators.methods import adversarial, distillation, mean_teacher  # noqa: F401
-from naive_student.estimators.networks import dinov2, tiny  # noqa: F401
+from naive_student.estimators.networks import dinov2, mobilenet, tiny  # noqa: F401
 from naive_student.estimators.tasks import built_in  # noqa: F401
 from naive_student.experiments.planning import (
     code_digests,

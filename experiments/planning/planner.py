@@ -5,6 +5,7 @@ alone. Comparing the two tells whether the unlabelled data helped, or only the e
 """
 
 import dataclasses
+import itertools
 import math
 import os
 from typing import Any, Callable, ClassVar, Collection, Dict, List, NamedTuple, Optional, Sequence
@@ -41,21 +42,22 @@ class DatasetFacts(NamedTuple):
       labeled: How many labelled images there are to train on.
       unlabeled: How many unlabelled ones.
       has_sides: Whether mirroring an image would change its classes, as with a left hand.
-      folds: How many folds cross-validation has, or 0 if there is a validation split.
+      folds: How many folds cross-validation has, or 0 without it.
+      has_val: Whether there is a validation split. If not, rounds train on every label.
     """
 
     labeled: int
     unlabeled: int
     has_sides: bool = False
     folds: int = 0
+    has_val: bool = True
 
     @classmethod
     def of(cls, data: records.Data, pending_frames: int = 0) -> "DatasetFacts":
         """Returns the facts of checked images, and of video frames that are yet to be decoded."""
         has_sides = bool(sides.sided_classes(data.class_names))
-        return cls(
-            len(data.train), len(data.unlabeled) + pending_frames, has_sides, len(data.folds)
-        )
+        unlabeled = len(data.unlabeled) + pending_frames
+        return cls(len(data.train), unlabeled, has_sides, len(data.folds), bool(data.val))
 
     def default_steps(self, uses_unlabeled: bool) -> int:
         """Returns 500 times the fourth root of the images, to the nearest hundred."""
@@ -77,8 +79,10 @@ class Plan:
         settings it has.
       seed: The experiment's.
       control_of: For a control, the round that it is compared with.
-      fold_models: How many fold models score it, at most. With 0 it has a validation split.
+      fold_models: How many fold models score it, at most.
       is_fold_model: Whether this plan is for one of those.
+      evaluated_split: What training evaluates on: 'val', which is a fold model's own fold. A round
+        that trains on every label has the 'unlabeled' frames, or without any its 'train' images.
 
     Each other attribute holds the gin settings of that name.
     """
@@ -102,16 +106,12 @@ class Plan:
     control_of: Optional[str] = None
     fold_models: int = 0
     is_fold_model: bool = False
+    evaluated_split: str = "val"
 
     @property
     def keeps_last_step(self) -> bool:
         """Whether no checkpoint is chosen by score, as a round and its fold models must agree."""
-        return bool(self.fold_models) or self.is_fold_model
-
-    @property
-    def evaluated_split(self) -> str:
-        """What training evaluates on. A round that trains on every label has only those."""
-        return "train" if self.fold_models else "val"
+        return self.is_fold_model or self.evaluated_split != "val"
 
     @property
     def objective(self) -> Objective:
@@ -132,7 +132,7 @@ class Plan:
     @property
     def evaluate_every(self) -> int:
         """The period of evaluations, in steps."""
-        return self.evaluation.every or math.ceil(self.steps / (1 if self.keeps_last_step else 4))
+        return self.evaluation.every or math.ceil(self.steps / (2 if self.keeps_last_step else 4))
 
     @property
     def method(self) -> methods.Method:
@@ -155,9 +155,11 @@ class Plan:
         idle = {key: why for one in groups for key, why in one.idle_settings().items()}
         source, backbone = self.round.warm_start_from, self.round.network.backbone
         if source is None or (source == rounds.PRETRAINED and not backbone.pretrained()):
-            idle["warm_start"] = idle["ResNet.frozen_stages"] = "no weights are loaded"
+            names = "warm_start", "ResNet.frozen_stages", "MobileNetV3.frozen_stages"
+            idle.update(dict.fromkeys(names, "no weights are loaded"))
         if not backbone.frozen_stride():
-            idle["augment.frozen_scales"] = "the backbone is not frozen"
+            unused = "augment.frozen_scales", "augment.mirror_features"
+            idle.update(dict.fromkeys(unused, "the backbone is not frozen"))
         elif not ("warm_start" in idle or self.warm_start.skip or self.round.method):
             idle["augment.scales"] = "augment.frozen_scales takes its place for a frozen backbone"
         return idle.get(group) or idle.get(f"{group}.{name}")
@@ -176,7 +178,7 @@ class Plan:
 
     def crop_size(self, data: records.Data) -> int:
         """Returns the side of a training crop, in pixels."""
-        return self.round.task.output_type.crop_size(self.augment, data.typical_side)
+        return self.round.task.output_type.crop_size(self.augment, self._domain(data).side)
 
     def batches(
         self,
@@ -203,6 +205,7 @@ class Plan:
             self.round.task.USES_INSTANCES,
             features,
             read_scores if self.method.reads_stored_scores else None,
+            self.round.working_size,
         )
 
     def model(self, data: records.Data) -> Model:
@@ -210,9 +213,19 @@ class Plan:
         network = self.round.network
         skips_backbone = any(name.partition("/")[0] == BACKBONE for name in self.warm_start.skip)
         has_weights = self.round.warm_start_from is not None and not skips_backbone
-        backbone = network.backbone.fitted(data.typical_side, has_weights)
-        network = dataclasses.replace(network, backbone=backbone)
-        return Model(network, self.round.task, base.Domain.of(data))
+        domain = self._domain(data)
+        backbone = network.backbone.fitted(domain.side, has_weights)
+        return Model(dataclasses.replace(network, backbone=backbone), self.round.task, domain)
+
+    def _domain(self, data: records.Data) -> base.Domain:
+        return base.Domain.of(data).shrunk_to(self.round.working_size)
+
+    def of_fold_model(self, fold: int) -> "Plan":
+        """Returns the plan of the model that trains without one fold, and evaluates on that."""
+        name = f"{self.name}, fold model {fold + 1}"
+        return dataclasses.replace(
+            self, name=name, fold_models=0, is_fold_model=True, evaluated_split="val"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -266,6 +279,9 @@ def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
 
     with gin.config_scope([name]):  # As a list, it replaces any scope that is active.
         options, evaluation, checkpoints = rounds.Round(), Evaluation(), rounds.CheckpointOptions()
+        if options.warm_start_from == rounds.PREVIOUS and rounds.PREVIOUS not in experiment.rounds:
+            source = _previous_with_network(name, options, experiment.rounds)
+            options = dataclasses.replace(options, warm_start_from=source)
         steps = options.steps or facts.default_steps(options.uses_unlabeled)
         evaluate_every = scaled(evaluation.every) if evaluation.every else None
         plan_type = Plan
@@ -290,8 +306,19 @@ def plan(name: str, facts: DatasetFacts = UNKNOWN_FACTS) -> Plan:
             rollback=rounds.RollbackOptions(),
             image_summaries=Choice(),
             runtime=Runtime(),
-            fold_models=min(options.twins or facts.folds, facts.folds),
+            fold_models=facts.folds if options.twins is None else min(options.twins, facts.folds),
+            evaluated_split="val" if facts.has_val else "unlabeled" if facts.unlabeled else "train",
         )
+
+
+def _previous_with_network(name: str, options: rounds.Round, names: Sequence[str]) -> str:
+    """Returns what `Round.warm_start_from = 'previous'` stands for."""
+    for earlier in reversed(list(itertools.takewhile(lambda other: other != name, names))):
+        with gin.config_scope([earlier]):
+            other = rounds.Round()
+        if other.network == options.network and type(other.task) is type(options.task):
+            return earlier
+    return rounds.PRETRAINED
 
 
 def twin_folds() -> Optional[int]:

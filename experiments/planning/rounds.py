@@ -14,6 +14,7 @@ from naive_student.estimators.tasks import base, semantic
 
 BEST = "best"
 PRETRAINED = "pretrained"
+PREVIOUS = "previous"
 
 
 @gin.configurable("sweep")
@@ -75,7 +76,8 @@ class Experiment(settings.Settings):
       data_terms: Who made the data and how it may be used, for the model card.
       twin_folds: If the data has no validation split, each round trains on every label, and is
         scored by cross-validation on this many folds. None holds out a share for good, and so does
-        setting `dataset.val_fraction`, `evaluation.patience` or `evaluation.at_start`.
+        setting `dataset.val_fraction`, `evaluation.patience` or `evaluation.at_start`. 0 trains
+        on every label, and scores nothing on them.
       accept_changes: Says that edits of your code or data files leave the model and its scores as
         they are, so that a run or a sweep can be resumed or evaluated. It is never stored.
     """
@@ -96,7 +98,8 @@ class Experiment(settings.Settings):
         self.require("seed", 0 <= self.seed < 2**31, f"from 0 to {2**31 - 1}")
         self.require("step_scale", self.step_scale > 0, "above 0")
         self.at_least(1, "patience")
-        self.at_least(2, "twin_folds")
+        is_valid = not self.twin_folds or self.twin_folds >= 2
+        self.require("twin_folds", is_valid, "at least 2, or 0 for no scores")
         names = [name.lower() for name in self.rounds]
         self.require("rounds", len(set(names)) == len(names), "without repeats")
         usable = all(
@@ -120,15 +123,19 @@ class Round(settings.Settings):
         of another run's round, or of an export. None uses none. A list of these labels together, by
         the mean of their scores.
       warm_start_from: 'pretrained', an earlier round, 'best', the path of a run or a checkpoint,
-        or None for random weights.
+        or None for random weights. 'previous' is the last earlier round that has this network
+        and task, or 'pretrained' if there is none.
       steps: How many batches to train on. None takes 500 times the fourth root of the images.
         Raising it makes a round that has trained go on.
       batch_size: Crops in a batch.
       labeled_share: The share of a student's batch that has human labels.
       method: @Distillation(), @MeanTeacher(), @Adversarial() or your own. None trains plainly.
-      twins: How many folds get a fold model. None takes all for which its teachers have one.
+      twins: How many folds get a fold model. None takes all for which its teachers have one. With
+        0 the round has no val score, unless the data has a validation split.
       preferred: Whether it replaces the best round so far where the scores cannot tell the two
         apart. Otherwise it must be clearly better.
+      working_size: The shorter side to which its network shrinks larger images, if that is less
+        than `dataset.working_size`.
     """
 
     network: Network = dataclasses.field(default_factory=Network)
@@ -146,9 +153,12 @@ class Round(settings.Settings):
     method: Optional[methods.Method] = None
     twins: Optional[int] = dataclasses.field(default=None, metadata=settings.NOT_FINGERPRINTED)
     preferred: bool = dataclasses.field(default=True, metadata=settings.NOT_FINGERPRINTED)
+    working_size: Optional[int] = None
 
     def check(self) -> None:
-        self.at_least(1, "steps", "batch_size", "twins")
+        self.at_least(1, "steps", "batch_size")
+        self.at_least(0, "twins")
+        self.at_least(16, "working_size")
         self.require("labeled_share", 0 <= self.labeled_share < 1, "from 0 up to, but not, 1")
 
         self.require("teacher", self.teacher is None or bool(self.teacher), "None, or name a round")
@@ -162,7 +172,9 @@ class Round(settings.Settings):
             names = "unlabeled", "Round.labeled_share", "augment.pseudo_color"
             idle.update(dict.fromkeys(names, "no unlabelled frames are used"))
         if self.warm_start_from != PRETRAINED:
-            idle["ResNet.weights"] = "no pretrained weights are loaded"
+            idle["ResNet.weights"] = idle["MobileNetV3.weights"] = (
+                "no pretrained weights are loaded"
+            )
         return idle
 
     @property
@@ -204,6 +216,8 @@ class Labeling(settings.Settings):
       keep_share: The share of the examples, those with the highest mean confidence, to train on.
       max_frames: The most frames to label: those that differ most from one another, or a
         Workload's first examples. None: all.
+      held_out: How many of the labelled frames, up to a fifth, the student does not train on. They
+        measure its agreement with its teachers.
     """
 
     GIN_NAME = "labeling"
@@ -213,8 +227,10 @@ class Labeling(settings.Settings):
     threshold: Union[float, Mapping[str, float]] = 0.0
     keep_share: float = 1.0
     max_frames: Optional[int] = None
+    held_out: int = 0
 
     def check(self) -> None:
+        self.at_least(0, "held_out")
         in_range = bool(self.scales) and all(0 < scale <= 4 for scale in self.scales)
         self.require("scales", in_range, "one or more numbers above 0 and up to 4")
         threshold = self.threshold

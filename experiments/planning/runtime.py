@@ -21,7 +21,7 @@ from naive_student.base import cores, errors, settings
 from naive_student.base.compat import has_gpu, tf
 from naive_student.estimators.inference import feature_cache, openvino_graph, precisions
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.estimators.tasks.model import Model
+from naive_student.estimators.tasks.model import Model, ModelSummary
 from naive_student.experiments.console import counted
 
 _WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
@@ -79,11 +79,15 @@ class Runtime(settings.Settings):
         """Whether TensorFlow is to run every network, by the setting or because it has a GPU."""
         return self.engine == "tensorflow" or (self.engine is None and has_gpu())
 
-    def suits_fast_engine(self, multiply_adds: float) -> bool:
-        """Whether a network that costs so much for an image is worth compiling and checking."""
+    def suits_fast_engine(self, model: Model, summary: ModelSummary) -> bool:
+        """Whether a model is worth compiling and checking."""
         if self.engine:
             return self.engine == "openvino"
-        return multiply_adds >= _MIN_MULTIPLY_ADDS_FOR_FAST_ENGINE
+        if model.network.backbone.NEEDS_FAST_ENGINE:
+            return True
+        return (
+            summary.multiply_adds_of_image(model.domain.side) >= _MIN_MULTIPLY_ADDS_FOR_FAST_ENGINE
+        )
 
     def load_model(
         self,
@@ -100,7 +104,7 @@ class Runtime(settings.Settings):
         self,
         model: Model,
         weights: Mapping[str, np.ndarray],
-        multiply_adds: float,
+        summary: ModelSummary,
         image: np.ndarray,
         say: Callable[[str], None],
     ) -> feature_cache.FeatureCache:
@@ -109,13 +113,13 @@ class Runtime(settings.Settings):
         Args:
           model: Has the backbone.
           weights: The backbone's, by variable name.
-          multiply_adds: The model's cost for an image.
+          summary: The model's.
           image: A real one to check on, uint8 RGB [H, W, 3].
           say: Hears why the fast engine is not used.
         """
         key = str(feature_cache.cache_key(model, weights))
         runner = feature_cache.BackboneRunner(model, weights, self.session_config())
-        if self.suits_fast_engine(multiply_adds) and not self.prefers_tensorflow:
+        if self.suits_fast_engine(model, summary) and not self.prefers_tensorflow:
             try:
                 runner.use_fast_engine(key, image)
             except openvino_graph.Unavailable as reason:

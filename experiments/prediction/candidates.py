@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from naive_student.base import errors, serialization
-from naive_student.estimators.inference import feature_cache
+from naive_student.estimators.inference import export, feature_cache
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import hub
 from naive_student.estimators.training import warm_start
@@ -53,8 +53,16 @@ def fastest_round(model: Path) -> Optional[str]:
         for result in run.read_results().rounds
         if not result.control_of and result.ms_per_image is not None
     ]
+    # One without frozen features needs `quick`'s backbone besides its own, and is less accurate.
+    rounds = [one for one in rounds if _has_frozen_features(run, one.name)] or rounds
     limit = _SIMILAR_LATENCY * min((result.ms_per_image or 0 for result in rounds), default=0)
     return next((each.name for each in rounds[::-1] if (each.ms_per_image or 0) <= limit), None)
+
+
+def _has_frozen_features(run: RunDir, name: str) -> bool:
+    path = run.round(name).saved_model / export.METADATA_FILE
+    metadata = serialization.read_if_exists(path, export.Metadata)
+    return bool(metadata and metadata.features)
 
 
 class Scanner:
@@ -103,8 +111,8 @@ class Scanner:
             model = plan.model(data)
             path = hub.fetch(str(model.network.backbone.pretrained()), self._console.say)
             weights = warm_start.read(model.network.backbone, path)
-            cost = model.summary().multiply_adds_of_image(self._side)
-            return plan.runtime.load_backbone(model, weights, cost, image, self._console.say)
+            summary = model.summary()
+            return plan.runtime.load_backbone(model, weights, summary, image, self._console.say)
 
 
 class KnownLabels(NamedTuple):

@@ -10,6 +10,7 @@ from naive_student.experiments.console import Console
 from naive_student.experiments.planning import gin_parser
 from naive_student.experiments.report import pages
 from naive_student.experiments.store import comparison, provenance
+from naive_student.experiments.store.results import PENDING
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
 
 RUNNING, DONE, UNFINISHED, UNREADABLE = "running", "done", "unfinished", "unreadable"
@@ -83,7 +84,8 @@ def _is_done(run: RunDir) -> bool:
         return False
     results, starts = run.read_results(), provenance.starts_of(run)
     planned = starts[-1].rounds if starts else _listed_rounds(run)
-    finished = [one.name for one in results.rounds if run.round(one.name).train_result()]
+    scored = [one.name for one in results.rounds if one.scored_by.method != PENDING]
+    finished = [name for name in scored if run.round(name).train_result()]
     return set(planned) <= {*finished, *results.skipped_rounds}
 
 

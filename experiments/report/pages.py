@@ -111,7 +111,8 @@ def runs_in(folder: Path) -> List[RunDir]:
 
 
 def _of_image_run(run: ImageRun) -> str:
-    metrics = run.best.result.metrics[run.split]
+    metrics = run.best.result.metrics.get(run.split, {})
+    frames = {round_.name: round_.unlabeled_picture() for round_ in run.rounds}
     return _render(
         "run.html",
         run=run,
@@ -126,6 +127,7 @@ def _of_image_run(run: ImageRun) -> str:
         label_statistics=run.label_statistics(),
         by_labels=_scores_by_labels(run),
         critic=run.critic(),
+        frames=[(name, *picture) for name, picture in frames.items() if picture],
     )
 
 
@@ -207,6 +209,7 @@ def _latency_chart(models: Sequence[Tuple[str, ImageRun, Round]]) -> Optional[ch
             label, [(round_.result.ms_per_image or 0, 100 * (run.score(round_) or 0))], tone
         )
         for tone, (label, run, round_) in enumerate(models)
+        if run.score(round_) is not None
     ]
     _, first_run, _ = models[0]
     y_label = f"{first_run.split} {verdict.metric_title(first_run.metric)}"
@@ -232,8 +235,14 @@ def _scores_by_labels(run: ImageRun) -> Optional[_ScoresByLabels]:
 
 
 def _learning_curves(run: ImageRun, round_: Round, tone: int) -> _LearningCurves:
-    scores = [(step, 100 * value) for step, value in round_.evaluations().get(run.metric, ())]
-    title = f"{'train' if run.data.folds else 'val'} {verdict.metric_title(run.metric)}"
+    split, points = "val", round_.fold_curve(run.metric)
+    if not points:
+        points = round_.evaluations().get(run.metric, [])
+        if not run.data.val:
+            has_frames = (round_.folder.path / "eval_unlabeled").exists()
+            split = "agreement," if has_frames else "train"
+    scores = [(step, 100 * value) for step, value in points]
+    title = f"{split} {verdict.metric_title(run.metric)}"
     return _plotted(
         round_, {"training loss": round_.scalars().get("loss", []), title: scores}, tone
     )

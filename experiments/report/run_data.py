@@ -3,11 +3,13 @@
 import base64
 import collections
 import contextlib
+import io
 import math
 from pathlib import Path
 from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional, Tuple
 
 import numpy as np
+from PIL import Image
 
 from naive_student.base import errors, serialization
 from naive_student.base.compat import tf
@@ -15,7 +17,7 @@ from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.estimators.tasks import built_in
 from naive_student.estimators.training.history import History
 from naive_student.experiments.store import eval_artifacts, fingerprints, pseudo_labels
-from naive_student.experiments.store.results import RoundResult
+from naive_student.experiments.store.results import PENDING, RoundResult
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import TrainRecord
 from naive_student.experiments.store.workload_record import WorkloadRecord
@@ -38,7 +40,8 @@ class Round:
 
     def __init__(self, folder: RoundDir, result: RoundResult) -> None:
         self.folder, self.result, self.name = folder, result, result.name
-        self.artifacts = eval_artifacts.read(folder.eval_artifacts)
+        self.is_pending = result.scored_by.method == PENDING
+        self.artifacts = None if self.is_pending else eval_artifacts.read(folder.eval_artifacts)
         self.history = History(folder.path, "loss")
 
     def split_summary(self, split: str) -> Optional[eval_artifacts.SplitSummary]:
@@ -53,6 +56,16 @@ class Round:
                 if isinstance(value, float):
                     curves[name].append((step, value))
         return curves
+
+    def fold_curve(self, metric: str) -> List[Tuple[int, float]]:
+        """Returns the mean of the fold models' scores on their own folds, at each evaluation."""
+        by_step: Dict[int, List[float]] = collections.defaultdict(list)
+        for fold in range(self.result.scored_by.twins):
+            for step, metrics in History(
+                self.folder.fold_model(fold).path, "loss"
+            ).evaluations.items():
+                by_step[step] += [] if metrics.get(metric) is None else [metrics[metric]]
+        return [(step, float(np.mean(one))) for step, one in sorted(by_step.items()) if one]
 
     def scalars(self) -> Dict[str, List[Tuple[int, float]]]:
         """Returns each training curve by tag, without what a kill or a rollback has undone."""
@@ -70,15 +83,26 @@ class Round:
 
     def pictures(self, split: str) -> Dict[str, str]:
         """Returns the first image summaries of the best step as data URLs, by sample."""
-        urls: Dict[str, str] = {}
+        return {name: _data_url(png, "png") for name, png in self._image_summaries(split).items()}
+
+    def unlabeled_picture(self) -> Optional[Tuple[str, str]]:
+        """Returns the name of one pictured frame, and its picture as the data URL of a JPEG."""
+        for name, content in self._image_summaries("unlabeled").items():
+            stream = io.BytesIO()
+            Image.open(io.BytesIO(content)).save(stream, "JPEG", quality=80)
+            return name, _data_url(stream.getvalue(), "jpeg")
+        return None
+
+    def _image_summaries(self, split: str) -> Dict[str, bytes]:
+        contents: Dict[str, bytes] = {}
         for event in _events_in(self.folder.path / f"eval_{split}"):
             shown = [one for one in event.summary.value if one.tag.startswith(TAG_PREFIX)]
             if shown and event.step == self.result.best_step:
-                urls = {
-                    one.tag[len(TAG_PREFIX) :]: _data_url(one.image.encoded_image_string, "png")
+                contents = {
+                    one.tag[len(TAG_PREFIX) :]: one.image.encoded_image_string
                     for one in shown[:_MAX_PICTURES]
                 }
-        return urls
+        return contents
 
     def image_url(self, file_name: str) -> str:
         """Returns one of the example images as a data URL."""
@@ -127,10 +151,7 @@ class Run:
 
     def __init__(self, folder: RunDir) -> None:
         if not folder.results.exists():
-            raise errors.InputError(
-                f"--run_dir: {folder.path} has no finished round yet. Run its `train` command "
-                "again."
-            )
+            raise folder.no_round_yet("--run_dir")
         self.folder, self.name = folder, folder.path.resolve().name
         self.results = folder.read_results()
         self.exported = self.results.round(self.results.exported_round)
@@ -170,8 +191,8 @@ class ImageRun(Run):
         super().__init__(folder)
         self.data = serialization.read(folder.data, records.Data)
         self.best, self.split = self.round(self.exported.name), self.exported.fairest_split
-        artifacts = self.best.artifacts
-        self.metric = artifacts.val.metric if artifacts else self._guess_metric()
+        summary = self.best.split_summary(self.split)
+        self.metric = summary.metric if summary else self._guess_metric()
         self.objective = Objective.of_task(self.metric)
 
     def round(self, name: str) -> Round:
@@ -182,10 +203,17 @@ class ImageRun(Run):
         """Returns a round's main metric on the reported split."""
         return round_.result.score(self.split, self.metric)
 
+    def formatted_range(self, round_: Round, split: str) -> str:
+        """Returns the range of a round's main metric, as in '58.1 to 66.0', or ''."""
+        summary, score = round_.split_summary(split), round_.result.score(split, self.metric)
+        by_fold_models = split == "val" and bool(round_.result.scored_by.twins)
+        bounds = summary.interval(self.metric, score, by_fold_models) if summary else None
+        return " to ".join(map(self.objective.formatted, bounds or ()))
+
     def critic(self) -> Optional[Round]:
         """Returns the round to check the labels by: the best of those scored on the most images."""
         candidates = [
-            (round_.artifacts.val.images, round_ is self.best, position, round_)
+            (round_.result.scored_by.images or 0, round_ is self.best, position, round_)
             for position, round_ in enumerate(self.rounds)
             if round_.artifacts and round_.artifacts.disputes and not round_.result.control_of
         ]
@@ -223,7 +251,7 @@ class ImageRun(Run):
         return columns
 
     def _guess_metric(self) -> str:
-        scored = self.best.result.metrics["val"]
+        scored = {name: None for one in self.best.history.evaluations.values() for name in one}
         main_metrics = [task.MAIN_METRICS[0] for task in built_in.TASKS.values()]
         return next(name for name in (*main_metrics, *scored) if name in scored)
 

@@ -57,19 +57,27 @@ def interval(run: ImageRun, first: Round, second: Round) -> Optional[Tuple[float
 def headline(run: ImageRun) -> str:
     """Names the best model, its gain over the first round, and each student's over its control."""
     best, first = run.best, run.rounds[0]
+    if run.score(best) is None and run.split not in best.result.metrics:
+        state = (
+            "is ready, and not yet scored" if best.is_pending else "has no score on human labels"
+        )
+        return f"The model of {best.name} {state}."
     controls = {other.result.control_of: other for other in run.rounds if other.result.control_of}
     gains = []
     if best is not first:
         gains.append(_describe_gain(run, best, first, first.name))
-    elif any(not later.result.control_of for later in run.rounds[1:]):
+    elif any("val" in one.result.metrics and not one.result.control_of for one in run.rounds[1:]):
         gains.append("it is the first round, and later ones brought no gain over it on validation")
     if best.name in controls:
         gains.append(_describe_gain(run, best, controls.pop(best.name), "its control"))
     score = f"{percent(run.score(best))} {run.split} {metric_title(run.metric)}"
-    text = f"The best model is {best.name}, with {score}"
+    likely = run.formatted_range(best, run.split)
+    text = f"The best model is {best.name}, with {score}" + (f" ({likely})" if likely else "")
     text += f": {', and '.join(gains)}." if gains else "."
     for name, control in controls.items():
         student = run.round(name)
+        if run.score(student) is None:
+            continue
         gain = _describe_gain(run, student, control, "its control, which had the labels alone")
         text += f" The round {name} scores {percent(run.score(student))}: {gain}."
     return text
@@ -89,13 +97,13 @@ def cautions(run: ImageRun) -> List[Caution]:
             text += " In the run's folder, this adds one:"
             notes.append(Caution(text, [*command, "--gin_file=control.gin"]))
     notes += map(Caution, _about_fold_models(run))
-    if run.split == "val" and not run.data.folds:
+    if run.split == "val" and run.data.val:
         text = (
             f"This score comes from the {len(run.data.val)} validation images that also chose the "
             "model, so it reads high. Add a test split for a fair one."
         )
         notes.append(Caution(text))
-    if not all(round_.artifacts for round_ in run.rounds):
+    if not all(round_.artifacts or round_.is_pending for round_ in run.rounds):
         text = (
             "Some rounds were scored without pictures and intervals. To add them, delete each "
             "one's score.json, and run this in the run's folder:"
@@ -122,6 +130,8 @@ def _about_fold_models(run: ImageRun) -> List[str]:
 
 
 def _describe_gain(run: ImageRun, round_: Round, baseline: Round, baseline_name: str) -> str:
+    if run.score(baseline) is None:
+        return f"not comparable with {baseline_name}, which has no score"
     if run.split == "val" and round_.result.scored_by.twins != baseline.result.scored_by.twins:
         return f"not comparable with {baseline_name}, which was scored on other images"
     gain = 100 * ((run.score(round_) or 0) - (run.score(baseline) or 0))

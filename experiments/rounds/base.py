@@ -28,6 +28,7 @@ from naive_student.experiments.rounds.profiling import Profile
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import (
+    ExportResult,
     Fingerprint,
     LabelResult,
     ScoreResult,
@@ -150,6 +151,11 @@ class TrainingSetup(abc.ABC):
         """Turns what `Estimator.evaluate` returns into plain values."""
         return metric_values.of_eval_result(eval_result)
 
+    def describe_evaluation(self, plan: Plan, metrics: Metrics) -> str:
+        """Returns the words that the terminal shows for one."""
+        score = plan.objective.formatted(metric_values.flatten(metrics).get(plan.metric))
+        return f"{plan.evaluated_split} {plan.metric} {score}{metric_values.weakest(metrics)}"
+
     def lowers_rate(self) -> bool:
         """Whether the `model_fn` follows the rollbacks' cuts to the learning rate."""
         return True
@@ -183,10 +189,12 @@ class Workload(abc.ABC):
     Attributes:
       NOUNS: What messages call a label and an example.
       DEBUG_BINDINGS: Those that keep its stages short under --debug.
+      EXPORTS_FIRST: Whether scoring takes so long that the export is a stage of its own before it.
     """
 
     NOUNS: Nouns
     DEBUG_BINDINGS: Sequence[str]
+    EXPORTS_FIRST = False
 
     # For the commands.
 
@@ -278,7 +286,7 @@ class Workload(abc.ABC):
         """Lists the data files that the gin bindings name, by their absolute paths."""
         return []
 
-    def check_trials_can_be_ranked(self, plan: Plan) -> None:  # noqa: B027
+    def check_trials_can_be_ranked(self, plans: Sequence[Plan]) -> None:  # noqa: B027
         """Refuses a sweep whose scores would put its trials in a meaningless order."""
 
     # For the runner.
@@ -364,8 +372,12 @@ class Workload(abc.ABC):
         """Prepares the round's training. Every worker gets the same."""
 
     @abc.abstractmethod
-    def export_and_score(self, context: Context) -> Optional[ScoreResult]:
-        """Writes the SavedModel of the round's best weights. Only the chief has its scores."""
+    def score(self, context: Context) -> Optional[ScoreResult]:
+        """Scores the round's SavedModel, and writes it unless EXPORTS_FIRST. The chief returns."""
+
+    def export_round(self, context: Context) -> ExportResult:
+        """Writes the SavedModel of the round's best weights, if EXPORTS_FIRST."""
+        raise NotImplementedError
 
     def of_fold(self, fold: int) -> "Workload":
         """Returns the workload without one of the folds that its `facts` count."""

@@ -22,7 +22,6 @@ from naive_student.base import cores, errors, serialization
 from naive_student.base.compat import tf
 from naive_student.estimators import estimator as estimators
 from naive_student.estimators.distribution import base, mirrored, parameter_servers
-from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.training import checkpoints, target_copy, warm_start
 from naive_student.estimators.training.history import History
 from naive_student.experiments.console import Reporter
@@ -39,6 +38,7 @@ _DISTRIBUTIONS = {
     cluster.PS_SYNC: parameter_servers.Synchronous,
     cluster.PS_ASYNC: parameter_servers.Asynchronous,
 }
+TRAINING = "training"  # The activity whose progress is in steps.
 _CONNECT_SECONDS = 20
 _SECONDS_TO_REPORT_A_NAN = 1.0
 _START_STEP: Topic[int] = Topic("start_step", int)
@@ -190,7 +190,7 @@ class Trainer:
         )
 
     def _show_progress(self, steps_since_start: int) -> None:
-        self._context.progress("training", self._start + steps_since_start, self._plan.steps)
+        self._context.progress(TRAINING, self._start + steps_since_start, self._plan.steps)
 
     def _saver_hook(
         self, before_save: Callable[[int], None] = lambda step: None
@@ -221,9 +221,7 @@ class Trainer:
             checkpoints.set_aside(self._model_dir, step)
             raise nan_guard.Diverged(step, "the validation loss")
         self._history.add_evaluation(step, metrics)
-        name = self._plan.metric
-        score = self._plan.objective.formatted(metric_values.flatten(metrics).get(name))
-        summary = f"{self._plan.evaluated_split} {name} {score}{metric_values.weakest(metrics)}"
+        summary = self._setup.describe_evaluation(self._plan, metrics)
         self._reporter.say(f"{self._plan.name}: step {step}, {summary}")
 
     def _should_stop_early(self) -> bool:

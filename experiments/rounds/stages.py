@@ -1,4 +1,4 @@
-"""The stages of a round, as functions: `label`, `fit`, `cross_validate` and `score`.
+"""The stages of a round, as functions: `label`, `fit`, `export`, `cross_validate` and `score`.
 
 Each works here and now, goes on from whatever an earlier call has left in the round's folder, and
 writes its result there last. `train` gives each call a fresh process. All take these arguments:
@@ -11,7 +11,6 @@ writes its result there last. `train` gives each call a fresh process. All take 
   role: This process's place among the workers. Only the chief has a result.
 """
 
-import dataclasses
 from pathlib import Path
 from typing import Any, Callable, Dict, Optional, Sequence
 
@@ -22,7 +21,7 @@ from naive_student.experiments.console import Reporter
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds.base import Workload
 from naive_student.experiments.rounds.context import ALONE, Context, Role, Topic
-from naive_student.experiments.rounds.fit import fit
+from naive_student.experiments.rounds.fit import TRAINING, fit
 from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.run_dir import RoundDir
 
@@ -43,6 +42,20 @@ def label(
         context.save_record(workload.label(context))
 
 
+def export(
+    workload: Workload,
+    plan: Plan,
+    folder: RoundDir,
+    teachers: Sequence[RoundDir],
+    reporter: Reporter,
+    role: Role = ALONE,
+) -> None:
+    """Writes the SavedModel of the weights that `fit` has kept, if the workload EXPORTS_FIRST."""
+    context = Context(stage_records.ExportRecord, plan, folder, teachers, reporter, role)
+    with gin.config_scope(plan.scope):
+        context.save_record(workload.export_round(context))
+
+
 def score(
     workload: Workload,
     plan: Plan,
@@ -51,10 +64,10 @@ def score(
     reporter: Reporter,
     role: Role = ALONE,
 ) -> None:
-    """Exports the weights that `fit` has kept, and scores that SavedModel."""
+    """Scores the round's SavedModel."""
     context = Context(stage_records.ScoreRecord, plan, folder, teachers, reporter, role)
     with gin.config_scope(plan.scope):
-        context.save_record(workload.export_and_score(context))
+        context.save_record(workload.score(context))
 
 
 def cross_validate(
@@ -74,21 +87,23 @@ def cross_validate(
     context = Context(stage_records.FoldModelsRecord, plan, folder, teachers, reporter, role)
     folds = range(fold_model_count(plan, folder, teachers, warm_start))
     source = _source_round(folder, warm_start)
-    for fold in role.shard(folds):
+    shard = role.shard(folds)
+    for place, fold in enumerate(shard):
         own, of_fold = folder.fold_model(fold), workload.of_fold(fold)
-        name = f"{plan.name}, fold model {fold + 1}"
-        own_plan = dataclasses.replace(plan, name=name, fold_models=0, is_fold_model=True)
+        own_plan = plan.of_fold_model(fold)
+        activity = f"{plan.name}: cross-validating, fold {fold + 1} of {len(folds)}"
+        part = _PartOfWhole(reporter, activity, place * plan.steps, len(shard) * plan.steps)
         own_teachers = [teacher.fold_model(fold) for teacher in teachers]
         result, start = own.train_result(), own.path / "start.ckpt"
         if result is None or result.digest != checkpoints.digest(own.weights):
             if teachers and not (own.label_result() and of_fold.labels_are_intact(own_plan, own)):
-                label(of_fold, own_plan, own, own_teachers, reporter)
+                label(of_fold, own_plan, own, own_teachers, part)
             if source:  # A fold model keeps no frozen backbone, as that is its round's.
                 weights = checkpoints.read(source.weights)
                 weights.update(checkpoints.read(source.fold_model(fold).weights))
                 checkpoints.write(start, weights)
             first_weights = start if source else warm_start
-            fit(of_fold, own_plan, own, own_teachers, reporter, ALONE, first_weights)
+            fit(of_fold, own_plan, own, own_teachers, part, ALONE, first_weights)
         checkpoints.prune(own.path, keep=())
         checkpoints.remove(start)
         of_fold.remove_labels(own)
@@ -98,6 +113,31 @@ def cross_validate(
         context.rendezvous.gather(_DONE, role.peers)
         digests = [checkpoints.digest(folder.fold_model(fold).weights) for fold in folds]
         context.save_record(stage_records.FoldModelsResult(digests))
+
+
+class _PartOfWhole(Reporter):
+    """Reports a fold model's steps among those of all folds, so that one time is left for all."""
+
+    def __init__(self, whole: Reporter, activity: str, steps_before: int, all_steps: int) -> None:
+        self._whole, self._activity = whole, activity
+        self._steps_before, self._all_steps = steps_before, all_steps
+
+    @property
+    def interrupted(self) -> bool:  # type: ignore[override]
+        return self._whole.interrupted
+
+    def say(self, text: str) -> None:
+        self._whole.say(text)
+
+    def warn(self, text: str) -> None:
+        self._whole.warn(text)
+
+    def heartbeat(self) -> None:
+        self._whole.heartbeat()
+
+    def progress(self, activity: str, done: int, total: int) -> None:
+        steps = done if activity.endswith(TRAINING) else 0
+        self._whole.progress(self._activity, self._steps_before + steps, self._all_steps)
 
 
 def fold_model_count(
@@ -118,6 +158,7 @@ def _source_round(folder: RoundDir, warm_start: Optional[Path]) -> Optional[Roun
 _BY_NAME: Dict[str, Callable[..., None]] = {
     stage_records.LABEL: label,
     stage_records.TRAIN: fit,
+    stage_records.EXPORT: export,
     stage_records.CROSS_VALIDATION: cross_validate,
     stage_records.SCORE: score,
 }

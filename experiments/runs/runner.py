@@ -1,13 +1,13 @@
 """The main loop of `train`: checks the inputs, and then runs whatever each round still lacks.
 
-A round is one model. Its stages, `label`, `fit`, `cross_validate` and `score` in `rounds/`,
-each get a fresh process. This one, the parent, opens no TensorFlow session.
+A round is one model. Its stages, the functions in `rounds/stages.py`, each get a fresh process.
+This one, the parent, opens no TensorFlow session.
 """
 
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Callable, Dict, List, Optional, Sequence, Union
+from typing import Callable, Dict, List, Optional, Sequence
 
 from naive_student.base import errors, files, serialization
 from naive_student.base.output_folders import RunOutputs
@@ -36,7 +36,7 @@ from naive_student.experiments.runs.links import Links
 from naive_student.experiments.store import changes, fingerprints, models, provenance, stage_records
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RoundDir, RunDir
-from naive_student.experiments.store.stage_records import Fingerprint, ScoreResult, TrainResult
+from naive_student.experiments.store.stage_records import Fingerprint
 from naive_student.hooks import saver
 
 
@@ -202,9 +202,9 @@ class Runner:
         weights = self._links.initial_weights(plan, self._selection)
         if plan.name in self._revision.longer:
             resume.reopen(folder)
-        if not self._is_intact(
-            folder.train_result(), checkpoints.digest(folder.weights), folder.weights
-        ):
+        trained = folder.train_result()
+        recorded = trained.digest if trained else None
+        if not self._is_intact(recorded, checkpoints.digest(folder.weights), folder.weights):
             record = resume.for_training(folder, fingerprint, weights, self.console)
             if plan.has_label_stage:
                 self._label(plan)
@@ -222,6 +222,8 @@ class Runner:
         checkpoints.remove_temporary_files(folder.path)
         if plan.has_label_stage and folder.label_result():
             self._last_student = folder
+        if self.workload.EXPORTS_FIRST:
+            self._export(plan)
         if plan.fold_models:
             inputs = {
                 **self.workload.fingerprint(stage_records.CROSS_VALIDATION, plan),
@@ -262,6 +264,42 @@ class Runner:
         for warning in label_statistics.warnings(plan, result, reference, counts, nouns):
             self.console.warn(warning)
 
+    def _export_fingerprint(self, plan: Plan) -> Fingerprint:
+        fingerprint = self.workload.fingerprint(stage_records.EXPORT, plan)
+        return {**fingerprint, fingerprints.WEIGHTS: self._links.weights_digest(plan.name)}
+
+    def _is_exported(self, plan: Plan) -> bool:
+        """Whether a round's export is that of its present weights."""
+        folder = self.run.round(plan.name)
+        record = folder.read_record(stage_records.ExportRecord)
+        if record is None:
+            return self._is_scored(plan)
+        if not (record.result and folder.train_result()):
+            return False
+        return record.fingerprint == self._export_fingerprint(plan)
+
+    def _export(self, plan: Plan) -> None:
+        """Makes the model usable, ahead of its scores."""
+        folder = self.run.round(plan.name)
+        if self._is_exported(plan) and self._has_intact_export(folder):
+            return
+        self._outputs.make_way(folder.saved_model / models.MODEL_CARD)
+        self._launch(plan, stage_records.ExportRecord(self._export_fingerprint(plan)))
+        self._write_model_card(folder)
+        self._publish()
+        if not (plan.control_of or self.IN_THIS_PROCESS):
+            flags = shell_command(["predict", f"--model={self.run.path}", f"--round={plan.name}"])
+            self.console.say(f"{plan.name}: the model is ready, as in `{flags}`.")
+
+    def _has_intact_export(self, folder: RoundDir) -> bool:
+        path = folder.saved_model
+        return self._is_intact(folder.export_digest(), export.digest(path), path)
+
+    def _write_model_card(self, folder: RoundDir) -> None:
+        if (folder.saved_model / export.GRAPH_FILE).exists():
+            card = self.workload.model_card(self.run, folder.name)
+            self._outputs.write_text(folder.saved_model / models.MODEL_CARD, card)
+
     def _score_fingerprint(self, plan: Plan) -> Fingerprint:
         folder = self.run.round(plan.name)
         fingerprint = self.workload.fingerprint(stage_records.SCORE, plan)
@@ -283,20 +321,19 @@ class Runner:
     def _score(self, plan: Plan) -> None:
         folder, fingerprint = self.run.round(plan.name), self._score_fingerprint(plan)
         record = folder.read_record(stage_records.ScoreRecord)
-        card = folder.saved_model / models.MODEL_CARD
         folds = range(len(folder.fold_model_digests()) if plan.fold_models else 0)
         if (
             record is None
             or self._is_outdated(plan, record, fingerprint, "scoring again")
-            or not self._is_intact(
-                record.result, export.digest(folder.saved_model), folder.saved_model
-            )
+            or record.result is None
+            or record.result.digest != folder.export_digest()
+            or not (self.workload.EXPORTS_FIRST or self._has_intact_export(folder))
             or not all(folder.fold_model(fold).saved_model.exists() for fold in folds)
         ):
-            self._outputs.make_way(card)
+            if not self.workload.EXPORTS_FIRST:
+                self._outputs.make_way(folder.saved_model / models.MODEL_CARD)
             self._launch(plan, stage_records.ScoreRecord(fingerprint))
-        if (folder.saved_model / export.GRAPH_FILE).exists():
-            self._outputs.write_text(card, self.workload.model_card(self.run, plan.name))
+        self._write_model_card(folder)
 
     def _launch(
         self, plan: Plan, record: stage_records.StageRecord, warm_start: Optional[Path] = None
@@ -331,8 +368,9 @@ class Runner:
         """Updates export/ and results.json. A version's number is its round's place in the list."""
         selection = model_selection.ModelSelection(rounds.Experiment())
         for plan in self.plans:  # Later ones may be finished while an earlier one is trained again.
-            if self._is_scored(plan):
-                selection.add(plan, self.run.round(plan.name))
+            is_scored = self._is_scored(plan)
+            if is_scored or self._is_exported(plan):
+                selection.add(plan, self.run.round(plan.name), is_scored)
         if not selection.best:
             return
         skipped = self._selection.skipped_rounds()
@@ -358,10 +396,8 @@ class Runner:
             self.console.say(f"{plan.name}: {action}, because of a change in {causes}.")
         return bool(changed)
 
-    def _is_intact(
-        self, result: Union[TrainResult, ScoreResult, None], digest: str, path: Path
-    ) -> bool:
-        """Whether a stage is done, and what it wrote to `path` still has its digest."""
-        if result is not None and result.digest != digest:
+    def _is_intact(self, recorded: Optional[str], digest: str, path: Path) -> bool:
+        """Whether a stage is done, and what it wrote to `path` still has the `recorded` digest."""
+        if recorded not in (None, digest):
             self.console.warn(f"{path} is damaged or missing, so it is made again.")
-        return result is not None and result.digest == digest
+        return recorded == digest

@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Mapping, Optional, Sequence
 
-from naive_student.experiments.console import Console, duration, shell_command
+from naive_student.experiments.console import Console, duration, percent, shell_command
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import Plan
@@ -47,20 +47,34 @@ def show_results(
     best = results.round(results.exported_round)
     columns = workload.score_columns(plans[-1], list(dict.fromkeys(["val", best.fairest_split])))
     has_export, has_latency = any(run.export.glob("*")), best.ms_per_image is not None
-    rows = []
+    has_agreement = any(result.agreement is not None for result in results.rounds)
+    rows, metrics = [], {plan.name: plan.metric for plan in plans}
     for result in results.rounds:
         outcome = "control" if result.control_of else "yes" if result.promoted else "no"
         outcome = outcome if result is not best else "exported" if has_export else "best"
         row = [result.name, result.teacher or "-", outcome, result.steps]
-        row += [one.formatted(result.score(split, one.metric)) for split, one in columns]
+        for split, objective in columns:
+            likely = result.formatted_range(split, objective)
+            has_range = likely and objective.metric == metrics[result.name]
+            score = objective.formatted(result.score(split, objective.metric))
+            row.append(f"{score} ({likely})" if has_range else score)
+        row += [percent(result.agreement)] if has_agreement else []
         row += [f"{result.ms_per_image:.0f}"] if has_latency else []
         rows.append([*row, duration(result.seconds)])
     header = ["round", "teacher", "promoted", "steps"]
     header += [f"{split} {objective.metric}" for split, objective in columns]
+    header += ["agreement"] if has_agreement else []
     console.say()
     console.say(f"Results{workload.data_remark(inputs)}:")
     console.table([*header, *["ms/image"] * has_latency, "time"], rows, text_columns=3)
     _explain_cross_validation(results, console)
+    if any(result.val_interval or result.test_interval for result in results.rounds):
+        console.say("In brackets: where the score is likely to lie on more images of that kind.")
+    if has_agreement:
+        console.say(
+            "Agreement is a student's score against its teacher's labels, on frames that it has "
+            "not trained on. It is no accuracy."
+        )
     for sentence in results.comparisons_with_controls(columns[0][1]):
         console.say(sentence)
     if any(plan.round.uses_unlabeled for plan in plans) and not plans[-1].control_of:

@@ -127,6 +127,6 @@ def _by_round(repeats: Repeats) -> Dict[str, _Scored]:
 
 def _mean_score(runs: _Scored, objective: Objective) -> float:
     """A fold whose images let the metric tell nothing is left out, unless all are like that."""
-    scored = [result.metrics["val"] for result in runs.values()]
+    scored = [result.metrics.get("val", {}) for result in runs.values()]
     telling = [metrics for metrics in scored if can_rank(metrics, objective.metric)] or scored
     return sum(map(objective.score, telling)) / len(telling)

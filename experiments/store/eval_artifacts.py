@@ -12,6 +12,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tu
 import numpy as np
 
 from naive_student.base import files, serialization
+from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.tasks import base
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.labels import segments
@@ -25,6 +26,11 @@ _RESAMPLES = 400
 MIN_IMAGES_FOR_INTERVAL = 10
 # More images than this are dealt into as many groups, whose resamples vary by as much.
 _MAX_GROUPS = 256
+_STANDARD_ERRORS = 1.645  # Each way, for a range of 90%.
+# The share of a fold model's mistakes that its round may not make, with every clip's labels.
+_MISTAKES_OF_FEWER_LABELS = 0.14
+
+Interval = Tuple[float, float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,14 +42,36 @@ class SplitSummary:
       metric: The task's main one.
       resampled: That metric on each bootstrap resample of the images.
       confusion: Counts as [true class, predicted class], if the task has such.
+      deciding: The same as `resampled` for `evaluation.metric`, by its name, if that is another.
     """
 
     images: int
     metric: str
     resampled: List[Optional[float]]
     confusion: Optional[List[List[int]]]
+    deciding: Dict[str, List[Optional[float]]] = dataclasses.field(default_factory=dict)
 
-    def gain_interval(self, baseline: "SplitSummary") -> Optional[Tuple[float, float]]:
+    def interval(
+        self, metric: str, score: Optional[float], by_fold_models: bool
+    ) -> Optional[Interval]:
+        """Returns the range in which a score on more images of the same kind is likely to lie.
+
+        It comes from the bootstrap's standard error. Fold models have had fewer labels than their
+        round, so their range reaches further up.
+
+        Returns:
+          None for the loss, or if there are too few images.
+        """
+        resampled = self.resampled if metric == self.metric else self.deciding.get(metric, [])
+        known = [value for value in resampled if value is not None]
+        if score is None or not known or self.images < MIN_IMAGES_FOR_INTERVAL:
+            return None
+        # Resamples cannot vary if every image is right, or wrong. One more image could differ.
+        below = _STANDARD_ERRORS * (float(np.std(known)) or 1 / self.images)
+        above = below + (_MISTAKES_OF_FEWER_LABELS * (1 - score) if by_fold_models else 0)
+        return round(max(score - below, 0.0), 5), round(min(score + above, 1.0), 5)
+
+    def gain_interval(self, baseline: "SplitSummary") -> Optional[Interval]:
         """Returns the paired 95% bootstrap interval of this score less a baseline's.
 
         Returns:
@@ -98,7 +126,7 @@ class Artifacts(serialization.StoredRecord):
     Attributes:
       same: The examples that every round shows.
       worst: This round's worst.
-      val: The scoring of that split, like `test`.
+      val: The scoring of that split, like `test`, if the round was scored on it.
       disputes: The validation labels that look most wrong, the worst first.
       of_first_run: In a run that goes on from others, the score on `Data.first_scored`.
     """
@@ -107,7 +135,7 @@ class Artifacts(serialization.StoredRecord):
 
     same: List[Example]
     worst: List[Example]
-    val: SplitSummary
+    val: Optional[SplitSummary]
     test: Optional[SplitSummary] = None
     disputes: Sequence[Dispute] = ()
     of_first_run: Optional[PartScore] = None
@@ -129,7 +157,9 @@ class Collector:
         split: Sequence[records.Record],
         with_examples: bool,
         first_scored: Sequence[str] = (),
+        deciding_metric: Optional[str] = None,
     ) -> None:
+        self._deciding_metric = deciding_metric or task.MAIN_METRICS[0]
         self._task = task
         self._classes = classes
         self._with_examples = with_examples
@@ -188,23 +218,34 @@ class Collector:
         """Returns the summed counts, for `task.metrics`."""
         return functools.reduce(operator.add, self._group_tallies)
 
+    def deciding_score(self, tally: Any) -> Optional[float]:
+        """Returns the deciding metric of some counts, or None if they do not give it."""
+        metrics = metric_values.flatten(self._task.metrics(tally, self._classes))
+        return metrics.get(self._deciding_metric)
+
     def summary(self, heartbeat: Callable[[], None]) -> SplitSummary:
         """Bootstraps the main metric. Every round draws the same resamples, so they are paired."""
-        task, tallies, resampled = self._task, self._group_tallies, []
+        task, tallies, main = self._task, self._group_tallies, self._task.MAIN_METRICS[0]
+        resampled: Dict[str, List[Optional[float]]] = {main: [], self._deciding_metric: []}
         for draw in np.random.RandomState(1).randint(len(tallies), size=(_RESAMPLES, len(tallies))):
             total = functools.reduce(operator.add, (tallies[group] for group in draw))
-            score = task.metrics(total, self._classes)[task.MAIN_METRICS[0]]
-            resampled.append(None if score is None else round(score, 5))
+            metrics = metric_values.flatten(task.metrics(total, self._classes))
+            for name, scores in resampled.items():
+                score = metrics.get(name)
+                scores.append(None if score is None else round(score, 5))
             heartbeat()
         confusion = task.confusion(self.total())
         counts = None if confusion is None else confusion.tolist()
-        return SplitSummary(self._image_count, task.MAIN_METRICS[0], resampled, counts)
+        return SplitSummary(self._image_count, main, resampled.pop(main), counts, resampled)
 
 
 def write(folder: Path, splits: Dict[str, Collector], heartbeat: Callable[[], None]) -> None:
-    """Writes the folder in one step, from the collectors of 'val' and perhaps 'test'."""
+    """Writes the folder in one step, from the collectors of 'val' and 'test', where they exist."""
     summaries = {split: collector.summary(heartbeat) for split, collector in splits.items()}
     with files.replacing(folder) as temporary:
+        if "val" not in splits:
+            serialization.write(temporary / _INDEX, Artifacts([], [], None, summaries.get("test")))
+            return
         val = splits["val"]
         drawings = [
             drawing if rank < _DISPUTES_DRAWN else drawing._replace(panels={})

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import List, NamedTuple, Optional
 
 from naive_student.estimators.inference import export
-from naive_student.estimators.metrics import metric_values
 from naive_student.estimators.tasks import built_in
 from naive_student.experiments.console import percent
 from naive_student.experiments.store import models, stage_records
-from naive_student.experiments.store.run_dir import RunDir
+from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding, format_range
 
 _NO_DATA_TERMS = "not stated. Set experiment.data_terms to record them."
@@ -18,8 +17,10 @@ _BY_FOLD_MODELS = (
     "The model has trained on every label. The val scores are those of its fold models, which "
     "were trained the same way without the images that they are scored on."
 )
+_IMAGENET_TERMS = "Apache-2.0. Trained on ImageNet, whose images are for non-commercial research."
 _TERMS_BY_PREFIX = {
-    "timm/resnet": "Apache-2.0. Trained on ImageNet, whose images are for non-commercial research.",
+    "timm/resnet": _IMAGENET_TERMS,
+    "timm/mobilenetv3": _IMAGENET_TERMS,
     "facebook/dinov2": "Apache-2.0.",
 }
 
@@ -53,8 +54,6 @@ def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
     """Returns the card of a finished round, as Markdown."""
     folder = run.round(round_name)
     metadata, result = export.Metadata.load(folder.saved_model), folder.score_result()
-    assert result is not None
-    by_split = {split: metric_values.flatten(values) for split, values in result.metrics.items()}
     shrinking = (
         f"A shorter side over {metadata.working_size} pixels is shrunk to that inside the model."
     )
@@ -75,19 +74,31 @@ def text(run: RunDir, round_name: str, data_terms: Optional[str]) -> str:
             for number, entry in enumerate(metadata.classes)
         ),
         "\n## Metrics\n",
-        "In percent. " + (_BY_FOLD_MODELS if folder.fold_model_digests() else _BY_SPLIT) + "\n",
-        f"| Metric | {' | '.join(by_split)} |\n|---|{'---|' * len(by_split)}",
-        *(
-            f"| {escaped(metric)} | "
-            f"{' | '.join(percent(scores[metric]) for scores in by_split.values())} |"
-            for metric, value in result.metrics["val"].items()
-            if not isinstance(value, dict) and metric != "loss"
+        *_metric_lines(
+            result if result and result.digest == folder.export_digest() else None, folder
         ),
         "\n## Terms\n",
         f"- Data: {escaped(data_terms or _NO_DATA_TERMS)}",
     ]
     weights = [_weights_line(source) for source in dict.fromkeys(_weight_sources(run, round_name))]
     return "\n".join(lines + (weights or ["- Weights: trained from random ones."])) + "\n"
+
+
+def _metric_lines(result: Optional[stage_records.ScoreResult], folder: RoundDir) -> List[str]:
+    if result is None or not result.metrics:
+        return ["It has not been scored on human labels. `evaluate` does that."]
+    how = _BY_FOLD_MODELS if folder.fold_model_digests() else _BY_SPLIT
+    splits = list(result.metrics)
+    return [
+        "In percent." + (f" {how}\n" if "val" in splits else "\n"),
+        f"| Metric | {' | '.join(splits)} |\n|---|{'---|' * len(splits)}",
+        *(
+            f"| {escaped(metric)} | "
+            f"{' | '.join(percent(result.metrics[split][metric]) for split in splits)} |"
+            for metric, value in result.metrics[splits[0]].items()
+            if not isinstance(value, dict) and metric != "loss"
+        ),
+    ]
 
 
 def _conversion_lines(decoding: Decoding) -> List[str]:

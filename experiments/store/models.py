@@ -43,8 +43,7 @@ def locate(model: Path, round_name: Optional[str] = None) -> Path:
     run = RunDir(model)
     if run.marker.exists():
         folder = run.finished_round(round_name, "--model")
-        result = folder.score_result()
-        if result is None or export.digest(folder.saved_model) != result.digest:
+        if export.digest(folder.saved_model) != folder.export_digest():
             raise errors.InputError(
                 f"{folder.saved_model} is damaged or missing. Run `train` again to make it anew."
             )

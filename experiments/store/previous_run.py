@@ -128,9 +128,11 @@ def turns_of(run: RunDir, data: records.Data) -> List[Turn]:
     scores = {}
     for result in run.read_results().rounds:
         artifacts = eval_artifacts.read(run.round(result.name).eval_artifacts)
-        if artifacts and not result.control_of:
-            metric, split = artifacts.val.metric, result.fairest_split
-            value, count = result.score(split, metric), getattr(artifacts, split).images
+        split = result.fairest_split
+        summary = getattr(artifacts, split, None) if split in result.metrics else None
+        if artifacts and summary and not result.control_of:
+            metric = summary.metric
+            value, count = result.score(split, metric), summary.images
             if split == "val" and artifacts.of_first_run:
                 value, count = artifacts.of_first_run.score, artifacts.of_first_run.images
             names: Sequence[str] = [record.name for record in data.test]

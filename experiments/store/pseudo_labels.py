@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 import math
 from pathlib import Path
-from typing import Dict, List, Mapping, Optional, Sequence
+from typing import Dict, List, Mapping, Optional, Sequence, Set
 
 import numpy as np
 
@@ -40,11 +40,23 @@ class Frame:
 
 @dataclasses.dataclass(frozen=True)
 class Index(serialization.StoredRecord):
-    """pseudo_labels.json, which is written when all frames are labelled."""
+    """pseudo_labels.json, which is written when all frames are labelled.
+
+    Attributes:
+      frames: By name.
+      held_out: The names of those that the student does not train on.
+    """
 
     FORMAT = "pseudo_labels"
 
     frames: Dict[str, Frame]
+    held_out: Sequence[str] = ()
+
+    def trained_on(self, keep_share: float) -> List[str]:
+        """Returns the names of the other frames that are `most_confident`."""
+        names = [name for name in self.frames if name not in self.held_out]
+        confidences = np.array([self.frames[name].confidence or 0 for name in names])
+        return list(itertools.compress(names, most_confident(confidences, keep_share)))
 
 
 def write(
@@ -91,9 +103,11 @@ def read_frame(
 
 def read_index(folder: RoundDir) -> Dict[str, Frame]:
     """Returns the labelled frames by name. There are none until the labelling is done."""
-    if not folder.pseudo_index.exists():
-        return {}
-    return serialization.read(folder.pseudo_index, Index).frames
+    return _index(folder).frames
+
+
+def _index(folder: RoundDir) -> Index:
+    return serialization.read_if_exists(folder.pseudo_index, Index) or Index({})
 
 
 def most_confident(confidences: np.ndarray, keep_share: float) -> np.ndarray:
@@ -105,16 +119,22 @@ def most_confident(confidences: np.ndarray, keep_share: float) -> np.ndarray:
     return is_chosen
 
 
-def chosen_frames(index: Mapping[str, Frame], keep_share: float) -> List[str]:
-    """Returns the names of the frames that are `most_confident`."""
-    confidences = np.array([frame.confidence or 0 for frame in index.values()])
-    return list(itertools.compress(index, most_confident(confidences, keep_share)))
-
-
 def as_records(folder: RoundDir, data: records.Data, keep_share: float) -> List[records.Record]:
-    """Returns the `keep_share` of the frames with the highest confidence, in the data's order."""
+    """Returns the frames that the round trains on, with their labels, in the data's order."""
+    return _with_labels(folder, data, set(_index(folder).trained_on(keep_share)))
+
+
+def held_out_records(folder: RoundDir, data: records.Data) -> List[records.Record]:
+    """Returns the labelled frames that neither the round nor its warm starts have trained on."""
+    unseen, source = set(_index(folder).held_out), folder.warm_start_round()
+    while source and unseen:
+        unseen.difference_update(_index(source).trained_on(1.0))
+        source = source.warm_start_round()
+    return _with_labels(folder, data, unseen)
+
+
+def _with_labels(folder: RoundDir, data: records.Data, chosen: Set[str]) -> List[records.Record]:
     index, labeled = read_index(folder), []
-    chosen = set(chosen_frames(index, keep_share))
     for record in data.unlabeled:
         if record.name in chosen:
             frame = index[record.name]

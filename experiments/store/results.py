@@ -9,6 +9,8 @@ from naive_student.estimators.metrics import metric_values
 from naive_student.experiments.store.stage_records import BatchSizeChange, LabelResult
 
 VALIDATION_SPLIT, CROSS_VALIDATION = "validation_split", "twins"
+# Where there is no val score.
+PENDING, NOT_SCORED = "pending", "none"
 # What has decided whether a round is promoted.
 BY_SCORE, BY_RECIPE = "score", "recipe"
 
@@ -19,7 +21,7 @@ class ScoredBy:
 
     Attributes:
       method: 'validation_split', which also chose the checkpoint, or 'twins', which
-        stands for cross-validation.
+        stands for cross-validation. Without a score it is 'pending', or for good 'none'.
       images: How many were scored, if that is known.
       twins: How many fold models, each trained without the images of its fold.
     """
@@ -47,7 +49,7 @@ class PseudoLabelCounts:
 
 @dataclasses.dataclass(frozen=True)
 class RoundResult:
-    """One finished round. docs/reliability.md describes the fields, which are public."""
+    """One round that has an export. docs/reliability.md describes the fields, which are public."""
 
     name: str
     teacher: Optional[str]
@@ -67,10 +69,18 @@ class RoundResult:
     scored_by: ScoredBy = ScoredBy()
     decided_by: str = BY_SCORE
     pseudo_labels: Optional[PseudoLabelCounts] = None
+    val_interval: Optional[List[float]] = None
+    test_interval: Optional[List[float]] = None
+    agreement: Optional[float] = None
 
     def score(self, split: str, metric: str) -> Optional[float]:
         """Returns a metric such as 'miou' or 'iou/sky', or None if that split does not have it."""
         return metric_values.flatten(self.metrics.get(split, {})).get(metric)
+
+    def formatted_range(self, split: str, objective: metric_values.Objective) -> str:
+        """Returns the deciding metric's range on 'val' or 'test', as in '58.1 to 66.0', or ''."""
+        interval = self.test_interval if split == "test" else self.val_interval
+        return " to ".join(map(objective.formatted, interval or ()))
 
     @property
     def fairest_split(self) -> str:
@@ -98,6 +108,9 @@ class Results(serialization.StoredRecord):
         for control in (result for result in self.rounds if result.control_of):
             student, split = self.round(str(control.control_of)), control.fairest_split
             ours, theirs = (result.metrics.get(split, {}) for result in (student, control))
+            if not (ours and theirs):
+                sentences.append(f"{student.name} and its control have no score to compare.")
+                continue
             verb = "beats" if objective.score(ours) > objective.score(theirs) else "does not beat"
             values = (objective.formatted(one.get(objective.metric)) for one in (ours, theirs))
             sentences.append(

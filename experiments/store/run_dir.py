@@ -20,6 +20,7 @@ from naive_student.experiments.store.workload_record import WorkloadRecord
 _LOCK = ".lock"
 _FOLD_MODELS = "twins"
 SWEEP_MARKER = "sweep.json"
+_WAIT = " Its `train` is still running, and says when each model is ready."
 # The stages of a killed run end a moment after it, and a watcher may be probing the lock.
 _LOCK_WAIT_SECONDS = 3.0
 
@@ -86,6 +87,12 @@ class RoundDir:
             folders.append(outside if outside.path.exists() else run.round(name))
         return folders
 
+    def warm_start_round(self) -> Optional["RoundDir"]:
+        """Returns the round of the same run that this one has started from, if any."""
+        record, run = self.read_record(stage_records.TrainRecord), RunDir(self.path.parent.parent)
+        name = record.warm_start_from if record else None
+        return run.round(name) if name and name in run.round_names() else None
+
     def teacher_digests(self) -> Dict[str, str]:
         """Returns those of its teachers by their names. There are none until it has started."""
         record = self.read_record(stage_records.TrainRecord)
@@ -122,6 +129,12 @@ class RoundDir:
         """Returns None until the round is exported and scored."""
         record = self.read_record(stage_records.ScoreRecord)
         return record.result if record else None
+
+    def export_digest(self) -> Optional[str]:
+        """Returns that of its SavedModel, or None until that is written."""
+        record = self.read_record(stage_records.ExportRecord)
+        result = record.result if record else self.score_result()
+        return result.digest if result else None
 
     def started_training(self) -> Optional[stage_records.TrainRecord]:
         """Returns the training's record if it has taken steps that new settings would mix with."""
@@ -240,18 +253,23 @@ class RunDir:
           name: The round's, or None for the one that the run exports.
           flag: What named this run, for messages.
         """
-        finished = [known for known in self.round_names() if self.round(known).score_result()]
+        finished = [known for known in self.round_names() if self.round(known).export_digest()]
         if name is None and self.results.exists():
             name = self.read_results().exported_round
         if name is None or not finished:
-            raise errors.InputError(
-                f"{flag}: {self.path} has no finished round yet. Run its `train` command again."
-            )
+            raise self.no_round_yet(flag)
         if name not in finished:
+            advice = _WAIT if self.is_locked() else ""
             raise errors.InputError(
-                f"{self.path} has no finished round '{name}'. {errors.suggest(name, finished)}"
+                f"{self.path} has no finished round '{name}'.{advice} "
+                f"{errors.suggest(name, finished)}"
             )
         return self.round(name)
+
+    def no_round_yet(self, flag: str) -> errors.InputError:
+        """Returns the error for a run without a model. `flag` is what named it."""
+        advice = _WAIT if self.is_locked() else " Run its `train` command again."
+        return errors.InputError(f"{flag}: {self.path} has no finished round yet.{advice}")
 
     def check_usable(self, data_paths: Sequence[Path]) -> None:
         """Refuses a place that holds something other than a run, or that lies inside the data."""

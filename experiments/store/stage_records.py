@@ -1,4 +1,4 @@
-"""label.json, train.json, twins.json and score.json: what each stage was asked to do, and made."""
+"""label.json, train.json and the other stages' records: what each was asked to do, and made."""
 
 import dataclasses
 from typing import Any, ClassVar, Dict, List, Optional, Sequence, Type
@@ -9,7 +9,7 @@ from naive_student.base import serialization
 from naive_student.base.serialization import converter
 from naive_student.estimators.metrics.metric_values import Metrics
 
-LABEL, TRAIN, CROSS_VALIDATION, SCORE = "label", "train", "twins", "score"
+LABEL, TRAIN, EXPORT, CROSS_VALIDATION, SCORE = "label", "train", "export", "twins", "score"
 
 # What a stage's result depends on: settings by their gin names, and inputs by identifiers.
 Fingerprint = Dict[str, Any]
@@ -130,6 +130,22 @@ class TrainRecord(StageRecord):
 
 
 @dataclasses.dataclass(frozen=True)
+class ExportResult:
+    """The digest of a SavedModel."""
+
+    digest: str
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportRecord(StageRecord):
+    """The record of exporting a round's best weights. Without one, its score stage has exported."""
+
+    STAGE = EXPORT
+
+    result: Optional[ExportResult] = None
+
+
+@dataclasses.dataclass(frozen=True)
 class FoldModelsResult:
     """The digest of each fold model's weights, by fold."""
 
@@ -147,16 +163,24 @@ class FoldModelsRecord(StageRecord):
 
 @dataclasses.dataclass(frozen=True)
 class ScoreResult:
-    """An export's metrics by split, its latency if it takes images, and its digest."""
+    """What scoring an export has found.
+
+    Attributes:
+      metrics: By split. There is no 'val' without a validation split or fold models.
+      ms_per_image: Its latency, if it takes images.
+      digest: The export's.
+      agreement: The deciding metric against its teachers' labels of the held-out frames.
+    """
 
     metrics: Dict[str, Metrics]
     ms_per_image: Optional[float]
     digest: str
+    agreement: Optional[float] = None
 
 
 @dataclasses.dataclass(frozen=True)
 class ScoreRecord(StageRecord):
-    """The record of exporting and scoring a round's best weights."""
+    """The record of scoring a round's export."""
 
     STAGE = SCORE
 
@@ -166,6 +190,7 @@ class ScoreRecord(StageRecord):
 BY_STAGE: Dict[str, Type[StageRecord]] = {
     LABEL: LabelRecord,
     TRAIN: TrainRecord,
+    EXPORT: ExportRecord,
     CROSS_VALIDATION: FoldModelsRecord,
     SCORE: ScoreRecord,
 }

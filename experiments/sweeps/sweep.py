@@ -210,7 +210,7 @@ def run(
     console.say("The first run:")
     runner = Runner(RunDir(folder / "plan"), inputs.with_bindings(first), console, recipe=recipe)
     runner.check(is_dry_run=True)
-    runner.workload.check_trials_can_be_ranked(runner.plans[-1])
+    runner.workload.check_trials_can_be_ranked(runner.plans)
     runner.show_plan(with_times=dry_run)
     data_files = _checked_inputs(folder, inputs, config, stored, bound_files, console)
     console.say(

@@ -21,6 +21,7 @@ Example = Dict[str, np.ndarray]
 
 PADDING = {"image": 115, "labels": spec.VOID}
 _MAX_VIEWS = 150  # Of all labelled images together: each costs a pass through the backbone.
+_FEW_IMAGES = 8
 
 
 class View(NamedTuple):
@@ -49,6 +50,8 @@ class Augment(settings.Settings):
       frozen_scales: For a frozen backbone, the zooms at which labelled images are encoded, in
         place of `scales`. With many images, only the first ones are used.
       max_crop_size: The largest side that `crop_share` gives.
+      mirror_features: Whether to mirror crops of cached features. With over 8 labelled images, each
+        zoom is then encoded only one way round, which halves the time.
     """
 
     GIN_NAME = "augment"
@@ -63,6 +66,7 @@ class Augment(settings.Settings):
     cutmix: float = 0.5
     frozen_scales: Sequence[float] = (1.0, 1.3, 0.75)
     max_crop_size: int = 256
+    mirror_features: bool = False
 
     def check(self) -> None:
         self.at_least(16, "crop_size", "max_crop_size")
@@ -77,6 +81,9 @@ class Augment(settings.Settings):
 
     def frozen_views(self, image_count: int) -> List[View]:
         """Returns the views in which a frozen backbone encodes each of so many labelled images."""
+        if self.flip and self.mirror_features and image_count > _FEW_IMAGES:
+            zooms = self.frozen_scales[: max(1, _MAX_VIEWS // image_count)]
+            return [View(zoom, number % 2 == 1) for number, zoom in enumerate(zooms)]
         flips = (False, True) if self.flip else (False,)
         zooms = self.frozen_scales[: max(1, _MAX_VIEWS // (image_count * len(flips)))]
         return [View(zoom, mirrored) for zoom in zooms for mirrored in flips]

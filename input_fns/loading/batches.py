@@ -158,6 +158,7 @@ class TrainBatches:
         with_instances: bool = False,
         features: Optional[FeatureSource] = None,
         scores: Optional[Scores] = None,
+        working_size: Optional[int] = None,
     ) -> None:
         """Sets what batches are made from.
 
@@ -172,6 +173,7 @@ class TrainBatches:
           with_instances: Whether labels are panoptic ids.
           features: A frozen backbone, whose cached features are cropped with the images.
           scores: Reads the teacher's soft labels for one of `pseudo`.
+          working_size: The network's, to which larger images are shrunk as they are cropped.
         """
         self.side = options.crop_side(data.typical_side)
         if features:
@@ -179,6 +181,7 @@ class TrainBatches:
         self.batch_size = sum(counts)
         self.features = features
         self._scores = scores
+        self._working_size = working_size
         self._is_online = any(record.label is None for record in pseudo)
         extras = (FEATURES_KEY, features), (soft_labels.KEY, scores), (WEAK, self._is_online)
         self.extras = [key for key, is_present in extras if is_present]
@@ -275,10 +278,12 @@ class TrainBatches:
         else:
             example = self._load(record, pool.is_pseudo)
             anchor = _draw_pixel(example["labels"], class_id, random)
-            example = augment.crop(example, random, self.side, options.scales, anchor)
+            shrinking = min((self._working_size or math.inf) / min(record.size), 1)
+            scales = [shrinking * scale for scale in options.scales]
+            example = augment.crop(example, random, self.side, scales, anchor)
         example["labels"] = segments.pack(example, self._data.classes)
         example.pop("instances", None)
-        if options.flip and not self.features:
+        if options.flip and (options.mirror_features or not self.features):
             example = augment.flip(example, random)
         if self._scores and not pool.is_pseudo:
             shape = self.side, self.side, len(self._data.classes)

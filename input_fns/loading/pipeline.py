@@ -124,7 +124,7 @@ def eval_input(
 
     Args:
       data: Gives the classes and the working size.
-      scored: The labelled images.
+      scored: The images. One without a label is all void.
       batch_size: The most images in a batch. Large ones come in smaller batches.
       with_instances: Whether labels are panoptic ids.
       features: A frozen backbone, whose features are then added to each batch.
@@ -144,7 +144,9 @@ def eval_input(
     @functools.lru_cache(maxsize=1)
     def load(index: int) -> Tuple[np.ndarray, np.ndarray]:
         image = images.read(Path(scored[index].image), data.decoding)
-        labels = segments.read(scored[index], data.classes, with_instances)
+        labels = np.full(image.shape[:2], spec.VOID, np.uint8)
+        if scored[index].label:
+            labels = segments.read(scored[index], data.classes, with_instances)
         size = tiles.input_shape(image.shape, data.working_size)
         return images.resize(image, size), images.resize_labels(labels, size)
 

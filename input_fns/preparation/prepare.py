@@ -189,6 +189,11 @@ def prepare(
         name: len(dataset.samples(name)) - len(dataset.labeled(name)) for name in ("val", "test")
     }
     _warn_about_images(splits, unused, options, findings)
+    if not data.val and (fold_count != 0 or options.folds):
+        findings.training_blockers.append(
+            f"{root} has too few labelled images, copies apart, to hold one out for validation. "
+            "Label more."
+        )
     _check_class_pixels(root, data, bool(split.folds), findings)
     sided = sides.sided_classes(data.class_names)
     if sided:
@@ -286,11 +291,6 @@ def _check_class_pixels(
     root: Path, data: records.Data, has_folds: bool, findings: Findings
 ) -> None:
     train, val = data.class_pixels("train"), data.class_pixels("val")
-    if not data.val:
-        findings.training_blockers.append(
-            f"{root} has too few labelled images, copies apart, to hold one out for validation. "
-            "Label more."
-        )
     for split, pixels in (("train", train), ("val", val)):
         if getattr(data, split) and not pixels.any():
             findings.training_blockers.append(

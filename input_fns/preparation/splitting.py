@@ -366,7 +366,8 @@ def split(
       labeled: The images, in the splits that their folders give them.
       options: The share to hold out, or the one fold to validate on.
       findings: Is told what is held out, and what is left out.
-      fold_count: The folds of a cross-validation, which then stands in for a held-out share.
+      fold_count: The folds of a cross-validation, which then stands in for a held-out share. With
+        0, nothing is held out.
       earlier: The data of the run that this one goes on from. Its images keep their folds, or their
         side of its split, unless the number of folds or the share has changed.
       resumed: The data that this run was started with, under the same settings. If the images are
@@ -384,6 +385,9 @@ def split(
     if "val" in parts or not train:
         return Split(parts)
     fold_count = None if options.folds else fold_count
+    if fold_count == 0:
+        findings.notes.append("Every label is trained on, and none is left for a val score.")
+        return Split(parts)
     val_fraction = None if options.folds or fold_count else options.val_fraction
     by_class = labeled.dataset.format == class_folders.NAME
     if resumed and _fits(resumed, train, bool(fold_count)):

@@ -338,7 +338,7 @@ class CustomWorkload(base.Workload):
         code = self._code(context.plan, context.teachers, context.role)
         return CustomTrainingSetup(context, code, self.record.rounds[context.plan.name])
 
-    def export_and_score(self, context: Context) -> stage_records.ScoreResult:
+    def score(self, context: Context) -> stage_records.ScoreResult:
         plan, folder, reporter = context.plan, context.folder, context.reporter
         code, facts = self._code(plan, context.teachers), self.record.rounds[plan.name]
         if facts.has_export:

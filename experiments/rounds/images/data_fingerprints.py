@@ -53,14 +53,18 @@ def _of_fold_models(plan: Plan, data: records.Data) -> stage_records.Fingerprint
     }
 
 
+def _of_export(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
+    return {**_of_parts(data), "class_colors": [list(entry.color) for entry in data.classes]}
+
+
 def _of_scoring(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
-    colors = [list(entry.color) for entry in data.classes]
-    return {**_of_parts(data, "val", "test"), "class_colors": colors}
+    return {**_of_parts(data, "val", "test"), **_of_export(plan, data)}
 
 
 BY_STAGE: Dict[str, Callable[[Plan, records.Data], stage_records.Fingerprint]] = {
     stage_records.LABEL: _of_labeling,
     stage_records.TRAIN: _of_training,
+    stage_records.EXPORT: _of_export,
     stage_records.CROSS_VALIDATION: _of_fold_models,
     stage_records.SCORE: _of_scoring,
 }

@@ -24,6 +24,7 @@ from naive_student.experiments.planning.runtime import Runtime
 from naive_student.experiments.rounds.context import Context
 from naive_student.experiments.store import model_card, models, training_images
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
+from naive_student.experiments.store.stage_records import ExportResult
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.media import cache, images, tiles
 from naive_student.input_fns.options import DatasetOptions
@@ -37,13 +38,12 @@ _MAX_SIDE = 720
 _FILES = models.MODEL_CARD, training_images.FILE, export.METADATA_FILE, export.GRAPH_FILE
 
 
-def write_round(context: Context, data: records.Data, summary: ModelSummary) -> None:
-    """Exports the round's best weights and its fold models, and checks the fast engine."""
-    plan, folder = context.plan, context.folder
+def write_round(context: Context, data: records.Data, summary: ModelSummary) -> ExportResult:
+    """Exports the round's best weights, and checks the fast engine."""
+    plan, folder, model = context.plan, context.folder, context.plan.model(data)
     weights, options = checkpoints.read(folder.weights), dataclasses.asdict(DatasetOptions())
-    multiply_adds = summary.multiply_adds_of_image(data.typical_side)
-    is_fast = plan.runtime.suits_fast_engine(multiply_adds)
-    export.write(folder.saved_model, plan.model(data), weights, options, data.decoding, is_fast)
+    is_fast = plan.runtime.suits_fast_engine(model, summary)
+    export.write(folder.saved_model, model, weights, options, data.decoding, is_fast)
     training_images.write(folder.saved_model, data)
     if is_fast:
         checked = covering_all_classes(data.train)
@@ -53,7 +53,15 @@ def write_round(context: Context, data: records.Data, summary: ModelSummary) -> 
             plan.runtime.session_config(),
             context.reporter.safe_point,
         )
-    of_round = export.Metadata.load(folder.saved_model)
+    return ExportResult(export.digest(folder.saved_model))
+
+
+def write_fold_models(context: Context, data: records.Data) -> None:
+    """Exports those of a round that has its own export."""
+    plan, folder = context.plan, context.folder
+    if not folder.fold_model_digests():
+        return
+    weights, of_round = checkpoints.read(folder.weights), export.Metadata.load(folder.saved_model)
     # A method may run its teacher inside the graph, where there are no cached features.
     needs_backbone = any(other.round.method for other in planner.plans())
     for fold in range(len(folder.fold_model_digests())):
@@ -64,9 +72,9 @@ def write_round(context: Context, data: records.Data, summary: ModelSummary) -> 
             fold_model.saved_model,
             model if needs_backbone else model.head_only(),
             {**weights, **checkpoints.read(fold_model.weights)},
-            options,
+            of_round.dataset,
             data.decoding,
-            is_fast,
+            for_fast_engine=of_round.single_image is not None,
         )
         # It runs as its round does, so that the two share the cached features.
         dataclasses.replace(
@@ -200,7 +208,9 @@ def _comparison(
 def _validation_images(run: RunDir, round_name: str) -> List[np.ndarray]:
     """If the data has moved, the examples that were kept for the report stand in."""
     data = serialization.read(run.data, records.Data)
-    paths = [Path(record.image) for record in data.scored if Path(record.image).exists()]
+    paths = [
+        Path(record.image) for record in data.scored or data.train if Path(record.image).exists()
+    ]
     paths = paths or sorted(run.round(round_name).eval_artifacts.glob("same*_input.jpg"))
     stride = math.ceil(len(paths) / _IMAGE_COUNT) or 1
     loaded = (images.read(path, data.decoding) for path in paths[::stride])

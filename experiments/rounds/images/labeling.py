@@ -22,6 +22,7 @@ from naive_student.input_fns.loading import diverse_frames
 from naive_student.input_fns.media import cache, images
 
 _FRAMES_BETWEEN_RECORDS = 100
+_FRAMES_FOR_EACH_HELD_OUT = 5
 _FRAMES: Topic[Dict[str, pseudo_labels.Frame]] = Topic("frames", Dict[str, pseudo_labels.Frame])
 NOUNS: label_statistics.Nouns = label_statistics.Nouns("pixel", "frame")
 
@@ -97,24 +98,26 @@ def run(context: Context, data: records.Data) -> Optional[LabelResult]:
     for peer_frames in context.rendezvous.gather(_FRAMES, context.role.peers):
         frames.update(peer_frames)
     frames = {record.name: frames[record.name] for record in chosen}
-    result = result_of(frames, data.class_names, context.plan.labeling.keep_share)
+    count = min(context.plan.labeling.held_out, len(chosen) // _FRAMES_FOR_EACH_HELD_OUT)
+    index = pseudo_labels.Index(frames, [one.name for one in records.spread(chosen, count)])
+    result = result_of(index, data.class_names, context.plan.labeling.keep_share)
     if not context.plan.is_fold_model:
         label_statistics.check_something_is_kept(context.plan, result, NOUNS)
     files.remove_partial_files(folder.path, "pseudo_*/**")
-    serialization.write(folder.pseudo_index, pseudo_labels.Index(frames))
+    serialization.write(folder.pseudo_index, index)
     return result
 
 
 def result_of(
-    frames: Dict[str, pseudo_labels.Frame], class_names: Sequence[str], keep_share: float
+    index: pseudo_labels.Index, class_names: Sequence[str], keep_share: float
 ) -> LabelResult:
-    """Adds up the counts of all frames, which are given by name."""
+    """Adds up the counts of all frames."""
 
     def total(counts: Iterable[Sequence[int]]) -> List[int]:
         zeros = np.zeros(len(class_names), np.int64)
         return sum(map(np.array, filter(None, counts)), zeros).tolist()
 
-    chosen = pseudo_labels.chosen_frames(frames, keep_share)
+    frames, chosen = index.frames, index.trained_on(keep_share)
     return LabelResult(
         frames=len(frames),
         pixels=total(frame.pixels for frame in frames.values()),

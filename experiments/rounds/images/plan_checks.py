@@ -80,9 +80,16 @@ def warnings(plans: Sequence[planner.Plan], data: records.Data) -> List[str]:
     return list(dict.fromkeys(lines))
 
 
-def check_trials_can_be_ranked(plan: planner.Plan, data: records.Data) -> None:
+def check_trials_can_be_ranked(plans: Sequence[planner.Plan], data: records.Data) -> None:
     """Refuses a sweep whose one validation split would put its trials in a meaningless order."""
-    reason = None if DatasetOptions().folds else _why_unranked(plan, data)
+    for plan in plans:
+        may_be_best = plan is plans[0] or (plan.round.preferred and not plan.control_of)
+        if may_be_best and not (data.val or plan.fold_models):
+            raise errors.InputError(
+                f"Round {plan.name} gets no val score, so a sweep could not rank its trials. Raise "
+                "experiment.twin_folds or Round.twins from 0, or set sweep.folds."
+            )
+    reason = None if DatasetOptions().folds else _why_unranked(plans[-1], data)
     if reason:
         raise errors.InputError(
             f"{reason} So a sweep could not rank its trials. Give val every class, or set "
@@ -114,6 +121,8 @@ def _scored_classes(data: records.Data) -> List[str]:
 
 def _ranking_warnings(plan: planner.Plan, data: records.Data) -> List[str]:
     """Says how models are chosen where the scored images lack what the metric needs."""
+    if not data.scored:
+        return []
     reason, held = _why_unranked(plan, data), _scored_classes(data)
     if reason:
         return [
@@ -144,7 +153,7 @@ def _check_metric(plan: planner.Plan, data: records.Data) -> None:
         raise errors.InputError(
             f"evaluation.metric cannot be '{plan.metric}'. {errors.suggest(plan.metric, names)}"
         )
-    val_pixels = dict(zip(data.class_names, data.class_pixels("train" if data.folds else "val")))
+    val_pixels = dict(zip(data.class_names, data.class_pixels("val" if data.val else "train")))
     if val_pixels.get(plan.metric.partition("/")[2]) == 0:
         raise errors.InputError(
             f"evaluation.metric is '{plan.metric}', but val has no such pixel. Choose another."

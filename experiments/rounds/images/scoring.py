@@ -1,4 +1,4 @@
-"""The score stage: exports a round's best weights, and scores that export on val and test.
+"""The score stage: scores a round's export on val and test, and against its teachers.
 
 Without a validation split, each fold is scored by the fold model that has not trained on it. All
 workers predict, and the chief counts.
@@ -13,10 +13,9 @@ import numpy as np
 from naive_student.base import errors
 from naive_student.estimators.inference import export
 from naive_student.estimators.inference.predictor import Prediction, Predictor
-from naive_student.estimators.tasks.model import ModelSummary
 from naive_student.experiments.rounds.context import Context, Topic
 from naive_student.experiments.rounds.images import exporting
-from naive_student.experiments.store import eval_artifacts
+from naive_student.experiments.store import eval_artifacts, pseudo_labels
 from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.experiments.store.stage_records import ScoreResult
 from naive_student.input_fns import records
@@ -24,6 +23,7 @@ from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images, tiles
 
 _MIN_TIMED_CALLS = 2  # The first also optimizes the graph, and the lower time counts.
+_HELD_OUT = "held_out"  # Stands for a split: the frames with a teacher's labels.
 _EXPORTED: Topic[bool] = Topic("exported", bool)
 
 
@@ -66,10 +66,10 @@ class _Item(NamedTuple):
     model: RoundDir
 
 
-def run(context: Context, data: records.Data, summary: ModelSummary) -> Optional[ScoreResult]:
-    """Writes the SavedModel and the report's examples, and returns the metrics and the latency."""
+def run(context: Context, data: records.Data) -> Optional[ScoreResult]:
+    """Writes the report's examples, and returns the metrics and the latency."""
     if context.role.is_chief:
-        exporting.write_round(context, data, summary)
+        exporting.write_fold_models(context, data)
         context.rendezvous.post(_EXPORTED, True)
     else:
         context.rendezvous.from_chief(_EXPORTED)
@@ -84,7 +84,7 @@ def run(context: Context, data: records.Data, summary: ModelSummary) -> Optional
     for split in dict.fromkeys(item.split for item in items):
         scored = [item.record for item in items if item.split == split]
         collectors[split] = eval_artifacts.Collector(
-            task, data.classes, scored, split == "val", data.first_scored
+            task, data.classes, scored, split == "val", data.first_scored, context.plan.metric
         )
     for item, prediction in zip(items, _predictions(context, items, models)):
         truth = segments.read(item.record, data.classes, task.USES_INSTANCES)
@@ -92,20 +92,22 @@ def run(context: Context, data: records.Data, summary: ModelSummary) -> Optional
         if item.split == "val":  # Its examples are drawn.
             sample["image"] = models.read(item)
         collectors[item.split].add(item.record, sample, task.tally(prediction, truth, data.classes))
+    held_out = collectors.pop(_HELD_OUT, None)
+    agreement = held_out.deciding_score(held_out.total()) if held_out else None
     eval_artifacts.write(context.folder.eval_artifacts, collectors, context.reporter.safe_point)
 
     metrics = {
         split: task.metrics(each.total(), data.classes) for split, each in collectors.items()
     }
-    if data.folds:
+    if "val" in metrics and data.folds:
         metrics["val"] = {"loss": _mean_loss_of_fold_models(context, data), **metrics["val"]}
-    confusion = task.confusion(collectors["val"].total())
+    confusion = task.confusion(collectors["val"].total()) if "val" in metrics else None
     rows = None if confusion is None else confusion.tolist()
     warning = missed_classes_warning(rows, data.class_names, "val")
     if warning:
         context.reporter.warn(f"{context.plan.name}: {warning}")
-    milliseconds = models.latency(_Item("val", data.scored[0], context.folder))
-    return ScoreResult(metrics, milliseconds, export.digest(context.folder.saved_model))
+    milliseconds = models.latency(_Item("val", (data.scored or data.train)[0], context.folder))
+    return ScoreResult(metrics, milliseconds, export.digest(context.folder.saved_model), agreement)
 
 
 def _items(context: Context, data: records.Data) -> List[_Item]:
@@ -115,7 +117,12 @@ def _items(context: Context, data: records.Data) -> List[_Item]:
         items += [
             _Item("val", record, folder.fold_model(fold)) for record in data.of_fold(fold).val
         ]
-    return items + [_Item("test", record, folder) for record in data.test]
+    items += [_Item("test", record, folder) for record in data.test]
+    held_out = pseudo_labels.held_out_records(folder, data)
+    # A finished round's pseudo-labels may have been deleted, to save space.
+    return items + [
+        _Item(_HELD_OUT, one, folder) for one in held_out if Path(str(one.label)).exists()
+    ]
 
 
 class _Models:

@@ -6,7 +6,6 @@ If its backbone is frozen, the backbone's features are computed and cached befor
 import contextlib
 import dataclasses
 import functools
-import math
 from pathlib import Path
 from typing import Dict, List, Mapping, NamedTuple, Optional, Tuple
 
@@ -15,11 +14,14 @@ import numpy as np
 from naive_student.base import errors, files
 from naive_student.base.compat import tf
 from naive_student.estimators.distribution.base import Distribution
+from naive_student.estimators.metrics import metric_values
+from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.model_fn import ModelFn
 from naive_student.estimators.networks import network
 from naive_student.estimators.networks.network import BACKBONE
 from naive_student.estimators.tasks.model import Model, ModelSummary
 from naive_student.estimators.training import checkpoints, warm_start
+from naive_student.experiments.console import counted
 from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds import base
@@ -29,7 +31,7 @@ from naive_student.input_fns import records
 from naive_student.input_fns.loading import batches, pipeline
 from naive_student.input_fns.media import cache
 
-_TRAIN_IMAGES_EVALUATED = 4  # Where there is no validation split, to show that the model learns.
+_IMAGES_PICTURED = 3  # Where there is nothing to score on, to show that the model learns.
 _FEATURES_CACHED: Topic[bool] = Topic("features_cached", bool)
 
 # A checkpoint, and its name for each variable to load.
@@ -91,7 +93,11 @@ class ImageTrainingSetup(base.TrainingSetup):
             unlabeled = pseudo_labels.as_records(context.folder, data, plan.labeling.keep_share)
         read_scores = functools.partial(pseudo_labels.read_scores, context.folder)
         self._batches = plan.batches(data, unlabeled, features, read_scores)
-        evaluated = data.val or data.train[:: math.ceil(len(data.train) / _TRAIN_IMAGES_EVALUATED)]
+        self._evaluated = evaluated = (
+            data.val
+            or pseudo_labels.held_out_records(context.folder, data)
+            or records.spread(data.unlabeled or data.train, _IMAGES_PICTURED)
+        )
         self.eval_input_fn = pipeline.eval_input(
             data, evaluated, plan.evaluation.batch_size, plan.round.task.USES_INSTANCES, features
         )
@@ -130,6 +136,15 @@ class ImageTrainingSetup(base.TrainingSetup):
         stored_shapes = {name: tuple(shape) for name, shape in tf.train.list_variables(str(prefix))}
         return prefix, plan.warm_start.plan(self._summary.shapes, stored_shapes, str(prefix), scope)
 
+    def describe_evaluation(self, plan: Plan, metrics: Metrics) -> str:
+        if plan.evaluated_split != "unlabeled":
+            return super().describe_evaluation(plan, metrics)
+        frames = counted(len(self._evaluated), "unlabelled frame")
+        if not self._evaluated[0].label:
+            return f"pictured on {frames}, as it trains on every label"
+        score = plan.objective.formatted(metric_values.flatten(metrics).get(plan.metric))
+        return f"{plan.metric} {score} against its teacher, on {frames} that it does not train on"
+
     def sample_names(self, batch_number: int) -> List[str]:
         return [name.decode() for name in self._batches(batch_number)["name"]]
 
@@ -146,11 +161,10 @@ class ImageTrainingSetup(base.TrainingSetup):
         if not stride:
             return None
         weights = self._backbone_weights()
-        cost = self._summary.multiply_adds_of_image(data.typical_side)
         image = cache.read_image(Path(data.train[0].image), data.decoding)
         is_announced = context.role.is_chief and not context.plan.is_fold_model
         say = context.reporter.say if is_announced else lambda text: None
-        features = context.plan.runtime.load_backbone(model, weights, cost, image, say)
+        features = context.plan.runtime.load_backbone(model, weights, self._summary, image, say)
         return FrozenBackbone(weights, batches.FeatureSource(stride, features))
 
     def _backbone_weights(self) -> Weights:

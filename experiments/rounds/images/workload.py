@@ -65,6 +65,7 @@ class ImageWorkload(base.Workload):
 
     NOUNS = labeling.NOUNS
     DEBUG_BINDINGS = "labeling.max_frames = 4", "Round.twins = 1"
+    EXPORTS_FIRST = True
 
     def __init__(self, data: records.Data, pending_frames: int = 0) -> None:
         self.data = data
@@ -141,7 +142,9 @@ class ImageWorkload(base.Workload):
             labeled = min(plan.labeling.max_frames or frames, frames) if plan.round.teacher else 0
             views = len(plan.labeling.scales) * (1 + plan.labeling.flip)
             passes = len(data.train) + len(data.val) + len(data.test) + labeled * views
-            arithmetic = passes * self.summary(plan).multiply_adds_of_image(data.typical_side)
+            arithmetic = passes * self.summary(plan).multiply_adds_of_image(
+                plan.model(data).domain.side
+            )
             training = plan.steps * timing.seconds_per_step(plan, data) + _SECONDS_TO_START
             seconds[plan.name] = (1 + plan.fold_models) * training + arithmetic / (
                 _MULTIPLY_ADDS_A_SECOND * plan.runtime.thread_count
@@ -157,17 +160,17 @@ class ImageWorkload(base.Workload):
 
     def next_commands(self, run: RunDir, inputs: Inputs) -> List[List[str]]:
         data, model = self.data, f"--model={run.path}"
-        images = Path(data.scored[0].image).parent
-        if data.folds and files.cache_dir() in images.parents:  # It holds shrunk copies.
+        images = Path((data.scored or data.train)[0].image).parent
+        if not data.val and files.cache_dir() in images.parents:  # It holds shrunk copies.
             images = Path("IMAGES")
         commands = [["predict", model, f"--input={images}", "--output_dir=predictions"]]
-        if data.test or not data.folds:  # Or else the model has trained on all that there is.
+        if data.test or data.val:  # Or else the model has trained on all that there is.
             split = [] if data.test else ["--split=val"]
             commands.append(["evaluate", model, *Inputs(inputs.data_dir[:1]).as_words(), *split])
         return [*commands, ["serve", model]]
 
-    def check_trials_can_be_ranked(self, plan: Plan) -> None:
-        plan_checks.check_trials_can_be_ranked(plan, self.data)
+    def check_trials_can_be_ranked(self, plans: Sequence[Plan]) -> None:
+        plan_checks.check_trials_can_be_ranked(plans, self.data)
 
     def store(self, run: RunDir, changed: Sequence[str]) -> None:
         if self._previous and self._previous != previous_run.stored_in(run):
@@ -205,7 +208,7 @@ class ImageWorkload(base.Workload):
             return data_fingerprints.compare(self.data, self.data)
         before = self.stored_in(run).data
         changes = data_fingerprints.compare(before, self.data)
-        if before.folds or seen_images.has_seen_scored_images(run, self.data):
+        if not before.val or seen_images.has_seen_scored_images(run, self.data):
             changes = changes._replace(warm_starts=False)
         if serialization.stored_version(run.data) < _FIRST_DATA_VERSION_WITH_TODAYS_READINGS:
             return changes._replace(upgrade_note=_UPGRADE_NOTE)
@@ -241,6 +244,9 @@ class ImageWorkload(base.Workload):
         samples = [*self.data.train[:1], *self.data.unlabeled[:1], *self.data.unlabeled[-1:]]
         return [Path(path) for record in samples for path in (record.image, record.label) if path]
 
+    def is_shared(self, stage: str, plan: Plan) -> bool:
+        return stage != stage_records.EXPORT
+
     def labels_are_intact(self, plan: Plan, folder: RoundDir) -> bool:
         if pseudo_labels.are_intact(folder, self.data, plan.method.reads_stored_scores):
             return True
@@ -267,8 +273,11 @@ class ImageWorkload(base.Workload):
         whole._backbones[name] = setup.backbone
         return setup
 
-    def export_and_score(self, context: Context) -> Optional[stage_records.ScoreResult]:
-        return scoring.run(context, self.data, self.summary(context.plan))
+    def export_round(self, context: Context) -> stage_records.ExportResult:
+        return exporting.write_round(context, self.data, self.summary(context.plan))
+
+    def score(self, context: Context) -> Optional[stage_records.ScoreResult]:
+        return scoring.run(context, self.data)
 
     def of_fold(self, fold: int) -> "ImageWorkload":
         workload = ImageWorkload(self.data.of_fold(fold))
