@@ -1,7 +1,7 @@
 """The Model, which joins a network, a task and a data set's classes, and counts its own cost."""
 
 import dataclasses
-from typing import Dict, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple
 
 from naive_student.base.compat import tf
 from naive_student.estimators.networks import layers
@@ -97,12 +97,20 @@ class Model:
         is_frozen = bool(self.network.backbone.frozen_stride())
         # A transformer's cost for each pixel grows with the image.
         side = self.domain.side if is_frozen else _SUMMARY_SIDE
-        with tf.Graph().as_default() as graph:
+        weights: Dict[str, tf.Tensor] = {}
+
+        def stand_in(getter: Callable, name: str, **options: Any) -> tf.Tensor:
+            """A variable takes ten times as long to build."""
+            if name not in weights:
+                shape, dtype = options["shape"], options["dtype"] or tf.float32
+                weights[name] = (
+                    getter(name, **options) if shape is None else tf.placeholder(dtype, shape)
+                )
+            return weights[name]
+
+        with tf.Graph().as_default() as graph, layers.custom_getter_scope(stand_in):
             self.outputs(tf.placeholder(tf.uint8, [1, side, side, 3]), training=False)
-            shapes = {
-                variable.op.name: tuple(variable.shape.as_list())
-                for variable in tf.global_variables()
-            }
+        shapes = {name: tuple(weight.shape.as_list()) for name, weight in weights.items()}
         trained = frozen = 0.0
         for op in graph.get_operations():
             if op.type in _PRODUCT_OPS:
