@@ -12,7 +12,7 @@ ARGS ?=
 
 BENCHMARKS = $(addprefix bench-,check cluster fashion frames memory objects own-estimator penn-fudan precision self-training serving sweep)
 
-.PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed bench-suggest bench-kills $(BENCHMARKS)
+.PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed bench-suggest bench-ranges bench-kills $(BENCHMARKS)
 
 demo: setup
 	$(BIN)/naive-student train --gin_file=demo.gin --run_dir="$(RUN_DIR)" $(ARGS)
@@ -42,9 +42,9 @@ TORCH_PYTHON ?= .venv-torch/bin/python
 test-all: setup $(TORCH_PYTHON)
 	TORCH_PYTHON="$(abspath $(TORCH_PYTHON))" $(PYTEST) $(ARGS)
 
-.venv-torch/bin/python:
-	python3 -m venv .venv-torch
-	$@ -m pip install --quiet --requirement requirements/torch.txt || { rm -r .venv-torch; false; }
+.venv-torch/bin/python .venv-yolo/bin/python: .venv-%/bin/python:
+	python3 -m venv .venv-$*
+	$@ -m pip install --quiet --requirement requirements/$*.txt || { rm -r .venv-$*; false; }
 
 docs: setup
 	$(BIN)/python tools/settings_page.py >docs/settings.md
@@ -65,12 +65,12 @@ $(BENCHMARKS): bench-%: setup
 bench-kills: setup
 	$(BIN)/python tests/random_kills.py $(ARGS)
 
-bench-speed: setup $(TORCH_PYTHON)
-	$(BIN)/python benchmarks/speed.py "$(abspath $(TORCH_PYTHON))" $(ARGS)
+bench-speed: setup $(TORCH_PYTHON) .venv-yolo/bin/python
+	$(BIN)/python benchmarks/speed.py "$(abspath $(TORCH_PYTHON))" "$(abspath .venv-yolo/bin/python)" $(ARGS)
 
 bench-accuracy: setup
 	$(BIN)/python benchmarks/accuracy.py "$(or $(NAIVE_STUDENT_DATA),data)" \
 		$(if $(CAMVID),--camvid="$(CAMVID)") $(ARGS)
 
-bench-suggest: setup
-	$(BIN)/python benchmarks/suggest.py "$(or $(NAIVE_STUDENT_DATA),data)" $(ARGS)
+bench-suggest bench-ranges: bench-%: setup
+	$(BIN)/python benchmarks/$*.py "$(or $(NAIVE_STUDENT_DATA),data)" $(ARGS)

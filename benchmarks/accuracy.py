@@ -2,6 +2,7 @@
 
 Each run prints a line of JSON: every round's mIoU on the set's own val or test split beside the
 score that the run reported, its processor time and its latency, and the run's peak memory.
+Of CamVid, every third image is scored.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import peak
 import seeded_runs
-from PIL import Image, ImageChops
+from PIL import Image
 
 import naive_student as ns
 from naive_student.estimators.tasks.semantic import Semantic
@@ -29,8 +30,7 @@ from naive_student.input_fns.preparation import labeled_images
 
 HAIRLINES = Path(__file__).absolute().parents[1] / "tools/hairlines.py"
 SETS = "camvid", "clothes", "membranes", "penn_fudan", "hairlines"
-# Like cross-validation, a stand-in validation split must choose no checkpoint.
-LAST_STEP_ONLY = "--gin_param=evaluation.every=1000000"
+WITHOUT_FOLDS = "--gin_param=experiment.twin_folds=0"
 
 
 def lay_out_penn_fudan(source: Path, root: Path, masks: str = "labels") -> None:
@@ -61,27 +61,6 @@ def whole_set(name: str, given: Path, copy: Path) -> Path:
 def training_part(source: Path, copy: Path) -> Path:
     leave_out = shutil.ignore_patterns("val*", "test*", "train.txt")
     return seeded_runs.laid_out(copy, lambda root: shutil.copytree(source, root, ignore=leave_out))
-
-
-def write_stand_in(path: Path, target: Path) -> None:
-    """Writes an image or a mask with its quarters swapped, as a plain copy would leave training."""
-    image = Image.open(path)
-    ImageChops.offset(image, image.width // 2, image.height // 2).save(target)
-
-
-def with_stand_in_validation(data: Path, copy: Path) -> Path:
-    """Adds a val split of one image. The rounds train the same models, but need no fold models."""
-
-    def lay_out(root: Path) -> None:
-        shutil.copytree(data, root)
-        folders = "train/labels", "train/instances", "trainannot"
-        label = min(path for folder in folders for path in data.glob(f"{folder}/*"))
-        for path in data.glob(f"train*/**/{label.stem}.*"):
-            target = root / str(path.relative_to(data)).replace("train", "val", 1)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            write_stand_in(path, target)
-
-    return seeded_runs.laid_out(copy, lay_out)
 
 
 def read_split(source: Path, split: str) -> list:
@@ -124,8 +103,9 @@ def main() -> None:
     parser.add_argument(
         "--no_cross_validation",
         action="store_true",
-        help="Halves the time. `reported` and `best` then mean nothing.",
+        help="Trains the same models, without fold models.",
     )
+    parser.add_argument("--no_controls", action="store_true")
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"))
     options, train_flags = parser.parse_known_args()
     runtime.keep_freed_memory()
@@ -136,23 +116,23 @@ def main() -> None:
             continue
         source = whole_set(name, given, options.runs / name / "whole")
         data = training_part(source, options.runs / name / "data")
-        if options.no_cross_validation:
-            data = with_stand_in_validation(data, options.runs / name / "data_with_val")
         for seed in options.seeds:
             run = options.runs / name / f"seed_{seed}"
             recipe = "camvid.gin" if name == "camvid" else "default.gin"
             flags = [
                 *seeded_runs.flags(data, run, recipe, seed),
-                "--gin_file=control.gin",
-                *([LAST_STEP_ONLY] if options.no_cross_validation else []),
+                *([] if options.no_controls else ["--gin_file=control.gin"]),
+                *([WITHOUT_FOLDS] if options.no_cross_validation else []),
             ]
             megabytes = round(max(peak.megabytes(["train", *flags, *train_flags], period=0.5)))
-            split = read_split(source, options.split)
+            split = read_split(source, options.split)[:: 3 if name == "camvid" else 1]
             results = RunDir(run).read_results()
             rounds = {
                 result.name: {
                     **score(run, result.name, split),
-                    "reported": round(100 * result.score("val", "miou"), 1),
+                    "reported": result.score("val", "miou"),
+                    "range": result.val_interval,
+                    "agreement": result.agreement,
                     "reported_on": result.scored_by.images,
                     "cpu_seconds": result.cpu_seconds,
                     "ms_per_image": result.ms_per_image,

@@ -32,8 +32,7 @@ def main() -> None:
     )
     data = accuracy.training_part(whole, options.runs / "data")
     if options.no_cross_validation:
-        data = accuracy.with_stand_in_validation(data, options.runs / "data_with_val")
-        train_flags.append(accuracy.LAST_STEP_ONLY)
+        train_flags.append(accuracy.WITHOUT_FOLDS)
     split = accuracy.read_split(whole, options.split)
     for seed in options.seeds:
         run = options.runs / f"{Path(options.recipe).stem}_{seed}"

@@ -1,4 +1,4 @@
-"""Our networks against the same ones in PyTorch, taking turns on the same cores.
+"""Our networks against the same ones in PyTorch, and against YOLO, taking turns on the same cores.
 
 Each contender is a process that works only when told to, so a drift of the machine's speed falls
 on all of them alike. The last line is JSON. Above 1, ours is the faster. Against PyTorch, the
@@ -18,8 +18,8 @@ from naive_student.experiments import fork_server
 
 HERE = Path(__file__).absolute().parent
 TURNS = 10
-# A contender is `network:work`, or for inference `network:work:arithmetic`. `small` is the default
-# recipe's, `teacher` its DINOv2-base, and `resnet` a ResNet-18 with the FPN.
+# A contender is `network:work`, or for inference `network:work:arithmetic`. `small` and `realtime`
+# are the default recipe's, `teacher` its DINOv2-base, and `resnet` a ResNet-18 with the FPN.
 OURS = [
     "small:infer:auto",
     "small:infer:openvino_fp32",
@@ -45,7 +45,13 @@ TORCH = [
 # Only kinds of work that are compared with each other are in memory together.
 HEATS = [("infer", "onnx"), ("features",), ("step", "loop", "plain")]
 # The loop's turns add up to one checkpoint interval.
-STEPS = {"small:step": 20, "small:loop": 20, "teacher:features": 1, "small:infer": 3}
+STEPS = {
+    "small:step": 20,
+    "small:loop": 20,
+    "teacher:features": 1,
+    "small:infer": 3,
+    "realtime:labels": 20,
+}
 DEFAULT_STEPS = 2
 
 
@@ -90,13 +96,24 @@ def mean_seconds(entries: dict, threads: int) -> dict:
     return {name: statistics.mean(contender.seconds[1:]) for name, contender in field.items()}
 
 
+def against_yolo(yolo_python: str) -> dict:
+    """Both label an image in OpenVINO, in float32 and on one thread."""
+    kind = "realtime:labels:openvino_fp32"
+    entries = {
+        kind: (sys.executable, "speed_ours.py", kind),
+        "yolo": (yolo_python, "speed_yolo.py", kind),
+    }
+    return mean_seconds(entries, threads=1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("torch_python")
+    parser.add_argument("yolo_python")
     parser.add_argument("other_runtimes", nargs="*", help="The Python of each further VENV.")
     parser.add_argument("--threads", type=int, default=cores.available())
     options = parser.parse_args()
-    mean = {}
+    mean = against_yolo(options.yolo_python)
     for heat in HEATS:
         entries = {
             f"torch {kind}": (options.torch_python, "speed_torch.py", kind)
@@ -115,6 +132,7 @@ def main() -> None:
         return mean[f"torch {theirs}"] / fastest
 
     ratios = {
+        "realtime_vs_yolo": mean["yolo"] / mean["realtime:labels:openvino_fp32"],
         "infer_vs_torch": against("small:infer:fp32", "small:infer:auto"),
         "infer_vs_torch_bf16": against("small:infer:bf16", "small:infer:auto"),
         "infer_vs_torch_without_bf16": against("small:infer:fp32", "small:infer:openvino_fp32"),

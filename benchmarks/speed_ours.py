@@ -113,7 +113,7 @@ def inference(
     if work == "features":
         return lambda: engine.run("features", {"image": image[None], "scale": 1.0})
     predictor = Predictor(export.Metadata.load(folder), engine)
-    return lambda: predictor.predict(image)
+    return lambda: predictor.predict(image, labels_only=work == "labels")
 
 
 def main(kind: str, steps: int, threads: int, folder: Path) -> None:

@@ -59,20 +59,20 @@ class Labeler:
         frames = json.loads((output / "suggestions.json").read_text())["frames"]
         return [Path(frame["source"]).name for frame in frames]
 
-    def trained(self, name: str, file_names: Sequence[str], seed: int) -> Path:
-        """Trains `quick`. A training image stands in as val, so that no fold models take time."""
+    def trained(self, name: str, file_names: Sequence[str], seed: int, folds: int = 0) -> Path:
+        """Trains `quick`."""
         data, run_dir = self._folder / f"{name}_data", self._folder / name
-        if (run_dir / "report.html").exists():
-            return run_dir
-        for split, members in (("train", file_names), ("val", file_names[:1])):
-            for record in map(self.pool.get, members):
-                for kind, path in (("images", record.image), ("labels", record.label)):
-                    (data / split / kind).mkdir(parents=True, exist_ok=True)
-                    stem = Path(record.image).stem
-                    write = accuracy.write_stand_in if split == "val" else shutil.copy
-                    write(path, data / split / kind / f"{stem}{Path(path).suffix}")
+        for record in map(self.pool.get, file_names):
+            for kind, path in (("images", record.image), ("labels", record.label)):
+                (data / "train" / kind).mkdir(parents=True, exist_ok=True)
+                stem = Path(record.image).stem
+                shutil.copyfile(path, data / "train" / kind / f"{stem}{Path(path).suffix}")
         (data / "classes.txt").write_text("".join(f"{each.name}\n" for each in self._classes))
-        bindings = f"experiment.seed={seed}", "evaluation.every=None", "dataset.mask_values='ids'"
+        bindings = (
+            f"experiment.seed={seed}",
+            f"experiment.twin_folds={folds}",
+            "dataset.mask_values='ids'",
+        )
         flags = [f"--data_dir={data}", f"--run_dir={run_dir}", "--gin_file=quick.gin"]
         run("train", *flags, *(f"--gin_param={binding}" for binding in bindings))
         return run_dir

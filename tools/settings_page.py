@@ -14,7 +14,7 @@ from naive_student.experiments.planning import (
 SECTIONS = {
     "Rounds": "experiment Round labeling warm_start",
     "Your own Estimator": "Workload",
-    "Networks": "Network DINOv2 ResNet Tiny Detail Fine FPN DeepLabV3Plus Pool",
+    "Networks": "Network DINOv2 MobileNetV3 ResNet Tiny Detail Fine Light FPN DeepLabV3Plus Pool",
     "Tasks": "Semantic Panoptic Classification",
     "Methods": "Distillation MeanTeacher Adversarial",
     "Training": "optimizer augment evaluation image_summaries",

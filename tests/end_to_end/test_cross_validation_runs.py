@@ -124,11 +124,11 @@ def test_no_fold_model_learns_from_the_labels_of_its_fold(validated, tmp_path):
 @pytest.mark.slow
 def test_workers_share_the_fold_models_and_the_scoring(validated, tmp_path):
     run = Run(tmp_path / "run", validated.data_dir, *ROUNDS)
-    assert "and 2 workers" in cli(*run.words(), "--workers=2").ok()
+    assert "2 workers" in cli(*run.words(), "--workers=2").ok()
     assert fold_model_digests(run)[0] == fold_model_digests(validated)[0]
     first, alone = run.results()["rounds"][0], validated.results()["rounds"][0]
     assert first["metrics"] == alone["metrics"]
-    assert "twin 2: step 20" in (run.round() / "log_worker_0.txt").read_text()
+    assert "fold model 2: step 20" in (run.round() / "log_worker_0.txt").read_text()
 
 
 @pytest.mark.slow
@@ -162,9 +162,11 @@ def test_the_default_recipe_on_the_fast_engine_survives_kills(
     train("killed").refused("student: training was killed", status=1)
     shutil.copytree(tmp_path / "killed", tmp_path / "moved")
     shutil.rmtree(tmp_path / "cache/v1/features")
-    inject("student.kill_train.6")  # The round itself is past that step, and its twins are not.
-    train("killed").refused("training twins was killed", status=1)
-    assert "twin 1: resuming at step 4" in train("killed").ok()
+    inject(
+        "student.kill_train.6"
+    )  # The round itself is past that step, and its fold models are not.
+    train("killed").refused("cross-validating was killed", status=1)
+    assert "fold model 1: resuming at step 4" in train("killed").ok()
     assert outcome("killed") == outcome("calm")
     assert "student/twins/1: step" in cli("evaluate", "--watch", f"--run_dir={tmp_path}/calm").ok()
 

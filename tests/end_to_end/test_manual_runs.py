@@ -16,7 +16,7 @@ from servers import encoded, serving
 from naive_student.input_fns.media import video
 
 pytestmark = pytest.mark.slow
-DEFAULT_ROUNDS = ["quick", "teacher_fine", "teacher", "student", "small"]
+DEFAULT_ROUNDS = ["quick", "teacher", "student", "small", "realtime"]
 
 
 def blocks_in(page, language):
@@ -48,6 +48,8 @@ def run_briefly(scenes, tmp_path, monkeypatch):
         f"DINOv2.weights = '{random_dinov2_folder(tmp_path / 'dino')}'",
         "student/Network.backbone = @Tiny()",
         "small/Network.backbone = @Tiny()",
+        "realtime/Network.backbone = @Tiny()",
+        "realtime/Network.decoder = @FPN()",
         "Tiny.stages = 1",
         "experiment.step_scale = 0.005",
         "evaluation.every = 10000",
@@ -90,7 +92,7 @@ def test_the_tutorial(real_data, tmp_path):
     weights = random_dinov2_folder(tmp_path / "dino")
     brief = [
         f"{name}/{binding}"
-        for name in DEFAULT_ROUNDS[1:]
+        for name in DEFAULT_ROUNDS[1:-1]
         for binding in (
             f"DINOv2.weights = '{weights}'",
             "DINOv2.tokens = 6",
@@ -99,6 +101,7 @@ def test_the_tutorial(real_data, tmp_path):
             "evaluation.every = 10000",
         )
     ]
+    brief += ["realtime/Round.steps = 4", "realtime/labeling.max_frames = 10"]
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

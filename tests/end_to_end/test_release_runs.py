@@ -159,7 +159,7 @@ def test_a_half_done_run_resumes_with_its_own_folds(tmp_path, inject):
         out = run.train().ok()
         assert "first: already done" in out and expected in out
         assert read_json(run.path / "data.json")["folds"] == folds
-    assert run.results()["rounds"][0] == first
+    assert {key: run.results()["rounds"][0][key] for key in first} == first
 
     later = Run(tmp_path / "later", root, "experiment.twin_folds = 3", "Round.steps = 1")
     cli(*later.words(), f"--previous_run={run.path}").ok()

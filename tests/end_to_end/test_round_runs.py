@@ -209,6 +209,9 @@ def test_a_control_is_appended_to_a_finished_run_and_never_promoted(finished):
     keys = "name", "control_of", "teacher", "warm_start_from", "steps", "promoted"
     assert [control[key] for key in keys] == ["student_control", "student", None, None, 40, False]
     assert finished.results()["exported_round"] == "student"
-    gain = 100 * (student["metrics"]["test"]["miou"] - control["metrics"]["test"]["miou"])
-    assert re.search(rf"unlabelled data bought .*{gain:.1f} points.* test miou", out)
+    ours, theirs = (100 * row["metrics"]["test"]["miou"] for row in (student, control))
+    verb = "beats" if ours > theirs else "does not beat"
+    assert re.search(
+        rf"student {verb} its control.* test miou {ours:.1f} against {theirs:.1f}", out
+    )
     assert finished.train(*bindings).ok().count("already done") == 2

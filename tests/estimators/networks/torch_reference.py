@@ -1,4 +1,4 @@
-"""Run by a Python with timm: saves random inputs and a ResNet's features, channels last."""
+"""Run by a Python with timm: saves random inputs and a backbone's features, channels last."""
 
 import sys
 
@@ -14,7 +14,12 @@ saved = {}
 for size, shape in {"even": (96, 128), "odd": (97, 75)}.items():
     x = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        features = model.forward_intermediates(x, indices=4, intermediates_only=True)
+        if name.startswith("mobilenet"):  # Its last stage is the classifier's.
+            features = model.forward_intermediates(
+                x, indices=[2, 3, 5, 6], intermediates_only=True, extra_blocks=True
+            )
+        else:
+            features = model.forward_intermediates(x, indices=4, intermediates_only=True)
     for key, value in zip(["", 0, 1, 2, 3], [x, *features]):
         saved[f"{size}{key}"] = value.permute(0, 2, 3, 1).numpy()
 np.savez(target, **saved)

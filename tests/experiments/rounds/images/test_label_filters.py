@@ -27,7 +27,7 @@ def warnings(folder, frames, keep_share=1.0):
     settings = "labeling.threshold = 0.9", f"labeling.keep_share = {keep_share}"
     config.load(["demo.gin"], settings)
     plan = dataclasses.replace(planner.plan("student_1"), name="student")
-    result = labeling.result_of(index, ["road", "car"], keep_share)
+    result = labeling.result_of(pseudo_labels.Index(index), ["road", "car"], keep_share)
     lines = label_statistics.warnings(plan, result, "the training labels", [1, 1], labeling.NOUNS)
     return " ".join(lines)
 
