@@ -34,8 +34,8 @@ def test_the_default_recipe_and_a_network_chosen_after_it():
         config.load([recipe, *added])
         return [type(plan.round.network.backbone).__name__ for plan in planner.plans()]
 
-    assert networks() == ["DINOv2"] * 5
-    assert [plan.name for plan in planner.plans()][::4] == ["quick", "small"]
+    assert networks() == ["DINOv2"] * 4 + ["MobileNetV3"]
+    assert [plan.name for plan in planner.plans()][::4] == ["quick", "realtime"]
     assert networks("tiny.gin") == ["Tiny"] * 5
     assert networks(recipe="resnet.gin") == ["DINOv2", "ResNet", "ResNet"]
     plans = planner.plans(planner.DatasetFacts(23, 344))
