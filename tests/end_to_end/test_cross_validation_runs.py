@@ -166,7 +166,7 @@ def test_the_default_recipe_on_the_fast_engine_survives_kills(
         "student.kill_train.6"
     )  # The round itself is past that step, and its fold models are not.
     train("killed").refused("cross-validating was killed", status=1)
-    assert "fold model 1: resuming at step 4" in train("killed").ok()
+    assert "fold model 1: resuming at step 5" in train("killed").ok()
     assert outcome("killed") == outcome("calm")
     assert "student/twins/1: step" in cli("evaluate", "--watch", f"--run_dir={tmp_path}/calm").ok()
 
