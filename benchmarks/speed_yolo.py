@@ -4,6 +4,7 @@ Only its compiled graph is timed, which ends in the labels. Preparing the image 
 """
 
 import contextlib
+import json
 import os
 import sys
 import tempfile
@@ -22,8 +23,10 @@ def exported(folder: Path) -> Path:
     import ultralytics  # It reads those variables.
 
     ultralytics.settings.update(sync=False)
-    model = ultralytics.YOLO("yolo26n-sem.yaml")
-    model.model = type(model.model)("yolo26n-sem.yaml", nc=CLASSES)
+    Path("classes").mkdir()
+    layout = ultralytics.YOLO("yolo26n-sem.yaml").model.yaml
+    Path("classes/yolo26n-sem.yaml").write_text(json.dumps({**layout, "nc": CLASSES}))
+    model = ultralytics.YOLO("classes/yolo26n-sem.yaml", task="semantic")
     (path,) = Path(model.export(format="openvino", imgsz=SIZE)).glob("*.xml")
     return path
 
