@@ -15,7 +15,7 @@ from naive_student.experiments.rounds.custom.round_code import RoundCode
 def exported(path, *lines, teacher=None, **functions):
     folder, _ = own_runs.train_here(path, "Round.steps = 5", *lines, **functions)
     (plan,) = planner.all_plans()
-    exporter = RoundCode(plan, None, teacher).exporter
+    exporter = RoundCode(plan, None, [teacher] if teacher else []).exporter
     exporter.write(folder.saved_model, folder.weights, plan.session_config())
     return folder.saved_model
 
