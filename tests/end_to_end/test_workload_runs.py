@@ -313,7 +313,7 @@ def test_a_notebook_checks_sweeps_and_evaluates(tmp_path):
     losses = [run.results()["rounds"][0]["metrics"]["val"]["loss"] for run in runs]
     assert best["val"] == pytest.approx(np.mean(losses)) and outcome["loss"] == losses[1]
     cli("report", f"--run_dir={tmp_path}/sweep").ok()
-    assert "Over seeds and folds" in (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
+    assert "over seeds and folds" in (tmp_path / "sweep/report.html").read_text(encoding="utf-8")
     with serving(runs[1].path) as server:
         instances = ["a", {"b64": base64.b64encode(b"b").decode()}]
         answer = server.ok(":predict", {"instances": instances, "signature_name": "predict"})
