@@ -33,7 +33,9 @@ py_library(
     name = "experiments_lib",
     srcs = glob(["experiments/**/*.py"]),
     data = glob([
+        "experiments/*/*.css",
         "experiments/*/*.html",
+        "experiments/*/*.js",
         "experiments/configs/*/*.gin",
     ]),
     deps = [":estimators_lib"],

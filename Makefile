@@ -10,7 +10,7 @@ UNLABELED ?=
 RUN_DIR ?= runs/$@
 ARGS ?=
 
-BENCHMARKS = $(addprefix bench-,check cluster fashion frames memory objects own-estimator penn-fudan precision self-training serving sweep)
+BENCHMARKS = $(addprefix bench-,check cluster fashion frames label live memory objects own-estimator penn-fudan precision self-training serving sweep)
 
 .PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed bench-suggest bench-ranges bench-kills $(BENCHMARKS)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Dict, List, Optional, Sequence, Tuple
+from typing import Dict, List, Mapping, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class ModelFn:
       distribution: How the training is shared. None trains on one device. Only that can start a
         round: distributed training resumes from a checkpoint.
       eval_name: What the Estimator evaluates under, which names the folder of the summaries.
+      first_values: For variables that start from a solution, by name.
     """
 
     model: Model
@@ -53,6 +54,7 @@ class ModelFn:
     teachers: Sequence[Path] = ()
     distribution: Optional[base.Distribution] = None
     eval_name: str = estimator.EVAL_NAME
+    first_values: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __call__(
         self,
@@ -131,13 +133,20 @@ class ModelFn:
                 scaffold=tf.train.Scaffold(saver=self.distribution.saver()),
             )
         init_target = step.target.start if step.target else tf.no_op()
+        variables = {variable.op.name: variable for variable in tf.global_variables()}
+
+        def initialize(_: tf.train.Scaffold, session: tf.Session) -> None:
+            for name, value in self.first_values.items():
+                variables[name].load(value, session)
+            session.run(init_target)
+
         return tf.estimator.EstimatorSpec(
             tf.estimator.ModeKeys.TRAIN,
             loss=train.loss,
             train_op=train.op,
             training_chief_hooks=chief_hooks,
             # Runs after a warm start, and never on a resume.
-            scaffold=tf.train.Scaffold(init_fn=lambda _, session: session.run(init_target)),
+            scaffold=tf.train.Scaffold(init_fn=initialize),
         )
 
     def _target_scaffold(self) -> Optional[tf.train.Scaffold]:

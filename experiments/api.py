@@ -232,19 +232,56 @@ def suggest(
     """
     _check_range("--count", count, 1, 1000)
     errors.check_choice("--format", format, list(by_format.WRITERS))
-    if round and not model:
-        raise errors.InputError("--round chooses within --model. Give that, or leave it out.")
+    chosen = _optional_model(model, round)
     sources = [errors.existing_path(path, "--input") for path in _paths(input)]
     data_dirs = [errors.existing_path(path, "--data_dir") for path in _paths(data_dir)]
     outputs, bindings = OutputFolder(Path(output_dir)), inputs.as_lines(gin_params)
     _check_output_dir(outputs.path, [*sources, *data_dirs])
     output_layout.check_holds_none(outputs.path, [*sources, *data_dirs])
-    chosen = _model(model, round) if model else None
     with _console() as console, outputs.locked(console.say):
         return serialization.as_json_value(
             suggestions.suggest(
                 sources, count, outputs, chosen, data_dirs, format, bindings, console
             )
+        )
+
+
+def label(
+    input: Paths = (),
+    output_dir: PathLike = "labels",
+    *,
+    data_dir: Paths = None,
+    model: Optional[PathLike] = None,
+    round: Optional[str] = None,
+    gin_params: GinParams = (),
+    host: str = "127.0.0.1",
+    port: int = 8502,
+) -> None:
+    """Serves a page to paint labels on, with a model that follows, until it is interrupted.
+
+    Args:
+      input: Images, videos, or folders of them.
+      output_dir: A new folder, or one to go on with. It is a `data_dir` for `train`.
+      data_dir: Earlier labels in any format, which are copied there to be corrected.
+      model: A run's folder, or an export, whose guesses the strokes then correct.
+      round: For a run, another round than the one that it exports.
+      gin_params: As for `train`. The page passes them on to that.
+      host: The address to listen on. Any but loopback needs the token that is printed.
+      port: 0 takes a free one.
+    """
+    from naive_student.experiments.label_page import app  # No other command needs its libraries.
+
+    _check_range("--port", port, 0, 65535)
+    sources = [errors.existing_path(path, "--input") for path in _paths(input)]
+    data_dirs = [errors.existing_path(path, "--data_dir") for path in _paths(data_dir)]
+    folder, chosen = Path(output_dir), _optional_model(model, round)
+    if not (sources or data_dirs or folder.exists()):
+        raise errors.InputError("--input is missing. Give an image, a video, or a folder of them.")
+    _check_output_dir(folder, [*sources, *data_dirs])
+    output_layout.check_holds_none(folder, [*sources, *data_dirs])
+    with _console() as console:
+        app.run(
+            sources, folder, data_dirs, chosen, inputs.as_lines(gin_params), host, port, console
         )
 
 
@@ -456,6 +493,12 @@ def _inputs(data_dir: Paths, unlabeled: Paths, gin_files: Paths, gin_params: Gin
 def _model(path: PathLike, round: Optional[str], precision: str = precisions.AUTO) -> models.Choice:
     errors.check_choice("--precision", precision, precisions.CHOICES)
     return models.Choice(Path(path), round, precision)
+
+
+def _optional_model(path: Optional[PathLike], round: Optional[str]) -> Optional[models.Choice]:
+    if round and not path:
+        raise errors.InputError("--round chooses within --model. Give that, or leave it out.")
+    return _model(path, round) if path else None
 
 
 def _check_range(flag: str, value: int, low: int, high: int) -> None:

@@ -1,6 +1,7 @@
 """Terminal output: messages, tables and progress bars. Users' text is never read as markup."""
 
 import logging
+import os
 import re
 import shlex
 import shutil
@@ -19,7 +20,7 @@ from naive_student.base import errors
 from naive_student.input_fns.findings import Findings
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_SECONDS_BETWEEN_LINES = 15
+PROGRESS_SECONDS = "NAIVE_STUDENT_PROGRESS_SECONDS"  # Between lines, where there is no terminal.
 _UNLIMITED_WIDTH = 1_000_000
 
 
@@ -163,7 +164,7 @@ class Console(Reporter):
             self._bar = self._bar or self._start_bar(activity)
             shown: Dict[str, Any] = {"description": printable(activity), "state": state}
             self._bar.update(self._bar.task_ids[0], completed=done, total=total, **shown)
-        elif now - self._last_line_at >= _SECONDS_BETWEEN_LINES:
+        elif now - self._last_line_at >= float(os.environ.get(PROGRESS_SECONDS, 15)):
             self._last_line_at = now
             self.say(f"{activity}: {state}")
 

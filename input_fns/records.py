@@ -32,6 +32,8 @@ class Record:
       instance_shares: The fraction of the image that each class's instances cover.
       source: For a labelled image, a digest of what the label was drawn from.
       picture: For a labelled image, a digest of its pixels, whatever its file and its label.
+      drawn: For a label of the label page, a file like `label` without the accepted guesses.
+      drawn_pixels: That file's pixel counts.
     """
 
     name: str
@@ -45,6 +47,17 @@ class Record:
     instance_shares: Sequence[float] = ()
     source: Optional[str] = None
     picture: Optional[str] = None
+    drawn: Optional[str] = None
+    drawn_pixels: Sequence[int] = ()
+
+    def as_drawn(self) -> "Record":
+        """Returns the record without accepted guesses, which are never scored.
+
+        Nor does a model train on them if it is scored on the strokes that they were guessed from.
+        """
+        if not self.drawn:
+            return self
+        return dataclasses.replace(self, label=self.drawn, pixels=self.drawn_pixels)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +86,7 @@ class Data(serialization.StoredRecord):
       val_fraction: `dataset.val_fraction`, if that chose `val`.
       inherited_pictures: The `Record.picture` of each image that the warm starts from outside the
         run have seen.
+      is_sparse: Whether the labels are strokes or clicks, with most pixels void.
     """
 
     FORMAT = "data"
@@ -95,6 +109,7 @@ class Data(serialization.StoredRecord):
     gaps: Sequence[Sequence[str]] = ()
     val_fraction: Optional[float] = None
     inherited_pictures: Sequence[str] = ()
+    is_sparse: bool = False
 
     @property
     def decoding(self) -> Decoding:
@@ -128,8 +143,8 @@ class Data(serialization.StoredRecord):
         unseen = held_out.union(self.gaps[fold] if self.gaps else ())
         return dataclasses.replace(
             self,
-            train=[record for record in self.train if record.name not in unseen],
-            val=[record for record in self.train if record.name in held_out],
+            train=[record.as_drawn() for record in self.train if record.name not in unseen],
+            val=[record.as_drawn() for record in self.train if record.name in held_out],
             test=(),
             folds=(),
             gaps=(),

@@ -78,6 +78,10 @@ class Label(abc.ABC):
         """Whether nothing is marked, or every pixel has the class index `background`."""
         return not self.has_annotations()
 
+    def as_drawn(self) -> Optional["Label"]:
+        """If it may hold guesses that a person has only accepted, returns it without them."""
+        return None
+
     @abc.abstractmethod
     def key(self) -> str:
         """Returns a digest of everything that `load` depends on, but for the size."""

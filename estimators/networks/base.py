@@ -39,6 +39,10 @@ class Backbone(abc.ABC):
         """
         return self
 
+    def for_sparse_labels(self) -> "Backbone":
+        """Returns this backbone for strokes, which teach no edges and so need a finer map."""
+        return self
+
     def frozen_stride(self) -> Optional[int]:
         """If none of its weights train, returns the stride of its last map, which is then cached.
 

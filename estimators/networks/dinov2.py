@@ -16,6 +16,7 @@ from naive_student.estimators.networks import base, hub, layers
 
 _DEFAULT_WEIGHTS = "facebook/dinov2-small"
 _MIN_STRIDE = 4
+_MIN_SPARSE_TOKENS = 24
 # Attention takes memory by the square of this. Larger images are shrunk to it.
 _MAX_TOKENS = 10_000
 # From Hugging Face's tensor names to this backbone's variable names, applied in order.
@@ -103,6 +104,12 @@ class DINOv2(settings.Settings, base.Backbone):
             self,
             stride=self.stride or min(stride, self.max_stride or stride),
             trained_blocks=self.trained_blocks if has_weights else self.size.num_hidden_layers,
+        )
+
+    def for_sparse_labels(self) -> "DINOv2":
+        max_stride = self.max_stride and math.ceil(0.75 * self.max_stride)
+        return dataclasses.replace(
+            self, tokens=max(self.tokens, _MIN_SPARSE_TOKENS), max_stride=max_stride
         )
 
     def frozen_stride(self) -> Optional[int]:

@@ -8,11 +8,13 @@ import numpy as np
 
 from naive_student.base import settings
 from naive_student.base.compat import tf
+from naive_student.estimators import strokes
 from naive_student.estimators.networks import base, decoders, layers, resnet
 
 # Variable scopes.
 BACKBONE = "backbone"
 HEADS = "heads"
+SOLVED = "solved"
 # The key of a frozen backbone's features among the outputs.
 ENCODED = "encoded"
 _IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -27,12 +29,15 @@ class Head(NamedTuple):
       decoder: The variable scope of its decoder. Heads that name the same scope share one.
       gain: Scales the variance of its initial weights.
       plain: Whether it stays a 1×1 convolution on a decoder that has finer heads of its own.
+      solved: Whether a linear layer on frozen features is added to it. That does not train, but is
+        set from a `StrokeModel`.
     """
 
     channels: int
     decoder: str = "decoder"
     gain: float = 0.1
     plain: bool = False
+    solved: bool = False
 
 
 @gin.configurable
@@ -106,12 +111,26 @@ class Network(settings.Settings):
                 name: self._head(decoded[head.decoder], name, head, layers.size_of(images))
                 for name, head in heads.items()
             }
+        for name in self.solved_heads(heads):
+            logits = _solved_layer(features[-1], name, heads[name])
+            outputs[name] += layers.resize(logits, layers.size_of(outputs[name]))
         return {**outputs, **extra_outputs}
+
+    def solved_heads(self, heads: Mapping[str, Head]) -> List[str]:
+        """Names the heads that have the variables HEADS/name/SOLVED/kernel and bias."""
+        return [name for name in heads if heads[name].solved and self.backbone.frozen_stride()]
 
     def _head(self, decoded: tf.Tensor, name: str, head: Head, size: layers.Size) -> tf.Tensor:
         if head.plain:
             return layers.conv(decoded, name, head.channels, gain=head.gain)
         return self.decoder.head(decoded, name, head.channels, head.gain, size)
+
+
+def _solved_layer(features: tf.Tensor, name: str, head: Head) -> tf.Tensor:
+    tokens = features[..., strokes.first_channel(int(features.shape[3])) :]
+    tokens *= tf.rsqrt(tf.reduce_sum(tf.square(tokens), 3, keepdims=True) + 1e-12)
+    with tf.variable_scope(f"{HEADS}/{name}"), layers.trained_if(False):
+        return layers.conv(tokens, SOLVED, head.channels)
 
 
 def _normalized(images: tf.Tensor) -> tf.Tensor:

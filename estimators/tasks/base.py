@@ -34,6 +34,7 @@ class Domain(NamedTuple):
       most_instances: The most that one training or validation image has.
       least_instance_area: The least mean area that a thing's instances have in one training
         image.
+      is_sparse: Whether the labels are strokes or clicks.
     """
 
     classes: Classes
@@ -43,6 +44,7 @@ class Domain(NamedTuple):
     instance_area: float = 0.0
     most_instances: int = 0
     least_instance_area: float = 0.0
+    is_sparse: bool = False
 
     @classmethod
     def of(cls, data: records.Data) -> "Domain":
@@ -55,6 +57,7 @@ class Domain(NamedTuple):
             data.instance_area(),
             max(map(data.instance_count, (*data.train, *data.val)), default=0),
             data.least_instance_area(),
+            data.is_sparse,
         )
 
     def shrunk_to(self, working_size: Optional[int]) -> "Domain":

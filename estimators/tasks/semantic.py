@@ -47,7 +47,11 @@ class Semantic(settings.Settings, base.Task):
         self.fraction("weight_correction")
 
     def heads(self, domain: base.Domain) -> Dict[str, Head]:
-        return {"classes": Head(len(domain.classes))}
+        return {
+            "classes": Head(
+                len(domain.classes), solved=domain.is_sparse and not self.USES_INSTANCES
+            )
+        }
 
     def losses(self, outputs: base.Tensors, labels: tf.Tensor, domain: base.Domain) -> base.Tensors:
         if self._pools(labels):

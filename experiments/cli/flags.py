@@ -77,6 +77,18 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
+    "label": Command(
+        "Paint labels in the browser, with a model that follows. The same command again goes on.",
+        "output_dir",
+        "input* data_dir* model round gin_param* host port",
+        {
+            "input": f"{HELP['input']} May be repeated.",
+            "output_dir": "A new folder for the labels, which is then a --data_dir for `train`.",
+            "data_dir": "Earlier labels to correct, which are copied. May be repeated.",
+            "model": "A run's folder or an export, whose guesses the strokes then correct.",
+            "port": "Default: 8502. 0 takes a free one.",
+        },
+    ),
     "train": Command(
         "Train a teacher and its students. The same command again resumes.",
         "run_dir",

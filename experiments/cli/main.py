@@ -34,7 +34,13 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(main(sys.argv[1:]))
+    status = main(sys.argv[1:])
+    if sys.argv[1:2] == [
+        "label"
+    ]:  # Its background thread may be inside a library that is torn down.
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)
 
 
 def main(words: Sequence[str]) -> int:

@@ -214,7 +214,8 @@ class Plan:
         skips_backbone = any(name.partition("/")[0] == BACKBONE for name in self.warm_start.skip)
         has_weights = self.round.warm_start_from is not None and not skips_backbone
         domain = self._domain(data)
-        backbone = network.backbone.fitted(domain.side, has_weights)
+        backbone = network.backbone.for_sparse_labels() if data.is_sparse else network.backbone
+        backbone = backbone.fitted(domain.side, has_weights)
         return Model(dataclasses.replace(network, backbone=backbone), self.round.task, domain)
 
     def _domain(self, data: records.Data) -> base.Domain:

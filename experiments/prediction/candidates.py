@@ -6,34 +6,35 @@ import itertools
 from pathlib import Path
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple
 
+import cv2
 import gin
 import numpy as np
-from PIL import Image
 
 from naive_student.base import errors, serialization
 from naive_student.estimators.inference import export, feature_cache
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.networks import hub
 from naive_student.estimators.training import warm_start
-from naive_student.experiments.console import Console
+from naive_student.experiments.console import Console, Reporter
 from naive_student.experiments.planning import planner
+from naive_student.experiments.prediction import motion
 from naive_student.experiments.prediction.cover import Patches
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.media import frames, images, tiles
+from naive_student.input_fns.media import cache, frames, images, tiles
 from naive_student.input_fns.options import DatasetOptions, UnlabeledOptions
 from naive_student.input_fns.preparation import inspection, labeled_images, unlabeled
 from naive_student.input_fns.writers import base
 
+SIDE = 360  # The shorter side at which frames are looked at, unless a model has its own.
 _UNSURE_BELOW = 0.8  # Of the confidence.
 _SIMILAR_LATENCY = 1.5
 _POINTS_PER_SIDE = 4  # Of a patch, at which the probabilities are read.
 
 # Short footage is sampled more densely, so that there are this many frames for each to be chosen.
 _CANDIDATES_PER_PICK = 12
-_BLANK_RANGE = 6  # In grey levels, once noise is averaged over 4×4 pixels.
 
 
 class Doubt(NamedTuple):
@@ -73,8 +74,10 @@ class Scanner:
         self._predictor, self._side, self._console = predictor, side, console
         self._features: Optional[feature_cache.FeatureCache] = None
 
-    def scan(self, image: np.ndarray) -> Tuple[Patches, Optional[Doubt]]:
-        """Takes uint8 RGB [H, W, 3], and leaves its features in the cache."""
+    def scan(
+        self, image: np.ndarray, weights: Optional[np.ndarray] = None
+    ) -> Tuple[Patches, Optional[Doubt]]:
+        """Takes uint8 RGB [H, W, 3], and any `Survey.weights`. Its features stay in the cache."""
         image = images.resize(image, images.working_shape(image.shape, self._side))
         shrinking = (tiles.MAX_PIXELS / (image.shape[0] * image.shape[1])) ** 0.5
         if shrinking < 1:  # A panorama.
@@ -84,7 +87,7 @@ class Scanner:
         if self._predictor:
             probabilities, features = self._predictor.probabilities_and_features(image)
         if features is None:
-            self._features = self._features or self._features_of_quick(image)
+            self._features = self._features or features_of_quick(image, self._side, self._console)
             features = self._features(image)
         rows, columns, channels = features.shape
         # A classifier's one answer holds for every point.
@@ -94,6 +97,7 @@ class Scanner:
         patches = Patches(
             np.reshape(features, (rows * columns, channels)),
             cells.mean(axis=(1, 3)).reshape(rows * columns, points.shape[2]),
+            patch_weights(weights, (rows, columns)),
         )
         if not self._predictor:
             return patches, None
@@ -102,17 +106,33 @@ class Scanner:
         name = self._predictor.metadata.classes[commonest].name
         return patches, Doubt(float(is_unsure.mean()), name)
 
-    def _features_of_quick(self, image: np.ndarray) -> feature_cache.FeatureCache:
-        plan = planner.plans()[0]
-        # The backbone depends on nothing of the data but its size.
-        stand_in = records.Record("", "", (self._side, self._side), "", pixels=[1])
-        data = records.Data([spec.BACKGROUND], self._side, True, [stand_in], [])
-        with gin.config_scope(plan.scope):
-            model = plan.model(data)
-            path = hub.fetch(str(model.network.backbone.pretrained()), self._console.say)
-            weights = warm_start.read(model.network.backbone, path)
-            summary = model.summary()
-            return plan.runtime.load_backbone(model, weights, summary, image, self._console.say)
+
+def patch_weights(weights: Optional[np.ndarray], grid: Sequence[int]) -> Optional[np.ndarray]:
+    """Returns a frame's `Survey.weights` for its rows and columns of patches, in one row."""
+    if weights is None:
+        return None
+    return cv2.resize(weights, (grid[1], grid[0]), interpolation=cv2.INTER_AREA).ravel()
+
+
+def features_of_quick(
+    image: np.ndarray, side: int, reporter: Reporter, is_sparse: bool = False
+) -> feature_cache.FeatureCache:
+    """Loads the backbone of the first round in gin, as `train` would for data of that side.
+
+    Args:
+      image: A real one to check the engine on, uint8 RGB [H, W, 3].
+      side: The working size.
+      reporter: Hears of a download.
+      is_sparse: Whether the labels are to be strokes.
+    """
+    plan = planner.plans()[0]
+    stand_in = records.Record("", "", (side, side), "", pixels=[1])
+    data = records.Data([spec.BACKGROUND], side, True, [stand_in], [], is_sparse=is_sparse)
+    with gin.config_scope(plan.scope):
+        model = plan.model(data)
+        path = hub.fetch(str(model.network.backbone.pretrained()), reporter.say)
+        weights = warm_start.read(model.network.backbone, path)
+        return plan.runtime.load_backbone(model, weights, model.summary(), image, reporter.say)
 
 
 class KnownLabels(NamedTuple):
@@ -197,22 +217,13 @@ class Candidate(NamedTuple):
     fps: Optional[float] = None
     number: int = 0
 
+    def read(self, decoding: Decoding) -> np.ndarray:
+        """Returns its copy at the working size, uint8 RGB [H, W, 3]."""
+        return np.asarray(cache.read_image(Path(self.record.image), decoding))
 
-def in_footage(
-    sources: Sequence[Path], count: int, labeled: KnownLabels, side: int, findings: Findings
-) -> List[Candidate]:
-    """Samples the footage as training does, and leaves out what repeats a labelled image.
 
-    Args:
-      sources: Images, videos, and folders of them.
-      count: How many are to be chosen.
-      labeled: The images that have labels.
-      side: The shorter side at which the frames are looked at.
-      findings: Takes the messages.
-
-    Raises:
-      InputError: If nothing is left.
-    """
+def sample(sources: Sequence[Path], count: int, findings: Findings) -> unlabeled.Selection:
+    """Samples images, videos and folders as training does, to choose `count` frames from."""
     options, own_findings = UnlabeledOptions(), Findings()
     selection = unlabeled.select([], sources, options, own_findings)
     wanted = min(_CANDIDATES_PER_PICK * count, options.max_frames or np.inf)
@@ -222,17 +233,23 @@ def in_footage(
         options, own_findings = dataclasses.replace(options, fps=denser), Findings()
         selection = unlabeled.select([], sources, options, own_findings)
     findings.notes += own_findings.notes
+    return selection
+
+
+def read(
+    selection: unlabeled.Selection, labeled: KnownLabels, side: int, findings: Findings
+) -> Tuple[List[Candidate], int]:
+    """Decodes the sample at a shorter side.
+
+    Returns:
+      The candidates, and how many more were left out as repeats of a labelled image.
+    """
     indexed = [("labelled", item) for item in labeled.everything]
     reader = unlabeled.FrameReader(indexed, side, side, labeled.decoding, findings)
     kept, repeats = reader.read_with_repeats(selection)
     if repeats:
         findings.notes.append(
             f"Frames that repeat a labelled image, and are left out: {len(repeats)}."
-        )
-    if not kept:
-        cause = "only what is labelled already" if repeats else "no image or video that can be read"
-        raise errors.InputError(
-            f"--input: {errors.short_list(map(str, sources))} holds {cause}. Give other footage."
         )
     stills = {sample.name: sample for sample in selection.stills}
     clips = {clip.name: clip for clip in selection.clips}
@@ -247,13 +264,24 @@ def in_footage(
         else:
             clip = clips[clip_name]
             listed.append(Candidate(record, clip.path, clip.fps, int(number)))
-    return listed
+    return listed, len(repeats)
 
 
-def is_blank(image: np.ndarray) -> bool:
-    """Whether uint8 RGB [H, W, 3] is of one colour, as before a fade or behind a lens cap."""
-    bands = Image.fromarray(image).reduce(4).getextrema()
-    return all(high - low <= _BLANK_RANGE for low, high in bands)
+def survey(found: Sequence[Candidate], decoding: Decoding) -> motion.Survey:
+    """Looks at the candidates together. A folder's images count as one camera's."""
+    return motion.Survey(
+        [motion.preview(each.read(decoding)) for each in found],
+        [each.source if each.fps else each.source.parent for each in found],
+        [each.number / each.fps if each.fps else None for each in found],
+    )
+
+
+def file_stem(source: Path, name: str, seconds: Optional[float]) -> str:
+    """Names a frame's files. In a video that is by its time, which holds at any sampling rate."""
+    own = name.rpartition("/")[2]
+    return base.flat_name(
+        own if seconds is None else f"{source.stem}_{round(1000 * seconds):08d}ms"
+    )
 
 
 def full_frames(
@@ -262,8 +290,7 @@ def full_frames(
     """Yields the chosen frames at full size, one at a time and video by video.
 
     Yields:
-      Each one's position among them, the name for its files, and itself. A video frame's name has
-      its time, and so is the same at any sampling rate.
+      Each one's position among them, the name for its files, and itself.
     """
     taken: Set[str] = set()
     in_order = sorted(enumerate(chosen), key=lambda each: (str(each[1].source), each[1].number))
@@ -271,7 +298,5 @@ def full_frames(
         positions, members = zip(*group)
         fps, numbers = members[0].fps, [member.number for member in members]
         for position, frame in zip(positions, frames.read(source, decoding, fps, numbers)):
-            name = members[0].record.name.rpartition("/")[2]
-            if frame.seconds is not None:
-                name = f"{source.stem}_{round(1000 * frame.seconds):08d}ms"
-            yield position, unlabeled.claim_name(base.flat_name(name), taken), frame
+            name = file_stem(source, members[0].record.name, frame.seconds)
+            yield position, unlabeled.claim_name(name, taken), frame

@@ -4,7 +4,7 @@ In both ways, a `PatchFile` has the candidates first, and then the labelled fram
 """
 
 import itertools
-from typing import IO, Iterable, Iterator, List, NamedTuple, Optional
+from typing import IO, Callable, Iterable, Iterator, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ _DIMENSIONS = 128  # Features are shortened to this by a random projection.
 
 _WORDS, _PATCHES_FOR_WORDS, _ITERATIONS = 400, 30_000, 15
 _DOUBTFUL_PATCHES = 4000
+_LEAST_SHARE = 0.01  # A pick with less adds nothing to speak of.
 _RAREST_SHARE = 0.001  # A class that is predicted less often weighs no more.
 
 
@@ -21,10 +22,12 @@ class Patches(NamedTuple):
     Attributes:
       features: [patches, channels].
       probabilities: [patches, classes]. Without a model there are no classes.
+      weights: [patches], for how much each counts. None is 1 for all.
     """
 
     features: np.ndarray
     probabilities: np.ndarray
+    weights: Optional[np.ndarray] = None
 
 
 class PatchFile:
@@ -33,13 +36,16 @@ class PatchFile:
     Attributes:
       frame_count: How many there are.
       patch_count: In all of them.
+      weights: Of each frame's patches.
     """
 
     def __init__(self, stream: IO[bytes], frames: Iterable[Patches]) -> None:
         self._stream, self._sum = stream, np.zeros(_DIMENSIONS)
         self.frame_count = self.patch_count = 0
         projection: Optional[np.ndarray] = None
-        for features, probabilities in frames:
+        self.weights: List[np.ndarray] = []
+        for features, probabilities, weights in frames:
+            self.weights.append(np.ones(len(features), np.float32) if weights is None else weights)
             if projection is None:
                 shape = features.shape[1], _DIMENSIONS
                 projection = np.random.RandomState(0).normal(0, shape[0] ** -0.5, shape)
@@ -59,7 +65,7 @@ class PatchFile:
     def take(self, indices: np.ndarray) -> np.ndarray:
         """Returns some patches' features, by their ascending indices among all frames' patches."""
         parts, start = [], 0
-        for features, _ in self:
+        for features, *_ in self:
             first, last = np.searchsorted(indices, [start, start + len(features)])
             parts.append(features[indices[first:last] - start])
             start += len(features)
@@ -77,34 +83,67 @@ class Pick(NamedTuple):
     position: int
     share: float
 
+    @property
+    def adds_little(self) -> bool:
+        """Whether the earlier ones cover it."""
+        return self.share < _LEAST_SHARE
 
-def of_variety(frames: PatchFile, candidate_count: int, count: int) -> List[Pick]:
+
+# From a picked candidate's position to a factor for the gain of each, as for nearness in time.
+Novelty = Callable[[int], np.ndarray]
+
+
+def of_variety(
+    frames: PatchFile,
+    candidate_count: int,
+    count: int,
+    novelty: Optional[Novelty] = None,
+    taken: Sequence[int] = (),
+) -> List[Pick]:
     """Covers all that the footage holds, with no model.
 
     The patches are clustered into visual words, and each pick adds most to the logarithms of the
     words' counts. Its `share` is that of its own patches whose words were rare until then.
+
+    Args:
+      frames: The candidates, and then the labelled frames.
+      candidate_count: How many of them are candidates.
+      count: The most to pick.
+      novelty: Spreads the picks.
+      taken: Candidates that count as picked already.
     """
-    random = np.random.RandomState(0)
-    sample = frames.take(np.unique(random.randint(frames.patch_count, size=_PATCHES_FOR_WORDS)))
-    words = _k_means(sample, random)
+    random, weights = np.random.RandomState(0), np.concatenate(frames.weights).astype(float) + 1e-9
+    drawn = random.choice(len(weights), _PATCHES_FOR_WORDS, p=weights / weights.sum())
+    words = _k_means(frames.take(np.unique(drawn)), random)
     all_shares = np.array(
         [
-            np.bincount((features @ words.T).argmax(axis=1), minlength=len(words)) / len(features)
-            for features, _ in frames
+            np.bincount((features @ words.T).argmax(axis=1), own, len(words)) / len(features)
+            for (features, *_), own in zip(frames, frames.weights)
         ]
     )
     shares, covered = all_shares[:candidate_count], all_shares[candidate_count:].sum(axis=0)
     smoothing = 0.5 / len(words)  # Half of what a word has of an average frame.
-    picks: List[Pick] = []
-    for _ in range(min(count, candidate_count)):
-        best = _best(np.log1p(shares / (covered + smoothing)).sum(axis=1), picks)
-        picks.append(Pick(best, float(shares[best][shares[best] > covered].sum())))
-        covered += shares[best]
-    return picks
+
+    def gains() -> np.ndarray:
+        return np.log1p(shares / (covered + smoothing)).sum(axis=1)
+
+    def take(position: int) -> float:
+        own = shares[position]
+        rare = own[own > covered].sum() / max(own.sum(), 1e-9)
+        covered[:] += own
+        return rare
+
+    return _greedy(gains, take, count, novelty, taken)
 
 
-def of_doubt(frames: PatchFile, candidate_count: int, count: int) -> List[Pick]:
-    """Covers what a model is unsure of.
+def of_doubt(
+    frames: PatchFile,
+    candidate_count: int,
+    count: int,
+    novelty: Optional[Novelty] = None,
+    taken: Sequence[int] = (),
+) -> List[Pick]:
+    """Covers what a model is unsure of. The arguments are those of `of_variety`.
 
     Patches are drawn by their doubt and by the rarity of their classes, as mIoU weighs all classes
     alike. Each pick brings those closest to some labelled or chosen patch, so a frame like an
@@ -118,26 +157,45 @@ def of_doubt(frames: PatchFile, candidate_count: int, count: int) -> List[Pick]:
     rarity = 1 / (class_shares + _RAREST_SHARE)
     weights = np.concatenate([(1 - each.max(axis=1)) * (each @ rarity) for each in probabilities()])
     weights = np.nan_to_num(weights.astype(np.float64)).clip(1e-6)
+    weights *= np.concatenate(frames.weights[:candidate_count]) + 1e-9
     drawn = np.random.RandomState(0).choice(
         len(weights), _DOUBTFUL_PATCHES, p=weights / weights.sum()
     )
     doubtful = frames.take(np.sort(drawn))
     similarities = np.empty((frames.frame_count, len(doubtful)), np.float16)
-    for row, (features, _) in zip(similarities, frames):
+    for row, (features, *_) in zip(similarities, frames):
         row[:] = (features @ doubtful.T).max(axis=0)
     closest = similarities[candidate_count:].max(axis=0, initial=0).astype(np.float32)
-    picks: List[Pick] = []
-    for _ in range(min(count, candidate_count)):
-        gains = [np.maximum(row - closest, 0).sum() for row in similarities[:candidate_count]]
-        best = _best(np.array(gains), picks)
-        picks.append(Pick(best, float(np.mean(similarities[best] > closest))))
-        closest = np.maximum(closest, similarities[best])
-    return picks
+    has_weight = np.array([own.any() for own in frames.weights[:candidate_count]])
+
+    def gains() -> np.ndarray:
+        rows = similarities[:candidate_count]
+        return has_weight * np.array([np.maximum(row - closest, 0).sum() for row in rows])
+
+    def take(position: int) -> float:
+        share = has_weight[position] * np.mean(similarities[position] > closest)
+        np.maximum(closest, similarities[position], out=closest)
+        return share
+
+    return _greedy(gains, take, count, novelty, taken)
 
 
-def _best(gains: np.ndarray, picks: List[Pick]) -> int:
-    gains[[pick.position for pick in picks]] = -1
-    return int(gains.argmax())
+def _greedy(
+    gains: Callable[[], np.ndarray],
+    take: Callable[[int], float],
+    count: int,
+    novelty: Optional[Novelty],
+    taken: Sequence[int],
+) -> List[Pick]:
+    """Takes the candidate with the highest gain, again and again. Those that add little go last."""
+    log_factors, picks = np.zeros(len(gains())), []
+    for turn in range(min(len(taken) + count, len(log_factors))):
+        is_new = turn >= len(taken)
+        best = int((np.log(gains() + 1e-30) + log_factors).argmax()) if is_new else taken[turn]
+        picks.append(Pick(best, float(take(best))))
+        log_factors += np.log(novelty(best)) if novelty else 0
+        log_factors[best] = -np.inf
+    return sorted(picks[len(taken) :], key=lambda pick: pick.adds_little)
 
 
 def _k_means(points: np.ndarray, random: np.random.RandomState) -> np.ndarray:

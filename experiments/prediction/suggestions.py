@@ -20,8 +20,6 @@ from naive_student.input_fns.labels import file_tree, prelabel_manifest
 from naive_student.input_fns.media import cache
 from naive_student.input_fns.preparation import contact_sheet
 
-_SIDE = 360  # The shorter side at which frames are looked at, unless a model has its own.
-
 
 @dataclasses.dataclass(frozen=True)
 class Suggestion:
@@ -32,12 +30,14 @@ class Suggestion:
       seconds: The frame's time in it. None for an image.
       image: The written file, within the output folder.
       reason: A sentence.
+      adds_little: Whether the frames before it cover what it shows.
     """
 
     source: str
     seconds: Optional[float]
     image: str
     reason: str
+    adds_little: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Choice(NamedTuple):
 
     candidate: candidates.Candidate
     reason: str
+    adds_little: bool
 
 
 def suggest(
@@ -81,13 +82,22 @@ def suggest(
         saved_model = models.locate(model.path, model.round or candidates.fastest_round(model.path))
         judge = models.load(saved_model, model.precision, console)
         run, _ = models.run_of(saved_model) or (None, None)
-    side, findings = (judge and judge.metadata.working_size) or _SIDE, Findings(console.progress)
+    side, findings = (
+        (judge and judge.metadata.working_size) or candidates.SIDE,
+        Findings(console.progress),
+    )
     try:
         decoding = judge.metadata.decoding if judge else None
         labeled = candidates.known_labels(data_dirs, run, decoding, findings)
-        found = candidates.in_footage(sources, count, labeled, side, findings)
+        selection = candidates.sample(sources, count, findings)
+        found, repeats = candidates.read(selection, labeled, side, findings)
     finally:
         console.show(findings)
+    if not found:
+        cause = "only what is labelled already" if repeats else "no image or video that can be read"
+        raise errors.InputError(
+            f"--input: {errors.short_list(map(str, sources))} holds {cause}. Give other footage."
+        )
     in_use = [Path(item.record.image) for item in labeled.everything]
     output_layout.check_holds_none(outputs.path, [*in_use, *(each.source for each in found)])
     frame_scanner = candidates.Scanner(judge, side, console)
@@ -110,6 +120,12 @@ def suggest(
         f"Chose {len(written.frames)} of {counted(candidate_count, 'frame')}. Look at them in "
         f"{outputs.path / prelabel_manifest.CONTACT_SHEET}."
     )
+    useful = sum(not each.adds_little for each in choices)
+    if useful < len(choices):
+        console.say(
+            f"After {counted(useful, 'frame')}, further ones add nothing new. Label those last, if "
+            "at all."
+        )
     images = outputs.path / prelabel_manifest.IMAGES
     has_files_to_open = labeler or data_format in ("labelme", "label_studio")
     console.say(folder.how_to_open if has_files_to_open else f"Label the images in {images}.")
@@ -125,41 +141,42 @@ def _choose(
     console: Console,
 ) -> Tuple[List[Choice], int]:
     """Returns the choices, and how many of the candidates show anything."""
-    usable: List[Tuple[candidates.Candidate, Optional[candidates.Doubt]]] = []
+    survey = candidates.survey(found, labeled.decoding)
+    usable = np.flatnonzero(~survey.is_blank)
+    if not len(usable):
+        raise errors.InputError("--input holds only blank frames. Give other footage.")
+    to_scan = [(found[position].record, survey.weights[position]) for position in usable]
+    to_scan += [(each.record, None) for each in labeled.trained_on]
+    doubts: List[Optional[candidates.Doubt]] = []
 
     def patches() -> Iterator[cover.Patches]:
-        everything = [each.record for each in found] + [each.record for each in labeled.trained_on]
-        for position, record in enumerate(everything):
+        for record, weights in to_scan:
             image = np.asarray(cache.read_image(Path(record.image), labeled.decoding))
-            is_candidate = position < len(found)
-            if not (is_candidate and candidates.is_blank(image)):
-                of_frame, doubt = frame_scanner.scan(image)
-                if is_candidate:
-                    usable.append((found[position], doubt))
-                yield of_frame
-            console.progress("Looking at the frames", position + 1, len(everything))
+            of_frame, doubt = frame_scanner.scan(image, weights)
+            doubts.append(doubt)
+            yield of_frame
+            console.progress("Looking at the frames", len(doubts), len(to_scan))
 
     with tempfile.TemporaryFile() as stream:
         frames = cover.PatchFile(stream, patches())
-        if not usable:
-            raise errors.InputError("--input holds only blank frames. Give other footage.")
-        choose = cover.of_doubt if usable[0][1] else cover.of_variety
-        picks = choose(frames, len(usable), count)
+        choose = cover.of_doubt if doubts[0] else cover.of_variety
+        picks = choose(frames, len(usable), count, lambda at: survey.novelty(usable[at])[usable])
     choices = []
-    for rank, (position, share) in enumerate(picks):
-        candidate, doubt = usable[position]
-        why = reason(share, doubt, is_first=not (rank or labeled.trained_on))
-        choices.append(Choice(candidate, why))
+    for rank, pick in enumerate(picks):
+        why = reason(pick, doubts[pick.position], is_first=not (rank or labeled.trained_on))
+        choices.append(Choice(found[usable[pick.position]], why, pick.adds_little))
     return choices, len(usable)
 
 
-def reason(share: float, doubt: Optional[candidates.Doubt], is_first: bool) -> str:
-    """Explains a pick by its `share`. `is_first` means that nothing is labelled or chosen yet."""
+def reason(pick: cover.Pick, doubt: Optional[candidates.Doubt], is_first: bool) -> str:
+    """Explains a pick by its share. `is_first` means that nothing is labelled or chosen yet."""
+    if pick.adds_little:
+        return "It adds nothing new to the frames that are labelled or chosen so far."
     if doubt is None and is_first:
         return "It shows the widest range of what the footage holds."
     if doubt is None:
-        return f"{share:.0%} of it is rare in the frames that are labelled or chosen so far."
-    text = f"It is the best example so far of {share:.0%} of what the model is unsure of."
+        return f"{pick.share:.0%} of it is rare in the frames that are labelled or chosen so far."
+    text = f"It is the best example so far of {pick.share:.0%} of what the model is unsure of."
     if doubt.share >= 0.005:
         text += f" Here that is {doubt.share:.0%} of the frame, mostly '{doubt.class_name}'."
     return text
@@ -188,7 +205,9 @@ def _write(
         folder.outputs.write(contents, durable=False)
         rows += own_rows
         image = next(iter(contents))
-        suggestions[position] = Suggestion(str(frame.clip), frame.seconds, image, why)
+        suggestions[position] = Suggestion(
+            str(frame.clip), frame.seconds, image, why, choices[position].adds_little
+        )
         picture = contact_sheet.thumbnail(frame.pixels, predicted.prediction or None, classes)
         cells[position] = contact_sheet.Cell(str(position + 1), name, picture, why)
         progress("Writing", len(rows), len(choices))

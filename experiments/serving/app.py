@@ -17,6 +17,7 @@ from werkzeug import exceptions, routing
 
 from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
+from naive_student.experiments import web
 from naive_student.experiments.serving import limits, pictures, rest
 from naive_student.experiments.serving.versions import Versions
 
@@ -101,8 +102,8 @@ class App:
             return as_json(rest.status(version))
         if endpoint == "metadata":
             return as_json(rest.metadata(model.signatures, self._name, version))
-        if (request.content_length or 0) > limits.BODY_BYTES:
-            raise exceptions.RequestEntityTooLarge(limits.BODY_TOO_LARGE)
+        if (request.content_length or 0) > web.BODY_BYTES:
+            raise exceptions.RequestEntityTooLarge(web.BODY_TOO_LARGE)
         if not self._queue_slots.acquire(blocking=False):
             raise exceptions.ServiceUnavailable(f"{limits.REQUESTS} requests are ahead. Try again.")
         try:

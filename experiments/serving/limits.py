@@ -12,15 +12,14 @@ from PIL import Image
 from werkzeug import exceptions, formparser
 
 from naive_student.base import errors
+from naive_student.experiments.web import BODY_BYTES, BODY_TOO_LARGE
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.media import images
 
-BODY_BYTES = 32 << 20
 FILE_PIXELS = 50_000_000  # For :mask and :overlay, which answer with a PNG.
 JSON_PIXELS = 4_200_000  # For all images of a :predict together: a pixel is 20 bytes of JSON.
 JSON_SCORES = 50_000_000  # Pixels times classes, for the signatures that give every score.
 REQUESTS = 8  # Predictions that may be running or waiting.
-BODY_TOO_LARGE = f"The body is over the limit of {BODY_BYTES:,} bytes."
 _NAME_IN_MESSAGES = Path("The image")
 
 

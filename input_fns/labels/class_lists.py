@@ -1,6 +1,7 @@
 """Parses lists of classes: classes.txt, CamVid's label_colors.txt and CVAT's labelmap.txt."""
 
 import csv
+import io
 import re
 from pathlib import Path
 from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Tuple
@@ -363,3 +364,10 @@ def build(lines: Sequence[ClassLine], source: str) -> Tuple[Tuple[spec.Class, ..
 def hex_color(color: Sequence[int]) -> str:
     """Writes an RGB colour as '#rrggbb'."""
     return "#" + bytes(color).hex()
+
+
+def as_table(rows: Iterable[Tuple[int, str, str]]) -> str:
+    """Writes each class's id, name and `hex_color`, so that no name passes for an id."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([("id", "name", "color"), *rows])
+    return text.getvalue()

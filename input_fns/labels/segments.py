@@ -79,12 +79,12 @@ def read_maps(record: records.Record, with_instances: bool) -> Dict[str, np.ndar
 
 
 def read(record: records.Record, classes: Sequence[spec.Class], with_instances: bool) -> np.ndarray:
-    """Reads a labelled record's ground truth.
+    """Reads a labelled record's ground truth, which holds no accepted guess.
 
     Returns:
       int32 panoptic ids [H, W] if `with_instances` and the record has any, or else uint8 classes.
     """
-    maps = read_maps(record, with_instances)
+    maps = read_maps(record.as_drawn(), with_instances)
     return pack(maps, classes) if "instances" in maps else maps["labels"]
 
 

@@ -161,6 +161,10 @@ class Clock:
         listed = min(number, len(self._times) - 1)  # A damaged file may give more than it lists.
         return float(self._times[listed] + (number - listed) / self._fps)
 
+    def listed(self) -> np.ndarray:
+        """Returns the times of all frames by the index alone. A seek may land some frames later."""
+        return self._times
+
     def keeps_to(self, fps: float) -> bool:
         """Whether a constant rate would show each frame within a period of its time."""
         return bool(np.abs(self._times * fps - np.arange(len(self._times))).max() < 1)

@@ -10,7 +10,7 @@ import numpy as np
 from naive_student.base import errors, files
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import FULL_16_BITS, Decoding
-from naive_student.input_fns.labels import segments, stacks
+from naive_student.input_fns.labels import painted, segments, stacks
 from naive_student.input_fns.media import cache, image_files, images, rasters, rendering, tiles
 from naive_student.input_fns.preparation import near_duplicates, parallel
 
@@ -196,6 +196,18 @@ def inspect_sample(
         instance_shares=cached.instance_shares and [*cached.instance_shares, *zeros],
         source=files.digest_of(image.record.digest, key)[:32],
     )
+    as_drawn = label.as_drawn()
+    if as_drawn and as_drawn != label:
+        drawn = inspect_sample(
+            sample._replace(label=as_drawn), new_ids, decoding, class_count
+        ).record
+        record = dataclasses.replace(
+            record,
+            digest=files.digest_of(record.digest, drawn.digest)[:32],
+            source=files.digest_of(record.source, drawn.source)[:32],
+            drawn=drawn.label,
+            drawn_pixels=drawn.pixels,
+        )
     return image._replace(record=record)
 
 
@@ -257,9 +269,8 @@ def at_working_size(
 
     def copy_of_map(kind: str, source: str) -> str:
         key = files.digest_of(record.digest, kind)
-        return cached_copy(
-            key, True, lambda: images.resize_labels(cache.read_labels(Path(source)), size)
-        )
+        shrink = painted.shrink if record.drawn else images.resize_labels
+        return cached_copy(key, True, lambda: shrink(cache.read_labels(Path(source)), size))
 
     return dataclasses.replace(
         record,
@@ -267,4 +278,5 @@ def at_working_size(
         size=size,
         label=record.label and copy_of_map("label", record.label),
         instances=record.instances and copy_of_map("instances", record.instances),
+        drawn=record.drawn and copy_of_map("drawn", record.drawn),
     )

@@ -36,6 +36,7 @@ class Labeled(NamedTuple):
       splits: The checked images by split name.
       decoding: How they were read.
       formats: Of each folder.
+      prelabels: The image files whose labels are a model's, and untouched.
       survey: What `decoding` was chosen from, by each training image's path.
     """
 
@@ -45,6 +46,7 @@ class Labeled(NamedTuple):
     decoding: Decoding
     formats: Sequence[str]
     survey: Dict[str, image_scaling.Surveyed]
+    prelabels: Sequence[Path] = ()
 
 
 def read(
@@ -89,6 +91,7 @@ def read(
     is_classified = folders[0].dataset.format == class_folders.NAME
     background = None if is_classified else spec.background_index(classes) or 0
     entries = merging.join_images(entries, folders, background, decoding, findings)
+    untouched = [entry.sample.image for entry in entries if entry.is_prelabel]
     entries, unlabeled = _without_prelabels(entries, folders, options, findings)
     if len(folders) > 1 and not is_classified:
         for number, ids in _ids_without_background(inspector, entries, classes):
@@ -101,7 +104,7 @@ def read(
         for split in dataset.splits
     }
     formats = [folder.dataset.format for folder in folders]
-    return Labeled(dataset, classes, splits, decoding, formats, survey)
+    return Labeled(dataset, classes, splits, decoding, formats, survey, untouched)
 
 
 def picture_of(item: inspection.Inspected) -> str:

@@ -28,7 +28,8 @@ from naive_student.input_fns.preparation import (
 )
 from naive_student.input_fns.preparation.labeled_images import Labeled, Splits
 
-_LARGEST_AUTO_SIZE = 540  # Pixels on the shorter side.
+LARGEST_AUTO_SIZE = 540  # Pixels on the shorter side.
+_SPARSE_SHARE = 0.25  # Labels are sparse if half of the images have fewer labelled pixels.
 _RARE_SHARE = 0.001  # Of the training pixels.
 
 
@@ -138,10 +139,15 @@ def prepare(
             splits = _as_read_again(splits, again)
         image_scaling.describe(decoding, headers, options, findings)
     image_scaling.warn([item for items in splits.values() for item in items], decoding, findings)
-    if splits.get("test") and not any(any(item.record.pixels) for item in splits["test"]):
+    if splits.get("test") and not any(
+        any(item.record.as_drawn().pixels) for item in splits["test"]
+    ):
         findings.warnings.append("Every test pixel is void, so the test split is not scored.")
         del splits["test"]
     train = [item.record for item in splits["train"]]
+    if split.gaps and not split.folds:  # Its val was cut from the same folder.
+        train = [record.as_drawn() for record in train]
+    is_sparse = resumed.is_sparse if resumed else _is_sparse(train)
     classes = merging.with_things(labeled.classes, train, options)
     side = statistics.median_low(min(record.size) for record in train)
     if earlier and options.working_size in ("auto", earlier.working_size):
@@ -184,6 +190,7 @@ def prepare(
         gaps=split.gaps if any(split.gaps) else (),
         val_fraction=split.val_fraction,
         inherited_pictures=resumed.inherited_pictures if resumed else (),
+        is_sparse=is_sparse,
     )
     unused = {
         name: len(dataset.samples(name)) - len(dataset.labeled(name)) for name in ("val", "test")
@@ -203,6 +210,11 @@ def prepare(
         )
     pending_frames = selection.frame_count - decoded.frame_count
     return Prepared(data, labeled.formats, unused, pending_frames, split.folds)
+
+
+def _is_sparse(train: Sequence[records.Record]) -> bool:
+    shares = [sum(each.as_drawn().pixels) / (each.size[0] * each.size[1]) for each in train]
+    return statistics.median_low(shares) < _SPARSE_SHARE
 
 
 def _holds_all_of(stored: records.Data, labeled: Labeled) -> bool:
@@ -242,12 +254,12 @@ def _scored_images(splits: Splits, has_folds: bool) -> Sequence[Tuple[str, inspe
 def _working_size(options: DatasetOptions, side: int, findings: Findings) -> Optional[int]:
     if not isinstance(options.working_size, str):
         return options.working_size
-    if side > _LARGEST_AUTO_SIZE:
+    if side > LARGEST_AUTO_SIZE:
         findings.notes.append(
-            f"The images' shorter side of {side} pixels is shrunk to {_LARGEST_AUTO_SIZE} for the "
+            f"The images' shorter side of {side} pixels is shrunk to {LARGEST_AUTO_SIZE} for the "
             "network. For fine detail, raise dataset.working_size, or set it to None."
         )
-    return min(side, _LARGEST_AUTO_SIZE)
+    return min(side, LARGEST_AUTO_SIZE)
 
 
 def _void_mask(root: Path, options: UnlabeledOptions) -> Optional[records.Record]:

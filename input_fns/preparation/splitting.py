@@ -570,7 +570,9 @@ def _with_gaps(
             if len(gap) + len(added) <= largest_gap:
                 gap |= added
         trained = [item for item in rest if item.record.name not in gap]
-        if all(any(any(item.record.pixels) for item in side) for side in (part, trained)):
+        if all(
+            any(any(item.record.as_drawn().pixels) for item in side) for side in (part, trained)
+        ):
             held_out.append(sorted(names, key=natural_order))
             gaps.append(sorted(gap, key=natural_order))
     return held_out, gaps

@@ -9,7 +9,7 @@ from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence
 from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import class_lists, folders, masks
+from naive_student.input_fns.labels import class_lists, folders, masks, painted
 from naive_student.input_fns.options import DatasetOptions
 
 _SEPARATOR = re.compile(r"[_\-. /]")
@@ -342,6 +342,8 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             "for colour masks, add each colour, as in 'road #6EC1E4'."
         )
     classes, table = class_lists.build(class_lists.read_plain(path), str(path))
+    if painted.read_marker(root):
+        return _read_painted(root, classes, table, findings)
     files_by_split = {
         split: _list_files(paths, classes, options, findings)
         for split, paths in find(root, options.mask_folder).items()
@@ -360,6 +362,31 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         for mask in split_masks.second_opinions
     }
     return spec.DatasetSpec(classes, splits, mask_table=table, other_files=(path,), skipped=skipped)
+
+
+def _read_painted(
+    root: Path, classes: Tuple[spec.Class, ...], table: spec.MaskTable, findings: Findings
+) -> spec.DatasetSpec:
+    splits = {}
+    for split in (split for split in spec.SPLITS if split == "train" or (root / split).is_dir()):
+        image_paths, mask_paths = (
+            folders.images_in(folders.child(root / split, name), findings)
+            for name in (painted.IMAGES, painted.LABELS)
+        )
+        accepted = root / split / painted.ACCEPTED
+        splits[split] = tuple(
+            spec.Sample(
+                name,
+                image,
+                painted.PaintedLabel(mask, accepted / mask.name, table.ids) if mask else None,
+            )
+            for name, image, mask in folders.pair(image_paths, mask_paths, findings)
+        )
+    if not any(sample.label for sample in splits["train"]):
+        raise errors.InputError(f"{root} has no labels yet. Paint some with `naive-student label`.")
+    return spec.DatasetSpec(
+        classes, splits, other_files=(root / painted.CLASSES, root / painted.MARKER)
+    )
 
 
 def _list_files(

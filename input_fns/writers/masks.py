@@ -1,8 +1,5 @@
 """Writes the plain layout: classes.txt, images/, labels/, and a panoptic model's instances/."""
 
-import csv
-import io
-
 import numpy as np
 
 from naive_student.base.output_folders import Files
@@ -29,10 +26,7 @@ class MasksWriter(base.Writer):
         return base.WrittenLabel(files, None, spec.Annotation(labels, instances))
 
     def class_list(self) -> Files:
-        # Under a header and in quotes, no name can be taken for an id or a colour.
-        text = io.StringIO()
-        table = csv.writer(text, lineterminator="\n")
-        table.writerow(["id", "name", "color"])
-        for index, class_ in enumerate(self._classes):
-            table.writerow([index, class_.name, class_lists.hex_color(class_.color)])
-        return {"classes.txt": text.getvalue()}
+        rows = [
+            (i, one.name, class_lists.hex_color(one.color)) for i, one in enumerate(self._classes)
+        ]
+        return {"classes.txt": class_lists.as_table(rows)}

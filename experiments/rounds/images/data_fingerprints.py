@@ -38,6 +38,8 @@ def _of_training(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
     if fingerprints.has_plug_in(plan):  # Its dataclasses are among the settings above.
         fingerprint.update(fingerprints.of_plug_ins(plan, with_dataclasses=False))
     fingerprint["augment.crop_size"] = plan.crop_size(data)
+    if data.is_sparse:
+        fingerprint["sparse_labels"] = True
     if plan.round.task.USES_INSTANCES:
         fingerprint["things"] = data.thing_names
     if plan.method.READS_UNLABELED:

@@ -26,6 +26,7 @@ from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds import base
 from naive_student.experiments.rounds.context import Context, Topic
+from naive_student.experiments.rounds.images import sparse_labels
 from naive_student.experiments.store import pseudo_labels
 from naive_student.input_fns import records
 from naive_student.input_fns.loading import batches, pipeline
@@ -104,6 +105,13 @@ class ImageTrainingSetup(base.TrainingSetup):
         self._input_fns = [self.eval_input_fn]
         if features:
             self._fill_feature_cache(features)
+            for head in model.network.solved_heads(model.task.heads(model.domain)):
+                train, values = sparse_labels.solve(
+                    data, head, features, context.reporter.safe_point
+                )
+                self._model_fn = dataclasses.replace(self._model_fn, first_values=values)
+                filled = dataclasses.replace(data, train=train)
+                self._batches = plan.batches(filled, unlabeled, features, read_scores)
 
     def model_fn(self, attempt: base.Attempt) -> ModelFn:
         *_, rate_factors, hooks, distribution = attempt
