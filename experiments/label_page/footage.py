@@ -50,10 +50,9 @@ class Footage:
         ):
             try:
                 if frames.is_video(path):
-                    first = video.frame_clock(path, video.probe(path)).listed()[0]
-                    self.places = {
-                        candidates.file_stem(path, "", first): Place(path, video.probe(path).fps)
-                    }
+                    info = video.probe(path)
+                    first = video.frame_clock(path, info).listed()[0]
+                    self.places = {candidates.file_stem(path, "", first): Place(path, info.fps)}
                 else:
                     self.places = {
                         _stem_of(page): Place(page.image)
@@ -118,7 +117,8 @@ def _stem_of(sample: spec.Sample) -> str:
 def _file_of(place: Place) -> Path:
     if place.fps is None:
         return place.source
-    key = files.digest_of(files.digest_input(place.source), place.fps, place.number)
+    status = place.source.stat()  # A digest of a long video would hold up its first frame.
+    key = files.digest_of(place.source.resolve(), status.st_size, status.st_ctime_ns, *place[1:])
     path = files.cache_path("frames", key, ".png")
 
     def write() -> None:

@@ -26,6 +26,7 @@ from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import prepare
 
 _FRAMES = "unlabeled.max_frames = 240"  # Few enough to choose among in seconds.
+_BACKGROUND = spec.BACKGROUND._replace(color=spec.default_color(0))  # Grey strokes would not show.
 _FRAMES_FOR_SIDE = 9
 _POLL_SECONDS = 0.25
 
@@ -66,7 +67,7 @@ class Session(Reporter):
             console.show(findings)
         self.footage = footage.Footage(sources, folder, decoding)
         if not folder.classes():
-            folder.ids_for(predictor.metadata.classes if predictor else [spec.BACKGROUND])
+            folder.ids_for(predictor.metadata.classes if predictor else [_BACKGROUND])
         self.learner = Learner(folder, self.footage, self._working_size(options), self)
         self.guide = Guide(folder, self.footage, self.learner, self)
         self.training = Training(folder, sources, bindings)

@@ -29,6 +29,7 @@ from naive_student.input_fns.preparation import inspection, labeled_images, unla
 from naive_student.input_fns.writers import base
 
 SIDE = 360  # The shorter side at which frames are looked at, unless a model has its own.
+_CHECKED_SIDE = 224
 _UNSURE_BELOW = 0.8  # Of the confidence.
 _SIMILAR_LATENCY = 1.5
 _POINTS_PER_SIDE = 4  # Of a patch, at which the probabilities are read.
@@ -128,6 +129,7 @@ def features_of_quick(
     plan = planner.plans()[0]
     stand_in = records.Record("", "", (side, side), "", pixels=[1])
     data = records.Data([spec.BACKGROUND], side, True, [stand_in], [], is_sparse=is_sparse)
+    image = images.resize(image, images.working_shape(image.shape, _CHECKED_SIDE))
     with gin.config_scope(plan.scope):
         model = plan.model(data)
         path = hub.fetch(str(model.network.backbone.pretrained()), reporter.say)
@@ -280,7 +282,7 @@ def file_stem(source: Path, name: str, seconds: Optional[float]) -> str:
     """Names a frame's files. In a video that is by its time, which holds at any sampling rate."""
     own = name.rpartition("/")[2]
     return base.flat_name(
-        own if seconds is None else f"{source.stem}_{round(1000 * seconds):08d}ms"
+        own if seconds is None else f"{source.stem}_{round(1000 * float(seconds)):08d}ms"
     )
 
 

@@ -323,6 +323,8 @@ class _SplitFiles(NamedTuple):
 
 def is_complete(root: Path, mask_folder: Optional[str] = None) -> bool:
     """Whether `root` has both a class list and masks. With less, it may be another format."""
+    if (root / painted.MARKER).is_file():
+        return True
     return has_masks(root, mask_folder) and bool(folders.child(root, *_CLASS_LISTS))
 
 

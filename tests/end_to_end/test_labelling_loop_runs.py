@@ -222,3 +222,34 @@ def test_the_report_lists_a_wrong_label_first(scenes, tmp_path):
     assert first["example"]["score"] > 1.3 * second["example"]["score"]
     report = (run.path / "report.html").read_text()
     assert wrong.stem in report.partition("Labels that look wrong")[2]
+
+
+def test_before_a_fixed_camera_each_event_is_picked_before_the_empty_road(dino, tmp_path):
+    road, random = np.array(noise(3, (96, 128))), np.random.RandomState(0)
+    events = {8: (250, 0, 0), 28: (0, 0, 250), 48: (250, 250, 250)}
+    with video.writing(tmp_path / "road.mp4", (96, 128), 2) as add_frame:
+        for number in range(60):
+            frame = road.copy()
+            for start, color in events.items():
+                if start <= number < start + 4:
+                    frame[40:60, 25 * (number - start) : 25 * (number - start) + 30] = color
+            if number in (18, 19):  # The signal is lost, but for a time stamp.
+                frame = random.randint(0, 25, frame.shape, np.uint8)
+                frame[2:6, 2:30] = 255
+            add_frame(frame)
+    words = f"--input={tmp_path}/road.mp4", "--count=30", *dino
+    assert (
+        "further ones add nothing new"
+        in cli("suggest", f"--output_dir={tmp_path}/out", *words).ok()
+    )
+    frames = read_json(tmp_path / "out/suggestions.json")["frames"]
+    numbers = [round(2 * frame["seconds"]) for frame in frames]
+    assert sorted(number // 4 * 4 for number in numbers[:3]) == list(events)
+    assert not {18, 19} & set(numbers) and not any(
+        " 0% of" in f" {each['reason']}" for each in frames
+    )
+    assert all(
+        each["adds_little"]
+        for each, number in zip(frames, numbers)
+        if number // 4 * 4 not in events
+    )
