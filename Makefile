@@ -10,9 +10,9 @@ UNLABELED ?=
 RUN_DIR ?= runs/$@
 ARGS ?=
 
-BENCHMARKS = $(addprefix bench-,check cluster fashion frames label live memory objects own-estimator penn-fudan precision self-training serving sweep)
+BENCHMARKS = $(addprefix bench-,check cluster counts fashion frames label memory objects own-estimator penn-fudan precision self-training serving steady sweep)
 
-.PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-speed bench-suggest bench-ranges bench-kills $(BENCHMARKS)
+.PHONY: demo setup camvid test-unit test test-tf2 test-all docs lint bazel-test bench-accuracy bench-live bench-speed bench-suggest bench-ranges bench-kills $(BENCHMARKS)
 
 demo: setup
 	$(BIN)/naive-student train --gin_file=demo.gin --run_dir="$(RUN_DIR)" $(ARGS)
@@ -67,6 +67,9 @@ bench-kills: setup
 
 bench-speed: setup $(TORCH_PYTHON) .venv-yolo/bin/python
 	$(BIN)/python benchmarks/speed.py "$(abspath $(TORCH_PYTHON))" "$(abspath .venv-yolo/bin/python)" $(ARGS)
+
+bench-live: setup .venv-yolo/bin/python
+	$(BIN)/python benchmarks/live.py "$(abspath .venv-yolo/bin/python)" "$(or $(NAIVE_STUDENT_DATA),data)" $(ARGS)
 
 bench-accuracy: setup
 	$(BIN)/python benchmarks/accuracy.py "$(or $(NAIVE_STUDENT_DATA),data)" \

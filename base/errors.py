@@ -4,8 +4,17 @@ import contextlib
 import difflib
 import importlib
 import os
+import re
 from pathlib import Path
 from typing import Any, Collection, Iterable, Iterator, Optional, Sequence
+
+_LOGIN = re.compile(r"(\b(?:rtsps?|https?):/+)\S*@", re.IGNORECASE)
+_PASSWORD = re.compile(r"([/?&_](?:password|passwd|pass|pwd)=)[^&\s]+", re.IGNORECASE)
+
+
+def without_passwords(text: str) -> str:
+    """Takes them out of any URLs in a message."""
+    return _PASSWORD.sub(r"\1***", _LOGIN.sub(r"\1", text))
 
 
 class Error(Exception):
@@ -14,6 +23,7 @@ class Error(Exception):
     exit_status = 1
 
     def __init__(self, text: str) -> None:
+        text = without_passwords(text)
         super().__init__(text)
         # gin appends its own call stack to `str(error)`, but leaves attributes alone.
         self.text = text

@@ -25,7 +25,7 @@ from naive_student.experiments.store.run_dir import RunDir
 from naive_student.input_fns import records
 from naive_student.input_fns.datasets import synthetic
 from naive_student.input_fns.loading import batches, pipeline
-from naive_student.input_fns.media import cache, images, video
+from naive_student.input_fns.media import cache, encoding, images
 
 SIZE = (96, 128)
 INPUT_SIZE = (360, 480)
@@ -43,7 +43,7 @@ runtime.threads = 1
 def write_video(path: Path, count: int) -> None:
     """Shifts each of 200 scenes a little further every time round, so that no frame repeats."""
     scenes = [image for seed in range(50) for image, _ in synthetic.clip(90_000 + seed, 4, SIZE)]
-    with video.writing(path, SIZE, fps=2) as add_frame:
+    with encoding.writing(path, SIZE, fps=2) as add_frame:
         for number in range(count):
             add_frame(np.roll(scenes[number % len(scenes)], number // len(scenes), axis=1))
 

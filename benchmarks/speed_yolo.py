@@ -17,17 +17,22 @@ SIZE = 384, 480  # 360×480, padded to its stride.
 CLASSES = 11
 
 
-def exported(folder: Path) -> Path:
+def offline(folder: Path) -> object:
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=str(folder))
     os.chdir(folder)
     import ultralytics  # It reads those variables.
 
     ultralytics.settings.update(sync=False)
+    return ultralytics
+
+
+def exported(folder: Path, size: tuple = SIZE) -> Path:
+    ultralytics = offline(folder)
     Path("classes").mkdir()
     layout = ultralytics.YOLO("yolo26n-sem.yaml").model.yaml
     Path("classes/yolo26n-sem.yaml").write_text(json.dumps({**layout, "nc": CLASSES}))
     model = ultralytics.YOLO("classes/yolo26n-sem.yaml", task="semantic")
-    (path,) = Path(model.export(format="openvino", imgsz=SIZE)).glob("*.xml")
+    (path,) = Path(model.export(format="openvino", imgsz=size)).glob("*.xml")
     return path
 
 

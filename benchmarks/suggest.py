@@ -25,7 +25,7 @@ import peak
 from naive_student.experiments.planning import config, runtime
 from naive_student.input_fns import records
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.media import images, video
+from naive_student.input_fns.media import encoding, images
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import labeled_images
 
@@ -127,7 +127,7 @@ def scale(camvid: Path) -> dict:
     for count in (60, 600):
         with tempfile.TemporaryDirectory() as name:
             clip = Path(name) / "clip.mp4"
-            with video.writing(clip, (360, 480), fps=2) as add_frame:
+            with encoding.writing(clip, (360, 480), fps=2) as add_frame:
                 for path in paths[:count]:
                     add_frame(images.read(path))
             flags = [f"--input={clip}", "--count=4", f"--output_dir={name}/out", launch.ONE_THREAD]

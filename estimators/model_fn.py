@@ -82,7 +82,7 @@ class ModelFn:
         encoded = features.pop(batches.FEATURES_KEY, None)
         outputs = self.model.infer(features["image"], encoded=encoded)
         task, domain, size = self.model.task, self.model.domain, tf.shape(features["image"])[1:3]
-        predictions = task.decide(task.scores(outputs, size), domain)
+        predictions = self.model.decide(outputs, size)
         if mode == tf.estimator.ModeKeys.PREDICT:
             return tf.estimator.EstimatorSpec(mode, predictions, scaffold=self._target_scaffold())
         working_labels = layers.resize_labels(labels, domain.working_shape(size))

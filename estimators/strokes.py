@@ -170,10 +170,10 @@ class StrokeModel:
             return zeros, zeros[0]
         return self._weights[:channels], self._mean_input[channels:] @ self._weights[channels:]
 
-    def coarse_probabilities(self, tokens: np.ndarray, prior: Optional[Prior]) -> np.ndarray:
-        """Returns [rows, columns, classes] from `tokens_of` alone, and a prior of that shape."""
+    def coarse_probabilities(self, tokens: np.ndarray) -> np.ndarray:
+        """Returns [rows, columns, classes] from `tokens_of` alone, for a model with no prior."""
         kernel, bias = self.token_layer(tokens.shape[2])
-        return _softmax(_product(tokens, kernel) + bias + self._of_prior(prior, tokens.shape[:2]))
+        return _softmax(_product(tokens, kernel) + bias)
 
     def _of_prior(self, prior: Optional[Prior], shape: Sequence[int]) -> np.ndarray:
         """Returns a prior's probabilities for this model's classes, as [*shape, classes]."""

@@ -17,11 +17,18 @@ from naive_student.base.files import PathLike
 from naive_student.base.output_folders import OutputFolder, RunOutputs
 from naive_student.estimators.custom.exports import SignatureModel
 from naive_student.estimators.inference import precisions
-from naive_student.estimators.inference.predictor import LoadedModel
+from naive_student.estimators.inference.loaded_model import LoadedModel
 from naive_student.experiments.console import Console, Reporter
 from naive_student.experiments.planning import inputs, planner, runtime
 from naive_student.experiments.planning.inputs import GinParams, Inputs
-from naive_student.experiments.prediction import job, output_layout, rows, suggestions
+from naive_student.experiments.prediction import (
+    clips,
+    counting,
+    job,
+    output_layout,
+    rows,
+    suggestions,
+)
 from naive_student.experiments.report import listing, pages
 from naive_student.experiments.rounds import kinds, outside_teachers, profiling
 from naive_student.experiments.rounds.base import Request
@@ -31,6 +38,7 @@ from naive_student.experiments.runs.runner import Runner
 from naive_student.experiments.store import models
 from naive_student.experiments.store.run_dir import RunDir
 from naive_student.experiments.sweeps import sweep as sweeping
+from naive_student.input_fns.media import live
 from naive_student.input_fns.writers import by_format
 
 Paths = Union[PathLike, Sequence[PathLike], None]
@@ -172,13 +180,20 @@ def predict(
     frame_labels: bool = False,
     precision: str = precisions.AUTO,
     format: Optional[str] = None,
+    overlay: bool = True,
+    overlay_size: Optional[int] = None,
+    steady: bool = False,
+    track: bool = False,
+    track_class: Union[str, Sequence[str]] = (),
+    line: Union[str, Sequence[Union[str, Sequence[float]]]] = (),
+    seconds: Optional[float] = None,
 ) -> Dict[str, Any]:
     """Labels images, video or a Workload's rows into a folder. For arrays, see `load`.
 
     Args:
       model: A run's folder, or an export.
-      input: An image, a video, or a folder of them. For a Workload, a file of NPZ, JSON Lines, CSV
-        or TFRecord.
+      input: An image, a video, or a folder of them. Or live: an RTSP or HTTP URL, a camera device,
+        a named pipe, or '-'. For a Workload, a file of NPZ, JSON Lines, CSV or TFRecord.
       output_dir: Gets the labels, the overlays and areas.csv. The same call again resumes, and
         another input adds to what is there. For a Workload, it gets predictions.jsonl.
       round: For a run, another round than the one that it exports.
@@ -187,20 +202,48 @@ def predict(
       precision: As for `load`.
       format: Writes a data set for a labelling tool instead: 'masks', 'labelme', 'coco', 'yolo',
         'cvat' or 'label_studio'.
+      overlay: Whether to draw overlays.
+      overlay_size: The longest that their shorter side may be, in pixels.
+      steady: Whether each video frame's scores are joined with its neighbours'.
+      track: Whether to follow the objects in a video, into tracks.csv.
+      track_class: The only classes to follow. The default is all but the background.
+      line: Lines to count crossings of, each 'X1,Y1,X2,Y2' or four numbers, in the input's pixels.
+      seconds: Ends a live input after so long.
 
     Returns:
       The 'output_dir', how many files or rows were 'predicted', how many 'skipped' as done already,
-      and the names of the corrected files that were 'kept'.
+      and the names of the corrected files that were 'kept'. For a live input, how many frames were
+      'predicted' and 'dropped'.
     """
     errors.check_choice("--format", format, list(by_format.WRITERS))
-    if fps is not None and not 0 < fps < math.inf:
-        raise errors.InputError(f"--fps must be above 0, not {fps:g}.")
-    source, folder = errors.existing_path(Path(input), "--input"), Path(output_dir)
-    _check_output_dir(folder, [source] if format else [])
+    for flag, value in (("fps", fps), ("seconds", seconds), ("overlay_size", overlay_size)):
+        if value is not None and not 0 < value < math.inf:
+            raise errors.InputError(f"--{flag} must be above 0, not {value:g}.")
+    lines = list(dict.fromkeys(map(counting.Line.parse, _as_list(line))))
+    options = clips.Options(
+        fps,
+        frame_labels,
+        format,
+        overlay,
+        overlay_size,
+        steady,
+        track,
+        _as_list(track_class),
+        lines,
+        seconds,
+    )
+    if format and (track or track_class or lines):
+        raise errors.InputError("--format writes a data set, which has no tracks. Leave one out.")
+    source, folder = (
+        live.source_of(input) or errors.existing_path(Path(input), "--input"),
+        Path(output_dir),
+    )
+    if seconds and isinstance(source, Path):
+        raise errors.InputError("--seconds is for a live input. Leave it out.")
+    _check_output_dir(folder, [source] if format and isinstance(source, Path) else [])
     with _console() as console:
         chosen = _model(model, round, precision)
-        predict_with = _PREDICT[kinds.of_model(chosen.path)]
-        return predict_with(chosen, source, folder, fps, frame_labels, format, console)
+        return _PREDICT[kinds.of_model(chosen.path)](chosen, source, folder, options, console)
 
 
 def suggest(
@@ -327,8 +370,9 @@ def load(
         SavedModel's answer; or 'bf16'.
 
     Returns:
-      For an image task, an object with `classes` and `predict(images)`, which takes uint8 RGB
-      [H, W, 3] or [N, H, W, 3]. A Workload's has `signatures` and `predict(inputs, signature)`.
+      For an image task, an object with `classes`, `predict(images)`, which takes uint8 RGB
+      [H, W, 3] or [N, H, W, 3], and `stream(source)`. A Workload's has `signatures` and
+      `predict(inputs, signature)`.
     """
     saved_model = _model(model, round, precision).saved_model()
     return kinds.of_model(saved_model).load(saved_model, precision, _Warnings())

@@ -26,7 +26,9 @@ _UNLIMITED_WIDTH = 1_000_000
 
 def printable(text: str) -> str:
     """Escapes control characters, with which a file's name could drive the terminal."""
-    return _CONTROL_CHARACTER.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    return _CONTROL_CHARACTER.sub(
+        lambda match: f"\\x{ord(match[0]):02x}", errors.without_passwords(text)
+    )
 
 
 def duration(seconds: float) -> str:

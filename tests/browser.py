@@ -23,6 +23,11 @@ FLAGS = [
 ]
 
 
+def _is_refused(entry):
+    """A page may still ask a server that its test has stopped."""
+    return entry["source"] == "network" and "net::ERR_" in entry["message"]
+
+
 class Browser(webdriver.Chrome):
     """One tab in a new, empty profile. An alert on the page makes the next call raise."""
 
@@ -65,6 +70,6 @@ class Browser(webdriver.Chrome):
             if event["method"] == "Network.requestWillBeSent"
         ]
         return [
-            *(entry["message"] for entry in self.get_log("browser")),
+            *(entry["message"] for entry in self.get_log("browser") if not _is_refused(entry)),
             *(url for url in requested_urls if not url.startswith(self._allowed_urls)),
         ]

@@ -14,7 +14,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.media import video
+from naive_student.input_fns.media import encoding
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import registry
 
@@ -242,7 +242,7 @@ FORMATS = {
 
 def film(path, seeds, fps=10, size=(48, 64)):
     """Writes a video whose frames are `noise` of the seeds."""
-    with video.writing(path, size, fps) as add_frame:
+    with encoding.writing(path, size, fps) as add_frame:
         for seed in seeds:
             add_frame(noise(seed, size))
     return path

@@ -29,13 +29,15 @@ class SingleImageGraph:
       inputs: 'image' and 'scale'.
       features: A frozen backbone's float16 output.
       scores: The outputs of `Task.scores`.
-      decisions: Those of `Task.decide`, or none if only TensorFlow can run that.
+      decisions: Those of `Task.decide`. Without `heads`, none if only TensorFlow can run that.
+      heads: The network's outputs, from which TensorFlow is to compute the decisions.
     """
 
     inputs: Dict[str, str]
     features: Optional[str]
     scores: Dict[str, str]
     decisions: Dict[str, str]
+    heads: Dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,7 +135,7 @@ def write(
 
     def predict(images: tf.Tensor) -> Tensors:
         size = tf.shape(images)[1:3]
-        return task.decide(task.scores(model.infer(_within_limit(images, size)), size), domain)
+        return model.decide(model.infer(_within_limit(images, size)), size)
 
     with tf.Graph().as_default(), layers.as_constants(weights):
         image = tf.placeholder(tf.uint8, [None, None, None, 3], "image")
@@ -189,14 +191,14 @@ def _add_single_image_graph(model: Model) -> SingleImageGraph:
         image = tf.placeholder(tf.uint8, [1, None, None, 3], "image")
         scale = tf.placeholder(tf.float32, [], "scale")
         outputs = model.infer(image, scale)
-        scores = model.task.scores(outputs, tf.shape(image)[1:3])
-        is_portable = model.task.CONVERTS_TO_ONNX and not model.task.LOOPS_OVER_IMAGES
-        decisions = model.task.decide(scores, model.domain) if is_portable else {}
+        features, size = outputs.pop(network.ENCODED, None), tf.shape(image)[1:3]
+        heads = {name: tf.identity(value, f"{name}_head") for name, value in outputs.items()}
         return SingleImageGraph(
             {"image": image.op.name, "scale": scale.op.name},
-            outputs[network.ENCODED].op.name if network.ENCODED in outputs else None,
-            named(scores),
-            named(decisions),
+            None if features is None else features.op.name,
+            named(model.task.scores(heads, size)),
+            named(model.decide(heads, size)),
+            {name: value.op.name for name, value in heads.items()},
         )
 
 

@@ -84,7 +84,7 @@ def _graph_to_convert(
     if size is None:
         return graph, input_name, names
     without_loops = export.Metadata.load(folder).single_image
-    if without_loops and without_loops.decisions:
+    if without_loops and without_loops.decisions and _source(folder) != export.ONE_IMAGE:
         input_name = f"{without_loops.inputs['image']}:0"
         names = {f"{op}:0": name for name, op in without_loops.decisions.items()}
         graph = _for_one_size(export.read_meta_graph(folder).graph_def, without_loops, size)

@@ -83,7 +83,7 @@ class CompiledGraph:
         """
         self._inputs, self._outputs = dict(inputs), dict(outputs)
         marked = [node.name for node in graph_def.node if _is_marked(node)]
-        part = _cut(graph_def, [*inputs.values(), *marked], list(outputs.values()))
+        part = cut(graph_def, [*inputs.values(), *marked], list(outputs.values()))
         self._fed = {node.name for node in part.node if node.op == "Placeholder"}
         self._prelude = _Prelude(graph_def, inputs, sorted(self._fed.intersection(marked)))
         self._lock = threading.Lock()
@@ -131,7 +131,7 @@ class _Prelude:
         self._resized_ops = [op for op in ops if layers.RESIZED_IMAGE in op]
         self._constant_ops = [op for op in ops if op not in self._resized_ops]
         with tf.Graph().as_default():
-            tf.import_graph_def(_cut(graph_def, [self._image_op, self._scale_op], ops), name="")
+            tf.import_graph_def(cut(graph_def, [self._image_op, self._scale_op], ops), name="")
             # In the caller's thread, which may be one of TensorFlow's own.
             config = tf.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0})
             self._session = tf.Session(config=config)
@@ -160,16 +160,16 @@ def _is_marked(node: tf.NodeDef) -> bool:
     return own_name.startswith((layers.SIZE_CONSTANT, layers.RESIZED_IMAGE))
 
 
-def _cut(graph_def: tf.GraphDef, inputs: List[str], outputs: List[str]) -> tf.GraphDef:
+def cut(graph_def: tf.GraphDef, inputs: List[str], outputs: List[str]) -> tf.GraphDef:
     """Returns the nodes that the outputs need, with placeholders for the inputs.
 
-    Control dependencies, which only order the ops, are dropped.
+    Waiting for an assertion is dropped.
     """
     nodes = {node.name: node for node in graph_def.node}
     needed, pending = set(), list(outputs)
     while pending:
-        name = pending.pop().partition(":")[0]
-        if name not in needed and not name.startswith("^"):
+        name = pending.pop().lstrip("^").partition(":")[0]
+        if name not in needed and nodes[name].op != "Assert":
             needed.add(name)
             pending += [] if name in inputs else nodes[name].input
     part = tf.GraphDef(versions=graph_def.versions)
@@ -181,7 +181,7 @@ def _cut(graph_def: tf.GraphDef, inputs: List[str], outputs: List[str]) -> tf.Gr
         elif node.name in needed:
             copy = part.node.add()
             copy.CopyFrom(node)
-            copy.input[:] = [name for name in node.input if not name.startswith("^")]
+            copy.input[:] = [name for name in node.input if name[0] != "^" or name[1:] in needed]
     return part
 
 

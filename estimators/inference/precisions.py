@@ -26,7 +26,7 @@ _MIN_CLASS_IOU = 0.9
 class OpenVinoEngine(engines.Engine):
     """Runs the network one image at a time. Each part is compiled when it is first needed.
 
-    TensorFlow runs the `decide` signature, which has no weights. It takes over altogether if
+    TensorFlow makes the decisions, which have no weights. It takes over altogether if
     OpenVINO fails.
     """
 
@@ -54,7 +54,7 @@ class OpenVinoEngine(engines.Engine):
             self._meta_graph = export.read_meta_graph(folder)
         self.signatures = self._meta_graph.signature_def
         self._compiled: Dict[FrozenSet[str], openvino_graph.CompiledGraph] = {}
-        self._decide_session: Optional[tf.Session] = None
+        self._sessions: Dict[FrozenSet[str], tf.Session] = {}
         self._tensorflow: Optional[engines.Engine] = None
         self._lock = threading.Lock()
 
@@ -95,7 +95,13 @@ class OpenVinoEngine(engines.Engine):
         if not names.decisions:
             return self._decide(self._part(names.scores)(inputs), skip)
         wanted = {name: op for name, op in names.decisions.items() if name not in skip}
-        return self._part(wanted)(inputs)
+        if not names.heads:
+            return self._part(wanted)(inputs)
+        fed = {"image": names.inputs["image"], **names.heads}
+        values = {**inputs, **self._part(names.heads)(inputs)}
+        session = self._session_for(list(fed.values()), list(names.decisions.values()))
+        feeds = {f"{op}:0": values[name] for name, op in fed.items()}
+        return session.run({name: f"{op}:0" for name, op in wanted.items()}, feeds)
 
     def _part(self, outputs: Mapping[str, str]) -> openvino_graph.CompiledGraph:
         """Returns the graph up to these outputs. What follows a frozen backbone starts there."""
@@ -112,15 +118,21 @@ class OpenVinoEngine(engines.Engine):
 
     def _decide(self, scores: Mapping[str, Any], skip: Collection[str]) -> Arrays:
         signature = self.signatures["decide"]
+        inputs, outputs = (
+            [tensor.name.partition(":")[0] for tensor in tensors.values()]
+            for tensors in (signature.inputs, signature.outputs)
+        )
+        return engines.run_signature(self._session_for(inputs, outputs), signature, scores, skip)
+
+    def _session_for(self, inputs: List[str], outputs: List[str]) -> tf.Session:
+        """Returns a session that holds the ops between these, and no others."""
         with self._lock:
-            if self._decide_session is None:
-                ops = [output.name.partition(":")[0] for output in signature.outputs.values()]
-                ops += [input_.name.partition(":")[0] for input_ in signature.inputs.values()]
-                graph_def = tf.graph_util.extract_sub_graph(self._meta_graph.graph_def, ops)
+            if frozenset(outputs) not in self._sessions:
+                part = openvino_graph.cut(self._meta_graph.graph_def, inputs, [*inputs, *outputs])
                 with tf.Graph().as_default():
-                    tf.import_graph_def(graph_def, name="")
-                    self._decide_session = tf.Session(config=self._session_config)
-        return engines.run_signature(self._decide_session, signature, scores, skip)
+                    tf.import_graph_def(part, name="")
+                    self._sessions[frozenset(outputs)] = tf.Session(config=self._session_config)
+            return self._sessions[frozenset(outputs)]
 
 
 def check(

@@ -5,9 +5,9 @@ import itertools
 import time
 from typing import Any, Callable, Collection, Deque, Dict, Mapping, Optional, Sequence, Tuple
 
+import cv2
 import numpy as np
 
-from naive_student.base import errors
 from naive_student.estimators.inference import engines, export, feature_cache
 from naive_student.estimators.tasks import base, output_types
 from naive_student.input_fns.media import images, tiles
@@ -56,9 +56,11 @@ class Predictor:
         self.latencies.append(time.perf_counter() - started)
         return prediction
 
-    def predict_batch(self, batch: Sequence[np.ndarray]) -> Dict[str, np.ndarray]:
+    def predict_batch(
+        self, batch: Sequence[np.ndarray], labels_only: bool = False
+    ) -> Dict[str, np.ndarray]:
         """Does what `predict` does for each image, and stacks the outputs along a first axis."""
-        outputs = [self.predict(image) for image in batch]
+        outputs = [self.predict(image, labels_only) for image in batch]
         return {name: np.stack([output[name] for output in outputs]) for name in outputs[0]}
 
     def predict_from_views(
@@ -106,6 +108,30 @@ class Predictor:
 
         return self._in_tiles(image, predict_tile)
 
+    def scores(self, image: np.ndarray) -> Prediction:
+        """Runs `scores` on uint8 RGB [H, W, 3], and returns maps at the working size."""
+        size = images.working_shape(image.shape, self.metadata.working_size)
+        return self._run("scores", {"image": images.resize(image, size), "scale": 1.0})
+
+    def decide(self, scores: Prediction, size: Sequence[int], labels_only: bool) -> Prediction:
+        """Turns such scores into what `predict` returns for an image of this height and width."""
+        skip = self.output_type.OPTIONAL_OUTPUTS if labels_only else ()
+        if not self.output_type.HAS_MASK:
+            return self._run("decide", scores, skip)
+        own_height = len(scores["probabilities"])
+        height, width = images.working_shape(size, 2 * min(scores["probabilities"].shape[:2]))
+        enlarged = {
+            name: cv2.resize(maps, (width, height)).reshape(height, width, -1)
+            for name, maps in scores.items()
+        }
+        if "offsets" in enlarged:  # They are in pixels.
+            enlarged["offsets"] *= height / own_height
+        decided = self._run("decide", enlarged, skip)
+        decided["labels"] = decided["labels"].astype(np.uint8)
+        return {
+            name: images.resize_labels(maps, (size[0], size[1])) for name, maps in decided.items()
+        }
+
     def probabilities_and_features(
         self, image: np.ndarray
     ) -> Tuple[np.ndarray, Optional[np.ndarray]]:
@@ -138,39 +164,3 @@ class Predictor:
     ) -> Prediction:
         resized = images.resize(image, tiles.input_shape(image.shape, self.metadata.working_size))
         return self.output_type.predict_in_tiles(resized, predict_tile, image.shape[:2])
-
-
-class LoadedModel:
-    """A model to predict with, from any thread.
-
-    Attributes:
-      classes: Each one's name, color and is_thing, in id order.
-      predictor: Runs it.
-    """
-
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor, self.classes = predictor, predictor.metadata.classes
-
-    def predict(self, images: np.ndarray) -> Dict[str, np.ndarray]:
-        """Predicts on one image or on a batch.
-
-        Args:
-          images: uint8 RGB as [H, W, 3] or [N, H, W, 3].
-
-        Returns:
-          'labels', 'confidence' and any more, as [H, W] or [N, H, W]. A classifier gives one
-          value an image.
-
-        Raises:
-          InputError: If the images have another type or shape.
-        """
-        images = np.asarray(images)
-        has_shape = images.ndim in (3, 4) and images.shape[-1] == 3 and images.size
-        if images.dtype != np.uint8 or not has_shape:
-            raise errors.InputError(
-                f"predict takes uint8 RGB as [H, W, 3] or [N, H, W, 3], not {images.dtype} "
-                f"{list(images.shape)}. Convert it, with values from 0 to 255."
-            )
-        if images.ndim == 3:
-            return self.predictor.predict(images)
-        return self.predictor.predict_batch(list(images))

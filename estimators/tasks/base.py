@@ -91,7 +91,6 @@ class Task(abc.ABC):
       MAIN_METRICS: Names of the metrics for tables. By default, the first picks the best model.
       USES_INSTANCES: Whether its labels carry instances.
       DENSE: Whether it predicts for each pixel, and not once for the image.
-      CONVERTS_TO_ONNX: False if other engines than TensorFlow cannot run its `decide`.
       LOOPS_OVER_IMAGES: Whether its `decide` does, unless the batch is known to hold one. ONNX is
         then converted from a copy of the graph for one image.
     """
@@ -100,7 +99,6 @@ class Task(abc.ABC):
     MAIN_METRICS: Sequence[str]
     USES_INSTANCES = False
     DENSE = True
-    CONVERTS_TO_ONNX = True
     LOOPS_OVER_IMAGES = False
 
     @property

@@ -82,6 +82,21 @@ class Model:
         outputs = self.outputs(self.resized(images, scale), False, encoded)
         return self.task.calibrated(outputs, self.domain)
 
+    def decide(self, outputs: base.Tensors, size: tf.Tensor) -> base.Tensors:
+        """Turns the heads' outputs into predictions for images of an int32 (height, width).
+
+        Past twice the working size, a finer decision would say nothing more, so pixels repeat.
+        """
+        limit = 2 * self.domain.working_shape(size)
+        repeats = (size + limit - 1) // limit
+        grid = (size + repeats - 1) // repeats
+        decisions = self.task.decide(self.task.scores(outputs, grid), self.domain)
+        for axis in (1, 0) if self.task.DENSE and self.domain.working_size else ():
+            nearest = (2 * tf.range(size[axis]) + 1) * grid[axis] // (2 * size[axis])
+            for name in (name for name in decisions if (decisions[name].shape.ndims or 0) > 2):
+                decisions[name] = tf.gather(decisions[name], nearest, axis=1 + axis)
+        return decisions
+
     def resized(self, images: tf.Tensor, scale: Optional[tf.Tensor] = None) -> tf.Tensor:
         """Returns images [N, H, W, 3] as float32, at `scale` times the working size."""
         size = tf.shape(images)[1:3]

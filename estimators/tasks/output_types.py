@@ -214,6 +214,8 @@ class ClassMask:
         for tile in tiles.cover(size):
             maps = dict(predict(tile))
             maps["labels"] = maps["labels"].astype(np.uint8)
+            if tile.core == np.s_[0 : size[0], 0 : size[1]]:
+                return maps
             for name, values in maps.items():
                 if name not in stitched:
                     stitched[name] = np.zeros((*size[:2], *values.shape[2:]), values.dtype)

@@ -12,7 +12,7 @@ from naive_student.base.compat import tf
 from naive_student.estimators.metrics import semantic_metrics
 from naive_student.estimators.networks import layers
 from naive_student.estimators.networks.network import Head
-from naive_student.estimators.tasks import base
+from naive_student.estimators.tasks import base, borders
 from naive_student.input_fns import spec
 from naive_student.input_fns.labels import segments
 
@@ -137,7 +137,9 @@ class Semantic(settings.Settings, base.Task):
     def decide(self, scores: base.Tensors, domain: base.Domain) -> base.Tensors:
         probabilities = scores["probabilities"]
         if probabilities.op.type == "Softmax":
-            return _decide_from_logits(probabilities.op.inputs[0])
+            logits = probabilities.op.inputs[0]
+            if logits.op.type == "ResizeBilinear":
+                return borders.decide(*logits.op.inputs)
         return {
             "labels": tf.argmax(probabilities, 3, output_type=tf.int32),
             "confidence": tf.reduce_max(probabilities, 3),
@@ -153,21 +155,6 @@ class Semantic(settings.Settings, base.Task):
 
     def confusion(self, tally: Any) -> np.ndarray:
         return tally[:, :-1]
-
-
-def _decide_from_logits(logits: tf.Tensor) -> base.Tensors:
-    """Skips the softmax, and puts the classes first: engines are slow along a short last axis."""
-    if logits.op.type == "ResizeBilinear":
-        # For the sake of its shape alone, OpenVINO would lay the resized logits out both ways.
-        small, size = logits.op.inputs
-        shape = tf.concat([tf.shape(small)[:1], size], 0)
-    else:
-        shape = tf.shape(logits)[:3]
-    # Flattened too, or OpenVINO would undo the transposition.
-    by_class = tf.reshape(tf.transpose(logits, [0, 3, 1, 2]), [shape[0], int(logits.shape[3]), -1])
-    total = tf.reduce_sum(tf.exp(by_class - tf.reduce_max(by_class, 1, keepdims=True)), 1)
-    decisions = {"labels": tf.argmax(by_class, 1, output_type=tf.int32), "confidence": 1 / total}
-    return {name: tf.reshape(values, shape) for name, values in decisions.items()}
 
 
 def _soft_iou_loss(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

@@ -27,6 +27,13 @@ HELP = {
     "input": "An image, a video, or a folder of them.",
     "fps": "Frames to take from each second of video. Default: all.",
     "frame_labels": "Also write each video frame's labels.",
+    "overlay": "--nooverlay draws none, which is faster.",
+    "overlay_size": "Shrinks overlays to this shorter side, in pixels.",
+    "steady": "Join each video frame's scores with its neighbours', against flicker.",
+    "track": "Follow the objects in a video, into tracks.csv.",
+    "track_class": "A class to follow. May be repeated. Default: all but the background.",
+    "line": "X1,Y1,X2,Y2 in pixels: count what crosses it, into counts.csv. May be repeated.",
+    "seconds": "End a live input after so long.",
     "split": "train, val, test or all. Default: test, or val with --watch or without a test input.",
     "watch": "Follow the runs given by --run_dir until they end.",
     "cpu": "Leave the GPU to others.",
@@ -38,8 +45,8 @@ HELP = {
     "workers": "Processes that train together, each on its own cores or GPU. Default: 1.",
     "parallel": "Runs at a time, each on its own cores or GPU. Default: 1.",
 }
-_SWITCHES = "dry_run", "json", "frame_labels", "watch", "cpu", "debug"
-_WHOLE_NUMBERS = "count", "port", "workers", "parallel"
+_SWITCHES = "dry_run", "json", "frame_labels", "watch", "cpu", "debug", "overlay", "steady", "track"
+_WHOLE_NUMBERS = "count", "port", "workers", "parallel", "overlay_size"
 _PATHS = "data_dir", "previous_run", "unlabeled", "run_dir", "output_dir", "model", "input"
 _INPUTS = "data_dir* unlabeled* gin_file* gin_param*"
 _DATA_DIRS = {
@@ -104,10 +111,12 @@ COMMANDS = {
     "predict": Command(
         "Label images, video or rows. The same command resumes, and another --input adds to it.",
         "model input output_dir",
-        "round fps frame_labels precision format",
+        "round fps frame_labels precision format "
+        "overlay overlay_size steady track track_class* line* seconds",
         {
             "format": _FORMATS,
-            "input": f"{HELP['input']} For a Workload: NPZ, JSON Lines, CSV or TFRecord.",
+            "input": f"{HELP['input']} Or live: rtsp://, http://, https://, a camera, a pipe or -. "
+            "For a Workload: NPZ, JSON Lines, CSV or TFRecord.",
         },
     ),
     "suggest": Command(
@@ -204,7 +213,7 @@ def _given_values(name: str, words: Sequence[str], warn: Callable[[str], None]) 
     definers: Dict[str, Any] = {
         **dict.fromkeys(_SWITCHES, absl.flags.DEFINE_boolean),
         **dict.fromkeys(_WHOLE_NUMBERS, absl.flags.DEFINE_integer),
-        "fps": absl.flags.DEFINE_float,
+        **dict.fromkeys(("fps", "seconds"), absl.flags.DEFINE_float),
     }
     for flag in f"{command.required} {command.optional}".split():
         define = absl.flags.DEFINE_multi_string if flag.endswith("*") else absl.flags.DEFINE_string

@@ -19,14 +19,13 @@ from naive_student.experiments.console import Reporter
 from naive_student.experiments.label_page.folder import Folder
 from naive_student.experiments.label_page.footage import Footage
 from naive_student.experiments.prediction import candidates, cover, motion, suggestions
-from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import painted
 from naive_student.input_fns.media import images, tiles
 from naive_student.input_fns.preparation import unlabeled
 
 _VIEWS_KEPT = 8
-_VIEW_PIXELS_KEPT = 3_000_000  # A view takes about 130 bytes a pixel.
+_VIEW_PIXELS_KEPT = 2_000_000  # A view takes about 130 bytes a pixel.
 _QUIET_SECONDS = 1.0  # Work that can wait does so for this long after each guess.
 _PICKS = 12
 
@@ -138,6 +137,13 @@ class Learner:
                 self._fitted = stamp, model
             return model
 
+    def model_of_strokes(self) -> strokes.StrokeModel:
+        """Returns the solution without any trained model, which is too slow for all candidates."""
+        if self.trained is None:
+            return self.model()
+        samples = [each._replace(prior=None) for _, each in list(self._samples.values())]
+        return strokes.StrokeModel(samples, self._class_ids())
+
     def guess(self, name: str) -> Tuple[str, Optional[strokes.Guess]]:
         """Returns the `stamp`, and a frame's guess if there are two classes to tell apart."""
         self._last_guess_at = time.monotonic()
@@ -206,7 +212,6 @@ class Guide:
         self._features: Optional[FeatureCache] = None
         # By position among the candidates: its name, and its features, which stay on disk.
         self._scanned: Dict[int, Tuple[str, np.ndarray]] = {}
-        self._priors: Dict[Tuple[int, int], strokes.Prior] = {}
 
     def read(self, selection: unlabeled.Selection, findings: Findings) -> List[int]:
         """Decodes the candidates, and returns their positions in an order that spreads evenly."""
@@ -225,7 +230,7 @@ class Guide:
         }
         name = places.get((candidate.source, candidate.number))
         if name:
-            image = self._image(position)
+            image = candidate.read(self._footage.decoding)
             self._features = self._features or candidates.features_of_quick(
                 image, candidates.SIDE, self._reporter
             )
@@ -234,7 +239,7 @@ class Guide:
 
     def choose(self) -> None:
         """Renews `picks`."""
-        positions, model = sorted(self._scanned), self._learner.model()
+        positions, model = sorted(self._scanned), self._learner.model_of_strokes()
         if not positions:
             return
         names = [self._scanned[position][0] for position in positions]
@@ -249,12 +254,13 @@ class Guide:
                 grid, count = features.shape[:2], features.shape[0] * features.shape[1]
                 probabilities = np.zeros((count, 0))
                 if has_model:
-                    tokens = strokes.tokens_of(features)
-                    probabilities = model.coarse_probabilities(
-                        tokens, self._prior(position, grid)
-                    ).reshape(count, -1)
+                    probabilities = model.coarse_probabilities(strokes.tokens_of(features))
                 weights = candidates.patch_weights(self._survey.weights[position], grid)
-                yield cover.Patches(np.reshape(features, (count, -1)), probabilities, weights)
+                yield cover.Patches(
+                    np.reshape(features, (count, -1)),
+                    probabilities.reshape(count, probabilities.shape[-1]),
+                    weights,
+                )
 
         with tempfile.TemporaryFile() as stream:
             picks = (cover.of_doubt if has_model else cover.of_variety)(
@@ -269,15 +275,3 @@ class Guide:
             (names[pick.position], suggestions.reason(pick, doubt, is_first=not (rank or taken)))
             for rank, pick in enumerate(picks)
         ]
-
-    def _image(self, position: int) -> np.ndarray:
-        image = self._found[position].read(self._footage.decoding)
-        return images.resize(image, images.working_shape(image.shape, candidates.SIDE))
-
-    def _prior(self, position: int, grid: spec.Size) -> Optional[strokes.Prior]:
-        trained = self._learner.trained
-        if trained is None:
-            return None
-        if (position, id(trained)) not in self._priors:
-            self._priors[position, id(trained)] = trained.prior(self._image(position), grid)
-        return self._priors[position, id(trained)]

@@ -240,12 +240,11 @@ function hint() {
   return "";
 }
 
-function saveStatus() {
-  const count = outbox.waiting.length, kept = `${count} ${count === 1 ? "edit waits" : "edits wait"} in this browser`;
-  if (isOffline === true || (saveFailure && !saveFailure.status)) return `The server has gone. Start it again${count ? `: ${kept}` : ""}.`;
-  if (isOffline) return isOffline;
-  if (count) return saveFailure && saveFailure.status !== 503 ? `Not saved. ${saveFailure.message} ${kept}.` : "Saving…";
-  return "Saved";
+function trouble() {
+  const count = outbox.waiting.length, kept = count ? ` ${count} ${count === 1 ? "edit waits" : "edits wait"} in this browser.` : "";
+  if (isOffline === true || (saveFailure && !saveFailure.status)) return `The server has gone. Run the same command again.${kept}`;
+  if (isOffline) return isOffline + kept;
+  return count && saveFailure && saveFailure.status !== 503 ? saveFailure.message + kept : "";
 }
 
 const thumbnails = new Map();
@@ -266,8 +265,9 @@ function setText(id, text) {
 }
 
 function show() {
-  setText("saved", saveStatus());
-  part("saved").classList.toggle("waiting", saveStatus() !== "Saved");
+  setText("trouble", trouble());
+  setText("saved", !outbox.waiting.length ? "Saved" : trouble() ? "Not saved" : "Saving…");
+  part("saved").classList.toggle("waiting", outbox.waiting.length > 0);
   for (const button of part("tools").children) button.ariaPressed = button.dataset.tool === easel.tool;
   for (const row of part("classes").children) row.classList.toggle("chosen", row.classId === easel.classId);
   part("show-guess").ariaPressed = easel.showsGuess;
@@ -281,7 +281,7 @@ function show() {
   part("redo").disabled = !history?.redo.length;
   part("accept").disabled = !easel.guess;
   part("train").disabled = !names.length || outbox.waiting.length > 0;
-  setText("hint", hint());
+  setText("hint", trouble() ? "" : hint());
   setText("reason", state.held_out.includes(wanted) ? "This frame is for scoring, so the model does not learn from it." : reason);
   setText("name", `${place + 1} of ${state.frames.length} · ${wanted ?? ""}${wanted === frame?.name ? "" : " …"}`);
   if (!part("position").matches(":active")) Object.assign(part("position"), { max: state.frames.length - 1 }).value = place;

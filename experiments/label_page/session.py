@@ -16,7 +16,7 @@ from naive_student.experiments.label_page import footage
 from naive_student.experiments.label_page.folder import Folder
 from naive_student.experiments.label_page.learner import Guide, Learner, Trained
 from naive_student.experiments.label_page.training import Training
-from naive_student.experiments.planning import config
+from naive_student.experiments.planning import config, runtime
 from naive_student.experiments.store import models
 from naive_student.input_fns import spec
 from naive_student.input_fns.decoding import Decoding
@@ -143,6 +143,7 @@ class Session(Reporter):
                     continue
                 else:
                     self._activity = None
+            runtime.release_freed_memory()
             time.sleep(_POLL_SECONDS)
 
     def _catch_up(self) -> None:

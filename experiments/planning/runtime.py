@@ -148,6 +148,12 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def release_freed_memory() -> None:
+    """Has glibc give back what it holds in reserve, as it does after a graph has been built."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def unused_gpu_warning() -> Optional[str]:
     """Returns a notice with the fix, if the driver lists a GPU that TensorFlow cannot use."""
     if has_gpu() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):

@@ -1,4 +1,4 @@
 """From files to outputs: what `predict` writes, and which frames `suggest` chooses.
 
-Imports: `rounds`, `store`, `planning`.
+Imports: `report`, `rounds`, `store`, `planning`.
 """

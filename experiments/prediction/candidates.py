@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import itertools
 from pathlib import Path
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Set, Tuple
@@ -134,7 +135,9 @@ def features_of_quick(
         model = plan.model(data)
         path = hub.fetch(str(model.network.backbone.pretrained()), reporter.say)
         weights = warm_start.read(model.network.backbone, path)
-        return plan.runtime.load_backbone(model, weights, model.summary(), image, reporter.say)
+        features = plan.runtime.load_backbone(model, weights, model.summary(), image, reporter.say)
+    gc.collect()  # The graphs that were built hold copies of the weights, and have cycles.
+    return features
 
 
 class KnownLabels(NamedTuple):

@@ -13,12 +13,13 @@ from pathlib import PurePosixPath
 from typing import Dict, Iterator, List, Optional, Sequence, Set
 
 from naive_student.base import errors, output_folders
-from naive_student.experiments.prediction import journal, output_layout
+from naive_student.experiments.prediction import journal, output_layout, tables
 from naive_student.experiments.prediction.journal import Input, Journal, Picture
 from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
 from naive_student.input_fns.labels import prelabel_manifest
 from naive_student.input_fns.media import images
 from naive_student.input_fns.preparation import prelabels
+from naive_student.input_fns.writers import predictions
 from naive_student.input_fns.writers.base import Row
 
 
@@ -177,6 +178,12 @@ class Catalog:
         in_use.update(
             key for key, each in inputs.items() if each.overlay and self._exists(each.overlay)
         )
+        if any(map(self._exists, (output_layout.AREAS, predictions.TABLE))):  # They have only rows.
+            in_use.update(
+                key
+                for key, each in inputs.items()
+                if not (each.overlay or each.pictures) and each.rows
+            )
         unused = set(inputs) - in_use
         for key in unused:
             del inputs[key]
@@ -218,8 +225,41 @@ class Catalog:
                 rows += each.rows
                 for picture in pictures:
                     rows += picture.rows if self._exists(picture.files[0]) else []
-        contents = self._layout.index([row for row in rows if output_layout.AREAS_KEY not in row])
+        contents = self._layout.index(
+            [row for row in rows if not {output_layout.AREAS_KEY, tables.TABLE} & set(row)]
+        )
+        if not self._layout.IS_DATA_SET:
+            contents.update(self._tables_of_videos(rows))
         if output_layout.AREAS in self.tables:
             measured = [row for row in rows if output_layout.AREAS_KEY in row]
             contents[output_layout.AREAS] = output_layout.areas_as_csv(measured, classes)
         self._layout.write_each(contents)
+
+    def _tables_of_videos(self, rows: Sequence[Row]) -> output_folders.Files:
+        """Returns the tracks, the counts and the chart, and None for those that are no more."""
+        earlier = [*tables.COLUMNS, *self._outputs.names_below(tables.MOT), tables.CHART]
+        edited = self._outputs.edited(earlier)
+        contents: output_folders.Files = {
+            name: None for name in earlier if self._exists(name) and name not in edited
+        }
+        timelines = []
+        for each in self.journal.inputs.values():
+            timeline = tables.Timeline(each.source, self._layout.classes)
+            points = [point for point in map(output_layout.timed_areas, each.rows) if point]
+            for point in points:
+                timeline.add_areas(*point)
+            timeline.add_crossings(each.rows)
+            timelines += [timeline] if points else []
+            if each.is_tracked:
+                contents[f"{tables.MOT}/{each.name}.txt"] = tables.as_mot(
+                    tables.cells_of(each.rows, tables.TRACKS)
+                )
+                contents[tables.TRACKS] = ""
+        if tables.cells_of(rows, tables.COUNTS):
+            contents.update({tables.COUNTS: "", tables.CROSSINGS: ""})
+        for name in tables.COLUMNS:
+            if contents.get(name) is not None:
+                contents[name] = tables.as_csv(rows, name)
+        if timelines:
+            contents[tables.CHART] = tables.as_chart(timelines)
+        return contents

@@ -6,39 +6,39 @@ import itertools
 import os
 import uuid
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple, Union
 
 from naive_student.base import errors, files, output_folders
 from naive_student.estimators.inference import engines, export
-from naive_student.estimators.inference.predictor import Predictor
-from naive_student.experiments.console import Console, counted
+from naive_student.estimators.inference.predictor import Prediction, Predictor
+from naive_student.experiments.console import Console
 from naive_student.experiments.planning import runtime
-from naive_student.experiments.prediction import catalog, input_files, output_layout
+from naive_student.experiments.prediction import (
+    catalog,
+    clips,
+    input_files,
+    live_job,
+    output_layout,
+    tables,
+    video_files,
+)
 from naive_student.experiments.prediction.journal import Input, Picture
 from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
 from naive_student.experiments.store import models
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.media import frames, images, video
+from naive_student.input_fns.media import frames, images, live
 from naive_student.input_fns.writers.base import Row
 
-# Is given each picture with its number, which is None if the file holds no other.
-Take = Callable[[PredictedFrame, Optional[int]], None]
-
+_OF_OVERLAYS, _OF_VIDEOS = ("overlay", "overlay_size"), ("steady", "track", "track_class", "line")
 _VERSION = 2  # Of the outputs and the rows. Inputs that were done under another are done again.
 
 
 class FilePredictor(NamedTuple):
-    """Runs a model on files.
-
-    Attributes:
-      fps: Frames to take from each second of video. None takes all.
-      frame_labels: Whether each video frame's labels are written too.
-    """
+    """A model, and what to do with its predictions."""
 
     predictor: Predictor
     layout: Layout
-    fps: Optional[float]
-    frame_labels: bool
+    options: clips.Options
     console: Console
 
     @property
@@ -48,94 +48,24 @@ class FilePredictor(NamedTuple):
 
     def writes_pictures(self, file: input_files.InputFile) -> bool:
         """Whether each picture of a file gets files of its own."""
-        return (self.frame_labels and self.has_masks) or not frames.is_video(file.path)
-
-    def predict(self, file: input_files.InputFile, take: Take, overlay: Optional[str]) -> None:
-        """Predicts on a file.
-
-        Args:
-          file: The input.
-          take: Gets the pictures one at a time.
-          overlay: Where in the output folder to write a video's overlay, if it is to have one.
-
-        Raises:
-          InputError: If the file cannot be read to its end, or the overlay has been edited.
-        """
-        if frames.is_video(file.path):
-            self._predict_video(file.path, take, overlay)
-            return
-        for frame in frames.read(
-            file.path, self.predictor.metadata.decoding, warn=self.console.warn
-        ):
-            take(PredictedFrame(frame, self.predictor), frame.number)
-            if frame.number is not None:
-                self.console.progress(
-                    file.path.name, frame.number + 1, images.page_count(file.path)
-                )
-
-    def _predict_video(self, path: Path, take: Take, overlay: Optional[str]) -> None:
-        info, outputs = video.probe(path), self.layout.outputs
-        fps, decoded = min(self.fps or info.fps, info.fps), frames.read(path, fps=self.fps)
-        frame, frame_count, failure = next(decoded), 0, None
-        assert frame.clock is not None
-        numbers = self._frame_numbers(path, info, frame.clock())
-        with contextlib.ExitStack() as stack:
-            if overlay:
-                temporary = stack.enter_context(outputs.replacing(outputs.path / overlay, False))
-                writing = video.writing(temporary, frame.pixels.shape[:2], fps, frame.clock())
-                add_frame, draw = stack.enter_context(writing), self.predictor.output_type.overlay
-            while True:
-                predicted = PredictedFrame(frame, self.predictor)
-                take(predicted, next(numbers))
-                if overlay:
-                    add_frame(draw(frame.pixels, predicted.prediction, self.layout.classes))
-                frame_count += 1
-                expected = max(round(info.seconds * fps), frame_count + 1)
-                self.console.progress(path.name, frame_count, expected)
-                try:
-                    frame = next(decoded)
-                except StopIteration:
-                    break
-                except errors.InputError as error:  # The frames so far are good, and are kept.
-                    failure = error.text
-                    break
-        if failure and overlay:
-            raise errors.InputError(
-                f"{failure} The overlay of {counted(frame_count, 'frame')} is in "
-                f"{outputs.path / overlay}."
-            )
-        if failure:
-            raise errors.InputError(f"{failure} {counted(frame_count, 'frame')} are written.")
-
-    def _frame_numbers(
-        self, path: Path, info: video.Info, clock: Callable[[int], float]
-    ) -> Iterator[int]:
-        """Numbers the frames that are taken. In a data set, those between them count too."""
-        if not (self.fps and self.layout.IS_DATA_SET):
-            yield from itertools.count()
-        clock_of_all, number = video.frame_clock(path, info), 0
-        for seconds in map(clock, itertools.count()):
-            # A clock may stand still, as after its last frame.
-            while clock_of_all(number) < min(seconds - 1e-4, clock_of_all(number + 100)):
-                number += 1
-            yield number
-            number += 1
+        return (self.options.frame_labels and self.has_masks) or not frames.is_video(file.path)
 
 
 def predict(
     model: models.Choice,
-    source: Path,
+    source: Union[Path, live.Source],
     output_dir: Path,
-    fps: Optional[float],
-    frame_labels: bool,
-    data_format: Optional[str],
+    options: clips.Options,
     console: Console,
 ) -> Dict[str, Any]:
     """Does what `api.predict` does. A file that cannot be read does not stop the others."""
     saved_model = model.saved_model()
     runtime.keep_freed_memory()
     predictor, findings = models.load(saved_model, model.precision, console), Findings()
-    has_masks = predictor.output_type.HAS_MASK
+    has_masks, data_format = predictor.output_type.HAS_MASK, options.format
+    options.tracked_ids(predictor)
+    if isinstance(source, live.Source):
+        return live_job.predict(predictor, source, output_dir, options, console)
     if data_format and not has_masks:
         raise errors.InputError(
             f"--format is for masks and polygons, and {model.path} gives one class for each "
@@ -144,12 +74,20 @@ def predict(
 
     outputs = output_folders.OutputFolder(output_dir)
     with outputs.locked(console.say):
-        layout = _layout(outputs, data_format, predictor)
-        frame_labels = frame_labels or layout.IS_DATA_SET
-        file_predictor = FilePredictor(predictor, layout, fps, frame_labels, console)
+        layout = _layout(outputs, options, predictor)
+        frame_labels = options.frame_labels or layout.IS_DATA_SET
+        file_predictor = FilePredictor(
+            predictor, layout, options._replace(frame_labels=frame_labels), console
+        )
         job = Job(file_predictor, _model_digest(saved_model, predictor))
         try:
             inputs = input_files.find(source, output_dir, frame_labels or not has_masks, findings)
+            if options.tracked_ids(predictor) and not any(
+                frames.is_video(each.path) for each in inputs
+            ):
+                raise errors.InputError(
+                    f"--track and --line are for video, and {source} has none. Leave them out."
+                )
             if data_format:
                 output_layout.check_holds_none(output_dir, (each.path for each in inputs))
             job.plan(inputs, findings)
@@ -179,12 +117,16 @@ def predict(
 
 
 def _layout(
-    outputs: output_folders.OutputFolder, data_format: Optional[str], predictor: Predictor
+    outputs: output_folders.OutputFolder, options: clips.Options, predictor: Predictor
 ) -> output_layout.Layout:
     """Refuses a folder that holds something else."""
-    metadata = predictor.metadata
+    metadata, data_format = predictor.metadata, options.format
+    if (outputs.path / output_layout.LIVE_MARKER).exists():
+        raise errors.InputError(
+            f"--output_dir: {outputs.path} holds the predictions of a live input. Choose another."
+        )
     if not data_format:
-        return output_layout.PlainLayout(outputs, metadata.classes, predictor.output_type)
+        return output_layout.PlainLayout(outputs, predictor, options)
     output_layout.check_usable_for_data_set(outputs.path, data_format)
     return output_layout.PrelabelFolder(outputs, data_format, metadata.classes, metadata.decoding)
 
@@ -239,7 +181,7 @@ class Job:
             self._check_all_is_replaced()
         self._pending = [task for task in self._tasks if self._is_anew or not self._is_done(task)]
         if self._pending:
-            self._layout.outputs.check(self.catalog.tables)
+            self._layout.outputs.check([*self.catalog.tables, *tables.COLUMNS])
 
     def run(self, findings: Findings) -> None:
         """Does what `plan` found. A file that cannot be read does not stop the others."""
@@ -268,8 +210,14 @@ class Job:
         folder = os.path.realpath(self._layout.outputs.path)
         path = os.path.relpath(os.path.realpath(file.path), folder)
         content = _digest(file.path)
-        flags = self._predictor.fps, self._predictor.frame_labels
-        settings = file.name, flags if frames.is_video(file.path) else (), _VERSION
+        options, is_video = self._predictor.options, frames.is_video(file.path)
+        further = (*_OF_OVERLAYS, *_OF_VIDEOS) if is_video else _OF_OVERLAYS
+        settings = (
+            file.name,
+            (options.fps, options.frame_labels) if is_video else (),
+            _VERSION,
+            *((name, getattr(options, name)) for name in options.changed() if name in further),
+        )
         fingerprint = files.digest_of(self._model_digest, content, *settings)[:32]
         return Input("", file.relative_path, path, content, file.name, "", fingerprint)
 
@@ -322,7 +270,9 @@ class Job:
     def _task(self, file: input_files.InputFile, record: Input) -> _Task:
         # Only in a data set does a frame have one name at every --fps.
         is_counted = frames.is_video(file.path) and not self._layout.IS_DATA_SET
-        origin = files.digest_of(record.content, record.name, is_counted and self._predictor.fps)
+        origin = files.digest_of(
+            record.content, record.name, is_counted and self._predictor.options.fps
+        )
         return _Task(file, record, origin[:32])
 
     def _is_done(self, task: _Task) -> bool:
@@ -370,36 +320,53 @@ class Job:
         return [picture for picture in pictures if picture.name not in given]
 
     def _predict(self, task: _Task) -> None:
-        file, record, origin = task
-        names: List[str] = []
-        rows: List[Row] = []
-
-        def take(frame: PredictedFrame, number: Optional[int]) -> None:
-            name, asked, title = (
-                each if number is None else input_files.frame_name(each, number)
-                for each in (record.name, file.name, file.relative_path)
-            )
-            if self._predictor.writes_pictures(file):
-                place = (number or 0) if frame.seconds is None else frame.seconds
-                name = self.catalog.add(record.key, origin, name, place, frame)
-                names.append(name)
-            if self._layout.key(name) != self._layout.key(asked):
-                title = name + (file.path.suffix if number is None else "")
-            if self._predictor.has_masks:
-                rows.append(output_layout.measure_areas(title, frame, self._layout.classes))
-            rows.extend(self._layout.summary(name, frame))
-
-        overlay = None
-        if frames.is_video(file.path) and not self._layout.IS_DATA_SET:
+        (file, record, _), (predictor, _, options, _) = task, self._predictor
+        is_video, overlay = frames.is_video(file.path), None
+        if is_video and options.overlay and not self._layout.IS_DATA_SET:
             overlay = f"{output_layout.OVERLAYS}/{record.name}.mp4"
         earlier = self._journal.inputs.get(record.key)
         if earlier and earlier.overlay and earlier.overlay != overlay:
             with contextlib.suppress(output_folders.Conflict):
                 self._layout.outputs.write({earlier.overlay: None})
-        begun = dataclasses.replace(record, fingerprint="", overlay=overlay)
+        is_tracked = is_video and bool(options.tracked_ids(predictor))
+        begun = dataclasses.replace(record, fingerprint="", overlay=overlay, is_tracked=is_tracked)
         self._journal.add(begun)
+        title = file.relative_path if record.name == file.name else record.name
+        video_job = video_files.VideoJob(
+            file.path,
+            title,
+            record.fingerprint,
+            overlay,
+            self._layout.IS_DATA_SET,
+            predictor,
+            options,
+            self._layout.outputs,
+            self._console,
+        )
+        names, rows = video_job.pictures, video_job.rows
+
+        def take(
+            frame: frames.Frame, prediction: Prediction, number: int
+        ) -> Tuple[List[str], List[Row]]:
+            return self._take(task, PredictedFrame(frame, prediction), number)
+
         try:
-            self._predictor.predict(file, take, overlay)
+            if is_video:
+                video_job.run(take)
+            for frame in (
+                ()
+                if is_video
+                else frames.read(file.path, predictor.metadata.decoding, warn=self._console.warn)
+            ):
+                own_names, own_rows = self._take(
+                    task, PredictedFrame.by(predictor, frame), frame.number
+                )
+                names += own_names
+                rows += own_rows
+                if frame.number is not None:
+                    self._console.progress(
+                        file.path.name, frame.number + 1, images.page_count(file.path)
+                    )
             begun = dataclasses.replace(begun, fingerprint=record.fingerprint)
         except MemoryError:
             raise errors.InputError(
@@ -408,6 +375,26 @@ class Job:
             ) from None
         finally:  # The frames before a video breaks off are good.
             self._journal.add(dataclasses.replace(begun, pictures=names, rows=rows))
+
+    def _take(
+        self, task: _Task, frame: PredictedFrame, number: Optional[int]
+    ) -> Tuple[List[str], List[Row]]:
+        """Writes a picture, and returns its name and rows. A file's only one has no number."""
+        file, record, origin = task
+        name, asked, title = (
+            each if number is None else input_files.frame_name(each, number)
+            for each in (record.name, file.name, file.relative_path)
+        )
+        names, rows = [], []
+        if self._predictor.writes_pictures(file):
+            place = (number or 0) if frame.seconds is None else frame.seconds
+            name = self.catalog.add(record.key, origin, name, place, frame)
+            names.append(name)
+        if self._layout.key(name) != self._layout.key(asked):
+            title = name + (file.path.suffix if number is None else "")
+        if self._predictor.has_masks:
+            rows.append(output_layout.measure_areas(title, frame, self._layout.classes))
+        return names, rows + self._layout.summary(name, frame)
 
 
 def _digest(path: Path) -> str:

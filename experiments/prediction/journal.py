@@ -39,7 +39,8 @@ class Input(_Record):
       fingerprint: Once it is done, a digest of the model, the file and the flags that matter.
       pictures: The names of those that it gave.
       overlay: A video's file in the output folder, if it has one.
-      rows: Its part of areas.csv or predictions.csv.
+      rows: Its part of the tables.
+      is_tracked: Whether it is a video in which tracks were looked for.
     """
 
     key: str
@@ -52,6 +53,7 @@ class Input(_Record):
     pictures: List[str] = dataclasses.field(default_factory=list)
     overlay: Optional[str] = None
     rows: List[Row] = dataclasses.field(default_factory=list)
+    is_tracked: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,8 +15,7 @@ import numpy as np
 from naive_student.base import errors, files, output_folders, serialization
 from naive_student.base.output_folders import Files, OutputFolder, copy_of
 from naive_student.estimators.inference.predictor import Prediction, Predictor
-from naive_student.estimators.tasks import output_types
-from naive_student.experiments.prediction import journal
+from naive_student.experiments.prediction import clips, journal, tables
 from naive_student.input_fns import records, spec
 from naive_student.input_fns.decoding import DEFAULT, Decoding
 from naive_student.input_fns.labels import file_tree, prelabel_manifest
@@ -27,9 +26,17 @@ from naive_student.input_fns.writers.base import Row, WrittenImage
 
 MARKER = file_tree.PREDICTIONS_MARKER
 SUGGEST_MARKER = ".naive-student-suggest"  # Tells the data set of `suggest` from that of `predict`.
+LIVE_MARKER = ".naive-student-live"  # A folder with the name of each live input.
 OVERLAYS = "overlays"
 AREAS = prelabel_manifest.AREAS
-OUTPUT_NAMES = (*predictions.OUTPUT_NAMES, OVERLAYS, AREAS)
+OUTPUT_NAMES = (
+    *predictions.OUTPUT_NAMES,
+    OVERLAYS,
+    AREAS,
+    *tables.COLUMNS,
+    tables.MOT,
+    tables.CHART,
+)
 
 _SUFFIXES_THAT_TOOLS_OPEN = (".jpg", ".jpeg", ".png")
 AREAS_KEY = "areas"  # Tells these rows from a writer's.
@@ -48,13 +55,17 @@ class PredictionsMarker(serialization.StoredRecord):
 class PredictedFrame:
     """A `Frame` with any prediction on it. A very large image's maps are as the model saw it."""
 
-    def __init__(self, frame: frames.Frame, predictor: Optional[Predictor] = None) -> None:
+    def __init__(self, frame: frames.Frame, prediction: Optional[Prediction] = None) -> None:
         self.pixels, self.original, self.seconds = frame.pixels, frame.original, frame.seconds
-        self.prediction: Prediction = {}
-        if predictor:  # At full size, those maps would take gigabytes.
-            size = tiles.input_shape(self.pixels.shape, predictor.metadata.working_size)
-            self.prediction = predictor.predict(images.resize(self.pixels, size), labels_only=True)
-        self._digest = ""
+        self.prediction, self._digest = prediction or {}, ""
+
+    @classmethod
+    def by(cls, predictor: Optional[Predictor], frame: frames.Frame) -> "PredictedFrame":
+        """Predicts on a frame, if there is a model. At full size, the maps could take gigabytes."""
+        if predictor is None:
+            return cls(frame)
+        size = tiles.input_shape(frame.pixels.shape, predictor.metadata.working_size)
+        return cls(frame, predictor.predict(images.resize(frame.pixels, size), labels_only=True))
 
     @property
     def digest(self) -> str:
@@ -151,15 +162,11 @@ class PlainLayout(Layout):
     IS_DATA_SET = False
     MARKER = MARKER
 
-    def __init__(
-        self,
-        outputs: OutputFolder,
-        classes: Sequence[spec.Class],
-        output_type: output_types.ClassMask,
-    ) -> None:
+    def __init__(self, outputs: OutputFolder, predictor: Predictor, options: clips.Options) -> None:
         """Refuses a folder in which the outputs' names are taken."""
-        super().__init__(outputs, classes)
-        self._output_type, self._writer = output_type, output_type.WRITER(outputs.path, classes)
+        super().__init__(outputs, predictor.metadata.classes)
+        self._predictor, self._options = predictor, options
+        self._writer = predictor.output_type.WRITER(outputs.path, self.classes)
         self.index_files = (MARKER, *self._writer.INDEX)
         if prelabel_manifest.read(outputs.path):
             raise errors.InputError(
@@ -184,13 +191,16 @@ class PlainLayout(Layout):
 
     def files_of(self, stem: str, frame: PredictedFrame) -> Tuple[Files, List[Row]]:
         def write_overlay(path: Path) -> None:
-            overlay = self._output_type.overlay(frame.pixels, frame.prediction, self.classes)
+            overlay = clips.overlay(
+                self._predictor, frame.pixels, frame.prediction, self._options.overlay_size
+            )
             images.write(path, overlay, "PNG", compress_level=1)
 
         file_name = stem + (frame.original.suffix if frame.original else ".jpg")
         image = WrittenImage(file_name, frame.pixels, frame.original)
         own, entries, *_ = self._writer.label(image, frame.prediction)
-        if frame.seconds is None:  # A video's overlay is a video.
+        # A video's overlay is a video, and a classifier's is the only file of its image.
+        if frame.seconds is None and (self._options.overlay or not own):
             own[f"{OVERLAYS}/{stem}.png"] = write_overlay
         return own, [entries] if entries else []
 
@@ -348,6 +358,11 @@ def measure_areas(image: str, frame: PredictedFrame, classes: Sequence[spec.Clas
             if class_.is_thing
         ]
     return row
+
+
+def timed_areas(row: Row) -> Optional[Tuple[float, List[int]]]:
+    """Returns the time and the pixels of a row that `measure_areas` has made for a video."""
+    return None if row.get(_SECONDS) is None else (row[_SECONDS], row[AREAS_KEY])
 
 
 def areas_as_csv(rows: Sequence[Row], classes: Sequence[spec.Class]) -> str:

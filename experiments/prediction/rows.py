@@ -7,7 +7,7 @@ import json
 import re
 import warnings
 from pathlib import Path
-from typing import Any, Dict, Iterable, Iterator, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Dict, Iterable, Iterator, List, Mapping, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from naive_student.base.compat import tf
 from naive_student.base.output_folders import OutputFolder
 from naive_student.estimators.custom import exports, json_tensors, teacher
 from naive_student.experiments.console import Console, counted
+from naive_student.experiments.prediction import clips
 from naive_student.experiments.rounds import kinds
 from naive_student.experiments.store import models
+from naive_student.input_fns.media import live
 from naive_student.input_fns.readers import row_files
 from naive_student.input_fns.readers.row_files import Row
 
@@ -104,17 +106,18 @@ class _Input:
 
 def predict(
     chosen: models.Choice,
-    source: Path,
+    source: Union[Path, live.Source],
     folder: Path,
-    fps: Optional[float],
-    frame_labels: bool,
-    format: Optional[str],
+    options: clips.Options,
     console: Console,
 ) -> Dict[str, Any]:
     """Does what `api.predict` does. Earlier predictions that differ are kept under a number."""
-    for flag, value in (("fps", fps), ("frame_labels", frame_labels), ("format", format)):
-        if value:
-            raise errors.InputError(f"--{flag} is for the image tasks. Leave it out.")
+    for flag in options.changed():
+        raise errors.InputError(f"--{flag} is for the image tasks. Leave it out.")
+    if isinstance(source, live.Source):
+        raise errors.InputError(
+            "--input: a live input is for the image tasks. Give a file of rows."
+        )
     model = kinds.of_model(chosen.path).load(chosen.saved_model(), chosen.precision, console)
     rows = row_files.read(source)
     first = next(rows, None)

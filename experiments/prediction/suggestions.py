@@ -200,7 +200,7 @@ def _write(
     for position, name, frame in candidates.full_frames(
         [each.candidate for each in choices], decoding
     ):
-        predicted, why = output_layout.PredictedFrame(frame, predictor), choices[position].reason
+        predicted, why = output_layout.PredictedFrame.by(predictor, frame), choices[position].reason
         contents, own_rows = folder.files_of(name, predicted)
         folder.outputs.write(contents, durable=False)
         rows += own_rows

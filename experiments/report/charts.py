@@ -64,3 +64,9 @@ def _ticks(values: Sequence[float]) -> List[float]:
 
 def _scale(ticks: Sequence[float], start: int, stop: int) -> Callable[[float], float]:
     return lambda x: round(start + (stop - start) * (x - ticks[0]) / (ticks[-1] - ticks[0]), 1)
+
+
+def as_steps(points: Sequence[Point], end: float) -> List[Point]:
+    """Returns the outline of a count, which keeps each value until the next one or `end`."""
+    stops = [*(x for x, _ in points[1:]), max(end, points[-1][0])]
+    return [corner for (x, y), stop in zip(points, stops) for corner in ((x, y), (stop, y))]

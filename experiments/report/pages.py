@@ -1,7 +1,4 @@
-"""Renders the HTML report of one run, and the page that compares several.
-
-Jinja escapes every value, so users' text stays text.
-"""
+"""Renders the HTML report of one run, and the page that compares several."""
 
 import math
 from pathlib import Path
@@ -18,13 +15,11 @@ from typing import (
     Tuple,
 )
 
-import jinja2
 import numpy as np
 
 from naive_student.base import errors
 from naive_student.estimators.training.history import Rollback
-from naive_student.experiments import console
-from naive_student.experiments.report import charts, verdict
+from naive_student.experiments.report import charts, templates, verdict
 from naive_student.experiments.report.run_data import ImageRun, Round, Run, WorkloadRun
 from naive_student.experiments.rounds import kinds
 from naive_student.experiments.store import comparison, previous_run
@@ -82,7 +77,7 @@ def of_comparison(folders: Sequence[RunDir]) -> str:
     of_images = [run for run in runs if isinstance(run, ImageRun)]
     settings = settings_of(runs)
     rows = table_of(settings)
-    return _render(
+    return templates.render(
         "runs.html",
         runs=runs,
         rows=rows,
@@ -113,7 +108,7 @@ def runs_in(folder: Path) -> List[RunDir]:
 def _of_image_run(run: ImageRun) -> str:
     metrics = run.best.result.metrics.get(run.split, {})
     frames = {round_.name: round_.unlabeled_picture() for round_ in run.rounds}
-    return _render(
+    return templates.render(
         "run.html",
         run=run,
         headline=verdict.headline(run),
@@ -140,7 +135,7 @@ def _of_workload_run(run: WorkloadRun) -> str:
         if not isinstance(value, list)
     }
     pictures = [(one.name, s, one.pictures(s)) for one in run.rounds for s in comparison.SPLITS]
-    return _render(
+    return templates.render(
         "workload_run.html",
         pictures=[entry for entry in pictures if entry[-1]],
         run=run,
@@ -148,24 +143,6 @@ def _of_workload_run(run: WorkloadRun) -> str:
         metrics=sorted(names, key=lambda name: (name[0] != "val", name[1])),
         curves=[_all_curves(run, round_, tone) for tone, round_ in enumerate(run.rounds)],
     )
-
-
-def _render(template: str, **values: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(str(Path(__file__).parent)),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(frame=charts.Frame)
-    environment.filters.update(
-        percent=console.percent,
-        duration=console.duration,
-        shell_command=lambda words: console.shell_command(words, from_anywhere=True),
-        metric=verdict.metric_title,
-    )
-    return environment.get_template(template).render(values)
 
 
 # For each kind of run: what reads it, and what renders its page.

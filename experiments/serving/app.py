@@ -3,7 +3,6 @@
 Every error has TensorFlow Serving's shape: {"error": "..."}.
 """
 
-import json
 import logging
 import threading
 from http import HTTPStatus
@@ -12,6 +11,7 @@ from typing import Callable, Iterable, NamedTuple, Sequence, Tuple
 
 import jinja2
 import numpy as np
+import orjson
 import werkzeug
 from werkzeug import exceptions, routing
 
@@ -48,11 +48,7 @@ class Reply(NamedTuple):
 
 def as_json(content: JsonObject) -> Reply:
     """Returns a reply of compact JSON, which has null for a number that is not finite."""
-    try:
-        text = json.dumps(content, separators=(",", ":"), allow_nan=False)
-    except ValueError:
-        return as_json(json.loads(json.dumps(content), parse_constant=lambda _: None))
-    return Reply(text.encode())
+    return Reply(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 class App:
@@ -71,7 +67,10 @@ class App:
         try:
             status, reply = HTTPStatus.OK, self._dispatch(werkzeug.Request(environ))
         except exceptions.HTTPException as error:
-            status, reply = HTTPStatus(error.code or 500), as_json({"error": error.description})
+            status, reply = (
+                HTTPStatus(error.code or 500),
+                as_json({"error": _valid_text(error.description)}),
+            )
         except MemoryError:
             status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
             reply = as_json({"error": "The server has too little memory for this. Send less."})
@@ -118,6 +117,10 @@ class App:
                 return Reply(pictures.png(predictor, image, endpoint == "mask"), "image/png")
         finally:
             self._queue_slots.release()
+
+
+def _valid_text(message: object) -> str:
+    return str(message).encode(errors="backslashreplace").decode()
 
 
 def _uploaded_image(predictor: Predictor, request: werkzeug.Request) -> np.ndarray:

@@ -22,7 +22,7 @@ _DEFAULT_SIGNATURE = "serving_default"
 _MAX_SCALE = 4
 _DECIMALS = 6
 
-# Takes a signature's name, its inputs, and the number of rows or else 0. Returns plain values.
+# Takes a signature's name, its inputs, and the number of rows or else 0. Returns lists or arrays.
 Run = Callable[[str, JsonObject, int], Dict[str, Any]]
 
 
@@ -106,7 +106,7 @@ def run_on_images(
 ) -> JsonObject:
     """With its first argument bound, the `Run` of an image task's model. Floats are kept short."""
     return {
-        name: (array.astype(float).round(_DECIMALS) if array.dtype.kind == "f" else array).tolist()
+        name: (array.astype(float).round(_DECIMALS) if array.dtype.kind == "f" else array).copy("C")
         for name, array in _run_signature(predictor, signature, inputs).items()
     }
 

@@ -10,7 +10,8 @@ import numpy as np
 from naive_student.base import errors
 from naive_student.estimators.custom.exports import SignatureModel
 from naive_student.estimators.inference import export
-from naive_student.estimators.inference.predictor import LoadedModel, Predictor
+from naive_student.estimators.inference.loaded_model import LoadedModel
+from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console
 from naive_student.experiments.rounds import kinds
 from naive_student.experiments.serving import rest

@@ -24,7 +24,19 @@ _SYSTEM_FILES = (
     "system volume information",
 )
 PREDICTIONS_MARKER = "predictions.json"
-_PREDICTIONS = (PREDICTIONS_MARKER, "predictions.csv", "areas.csv", "labels", "overlays", "coco")
+_PREDICTIONS = (
+    PREDICTIONS_MARKER,
+    "predictions.csv",
+    "areas.csv",
+    "labels",
+    "overlays",
+    "coco",
+    "tracks.csv",
+    "crossings.csv",
+    "counts.csv",
+    "tracks",
+    "chart.html",
+)
 
 
 class Obstacle(enum.Enum):

@@ -8,6 +8,7 @@ one too.
 from pathlib import Path
 from typing import Dict, Mapping, Optional, Sequence
 
+import cv2
 import numpy as np
 from scipy import ndimage
 
@@ -40,7 +41,7 @@ def split(instances: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def classes_of(ids: np.ndarray) -> np.ndarray:
     """Returns the class of each panoptic id, as uint8."""
-    return (ids & 255).astype(np.uint8)
+    return ids.astype(np.uint8)
 
 
 def instances_of(ids: np.ndarray) -> np.ndarray:
@@ -122,14 +123,13 @@ def overlay(image: np.ndarray, ids: np.ndarray, classes: Sequence[spec.Class]) -
     The background stays clear. An instance gets no outline where it is so thin that one would hide
     it.
     """
-    tints = (images.palette(classes).astype(np.uint16) * 3 // 8).astype(np.uint8)
-    tint = tints.take(classes_of(ids), axis=0)
-    if ids.max(initial=0) > spec.VOID:
+    class_ids, image = classes_of(ids), np.ascontiguousarray(image)
+    tint = cv2.LUT(cv2.merge([class_ids] * 3), images.palette(classes)[:, None])
+    if ids.itemsize > 1 and ids.max(initial=0) > spec.VOID:
         edges = _instance_edges(ids)
-        cores = ndimage.minimum_filter((ids > spec.VOID) & ~edges, 3)
-        tint[edges & ndimage.maximum_filter(cores, 5)] = 255 * 3 // 8
-    tinted = image // 2 + image // 8 + tint
-    clear = clear_class(classes)
+        cores = cv2.erode(((ids > spec.VOID) & ~edges).view(np.uint8), np.ones((3, 3), np.uint8))
+        tint[edges & cv2.dilate(cores, np.ones((5, 5), np.uint8)).view(bool)] = 255
+    tinted, clear = cv2.addWeighted(image, 5 / 8, tint, 3 / 8, 0, dst=tint), clear_class(classes)
     if clear is not None:
-        np.copyto(tinted, image, where=(ids == clear)[..., None])
+        cv2.copyTo(image, (ids == clear).view(np.uint8), tinted)
     return tinted

@@ -1,11 +1,13 @@
 """The one way to read footage: an image, a stack's pages or a video's frames, one at a time."""
 
 import functools
+import itertools
 from pathlib import Path
-from typing import Callable, Iterator, NamedTuple, Optional, Sequence
+from typing import Callable, Generator, Iterator, NamedTuple, Optional, Sequence
 
 import numpy as np
 
+from naive_student.base import threads
 from naive_student.input_fns.decoding import DEFAULT, Decoding
 from naive_student.input_fns.media import images, video
 
@@ -20,22 +22,34 @@ class Frame(NamedTuple):
       clip: The file that it comes from.
       number: Among the pages or the frames that are taken, from 0. None if the file holds no other.
       clock: For a video, returns the clock of those frames. The first call reads its packets.
+      time: Its `seconds`, where those are known without a clock.
     """
 
     pixels: np.ndarray
     clip: Path
     number: Optional[int] = None
     clock: Optional[Callable[[], video.Clock]] = None
+    time: Optional[float] = None
 
     @property
     def seconds(self) -> Optional[float]:
         """A video frame's time, to the millisecond."""
-        return round(self.clock()(self.number or 0), 3) if self.clock else None
+        if self.time is None and self.clock:
+            return round(self.clock()(self.number or 0), 3)
+        return self.time
 
     @property
     def original(self) -> Optional[Path]:
         """Its file, if that holds nothing else."""
         return self.clip if self.number is None else None
+
+
+def read_ahead(
+    path: Path, fps: Optional[float] = None, first: int = 0
+) -> Generator[Frame, None, None]:
+    """Yields a video's frames from a number on, while another thread decodes the next."""
+    wanted = itertools.islice(read(path, fps=fps), first, None)
+    return threads.ahead(frame._replace(time=frame.seconds) for frame in wanted)
 
 
 def is_video(path: Path) -> bool:

@@ -1,21 +1,17 @@
-"""Reads and writes video through ffmpeg, one frame in memory at a time."""
+"""Reads video through ffmpeg, one frame in memory at a time."""
 
-import contextlib
 import functools
-import itertools
 import math
 import re
-import struct
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import IO, Callable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import IO, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from naive_student.base import errors, files
-from naive_student.input_fns import spec
-from naive_student.input_fns.media import cache, images, video_streams
+from naive_student.input_fns.media import cache, video_streams
 
 SUFFIXES = (
     ".mp4",
@@ -42,12 +38,11 @@ _CONTAINERS_WITH_EXACT_SEEKS = ("mov", "matroska")
 _ROUNDING_SECONDS, _REORDERING_SECONDS = 0.002, 5.0
 # A video with decoding errors is cut short if it gives less than this share of its frames.
 _INTACT_SHARE = 0.9
-_PPM_OUTPUT = ("-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "-")
+PPM_OUTPUT = ("-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "-")
 # The output's muxer complains of frames that come at uneven times, and writes them all the same.
 _HARMLESS_LOG_LINE = re.compile("image2pipe|Last message repeated")
-_LOG_TIME = "select='1+0*print(t,16)'"  # Level 16 is that of errors.
-_LOGGED_TIME = re.compile(r"^(?:\[Eval @ \w+\] )?(-?\d+\.\d+)$", re.MULTILINE)
-_IVF_TICKS_PER_SECOND = 90_000
+LOG_TIME = "select='1+0*print(t,16)'"  # Level 16 is that of errors.
+LOGGED_TIME = re.compile(r"^(?:\[Eval @ \w+\] )?(-?\d+\.\d+)$", re.MULTILINE)
 
 Info = video_streams.Info
 probe = video_streams.probe
@@ -165,10 +160,6 @@ class Clock:
         """Returns the times of all frames by the index alone. A seek may land some frames later."""
         return self._times
 
-    def keeps_to(self, fps: float) -> bool:
-        """Whether a constant rate would show each frame within a period of its time."""
-        return bool(np.abs(self._times * fps - np.arange(len(self._times))).max() < 1)
-
 
 def frame_clock(path: Path, info: Info, fps: Optional[float] = None) -> Clock:
     """Returns the clock for `frames` with the same arguments. It reads the file once, undecoded."""
@@ -203,7 +194,7 @@ class _Decoder:
 
     Attributes:
       error_log: ffmpeg's last complaints, or '' if it had none.
-      logged_times: What the last call's `_LOG_TIME` has printed.
+      logged_times: What the last call's `LOG_TIME` has printed.
     """
 
     def __init__(self, info: Info) -> None:
@@ -249,13 +240,13 @@ class _Decoder:
         ]
         if filters:
             arguments += ["-vf", ",".join(filters)]
-        command = video_streams.command(*arguments, *_PPM_OUTPUT)
+        command = video_streams.command(*arguments, *PPM_OUTPUT)
         with tempfile.TemporaryFile() as log, subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=log, env=video_streams.environment()
         ) as process:
             assert process.stdout is not None
             try:
-                yield from _read_ppm(process.stdout)
+                yield from read_ppm(process.stdout)
                 status = process.wait()
             finally:
                 process.kill()
@@ -263,8 +254,8 @@ class _Decoder:
                 raise video_streams.unreadable_error(self._info.path, "ffmpeg was stopped")
             log.seek(0)
             text = log.read().decode(errors="replace")
-        self.logged_times = list(map(float, _LOGGED_TIME.findall(text)))
-        lines = _LOGGED_TIME.sub("", text).splitlines()
+        self.logged_times = list(map(float, LOGGED_TIME.findall(text)))
+        lines = LOGGED_TIME.sub("", text).splitlines()
         complaints = [line for line in lines if line and not _HARMLESS_LOG_LINE.search(line)]
         self.error_log = "\n".join(complaints) or self.error_log
 
@@ -283,7 +274,7 @@ def _seek(info: Info, seconds: float, skipped_seconds: float = 0) -> _Sought:
     decoder, start = _Decoder(info), f"{seconds:.3f}"
     skip = [f"select='gte(t,{skipped_seconds:.3f})'"] if skipped_seconds else []
     one_frame = ["-frames:v", "1", *video_streams.passthrough_option()]
-    decoded = list(decoder.decode(["-ss", start], [*skip, _LOG_TIME], one_frame))
+    decoded = list(decoder.decode(["-ss", start], [*skip, LOG_TIME], one_frame))
     landing = float(start) + decoder.logged_times[0] if decoder.logged_times else None
     return _Sought(decoded[0] if decoded else None, landing, decoder.error_log)
 
@@ -299,7 +290,7 @@ def _frame_at(info: Info, seconds: float) -> Optional[np.ndarray]:
     return None
 
 
-def _read_ppm(stream: IO[bytes]) -> Iterator[np.ndarray]:
+def read_ppm(stream: IO[bytes]) -> Iterator[np.ndarray]:
     """Parses PPM images. Each has three lines, 'P6', the size and '255', and then its pixels."""
     while stream.readline():
         width, height = map(int, stream.readline().split())
@@ -307,68 +298,3 @@ def _read_ppm(stream: IO[bytes]) -> Iterator[np.ndarray]:
         pixels = stream.read(height * width * 3)
         if len(pixels) == height * width * 3:
             yield np.frombuffer(pixels, np.uint8).reshape(height, width, 3)
-
-
-@contextlib.contextmanager
-def writing(
-    path: Path, size: spec.Size, fps: float, clock: Optional[Clock] = None
-) -> Iterator[Callable[[np.ndarray], object]]:
-    """Writes an H.264 video, which appears at `path` when the block ends.
-
-    Args:
-      path: The MP4 file.
-      size: The frames' height and width. An odd side is padded by a pixel.
-      fps: The frame rate.
-      clock: The frames' times, which are kept if they are uneven.
-
-    Yields:
-      A function that appends a frame, uint8 RGB [H, W, 3].
-
-    Raises:
-      RunError: If ffmpeg fails.
-    """
-    uneven_clock = clock if clock and not clock.keeps_to(fps) else None
-    source = f"-f rawvideo -pix_fmt rgb24 -s {images.format_size(size)} -r {fps} -i -"
-    if uneven_clock:
-        # Reordered frames would spoil the MP4's length, and an edit list would cut its last frame.
-        timing = f"-enc_time_base 1:{_IVF_TICKS_PER_SECOND} -bf 0 -use_editlist 0"
-        source = f"-f ivf -c:v ppm -i - {timing}"
-    with files.replacing(path, durable=False) as temporary, tempfile.TemporaryFile() as log:
-        options = (
-            f"-v error {source} {' '.join(video_streams.passthrough_option())} "
-            "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast -pix_fmt yuv420p "
-            "-colorspace smpte170m"  # Names the BT.601 that ffmpeg converts by.
-        )
-        command = video_streams.command(
-            *options.split(), "-f", "mp4", f"file:{temporary.absolute()}"
-        )
-        with contextlib.suppress(BrokenPipeError), subprocess.Popen(
-            command, stdin=subprocess.PIPE, stderr=log
-        ) as process:
-            assert process.stdin is not None
-            write = process.stdin.write
-            if uneven_clock:
-                yield _ivf_writer(write, size, uneven_clock)
-            else:
-                yield lambda frame: write(frame.tobytes())
-        if process.wait():
-            log.seek(0)
-            raise errors.RunError(
-                f"Could not write {path}: {log.read().decode(errors='replace').strip()}"
-            )
-
-
-def _ivf_writer(
-    write: Callable[[bytes], object], size: spec.Size, clock: Clock
-) -> Callable[[np.ndarray], None]:
-    """Starts a stream of PPM images in IVF, the simplest container that gives each a time."""
-    (height, width), numbers, rate = size, itertools.count(), _IVF_TICKS_PER_SECOND
-    write(struct.pack("<4sHH4sHHII8x", b"DKIF", 0, 32, b"PPM ", width, height, rate, 1))
-
-    def add_frame(frame: np.ndarray) -> None:
-        image = f"P6\n{width} {height}\n255\n".encode() + frame.tobytes()
-        number = next(numbers)
-        seconds = clock(number) if number else 0  # A video that starts late holds its first frame.
-        write(struct.pack("<IQ", len(image), round(seconds * rate)) + image)
-
-    return add_frame

@@ -15,7 +15,7 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.media import images
 
 # Playlists can pass for video and name other files or hosts, so only real containers are opened.
-_CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,m4v,h264,hevc"
+CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,m4v,h264,hevc"
 
 DEINTERLACE = "yadif"
 # ffmpeg takes video with no colour tag for BT.601 at any size, and players only up to PAL's.
@@ -77,7 +77,7 @@ def passthrough_option() -> List[str]:
 
 def input_options(path: Path) -> List[str]:
     """Returns the options that open a video file, and nothing that it refers to."""
-    whitelists = ["-protocol_whitelist", "file", "-format_whitelist", _CONTAINERS]
+    whitelists = ["-protocol_whitelist", "file", "-format_whitelist", CONTAINERS]
     return [*whitelists, "-i", f"file:{path.absolute()}"]
 
 

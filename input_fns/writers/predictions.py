@@ -14,8 +14,8 @@ from naive_student.input_fns.media import images
 from naive_student.input_fns.writers import base
 from naive_student.input_fns.writers.masks import MasksWriter
 
-_TABLE, _PANOPTIC = "predictions.csv", "coco/panoptic.json"
-OUTPUT_NAMES = ("labels", "coco", _TABLE)  # What these writers and MasksWriter make.
+TABLE, _PANOPTIC = "predictions.csv", "coco/panoptic.json"
+OUTPUT_NAMES = ("labels", "coco", TABLE)  # What these writers and MasksWriter make.
 
 
 class PanopticWriter(MasksWriter):
@@ -76,7 +76,7 @@ class PanopticWriter(MasksWriter):
 class ClassTableWriter(base.Writer):
     """Gives predictions.csv in place of masks, with a row for each image or frame."""
 
-    INDEX = (_TABLE,)
+    INDEX = (TABLE,)
     _COLUMNS = ("name", "class", "confidence")
 
     def label(self, image: base.WrittenImage, prediction: base.Prediction) -> base.WrittenLabel:
@@ -89,7 +89,7 @@ class ClassTableWriter(base.Writer):
 
     def index(self, rows: Sequence[base.Row]) -> output_folders.Files:
         cells = ([row[column] for column in self._COLUMNS] for row in rows if "class" in row)
-        return {_TABLE: output_folders.as_csv(self._COLUMNS, cells)}
+        return {TABLE: output_folders.as_csv(self._COLUMNS, cells)}
 
 
 def _segments_info(ids: np.ndarray, confidence: np.ndarray, size: spec.Size) -> List[base.Row]:

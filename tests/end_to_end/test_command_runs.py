@@ -28,7 +28,7 @@ from PIL import Image
 from naive_student.estimators.tasks.semantic import Semantic
 from naive_student.estimators.training import checkpoints
 from naive_student.experiments.planning.runtime import Runtime
-from naive_student.input_fns.media import images, tiles, video
+from naive_student.input_fns.media import encoding, images, tiles, video
 
 PLAIN_TENSORFLOW = """
 import sys, pathlib, numpy as np, tensorflow.compat.v1 as tf
@@ -129,7 +129,7 @@ def test_predict_mirrors_folders_keeps_sizes_and_turns_photos(undisturbed, tmp_p
 
 
 def test_predict_turns_a_video_into_an_overlay_video(undisturbed, tmp_path):
-    with video.writing(tmp_path / "clip.mp4", (48, 64), 10) as add_frame:
+    with encoding.writing(tmp_path / "clip.mp4", (48, 64), 10) as add_frame:
         for seed in range(20):
             add_frame(noise(seed, (48, 64)))
     for flags, count in (((), 20), (("--fps=2", "--frame_labels"), 4)):

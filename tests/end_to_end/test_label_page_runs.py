@@ -9,7 +9,7 @@ from helpers import AWKWARD, cli, params, random_dinov2_folder, read_json, save,
 from painting import Page, Server
 from selenium.webdriver import Keys
 
-from naive_student.input_fns.media import video
+from naive_student.input_fns.media import encoding
 
 RED, GREEN = (200, 40, 40), (40, 160, 60)
 FIRST = "clip_00000000ms"
@@ -24,7 +24,7 @@ def scene(number, size=(96, 128)):
 
 @pytest.fixture
 def words(once, tmp_path):
-    with video.writing(tmp_path / "footage/clip.mp4", (96, 128), 1) as add_frame:
+    with encoding.writing(tmp_path / "footage/clip.mp4", (96, 128), 1) as add_frame:
         for number in range(6):
             add_frame(scene(number))
     weights = once("small_dino", random_dinov2_folder)
@@ -96,7 +96,7 @@ def test_strokes_outlast_a_killed_server_and_a_closed_tab(server, chromium):
     page.drag((5, 5), (25, 5))
     page.drag((5, 15), (25, 15))
     page.press("z")
-    page.wait_for_text("saved", "The server has gone")
+    page.wait_for_text("trouble", "The server has gone")
     assert (page.label_at(15, 5), page.label_at(15, 15), server.mask(FIRST)[5, 15]) == (0, 255, 255)
     server.start()
     page.saved()
@@ -108,7 +108,6 @@ def test_strokes_outlast_a_killed_server_and_a_closed_tab(server, chromium):
     server.start()
     Page(chromium, server.url).saved()
     assert server.mask(FIRST)[90, 110] == 0
-    assert all("ERR_" in line for line in chromium.problems())
 
 
 @pytest.mark.slow

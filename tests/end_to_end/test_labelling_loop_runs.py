@@ -15,7 +15,7 @@ from writers import film
 
 from naive_student.base import files
 from naive_student.input_fns.datasets import synthetic
-from naive_student.input_fns.media import images, video
+from naive_student.input_fns.media import encoding, images, video
 
 SIZE = 48, 64
 KEEP = params("dataset.prelabels = 'keep'")
@@ -29,7 +29,7 @@ def dino(once):
 @pytest.fixture
 def clip(tmp_path):
     """Twelve seconds that show six pictures, for two seconds each."""
-    with video.writing(tmp_path / "footage/test clip.mp4", (96, 128), 4) as add_frame:
+    with encoding.writing(tmp_path / "footage/test clip.mp4", (96, 128), 4) as add_frame:
         for number in range(48):
             add_frame(np.array(noise(number // 8, (96, 128))))
     return tmp_path / "footage/test clip.mp4"
@@ -227,7 +227,7 @@ def test_the_report_lists_a_wrong_label_first(scenes, tmp_path):
 def test_before_a_fixed_camera_each_event_is_picked_before_the_empty_road(dino, tmp_path):
     road, random = np.array(noise(3, (96, 128))), np.random.RandomState(0)
     events = {8: (250, 0, 0), 28: (0, 0, 250), 48: (250, 250, 250)}
-    with video.writing(tmp_path / "road.mp4", (96, 128), 2) as add_frame:
+    with encoding.writing(tmp_path / "road.mp4", (96, 128), 2) as add_frame:
         for number in range(60):
             frame = road.copy()
             for start, color in events.items():

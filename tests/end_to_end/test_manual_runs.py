@@ -13,7 +13,7 @@ from helpers import ROOT, cli, noise, params, random_dinov2_folder, read_json
 from PIL import Image
 from servers import encoded, serving
 
-from naive_student.input_fns.media import video
+from naive_student.input_fns.media import encoding
 
 pytestmark = pytest.mark.slow
 DEFAULT_ROUNDS = ["quick", "teacher", "student", "small", "realtime"]
@@ -41,7 +41,7 @@ def run_briefly(scenes, tmp_path, monkeypatch):
     """Lays out the manual's folders. Training takes a few steps of networks that are at hand."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(scenes, "my_data")
-    with video.writing(tmp_path / "footage/drive.mp4", (48, 64), 2) as add_frame:
+    with encoding.writing(tmp_path / "footage/drive.mp4", (48, 64), 2) as add_frame:
         for number in range(4):
             add_frame(np.array(noise(number, (48, 64))))
     brief = params(

@@ -231,8 +231,7 @@ def _labels_from_checkpoint(
     checkpoints.read(prefix)
     with tf.Graph().as_default(), gin.config_scope(plan.scope):
         image = tf.placeholder(tf.uint8, [1, None, None, 3])
-        scores = model.task.scores(model.infer(image), tf.shape(image)[1:3])
-        labels = model.task.decide(scores, model.domain)["labels"]
+        labels = model.decide(model.infer(image), tf.shape(image)[1:3])["labels"]
         with tf.Session(config=plan.runtime.session_config()) as session:
             tf.train.Saver().restore(session, str(prefix))
             return [session.run(labels, {image: sample[None]})[0] for sample in samples]

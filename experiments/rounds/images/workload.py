@@ -8,7 +8,7 @@ import gin
 from naive_student.base import compat, errors, files, serialization
 from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.export import Metadata
-from naive_student.estimators.inference.predictor import LoadedModel
+from naive_student.estimators.inference.loaded_model import LoadedModel
 from naive_student.estimators.metrics.metric_values import Metrics, Objective
 from naive_student.estimators.networks import network, resnet
 from naive_student.estimators.tasks.model import Model, ModelSummary, Shapes

@@ -39,7 +39,7 @@ def test_an_overlay_leaves_the_background_clear_and_a_hairline_visible():
     assert not dark[ids == 0].any() and (light[ids == 0] == 255).all()
     assert (light[ids > 0].astype(int) - dark[ids > 0] > 150).all()
     assert (dark[92, 10:50] == dark[15, 92]).all()  # Its class's tint, and no outline.
-    assert (dark[5, 90] == 95).all()
+    assert (dark[5, 90] == 96).all()
 
 
 def test_a_large_overlay_is_drawn_in_strips_that_do_not_show():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import noise
 
-from naive_student.input_fns.media import video, video_streams
+from naive_student.input_fns.media import encoding, video, video_streams
 
 SIZE = (48, 64)
 COLOR = (40, 200, 60)  # The wrong matrix shifts its green by over 20.
@@ -151,7 +151,7 @@ def test_colours_follow_the_tag_or_else_the_size(
 
 def test_hd_video_keeps_its_colours_when_it_is_written_and_its_rotation_when_untagged(tmp_path):
     frame = np.full((720, 1280, 3), COLOR, np.uint8)
-    with video.writing(tmp_path / "written.mp4", frame.shape[:2], 10) as add_frame:
+    with encoding.writing(tmp_path / "written.mp4", frame.shape[:2], 10) as add_frame:
         add_frame(frame)
     assert decode(tmp_path / "written.mp4")[0][9, 9] == pytest.approx(COLOR, abs=4)
     turned = rotated(encode(tmp_path / "clip.mp4", [frame]), 90)

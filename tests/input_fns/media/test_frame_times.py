@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from naive_student.input_fns.media import video, video_streams
+from naive_student.input_fns.media import encoding, video, video_streams
 
 BITS, SIZE = 9, (32, 144)
 H264 = "-c:v libx264 -g 17 -sc_threshold 0"
@@ -102,13 +102,16 @@ def test_only_a_gap_that_changes_the_sampling_changes_the_key(tmp_path, name, ke
     assert video.decoding_key(record(tmp_path / name, kept)[1], fps) == key
 
 
-@pytest.mark.parametrize("kept", [EVERY, GAP, SLOWER])
+@pytest.mark.parametrize("kept", [EVERY, GAP, LONG_GAP, SLOWER])
 def test_a_written_video_shows_each_frame_at_its_own_time(tmp_path, kept):
     path, info = record(tmp_path / "clip.mp4", kept)
     frames, copy = list(video.frames(path, info)), tmp_path / "copy.mp4"
-    with video.writing(copy, SIZE, info.fps, video.frame_clock(path, info)) as add_frame:
-        for frame in frames:
-            add_frame(frame)
+    pieces, seconds = tmp_path / "pieces", times(path, info, None, len(frames))
+    for part in (slice(103), slice(103, None)):
+        with encoding.Appender(pieces, info.fps, encoding.PIECE) as appender:
+            for frame, time in zip(frames[part], seconds[part]):
+                appender.add(frame.copy, time)
+    encoding.finish(pieces, copy)
     numbers = numbers_in(video.frames(copy, video.probe(copy)))
     assert numbers == numbers_in(frames)
     expected = np.array(numbers) / 10

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import noise, plain_data, prepared, save
 
-from naive_student.input_fns.media import images, video
+from naive_student.input_fns.media import encoding, images
 from naive_student.input_fns.preparation import near_duplicates
 
 SIZE = (120, 160)
@@ -41,7 +41,7 @@ def test_each_copy_is_traced_to_its_own_frame_among_many(tmp_path):
 
 
 def test_a_video_keeps_a_frame_for_each_place_of_the_part(tmp_path):
-    with video.writing(tmp_path / "belt.mp4", SIZE, 2) as add_frame:
+    with encoding.writing(tmp_path / "belt.mp4", SIZE, 2) as add_frame:
         for seed, left in enumerate([10, 10, 10, 40, 70, 70, 100]):
             add_frame(photo(seed, left, color=(135, 135, 135)))
     root = plain_data(tmp_path / "data", mask=np.zeros(SIZE, np.uint8))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import noise, save
 
-from naive_student.input_fns.media import images, video
+from naive_student.input_fns.media import encoding, images, video
 from naive_student.input_fns.options import UnlabeledOptions
 from naive_student.input_fns.preparation import near_duplicates
 
@@ -15,7 +15,7 @@ def test_real_frames_are_known_again_after_rescaling_and_compression(real_data, 
     gallery = near_duplicates.Gallery(
         [near_duplicates.thumbnail(image) for image in scored], UnlabeledOptions().leak_threshold
     )
-    with video.writing(tmp_path / "clip.mp4", (720, 960), 2) as add_frame:
+    with encoding.writing(tmp_path / "clip.mp4", (720, 960), 2) as add_frame:
         for image in scored:
             add_frame(images.resize(image, (720, 960)))
     filmed = list(video.frames(tmp_path / "clip.mp4", video.probe(tmp_path / "clip.mp4")))
