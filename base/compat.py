@@ -23,6 +23,9 @@ deprecation._PRINT_DEPRECATION_WARNINGS = False
 
 tf.disable_v2_behavior()
 tf.enable_resource_variables()
+if not tf.__version__.startswith("1."):
+    # Newer GPUs would multiply float32 with 10 bits of precision.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
 
 # What a hook is given.
 RunContext = tf.train.SessionRunContext

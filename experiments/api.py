@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Union
 
-from naive_student.base import errors, files, serialization
+from naive_student.base import errors, files, gpu_trial, serialization
 from naive_student.base.files import PathLike
 from naive_student.base.output_folders import OutputFolder, RunOutputs
 from naive_student.estimators.custom.exports import SignatureModel
@@ -29,7 +29,7 @@ from naive_student.experiments.prediction import (
     rows,
     suggestions,
 )
-from naive_student.experiments.report import listing, pages
+from naive_student.experiments.report import comparisons, listing, pages
 from naive_student.experiments.rounds import kinds, outside_teachers, profiling
 from naive_student.experiments.rounds.base import Request
 from naive_student.experiments.runs import debug as debugging
@@ -138,7 +138,8 @@ def evaluate(
     Args:
       model: A run's folder, or the export of an image task.
       data_dir: The data to score on. A Workload's run remembers its own.
-      split: 'train', 'val', 'test' or 'all'. None takes 'test', or 'val' for a Workload with none.
+      split: 'train', 'val', 'test' or 'all'. None takes 'test'. Without one, that is 'val' for a
+        Workload, and 'all' for a folder that has no splits.
       round: For a run, another round than the one that it exports.
       gin_params: As for `train`. For a Workload they apply on top of the run's.
       precision: As for `load`.
@@ -423,7 +424,7 @@ def report(run_dir: Paths, *, output_dir: Optional[PathLike] = None) -> Path:
         files.check_writable_folder(outputs.path, "--output_dir")
         # A comparison must not replace the first run's own report.
         page = outputs.path / ("comparison.html" if len(folders) > 1 else "report.html")
-        outputs.write_text(page, pages.of_comparison(runs) if runs[1:] else pages.of_run(runs[0]))
+        outputs.write_text(page, comparisons.page(runs) if runs[1:] else pages.of_run(runs[0]))
         console.say(f"Wrote {page}")
     return page
 
@@ -522,6 +523,7 @@ class _Warnings(Reporter):
 
 @contextlib.contextmanager
 def _console() -> Iterator[Console]:
+    gpu_trial.run_once()
     console = Console(sys.stdout)
     try:
         yield console

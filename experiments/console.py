@@ -1,5 +1,6 @@
 """Terminal output: messages, tables and progress bars. Users' text is never read as markup."""
 
+import collections
 import logging
 import os
 import re
@@ -8,7 +9,7 @@ import shutil
 import sys
 import time
 from pathlib import Path
-from typing import IO, Any, Dict, Optional, Sequence
+from typing import IO, Any, Deque, Dict, Optional, Sequence
 
 import rich.console
 import rich.progress
@@ -22,6 +23,7 @@ from naive_student.input_fns.findings import Findings
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 PROGRESS_SECONDS = "NAIVE_STUDENT_PROGRESS_SECONDS"  # Between lines, where there is no terminal.
 _UNLIMITED_WIDTH = 1_000_000
+_WARNINGS_KEPT = 1000
 
 
 def printable(text: str) -> str:
@@ -101,12 +103,17 @@ class Reporter:
 
 
 class Console(Reporter):
-    """Shows progress as a bar on a terminal, and as an occasional plain line elsewhere."""
+    """Shows progress as a bar on a terminal, and as an occasional plain line elsewhere.
+
+    Attributes:
+      warnings: The latest ones, for a caller that keeps them.
+    """
 
     def __init__(self, stream: IO[str]) -> None:
         self._rich = rich.console.Console(
             file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True
         )
+        self.warnings: Deque[str] = collections.deque(maxlen=_WARNINGS_KEPT)
         self._bar: Optional[rich.progress.Progress] = None
         self._activity: Optional[str] = None
         self._started_at, self._done_at_start = 0.0, 0
@@ -118,6 +125,7 @@ class Console(Reporter):
 
     def warn(self, text: str) -> None:
         """Prints a warning."""
+        self.warnings.append(printable(text))
         self.say(f"Warning: {text}", "yellow")
 
     def show(self, findings: Findings) -> None:

@@ -166,6 +166,7 @@ class Exporter:
             _complete(saved_model.meta_graphs[0].signature_def, added, unused_inputs)
             (exported / export.GRAPH_FILE).write_bytes(saved_model.SerializeToString())
             serialization.write(exported / Metadata.FILE, Metadata(self.functions.params["round"]))
+            export.seal(exported)
             with files.replacing(folder) as temporary:
                 shutil.copytree(exported, temporary)
 

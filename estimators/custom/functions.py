@@ -112,9 +112,10 @@ class Functions:
             with first_weights.of_inner_estimators(loads):
                 spec = self.model_fn(features=features, **self._arguments(self.model_fn, offered))
             if not isinstance(spec, tf.estimator.EstimatorSpec):
+                is_for_tpu = hasattr(spec, "as_estimator_spec")
+                fix = "its .as_estimator_spec()" if is_for_tpu else "a tf.estimator.EstimatorSpec"
                 raise errors.InputError(
-                    f"the model_fn returns {type(spec).__name__}. Return a "
-                    "tf.estimator.EstimatorSpec."
+                    f"the model_fn returns {type(spec).__name__}. Return {fix}."
                 )
             if spec.mode != mode:
                 raise errors.InputError(

@@ -92,7 +92,10 @@ class TensorFlowEngine(Engine):
     ) -> Dict[str, np.ndarray]:
         inputs, other_feeds = dict(inputs), {}
         if "features" in inputs:
-            features = self.signatures["features"].outputs["features"]
+            name = self.signatures["features"].outputs["features"].name
+            features = self.session.graph.get_tensor_by_name(name)
+            if features.dtype != tf.float16:  # The network goes on from before the cast.
+                (features,) = features.op.inputs
             other_feeds[features.name] = inputs.pop("features")
         return run_signature(self.session, self.signatures[signature], inputs, skip, other_feeds)
 

@@ -9,6 +9,7 @@ import numpy as np
 from naive_student.base import compat, errors, files, serialization
 from naive_student.base.compat import tf
 from naive_student.estimators.inference import feature_cache
+from naive_student.estimators.inference.image_bytes import decode, within_limit
 from naive_student.estimators.networks import layers, network
 from naive_student.estimators.tasks.base import Tensors
 from naive_student.estimators.tasks.model import Model
@@ -17,7 +18,7 @@ from naive_student.input_fns.decoding import DEFAULT, Decoding
 
 GRAPH_FILE = "saved_model.pb"
 METADATA_FILE = "assets.extra/model.json"
-MAX_PIXELS = 50_000_000  # Of one image that the graph is given.
+SEAL_FILE = "assets.extra/digest.json"
 ONE_IMAGE = "one_image"  # The name of a signature.
 
 
@@ -119,7 +120,8 @@ def write(
       encoded: The same from 'image_bytes', string [N]: JPEG or PNG files of one size.
       scores: From 'image' and a float 'scale' of the working size, to those of `Task.scores`.
       decide: From such scores, perhaps averaged over views, to the outputs of `Task.decide`.
-      features: Only for a frozen backbone: from 'image' and 'scale' to its float16 'features'.
+      features: Only for a frozen backbone: from 'image' and 'scale' to its 'features'. They are
+        float16 values as float32, as TensorFlow Serving cannot write float16 in JSON.
       batch_scores, batch_features: Those without 'scale', as a server cannot batch a scalar.
       one_image: Only for a task that loops over images: `serving_default` for N = 1.
 
@@ -135,14 +137,16 @@ def write(
 
     def predict(images: tf.Tensor) -> Tensors:
         size = tf.shape(images)[1:3]
-        return model.decide(model.infer(_within_limit(images, size)), size)
+        return model.decide(model.infer(within_limit(images, size)), size)
 
     with tf.Graph().as_default(), layers.as_constants(weights):
         image = tf.placeholder(tf.uint8, [None, None, None, 3], "image")
         scale = tf.placeholder_with_default(1.0, [], "scale")
         image_bytes = tf.placeholder(tf.string, [None], "image_bytes")
-        decoded = tf.map_fn(_decode_image, image_bytes, tf.uint8, back_prop=False)
-        outputs = model.infer(_within_limit(image, tf.shape(image)[1:3], scale), scale)
+        decoded = tf.map_fn(
+            lambda one: decode(one, decoding.upright), image_bytes, tf.uint8, back_prop=False
+        )
+        outputs = model.infer(within_limit(image, tf.shape(image)[1:3], scale), scale)
         scores = task.scores(outputs, tf.shape(image)[1:3])
         score_inputs = {
             name: tf.placeholder(value.dtype, value.shape, name) for name, value in scores.items()
@@ -156,7 +160,7 @@ def write(
             "decide": signature(score_inputs, task.decide(score_inputs, domain)),
         }
         if network.ENCODED in outputs:
-            features = {"features": outputs[network.ENCODED]}
+            features = {"features": tf.cast(outputs[network.ENCODED], tf.float32)}
             signatures["features"] = signature({"image": image, "scale": scale}, features)
             signatures["batch_features"] = signature({"image": image}, features)
         if task.LOOPS_OVER_IMAGES and not model.without_backbone:
@@ -181,6 +185,7 @@ def write(
                 single_image,
             )
             metadata.save(temporary)
+            seal(temporary)
 
 
 def _add_single_image_graph(model: Model) -> SingleImageGraph:
@@ -200,36 +205,6 @@ def _add_single_image_graph(model: Model) -> SingleImageGraph:
             named(model.decide(heads, size)),
             {name: value.op.name for name, value in heads.items()},
         )
-
-
-def _within_limit(value: tf.Tensor, size: tf.Tensor, scale: Any = 1.0) -> tf.Tensor:
-    """Returns `value` once an image of that (height, width) has proved small enough."""
-    pixels = tf.reduce_prod(tf.cast(size, tf.float32)) * tf.maximum(scale * scale, 1.0)
-    message = f"An image has over {MAX_PIXELS:,} pixels. Shrink it, or cut it into tiles."
-    # The plain op, as tf.Assert wraps itself in a branch, which converters trip over.
-    check = tf.raw_ops.Assert(condition=pixels <= MAX_PIXELS, data=[message])
-    with tf.control_dependencies([check]):
-        return tf.identity(value)
-
-
-def _decode_image(content: tf.Tensor) -> tf.Tensor:
-    """Checks the size in the header first, as a small file may decode to gigabytes."""
-
-    def jpeg() -> tf.Tensor:
-        checked = _within_limit(content, tf.image.extract_jpeg_shape(content)[:2])
-        # This method gives Pillow's pixels, which the model was trained on. The default does not.
-        return tf.image.decode_jpeg(checked, 3, dct_method="INTEGER_ACCURATE")
-
-    def png() -> tf.Tensor:
-        header = tf.strings.substr(tf.strings.join([content, bytes(24)]), 0, 24)
-        size = tf.io.decode_raw(tf.strings.substr(header, 16, 8), tf.int32, little_endian=False)
-        # The op also takes other formats, such as a GIF of one frame.
-        is_png = tf.equal(tf.strings.substr(header, 1, 3), "PNG")
-        return tf.image.decode_png(_within_limit(content, size * tf.cast(is_png, tf.int32)), 3)
-
-    image = tf.cond(tf.image.is_jpeg(content), jpeg, png)
-    image.set_shape([None, None, 3])
-    return image
 
 
 def read_meta_graph(folder: Path) -> tf.MetaGraphDef:
@@ -261,11 +236,32 @@ def import_scores(folder: Path, images: tf.Tensor) -> Tensors:
     return dict(zip(names, tf.import_graph_def(graph_def, inputs, list(names.values()), "teacher")))
 
 
-def digest(folder: Path) -> str:
+@dataclasses.dataclass(frozen=True)
+class Seal(serialization.StoredRecord):
+    """The SHA-256 of an export's graph and then its variables, which travels with them."""
+
+    FORMAT = "export_digest"
+
+    sha256: str
+
+
+def seal(folder: Path) -> None:
+    """Records the digest of a SavedModel that has just been written."""
+    serialization.write(folder / SEAL_FILE, Seal(digest(folder, with_metadata=False)))
+
+
+def check_seal(folder: Path) -> None:
+    """Refuses an export that has changed since `seal`. Damaged weights may load without a word."""
+    recorded = serialization.read_if_exists(folder / SEAL_FILE, Seal)
+    if recorded and recorded.sha256 != digest(folder, with_metadata=False):
+        raise errors.InputError(
+            f"{folder} is damaged or half copied: it lacks the digest in its {SEAL_FILE}. Copy or "
+            "export it again."
+        )
+
+
+def digest(folder: Path, with_metadata: bool = True) -> str:
     """Returns the SHA-256 of an export's graph, metadata and variables, or of what is there."""
-    paths = (
-        folder / GRAPH_FILE,
-        folder / METADATA_FILE,
-        *sorted(folder.glob("variables/variables.*")),
-    )
+    metadata = [folder / METADATA_FILE] if with_metadata else []
+    paths = folder / GRAPH_FILE, *metadata, *sorted(folder.glob("variables/variables.*"))
     return files.digest_files(filter(Path.is_file, paths))

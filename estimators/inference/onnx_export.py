@@ -1,5 +1,6 @@
 """Converts an export's `serving_default` to ONNX, and runs the result."""
 
+import json
 import logging
 from pathlib import Path
 from typing import Callable, Dict, Optional, Tuple
@@ -72,6 +73,27 @@ def write(folder: Path, path: Path, size: Optional[spec.Size] = None) -> None:
         )
     if size:
         _fold_constants(path)
+    _describe(path, export.Metadata.load(folder))
+
+
+def _describe(path: Path, metadata: export.Metadata) -> None:
+    """Names the classes, in the form that Ultralytics' readers know too, and the free axes."""
+    onnx = errors.import_extra("onnx", "onnx")
+    model = onnx.load(str(path))
+    names = [entry.name for entry in metadata.classes]
+    properties = {
+        "task": metadata.task,
+        "classes": json.dumps(names),
+        "names": repr(dict(enumerate(names))),
+    }
+    onnx.helper.set_model_props(model, properties)
+    for tensor in (*model.graph.input, *model.graph.output):
+        axes = tensor.type.tensor_type.shape.dim
+        titles = ("batch", "height", "width", "channels") if len(axes) > 2 else ("batch", "classes")
+        for axis, title in zip(axes, titles):
+            if not axis.dim_value:
+                axis.dim_param = title
+    onnx.save(model, str(path))
 
 
 def _graph_to_convert(

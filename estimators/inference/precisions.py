@@ -89,7 +89,8 @@ class OpenVinoEngine(engines.Engine):
         if names.features and "features" not in inputs:
             inputs.update(self._part({"features": names.features})(inputs))
         if signature in ("features", "batch_features"):
-            return {"features": inputs["features"]}
+            dtype = tf.as_dtype(self.signatures[signature].outputs["features"].dtype)
+            return {"features": inputs["features"].astype(dtype.as_numpy_dtype)}
         if signature in ("scores", "batch_scores"):
             return self._part(names.scores)(inputs)
         if not names.decisions:

@@ -148,7 +148,9 @@ class Predictor:
 
     def _backbone_features(self, image: np.ndarray, scale: float) -> np.ndarray:
         owner = self.backbone_owner() if self.backbone_owner else self
-        return owner._run("features", {"image": image, "scale": scale})["features"]
+        return owner._run("features", {"image": image, "scale": scale})["features"].astype(
+            np.float16
+        )
 
     def _score_inputs(self, image: np.ndarray, scale: float) -> Dict[str, Any]:
         inputs: Dict[str, Any] = {"image": image, "scale": scale}

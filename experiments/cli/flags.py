@@ -34,7 +34,7 @@ HELP = {
     "track_class": "A class to follow. May be repeated. Default: all but the background.",
     "line": "X1,Y1,X2,Y2 in pixels: count what crosses it, into counts.csv. May be repeated.",
     "seconds": "End a live input after so long.",
-    "split": "train, val, test or all. Default: test, or val with --watch or without a test input.",
+    "split": "train, val, test or all. Default: test if there is one, or val with --watch.",
     "watch": "Follow the runs given by --run_dir until they end.",
     "cpu": "Leave the GPU to others.",
     "format": "saved_model, which is the default, or onnx to add that.",

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import List, Sequence
 
 import naive_student
-from naive_student.base import errors, files
+from naive_student.base import errors, files, gpu_trial
 from naive_student.experiments import fork_server
 from naive_student.experiments.cli import flags
 from naive_student.experiments.console import Console, printable
@@ -35,9 +35,8 @@ def run() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[attr-defined]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main(sys.argv[1:])
-    if sys.argv[1:2] == [
-        "label"
-    ]:  # Its background thread may be inside a library that is torn down.
+    if sys.argv[1:2] == ["label"]:
+        # Its background thread may be inside a library that is being torn down.
         sys.stdout.flush()
         os._exit(status)
     sys.exit(status)
@@ -81,6 +80,7 @@ def _run_command(command: str, words: Sequence[str]) -> None:
     as_json, name = values.pop("json", False), "watch" if values.pop("watch", False) else command
     if values.pop("cpu", False):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    gpu_trial.run_once()  # Before the fork server starts, which must see what it decides.
     arguments = {_ARGUMENT_OF_FLAG.get(flag, flag): value for flag, value in values.items()}
     try:
         with contextlib.ExitStack() as stack:

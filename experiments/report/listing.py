@@ -8,7 +8,7 @@ from typing import Iterator, List, Optional
 from naive_student.base import errors
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import gin_parser
-from naive_student.experiments.report import pages
+from naive_student.experiments.report import comparisons, pages
 from naive_student.experiments.store import comparison, provenance
 from naive_student.experiments.store.results import PENDING
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
@@ -72,7 +72,7 @@ def _fill_in(entry: Entry, folder: RunDir) -> str:
     if not scored:
         return "-"
     read = list(map(pages.read, scored))
-    best = next(row for row in pages.table_of(pages.settings_of(read)) if row.is_chosen)
+    best = next(row for row in comparisons.table_of(comparisons.settings_of(read)) if row.is_chosen)
     objective = read[0].objective
     entry.best_round, entry.metric, entry.score = best.round, objective.metric, best.scores[0].mean
     return f"{objective.metric} {objective.formatted(entry.score)}"

@@ -1,4 +1,4 @@
-"""Renders the HTML report of one run, and the page that compares several."""
+"""Renders the HTML report of one run."""
 
 import math
 from pathlib import Path
@@ -6,9 +6,7 @@ from typing import (
     Any,
     Callable,
     Dict,
-    Hashable,
     List,
-    Mapping,
     NamedTuple,
     Optional,
     Sequence,
@@ -27,7 +25,6 @@ from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
 
 _MAX_CONFUSION_CLASSES = 30
 _MAX_CHARTS = 8  # Of training, and again of validation, for each round of a Workload.
-_REPEATED_OVER = "experiment.seed", "dataset.fold"  # The runs of one trial differ in these.
 
 
 class _LearningCurves(NamedTuple):
@@ -61,36 +58,6 @@ def of_run(folder: RunDir) -> str:
     return _PAGES[kinds.of_run(folder)][1](read(folder))
 
 
-def of_comparison(folders: Sequence[RunDir]) -> str:
-    """Returns the page that compares runs, and shows which of their bindings differ."""
-    by_kind = {kinds.of_run(folder): folder.path for folder in folders}
-    if len(by_kind) > 1:
-        raise errors.InputError(
-            f"--run_dir: of {' and '.join(map(str, by_kind.values()))}, one is a Workload's run, "
-            "and one an image task's. Compare runs of one kind."
-        )
-    runs = list(map(read, folders))
-    if len({run.name for run in runs}) < len(runs):
-        for run in runs:
-            run.name = str(run.folder.path)
-    keys = dict.fromkeys(key for run in runs for key in run.bindings)
-    of_images = [run for run in runs if isinstance(run, ImageRun)]
-    settings = settings_of(runs)
-    rows = table_of(settings)
-    return templates.render(
-        "runs.html",
-        runs=runs,
-        rows=rows,
-        top_runs=list(settings[rows[0].setting].values()),
-        titles=comparison.titles(runs[0].objective.metric),
-        legend=comparison.LEGEND,
-        differing=[key for key in keys if len({run.bindings.get(key) for run in runs}) > 1],
-        comparable=len({run.basis() for run in runs}) == 1,
-        headlines=[verdict.headline(run) for run in of_images],
-        latency=of_images and _latency_chart([(run.name, run, run.best) for run in of_images]),
-    )
-
-
 def runs_in(folder: Path) -> List[RunDir]:
     """Returns the run that a folder is, or the runs of a sweep that have results."""
     if RunDir(errors.existing_path(folder, "--run_dir")).marker.exists():
@@ -115,7 +82,7 @@ def _of_image_run(run: ImageRun) -> str:
         cautions=verdict.cautions(run),
         metric_meaning=verdict.metric_meaning(run.metric),
         next_steps=verdict.next_steps(run),
-        latency=_latency_chart([(round_.name, run, round_) for round_ in run.rounds]),
+        latency=latency_chart([(round_.name, run, round_) for round_ in run.rounds], run.split),
         curves=[_learning_curves(run, round_, tone) for tone, round_ in enumerate(run.rounds)],
         by_class=[name for name, value in metrics.items() if isinstance(value, dict)],
         confusion=_confusion(run),
@@ -139,7 +106,8 @@ def _of_workload_run(run: WorkloadRun) -> str:
         "workload_run.html",
         pictures=[entry for entry in pictures if entry[-1]],
         run=run,
-        controls=run.results.comparisons_with_controls(run.objective),
+        headline=verdict.headline(run),
+        cautions=verdict.cautions(run),
         metrics=sorted(names, key=lambda name: (name[0] != "val", name[1])),
         curves=[_all_curves(run, round_, tone) for tone, round_ in enumerate(run.rounds)],
     )
@@ -152,45 +120,17 @@ _PAGES: Dict[type, Tuple[type, Callable[[Any], str]]] = {
 }
 
 
-def settings_of(runs: Sequence[Run]) -> Dict[str, Dict[Hashable, Run]]:
-    """Groups the runs that differ only in seed and fold, under a name for each group."""
-    by_bindings: Dict[frozenset, Dict[Hashable, Run]] = {}
-    for run in runs:
-        shared = (item for item in run.bindings.items() if item[0] not in _REPEATED_OVER)
-        group = by_bindings.setdefault(frozenset(shared), {})
-        key = tuple(run.bindings.get(name, "0") for name in _REPEATED_OVER)
-        group[run.name if key in group else key] = run
-    settings: Dict[str, Dict[Hashable, Run]] = {}
-    for group in by_bindings.values():
-        first, *others = (run.name for run in group.values())
-        name = comparison.setting_name(first) if others else first
-        if name in settings or any(comparison.setting_name(other) != name for other in others):
-            name = f"{first} and {len(others)} more" if others else first
-        settings[name] = group
-    return settings
-
-
-def table_of(settings: Mapping[str, Mapping[Hashable, Run]]) -> List[comparison.Row]:
-    """Compares those groups round by round, by the first run's metric."""
-    results = {
-        name: {key: run.results for key, run in group.items()} for name, group in settings.items()
-    }
-    first_group = next(iter(settings.values()))
-    return comparison.table(results, next(iter(first_group.values())).objective)
-
-
-def _latency_chart(models: Sequence[Tuple[str, ImageRun, Round]]) -> Optional[charts.Chart]:
-    """Takes each point's label, run and round."""
-    series = [
-        charts.Series(
-            label, [(round_.result.ms_per_image or 0, 100 * (run.score(round_) or 0))], tone
-        )
-        for tone, (label, run, round_) in enumerate(models)
-        if run.score(round_) is not None
-    ]
-    _, first_run, _ = models[0]
-    y_label = f"{first_run.split} {verdict.metric_title(first_run.metric)}"
-    return charts.plot(series, "ms an image", y_label)
+def latency_chart(
+    models: Sequence[Tuple[str, ImageRun, Round]], split: str
+) -> Optional[charts.Chart]:
+    """Plots scores on one split against time. Takes each point's label, run and round."""
+    metric, series = models[0][1].metric, []
+    for tone, (label, _, round_) in enumerate(models):
+        score = round_.result.score(split, metric)
+        if score is not None:
+            point = round_.result.ms_per_image or 0, 100 * score
+            series.append(charts.Series(label, [point], tone))
+    return charts.plot(series, "ms an image", f"{split} {verdict.metric_title(metric)}")
 
 
 def _scores_by_labels(run: ImageRun) -> Optional[_ScoresByLabels]:

@@ -11,12 +11,19 @@ from typing import Dict, Hashable, Iterator, List, NamedTuple, Optional, Tuple
 import numpy as np
 from PIL import Image
 
-from naive_student.base import errors, serialization
+from naive_student.base import errors, files, serialization
 from naive_student.base.compat import tf
 from naive_student.estimators.metrics.metric_values import Objective
 from naive_student.estimators.tasks import built_in
 from naive_student.estimators.training.history import History
-from naive_student.experiments.store import eval_artifacts, fingerprints, pseudo_labels
+from naive_student.experiments.planning import code_digests
+from naive_student.experiments.store import (
+    changes,
+    eval_artifacts,
+    fingerprints,
+    provenance,
+    pseudo_labels,
+)
 from naive_student.experiments.store.results import PENDING, RoundResult
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.stage_records import TrainRecord
@@ -26,6 +33,7 @@ from naive_student.input_fns import records
 from naive_student.input_fns.media import images
 
 _FRAMES_COMPARED = 40
+_DIGEST_SHOWN = 7
 _MAX_PICTURES = 24  # For each round and split.
 
 
@@ -164,9 +172,56 @@ class Run:
         """Returns a round's value of the objective, as text."""
         return self.objective.formatted(result.score(split, self.objective.metric))
 
-    def basis(self) -> Hashable:
-        """Returns what two runs share if their scores compare."""
-        return self.objective
+    def basis(self, split: str) -> Hashable:
+        """Returns what runs share if their scores on a split compare, or None without it."""
+        raise NotImplementedError
+
+    def data_digest(self) -> str:
+        """Returns what two runs share if they have read the same data."""
+        raise NotImplementedError
+
+    def data_name(self) -> str:
+        """Names its data, by the flags that it was given and by their content."""
+        flags = " ".join(self.folder.read_marker().data_flags) or "no folder"
+        return f"{flags} ({self.data_digest()[:_DIGEST_SHOWN]})"
+
+    def code_name(self) -> str:
+        """Names the user's own code, by its modules and their content."""
+        digests = self.folder.code_digests()
+        names = ", ".join(code_digests.modules_in(digests)) or "a script"
+        digest = files.digest_of(sorted(digests.items()))[:_DIGEST_SHOWN]
+        return f"{names} ({digest})" if digests else "built in"
+
+    def rounds_to_come(self) -> List[str]:
+        """Names the planned rounds that have no score yet."""
+        starts = provenance.starts_of(self.folder)
+        done = [
+            *(one.name for one in self.rounds if not one.is_pending),
+            *self.results.skipped_rounds,
+        ]
+        return [name for name in (starts[-1].rounds if starts else ()) if name not in done]
+
+    def better_control(self) -> Optional[RoundResult]:
+        """Returns the best control, if it scores above the exported round on the same data."""
+        best, split = self.exported, self.exported.fairest_split
+
+        def score(result: RoundResult) -> float:
+            return self.objective.score(result.metrics[split])
+
+        controls = [
+            one
+            for one in self.results.rounds
+            if one.control_of
+            and split in one.metrics
+            and split in best.metrics
+            and (split == "test" or one.scored_by.twins == best.scored_by.twins)
+            and score(one) > score(best)
+        ]
+        return max(controls, key=score) if controls else None
+
+    def val_curve(self, round_: Round) -> List[Tuple[int, float]]:
+        """Returns a round's objective by step, on examples that it has not trained on."""
+        return round_.evaluations().get(self.objective.metric, [])
 
 
 class WorkloadRun(Run):
@@ -176,6 +231,22 @@ class WorkloadRun(Run):
         super().__init__(folder)
         self.record = serialization.read(folder.workload, WorkloadRecord)
         self.objective = self.record.rounds[self.exported.name].objective
+
+    def basis(self, split: str) -> Hashable:
+        if split not in self.exported.metrics:
+            return None
+        input_fn = self.bindings.get(f"Workload.{'eval' if split == 'val' else split}_input_fn", "")
+        prefix = input_fn.strip("@()") + "."
+        arguments = [item for item in self.bindings.items() if item[0].startswith(prefix)]
+        return self.objective, self.data_digest(), input_fn, frozenset(arguments)
+
+    def data_digest(self) -> str:
+        stored = serialization.read_if_exists(self.folder.data_files, changes.DataFiles)
+        if stored is None:
+            return files.digest_of(self.record.data_dir, self.record.data_listing)
+        return files.digest_of(
+            sorted((name, content or stamp) for name, (stamp, content) in stored.digests.items())
+        )
 
 
 class ImageRun(Run):
@@ -219,9 +290,24 @@ class ImageRun(Run):
         ]
         return max(candidates)[-1] if candidates else None
 
-    def basis(self) -> Hashable:
-        scored = self.data.test if self.split == "test" else self.data.scored
-        return self.metric, tuple(sorted(record.digest for record in scored))
+    def basis(self, split: str) -> Hashable:
+        data, folds = self.data, self.bindings.get("dataset.folds", "None")
+        scored = data.test if split == "test" else data.scored
+        if split == "val" and folds != "None":  # The runs of all folds make one score.
+            scored = [*data.train, *data.val]
+        if not scored:
+            return None
+        how = (folds, bool(data.val)) if split == "val" else None
+        return self.metric, how, frozenset(record.digest for record in scored)
+
+    def data_digest(self) -> str:
+        data = self.data
+        parts = [*data.train, *data.val], data.test, data.unlabeled
+        return files.digest_of([sorted(record.digest for record in part) for part in parts])
+
+    def val_curve(self, round_: Round) -> List[Tuple[int, float]]:
+        points = super().val_curve(round_) if self.data.val else round_.fold_curve(self.metric)
+        return [(step, 100 * value) for step, value in points]
 
     def used_unlabeled(self, round_: Round) -> bool:
         """Whether a round, or one that it was warm-started from, trained on unlabelled frames."""

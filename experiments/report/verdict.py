@@ -3,10 +3,12 @@
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student.experiments.console import counted, percent
-from naive_student.experiments.report.run_data import ImageRun, Round
+from naive_student.experiments.report.run_data import ImageRun, Round, Run, WorkloadRun
+from naive_student.experiments.store import run_warnings
 from naive_student.experiments.store.eval_artifacts import MIN_IMAGES_FOR_INTERVAL
 from naive_student.experiments.store.results import BY_RECIPE
 
+_NO_CONTROL = "No control ran, so any gain may come from the further steps alone."
 _METRIC_TITLES = {"miou": "mIoU", "pq": "PQ", "ap": "AP", "iou": "IoU"}
 _METRIC_MEANINGS = {
     "miou": "the overlap of each class's predicted and true pixels, averaged over the classes",
@@ -54,10 +56,15 @@ def interval(run: ImageRun, first: Round, second: Round) -> Optional[Tuple[float
     return first_split.gain_interval(second_split) if first_split and second_split else None
 
 
-def headline(run: ImageRun) -> str:
+def headline(run: Run) -> str:
     """Names the best model, its gain over the first round, and each student's over its control."""
+    if not isinstance(run, ImageRun):
+        split = run.exported.fairest_split
+        score = f"{split} {run.objective.metric} {run.formatted(run.exported, split)}"
+        first_sentence = f"{title_of_best(run)} is {run.exported.name}, with {score}."
+        return " ".join([first_sentence, *run.results.comparisons_with_controls(run.objective)])
     best, first = run.best, run.rounds[0]
-    if run.score(best) is None and run.split not in best.result.metrics:
+    if run.split not in best.result.metrics:
         state = (
             "is ready, and not yet scored" if best.is_pending else "has no score on human labels"
         )
@@ -72,7 +79,7 @@ def headline(run: ImageRun) -> str:
         gains.append(_describe_gain(run, best, controls.pop(best.name), "its control"))
     score = f"{percent(run.score(best))} {run.split} {metric_title(run.metric)}"
     likely = run.formatted_range(best, run.split)
-    text = f"The best model is {best.name}, with {score}" + (f" ({likely})" if likely else "")
+    text = f"{title_of_best(run)} is {best.name}, with {score}" + (f" ({likely})" if likely else "")
     text += f": {', and '.join(gains)}." if gains else "."
     for name, control in controls.items():
         student = run.round(name)
@@ -83,16 +90,58 @@ def headline(run: ImageRun) -> str:
     return text
 
 
-def cautions(run: ImageRun) -> List[Caution]:
-    """Lists what keeps the scores from answering the question."""
+def title_of_best(run: Run) -> str:
+    """Returns what the exported round may be called."""
+    title = "The exported model" if run.better_control() else "The best model"
+    return f"{title} so far" if run.rounds_to_come() else title
+
+
+def cautions(run: Run) -> List[Caution]:
+    """Lists what keeps the scores from answering the question, and then the run's warnings."""
+    notes, control, to_come = [], run.better_control(), run.rounds_to_come()
+    if to_come:
+        text = (
+            f"This run has not finished. Still to come: {', '.join(to_come)}. If it has stopped, "
+            "run this in its folder:"
+        )
+        notes.append(Caution(text, run.folder.resume_command()))
+    if control:
+        text = (
+            f"{control.name}, which had the labels alone, is better than {run.exported.name}: it "
+            f"scores {run.formatted(control, run.exported.fairest_split)}. A control is never the "
+            "run's own model. To use it, name it, in the run's folder:"
+        )
+        predict = ["naive-student", "predict", "--model=.", f"--round={control.name}"]
+        notes.append(Caution(text, [*predict, "--input=INPUT", "--output_dir=OUT"]))
+    notes += _of_images(run) if isinstance(run, ImageRun) else []
+    notes += _of_workload(run) if isinstance(run, WorkloadRun) else []
+    return notes + [Caution(f"Warning: {text}") for text in run_warnings.of_run(run.folder)]
+
+
+def _of_workload(run: WorkloadRun) -> List[Caution]:
+    notes, rounds = [], run.results.rounds
+    if any(one.teacher for one in rounds) and not any(one.control_of for one in rounds):
+        notes.append(_NO_CONTROL)
+    if run.exported.fairest_split == "val":
+        notes.append(
+            "The validation data also chose the model, so this score is optimistic. "
+            "Workload.test_input_fn gives a fair one."
+        )
+    if run.record.changed:
+        notes.append(
+            f"After this run began, there was a change in {', '.join(run.record.changed)}."
+        )
+    return list(map(Caution, notes))
+
+
+def _of_images(run: ImageRun) -> List[Caution]:
     command, notes = run.folder.resume_command(), []
     if not any(map(run.used_unlabeled, run.rounds)):
         notes.append(Caution("No round has used unlabelled data."))
     elif not any(round_.result.control_of for round_ in run.rounds):
-        text = "No control ran, so any gain may come from the further steps alone."
+        text = _NO_CONTROL
         if run.bindings.get("experiment.controls") == "True":
-            text += " One is planned. If the run has stopped, run this in its folder:"
-            notes.append(Caution(text, command))
+            notes.append(Caution(f"{text} One is planned."))
         else:
             text += " In the run's folder, this adds one:"
             notes.append(Caution(text, [*command, "--gin_file=control.gin"]))
@@ -119,7 +168,7 @@ def _about_fold_models(run: ImageRun) -> List[str]:
             f"{result.name} has trained on all {len(run.data.train)} labels. Its val score is that "
             f"of {counted(result.scored_by.twins, 'fold model')}, trained the same way without "
             f"some of the labels, on the {counted(result.scored_by.images or 0, 'image')} left "
-            "out. With few labels, such a score tends to read a little low."
+            "out. With few labels, such a score can read low, by ten points or more."
         )
     if result.decided_by == BY_RECIPE:
         notes.append(
@@ -141,6 +190,9 @@ def _describe_gain(run: ImageRun, round_: Round, baseline: Round, baseline_name:
         spread = f"95% interval {100 * bounds[0]:+.1f} to {100 * bounds[1]:+.1f}"
     elif summary and summary.images < MIN_IMAGES_FOR_INTERVAL:
         spread = f"too few images for an interval: {summary.images}"
+    if gain <= -0.05:
+        doubt = "perhaps " if bounds and bounds[1] >= 0 else ""
+        return f"{doubt}worse than {baseline_name} ({gain:+.1f} points; {spread})"
     if gain < 0.05:
         return f"no gain over {baseline_name} ({gain:+.1f} points; {spread})"
     if bounds is None or bounds[0] <= 0:

@@ -33,7 +33,14 @@ from naive_student.experiments.rounds import (
 from naive_student.experiments.rounds.base import Request
 from naive_student.experiments.runs import model_selection, resume, shared_rounds, summary
 from naive_student.experiments.runs.links import Links
-from naive_student.experiments.store import changes, fingerprints, models, provenance, stage_records
+from naive_student.experiments.store import (
+    changes,
+    fingerprints,
+    models,
+    provenance,
+    run_warnings,
+    stage_records,
+)
 from naive_student.experiments.store.results import Results
 from naive_student.experiments.store.run_dir import SWEEP_MARKER, RoundDir, RunDir
 from naive_student.experiments.store.stage_records import Fingerprint
@@ -169,6 +176,7 @@ class Runner:
         command = [*self._resume_command(), *(f"--rerun={name}" for name in self._rerun)]
         command += [f"--previous_run={self._previous_run}"] if self._previous_run else []
         provenance.add_start(run, self.config, command, [plan.name for plan in self.plans])
+        run_warnings.begin(run, self.console.warnings, self._revision.redone)
 
     def _run_rounds(self) -> Results:
         self._selection = selection = model_selection.ModelSelection(rounds.Experiment())
@@ -263,6 +271,7 @@ class Runner:
             reference, counts = f"the pseudo-labels of {self._last_student.name}", previous.pixels
         for warning in label_statistics.warnings(plan, result, reference, counts, nouns):
             self.console.warn(warning)
+        run_warnings.add(self.run, plan.name, stage_records.LABEL, self.console.warnings)
 
     def _export_fingerprint(self, plan: Plan) -> Fingerprint:
         fingerprint = self.workload.fingerprint(stage_records.EXPORT, plan)
@@ -355,7 +364,11 @@ class Runner:
             sample_paths=self.workload.sample_paths(),
             is_shared=self.workload.is_shared(record.STAGE, plan),
         )
-        cpu_seconds = record.cpu_seconds + self._run_job(job, plan)
+        self.console.warnings.clear()
+        try:
+            cpu_seconds = record.cpu_seconds + self._run_job(job, plan)
+        finally:
+            run_warnings.add(self.run, plan.name, record.STAGE, self.console.warnings)
         # The chief has counted only its own process.
         done = self.run.round(plan.name).read_record(type(record))
         assert done is not None

@@ -7,7 +7,7 @@ import logging
 import threading
 from http import HTTPStatus
 from pathlib import Path
-from typing import Callable, Iterable, NamedTuple, Sequence, Tuple
+from typing import Callable, Iterable, List, NamedTuple, Sequence, Tuple
 
 import jinja2
 import numpy as np
@@ -19,7 +19,7 @@ from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments import web
 from naive_student.experiments.serving import limits, pictures, rest
-from naive_student.experiments.serving.versions import Versions
+from naive_student.experiments.serving.versions import Version, Versions
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; img-src blob: data:; style-src 'unsafe-inline'; "
@@ -77,7 +77,9 @@ class App:
         except Exception as error:
             logging.exception("A request failed")
             status = HTTPStatus.INTERNAL_SERVER_ERROR
-            reply = as_json({"error": type(error).__name__})
+            reply = as_json(
+                {"error": f"The server failed ({type(error).__name__}). See its terminal."}
+            )
         headers = [("X-Content-Type-Options", "nosniff"), *reply.headers]
         if status == HTTPStatus.SERVICE_UNAVAILABLE:
             headers.append(("Retry-After", "1"))
@@ -87,14 +89,12 @@ class App:
         return response(environ, start_response)
 
     def _dispatch(self, request: werkzeug.Request) -> Reply:
-        version, model = self._versions.current
+        version, model = current = self._versions.current
         predictor = model.predictor
         endpoint = endpoint_of(request.method, request.environ["PATH_INFO"], self._name, version)
         if endpoint == "page":
             title = self._versions.folder_name if self._name == "default" else self._name
-            page = self._pages.get_template(model.page).render(
-                model.page_values, name=self._name, title=title, version=version
-            )
+            page = self._render(model.page, current, title=title, body_bytes=web.BODY_BYTES)
             policy = [("Content-Security-Policy", _CONTENT_SECURITY_POLICY)]
             return Reply(page.encode(errors="backslashreplace"), "text/html; charset=utf-8", policy)
         if endpoint == "status":
@@ -111,22 +111,42 @@ class App:
                     return as_json(rest.predict(model.signatures, model.run, limits.read(request)))
                 if predictor is None:
                     raise exceptions.BadRequest("This model is a Workload's. Use :predict.")
-                image = _uploaded_image(predictor, request)
+                warnings: List[str] = []
+                image = _uploaded_image(predictor, request, warnings.append)
                 if endpoint == "preview":
-                    return as_json(pictures.preview(predictor, image))
+                    about = {
+                        "version": version,
+                        "classes": [entry.name for entry in predictor.metadata.classes],
+                        "about": _valid_text(self._render("about.html", current)),
+                        "warnings": warnings,
+                    }
+                    return as_json({**pictures.preview(predictor, image), **about})
+                for warning in warnings:
+                    logging.warning("%s", warning)
                 return Reply(pictures.png(predictor, image, endpoint == "mask"), "image/png")
         finally:
             self._queue_slots.release()
+
+    def _render(self, template: str, current: Version, **values: object) -> str:
+        return self._pages.get_template(template).render(
+            current.model.page_values,
+            name=self._name,
+            version=current.number,
+            skipped=self._versions.skipped,
+            **values,
+        )
 
 
 def _valid_text(message: object) -> str:
     return str(message).encode(errors="backslashreplace").decode()
 
 
-def _uploaded_image(predictor: Predictor, request: werkzeug.Request) -> np.ndarray:
+def _uploaded_image(
+    predictor: Predictor, request: werkzeug.Request, warn: Callable[[str], None]
+) -> np.ndarray:
     image_file = limits.uploaded_file(request)
     limits.check_pixels(limits.count_pixels(image_file), limits.FILE_PIXELS)
-    return limits.decode(image_file, predictor.metadata.decoding)
+    return limits.decode(image_file, predictor.metadata.decoding, warn)
 
 
 class _ModelName(routing.BaseConverter):

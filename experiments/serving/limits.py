@@ -5,6 +5,7 @@ import io
 import logging
 import zlib
 from pathlib import Path
+from typing import Callable
 
 import numpy as np
 import werkzeug
@@ -89,10 +90,12 @@ def count_pixels(image_file: bytes) -> int:
     return height * width
 
 
-def decode(image_file: bytes, decoding: Decoding) -> np.ndarray:
-    """Returns an encoded image as uint8 RGB [H, W, 3], and logs it if it suits the model ill."""
+def decode(
+    image_file: bytes, decoding: Decoding, warn: Callable[[str], None] = logging.warning
+) -> np.ndarray:
+    """Returns an encoded image as uint8 RGB [H, W, 3], and warns if it suits the model ill."""
     try:
         content = io.BytesIO(image_file)
-        return images.read(_NAME_IN_MESSAGES, decoding, content=content, warn=logging.warning)
+        return images.read(_NAME_IN_MESSAGES, decoding, content=content, warn=warn)
     except errors.InputError as error:
         raise exceptions.BadRequest(error.text) from error

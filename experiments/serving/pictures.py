@@ -13,6 +13,8 @@ from naive_student.input_fns import records
 from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images
 
+_MAX_JPEG_SIDE = 65_500
+
 
 def preview(predictor: Predictor, image: np.ndarray) -> JsonObject:
     """Predicts on uint8 RGB [H, W, 3].
@@ -22,6 +24,11 @@ def preview(predictor: Predictor, image: np.ndarray) -> JsonObject:
       classifier's probabilities. With a mask, also 'mask' and 'colors', which is transparent on the
       background. Pictures are files in Base64: the photo a JPEG, and the others PNGs.
     """
+    if max(image.shape) > _MAX_JPEG_SIDE:
+        raise BadRequest(
+            f"A side of {max(image.shape):,} pixels is more than the {_MAX_JPEG_SIDE:,} that this "
+            "page can show. Use `naive-student predict`, or the route :mask."
+        )
     prediction, classes = predictor.predict(image, labels_only=True), predictor.metadata.classes
     photo = _in_base64(Image.fromarray(image), "JPEG")
     if not predictor.output_type.HAS_MASK:

@@ -76,7 +76,7 @@ def predict(signatures: Mapping[str, Any], run: Run, body: bytes) -> JsonObject:
     if is_row_format:
         inputs = _rows_to_columns(request["instances"], input_names)
     else:
-        inputs = _by_input_name(request["inputs"], input_names)
+        inputs = _by_input_name(request["inputs"], input_names, ignores_others=True)
     outputs = run(signature_name, inputs, len(request["instances"]) if is_row_format else 0)
     if len(outputs) == 1:
         return {"predictions" if is_row_format else "outputs": next(iter(outputs.values()))}
@@ -85,10 +85,17 @@ def predict(signatures: Mapping[str, Any], run: Run, body: bytes) -> JsonObject:
     return {"outputs": outputs}
 
 
-def _by_input_name(value: Any, input_names: Collection[str]) -> JsonObject:
-    """Returns {input name: value}. A request may leave out the name of a signature's only input."""
+def _by_input_name(
+    value: Any, input_names: Collection[str], ignores_others: bool = False
+) -> JsonObject:
+    """Returns {input name: value}. A request may leave out the name of a signature's only input.
+
+    TensorFlow Serving ignores other names in the columnar format, and refuses them in a row.
+    """
     if not isinstance(value, dict) or "b64" in value:
         value = dict.fromkeys(list(input_names)[:1], value)
+    if ignores_others:
+        value = {name: value[name] for name in input_names if name in value}
     if set(value) != set(input_names):
         raise BadRequest(f"This signature takes {sorted(input_names)}, each by its name.")
     return value

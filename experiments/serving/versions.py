@@ -76,12 +76,13 @@ class Version(NamedTuple):
 
 
 class Versions:
-    """Watches what --model and --round name for a higher version or a changed export.
+    """Watches what --model and --round name, and holds the newest version that is sound.
 
     A request keeps the version that it began with, which is freed after the last such request.
 
     Attributes:
-      current: The newest version that has loaded.
+      current: That version.
+      skipped: Why each newer one is not served.
       folder_name: The last part of --model that is no version number.
     """
 
@@ -90,43 +91,58 @@ class Versions:
         self._console = console
         names = (part for part in reversed(model.resolve().parts) if not part.isdecimal())
         self.folder_name = next(names)
-        self._watched = models.locate(model, round_name)
-        if round_name is None:
-            # Watch a run's folder of numbered versions, if it has one, or else --model itself.
-            export_dir = RunDir(model).export
-            has_versions = any(export_dir.glob(f"*/{export.GRAPH_FILE}"))
-            self._watched = export_dir if has_versions else model
-            if not self._newest_export():
-                self._watched = models.locate(model, None)
-        self._last_tried = self._newest_export()
-        self.current = self._load(models.locate(self._watched, None))
-
-    def _newest_export(self) -> Optional[Tuple[Path, List[Tuple[int, int]]]]:
-        """Returns its folder and its files' (mtime in ns, size), or None if it is incomplete."""
-        with contextlib.suppress(errors.InputError, OSError):
-            folder = models.locate(self._watched, None)
-            others = [*folder.glob("variables/*"), *folder.glob(export.METADATA_FILE)]
-            stats = [path.stat() for path in (folder / export.GRAPH_FILE, *sorted(others))]
-            return folder, [(stat.st_mtime_ns, stat.st_size) for stat in stats]
-        return None
+        # Watch a folder of numbered versions, if there is one, or else the one export.
+        places = [] if round_name else [RunDir(model).export, model]
+        found = next(filter(models.versions_in, places), None)
+        self._watched = found or models.locate(model, round_name)
+        self._tried: Dict[Path, Tuple[object, Optional[str]]] = {}  # The files' stamp, any failure.
+        self._served: Optional[Path] = None
+        self.skipped: List[str] = []
+        self.refresh()
 
     def refresh(self) -> None:
-        """Loads the newest export if it has changed since the last call.
+        """Goes down from the highest version, until one loads or is the one that is being served.
 
-        A half-copied or damaged one is reported, and tried again when its files change.
+        One that has failed is tried again when its files change.
+
+        Raises:
+          InputError: If none is sound, and none is being served.
         """
-        newest = self._newest_export()
-        if newest is None or newest == self._last_tried:
-            return
-        self._last_tried = newest
-        folder, _ = newest
-        try:
-            self.current = self._load(folder)
-            self._console.say(f"Now serving version {self.current.number}, from {folder}.")
-        except Exception as error:  # No fault of one export may end the watch for the next.
-            self._console.warn(f"Still serving version {self.current.number}. {error}")
+        folders, failures = models.versions_in(self._watched) or [self._watched], []
+        for folder in folders:
+            stamp = _stamp(folder)
+            old_stamp, failure = self._tried.get(folder, (None, None))
+            if stamp != old_stamp or not (failure or folder == self._served):
+                failure = self._try(folder)
+                self._tried[folder] = stamp, failure
+            failures += [failure] if failure else []
+            if folder == self._served:
+                break
+        if self._served is None:
+            raise errors.InputError("\n".join(failures))
+        for failure in (one for one in failures if one not in self.skipped):
+            self._console.warn(f"{failure} Serving version {self.current.number}.")
+        self.skipped = failures
 
-    def _load(self, folder: Path) -> Version:
+    def _try(self, folder: Path) -> Optional[str]:
+        """Serves an export, or returns why not."""
         number = int(folder.name) if folder.name.isdecimal() else 1
-        loaded = kinds.of_model(folder).load(folder, self._precision, self._console)
-        return Version(number, _BY_TYPE[type(loaded)](loaded, folder))
+        try:
+            if not (folder / export.GRAPH_FILE).exists():
+                raise errors.InputError(f"{folder} has no {export.GRAPH_FILE}. Copy it whole.")
+            loaded = kinds.of_model(folder).load(folder, self._precision, self._console)
+            self.current = Version(number, _BY_TYPE[type(loaded)](loaded, folder))
+        except Exception as error:  # No fault of one export may end the watch for the next.
+            return f"Version {number} is skipped: {error}"
+        if self._served:
+            self._console.say(f"Now serving version {number}, from {folder}.")
+        self._served = folder
+        return None
+
+
+def _stamp(folder: Path) -> object:
+    """Returns what changes when any of its files does."""
+    with contextlib.suppress(OSError):  # One may vanish while it is listed.
+        statuses = ((path, path.stat()) for path in sorted(folder.rglob("*")) if path.is_file())
+        return [(path, status.st_mtime_ns, status.st_size) for path, status in statuses]
+    return ()

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Callable, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, List, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student.base import errors, serialization
 from naive_student.base.output_folders import OutputFolder
@@ -57,15 +57,20 @@ def locate(model: Path, round_name: Optional[str] = None) -> Path:
         raise errors.InputError(
             f"--round chooses within a run, and {model} is not one. Leave it out."
         )
-    versions = [path for path in model.glob("*") if path.name.isdecimal()]
-    versions.sort(key=lambda path: -int(path.name))
     folder_itself = model.parent if model.name == export.GRAPH_FILE and model.is_file() else model
-    for candidate in (folder_itself, RoundDir(model).saved_model, *versions):
+    for candidate in (folder_itself, RoundDir(model).saved_model, *versions_in(model)):
         if (candidate / export.GRAPH_FILE).is_file():
+            export.check_seal(candidate)
             return candidate
     raise errors.InputError(
         f"--model: {model} is neither a run nor an export. Give the --run_dir of a `train`."
     )
+
+
+def versions_in(folder: Path) -> List[Path]:
+    """Lists the numbered folders in one, highest first."""
+    numbered = (path for path in folder.glob("*") if path.name.isdecimal() and path.is_dir())
+    return sorted(numbered, key=lambda path: -int(path.name))
 
 
 def load(saved_model: Path, precision: str, reporter: Reporter) -> Predictor:

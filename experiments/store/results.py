@@ -111,11 +111,13 @@ class Results(serialization.StoredRecord):
             if not (ours and theirs):
                 sentences.append(f"{student.name} and its control have no score to compare.")
                 continue
-            verb = "beats" if objective.score(ours) > objective.score(theirs) else "does not beat"
+            gain = objective.score(ours) - objective.score(theirs)
+            verb = "beats" if gain > 0 else "is worse than" if gain < 0 else "does not beat"
             values = (objective.formatted(one.get(objective.metric)) for one in (ours, theirs))
             sentences.append(
                 f"{student.name} {verb} its control, which had only the labels: {split} "
                 f"{objective.metric} {' against '.join(values)}, on one seed."
+                + (f" To use the control, give --round={control.name}." if gain < 0 else "")
             )
         return sentences
 

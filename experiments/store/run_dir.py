@@ -165,6 +165,7 @@ class RunDir:
         self.data_files = path / "data_files.json"
         self.script = path / "script.json"
         self.results = path / "results.json"
+        self.warnings = path / "warnings.json"
         self.export = path / "export"
         self.report = path / "report.html"
         self.profile = path / "profile"

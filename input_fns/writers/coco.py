@@ -17,7 +17,10 @@ _FILE = "annotations/instances_default.json"  # Where CVAT and Datumaro look for
 class CocoWriter(polygons.PolygonWriter):
     """Holes are cut out by seams, as a tool can edit a polygon and often not a run-length mask."""
 
-    HOW_TO_OPEN = f"Import {{folder}}/{_FILE} as COCO, with the images in {{folder}}/images."
+    HOW_TO_OPEN = (
+        f"Import {{folder}}/{_FILE} as COCO, with the images in {{folder}}/images. CVAT needs its "
+        "labels created first."
+    )
     INDEX = (_FILE,)
 
     def _geometry(self, regions: Sequence[polygons.Region], size: spec.Size) -> Any:

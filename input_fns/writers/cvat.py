@@ -15,7 +15,8 @@ class CvatWriter(polygons.PolygonWriter):
     """A hole is a shape with a higher `z_order`, and an instance's parts share a `group_id`."""
 
     HOW_TO_OPEN = (
-        "In CVAT, make a task of {folder}/images, and upload {folder}/annotations.xml as CVAT 1.1."
+        "In CVAT, make a task of {folder}/images, and create its labels first, with the names at "
+        "the top of {folder}/annotations.xml. Then upload that file as CVAT 1.1."
     )
     INDEX = (_FILE,)
     HAS_LAYERS = True

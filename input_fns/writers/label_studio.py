@@ -17,8 +17,9 @@ class LabelStudioWriter(polygons.PolygonWriter):
     """A region is one polygon, so seams join an instance's parts and holes."""
 
     HOW_TO_OPEN = (
-        "In Label Studio, add {folder}/images as local storage, with the folder above {folder} as "
-        "the document root, and import {folder}/tasks.json."
+        "In Label Studio, paste {folder}/labeling_config.xml as the labelling interface. Add "
+        "{folder}/images as local storage, with the folder above {folder} as the document root, "
+        "and import {folder}/tasks.json."
     )
     INDEX = (prelabel_manifest.LABEL_STUDIO_TASKS,)
 

@@ -14,7 +14,11 @@ from naive_student.input_fns.writers import base, polygons
 class YoloWriter(polygons.PolygonWriter):
     """A line holds one polygon, so seams join an instance's parts and holes."""
 
-    HOW_TO_OPEN = "Import {folder}/data.yaml as Ultralytics YOLO segmentation."
+    HOW_TO_OPEN = (
+        "Import {folder}/data.yaml as Ultralytics YOLO segmentation. CVAT takes the folder as a "
+        "zip, and needs its labels created first."
+    )
+    INDEX = ("train.txt", "val.txt")
 
     def _geometry(self, regions: Sequence[polygons.Region], size: spec.Size) -> Any:
         fractions = polygons.joined(polygons.all_rings(regions)) / size[::-1]
@@ -34,11 +38,16 @@ class YoloWriter(polygons.PolygonWriter):
         ]
         return {f"labels/{image.stem}.txt": "".join(lines)}, None
 
+    def index(self, rows: Sequence[base.Row]) -> Files:
+        """Ultralytics insists on a val split, so that is the last fifth of the images."""
+        lines = sorted(f"./{prelabel_manifest.IMAGES}/{row['file_name']}\n" for row in rows)
+        cut = max(1, len(lines) * 4 // 5)
+        return {"train.txt": "".join(lines[:cut]), "val.txt": "".join(lines[cut:])}
+
     def class_list(self) -> Files:
         content = {
-            # Ultralytics insists on both splits.
-            "train": prelabel_manifest.IMAGES,
-            "val": prelabel_manifest.IMAGES,
+            "train": "train.txt",
+            "val": "val.txt",
             "names": dict(enumerate(self._classes[index].name for index in self._foreground)),
         }
         return {"data.yaml": yaml.safe_dump(content, sort_keys=False, allow_unicode=True)}

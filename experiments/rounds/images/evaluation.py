@@ -8,7 +8,7 @@ own splits, and gives up part of its train split only if 'val' is asked for and 
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 import gin
 
@@ -30,7 +30,7 @@ from naive_student.experiments.store.run_dir import RoundDir
 from naive_student.hooks import image_summaries
 from naive_student.input_fns import records
 from naive_student.input_fns.findings import Findings, Progress
-from naive_student.input_fns.labels import prelabel_manifest, segments
+from naive_student.input_fns.labels import segments
 from naive_student.input_fns.loading import pipeline
 from naive_student.input_fns.media import images
 from naive_student.input_fns.options import DatasetOptions
@@ -208,19 +208,21 @@ class DataReader:
             )
 
 
-def read(reader: DataReader, split: str, saved_model: Path, findings: Findings) -> List[Record]:
-    """Returns a split's labelled images.
+def read(
+    reader: DataReader, split: Optional[str], saved_model: Path, findings: Findings
+) -> Tuple[str, List[Record]]:
+    """Returns a split's name and its labelled images.
 
     Args:
       reader: Has the folder, the model's settings and the user's.
-      split: Its name, or ALL_SPLITS.
+      split: Its name, or ALL_SPLITS. None takes test, or all of a folder that has no splits.
       saved_model: The model's folder, which tells what it has trained on.
       findings: Takes the warnings and notes, also if an error follows.
 
     Raises:
       InputError: If the folder cannot be read, or lacks the split, or the model has seen all of it.
     """
-    trained_on = training_images.read(saved_model)
+    trained_on, is_default, split = training_images.read(saved_model), not split, split or "test"
     try:
         if trained_on and _is_training_data(reader, trained_on):
             splits = _splits_of_training_data(reader, split, trained_on, findings)
@@ -230,6 +232,7 @@ def read(reader: DataReader, split: str, saved_model: Path, findings: Findings) 
         findings.warnings += reader.last_findings.warnings
         raise
     splits = {name: items for name, items in splits.items() if items}
+    split = ALL_SPLITS if is_default and list(splits) == ["train"] else split
     splits[ALL_SPLITS] = [item for items in splits.values() for item in items]
     if not splits.get(split):
         raise errors.InputError(
@@ -238,7 +241,7 @@ def read(reader: DataReader, split: str, saved_model: Path, findings: Findings) 
         )
     items = splits[split]
     if split == "train":
-        return [item.record for item in items]
+        return split, [item.record for item in items]
     companions = [] if split == ALL_SPLITS else splits.get("train", [])
     seen = seen_images.among(items, saved_model, reader.class_names, reader.decoding, companions)
     if len(seen) == len(items):
@@ -248,7 +251,7 @@ def read(reader: DataReader, split: str, saved_model: Path, findings: Findings) 
         findings.notes.append(
             f"Left out, as the model has trained on them or on a copy: {len(seen)} ({names})."
         )
-    return [item.record for index, item in enumerate(items) if index not in seen]
+    return split, [item.record for index, item in enumerate(items) if index not in seen]
 
 
 def _all_seen(reader: DataReader, split: str) -> errors.InputError:
@@ -341,8 +344,6 @@ def evaluate(
     console: Console,
 ) -> Dict[str, Any]:
     """Does what `api.evaluate` does."""
-    has_no_splits = data_dir and prelabel_manifest.read(data_dir)
-    split_name = split_name or (ALL_SPLITS if has_no_splits else "test")
     saved_model, findings = model.saved_model(), Findings()
     predictor = models.load(saved_model, model.precision, console)
     metadata = predictor.metadata
@@ -350,7 +351,7 @@ def evaluate(
     overrides = _dataset_overrides(bindings, metadata, findings)
     reader = DataReader(data_loading.data_root(data_dir), metadata, overrides, console.progress)
     try:
-        split = read(reader, split_name, saved_model, findings)
+        split_name, split = read(reader, split_name, saved_model, findings)
     finally:
         console.show(findings)
     tally = task.empty_tally(metadata.classes)

@@ -35,7 +35,13 @@ _IMAGE_COUNT = 3
 _MIN_AGREEMENT = 0.999
 _MAX_SIDE = 720
 # In the order of writing. The graph comes last, as a server takes a folder that has it for whole.
-_FILES = models.MODEL_CARD, training_images.FILE, export.METADATA_FILE, export.GRAPH_FILE
+_FILES = (
+    models.MODEL_CARD,
+    training_images.FILE,
+    export.METADATA_FILE,
+    export.SEAL_FILE,
+    export.GRAPH_FILE,
+)
 
 
 def write_round(context: Context, data: records.Data, summary: ModelSummary) -> ExportResult:

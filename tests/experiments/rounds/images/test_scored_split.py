@@ -29,7 +29,7 @@ def model(names=("ground", "sky", "tree"), **stored):
 def scored(root, metadata, split="val", saved_model=Path("nowhere"), **overrides):
     """Returns the records, and all messages as one text."""
     findings = Findings()
-    records = evaluation.read(
+    _, records = evaluation.read(
         DataReader(root, metadata, overrides, Findings().progress), split, saved_model, findings
     )
     return records, " ".join([*findings.notes, *findings.warnings])
