@@ -39,7 +39,7 @@ test-tf2: setup
 
 # PyTorch is the reference for the imported networks, and lives in an environment of its own.
 TORCH_PYTHON ?= .venv-torch/bin/python
-test-all: setup $(TORCH_PYTHON)
+test-all: setup $(TORCH_PYTHON) .venv-yolo/bin/python
 	TORCH_PYTHON="$(abspath $(TORCH_PYTHON))" $(PYTEST) $(ARGS)
 
 .venv-torch/bin/python .venv-yolo/bin/python: .venv-%/bin/python:

@@ -24,6 +24,7 @@ from .estimators.training.updates import Update as Update
 from .experiments.api import check as check
 from .experiments.api import evaluate as evaluate
 from .experiments.api import export as export
+from .experiments.api import label as label
 from .experiments.api import load as load
 from .experiments.api import predict as predict
 from .experiments.api import runs as runs

@@ -60,6 +60,24 @@ class Browser(webdriver.Chrome):
     def page_width(self):
         return self.execute_script("return document.documentElement.scrollWidth")
 
+    def cut_texts(self):
+        """Returns the texts of cells and charts that reach past their box, or past the page."""
+        return self.execute_script(
+            """return [...document.querySelectorAll("td, th, svg text")].filter((element) => {
+              const own = element.getBoundingClientRect();
+              const box = element.closest("svg, .scroll").getBoundingClientRect();
+              const right = Math.min(box.right, innerWidth);
+              return own.width && (own.left < box.left - 1 || own.right > right + 1);
+            }).map((element) => element.textContent)"""
+        )
+
+    def read_whole(self, page):
+        """Returns a file's text, once it has proved to fit a phone, a tablet and a desktop."""
+        for width in (390, 820, 1280):
+            self.open(page.as_uri(), width)
+            assert (self.cut_texts(), self.page_width() <= width) == ([], True), width
+        return self.page_text()
+
     def problems(self):
         """Returns new console messages, script errors, and requests outside the opened URLs."""
         self.execute_script("")  # Raises if an alert is open.

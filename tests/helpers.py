@@ -144,9 +144,9 @@ class Run:
         ]
 
 
-def start(*words, prefix=()):
+def start(*words, prefix=(), command=COMMAND):
     return subprocess.Popen(
-        [*prefix, *COMMAND, *map(str, words)],
+        [*prefix, *command, *map(str, words)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -13,12 +13,13 @@ from naive_student.input_fns.media import images
 class Server:
     """A `label` command, which can be killed and started again on its port."""
 
-    def __init__(self, folder, *words):
+    def __init__(self, folder, *words, command=helpers.COMMAND):
+        self._command = command
         self.folder, self._words, self.port = folder, words, 0
 
     def start(self):
         flags = f"--output_dir={self.folder}", f"--port={self.port}", *self._words
-        self.process = helpers.start("label", *flags)
+        self.process = helpers.start("label", *flags, command=self._command)
         line = next((line for line in self.process.stdout if "http://" in line), None)
         assert line, self.process.stderr.read()
         self.url = line.split()[-1]

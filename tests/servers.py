@@ -13,8 +13,10 @@ ROUTE = "/v1/models/default"
 
 
 class Server:
-    def __init__(self, port):
-        self.port = port
+    """`said` is what the command has printed up to its address."""
+
+    def __init__(self, port, said=""):
+        self.port, self.said = port, said
 
     def send(self, method, path, body=None, headers=()):
         """Returns the response and its body."""
@@ -39,13 +41,16 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(model):
+def serving(model, command=helpers.COMMAND):
     """Yields a Server, and checks that it ends without an error or a warning."""
-    process = helpers.start("serve", f"--model={model}", "--port=0")
+    process = helpers.start("serve", f"--model={model}", "--port=0", command=command)
     try:
-        line = process.stdout.readline()
-        assert line, process.stderr.read()
-        yield Server(int(re.search(r"http://127\.0\.0\.1:(\d+)/", line)[1]))
+        said = ""
+        while "http://" not in said:
+            line = process.stdout.readline()
+            assert line, process.stderr.read()
+            said += line
+        yield Server(int(re.search(r"http://127\.0\.0\.1:(\d+)/", said)[1]), said)
     finally:
         process.terminate()
     outcome = helpers.finish(process)

@@ -35,7 +35,7 @@ def test_the_docs_list_every_flag_and_gin_file():
         for name in commands
         for flag in re.findall(r"^  (--\w+)", cli(name, "--help").ok(), re.M)
     ]
-    assert len(commands) == 11
+    assert len(commands) == 12
     assert [name for name in [*flags, *gin_parser.shipped()] if name not in docs] == []
 
 

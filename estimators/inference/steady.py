@@ -16,7 +16,7 @@ from naive_student.input_fns.media.frames import Frame
 
 MEMORY = 12  # Frames, after which one has next to no weight left.
 _DECAY = 0.8
-_DIFFERENCE = 12.0  # In grey levels. There, the carried sum has 1 / e of its weight.
+_DIFFERENCE = 20.0  # In grey levels. There, the carried sum has 1 / e of its weight.
 _CUT_BELOW = 0.3  # Of that weight, on average.
 _MAX_GAP_SECONDS = 1.0
 _FLOW_SIDE, _MIN_FLOW_SIDE = 240, 16

@@ -26,6 +26,9 @@ _ARGUMENT_OF_FLAG = {"gin_file": "gin_files", "gin_param": "gin_params"}
 
 def run() -> None:
     """The entry point of the installed command."""
+    if sys.getfilesystemencoding() == "ascii":  # As under LC_ALL=C, which would garble names.
+        os.environ["PYTHONUTF8"] = "1"
+        os.execv(sys.executable, [sys.executable, "-m", "naive_student", *sys.argv[1:]])
     # TensorFlow's notices belong in the stages' logs, and only `train` joins a cluster.
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     if sys.argv[1:2] != ["train"]:

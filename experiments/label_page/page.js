@@ -147,7 +147,7 @@ const loadState = oneAtATime(async () => {
   }
   if (JSON.stringify(before?.classes) !== JSON.stringify(state.classes)) {
     easel.setClasses(state.classes);
-    if (!easel.isLabel(easel.classId)) easel.classId = state.classes.at(-1)?.id ?? null;
+    if (!state.classes.some(({ id }) => id === easel.classId)) easel.classId = state.classes.at(-1)?.id ?? null;
     showClasses();
   }
   if (!wanted) {

@@ -28,7 +28,7 @@ MIN_IMAGES_FOR_INTERVAL = 10
 _MAX_GROUPS = 256
 _STANDARD_ERRORS = 1.645  # Each way, for a range of 90%.
 # The share of a fold model's mistakes that its round may not make, with every clip's labels.
-_MISTAKES_OF_FEWER_LABELS = 0.14
+_MISTAKES_OF_FEWER_LABELS = 0.17
 
 Interval = Tuple[float, float]
 

@@ -11,7 +11,7 @@ import numpy as np
 from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import drawing, folders, shapes
+from naive_student.input_fns.labels import drawing, folders, prelabel_manifest, shapes
 from naive_student.input_fns.media import text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import coco_files, labelme, yolo_files
@@ -241,8 +241,13 @@ def _from_yaml(path: Path, findings: Findings) -> _Description:
             count, dimensions = map(int, content["kpt_shape"])
             keypoint_numbers = count * dimensions
         name_by_id = yolo_files.class_names(content)
+        lists = []
+        if content.get("val") == "val.txt" and prelabel_manifest.read(path.parent):
+            # Pre-labels have a split for Ultralytics alone. Training makes its own.
+            lists = [path.with_name("train.txt"), path.with_name("val.txt")]
+            content = {**content, "train": prelabel_manifest.IMAGES, "val": ""}
         sources = yolo_files.find_sources(path, content, findings)
-    return _Description([path], path.parent, name_by_id, sources, keypoint_numbers, task)
+    return _Description([path, *lists], path.parent, name_by_id, sources, keypoint_numbers, task)
 
 
 def _find_class_list(root: Path) -> Optional[Path]:

@@ -10,7 +10,7 @@ from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
-from naive_student.input_fns.labels import folders, prelabel_manifest
+from naive_student.input_fns.labels import folders
 from naive_student.input_fns.media import images, text_files
 
 _YAML_SUFFIXES = (".yaml", ".yml")
@@ -96,9 +96,6 @@ def find_sources(yaml_path: Path, content: JsonObject, findings: Findings) -> So
       content: Its parsed content.
       findings: Takes a message for each source that is missing or is not read.
     """
-    if prelabel_manifest.read(yaml_path.parent) and content.get("val") == "val.txt":
-        # Pre-labels have these lists for Ultralytics alone. Which images validate is ours to say.
-        return Sources({"train": [yaml_path.parent / prelabel_manifest.IMAGES]}, {})
     root = text_of(content, "path")
     texts_by_key = {key: _texts(value) for key, value in content.items() if key not in _NOT_SUBSETS}
     by_split: Dict[str, List[Path]] = {}

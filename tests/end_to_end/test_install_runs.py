@@ -4,15 +4,18 @@ import subprocess
 import sys
 import zipfile
 
+import color_model
+import painting
 import pytest
-from helpers import ROOT, params, read_json
+from helpers import ROOT, noise, params, random_dinov2_folder, read_json
+from servers import encoded, serving
 
 from naive_student.experiments.planning import gin_parser
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains(source, scenes, tmp_path):
+def test_an_installed_copy_works(source, scenes, tmp_path, chromium):
     """Both ways take the last commit, and not the working tree."""
     requirement = f"git+file://{ROOT}"
     if source == "wheel":
@@ -29,6 +32,7 @@ def test_an_installed_copy_trains(source, scenes, tmp_path):
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
     subprocess.check_call([tmp_path / "venv/bin/pip", "install", "--quiet", requirement])
     assert_the_demo_learns(tmp_path)
+    assert_the_pages_have_their_files(tmp_path, scenes, chromium)
     if source == "wheel":
         assert_the_default_recipe_runs_on_the_fast_engine(tmp_path, scenes)
 
@@ -74,3 +78,22 @@ def assert_the_demo_learns(tmp_path):
     rounds = read_json(tmp_path / "demo/results.json")["rounds"]
     assert len(rounds) == 4
     assert rounds[-1]["metrics"]["test"]["miou"] > 0.4
+
+
+def assert_the_pages_have_their_files(tmp_path, scenes, chromium):
+    command = [tmp_path / "venv/bin/naive-student"]
+    model = tmp_path / "demo"
+    color_model.traffic(tmp_path / "clip.mp4")
+    words = f"--model={model}", f"--input={tmp_path}/clip.mp4", f"--output_dir={tmp_path}/tracked"
+    subprocess.check_call([*command, "predict", *words, "--track"], cwd=tmp_path)
+    assert "% of the picture" in chromium.read_whole(tmp_path / "tracked/chart.html")
+    with serving(model, command) as server:
+        assert "This is version" in server.ok(":preview", encoded(noise(0)))["about"]
+        assert b"Drop a photo" in server.ask("/")[1]
+    weights = params(f"DINOv2.weights = '{random_dinov2_folder(tmp_path / 'dino')}'")
+    with painting.Server(tmp_path / "labels", words[1], *weights, command=command) as server:
+        page = painting.Page(chromium, server.url)
+        page.drag((10, 10), (30, 10))
+        page.saved()
+        assert len(list(tmp_path.glob("labels/train/labels/*.png"))) == 1
+        chromium.get("data:,")

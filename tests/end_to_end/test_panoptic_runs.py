@@ -156,3 +156,8 @@ def test_a_labelling_tools_folder_keeps_the_instances(trained, scenes, tmp_path,
     assert scores["accuracy"] >= 0.98 and scores["rq"] > 0.99 and scores["pq_things"] > 0.85
     rows = list(csv.DictReader((out / "areas.csv").read_text().splitlines()))
     assert sum(int(row[key]) for row in rows for key in row if key.endswith(" instances")) > 10
+
+
+def test_its_report_fits_any_screen(trained, chromium):
+    shown = chromium.read_whole(trained.path / "report.html")
+    assert "test PQ" in shown and "Each class's test" in shown

@@ -13,10 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import AWKWARD, cli, read_json, wait_until
-from selenium.webdriver import Keys
+from helpers import AWKWARD, cli, read_json
+from own_runs import OwnRun
 
 from naive_student.base import files
+from naive_student.experiments.report import charts, templates
 
 
 def text_of(path):
@@ -56,12 +57,10 @@ def test_the_page_is_whole_and_names_stay_text(width, awkward, chromium):
     assert chromium.page_width() <= width
 
 
-def test_on_a_phone_tables_keep_their_row_names_and_charts_can_be_read(awkward, chromium):
+def test_on_a_phone_no_number_is_cut_and_charts_can_be_read(awkward, chromium):
+    chromium.read_whole(awkward.path / "report.html")
     chromium.open((awkward.path / "report.html").as_uri(), 390)
-    table = chromium.select(".scroll")[0]
-    table.send_keys(Keys.ARROW_RIGHT * 20)
-    wait_until(lambda: table.get_property("scrollLeft") > 100)
-    assert chromium.select(".scroll tbody th")[0].rect["x"] == pytest.approx(table.rect["x"], abs=1)
+    assert chromium.select("td")[0].get_attribute("data-title") == "val mIoU"
     charts = chromium.execute_script(
         """return [...document.querySelectorAll("svg")].map((chart) =>
         [...chart.querySelectorAll("text")].map((text) => text.getBoundingClientRect().toJSON()))"""
@@ -83,7 +82,7 @@ def test_it_explains_its_words_and_its_pictures(awkward, chromium):
     assert len(with_legend) == len(chromium.select("[alt^=errors]")) > 0
 
 
-def test_it_says_when_there_is_no_gain_and_when_the_score_also_chose(copy):
+def test_it_says_when_there_is_a_loss_and_when_the_score_also_chose(copy):
     results = read_json(copy / "results.json")
     results["rounds"][1]["metrics"]["val"]["miou"] = 0.0
     for row in results["rounds"]:
@@ -92,7 +91,7 @@ def test_it_says_when_there_is_no_gain_and_when_the_score_also_chose(copy):
     shutil.rmtree(copy / "rounds/first/details")
     cli("report", f"--run_dir={copy}").ok()
     text = text_of(copy / "report.html")
-    assert "no gain over first" in text
+    assert "worse than first (-" in text
     assert "no interval" in text
     assert "10 validation images that also chose the model" in text
 
@@ -114,7 +113,7 @@ def test_the_command_that_it_gives_adds_a_control(copy, monkeypatch):
     command = re.search("<pre>(.*control.gin)</pre>", (copy / "report.html").read_text())[1]
     subprocess.run(shlex.split(html.unescape(command)), cwd=copy, check=True)
     text = text_of(copy / "report.html")
-    assert "over its control (" in text
+    assert " its control (" in text
     assert "No control ran" not in text
 
 
@@ -132,3 +131,104 @@ def test_several_runs_are_compared_by_the_bindings_that_differ(awkward, copy, tm
     assert AWKWARD[0] in shown
     assert "Tiny.stages" not in shown
     cli("report", f"--run_dir={tmp_path}").refused("neither a run nor a sweep")
+
+
+def edit_results(run, change):
+    results = read_json(run / "results.json")
+    change(results)
+    files.write_text(run / "results.json", json.dumps(results))
+
+
+def compared(chromium, *runs):
+    cli("report", *(f"--run_dir={run}" for run in runs)).ok()
+    return chromium.read_whole(runs[0] / "comparison.html")
+
+
+def test_a_control_that_wins_is_named_with_its_command(copy, chromium):
+    def make_control(results):
+        first, second = results["rounds"]
+        second["control_of"], results["exported_round"] = "first", "first"
+        first["metrics"]["test"]["miou"], second["metrics"]["test"]["miou"] = 0.308, 0.449
+
+    edit_results(copy, make_control)
+    cli("report", f"--run_dir={copy}").ok()
+    shown = chromium.read_whole(copy / "report.html")
+    assert "The exported model is first, with 30.8" in shown and "The best model" not in shown
+    assert "worse than its control (-14.1 points" in shown
+    assert "predict --model=. --round=second" in shown
+
+
+@pytest.mark.slow
+def test_the_terminals_warnings_are_in_the_report_and_outlast_a_resume(run, chromium):
+    brief = "Round.steps = 1", "optimizer.mixed_precision = True"
+    warnings = re.findall("^Warning: .*", run.train(*brief).ok(), re.M)
+    assert len(warnings) > 1 and any(text.startswith("Warning: first:") for text in warnings)
+    run.train(*brief).ok()
+    shown = chromium.read_whole(run.path / "report.html")
+    assert [text for text in warnings if " ".join(text.split()) not in shown] == []
+
+
+def test_a_run_that_is_still_training_says_so(copy, chromium):
+    edit_results(copy, lambda old: old.update(exported_round="first", rounds=old["rounds"][:1]))
+    cli("report", f"--run_dir={copy}").ok()
+    shown = chromium.read_whole(copy / "report.html")
+    assert "The best model so far is first" in shown and "Still to come: second." in shown
+
+
+@pytest.mark.parametrize("part", ["val", "test"])
+def test_runs_that_were_scored_on_other_images_share_nothing(part, awkward, copy, chromium):
+    data = read_json(copy / "data.json")
+    data[part][0]["digest"] = "another"
+    files.write_text(copy / "data.json", json.dumps(data))
+    shown = compared(chromium, copy, awkward.path)
+    assert "No run is the best of all" in shown and str(awkward.data_dir) in shown
+    assert "The best on validation" not in shown and "over seeds and folds" not in shown
+    assert [len(one.find_elements("css selector", "li")) for one in chromium.select(".legend")] == [
+        1
+    ] * 4
+
+
+@pytest.mark.slow
+def test_other_training_data_is_ranked_and_not_averaged(awkward, copy, chromium):
+    assert "over seeds and folds" in compared(chromium, copy, awkward.path)
+    data = read_json(copy / "data.json")
+    files.write_text(copy / "data.json", json.dumps({**data, "train": data["train"][1:]}))
+    shown = compared(chromium, copy, awkward.path)
+    assert "The best on validation" in shown and "over seeds and folds" not in shown
+
+
+@pytest.mark.slow
+def test_one_workload_on_two_folders_has_no_winner(tmp_path, chromium):
+    for name in "ab":
+        files.write_text(tmp_path / f"data_{name}/rows.csv", name)
+        words = OwnRun(tmp_path / name, "Round.steps = 2").words()
+        cli(*words, f"--data_dir={tmp_path}/data_{name}").ok()
+    shown = compared(chromium, tmp_path / "a", tmp_path / "b")
+    assert "No run is the best of all" in shown
+    assert all(name in shown for name in ("data_a", "data_b", "own_model"))
+    assert "also chose the model" in chromium.read_whole(tmp_path / "a/report.html")
+
+
+@pytest.mark.slow
+def test_nine_runs_with_eleven_bindings_and_one_without_a_test_split(awkward, tmp_path, chromium):
+    runs = [shutil.copytree(awkward.path, tmp_path / f"run_{number}") for number in range(9)]
+    for number, run in enumerate(runs):
+        with open(run / "config.gin", "a") as config:
+            config.writelines(f"some_function.argument_{key} = {number}\n" for key in range(11))
+    edit_results(runs[0], lambda results: [row["metrics"].pop("test") for row in results["rounds"]])
+    shown = compared(chromium, *runs)
+    assert len(chromium.select(".differences dt")) == 2 + 11
+    titles = [chart.get_attribute("aria-label") for chart in chromium.select("svg")]
+    assert titles == ["val mIoU against step", "val mIoU against ms an image"]
+    assert len({key.get_attribute("class") for key in chromium.select(".legend .key")}) == 9
+    assert shown.count("No control ran") == 9
+
+
+def test_long_ticks_have_room_and_differ(tmp_path, chromium):
+    plots = [
+        charts.plot([charts.Series("", list(zip(map(abs, values), values)))], "step", "loss")
+        for values in [(0, 2.5e11), (-1e-7, 3e-7), (1e6, 1e6 + 3), (0, 100000)]
+    ]
+    assert all(len({text for _, text in plot.y_ticks}) == len(plot.y_ticks) for plot in plots)
+    files.write_text(tmp_path / "a.html", templates.render("timelines.html", videos=[("a", plots)]))
+    assert "loss" in chromium.read_whole(tmp_path / "a.html")

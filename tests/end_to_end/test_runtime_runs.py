@@ -74,3 +74,8 @@ def test_set_up_takes_tf_2_where_tf_1_has_no_wheel(tmp_path):
     )
     assert "no wheel for aarch64, so this sets up TensorFlow 2.15" in ended.stdout
     assert ended.returncode == 7 and "python3.11" in ended.stdout.splitlines()[-1]
+
+
+@pytest.mark.skipif(tf.__version__.startswith("1."), reason="TensorFlow 1.15 has no TF32")
+def test_float32_is_never_cut_to_tf32():
+    assert not tf.config.experimental.tensor_float_32_execution_enabled()

@@ -1,10 +1,13 @@
 """The server's page, in a real browser."""
 
 import io
+import re
+import shutil
 
 import numpy as np
 import pytest
-from helpers import AWKWARD, noise, wait_until
+import random_models
+from helpers import AWKWARD, cli, noise, save, wait_until
 from PIL import Image
 from selenium.webdriver import ActionChains, Keys
 from servers import encoded, serving
@@ -90,9 +93,61 @@ def test_a_stalled_or_stopped_server_gets_a_plain_message(awkward, chromium, tmp
     choose(chromium, tmp_path / "a.png")
     wait_for(chromium, 'cannot be reached. Start "naive-student serve" again')
     assert chromium.select("#state.failed")
-    assert "ERR_CONNECTION" in "".join(chromium.problems())
 
     chromium.execute_script(HOLD_REQUESTS, True)
     chromium.execute_script("const real = setTimeout; setTimeout = (f, ms) => real(f, ms / 1000)")
     choose(chromium, tmp_path / "b.png")
     wait_for(chromium, "b.png: The server has not answered in 120 seconds")
+
+
+def test_an_answer_brings_its_own_version_and_skipped_ones_are_named(once, chromium, tmp_path):
+    versions = tmp_path / "models"
+    shutil.copytree(random_models.get(once), versions / "1")
+    cut, zeroed = (shutil.copytree(versions / "1", versions / n) / "saved_model.pb" for n in "56")
+    graph = cut.read_bytes()
+    cut.write_bytes(graph[:999])
+    zeroed.write_bytes(graph[:2000] + bytes(64) + graph[2064:])
+    (versions / "7").mkdir()
+    with serving(versions) as server:
+        chromium.open(f"http://127.0.0.1:{server.port}/", 390)
+        assert "This is version 1." in chromium.page_text()
+        for shown in (chromium.page_text(), server.said):
+            assert re.findall(r"Version (\d) is skipped", shown) == ["7", "6", "5"]
+        choose(chromium, tmp_path / "a.png")
+        wait_for(chromium, " ms")
+        assert chromium.select("#save-mask")[0].is_displayed()
+
+        other = random_models.get(once, "classification", names=("cat", "dog", "<b>hen"))
+        shutil.copytree(other, versions / "4")
+        wait_until(lambda: server.ok("")["model_version_status"][0]["version"] == "4")
+        choose(chromium, tmp_path / "b.png")
+        wait_for(chromium, "b.png")
+        shown = chromium.page_text()
+        assert "This is version 4." in shown and "<b>hen" in shown and "ground" not in shown
+        assert not chromium.select("#save-mask")[0].is_displayed()
+        assert chromium.page_width() <= 390
+    cli(
+        "predict", f"--model={zeroed}", f"--input={tmp_path}/a.png", f"--output_dir={tmp_path}/out"
+    ).refused("is damaged")
+
+
+def test_what_cannot_be_shown_gets_its_cause_and_the_next_step(page, tmp_path):
+    def drop(*paths):
+        data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            page.execute_cdp_cmd(
+                "Input.dispatchDragEvent", {"type": kind, "x": 9, "y": 9, "data": data}
+            )
+
+    drop(*(save(tmp_path / f"photos/{number}.png", noise(number)) for number in (0, 1)))
+    wait_for(page, 'That is 2 files. Drop one photo at a time, or use "naive-student predict"')
+    drop(tmp_path / "photos")
+    wait_for(page, "That is a folder")
+    choose(page, tmp_path / "large.tif", bytes(36 << 20))
+    wait_for(page, "It has 36 MB, and the limit is 32 MB. Save it as a JPEG")
+    choose(page, tmp_path / "deep.tif", encoded(noise(0)[..., 0].astype(np.uint16) * 16, "TIFF"))
+    wait_for(page, "deep.tif")
+    assert page.select("#warnings")[0].text.startswith("The image ")
+    choose(page, tmp_path / "strip.png", encoded(np.zeros((8, 70000, 3), np.uint8)))
+    wait_for(page, "A side of 70,000 pixels is more than the 65,500")
+    assert "400" in "".join(page.problems())

@@ -17,7 +17,7 @@ def sweep(run, *bindings):
 
 
 @pytest.mark.slow
-def test_a_killed_sweep_resumes_and_a_crashed_trial_is_recorded(run):
+def test_a_killed_sweep_resumes_and_a_crashed_trial_is_recorded(run, chromium):
     words = sweep(
         run,
         "sweep.space = {'loss_factor.value': [1.0, 1e39, 0.0]}",
@@ -51,5 +51,6 @@ def test_a_killed_sweep_resumes_and_a_crashed_trial_is_recorded(run):
     assert "loss_factor.value = 1.0\n" in config.load([str(run.path / "best.gin")]).text
     assert planner.all_plans()[0].steps == 4
     cli("report", f"--run_dir={run.path}").ok()
-    assert "loss_factor.value" in (run.path / "report.html").read_text(encoding="utf-8")
+    shown = chromium.read_whole(run.path / "report.html")
+    assert "loss_factor.value" in shown and "The best on validation: trial_000" in shown
     cli(*words, "--gin_param=Tiny.width = 5").refused("other values of Tiny.width")
