@@ -33,8 +33,8 @@ FREE = (
 )
 HEAD = """# Settings
 
-Every gin setting, generated from the code by `make docs`. The defaults are the code's, which
-[recipes](configuration.md) override. Settings marked † only say how to run, and may change when a
+Every gin setting, as a binding of its default. `make docs` generates it from the code.
+[Recipes](configuration.md) override these. Settings marked † only say how to run, and may change when a
 run is [resumed](reliability.md#changes). `experiment`, `dataset`, `unlabeled`, `cluster` and
 `sweep` hold for the whole run, and take no scope.
 """
@@ -53,14 +53,14 @@ def meanings(group: type) -> Dict[str, str]:
     return by_field
 
 
-def table(name: str, group: type) -> Iterator[str]:
+def section(name: str, group: type) -> Iterator[str]:
     summary = inspect.cleandoc(group.__doc__).partition("Attributes:")[0]
-    yield f"\n### {name}\n\n{plain(summary)}\n\n| Setting | Default | Meaning |\n|---|---|---|"
+    yield f"\n### {name}\n\n{plain(summary)}\n"
     for field in dataclasses.fields(group):
         setting, has_factory = f"{name}.{field.name}", field.default is dataclasses.MISSING
         default = f"@{field.default_factory.__name__}()" if has_factory else repr(field.default)
         mark = " †" if setting.startswith(FREE) else ""
-        yield f"| `{setting}`{mark} | `{default}` | {plain(meanings(group)[field.name])} |"
+        yield f"- `{setting} = {default}`{mark}: {plain(meanings(group)[field.name])}"
 
 
 def page() -> str:
@@ -73,7 +73,7 @@ def page() -> str:
     lines = [HEAD.rstrip()]
     for title, names in SECTIONS.items():
         lines.append(f"\n## {title}")
-        lines += [line for name in names.split() for line in table(name, groups.pop(name))]
+        lines += [line for name in names.split() for line in section(name, groups.pop(name))]
     assert not groups, f"{list(groups)} need a place in SECTIONS"
     return "\n".join(lines)
 

@@ -6,17 +6,19 @@ import shlex
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import numpy as np
+import painting
 import pytest
 from helpers import ROOT, cli, noise, params, random_dinov2_folder, read_json
 from PIL import Image
 from servers import encoded, serving
 
+from naive_student.experiments.cli import flags
 from naive_student.input_fns.media import encoding
 
 pytestmark = pytest.mark.slow
-DEFAULT_ROUNDS = ["quick", "teacher", "student", "small", "realtime"]
 
 
 def blocks_in(page, language):
@@ -59,15 +61,16 @@ def run_briefly(scenes, tmp_path, monkeypatch):
 
 
 def test_the_commands_of_the_readme(run_briefly, tmp_path):
-    *commands, serve = [*commands_in("docs/data.md"), *commands_in("README.md")]
-    assert len(commands) == 7
-    for words in commands:
+    """The tutorial's test paints. Here, `my_data` has its labels already."""
+    label, *commands, serve = commands_in("README.md")
+    assert flags.parse(label[0], label[1:])["output_dir"] == "my_data"
+    for words in [*commands_in("docs/data.md"), *commands]:
         run_briefly(words)
-    assert round_names(tmp_path / "runs/first") == DEFAULT_ROUNDS
+    assert round_names(tmp_path / "runs/first") == ["teacher", "realtime"]
     for made in ("look/contact_sheet.png", "runs/first/report.html", "out/overlays/drive.mp4"):
         assert (tmp_path / made).stat().st_size > 500
-    assert serve == ["serve", "--model=models"]
-    with serving("models") as server:
+    assert serve == ["serve", "--model=runs/first", "--round=realtime"]
+    with serving("runs/first") as server:
         assert server.ok(":overlay", encoded(noise(0))).startswith(b"\x89PNG")
 
 
@@ -84,43 +87,56 @@ def test_the_common_jobs(run_briefly, tmp_path):
     assert names["labels"].shape == noise(0).shape[:2]
 
 
-def test_the_tutorial(real_data, tmp_path):
-    """A shell runs it in a clone of the last commit. Only the rounds after `quick` are cut down."""
+# On the dashcam clip, by the key of a class: background, road and car. Points are shares of a side.
+STROKES = [
+    ("1", (0.05, 0.2), (0.45, 0.4), (0.6, 0.1), (0.95, 0.45)),
+    ("1", (0.03, 0.55), (0.3, 0.57)),
+    ("2", (0.25, 0.85), (0.45, 0.68), (0.7, 0.8), (0.9, 0.85)),
+    ("3", (0.65, 0.63), (0.72, 0.63)),
+    ("3", (0.84, 0.64), (0.96, 0.65)),
+]
+
+
+def test_the_tutorial(real_data, tmp_path, chromium, monkeypatch):
+    """A shell runs it in a clone of the last commit, with only the system's Python at hand."""
     clone = tmp_path / "clone"
     subprocess.check_call(["git", "clone", "--quiet", ROOT, clone])
-    shutil.copytree(real_data / "camvid", clone / "data/camvid")  # The download then only verifies.
-    weights = random_dinov2_folder(tmp_path / "dino")
-    brief = [
-        f"{name}/{binding}"
-        for name in DEFAULT_ROUNDS[1:-1]
-        for binding in (
-            f"DINOv2.weights = '{weights}'",
-            "DINOv2.tokens = 6",
-            "DINOv2.max_stride = None",
-            "Round.steps = 4",
-            "evaluation.every = 10000",
-        )
-    ]
-    brief += ["realtime/Round.steps = 4", "realtime/labeling.max_frames = 10"]
+    (clone / "footage").mkdir()
+    shutil.copy(real_data / "videos/udacity_test_video.mp4", clone / "footage/drive.mp4")
+    monkeypatch.chdir(clone)
+    for name in ("MAKEFLAGS", "RUNTIME", "VENV", "PYTHONPATH"):  # `make test-all` hands them down.
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PATH", os.defpath)
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "none"))
+    setup, activate, label, *lines = lines_in("docs/tutorial.md")
+    subprocess.check_call(setup, shell=True)
+
+    command, (_, _, footage, folder, _) = [clone / ".venv/bin/naive-student"], label.split()
+    with painting.Server(Path(folder.partition("=")[2]), footage, command=command) as server:
+        page = painting.Page(chromium, server.url)
+        for name in ("road", "car"):
+            page.add_class(name)
+        size = page.value("[easel.width, easel.height]")
+        for key, *points in STROKES:
+            page.press(key)
+            page.drag(*np.multiply(points, size).tolist())
+        page.saved()
+        chromium.get("data:,")
+
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    script = ["set -ex"]
-    for line in lines_in("docs/tutorial.md"):
-        if line.startswith("naive-student train") and "default.gin" in line:
-            line = " ".join([line, *map(shlex.quote, params(*brief))])
+    script = ["set -ex", activate]
+    for line in lines:
+        if line.startswith("naive-student train"):
+            line += " --gin_param=realtime/Round.steps=200 --gin_param=teacher/Round.steps=100"
         elif line.startswith("naive-student serve"):
             line = f"exec 3< <(exec {line}); server=$!; trap 'kill $server' EXIT; read -r <&3"
         script.append(line.replace("8501", str(port)))
-    # `make test-all` hands its own RUNTIME and VENV down.
-    inherited = "MAKEFLAGS", "RUNTIME", "VENV", "PYTHONPATH"
-    environment = {name: value for name, value in os.environ.items() if name not in inherited}
-    subprocess.check_call(["bash", "-c", "\n".join(script)], cwd=clone, env=environment)
+    subprocess.check_call(["bash", "-c", "\n".join(script)])
 
-    assert round_names(clone / "runs/street") == DEFAULT_ROUNDS
-    quick = read_json(clone / "runs/street/results.json")["rounds"][0]
-    assert quick["metrics"]["test"]["miou"] > 0.58
-    predicted = np.asarray(Image.open(clone / "out/labels/Seq05VD_f00000.png"))
-    assert np.array_equal(np.asarray(Image.open(clone / "mask.png")), predicted)
-    for made in ("look/contact_sheet.png", "runs/street/report.html", "models/1/model.onnx"):
+    mask = np.asarray(Image.open("mask.png").resize((100, 100), Image.NEAREST))
+    assert (mask[10, 20], mask[82, 50], mask[64, 90]) == (0, 1, 2)
+    assert ",car," in (clone / "out/tracks.csv").read_text()
+    for made in ("runs/road/report.html", "out/overlays/drive.mp4", "models/1/model.onnx"):
         assert (clone / made).stat().st_size > 500
