@@ -37,13 +37,12 @@ def processor_seconds(command: list) -> float:
 def network_ms(model: Path) -> float:
     """Times the compiled network alone, on an image of its own working size."""
     predictor = ns.load(model).predictor
-    side, engine = predictor.metadata.working_size, predictor.engine
-    network = engine._part(predictor.metadata.single_image.heads)
+    side, engine = predictor.metadata.working_size, predictor.engine.for_one_size()
     inputs = {"image": np.zeros((1, side, side * 16 // 9, 3), np.uint8), "scale": np.float32(1)}
     seconds = []
     for _ in range(30):
         started = time.process_time()
-        network(inputs)
+        engine._run_part(predictor.metadata.single_image.heads, inputs)
         seconds.append(time.process_time() - started)
     return round(1000 * statistics.median(seconds), 1)
 

@@ -34,8 +34,8 @@ FREE = (
 HEAD = """# Settings
 
 Every gin setting, as a binding of its default. `make docs` generates it from the code.
-[Recipes](configuration.md) override these. Settings marked † only say how to run, and may change when a
-run is [resumed](reliability.md#changes). `experiment`, `dataset`, `unlabeled`, `cluster` and
+[Recipes](configuration.md) override these. Those marked † only say how to run, and may change when
+a run is [resumed](reliability.md#changes). `experiment`, `dataset`, `unlabeled`, `cluster` and
 `sweep` hold for the whole run, and take no scope.
 """
 

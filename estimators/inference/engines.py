@@ -56,6 +56,10 @@ class Engine(abc.ABC):
     signatures: Mapping[str, Any]
     arithmetic = TENSORFLOW
 
+    def for_one_size(self) -> "Engine":
+        """Returns an engine that may take time over each new image size, to be faster on it."""
+        return self
+
     @abc.abstractmethod
     def run(
         self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()

@@ -1,6 +1,7 @@
 """What `load` returns for an image task, and the one way from frames to predictions."""
 
 import contextlib
+import copy
 import logging
 from pathlib import Path
 from typing import Dict, Iterable, Iterator, NamedTuple, Optional, Tuple
@@ -10,7 +11,7 @@ import numpy as np
 from naive_student.base import errors, files
 from naive_student.estimators.inference import steady as steadying
 from naive_student.estimators.inference.predictor import Prediction, Predictor
-from naive_student.input_fns.media import frames, live
+from naive_student.input_fns.media import frames, live, tiles
 
 
 def predict_frames(
@@ -23,7 +24,14 @@ def predict_frames(
     """Yields each frame of a video with its prediction."""
     if steady:
         return steadying.predict(predictor, source, not is_live, labels_only)
-    return ((frame, predictor.predict(frame.pixels, labels_only)) for frame in source)
+    of_one_size = copy.copy(predictor)
+    of_one_size.engine = predictor.engine.for_one_size()
+
+    def predict(image: np.ndarray) -> Prediction:
+        is_one_tile = image.shape[0] * image.shape[1] <= tiles.MAX_PIXELS
+        return (of_one_size if is_one_tile else predictor).predict(image, labels_only)
+
+    return ((frame, predict(frame.pixels)) for frame in source)
 
 
 class StreamedFrame(NamedTuple):

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any, Dict, List, Mapping
+from typing import Any, Dict, List, Mapping, Optional
 
 import cachetools
 import numpy as np
@@ -68,6 +68,7 @@ class CompiledGraph:
         outputs: Mapping[str, str],
         precision: str,
         threads: int,
+        example: Optional[Mapping[str, Any]] = None,
     ) -> None:
         """Compiles the ops that lie between the inputs and the outputs.
 
@@ -77,6 +78,7 @@ class CompiledGraph:
           outputs: The same for the outputs.
           precision: FP32 or BF16.
           threads: How many one call may use.
+          example: Inputs whose size all others will have, which lets more ops be fused.
 
         Raises:
           Unavailable: If OpenVINO is absent, or lacks one of the ops.
@@ -102,6 +104,8 @@ class CompiledGraph:
                 path.write_bytes(part.SerializeToString())
                 del part
                 model = _core().read_model(str(path))
+                if example:
+                    model.reshape({op: list(one.shape) for op, one in self._feeds(example).items()})
                 self._request = _core().compile_model(model, "CPU", config).create_infer_request()
         except RuntimeError as error:
             raise Unavailable(f"OpenVINO cannot compile it ({_last_line(error)})") from error
@@ -112,15 +116,17 @@ class CompiledGraph:
         Raises:
           Unavailable: If OpenVINO fails on these inputs.
         """
-        values = {op: inputs[key] for key, op in self._inputs.items()}
         with self._lock:
-            values.update(self._prelude(inputs["image"], inputs["scale"]))
-            feeds = {f"{op}:0": np.require(values[op], requirements="CW") for op in self._fed}
             try:
-                results = self._request.infer(feeds)
+                results = self._request.infer(self._feeds(inputs))
             except RuntimeError as error:
                 raise Unavailable(f"OpenVINO cannot run it ({_last_line(error)})") from error
         return {key: results[f"{op}:0"] for key, op in self._outputs.items()}
+
+    def _feeds(self, inputs: Mapping[str, Any]) -> Dict[str, np.ndarray]:
+        values = {op: inputs[key] for key, op in self._inputs.items()}
+        values.update(self._prelude(inputs["image"], inputs["scale"]))
+        return {f"{op}:0": np.require(values[op], requirements="CW") for op in self._fed}
 
 
 class _Prelude:

@@ -1,5 +1,6 @@
 """Checks the fast engine against TensorFlow, and chooses the engine that runs an export."""
 
+import copy
 import dataclasses
 import gc
 import threading
@@ -57,6 +58,16 @@ class OpenVinoEngine(engines.Engine):
         self._sessions: Dict[FrozenSet[str], tf.Session] = {}
         self._tensorflow: Optional[engines.Engine] = None
         self._lock = threading.Lock()
+        self._for_one_size: Optional[OpenVinoEngine] = None
+        self._size: Optional[Sequence[int]] = None
+
+    def for_one_size(self) -> engines.Engine:
+        if self._names.features:  # A transformer gains too little for a second copy of its weights.
+            return self
+        if self._for_one_size is None:
+            other = self._for_one_size = copy.copy(self)
+            other._compiled, other._for_one_size = {}, other
+        return self._for_one_size
 
     def run(self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()) -> Arrays:
         if signature == "decide":
@@ -87,35 +98,39 @@ class OpenVinoEngine(engines.Engine):
     def _run_one(self, signature: str, inputs: Arrays, skip: Collection[str]) -> Arrays:
         names = self._names
         if names.features and "features" not in inputs:
-            inputs.update(self._part({"features": names.features})(inputs))
+            inputs.update(self._run_part({"features": names.features}, inputs))
         if signature in ("features", "batch_features"):
             dtype = tf.as_dtype(self.signatures[signature].outputs["features"].dtype)
             return {"features": inputs["features"].astype(dtype.as_numpy_dtype)}
         if signature in ("scores", "batch_scores"):
-            return self._part(names.scores)(inputs)
+            return self._run_part(names.scores, inputs)
         if not names.decisions:
-            return self._decide(self._part(names.scores)(inputs), skip)
+            return self._decide(self._run_part(names.scores, inputs), skip)
         wanted = {name: op for name, op in names.decisions.items() if name not in skip}
         if not names.heads:
-            return self._part(wanted)(inputs)
+            return self._run_part(wanted, inputs)
         fed = {"image": names.inputs["image"], **names.heads}
-        values = {**inputs, **self._part(names.heads)(inputs)}
+        values = {**inputs, **self._run_part(names.heads, inputs)}
         session = self._session_for(list(fed.values()), list(names.decisions.values()))
         feeds = {f"{op}:0": values[name] for name, op in fed.items()}
         return session.run({name: f"{op}:0" for name, op in wanted.items()}, feeds)
 
-    def _part(self, outputs: Mapping[str, str]) -> openvino_graph.CompiledGraph:
-        """Returns the graph up to these outputs. What follows a frozen backbone starts there."""
+    def _run_part(self, outputs: Mapping[str, str], values: Arrays) -> Arrays:
+        """Runs the graph up to these outputs. What follows a frozen backbone starts there."""
         ops, inputs = frozenset(outputs.values()), dict(self._names.inputs)
         if self._names.features and self._names.features not in ops:
             inputs["features"] = self._names.features
+        example = values if self._for_one_size is self else None
         with self._lock:
+            if example and self._size != example["image"].shape:
+                self._compiled, self._size = {}, example["image"].shape
             if ops not in self._compiled:
                 threads = self._session_config.intra_op_parallelism_threads
                 self._compiled[ops] = openvino_graph.CompiledGraph(
-                    self._meta_graph.graph_def, inputs, outputs, self._precision, threads
+                    self._meta_graph.graph_def, inputs, outputs, self._precision, threads, example
                 )
-            return self._compiled[ops]
+            compiled = self._compiled[ops]
+        return compiled(values)
 
     def _decide(self, scores: Mapping[str, Any], skip: Collection[str]) -> Arrays:
         signature = self.signatures["decide"]

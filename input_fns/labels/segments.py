@@ -124,7 +124,7 @@ def overlay(image: np.ndarray, ids: np.ndarray, classes: Sequence[spec.Class]) -
     it.
     """
     class_ids, image = classes_of(ids), np.ascontiguousarray(image)
-    tint = cv2.LUT(cv2.merge([class_ids] * 3), images.palette(classes)[:, None])
+    tint = cv2.applyColorMap(class_ids, images.palette(classes)[:, None])
     if ids.itemsize > 1 and ids.max(initial=0) > spec.VOID:
         edges = _instance_edges(ids)
         cores = cv2.erode(((ids > spec.VOID) & ~edges).view(np.uint8), np.ones((3, 3), np.uint8))

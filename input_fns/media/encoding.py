@@ -68,6 +68,7 @@ def encoding(
             command, stdin=subprocess.PIPE, stdout=output, stderr=log, start_new_session=True
         ) as process:
             assert process.stdin is not None
+            video_streams.widen(process.stdin)
             stream, height, width = process.stdin, size[0] + below, size[1] + right
             stream.write(
                 struct.pack(

@@ -245,6 +245,7 @@ class _Decoder:
             command, stdout=subprocess.PIPE, stderr=log, env=video_streams.environment()
         ) as process:
             assert process.stdout is not None
+            video_streams.widen(process.stdout)
             try:
                 yield from read_ppm(process.stdout)
                 status = process.wait()

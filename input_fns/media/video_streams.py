@@ -1,11 +1,13 @@
 """Starts ffmpeg, and finds out how a video is stored: its length, times, looks and end."""
 
+import contextlib
+import fcntl
 import functools
 import os
 import re
 import subprocess
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import IO, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import imageio_ffmpeg
 import numpy as np
@@ -40,6 +42,7 @@ _TS_SYNC_BYTE = 0x47
 _KEY_FLAG, _DISCARD_FLAG = 0x1, 0x4
 # By default, ffmpeg closes any longer gap in these containers, as a jump of the clock.
 _DEFAULT_MAX_GAP_SECONDS = 10
+_F_SETPIPE_SZ = 1031  # Python has this name from 3.10.
 CONTAINERS_WITH_JUMPS = (*UNINDEXED_CONTAINERS, "ogg")
 _ROUNDING_SECONDS = 1e-4
 
@@ -421,3 +424,9 @@ def read_timeline(info: Info) -> Timeline:
     lead = first_frame(info.path, "-map", "0:a?", "-c:a", "copy").seconds - info.start
     key_frames = np.maximum(np.sort(by_packet[packets.is_key]), info.start)
     return Timeline(shown, decoded, decoded + lead, key_frames + lead)
+
+
+def widen(pipe: IO[bytes]) -> None:
+    """Lets a pipe hold a megabyte, as each refill costs two switches of process."""
+    with contextlib.suppress(OSError):  # Only Linux has this.
+        fcntl.fcntl(pipe, _F_SETPIPE_SZ, 1 << 20)

@@ -20,7 +20,7 @@ from naive_student.estimators.inference import engines, export, openvino_graph, 
 from naive_student.estimators.inference.feature_cache import BackboneRunner
 from naive_student.estimators.inference.precisions import OpenVinoEngine
 from naive_student.estimators.inference.predictor import Predictor
-from naive_student.estimators.networks import decoders, dinov2, resnet
+from naive_student.estimators.networks import decoders, dinov2, resnet, tiny
 from naive_student.estimators.tasks.base import Domain
 from naive_student.estimators.tasks.model import Model
 from naive_student.estimators.tasks.panoptic import Panoptic
@@ -244,3 +244,16 @@ def test_no_thread_is_pinned_to_a_core_that_another_process_may_want(frozen):
                     seen.append(os.sched_getaffinity(thread.id))
     assert len(calls.result()) == 20 and seen
     assert all(cores == own_cores for cores in seen)
+
+
+def test_an_engine_for_one_size_agrees_and_follows_a_change_of_size(tmp_path):
+    exported(tmp_path / "export", tiny.Tiny(width=4, stages=2), decoders.FPN(4))
+    engine = OpenVinoEngine(tmp_path / "export", "fp32", CONFIG)
+    assert engine.for_one_size() is engine.for_one_size() is not engine
+    for size in ((40, 56), (90, 70), (40, 56)):
+        inputs = {"image": noise(0, size)[None]}
+        free, fixed = (
+            one.run("serving_default", inputs) for one in (engine, engine.for_one_size())
+        )
+        assert np.mean(free["labels"] == fixed["labels"]) > 0.999
+        np.testing.assert_allclose(free["confidence"], fixed["confidence"], atol=1e-4)
