@@ -201,23 +201,18 @@ class Run:
         ]
         return [name for name in (starts[-1].rounds if starts else ()) if name not in done]
 
-    def better_control(self) -> Optional[RoundResult]:
-        """Returns the best control, if it scores above the exported round on the same data."""
+    def better_rounds(self) -> List[RoundResult]:
+        """Lists those that score above the exported round on the same data, best first."""
         best, split = self.exported, self.exported.fairest_split
-
-        def score(result: RoundResult) -> float:
-            return self.objective.score(result.metrics[split])
-
-        controls = [
+        comparable = [
             one
             for one in self.results.rounds
-            if one.control_of
-            and split in one.metrics
-            and split in best.metrics
+            if split in one.metrics
             and (split == "test" or one.scored_by.twins == best.scored_by.twins)
-            and score(one) > score(best)
         ]
-        return max(controls, key=score) if controls else None
+        scores = {one.name: self.objective.score(one.metrics[split]) for one in comparable}
+        better = [one for one in comparable if scores[one.name] > scores.get(best.name, math.inf)]
+        return sorted(better, key=lambda one: -scores[one.name])
 
     def val_curve(self, round_: Round) -> List[Tuple[int, float]]:
         """Returns a round's objective by step, on examples that it has not trained on."""

@@ -92,13 +92,14 @@ def headline(run: Run) -> str:
 
 def title_of_best(run: Run) -> str:
     """Returns what the exported round may be called."""
-    title = "The exported model" if run.better_control() else "The best model"
+    title = "The exported model" if run.better_rounds() else "The best model"
     return f"{title} so far" if run.rounds_to_come() else title
 
 
 def cautions(run: Run) -> List[Caution]:
     """Lists what keeps the scores from answering the question, and then the run's warnings."""
-    notes, control, to_come = [], run.better_control(), run.rounds_to_come()
+    notes, to_come = [], run.rounds_to_come()
+    control = next((one for one in run.better_rounds() if one.control_of), None)
     if to_come:
         text = (
             f"This run has not finished. Still to come: {', '.join(to_come)}. If it has stopped, "

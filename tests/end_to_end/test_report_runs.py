@@ -33,7 +33,10 @@ def copy(awkward, tmp_path):
 def test_the_report_gives_the_runs_own_figures(awkward):
     text, (first, second) = text_of(awkward.path / "report.html"), awkward.results()["rounds"]
     old, new = (100 * row["metrics"]["test"]["miou"] for row in (first, second))
-    assert f"The best model is second, with {new:.1f} test mIoU" in text
+    assert (
+        f"The {'best' if new >= old else 'exported'} model is second, with {new:.1f} test mIoU"
+        in text
+    )
     low, high = map(float, re.search(r"95% interval (\S+) to ([^)]+)", text).groups())
     assert low < new - old < high
     assert f"{abs(new - old):.1f} points" in text
