@@ -1,7 +1,8 @@
 """Steadies a video's masks: each frame's probabilities are joined with its neighbours'.
 
 A running sum is carried along the optical flow. It counts for less where the carried picture
-differs from the frame, and for nothing across a cut or a long gap.
+differs from the frame, and for nothing across a cut or a long gap. Nor does it overrule a frame
+that is sure, or it would wear away small, fast objects.
 """
 
 from typing import Iterable, Iterator, List, NamedTuple, Optional, Tuple
@@ -16,7 +17,8 @@ from naive_student.input_fns.media.frames import Frame
 
 MEMORY = 12  # Frames, after which one has next to no weight left.
 _DECAY = 0.8
-_DIFFERENCE = 20.0  # In grey levels. There, the carried sum has 1 / e of its weight.
+_DOUBT = 0.15  # A pixel with less, which is 1 less its best probability, heeds its neighbours less.
+_DIFFERENCE = 32.0  # In grey levels. There, the carried sum has 1 / e of its weight.
 _CUT_BELOW = 0.3  # Of that weight, on average.
 _MAX_GAP_SECONDS = 1.0
 _FLOW_SIDE, _MIN_FLOW_SIDE = 240, 16
@@ -60,7 +62,9 @@ def predict(
         for each in reversed(waiting):
             if later:
                 from_later = carried(from_later + later.scores["probabilities"], later, each)
-            totals.append(each.from_earlier + each.scores["probabilities"] + from_later)
+            own = each.scores["probabilities"]
+            heed = np.square(np.minimum((1 - own.max(axis=-1, keepdims=True)) / _DOUBT, 1))
+            totals.append(own + heed * (each.from_earlier + from_later))
             later = each
         for _ in range(count):
             each, total = waiting.pop(0), totals.pop()

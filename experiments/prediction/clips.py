@@ -182,7 +182,7 @@ class Clip:
             place = np.clip(
                 corner, (0, height + 2), (picture.shape[1] - width, len(picture) - 3)
             ).tolist()
-            for own_color, thickness in ((_BLACK, 2 + 3 * size), (color, 1 + size)):
+            for own_color, thickness in ((_BLACK, 3 + 3 * size), (color, 1.5 + size)):
                 cv2.putText(
                     picture,
                     text,

@@ -104,7 +104,7 @@ class Timeline:
             for tone, index in enumerate(shown[:_CLASSES_SHOWN])
         ]
         counts = [
-            charts.Series(label, charts.as_steps([(0, 0), *sorted(own.values())], end), tone)
+            charts.Series(label, charts.as_steps([(0, 0), *sorted(own.values())], end), tone, False)
             for tone, (label, own) in enumerate(sorted(self._counts.items()))
         ]
         return self._title, [

@@ -14,6 +14,7 @@ class Series(NamedTuple):
     label: str
     points: Sequence[Point]
     tone: int = 0
+    has_dots: bool = True
 
 
 class Chart(NamedTuple):
