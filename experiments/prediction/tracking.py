@@ -195,9 +195,9 @@ class Tracker:
         costs = 1 - shared / (own_areas + areas - shared) + 0.5 * distances + 0.3 * ~has_id
         pairs = zip(*optimize.linear_sum_assignment(np.where(is_near, costs, 3)))
         region_of = {track: region for track, region in pairs if is_near[track, region]}
-        # A track that lies within another's region has joined it, and must not take a distant one.
+        # A track that lies within another's region has joined it, and must not take a lesser one.
         for track in np.flatnonzero(has_id[:, 0] & (shared / own_areas > _INSIDE / 2).any(axis=1)):
-            if track not in region_of or not shared[track, region_of[track]]:
+            if track not in region_of or shared[track, region_of[track]] < shared[track].max() / 4:
                 region_of[track] = shared[track].argmax()
         owners: Dict[int, List[int]] = {}
         for track, region in region_of.items():

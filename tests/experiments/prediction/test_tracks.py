@@ -100,3 +100,19 @@ def test_a_stream_of_objects_and_instances_that_touch():
 def test_a_line_takes_two_points(text):
     with pytest.raises(errors.InputError, match="--line"):
         counting.Line.parse(text)
+
+
+def test_an_object_that_joins_a_small_one_keeps_its_id_beside_a_speck():
+    def regions(*spans):
+        return [
+            tracking.Region(
+                1, np.array([left, 100.0, right, bottom]), (right - left) * (bottom - 100)
+            )
+            for left, right, bottom in spans
+        ]
+
+    tracker = tracking.Tracker()
+    for frame in range(6):
+        tracker.step(regions((20, 220, 180), (270, 310, 120)), frame, frame / 25)
+    seen, _ = tracker.step(regions((50, 320, 180), (0, 29, 110)), 6, 6 / 25)
+    assert {one.id: one.sighting.width for one in seen} == {1: 200, 2: 40}
