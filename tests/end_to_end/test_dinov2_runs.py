@@ -47,8 +47,9 @@ def test_frozen_features_are_computed_once_and_the_export_gives_the_same(
     )
     predictor, image = Runtime().load_model(dino.round() / "saved_model"), noise(0, (31, 57))
     cached, computed = predictor.predict_from_views(image, Semantic()), predictor.predict(image)
-    for name, value in computed.items():
-        np.testing.assert_allclose(cached[name], value, atol=1e-6)
+    np.testing.assert_array_equal(cached["labels"], computed["labels"])
+    # Away from the borders, `predict` interpolates the confidence and not the logits.
+    np.testing.assert_allclose(cached["confidence"], computed["confidence"], atol=0.05)
     out = cli(
         "export", f"--model={dino.path}", f"--output_dir={tmp_path}/out", "--format=onnx"
     ).ok()

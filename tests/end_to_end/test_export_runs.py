@@ -121,6 +121,7 @@ def test_what_cannot_be_converted_is_refused_at_the_start(undisturbed, tmp_path)
     words = "export", f"--model={folder}", f"--output_dir={tmp_path}/out", "--format=onnx"
     graph = (folder / export.GRAPH_FILE).read_bytes()
     (folder / export.GRAPH_FILE).write_bytes(graph.replace(b"\x12\x04Relu", b"\x12\x04Zeta"))
+    export.seal(folder)
     cli(*words).refused("the ops Zeta cannot be converted")
     card = read_json(folder / export.METADATA_FILE)
     files.write_text(folder / export.METADATA_FILE, json.dumps({**card, "task": "panoptic"}))
