@@ -65,7 +65,7 @@ def test_the_commands_of_the_readme(run_briefly, tmp_path):
     label, *commands, serve = commands_in("README.md")
     assert flags.parse(label[0], label[1:])["output_dir"] == "my_data"
     for words in [*commands_in("docs/data.md"), *commands]:
-        run_briefly(words)
+        run_briefly([word.replace("400,0,400", "40,0,40") for word in words])  # The clip is small.
     assert round_names(tmp_path / "runs/first") == ["teacher", "realtime"]
     for made in ("look/contact_sheet.png", "runs/first/report.html", "out/overlays/drive.mp4"):
         assert (tmp_path / made).stat().st_size > 500

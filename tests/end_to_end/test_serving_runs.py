@@ -213,7 +213,8 @@ def test_a_newer_export_is_taken_up_without_dropping_a_request(awkward, tmp_path
             (tmp_path / "half").rename(tmp_path / "10")
             stop.wait(2.5)
             assert server.ok("")["model_version_status"][0]["version"] == "1"
-            shutil.copy(awkward.round("second") / "saved_model/saved_model.pb", tmp_path / "10")
+            for name in ("saved_model.pb", "assets.extra/digest.json"):
+                shutil.copy(awkward.round("second") / "saved_model" / name, tmp_path / "10" / name)
             wait_until(lambda: answers[-1] != answers[0] or asking.done())
         finally:
             stop.set()

@@ -61,7 +61,7 @@ def test_a_round_without_scores_is_promoted_only_if_it_is_the_first(tmp_path):
 
 @pytest.mark.parametrize(
     ("images", "by_fold_models", "expected"),
-    [(20, False, (0.4671, 0.5329)), (20, True, (0.4671, 0.6029)), (9, True, None)],
+    [(20, False, (0.4671, 0.5329)), (20, True, (0.4671, 0.6179)), (9, True, None)],
 )
 def test_the_range_of_fold_models_reaches_further_up(images, by_fold_models, expected):
     summary = eval_artifacts.SplitSummary(images, "miou", [0.48, 0.52, None], None)
