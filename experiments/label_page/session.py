@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from typing import Iterator, Optional, Sequence
 
+import threadpoolctl
+
 from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
@@ -66,6 +68,8 @@ class Session(Reporter):
         finally:
             console.show(findings)
         self.footage = footage.Footage(sources, folder, decoding)
+        # ffmpeg is started while a guess is computed, and a fork deadlocks OpenBLAS's busy threads.
+        threadpoolctl.threadpool_limits(1, "blas")
         if not folder.classes():
             folder.ids_for(predictor.metadata.classes if predictor else [_BACKGROUND])
         self.learner = Learner(folder, self.footage, self._working_size(options), self)

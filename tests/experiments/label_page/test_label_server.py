@@ -7,6 +7,7 @@ import json
 
 import numpy as np
 import pytest
+import threadpoolctl
 import werkzeug.test
 from helpers import cli, noise, plain_data, prepared, random_dinov2_folder, save, snapshot
 
@@ -166,3 +167,8 @@ def test_a_hairline_outlasts_shrinking():
     ids = np.full((600, 800), 255, np.uint8)
     ids[301, 100:700] = 3
     assert (painted.shrink(ids, (60, 80)) == 3).sum() == 60
+
+
+def test_openblas_has_no_threads_for_a_fork_to_deadlock(client):
+    pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
+    assert {pool["num_threads"] for pool in pools} == {1}
