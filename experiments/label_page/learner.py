@@ -25,7 +25,7 @@ from naive_student.input_fns.media import images, tiles
 from naive_student.input_fns.preparation import unlabeled
 
 _VIEWS_KEPT = 8
-_VIEW_PIXELS_KEPT = 2_000_000  # A view takes about 130 bytes a pixel.
+_VIEW_PIXELS_KEPT = 1_600_000  # A view takes about 130 bytes a pixel.
 _QUIET_SECONDS = 1.0  # Work that can wait does so for this long after each guess.
 _PICKS = 12
 

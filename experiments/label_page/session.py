@@ -54,6 +54,7 @@ class Session(Reporter):
         console: Console,
     ) -> None:
         """Checks the inputs, and brings earlier labels into `folder`, which must be open."""
+        runtime.share_freed_memory()
         self.folder, self.lock, self._console = folder, threading.Lock(), console
         self._activity: Optional[JsonObject] = None
         self._problem: Optional[str] = None
@@ -144,6 +145,7 @@ class Session(Reporter):
                     scanned += 1
                     self.progress("Looking at the frames", scanned, len(to_scan))
                     self.guide.scan(to_scan[scanned - 1])
+                    runtime.release_freed_memory()
                     continue
                 else:
                     self._activity = None

@@ -24,6 +24,7 @@ from naive_student.estimators.inference.predictor import Predictor
 from naive_student.estimators.tasks.model import Model, ModelSummary
 from naive_student.experiments.console import counted
 
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # Options of glibc's mallopt.
 _WITH_CUDA = f"tensorflow[and-cuda]=={tf.__version__}"
 # For an image. TensorFlow runs a smaller network in the time that a compilation would take.
 _MIN_MULTIPLY_ADDS_FOR_FAST_ENGINE = 1e9
@@ -142,9 +143,17 @@ class Runtime(settings.Settings):
 
 def keep_freed_memory() -> None:
     """Sets glibc's allocator in this process as `fork_server` does for a stage."""
-    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    _set_allocator({_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0, _ARENA_MAX: 1})
+
+
+def share_freed_memory() -> None:
+    """Has glibc keep one heap for all threads. With one each, each keeps its own peak."""
+    _set_allocator({_ARENA_MAX: 1})
+
+
+def _set_allocator(options: Mapping[int, int]) -> None:
     with contextlib.suppress(AttributeError):  # Another C library.
-        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+        for option, value in options.items():
             ctypes.CDLL(None).mallopt(option, value)
 
 
