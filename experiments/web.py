@@ -47,7 +47,8 @@ def url_of(listener: socket.socket) -> str:
 
 def listen(app: Callable, listener: socket.socket, threads: int) -> Callable[[], None]:
     """Starts to accept connections, and returns a function that answers until Ctrl-C."""
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    # It would warn of a queue, and of a request that Ctrl-C cuts short.
+    logging.getLogger("waitress").setLevel(logging.ERROR)
     server = waitress.create_server(
         app,
         sockets=[listener],
