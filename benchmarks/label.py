@@ -131,8 +131,9 @@ def paint(
             painted[at].ravel()[pixels] = class_id
             started = time.perf_counter()
             page.paint(names[at], str(number), class_id, pixels)
-            guess = page.guess(names[at], truths[at].shape)
-            seconds.append(time.perf_counter() - started)
+            if not 200 <= number < options.strokes - TIMED_UPDATES:  # Between, a guess a visit.
+                guess = page.guess(names[at], truths[at].shape)
+                seconds.append(time.perf_counter() - started)
         update_ms = round(1000 * statistics.median(seconds[-TIMED_UPDATES:]), 1)
         if number + 1 in (50, 200):
             models[f"miou_{number + 1}"] = functools.partial(labels_by, learner.model())
