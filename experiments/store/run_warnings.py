@@ -25,9 +25,10 @@ def of_run(run: RunDir) -> List[str]:
 
 
 def begin(run: RunDir, of_checks: Sequence[str], redone: Collection[str]) -> None:
-    """Replaces those of the checks, and forgets those of the rounds that are `redone`."""
+    """Adds those of the checks, which a resumed run may not repeat. Forgets those of `redone`."""
     kept = {key: texts for key, texts in _read(run).items() if key.split("/")[0] not in redone}
-    _write(run, {**kept, _OF_CHECKS: list(of_checks)})
+    earlier = [] if redone else kept.get(_OF_CHECKS, [])
+    _write(run, {**kept, _OF_CHECKS: list(dict.fromkeys([*earlier, *of_checks]))})
 
 
 def add(run: RunDir, round_name: str, stage: str, texts: Sequence[str]) -> None:

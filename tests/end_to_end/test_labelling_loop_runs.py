@@ -207,7 +207,7 @@ def test_more_labels_go_on_in_a_new_run_with_the_old_folds_and_features(
     report = (tmp_path / "first_2/report.html").read_text()
     table = report.partition("Score against the number of labels")[2].partition("</table>")[0]
     assert "first, 6 labels" in table and "first_2, 11 labels" in table
-    assert "<th>quick</th><td>6</td>" in table and "<td>-</td>" not in table
+    assert '<th>quick</th><td data-title="scored images">6<' in table and ">-</td>" not in table
     cli(*command[:-1], f"--previous_run={old}").refused("was not started from")
 
 

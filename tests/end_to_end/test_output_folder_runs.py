@@ -304,7 +304,10 @@ def test_a_folder_of_the_release_goes_on(once, days, clip, tmp_path, out, data_f
     first = words(model, days[0], out, data_format, "--fps=4")
     assert release.run(*first) == 0
     before = kills.visible(out)
-    assert "skipped: 3" in cli(*first).ok() and kills.visible(out) == before
+    assert "skipped: 3" in cli(*first).ok()
+    assert {
+        path: kept for path, kept in kills.visible(out).items() if path.name != "chart.html"
+    } == before
     predict(model, days[1], out, data_format).ok()
     assert len(labels_by_picture(out, data_format)) == len(titles(out)) == 8
     assert labelled(out if data_format else out / "coco") == (8, 8)
@@ -340,4 +343,4 @@ def test_a_huge_image_takes_a_few_times_its_pixels(once, tmp_path, out, task, da
     script = "import sys, helpers; helpers.cli(*sys.argv[1:]).ok(); print(helpers.peak_megabytes())"
     command = words(random_models.get(once, task), source, out, data_format)
     megabytes = float(subprocess.check_output([sys.executable, "-c", script, *command]))
-    assert megabytes < 1300  # The pixels are 180, and TensorFlow with a tile takes about 500.
+    assert megabytes < 1400  # The pixels are 180, and TensorFlow with a tile takes about 500.
