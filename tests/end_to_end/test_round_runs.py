@@ -210,7 +210,7 @@ def test_a_control_is_appended_to_a_finished_run_and_never_promoted(finished):
     assert [control[key] for key in keys] == ["student_control", "student", None, None, 40, False]
     assert finished.results()["exported_round"] == "student"
     ours, theirs = (100 * row["metrics"]["test"]["miou"] for row in (student, control))
-    verb = "beats" if ours > theirs else "does not beat"
+    verb = "beats" if ours > theirs else "is worse than"
     assert re.search(
         rf"student {verb} its control.* test miou {ours:.1f} against {theirs:.1f}", out
     )
