@@ -9,7 +9,7 @@ from naive_student.experiments.store.eval_artifacts import MIN_IMAGES_FOR_INTERV
 from naive_student.experiments.store.results import BY_RECIPE
 
 _NO_CONTROL = "No control ran, so any gain may come from the further steps alone."
-_METRIC_TITLES = {"miou": "mIoU", "pq": "PQ", "ap": "AP", "iou": "IoU"}
+_METRIC_TITLES = {"miou": "mIoU", "pq": "PQ", "class_pq": "PQ", "ap": "AP", "iou": "IoU"}
 _METRIC_MEANINGS = {
     "miou": "the overlap of each class's predicted and true pixels, averaged over the classes",
     "pq": "how well whole objects and regions are found and outlined, averaged over the classes",
