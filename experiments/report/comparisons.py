@@ -85,19 +85,24 @@ def _inputs_of(run: Run) -> Hashable:
 
 def _comparable(runs: Sequence[Run]) -> List[List[Run]]:
     """Groups the runs that have one val split, and one test split where they have any."""
+    sweeps = {run: _sweep_of(run) for run in runs}
+    val = {run: run.basis("val") for run in runs}
+    test = {run: run.basis("test") for run in runs}
 
     def compare(first: Run, second: Run) -> bool:
-        if _sweep_of(first) and _sweep_of(first) == _sweep_of(second):
+        if sweeps[first] and sweeps[first] == sweeps[second]:
             return True
-        tests = {first.basis("test"), second.basis("test")} - {None}
-        return None is not first.basis("val") == second.basis("val") and len(tests) < 2
+        shares_val = val[first] is not None and val[first] == val[second]
+        return shares_val and len({test[first], test[second]} - {None}) < 2
 
     groups: List[List[Run]] = []
     for run in runs:
-        fitting = (group for group in groups if all(compare(run, other) for other in group))
-        found: List[Run] = next(fitting, [])
-        groups += [] if found else [found]
-        found.append(run)
+        for group in groups:
+            if all(compare(run, other) for other in group):
+                group.append(run)
+                break
+        else:
+            groups.append([run])
     return groups
 
 
@@ -108,7 +113,7 @@ def _group(runs: Sequence[Run]) -> _Group:
     ranked = [run for name in order for run in settings[name].values()]
     shown, curves, models = ranked[: charts.MAX_SERIES], [], []
     for tone, run in enumerate(shown):
-        best = next(one for one in run.rounds if one.name == run.exported.name)
+        best = run.round(run.exported.name)
         points = [point for point in run.val_curve(best) if math.isfinite(point[1])]
         curves += [charts.Series(run.name, points, tone)] if points else []
         models += [(run.name, run, best)] if isinstance(run, ImageRun) else []

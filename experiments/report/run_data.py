@@ -168,6 +168,10 @@ class Run:
         self.bindings = {key: value for key, _, value in parts if not key.startswith("sweep.")}
         self.rounds = [Round(folder.round(one.name), one) for one in self.results.rounds]
 
+    def round(self, name: str) -> Round:
+        """Returns the finished round of that name."""
+        return next(round_ for round_ in self.rounds if round_.name == name)
+
     def formatted(self, result: RoundResult, split: str) -> str:
         """Returns a round's value of the objective, as text."""
         return self.objective.formatted(result.score(split, self.objective.metric))
@@ -260,10 +264,6 @@ class ImageRun(Run):
         summary = self.best.split_summary(self.split)
         self.metric = summary.metric if summary else self._guess_metric()
         self.objective = Objective.of_task(self.metric)
-
-    def round(self, name: str) -> Round:
-        """Returns the finished round of that name."""
-        return next(round_ for round_ in self.rounds if round_.name == name)
 
     def score(self, round_: Round) -> Optional[float]:
         """Returns a round's main metric on the reported split."""
