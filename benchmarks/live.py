@@ -37,7 +37,8 @@ def processor_seconds(command: list) -> float:
 def network_ms(model: Path) -> float:
     """Times the compiled network alone, on an image of its own working size."""
     predictor = ns.load(model).predictor
-    side, engine = predictor.metadata.working_size, predictor.engine.for_one_size()
+    side, engine = predictor.metadata.working_size, predictor.engine
+    engine.expect_many((side, side * 16 // 9))
     inputs = {"image": np.zeros((1, side, side * 16 // 9, 3), np.uint8), "scale": np.float32(1)}
     seconds = []
     for _ in range(30):

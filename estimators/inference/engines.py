@@ -11,6 +11,7 @@ from google.protobuf import message
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
+from naive_student.input_fns import spec
 
 # Protobuf only warns of some damage. The filter stays, as `catch_warnings` is not thread-safe: a
 # request that is being decoded would take it away while the server loads a new export.
@@ -56,9 +57,8 @@ class Engine(abc.ABC):
     signatures: Mapping[str, Any]
     arithmetic = TENSORFLOW
 
-    def for_one_size(self) -> "Engine":
-        """Returns an engine that may take time over each new image size, to be faster on it."""
-        return self
+    def expect_many(self, size: spec.Size) -> None:  # noqa: B027
+        """Lets the engine take time over this height and width, to be faster on such images."""
 
     @abc.abstractmethod
     def run(

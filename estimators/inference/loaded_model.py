@@ -1,7 +1,6 @@
 """What `load` returns for an image task, and the one way from frames to predictions."""
 
 import contextlib
-import copy
 import logging
 from pathlib import Path
 from typing import Dict, Iterable, Iterator, NamedTuple, Optional, Tuple
@@ -11,7 +10,7 @@ import numpy as np
 from naive_student.base import errors, files
 from naive_student.estimators.inference import steady as steadying
 from naive_student.estimators.inference.predictor import Prediction, Predictor
-from naive_student.input_fns.media import frames, live, tiles
+from naive_student.input_fns.media import frames, live
 
 
 def predict_frames(
@@ -24,12 +23,10 @@ def predict_frames(
     """Yields each frame of a video with its prediction."""
     if steady:
         return steadying.predict(predictor, source, not is_live, labels_only)
-    of_one_size = copy.copy(predictor)
-    of_one_size.engine = predictor.engine.for_one_size()
 
     def predict(image: np.ndarray) -> Prediction:
-        is_one_tile = image.shape[0] * image.shape[1] <= tiles.MAX_PIXELS
-        return (of_one_size if is_one_tile else predictor).predict(image, labels_only)
+        predictor.engine.expect_many((image.shape[0], image.shape[1]))
+        return predictor.predict(image, labels_only)
 
     return ((frame, predict(frame.pixels)) for frame in source)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Dict, List, Mapping, Optional
 
 import cachetools
+import cv2
 import numpy as np
 
 from naive_student.base.compat import tf
@@ -130,7 +131,7 @@ class CompiledGraph:
 
 
 class _Prelude:
-    """Has TensorFlow compute what must be exact: the resized image, and the size constants."""
+    """Computes what must be exact in any precision: the resized image, and the size constants."""
 
     def __init__(self, graph_def: tf.GraphDef, inputs: Mapping[str, str], ops: List[str]) -> None:
         self._image_op, self._scale_op = inputs["image"], inputs["scale"]
@@ -141,7 +142,7 @@ class _Prelude:
             # In the caller's thread, which may be one of TensorFlow's own.
             config = tf.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0})
             self._session = tf.Session(config=config)
-        # By size and scale: the constants, and whether the image keeps its size.
+        # By size and scale: the constants, and the height and width of each resized image.
         self._by_size: cachetools.LRUCache = cachetools.LRUCache(_SIZES_REMEMBERED)
 
     def __call__(self, image: np.ndarray, scale: float) -> Dict[str, np.ndarray]:
@@ -152,13 +153,15 @@ class _Prelude:
         size = image.shape, float(scale)
         if size not in self._by_size:
             values = run([*self._constant_ops, *self._resized_ops])
-            keeps_size = all(values[op].shape == image.shape for op in self._resized_ops)
-            self._by_size[size] = {op: values[op] for op in self._constant_ops}, keeps_size
-            return values
-        constants, keeps_size = self._by_size[size]
-        if keeps_size:
-            return {**constants, **dict.fromkeys(self._resized_ops, image.astype(np.float32))}
-        return {**constants, **run(self._resized_ops)}
+            targets = {op: values.pop(op).shape[1:3] for op in self._resized_ops}
+            self._by_size[size] = values, targets
+        constants, targets = self._by_size[size]
+        if any(np.greater(image.shape[1:3], np.multiply(2, one)).any() for one in targets.values()):
+            return {**constants, **run(self._resized_ops)}
+        # Down to half the size, the graph takes one bilinear step. OpenCV takes it faster.
+        pixels = image[0].astype(np.float32)
+        resized = {op: cv2.resize(pixels, target[::-1])[None] for op, target in targets.items()}
+        return {**constants, **resized}
 
 
 def _is_marked(node: tf.NodeDef) -> bool:

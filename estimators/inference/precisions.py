@@ -1,12 +1,23 @@
 """Checks the fast engine against TensorFlow, and chooses the engine that runs an export."""
 
-import copy
 import dataclasses
 import gc
 import threading
 from pathlib import Path
-from typing import Any, Callable, Collection, Dict, FrozenSet, List, Mapping, Optional, Sequence
+from typing import (
+    Any,
+    Callable,
+    Collection,
+    Dict,
+    FrozenSet,
+    List,
+    Mapping,
+    Optional,
+    Sequence,
+    Set,
+)
 
+import cachetools
 import numpy as np
 
 from naive_student.base import errors
@@ -22,6 +33,7 @@ AUTO = "auto"
 CHOICES = AUTO, FP32, BF16
 _MIN_AGREEMENT = {FP32: 0.999, BF16: 0.985}
 _MIN_CLASS_IOU = 0.9
+_PARTS_KEPT = 8
 
 
 class OpenVinoEngine(engines.Engine):
@@ -54,20 +66,16 @@ class OpenVinoEngine(engines.Engine):
         with engines.reporting_damage(folder):
             self._meta_graph = export.read_meta_graph(folder)
         self.signatures = self._meta_graph.signature_def
-        self._compiled: Dict[FrozenSet[str], openvino_graph.CompiledGraph] = {}
+        # By their output ops, and by the image's shape if they take only one.
+        self._compiled: cachetools.LRUCache = cachetools.LRUCache(_PARTS_KEPT)
         self._sessions: Dict[FrozenSet[str], tf.Session] = {}
         self._tensorflow: Optional[engines.Engine] = None
         self._lock = threading.Lock()
-        self._for_one_size: Optional[OpenVinoEngine] = None
-        self._size: Optional[Sequence[int]] = None
+        self._expected_sizes: Set[spec.Size] = set()
 
-    def for_one_size(self) -> engines.Engine:
-        if self._names.features:  # A transformer gains too little for a second copy of its weights.
-            return self
-        if self._for_one_size is None:
-            other = self._for_one_size = copy.copy(self)
-            other._compiled, other._for_one_size = {}, other
-        return self._for_one_size
+    def expect_many(self, size: spec.Size) -> None:
+        if not self._names.features:  # A transformer gains too little for a copy of its weights.
+            self._expected_sizes.add(size)
 
     def run(self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()) -> Arrays:
         if signature == "decide":
@@ -120,16 +128,16 @@ class OpenVinoEngine(engines.Engine):
         ops, inputs = frozenset(outputs.values()), dict(self._names.inputs)
         if self._names.features and self._names.features not in ops:
             inputs["features"] = self._names.features
-        example = values if self._for_one_size is self else None
+        size = values["image"].shape[1:3]
+        is_fixed = size in self._expected_sizes and values["scale"] == 1
+        key, example = ((ops, size), values) if is_fixed else ((ops, None), None)
         with self._lock:
-            if example and self._size != example["image"].shape:
-                self._compiled, self._size = {}, example["image"].shape
-            if ops not in self._compiled:
+            if key not in self._compiled:
                 threads = self._session_config.intra_op_parallelism_threads
-                self._compiled[ops] = openvino_graph.CompiledGraph(
+                self._compiled[key] = openvino_graph.CompiledGraph(
                     self._meta_graph.graph_def, inputs, outputs, self._precision, threads, example
                 )
-            compiled = self._compiled[ops]
+            compiled = self._compiled[key]
         return compiled(values)
 
     def _decide(self, scores: Mapping[str, Any], skip: Collection[str]) -> Arrays:
@@ -149,6 +157,20 @@ class OpenVinoEngine(engines.Engine):
                     tf.import_graph_def(part, name="")
                     self._sessions[frozenset(outputs)] = tf.Session(config=self._session_config)
             return self._sessions[frozenset(outputs)]
+
+
+class _DefaultSignatureEngine(engines.Engine):
+    """TensorFlow with `serving_default` alone, as an export's other signatures are slow to load."""
+
+    def __init__(self, folder: Path, session_config: tf.ConfigProto) -> None:
+        signature, graph_def = export.read_signature(folder, "serving_default")
+        self.signatures = {"serving_default": signature}
+        with tf.Graph().as_default():
+            tf.import_graph_def(graph_def, name="")
+            self._session = tf.Session(config=engines.without_rewrites(session_config))
+
+    def run(self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()) -> Arrays:
+        return engines.run_signature(self._session, self.signatures[signature], inputs, skip)
 
 
 def check(
@@ -180,7 +202,7 @@ def check(
         return
     # Each graph holds copies of the weights, and its cycles keep it alive until a collection.
     gc.collect()
-    expected = labels(engines.TensorFlowEngine(folder, engines.without_rewrites(session_config)))
+    expected = labels(_DefaultSignatureEngine(folder, session_config))
     checks: Dict[str, export.PrecisionCheck] = {}
     for precision in available:
         gc.collect()

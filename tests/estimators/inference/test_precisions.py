@@ -246,14 +246,15 @@ def test_no_thread_is_pinned_to_a_core_that_another_process_may_want(frozen):
     assert all(cores == own_cores for cores in seen)
 
 
-def test_an_engine_for_one_size_agrees_and_follows_a_change_of_size(tmp_path):
+def test_each_expected_size_is_compiled_once_and_agrees_with_the_saved_model(tmp_path):
     exported(tmp_path / "export", tiny.Tiny(width=4, stages=2), decoders.FPN(4))
-    engine = OpenVinoEngine(tmp_path / "export", "fp32", CONFIG)
-    assert engine.for_one_size() is engine.for_one_size() is not engine
-    for size in ((40, 56), (90, 70), (40, 56)):
+    reference = engines.TensorFlowEngine(tmp_path / "export", CONFIG)
+    engine, parts = OpenVinoEngine(tmp_path / "export", "fp32", CONFIG), set()
+    for size in [(40, 56), (90, 70), (300, 200)] * 2:
         inputs = {"image": noise(0, size)[None]}
-        free, fixed = (
-            one.run("serving_default", inputs) for one in (engine, engine.for_one_size())
-        )
-        assert np.mean(free["labels"] == fixed["labels"]) > 0.999
-        np.testing.assert_allclose(free["confidence"], fixed["confidence"], atol=1e-4)
+        engine.expect_many(size)
+        expected, actual = (one.run("serving_default", inputs) for one in (reference, engine))
+        assert np.mean(expected["labels"] == actual["labels"]) > 0.999
+        np.testing.assert_allclose(expected["confidence"], actual["confidence"], atol=1e-4)
+        parts.update(engine._compiled.values())
+    assert len(parts) == 3
