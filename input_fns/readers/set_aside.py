@@ -266,7 +266,7 @@ def _by_lists(
         listed[split].update(*found)
         # One line may be a heading.
         missing = [row[0] for row, named in zip(rows[1:], found[1:]) if not named]
-        if split != "train" and (missing or not any(found)):
+        if split != "train" and rows and (missing or not any(found)):
             findings.warnings.append(
                 f"{path} lists for {split} what is not among the images that are read: "
                 f"{errors.short_list(missing or rows[0][:1], 3)}."

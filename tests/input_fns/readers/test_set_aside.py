@@ -112,6 +112,13 @@ def test_the_lists_of_several_folds_need_a_choice(tmp_path):
     assert splits_of(tmp_path, splits={"val": "fold1/val.txt"})["val"] == NAMES[:2]
 
 
+def test_a_named_list_that_is_empty_is_refused(tmp_path):
+    write(tmp_path, "plain", [""] * 4)
+    text(tmp_path / "chosen.txt", [])
+    with pytest.raises(errors.InputError, match="No line of .*chosen.txt names an image"):
+        splits_of(tmp_path, splits={"val": "chosen.txt"})
+
+
 def test_a_list_that_names_no_image_is_refused(tmp_path):
     write(tmp_path, "plain", [""] * 4)
     text(tmp_path / "val.txt", ["3", "4"])
