@@ -30,8 +30,8 @@ class Region(NamedTuple):
 
     class_name: str
     figure: figures.Figure
-    is_box: bool = False
-    group: Optional[Hashable] = None
+    is_box: bool
+    group: Optional[Hashable]
 
     @property
     def mark(self) -> Optional[shapes.Mark]:
@@ -52,6 +52,12 @@ class Drawn:
         self.regions: List[Region] = []
         self.skipped: List[str] = []
         self.lost_classes: Set[str] = set()
+
+    def add(
+        self, class_name: str, figure: figures.Figure, is_box: bool = False, group: Hashable = None
+    ) -> None:
+        """Puts a `Region` in front of the others."""
+        self.regions.append(Region(class_name, figure, is_box, group))
 
     @contextlib.contextmanager
     def reading(self, description: str, class_name: Optional[str]) -> Iterator[None]:

@@ -13,7 +13,7 @@ from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
-from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn, Region
+from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn
 
 LAYOUT = "CVAT's annotations.xml and images/"
 
@@ -140,9 +140,7 @@ def _drawn(frame: _Frame, path: Path) -> Drawn:
     for shape, owner in sorted(frame.shapes, key=lambda pair: int(pair[0].get("z_order", 0))):
         name, group = text_files.normalize(owner.get("label", "")), owner.get("group_id", "0")
         with drawn.reading(f"{shape.tag} on {frame.name} in {path}", name):
-            drawn.regions.append(
-                Region(name, _figure(shape), shape.tag == "box", None if group == "0" else group)
-            )
+            drawn.add(name, _figure(shape), shape.tag == "box", None if group == "0" else group)
     return drawn
 
 

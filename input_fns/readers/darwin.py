@@ -53,9 +53,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 name = text_files.normalize(annotation["name"])
                 with drawn.reading(f"{kind} in {path}", name):
                     figure = _figure(kind, annotation, annotations, size)
-                    drawn.regions.append(
-                        annotated_images.Region(name, figure, kind == "bounding_box")
-                    )
+                    drawn.add(name, figure, is_box=kind == "bounding_box")
             image = finder.find(f"{place.strip('/')}/{item['name']}", path)
             if image:
                 split = folders.split_named_in(place) or "train"

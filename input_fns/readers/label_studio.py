@@ -1,6 +1,7 @@
 """Reads Label Studio's JSON and JSON-MIN exports: polygons, ellipses, brushes and key points."""
 
 import base64
+import os
 import re
 import urllib.parse
 from pathlib import Path
@@ -13,34 +14,29 @@ from naive_student.input_fns.labels import folders, prelabel_manifest, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
+from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn, ImageFinder
 
 LAYOUT = "Label Studio's JSON export, with the images in a folder beside it"
 
 # An uploaded file is stored as '8f3a21bc-' and its name, less the characters that URLs escape.
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_LIST_OF_OBJECTS = rb"(?s)\A[^\w{\[]*\[\s*\{.*"
 _TASK_KEYS = rb'"(annotations|completions|annotation_id|original_width)"\s*:'
 
 
 def _json_files(root: Path) -> List[Path]:
-    paths = folders.walk(root, (".json",)) if root.is_dir() else [root]
+    """Lists the files of tasks. Our own comes last, as an export beside it overrules it."""
+    paths = annotated_images.files_with(root, (".json",), _LIST_OF_OBJECTS + _TASK_KEYS)
     own_tasks = _own_tasks(root)
-    return [
-        path
-        for path in paths
-        if path == own_tasks or (path.suffix.lower() == ".json" and _is_task_list(path))
-    ]
+    if own_tasks and root in (own_tasks, own_tasks.parent) and os.path.lexists(own_tasks):
+        return [*(path for path in paths if path != own_tasks), own_tasks]
+    return paths
 
 
 def _own_tasks(root: Path) -> Optional[Path]:
     """Returns the file of tasks in a folder that we wrote. Its predictions are pre-labels."""
     folder = root if root.is_dir() else root.parent
     return folder / prelabel_manifest.LABEL_STUDIO_TASKS if prelabel_manifest.read(root) else None
-
-
-def _is_task_list(path: Path) -> bool:
-    start = text_files.peek(path, 1 << 16)
-    is_list = re.match(rb"[^\w{\[]*\[\s*\{", start)
-    return bool(is_list and re.search(_TASK_KEYS, start))
 
 
 def detect(root: Path) -> bool:
@@ -52,13 +48,13 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     """Lists the classes and samples. A task that was skipped or never opened is unlabelled."""
     folder = root if root.is_dir() else root.parent
     image_paths = folders.walk(folder, images.SUFFIXES)
-    finder = annotated_images.ImageFinder(image_paths)
+    finder = ImageFinder(image_paths)
     by_upload_name: Dict[str, List[Path]] = {}
     for image_path in image_paths:
         by_upload_name.setdefault(_upload_name(image_path.name), []).append(image_path)
-    annotated: List[annotated_images.AnnotatedImage] = []
-    own_tasks = _own_tasks(root)  # They come last, as an export beside them overrules them.
-    for path in sorted(_json_files(root), key=lambda path: path == own_tasks):
+    annotated: List[AnnotatedImage] = []
+    own_tasks = _own_tasks(root)
+    for path in _json_files(root):
         missing, several_count = [], 0
         exported = {item.image for item in annotated if item.drawn is not None}
         with text_files.parsing(path, "Label Studio JSON"):
@@ -70,9 +66,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 ]
             for name, annotations in _annotations_by_image(tasks).items():
                 uploads = by_upload_name.get(_upload_name(name.rpartition("/")[2]), [])
-                image = finder.find(name, path) or annotated_images.ImageFinder.only(
-                    uploads, name, path
-                )
+                image = finder.find(name, path) or ImageFinder.only(uploads, name, path)
                 if image is None:
                     missing += [name] if annotations else []
                     continue
@@ -83,9 +77,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                 split = folders.split_named_in(" ".join(map(str, places))) or "train"
                 values = annotations[-1] if annotations else []
                 drawn = _drawn(values, f"{image.name} in {path}") if annotations else None
-                annotated.append(
-                    annotated_images.AnnotatedImage(image, split, path, drawn, _size(values))
-                )
+                annotated.append(AnnotatedImage(image, split, path, drawn, _size(values)))
         fix = "The export holds no images: copy them into a folder beside it."
         annotated_images.report_missing(path, missing, fix, findings)
         if several_count:
@@ -153,13 +145,13 @@ def _size(values: Sequence[JsonObject]) -> Optional[spec.Size]:
     return int(values[0]["original_height"]), int(values[0]["original_width"])
 
 
-def _drawn(values: Sequence[JsonObject], place: str) -> annotated_images.Drawn:
-    drawn = annotated_images.Drawn()
+def _drawn(values: Sequence[JsonObject], place: str) -> Drawn:
+    drawn = Drawn()
     for value in values:
         names = [name for key in value if key.endswith("labels") for name in value[key] or ()]
         name = text_files.normalize(str(names[0])) if names else ""
         with drawn.reading(f"{value.get('type', 'a region')} on {place}", name):
-            drawn.regions.append(annotated_images.Region(name, _figure(value), _is_box(value)))
+            drawn.add(name, _figure(value), _is_box(value))
     return drawn
 
 

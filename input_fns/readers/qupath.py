@@ -11,7 +11,7 @@ from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
-from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn, Region
+from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn
 
 LAYOUT = "images, with QuPath's .geojson export of each under its name"
 
@@ -47,9 +47,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             name = name if has_classes else annotated_images.OBJECT
             if name != _AREA_OF_WORK:
                 with drawn.reading(f"object {number} in {path}", name):
-                    drawn.regions.append(
-                        Region("" if name.endswith("*") else name, _figure(path, geometry))
-                    )
+                    drawn.add("" if name.endswith("*") else name, _figure(path, geometry))
         if image:
             split = folders.split_named_in(str(place.parent)) or "train"
             annotated.append(AnnotatedImage(image, split, path, drawn, None))

@@ -13,7 +13,7 @@ from naive_student.input_fns.labels import folders
 from naive_student.input_fns.media import text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
-from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn, Region
+from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn
 
 LAYOUT = "Supervisely's meta.json, and <dataset>/img/ with <dataset>/ann/"
 
@@ -74,9 +74,7 @@ def _drawn(objects: List[JsonObject], path: Path) -> Drawn:
         kind = entry.get("geometryType") or ("bitmap" if entry.get("bitmap") else "polygon")
         name = text_files.normalize(entry.get("classTitle") or "")
         with drawn.reading(f"{kind} in {path}", name):
-            drawn.regions.append(
-                Region(name, _figure(kind, entry), kind == "rectangle", entry.get("instance"))
-            )
+            drawn.add(name, _figure(kind, entry), kind == "rectangle", entry.get("instance"))
     return drawn
 
 

@@ -12,7 +12,7 @@ from naive_student.input_fns.labels import folders, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import annotated_images, figures
-from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn, Region
+from naive_student.input_fns.readers.annotated_images import AnnotatedImage, Drawn
 
 LAYOUT = "the VGG Image Annotator's JSON export, with its images"
 
@@ -43,9 +43,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                     shape = region["shape_attributes"]
                     name = _values(region).get(attribute) if attribute else annotated_images.OBJECT
                     with drawn.reading(f"{shape['name']} on {entry['filename']} in {path}", name):
-                        drawn.regions.append(
-                            Region(name or "", _figure(shape), shape["name"] == "rect")
-                        )
+                        drawn.add(name or "", _figure(shape), is_box=shape["name"] == "rect")
                 if image:
                     annotated.append(AnnotatedImage(image, split, path, drawn, None))
                 elif _regions(entry):
