@@ -1,7 +1,8 @@
 """Reads COCO instance segmentation data: polygons and run-length masks, with crowds."""
 
+import dataclasses
 from pathlib import Path
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from naive_student.input_fns.labels import drawing, shapes
 from naive_student.input_fns.media import images, text_files
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.readers import coco_files
+from naive_student.input_fns.readers.coco_files import Image
 
 LAYOUT = "images and a COCO .json for each split, with segmentations"
 _TOO_FEW_POINTS = "polygons of fewer than three points"
@@ -22,13 +24,6 @@ class _Fractions(NamedTuple):
     """Polygons whose coordinates are fractions of the image's sides, as some scripts write them."""
 
     polygons: List[Any]
-
-
-class _Image(NamedTuple):
-    """An image file, and its size if the COCO file states it."""
-
-    path: Path
-    size: Optional[spec.Size]
 
 
 def detect(root: Path) -> bool:
@@ -52,20 +47,11 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         has_no_crowds = coco_files.crowds_are_instances(objects, options, findings)
     splits = {}
     for split, path in json_files.items():
-        samples, converter = [], _Converter(path, index_by_category, has_no_crowds)
+        samples, converter = [], _Converter(path, index_by_category, uncovered, has_no_crowds)
         with findings.collecting(), text_files.parsing(path, "COCO JSON"):
-            annotated = finder.annotated_images(path, split, contents[path], findings)
-            for name, image, size, annotations in annotated:
+            for image in finder.annotated_images(path, split, contents[path], findings):
                 with findings.collecting():
-                    outlines, has_lost_object = converter.to_shapes(
-                        annotations, _Image(image, size)
-                    )
-                    outside = spec.NO_CLASS if has_lost_object else uncovered
-                    label = shapes.Shapes(
-                        path, outlines, _draw_coco, outside, size, largest_first=True
-                    )
-                    has_lost_all_shapes = annotations and not outlines
-                    samples.append(spec.Sample(name, image, None if has_lost_all_shapes else label))
+                    samples.append(spec.Sample(image.name, image.path, converter.to_label(image)))
         converter.odd_shapes.report(path, findings)
         splits[split] = tuple(samples)
     return spec.DatasetSpec(classes, splits, other_files=tuple(contents), skipped=skipped)
@@ -94,26 +80,25 @@ def _without_project_category(
     return kept
 
 
+@dataclasses.dataclass
 class _Converter:
-    """Turns one file's annotations into shapes, and counts the odd ones in `odd_shapes`."""
+    """Turns the annotations in the file `path` into labels, and counts the odd shapes."""
 
-    def __init__(self, path: Path, index_by_category: Dict[int, int], has_no_crowds: bool) -> None:
-        self._path = path
-        self._index_by_category = index_by_category
-        self._has_no_crowds = has_no_crowds
-        self.odd_shapes = shapes.OddShapes()
+    path: Path
+    index_by_category: Dict[int, int]
+    uncovered: int
+    has_no_crowds: bool
+    odd_shapes: shapes.OddShapes = dataclasses.field(default_factory=shapes.OddShapes)
 
-    def to_shapes(
-        self, annotations: List[JsonObject], image: _Image
-    ) -> Tuple[Tuple[shapes.Shape, ...], bool]:
-        """Numbers an image's instances. An odd shape's `bbox` becomes void.
+    def to_label(self, image: Image) -> Optional[shapes.Shapes]:
+        """Numbers an image's instances. An odd shape's `bbox` becomes void, or else the background.
 
         Returns:
-          The shapes, and whether an odd one had no box, so that its object may be anywhere.
+          The label, or None if there were annotations and all of them had to be left out.
         """
-        image_shapes, instance_count, has_lost_object = [], 0, False
-        for annotation in annotations:
-            index = coco_files.class_index(self._path, annotation, self._index_by_category)
+        outlines, instance_count, outside = [], 0, self.uncovered
+        for annotation in image.annotations:
+            index = coco_files.class_index(self.path, annotation, self.index_by_category)
             segmentation = _with_flat_polygons(annotation.get("segmentation"))
             fault = _find_fault(segmentation, annotation.get("bbox"), image)
             if fault is None:
@@ -123,19 +108,23 @@ class _Converter:
                 box = _box_outline(annotation, image)
                 if box and fault == _TOO_FEW_POINTS and _spans(segmentation, box):
                     box = None
-                location = f"annotation {annotation.get('id')} of {image.path.name} in {self._path}"
+                location = f"annotation {annotation.get('id')} of {image.path.name} in {self.path}"
                 outcome = shapes.Outcome.of(box is not None, is_stray=fault == _TOO_FEW_POINTS)
-                has_lost_object |= outcome is shapes.Outcome.REST_IS_VOID
+                outside = spec.NO_CLASS if outcome is shapes.Outcome.REST_IS_VOID else outside
                 self.odd_shapes.add(location, fault, outcome)
                 if box is not None:
-                    image_shapes.append(shapes.Shape(spec.NO_CLASS, 0, [box]))
+                    outlines.append(shapes.Shape(spec.NO_CLASS, 0, [box]))
             # A stray click covers nothing. It keeps its number, as the others' are in digests.
             if fault in (None, _TOO_FEW_POINTS):
-                is_crowd = coco_files.is_crowd(annotation) and not self._has_no_crowds
+                is_crowd = coco_files.is_crowd(annotation) and not self.has_no_crowds
                 instance_count += 0 if is_crowd else 1
                 instance = 0 if is_crowd else instance_count
-                image_shapes.append(shapes.Shape(index, instance, segmentation))
-        return tuple(image_shapes), has_lost_object
+                outlines.append(shapes.Shape(index, instance, segmentation))
+        if image.annotations and not outlines:
+            return None
+        return shapes.Shapes(
+            self.path, tuple(outlines), _draw_coco, outside, image.size, largest_first=True
+        )
 
 
 def _as_fractions(segmentation: Any) -> Optional[_Fractions]:
@@ -144,10 +133,8 @@ def _as_fractions(segmentation: Any) -> Optional[_Fractions]:
         return None
     polygons = [polygon for polygon in _polygons(segmentation) if len(polygon) >= 6]
     are_small = all(float(number) < _MAX_FRACTION for polygon in polygons for number in polygon)
-    is_fractional = are_small and any(
-        float(number) % 1 for polygon in polygons for number in polygon
-    )
-    return _Fractions(polygons) if is_fractional else None
+    fractions = (float(number) % 1 for polygon in polygons for number in polygon)
+    return _Fractions(polygons) if are_small and any(fractions) else None
 
 
 def _with_flat_polygons(segmentation: Any) -> Any:
@@ -168,7 +155,7 @@ def _polygons(segmentation: List[Any]) -> List[Any]:
     return segmentation if isinstance(segmentation[0], list) else [segmentation]
 
 
-def _find_fault(segmentation: Any, bbox: Any, image: _Image) -> Optional[str]:
+def _find_fault(segmentation: Any, bbox: Any, image: Image) -> Optional[str]:
     """Says, in the plural, why a segmentation cannot be drawn. None if it can."""
     if not segmentation or segmentation in ([[]], bbox, [bbox]):
         return "boxes without an outline" if bbox else "annotations without an outline"
@@ -191,7 +178,7 @@ def _find_fault(segmentation: Any, bbox: Any, image: _Image) -> Optional[str]:
     return None if is_near else "polygons far outside their image"
 
 
-def _box_outline(annotation: JsonObject, image: _Image) -> Optional[List[float]]:
+def _box_outline(annotation: JsonObject, image: Image) -> Optional[List[float]]:
     """Returns an annotation's `bbox` as a polygon, or None if it has none that can be drawn."""
     try:
         left, top, width, height = map(float, annotation["bbox"])

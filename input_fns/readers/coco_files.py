@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import Dict, Iterator, List, Optional, Sequence, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
@@ -18,6 +18,15 @@ from naive_student.input_fns.options import DatasetOptions
 # The file of each split, and why each other one is skipped.
 Selection = Tuple[Dict[str, Path], Dict[Path, str]]
 _Query = Tuple[str, Tuple[str, ...], Optional[str]]
+
+
+class Image(NamedTuple):
+    """A listed image: its sample name, its file, its size if that is stated, and what is on it."""
+
+    name: str
+    path: Path
+    size: Optional[spec.Size]
+    annotations: List[JsonObject]
 
 
 def _mentions(path: Path, key: str) -> bool:
@@ -81,11 +90,8 @@ def select(root: Path, key: str, options: DatasetOptions, findings: Findings) ->
       findings: Takes a problem for a split that has several files, or none that can be used.
     """
     if options.annotations:
-        options.require(
-            "annotations",
-            set(options.annotations) <= set(spec.SPLITS),
-            "keyed by 'train', 'val' or 'test'",
-        )
+        is_valid = set(options.annotations) <= set(spec.SPLITS)
+        options.require("annotations", is_valid, "keyed by 'train', 'val' or 'test'")
         by_split = {
             split: errors.existing_path(root / name, "dataset.annotations")
             for split, name in options.annotations.items()
@@ -270,7 +276,7 @@ class ImageFinder:
 
     def annotated_images(
         self, path: Path, split: str, content: JsonObject, findings: Findings
-    ) -> Iterator[Tuple[str, Path, Optional[spec.Size], List[JsonObject]]]:
+    ) -> Iterator[Image]:
         """Lists the images of one COCO file.
 
         Args:
@@ -279,9 +285,6 @@ class ImageFinder:
           content: The parsed file.
           findings: Takes a problem for each image that is missing or ambiguous, and a warning of
             those that are listed once for each annotator.
-
-        Yields:
-          An image's sample name, file, declared size if any, and annotations.
         """
         annotations = collections.defaultdict(list)
         for annotation in content["annotations"]:
@@ -302,7 +305,7 @@ class ImageFinder:
             names.add(name)
             ids.add(image_id)
             if image:
-                yield name, image, size, annotations[image_id]
+                yield Image(name, image, size, annotations[image_id])
         orphans = sorted(set(annotations) - {str(entry["id"]) for entry in content["images"]})
         if orphans:
             findings.problems.append(

@@ -66,13 +66,10 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     json_files, skipped = coco_files.select(root, "segments_info", options, findings)
     contents = {path: text_files.read_json(path) for path in json_files.values()}
     categories = coco_files.categories(contents)
-    with text_files.parsing(next(iter(contents)), "COCO panoptic JSON"):
-        classes = tuple(
-            _to_class(index, category) for index, category in enumerate(categories.values())
-        )
     index_by_category = {category_id: index for index, category_id in enumerate(categories)}
     finder = coco_files.ImageFinder(root, excluded=[path.with_suffix("") for path in contents])
     with text_files.parsing(next(iter(contents)), "COCO panoptic JSON"):
+        classes = tuple(_to_class(index, each) for index, each in enumerate(categories.values()))
         things = [
             segment
             for content in contents.values()
@@ -86,10 +83,9 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         samples = []
         with findings.collecting(), text_files.parsing(path, "COCO panoptic JSON"):
             folder = errors.existing_path(path.with_suffix(""), f"The folder of PNGs for {path}")
-            annotated = finder.annotated_images(path, split, contents[path], findings)
-            for name, image, _, annotations in annotated:
+            for image in finder.annotated_images(path, split, contents[path], findings):
                 label = None
-                for annotation in annotations:
+                for annotation in image.annotations:
                     by_segment: Dict[int, int] = {}
                     instances: Dict[int, int] = {}
                     for segment in annotation["segments_info"]:
@@ -100,7 +96,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
                         ):
                             instances[int(segment["id"])] = len(instances) + 1
                     label = _Segments(folder / annotation["file_name"], by_segment, instances)
-                samples.append(spec.Sample(name, image, label))
+                samples.append(spec.Sample(image.name, image.path, label))
         splits[split] = tuple(samples)
     return spec.DatasetSpec(classes, splits, other_files=tuple(contents), skipped=skipped)
 
