@@ -4,7 +4,7 @@ import collections
 import os
 import re
 from pathlib import Path
-from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from naive_student.base import errors
 from naive_student.input_fns import spec
@@ -24,7 +24,6 @@ _LABEL_WORDS = re.compile(
 _PREVIEW_WORDS = re.compile("colou?r(s|ed)?|rgb|vis|viz|overlays?|previews?|old|backup")
 NAME = "plain"
 LAYOUT = "classes.txt, train/images/ and train/labels/ (val/, test/ and unlabeled/ are optional)"
-_CLASS_LISTS = ("classes.txt", "class_names.txt", "labels.txt")
 
 
 class SortedMasks(NamedTuple):
@@ -67,10 +66,7 @@ def sort(
     whole, unmatched = {}, {}
     per_class = collections.defaultdict(list)
     for name, path in mask_paths.items():
-        if (
-            name.lower() in image_by_spelling
-            or folders.without_mask_suffix(name) in image_by_spelling
-        ):
+        if _look_up(image_by_spelling, name.lower()):
             whole[name] = path
             continue
         meanings = sorted(set(_meanings(name, image_by_spelling, class_by_spelling)))
@@ -108,6 +104,11 @@ def _spelling(class_name: str) -> str:
     return _SEPARATOR.sub("_", class_name.lower())
 
 
+def _look_up(image_by_spelling: Mapping[str, str], text: str) -> Optional[str]:
+    """Returns the image that a name in lower case stands for, with or without a mask's suffix."""
+    return image_by_spelling.get(text) or image_by_spelling.get(folders.without_mask_suffix(text))
+
+
 def _meanings(
     name: str, image_by_spelling: Mapping[str, str], class_by_spelling: Mapping[str, str]
 ) -> Iterator[Tuple[str, str]]:
@@ -116,9 +117,7 @@ def _meanings(
         for separator in _SEPARATOR.finditer(text):
             start, end = text[: separator.start()], text[separator.end() :]
             for image, class_ in ((start, end), (end, start)):
-                image_name = image_by_spelling.get(image) or image_by_spelling.get(
-                    folders.without_mask_suffix(image)
-                )
+                image_name = _look_up(image_by_spelling, image)
                 class_name = class_by_spelling.get(_spelling(class_)) or class_by_spelling.get(
                     _spelling(folders.without_mask_suffix(class_))
                 )
@@ -145,14 +144,6 @@ def _match_without_endings(
             if all(start in image_by_start for start in starts.values()):
                 return {name: image_by_start[start] for name, start in starts.items()}
     return None
-
-
-class SplitFolders(NamedTuple):
-    """One split's folders. Any may be missing."""
-
-    images: Optional[Path]
-    masks: Optional[Path]
-    instances: Optional[Path]
 
 
 class _Place(NamedTuple):
@@ -229,54 +220,21 @@ def _is_flat(folder: Path) -> bool:
     return bool(paths) and not any(os.path.isdir(path) for path in paths)
 
 
-def has_splits(root: Path) -> bool:
-    """Whether `root` has a split's folder, or a folder of images."""
-    return bool(_places(root))
-
-
-def has_label_folder(root: Path) -> bool:
-    """Whether any folder beside a split's images is named for labels, and holds image files."""
-    return any(place.label_folder_names() for place in _places(root).values() if place.images)
-
-
-def has_masks(root: Path, mask_folder: Optional[str] = None) -> bool:
-    """Whether any split has masks in labels/ or its like, in `mask_folder`, or in instances/."""
-    return any(
-        (mask_folder and place.named(mask_folder))
-        or any(map(_is_usual, place.label_folder_names()))
-        or folders.holds_images(place.instances)
-        for place in _places(root).values()
-        if place.images
-    )
-
-
-def find(root: Path, mask_folder: Optional[str]) -> Dict[str, SplitFolders]:
-    """Finds each split's folders.
-
-    Args:
-      root: The data folder.
-      mask_folder: The name of the folder of masks. None takes the one that is named for labels.
+def _mask_folder_name(root: Path, places: Sequence[_Place], chosen: Optional[str]) -> Optional[str]:
+    """Checks `dataset.mask_folder`, or without it looks for one. None stands for a usual name.
 
     Raises:
       InputError: If there is no such folder, or several could hold the labels.
     """
-    places = _places(root)
-    if mask_folder is None:
-        mask_folder = _unusual_mask_folder(root, list(places.values()))
-    elif not any(place.named(mask_folder) for place in places.values()):
-        names = [path.name for place in places.values() for path in folders.children(place.parent)]
+    if chosen is None:
+        return _unusual_mask_folder(root, places)
+    if not any(place.named(chosen) for place in places):
+        names = [path.name for place in places for path in folders.children(place.parent)]
         raise errors.InputError(
-            f"dataset.mask_folder is '{mask_folder}', but {root} has no such folder beside its "
-            f"images. {errors.suggest(mask_folder, names)}"
+            f"dataset.mask_folder is '{chosen}', but {root} has no such folder beside its "
+            f"images. {errors.suggest(chosen, names)}"
         )
-    return {
-        split: SplitFolders(
-            place.images,
-            place.named(mask_folder) if mask_folder else _usual_mask_folder(place),
-            place.instances,
-        )
-        for split, place in places.items()
-    }
+    return chosen
 
 
 def _usual_mask_folder(place: _Place) -> Optional[Path]:
@@ -316,28 +274,48 @@ def _ambiguous(folder: Path, names: Sequence[str]) -> errors.InputError:
 
 
 class _SplitFiles(NamedTuple):
-    folders: SplitFolders
+    """One split's images and class masks, and its folders of labels, which may be missing."""
+
     images: Dict[str, Path]
     masks: SortedMasks
+    mask_folder: Optional[Path]
+    instance_folder: Optional[Path]
 
 
-def is_complete(root: Path, mask_folder: Optional[str] = None) -> bool:
+def find_class_list(root: Path) -> Optional[Path]:
+    """Returns classes.txt or its like."""
+    return folders.child(root, "classes.txt", "class_names.txt", "labels.txt")
+
+
+def is_complete(root: Path, mask_folder: Optional[str]) -> bool:
     """Whether `root` has both a class list and masks. With less, it may be another format."""
     if (root / painted.MARKER).is_file():
         return True
-    return has_masks(root, mask_folder) and bool(folders.child(root, *_CLASS_LISTS))
+    has_masks = any(
+        (mask_folder and place.named(mask_folder))
+        or any(map(_is_usual, place.label_folder_names()))
+        or folders.holds_images(place.instances)
+        for place in _places(root).values()
+        if place.images
+    )
+    return has_masks and bool(find_class_list(root))
 
 
 def detect(root: Path) -> bool:
     """Whether `root` has masks beside its images, or a class list and a split."""
-    if has_splits(root) and folders.child(root, *_CLASS_LISTS):
+    places = _places(root).values()
+    if places and find_class_list(root):
         return True
-    return has_masks(root) or has_label_folder(root)
+    return any(
+        place.label_folder_names() or folders.holds_images(place.instances)
+        for place in places
+        if place.images
+    )
 
 
 def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.DatasetSpec:
     """Lists the classes and samples."""
-    path = folders.child(root, *_CLASS_LISTS)
+    path = find_class_list(root)
     if path is None:
         raise errors.InputError(
             f"{root / 'classes.txt'} is missing. Write it with one class name a line, in id order; "
@@ -346,9 +324,11 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     classes, table = class_lists.build(class_lists.read_plain(path), str(path))
     if painted.read_marker(root):
         return _read_painted(root, classes, table, findings)
+    places = _places(root)
+    folder_name = _mask_folder_name(root, list(places.values()), options.mask_folder)
     files_by_split = {
-        split: _list_files(paths, classes, options, findings)
-        for split, paths in find(root, options.mask_folder).items()
+        split: _list_files(place, folder_name, classes, options, findings)
+        for split, place in places.items()
     }
     uncovered = spec.NO_CLASS
     all_masks = [split_files.masks for split_files in files_by_split.values()]
@@ -376,14 +356,11 @@ def _read_painted(
             for name in (painted.IMAGES, painted.LABELS)
         )
         accepted = root / split / painted.ACCEPTED
-        splits[split] = tuple(
-            spec.Sample(
-                name,
-                image,
-                painted.PaintedLabel(mask, accepted / mask.name, table.ids) if mask else None,
-            )
-            for name, image, mask in folders.pair(image_paths, mask_paths, findings)
-        )
+        samples = []
+        for name, image, mask in folders.pair(image_paths, mask_paths, findings):
+            label = painted.PaintedLabel(mask, accepted / mask.name, table.ids) if mask else None
+            samples.append(spec.Sample(name, image, label))
+        splits[split] = tuple(samples)
     if not any(sample.label for sample in splits["train"]):
         raise errors.InputError(f"{root} has no labels yet. Paint some with `naive-student label`.")
     return spec.DatasetSpec(
@@ -392,21 +369,26 @@ def _read_painted(
 
 
 def _list_files(
-    paths: SplitFolders, classes: Sequence[spec.Class], options: DatasetOptions, findings: Findings
+    place: _Place,
+    folder_name: Optional[str],
+    classes: Sequence[spec.Class],
+    options: DatasetOptions,
+    findings: Findings,
 ) -> _SplitFiles:
+    mask_folder = place.named(folder_name) if folder_name else _usual_mask_folder(place)
+    instance_folder = place.instances
     if options.mask_values == "instances":
-        paths = SplitFolders(paths.images, None, paths.masks or paths.instances)
-    if paths.instances and not paths.masks and len(classes) != 2:
+        mask_folder, instance_folder = None, mask_folder or instance_folder
+    if instance_folder and not mask_folder and len(classes) != 2:
         raise errors.InputError(
-            f"The masks in {paths.instances} hold instances, and with {len(classes)} classes that "
+            f"The masks in {instance_folder} hold instances, and with {len(classes)} classes that "
             "does not tell their class. List two classes, or give class masks in labels/ and "
             "these in instances/."
         )
-    image_paths = folders.images_in(paths.images, findings)
-    mask_paths = folders.images_in(paths.masks, findings)
-    class_names = [class_.name for class_ in classes]
-    sorted_masks = sort(image_paths, mask_paths, class_names, findings)
-    return _SplitFiles(paths, image_paths, sorted_masks)
+    image_paths = folders.images_in(place.images, findings)
+    mask_paths = folders.images_in(mask_folder, findings)
+    sorted_masks = sort(image_paths, mask_paths, [class_.name for class_ in classes], findings)
+    return _SplitFiles(image_paths, sorted_masks, mask_folder, instance_folder)
 
 
 def _with_uncovered_class(
@@ -421,12 +403,8 @@ def _with_uncovered_class(
     Returns:
       The classes, with a background first if they had none, and the index for such pixels.
     """
-    with_files: Set[str] = {
-        name
-        for split_masks in all_masks
-        for class_masks in split_masks.per_class.values()
-        for name, _ in class_masks
-    }
+    per_image = (each for split_masks in all_masks for each in split_masks.per_class.values())
+    with_files = {name for class_masks in per_image for name, _ in class_masks}
     index = spec.background_index(classes)
     if options.uncovered == "void":
         index = spec.NO_CLASS
@@ -454,10 +432,10 @@ def _samples(
     options: DatasetOptions,
     findings: Findings,
 ) -> Iterator[spec.Sample]:
-    paths, image_paths, sorted_masks = split_files
+    image_paths, sorted_masks, mask_folder, instance_folder = split_files
     index_by_name = {class_.name: index for index, class_ in enumerate(classes)}
     class_masks = folders.pair(image_paths, sorted_masks.whole, findings)
-    instance_paths = folders.images_in(paths.instances, findings)
+    instance_paths = folders.images_in(instance_folder, findings)
     instance_masks = folders.pair(image_paths, instance_paths, findings)
     for (name, image, mask), (_, _, instances) in zip(class_masks, instance_masks):
         label: Optional[spec.Label] = None
@@ -473,10 +451,10 @@ def _samples(
         elif per_class:
             first = per_class[0][1]
             label = masks.MaskFilePerClass(first, tuple(per_class), uncovered, options.upright)
-        elif paths.masks and paths.instances and bool(mask) != bool(instances):
+        elif mask_folder and instance_folder and bool(mask) != bool(instances):
             findings.problems.append(
                 f"{mask or instances} has no counterpart in "
-                f"{paths.instances if mask else paths.masks}. Add one; an image without instances "
+                f"{instance_folder if mask else mask_folder}. Add one; an image without instances "
                 "takes a mask of zeros."
             )
         elif mask and instances:

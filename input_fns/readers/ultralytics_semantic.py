@@ -4,7 +4,7 @@ The masks lie as YOLO's label files do, under `masks_dir` in place of labels/.
 """
 
 from pathlib import Path
-from typing import Dict, Optional, Tuple
+from typing import Dict, Tuple
 
 from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
@@ -13,7 +13,7 @@ from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import class_lists, folders, masks
 from naive_student.input_fns.media import text_files
 from naive_student.input_fns.options import DatasetOptions
-from naive_student.input_fns.readers import yolo_files
+from naive_student.input_fns.readers import plain, yolo_files
 
 LAYOUT = "data.yaml with the class names and masks_dir, images/ and masks/*.png"
 _DEFAULT_MASKS = "masks"
@@ -32,7 +32,7 @@ def detect(root: Path) -> bool:
             by_split = yolo_files.find_sources(path, content, Findings()).by_split
     except errors.InputError:
         return False  # The file may belong to something else. If not, the YOLO reader reports it.
-    if _find_class_list(root):
+    if plain.find_class_list(root):
         return False  # The plain layout.
     # Beside a list of images, the folders are expected where the list is.
     image_folders = [
@@ -57,7 +57,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
         classes, table = _read_classes(path, content)
         sources = yolo_files.find_sources(path, content, findings)
     other_files = [path, *sources.list_files()]
-    class_list = _find_class_list(root)
+    class_list = plain.find_class_list(root)
     if class_list and not content.get("label_mapping"):
         # The YAML file has no colours, so a list of the same classes may add them.
         lines = class_lists.read_plain(class_list)
@@ -66,11 +66,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             other_files.append(class_list)
 
     masks_dir, splits = yolo_files.text_of(content, "masks_dir") or _DEFAULT_MASKS, {}
-    pairs_by_split = {
-        split: list(yolo_files.pairs(split_sources, path.parent, masks_dir, ".png", findings))
-        for split, split_sources in sources.by_split.items()
-    }
-    yolo_files.check_skipped(sources, pairs_by_split, masks_dir, ".png", findings)
+    pairs_by_split = yolo_files.pair_splits(sources, path.parent, masks_dir, ".png", findings)
     for split, pairs in pairs_by_split.items():
         samples = []
         for name, image, mask in pairs:
@@ -84,10 +80,6 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     return spec.DatasetSpec(
         classes, splits, mask_table=table, other_files=tuple(other_files), skipped=sources.skipped
     )
-
-
-def _find_class_list(root: Path) -> Optional[Path]:
-    return folders.child(root, "classes.txt", "class_names.txt", "labels.txt")
 
 
 def _read_classes(path: Path, content: JsonObject) -> Tuple[Tuple[spec.Class, ...], spec.MaskTable]:

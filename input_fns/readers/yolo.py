@@ -194,10 +194,8 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     names = list(description.name_by_id.values())
     classes, indices, uncovered = shapes.classes_with_background(names, options)
     index_by_id = dict(zip(description.name_by_id, indices))
-    pairs_by_split = {
-        split: list(yolo_files.pairs(sources, description.base, "labels", ".txt", findings))
-        for split, sources in description.sources.by_split.items()
-    }
+    sources = description.sources
+    pairs_by_split = yolo_files.pair_splits(sources, description.base, "labels", ".txt", findings)
     rows_by_path = {}
     for path in (path for pairs in pairs_by_split.values() for _, _, path in pairs if path):
         with findings.collecting():
@@ -208,22 +206,20 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     else:
         confirmation = "" if options.format else "set dataset.format = 'yolo'"
     check_task(description.files[0], every_row, description.keypoint_numbers, confirmation)
-    yolo_files.check_skipped(description.sources, pairs_by_split, "labels", ".txt", findings)
 
-    splits, other_files = {}, [*description.files, *description.sources.list_files()]
+    splits, other_files = {}, [*description.files, *sources.list_files()]
     for split, pairs in pairs_by_split.items():
         samples, odd_shapes = [], shapes.OddShapes()
         for name, image, label_path in pairs:
             label = None
             if label_path in rows_by_path:
-                rows = rows_by_path[label_path]
-                label = to_label(label_path, rows, uncovered, odd_shapes)
+                label = to_label(label_path, rows_by_path[label_path], uncovered, odd_shapes)
                 other_files += [] if label else [label_path]
             samples.append(spec.Sample(name, image, label))
-        odd_shapes.report(description.sources.by_split[split][0], findings)
+        odd_shapes.report(sources.by_split[split][0], findings)
         splits[split] = tuple(samples)
     return spec.DatasetSpec(
-        classes, splits, other_files=tuple(other_files), skipped=description.sources.skipped
+        classes, splits, other_files=tuple(other_files), skipped=sources.skipped
     )
 
 

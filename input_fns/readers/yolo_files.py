@@ -134,25 +134,32 @@ def find_sources(yaml_path: Path, content: JsonObject, findings: Findings) -> So
     return Sources({split: by_split[split] for split in spec.SPLITS if split in by_split}, skipped)
 
 
-def check_skipped(
-    sources: Sources,
-    pairs_by_split: Dict[str, List[folders.Pair]],
-    folder_name: str,
-    suffix: str,
-    findings: Findings,
-) -> None:
-    """Adds a problem for a subset in no split, if it has labels that no split has.
+def pair_splits(
+    sources: Sources, base: Path, folder_name: str, suffix: str, findings: Findings
+) -> Dict[str, List[folders.Pair]]:
+    """Pairs each split's images with their label files.
 
-    They may be for training or be set aside. The arguments are as for `pairs`.
+    Args:
+      sources: Where the images are.
+      base: The folder in which sample names start, if a split has several sources.
+      folder_name: What stands for 'images' in the labels' paths.
+      suffix: The label files' extension.
+      findings: Takes the problems with single files. A subset in no split is one too, if it has
+        labels that no split has, as they may be for training or be set aside.
     """
+    pairs_by_split = {
+        split: list(_pairs(split_sources, base, folder_name, suffix, findings))
+        for split, split_sources in sources.by_split.items()
+    }
     read = {image for split_pairs in pairs_by_split.values() for _, image, _ in split_pairs}
     for source, reason in sources.skipped.items():
-        own = pairs([source], source.parent, folder_name, suffix, Findings())
+        own = _pairs([source], source.parent, folder_name, suffix, Findings())
         if any(label and image not in read for _, image, label in own):
             findings.problems.append(
                 f"The labels of {source} would be lost, as {reason}. List it under train, val or "
                 "test, as in 'train: [a.txt, b.txt]', or remove that line."
             )
+    return pairs_by_split
 
 
 def _texts(value: Any) -> List[str]:
@@ -247,18 +254,10 @@ def image_folder(source: Path) -> Path:
     return folders.child(source, "images") or source
 
 
-def pairs(
+def _pairs(
     sources: Sequence[Path], base: Path, folder_name: str, suffix: str, findings: Findings
 ) -> Iterator[folders.Pair]:
-    """Pairs one split's images with their label files.
-
-    Args:
-      sources: The split's.
-      base: The folder in which sample names start, if there are several sources.
-      folder_name: What stands for 'images' in the labels' paths.
-      suffix: The label files' extension.
-      findings: Takes the problems with single files.
-    """
+    """Pairs the images of one split's sources. The other arguments are as for `pair_splits`."""
     locate, listed_images = label_locator(folder_name), []
     for source in sources:
         if not source.is_dir():
@@ -266,14 +265,12 @@ def pairs(
             continue
         folder = image_folder(source)
         paths = folders.walk(locate(folder), (suffix,))
-        labels = folders.by_name(
-            [path for path in paths if path.name != "classes.txt"], locate(folder), findings
-        )
+        paths = [path for path in paths if path.name != "classes.txt"]
+        labels = folders.by_name(paths, locate(folder), findings)
+        image_paths = folders.images_in(folder, findings)
         # Images in different folders may share a name.
         prefix = folders.sample_name(os.path.relpath(folder, base)) + "/"
-        for name, image, label in folders.pair(
-            folders.images_in(folder, findings), labels, findings
-        ):
+        for name, image, label in folders.pair(image_paths, labels, findings):
             yield (prefix + name if len(sources) > 1 else name), image, label
     named = [folders.by_name_in_common_folder(paths, findings) for paths in listed_images]
     if len({name for each in named for name in each}) < sum(map(len, named)):
