@@ -2,7 +2,7 @@
 
 import collections
 from pathlib import Path
-from typing import Dict, Optional, Tuple
+from typing import Dict
 
 from naive_student.base import errors
 from naive_student.input_fns import spec
@@ -28,20 +28,13 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     index_by_id = {class_id: index for index, class_id in enumerate(name_by_id)}
     table = spec.MaskTable({0: spec.NO_CLASS, 255: spec.NO_CLASS, **index_by_id}, {}, str(path))
     image_root, mask_root = folders.child(root, "images"), folders.child(root, "annotations")
-    folders_by_split: Dict[str, Tuple[Optional[Path], Optional[Path]]] = {
-        split: (folder, folders.split_folders(mask_root).get(split))
-        for split, folder in folders.split_folders(image_root).items()
-    }
-    splits = {
-        split: folders.mask_samples(
-            folders.images_in(image_folder, findings),
-            folders.images_in(mask_folder, findings),
-            findings,
-        )
-        for split, (image_folder, mask_folder) in (
-            folders_by_split or {"train": (image_root, mask_root)}
-        ).items()
-    }
+    image_folders, mask_folders = map(folders.split_folders, (image_root, mask_root))
+    splits = {}
+    for split in image_folders or ["train"]:
+        mask_folder = mask_folders.get(split) if image_folders else mask_root
+        image_paths = folders.images_in(image_folders.get(split, image_root), findings)
+        mask_paths = folders.images_in(mask_folder, findings)
+        splits[split] = folders.mask_samples(image_paths, mask_paths, findings)
     scenes = folders.child(root, "sceneCategories.txt")
     return spec.DatasetSpec(
         class_lists.named(name_by_id.values()),

@@ -73,13 +73,11 @@ class _GtFine(spec.Label):
 
     def is_blank(self, background: int) -> bool:
         # A mask that cannot be read is reported when it is loaded.
-        return any(
-            mask.values == [background]
-            for mask in census.take_all([self.path], Findings()).values()
-        )
+        taken = census.take_all([self.path], Findings())
+        return any(mask.values == [background] for mask in taken.values())
 
     def key(self) -> str:
-        digests = [mask_files.digest(path) for path in (self.path, self.instances) if path]
+        digests = [mask_files.digest(path) for path in self.files()]
         if self.class_count is not None:
             return files.digest_of(self.kind, digests, self.class_count)
         return files.digest_of(self.kind, digests)
@@ -145,10 +143,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
             labels = _labels(label_folder, len(own_classes) or None, findings)
             skipped.update(_other_copies(label_folder, labels))
             prefix = f"{names[0]}/" if len(subsets) > 1 else ""
-            samples += [
-                sample._replace(name=prefix + sample.name)
-                for sample in _samples(image_folder, labels, findings)
-            ]
+            samples += _samples(prefix, image_folder, labels, findings)
         splits[split] = tuple(samples)
     # The val and test sequences surround the frames that are scored, so they stay out.
     sequences = folders.child(root, "leftImg8bit_sequence")
@@ -232,7 +227,7 @@ def _other_copies(folder: Optional[Path], labels: Dict[str, _GtFine]) -> Dict[Pa
 
 
 def _samples(
-    image_folder: Optional[Path], labels: Dict[str, _GtFine], findings: Findings
+    prefix: str, image_folder: Optional[Path], labels: Dict[str, _GtFine], findings: Findings
 ) -> List[spec.Sample]:
     image_paths = {
         name[: -len("_leftImg8bit")] if name.lower().endswith("_leftimg8bit") else name: path
@@ -241,6 +236,6 @@ def _samples(
     label_by_path = {label.path: label for label in labels.values()}
     label_paths = {name: label.path for name, label in labels.items()}
     return [
-        spec.Sample(name, image, label_by_path[mask] if mask else None)
+        spec.Sample(prefix + name, image, label_by_path[mask] if mask else None)
         for name, image, mask in folders.pair(image_paths, label_paths, findings)
     ]

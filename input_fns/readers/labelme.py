@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
+from PIL.ImageDraw import ImageDraw
 
 from naive_student.base import errors, files
 from naive_student.base.migrations import JsonObject
@@ -93,9 +94,8 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     odd_shapes.report(root, findings)
     class_list = folders.child(root, "labels.txt", "classes.txt")
     if class_list and prelabel_manifest.read(root):  # As labelme has it: 'weed 2' is a whole name.
-        names = list(
-            filter(None, map(text_files.normalize, text_files.read(class_list).split("\n")))
-        )
+        lines = map(text_files.normalize, text_files.read(class_list).split("\n"))
+        names = [name for name in lines if name]
     elif class_list:
         names = [line.name for line in class_lists.read_plain(class_list)]
     else:
@@ -163,9 +163,8 @@ def _read_label_file(
     content = text_files.read_json(path)
     size = shapes.declared_size(content.get("imageHeight"), content.get("imageWidth"))
     by_name, by_path = _find_images(path, content, finder)
-    other_image = (
-        by_path if by_name and by_path and by_name.stem.lower() != by_path.stem.lower() else None
-    )
+    disagree = by_name and by_path and by_name.stem.lower() != by_path.stem.lower()
+    other_image = by_path if disagree else None
     image = by_name if other_image and options.labelme_images != "imagePath" else by_path or by_name
     image = image or _embedded_image(path, content)
     file = _LabelFile(path, image, size, other_image, bool(content["shapes"]))
@@ -345,26 +344,19 @@ def draw_shape(geometry: Any, size: spec.Size) -> drawing.Patch:
     if shape_type == "mask":
         return drawing.bitmap(_decode_mask(picture), int(y), int(x), size)
     if shape_type in ("line", "linestrip"):
-        return drawing.with_pillow(
-            lambda pen, path: pen.line(path, fill=1, width=_LINE_WIDTH), points, size, _LINE_WIDTH
-        )
+        draw_line = functools.partial(ImageDraw.line, fill=1, width=_LINE_WIDTH)
+        return drawing.with_pillow(draw_line, points, size, _LINE_WIDTH)
+    draw: Callable[..., None] = ImageDraw.polygon
     if shape_type in ("circle", "point"):
         is_circle = shape_type == "circle"
         radius = math.hypot(points[1][0] - x, points[1][1] - y) if is_circle else _POINT_RADIUS
-        corners = [(x - radius, y - radius), (x + radius, y + radius)]
-        return drawing.with_pillow(
-            lambda pen, box: pen.ellipse(box, fill=1, outline=1), corners, size
-        )
-    if shape_type == "rectangle" and len(points) != 4:
+        draw, points = ImageDraw.ellipse, [(x - radius, y - radius), (x + radius, y + radius)]
+    elif shape_type == "rectangle" and len(points) != 4:
         xs, ys = zip(*points)
-        corners = [(min(xs), min(ys)), (max(xs), max(ys))]
-        return drawing.with_pillow(
-            lambda pen, box: pen.rectangle(box, fill=1, outline=1), corners, size
-        )
-    vertices = _ellipse_vertices(points) if shape_type == "ellipse" else points
-    return drawing.with_pillow(
-        lambda pen, outline: pen.polygon(outline, fill=1, outline=1), vertices, size
-    )
+        draw, points = ImageDraw.rectangle, [(min(xs), min(ys)), (max(xs), max(ys))]
+    elif shape_type == "ellipse":
+        points = _ellipse_vertices(points)
+    return drawing.with_pillow(functools.partial(draw, fill=1, outline=1), points, size)
 
 
 def _ellipse_vertices(frame: List[drawing.Point]) -> List[drawing.Point]:

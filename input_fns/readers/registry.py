@@ -225,11 +225,8 @@ def _read(root: Path, name: str, options: DatasetOptions, findings: Findings) ->
             f"{root} is not in the {name} format, which needs {READERS[name].LAYOUT}. "
             "Check the path, or remove dataset.format."
         )
-    options.require(
-        "mask_values",
-        options.mask_values != "instances" or name == plain.NAME,
-        f"'ids' or 'colors' in the {name} format",
-    )
+    is_valid = options.mask_values != "instances" or name == plain.NAME
+    options.require("mask_values", is_valid, f"'ids' or 'colors' in the {name} format")
     if options.mask_folder and name != plain.NAME:
         findings.warnings.append(f"dataset.mask_folder has no effect in the {name} format.")
     dataset = READERS[name].read(root, options, findings)

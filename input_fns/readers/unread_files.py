@@ -7,7 +7,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import AbstractSet, Dict, Iterable, List, Mapping, Optional, Sequence, Set, Tuple
+from typing import AbstractSet, Dict, Iterable, List, Mapping, Sequence, Set, Tuple
 
 from naive_student.base import errors
 from naive_student.input_fns import spec
@@ -197,14 +197,19 @@ def report(
         )
     if Kind.ANNOTATION in by_kind and not options.format:
         _refuse_lost_labels(listing, by_kind[Kind.ANNOTATION], findings)
-    advisor = _Advisor(dataset, list(other_formats) if by_kind else [])
+    alternatives = list(other_formats) if Kind.ANNOTATION in by_kind else []
+    sample_stems = {sample.image.stem.lower() for sample in dataset.samples()}
     in_use = _folders_above(root, set(paths).difference(unread))
     for kind, kind_paths in by_kind.items():
         for parts, group in _grouped(root, kind_paths, in_use).items():
             folder = root.joinpath(*parts)
+            if kind is Kind.IMAGE:
+                advice = _advice_on_images(group, parts, dataset, sample_stems)
+            else:
+                advice = _advice_on(kind, dataset.format, alternatives)
             findings.warnings.append(
                 f"{kind.value} in {folder} that are not read: {len(group)} "
-                f"({_listed(folder, group, 3)}). {advisor.advice(kind, parts, group)}"
+                f"({_listed(folder, group, 3)}). {advice}"
             )
 
 
@@ -298,54 +303,41 @@ def _grouped(root: Path, paths: Sequence[Path], in_use: Set[_Parts]) -> Dict[_Pa
     return groups
 
 
-class _Advisor:
-    """Says why a group of files was not read, and what is the likeliest fix."""
-
-    def __init__(self, dataset: spec.DatasetSpec, other_formats: List[str]) -> None:
-        self._dataset = dataset
-        self._other_formats = other_formats
-        self._sample_stems = {sample.image.stem.lower() for sample in dataset.samples()}
-
-    def advice(self, kind: Kind, parts: _Parts, group: Sequence[Path]) -> str:
-        """Returns a sentence or two about files of one kind in the folder `parts`."""
-        name = self._dataset.format
-        if kind is Kind.VIDEO:
-            return "To train on their frames, move them to unlabeled/, or pass --unlabeled."
-        if kind is Kind.UNSUPPORTED:
-            return "Convert them to PNG or TIFF."
-        reason = f"They are no part of the {name} format"
-        if kind is Kind.ANNOTATION and self._other_formats:
-            choices = " or ".join(f"'{other}'" for other in self._other_formats)
-            return (
-                f"{reason}. Export all labels in one format, or read the folder as another with "
-                f"dataset.format = {choices}."
-            )
-        if kind is Kind.ANNOTATION:
-            return f"{reason}. If they hold labels that you need, export all labels in one format."
-        if self._are_named_for_samples(group):
-            if name == "plain":
-                return (
-                    "They are named like the images. If they are the labels, and the masks that "
-                    "are read are something else, set dataset.mask_folder to their folder's name."
-                )
-            return f"{reason}, and are named like its images. If they are labels, export again."
-        scored_names = *folders.SPLIT_NAMES["val"], *folders.SPLIT_NAMES["test"]
-        if parts and parts[-1].lower() in scored_names:
-            return f"{reason}, and are not scored. To score them, label them as in train."
-        meant = self._misspelt_folder(parts)
-        guess = f" Did you mean '{meant}' for the folder's name?" if meant else ""
-        return f"{reason}.{guess} To train on them without labels, move them to unlabeled/."
-
-    def _are_named_for_samples(self, paths: Sequence[Path]) -> bool:
-        """Whether most files have an image's name, with or without one more word at the end."""
-        stems = (path.stem.lower() for path in paths)
-        matches = sum(
-            stem in self._sample_stems or stem.rpartition("_")[0] in self._sample_stems
-            for stem in stems
+def _advice_on(kind: Kind, format_name: str, other_formats: Sequence[str]) -> str:
+    """Says why files other than images were not read, and what is the likeliest fix."""
+    if kind is Kind.VIDEO:
+        return "To train on their frames, move them to unlabeled/, or pass --unlabeled."
+    if kind is Kind.UNSUPPORTED:
+        return "Convert them to PNG or TIFF."
+    reason = f"They are no part of the {format_name} format"
+    if other_formats:
+        choices = " or ".join(f"'{other}'" for other in other_formats)
+        return (
+            f"{reason}. Export all labels in one format, or read the folder as another with "
+            f"dataset.format = {choices}."
         )
-        return 2 * matches > len(paths)
+    return f"{reason}. If they hold labels that you need, export all labels in one format."
 
-    def _misspelt_folder(self, parts: _Parts) -> Optional[str]:
-        missing = [split for split in spec.SPLITS if split not in self._dataset.splits]
-        names = [name for split in missing for name in folders.SPLIT_NAMES[split]]
-        return errors.closest_name(parts[-1], [*names, "unlabeled"]) if parts else None
+
+def _advice_on_images(
+    paths: Sequence[Path], parts: _Parts, dataset: spec.DatasetSpec, sample_stems: Set[str]
+) -> str:
+    """Does the same for images in the folder `parts`. `sample_stems` are in lower case."""
+    reason = f"They are no part of the {dataset.format} format"
+    stems = (path.stem.lower() for path in paths)
+    # A mask has its image's name, with or without one more word at the end.
+    matches = sum(stem in sample_stems or stem.rpartition("_")[0] in sample_stems for stem in stems)
+    if 2 * matches > len(paths):
+        if dataset.format == "plain":
+            return (
+                "They are named like the images. If they are the labels, and the masks that "
+                "are read are something else, set dataset.mask_folder to their folder's name."
+            )
+        return f"{reason}, and are named like its images. If they are labels, export again."
+    if parts and parts[-1].lower() in (*folders.SPLIT_NAMES["val"], *folders.SPLIT_NAMES["test"]):
+        return f"{reason}, and are not scored. To score them, label them as in train."
+    missing = [split for split in spec.SPLITS if split not in dataset.splits]
+    names = [name for split in missing for name in folders.SPLIT_NAMES[split]]
+    meant = errors.closest_name(parts[-1], [*names, "unlabeled"]) if parts else None
+    guess = f" Did you mean '{meant}' for the folder's name?" if meant else ""
+    return f"{reason}.{guess} To train on them without labels, move them to unlabeled/."

@@ -66,10 +66,10 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     instance_masks = folders.images_in(folders.child(root, "SegmentationObject"), findings)
     image_paths = folders.images_in(image_folder, findings)
     class_masks = folders.images_in(folders.child(root, "SegmentationClass"), findings)
-    samples = {}
+    samples, unused = {}, dict(instance_masks)
     for sample in folders.mask_samples(image_paths, class_masks, findings):
         if sample.label and sample.name in instance_masks:
-            instances = instance_masks[sample.name]
+            instances = unused.pop(sample.name)
             label = masks.MaskFileWithInstances(sample.label.path, instances=instances)
             sample = sample._replace(label=label)
         samples[sample.name] = sample
@@ -91,14 +91,7 @@ def read(root: Path, options: DatasetOptions, findings: Findings) -> spec.Datase
     for name, sample in samples.items():
         splits.setdefault(split_by_name.get(name, "train"), []).append(sample)
     other_files = tuple(filter(None, [class_list, *split_lists.values()]))
-    label_files = {
-        path for sample in samples.values() if sample.label for path in sample.label.files()
-    }
-    skipped = {
-        path: "its image has no class mask"
-        for path in instance_masks.values()
-        if path not in label_files
-    }
+    skipped = dict.fromkeys(unused.values(), "its image has no class mask")
     return spec.DatasetSpec(
         classes,
         {split: tuple(splits[split]) for split in splits},
@@ -157,12 +150,11 @@ def _read_class_list(path: Path) -> List[class_lists.ClassLine]:
         with text_files.parsing(path, "as a map from ids 0, 1, 2… to names"):
             names = {int(key): text for key, text in text_files.read_json(path).items()}
             names.pop(spec.VOID, None)
-            return _with_palette(
-                [
-                    class_lists.ClassLine(text_files.normalize(names[key]), None, str(path), key)
-                    for key in sorted(names)
-                ]
-            )
+            lines = [
+                class_lists.ClassLine(text_files.normalize(names[key]), None, str(path), key)
+                for key in sorted(names)
+            ]
+            return _with_palette(lines)
     # labelme's own labels.txt starts with the name that it gives to void.
     lines = [line for line in class_lists.read_plain(path) if line.name != "__ignore__"]
     return _with_palette(lines)
