@@ -32,14 +32,14 @@ class CocoWriter(polygons.PolygonWriter):
     def _store(
         self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]
     ) -> Tuple[Files, Any]:
-        annotations, foreground = [], self._foreground
+        annotations = []
         for shape in image_shapes:
             points = np.concatenate(shape.geometry).reshape(-1, 2)
             corner = points.min(axis=0)
             runs = coco_mask.merge(coco_mask.frPyObjects(shape.geometry, *image.size))
             annotations.append(
                 {
-                    "category_id": foreground.index(shape.class_index) + 1,
+                    "category_id": self._foreground.index(shape.class_index) + 1,
                     "segmentation": shape.geometry,
                     "area": int(coco_mask.area(runs)),
                     "bbox": np.round([*corner, *(points.max(axis=0) - corner)], 2).tolist(),

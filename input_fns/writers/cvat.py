@@ -4,8 +4,7 @@ from typing import Any, Sequence, Tuple
 from xml.etree import ElementTree
 
 from naive_student.base.output_folders import Files
-from naive_student.input_fns import spec
-from naive_student.input_fns.labels import class_lists, drawing
+from naive_student.input_fns.labels import class_lists
 from naive_student.input_fns.writers import base, polygons
 
 _FILE = "annotations.xml"
@@ -20,12 +19,6 @@ class CvatWriter(polygons.PolygonWriter):
     )
     INDEX = (_FILE,)
     HAS_LAYERS = True
-
-    def _geometry(self, regions: Sequence[polygons.Region], size: spec.Size) -> Any:
-        return self._points(regions).round(2).tolist()
-
-    def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
-        return drawing.polygons([[number for point in geometry for number in point]], size)
 
     def _store(
         self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]
@@ -53,10 +46,8 @@ class CvatWriter(polygons.PolygonWriter):
         labels = ElementTree.SubElement(task, "labels")
         for class_ in self._classes:
             label = ElementTree.SubElement(labels, "label")
-            _add_texts(
-                label, name=class_.name, color=class_lists.hex_color(class_.color), type="any"
-            )
-            _add_texts(label, attributes="")
+            color = class_lists.hex_color(class_.color)
+            _add_texts(label, name=class_.name, color=color, type="any", attributes="")
         # CVAT numbers a task's images in the order of their names.
         for number, row in enumerate(sorted(rows, key=lambda row: row["file_name"])):
             size = {side: str(row[side]) for side in ("width", "height")}

@@ -25,9 +25,6 @@ class LabelmeWriter(polygons.PolygonWriter):
         ring = regions[0].rings[0]
         return ring.points + ring.inward
 
-    def _geometry(self, regions: Sequence[polygons.Region], size: spec.Size) -> Any:
-        return self._points(regions).round(2).tolist()
-
     def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
         return labelme.draw_shape(("polygon", geometry, None), size)
 

@@ -5,6 +5,7 @@ method. Points at which three regions meet stay, so neighbours share their borde
 """
 
 import abc
+from pathlib import Path
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
@@ -243,13 +244,19 @@ class PolygonWriter(base.Writer):
 
     HAS_LAYERS = False
 
-    @abc.abstractmethod
+    def __init__(self, folder: Path, classes: Sequence[spec.Class]) -> None:
+        super().__init__(folder, classes)
+        indices = (i for i, each in enumerate(classes) if shapes.is_background_name(each.name))
+        self._background = next(indices, spec.NO_CLASS)
+        self._foreground = [index for index in range(len(classes)) if index != self._background]
+
     def _geometry(self, regions: Sequence[Region], size: spec.Size) -> Any:
         """Returns one shape's geometry. With layers, that is the outline of the one region."""
+        return self._points(regions).round(2).tolist()
 
-    @abc.abstractmethod
     def _draw(self, geometry: Any, size: spec.Size) -> drawing.Patch:
         """Draws a geometry as the format's reader does."""
+        return drawing.polygons([[number for point in geometry for number in point]], size)
 
     @abc.abstractmethod
     def _store(self, image: base.WrittenImage, image_shapes: Sequence[Shape]) -> Tuple[Files, Any]:
@@ -259,17 +266,6 @@ class PolygonWriter(base.Writer):
         """Returns the points [N, 2] of one shape's geometry, in pixels."""
         rings = all_rings(regions)[: 1 if self.HAS_LAYERS else None]
         return np.concatenate([ring.points for ring in rings])
-
-    @property
-    def _background(self) -> int:
-        indices = (
-            i for i, each in enumerate(self._classes) if shapes.is_background_name(each.name)
-        )
-        return next(indices, spec.NO_CLASS)
-
-    @property
-    def _foreground(self) -> List[int]:
-        return [index for index in range(len(self._classes)) if index != self._background]
 
     def label(self, image: base.WrittenImage, prediction: base.Prediction) -> base.WrittenLabel:
         # All is done at the prediction's size, and only the points are enlarged to the image's.

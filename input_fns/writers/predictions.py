@@ -1,6 +1,5 @@
 """Writes what `predict` adds to masks: a COCO panoptic data set, or else a table of classes."""
 
-import functools
 import json
 from pathlib import Path
 from typing import List, Sequence
@@ -24,10 +23,8 @@ class PanopticWriter(MasksWriter):
     INDEX = (_PANOPTIC,)
 
     def label(self, image: base.WrittenImage, prediction: base.Prediction) -> base.WrittenLabel:
-        ids, mask = (
-            segments.pack(prediction, self._classes),
-            super().label(image, {"labels": prediction["labels"]}),
-        )
+        ids = segments.pack(prediction, self._classes)
+        mask = super().label(image, {"labels": prediction["labels"]})
 
         def write_ids(path: Path) -> None:
             # COCO's void is 0, and its ids are spread over the three channels, red lowest.
@@ -35,20 +32,17 @@ class PanopticWriter(MasksWriter):
             channels = np.dstack([coco_ids & 255, coco_ids >> 8 & 255, coco_ids >> 16])
             images.write(path, images.resize_labels(channels.astype(np.uint8), image.size), "PNG")
 
-        as_jpeg = functools.partial(
-            images.write, image=image.pixels, file_format="JPEG", quality=95
-        )
+        def write_jpeg(path: Path) -> None:
+            images.write(path, image.pixels, "JPEG", quality=95)
+
+        write_image = output_folders.copy_of(image.original) if image.original else write_jpeg
         files: output_folders.Files = {
-            f"coco/images/{image.file_name}": output_folders.copy_of(image.original)
-            if image.original
-            else as_jpeg,
+            f"coco/images/{image.file_name}": write_image,
             f"coco/panoptic/{image.stem}.png": write_ids,
             **mask.files,
         }
-        (height, width), info = (
-            image.size,
-            _segments_info(ids, prediction["confidence"], image.size),
-        )
+        height, width = image.size
+        info = _segments_info(ids, prediction["confidence"], image.size)
         entries = {
             "image": {"id": 0, "file_name": image.file_name, "height": height, "width": width},
             "annotation": {"image_id": 0, "file_name": f"{image.stem}.png", "segments_info": info},

@@ -31,9 +31,8 @@ class YoloWriter(polygons.PolygonWriter):
     def _store(
         self, image: base.WrittenImage, image_shapes: Sequence[polygons.Shape]
     ) -> Tuple[Files, Any]:
-        foreground = self._foreground
         lines = [
-            f"{foreground.index(shape.class_index)} {' '.join(shape.geometry)}\n"
+            f"{self._foreground.index(shape.class_index)} {' '.join(shape.geometry)}\n"
             for shape in image_shapes
         ]
         return {f"labels/{image.stem}.txt": "".join(lines)}, None
