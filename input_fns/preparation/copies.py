@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Dict, Iterator, List, Optional, Sequence, Tuple
 
+import cv2
 import numpy as np
 from PIL import Image, JpegImagePlugin
 from scipy.cluster.hierarchy import DisjointSet
@@ -61,7 +62,7 @@ def explains(first: Path, second: Path, decoding: Decoding, orientation: int = 0
     # A mirroring undoes itself, and a turn takes the opposite one.
     undone = orientation if orientation >= 4 else -orientation % 4
     return bool(
-        _difference(one, turned).max() <= _DECODER_LEVELS
+        cv2.absdiff(one, turned).max() <= _DECODER_LEVELS
         or _is_jpeg_of(second, other, near_duplicates.oriented(one, undone))
         or _is_jpeg_of(first, one, turned)
     )
@@ -77,21 +78,15 @@ def _is_jpeg_of(path: Path, pixels: np.ndarray, source: np.ndarray) -> bool:
     with images.opened(path) as image:
         if not isinstance(image, JpegImagePlugin.JpegImageFile):
             return False
-        options = {
-            "qtables": image.quantization,
-            "subsampling": JpegImagePlugin.get_sampling(image),
-        }
+        tables, subsampling = image.quantization, JpegImagePlugin.get_sampling(image)
         mode = "L" if image.mode == "L" else "RGB"
     stream = io.BytesIO()
-    Image.fromarray(source).convert(mode).save(stream, "JPEG", **options)
+    Image.fromarray(source).convert(mode).save(
+        stream, "JPEG", qtables=tables, subsampling=subsampling
+    )
     expected = np.asarray(Image.open(stream).convert("RGB"))
-    loss, unexplained = (_block_maxima(_difference(expected, each)) for each in (source, pixels))
+    loss, unexplained = (_block_maxima(cv2.absdiff(expected, each)) for each in (source, pixels))
     return bool(np.all(unexplained <= loss + _DECODER_LEVELS))
-
-
-def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Returns the absolute difference of two uint8 images, in the same type."""
-    return np.maximum(first, second) - np.minimum(first, second)
 
 
 def _block_maxima(values: np.ndarray) -> np.ndarray:
@@ -256,10 +251,8 @@ def _join_by_content(
     grids = np.array([near_duplicates.grid_of(item.thumbnail) for item in items])
     source_cells = near_duplicates.source_cells()
     # The mean of a picture's orientations is the same whichever of them it is stored in.
-    patterns = (near_duplicates.normalised(grid)[0][0] for grid in grids)
-    sketches = np.array(
-        [near_duplicates.sketches(pattern[source_cells].mean(axis=0)) for pattern in patterns]
-    )
+    patterns = (near_duplicates.normalised(grid)[0][0][source_cells].mean(axis=0) for grid in grids)
+    sketches = np.array([near_duplicates.sketches(pattern) for pattern in patterns])
     for index, neighbors in enumerate(_near_neighbors(sketches, threshold)):
         others = [other for other in neighbors if not groups.connected(other, index)]
         if not others:

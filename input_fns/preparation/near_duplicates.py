@@ -15,8 +15,11 @@ import hashlib
 import io
 from typing import Iterator, Optional, Sequence, Tuple
 
+import cv2
 import numpy as np
 from PIL import Image
+
+from naive_student.input_fns.media import image_files
 
 # A spot has changed if it is this many levels beyond what is allowed for. Above the given
 # threshold, the number grows with it.
@@ -30,7 +33,6 @@ _GRID_SIDE = 32
 _PREVIEW_SIDE = 128
 _CELLS = _GRID_SIDE**2
 _DIGEST_END = _CELLS + hashlib.sha1().digest_size
-_STRIP_PIXELS = 1 << 22
 # One changed cell, such as a person before a fixed camera, makes a different image.
 _PEAK_OVER_THRESHOLD = 5
 # In grey levels: less contrast than this is noise, and more change of light is another image.
@@ -39,6 +41,7 @@ _MAX_LIGHT_CHANGE = 30
 # A search compares short sketches of all the images, the grids of the nearest few, and the
 # previews of fewer still.
 _SKETCH_LENGTH, _GRID_CANDIDATES, _PREVIEW_CANDIDATES = 48, 32, 3
+_PROJECTION = np.random.RandomState(0).randn(_CELLS, _SKETCH_LENGTH).astype(np.float32)
 ORIENTATIONS = 8
 # A mirrored copy differs from its original in at least this share of the grid, by these levels.
 _MIN_MOVED_SHARE, _MOVED_LEVELS = 0.1, 8
@@ -127,14 +130,8 @@ def _averaged(planes: np.ndarray) -> np.ndarray:
 
 def _local_contrast(plane: np.ndarray) -> np.ndarray:
     """Returns the range of the 4×4 pixels around each value of `_averaged`."""
-    padded, extremes = np.pad(plane, 1, "edge"), []
-    for pick in (np.maximum, np.minimum):
-        extreme = padded
-        for step in (1, 2):
-            extreme = pick(extreme[step:], extreme[:-step])
-            extreme = pick(extreme[:, step:], extreme[:, :-step])
-        extremes.append(extreme)
-    return extremes[0] - extremes[1]
+    window = np.ones((4, 4), np.uint8)
+    return cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, window, anchor=(1, 1))[:-1, :-1]
 
 
 def thumbnail(image: np.ndarray) -> bytes:
@@ -151,17 +148,14 @@ def thumbnail(image: np.ndarray) -> bytes:
     preview_size = min(width, _PREVIEW_SIDE), min(height, _PREVIEW_SIDE)
     digest = hashlib.sha1(f"{height}x{width}".encode())
     # Strips are narrowed one by one, so that a very large image is never copied whole.
-    grid, preview = (
-        Image.new("L", (_GRID_SIDE, height)),
-        Image.new("RGB", (preview_size[0], height)),
-    )
-    strip_height = max(1, _STRIP_PIXELS // width)
-    for top in range(0, height, strip_height):
-        rows = np.ascontiguousarray(image[top : top + strip_height])
-        digest.update(rows.data)
-        strip = Image.fromarray(rows)
-        grid.paste(_shrunk(strip.convert("L"), _GRID_SIDE, strip.height), (0, top))
-        preview.paste(_shrunk(strip, preview.width, strip.height), (0, top))
+    grid = Image.new("L", (_GRID_SIDE, height))
+    preview = Image.new("RGB", (preview_size[0], height))
+    for rows in image_files.strips(image.shape):
+        pixels = np.ascontiguousarray(image[rows])
+        digest.update(pixels.data)
+        strip = Image.fromarray(pixels)
+        grid.paste(_shrunk(strip.convert("L"), _GRID_SIDE, strip.height), (0, rows.start))
+        preview.paste(_shrunk(strip, preview.width, strip.height), (0, rows.start))
     jpeg = io.BytesIO()
     _shrunk(preview, *preview_size).save(jpeg, "JPEG", quality=95, subsampling=0)
     return _shrunk(grid, _GRID_SIDE, _GRID_SIDE).tobytes() + digest.digest() + jpeg.getvalue()
@@ -200,14 +194,9 @@ def normalised(grids: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
     return (levels - means[:, None]) / deviations[:, None], means
 
 
-@functools.lru_cache(maxsize=1)
-def _projection() -> np.ndarray:
-    return np.random.RandomState(0).randn(_CELLS, _SKETCH_LENGTH).astype(np.float32)
-
-
 def sketches(patterns: np.ndarray) -> np.ndarray:
     """Shortens patterns [N, cells] by a random projection, which keeps near ones near."""
-    return patterns @ _projection()
+    return patterns @ _PROJECTION
 
 
 def max_sketch_distance(threshold: float) -> float:
