@@ -115,8 +115,8 @@ def warn(items: Sequence[inspection.Inspected], decoding: Decoding, findings: Fi
         if names:
             findings.warnings.append(
                 "Images that are deeper than the 8-bit training images, and are each scaled by "
-                f"their own range: {errors.counted_list(names)}. For one fixed "
-                "scale, train with dataset.value_range."
+                f"their own range: {errors.counted_list(names)}. For one fixed scale, train with "
+                "dataset.value_range."
             )
         return
     # An image whose label has a single class may well be blank.

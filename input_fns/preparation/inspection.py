@@ -73,9 +73,15 @@ def inspect_image(name: str, path: Path, decoding: Decoding) -> Inspected:
     with images.opened_raster(path) as header:
         file_digest = files.digest_input(path)
 
+    @parallel.reserved(header.size)
     def decode() -> _CachedImage:
-        with parallel.reserved(header.size):
-            return _decode(path, decoding)
+        with images.opened_raster(path) as raster:
+            is_rotated = raster.has_exif_rotation()
+            rendered = rendering.render(raster, decoding)
+            reading = _describe_reading(raster, rendered)
+        del raster  # It holds the decoder's own copy of the pixels.
+        size, thumbnail = rendered.pixels.shape[:2], near_duplicates.thumbnail(rendered.pixels)
+        return _CachedImage(size, thumbnail.hex(), is_rotated, rendered.is_washed_out(), reading)
 
     key = files.digest_of(file_digest, decoding, "rendered")
     cached = cache.load_or_make("images", key, _CachedImage, decode)
@@ -91,16 +97,6 @@ def inspect_image(name: str, path: Path, decoding: Decoding) -> Inspected:
         cached.is_washed_out,
         header.page_count,
     )
-
-
-def _decode(path: Path, decoding: Decoding) -> _CachedImage:
-    with images.opened_raster(path) as raster:
-        has_exif_rotation = raster.has_exif_rotation()
-        rendered = rendering.render(raster, decoding)
-        reading = _describe_reading(raster, rendered)
-    del raster  # It holds the decoder's own copy of the pixels.
-    size, thumbnail = rendered.pixels.shape[:2], near_duplicates.thumbnail(rendered.pixels)
-    return _CachedImage(size, thumbnail.hex(), has_exif_rotation, rendered.is_washed_out(), reading)
 
 
 def _describe_reading(raster: rasters.Raster, rendered: rendering.Rendered) -> str:
@@ -147,15 +143,12 @@ def inspect_sample(
     label_path = cache.pixels_path(key, size, is_label=True)
     instances_path = cache.pixels_path(files.digest_of(key, "instances"), size, is_label=True)
 
+    @parallel.reserved(size)
     def convert() -> _CachedLabel:
         assert label is not None
         for path in label.files():
             if path.suffix.lower() in (".tif", ".tiff"):
                 stacks.check_is_one_plane(path, sample.image)
-        with parallel.reserved(size):
-            return load_and_write(label)
-
-    def load_and_write(label: spec.Label) -> _CachedLabel:
         classes, instances = label.load(size)
         if classes.shape != size:
             raise _size_error(sample.image, image, label.path, classes.shape, decoding.upright)
@@ -198,9 +191,8 @@ def inspect_sample(
     )
     as_drawn = label.as_drawn()
     if as_drawn and as_drawn != label:
-        drawn = inspect_sample(
-            sample._replace(label=as_drawn), new_ids, decoding, class_count
-        ).record
+        drawn_sample = sample._replace(label=as_drawn)
+        drawn = inspect_sample(drawn_sample, new_ids, decoding, class_count).record
         record = dataclasses.replace(
             record,
             digest=files.digest_of(record.digest, drawn.digest)[:32],

@@ -94,9 +94,7 @@ def read(
     untouched = [entry.sample.image for entry in entries if entry.is_prelabel]
     entries, unlabeled = _without_prelabels(entries, folders, options, findings)
     if len(folders) > 1 and not is_classified:
-        for number, ids in _ids_without_background(inspector, entries, classes):
-            inspector.ids_by_folder[number] = ids
-            entries = inspector.run_again(entries, number)
+        entries = _with_added_classes(inspector, entries, classes)
     entries, contradictory = _without_conflicts(entries, options, findings)
     dataset = _joined_dataset(folders, joined_classes, [*entries, *unlabeled, *contradictory])
     splits: Splits = {
@@ -155,8 +153,10 @@ class _Inspector:
         self.findings.raise_problems()
         return entries
 
-    def run_again(self, entries: Sequence[Entry], folder: int) -> List[Entry]:
-        """Returns the entries, with one folder's read by the table that it has now."""
+    def with_void_class(self, entries: Sequence[Entry], folder: int, class_id: int) -> List[Entry]:
+        """Returns the entries, with one folder's read again so that a class is void."""
+        ids = self.ids_by_folder[folder]
+        self.ids_by_folder[folder] = [spec.VOID if each == class_id else each for each in ids]
         samples = [entry.sample for entry in entries if entry.folder == folder]
         fresh = iter(self._run(folder, samples, "train"))
         self.findings.raise_problems()
@@ -208,13 +208,13 @@ def _without_prelabels(
     return kept, [entry.without_label() for entry in entries if entry.is_prelabel]
 
 
-def _ids_without_background(
-    inspector: _Inspector, entries: Sequence[Entry], classes: Sequence[spec.Class]
-) -> List[Tuple[int, List[int]]]:
+def _with_added_classes(
+    inspector: _Inspector, entries: List[Entry], classes: Sequence[spec.Class]
+) -> List[Entry]:
     """Finds the folders whose background may hide a class that a later folder adds.
 
     Returns:
-      For 'not_drawn', each one's position and its table of ids with a void background.
+      The entries. For 'not_drawn', those of such folders have a void background.
 
     Raises:
       InputError: If there are any, and `dataset.added_classes` does not settle it.
@@ -223,7 +223,7 @@ def _ids_without_background(
     pixels = np.zeros((len(folders), len(classes)), np.int64)
     for entry in entries:
         pixels[entry.folder] += entry.inspected.record.pixels
-    background, changed = spec.background_index(classes), []
+    background = spec.background_index(classes)
     known: Dict[int, str] = {}
     for number, (root, _, manifest) in enumerate(folders[:-1]):
         ids, declared = inspector.ids_by_folder[number], manifest.classes if manifest else ()
@@ -234,10 +234,10 @@ def _ids_without_background(
         if not (added and may_hide) or options.added_classes == "absent":
             continue
         if options.added_classes == "not_drawn" and background is not None:
-            changed.append((number, [spec.VOID if i == background else i for i in ids]))
+            entries = inspector.with_void_class(entries, number, background)
         elif options.uncovered != "void":
             raise _added_classes_error(root, added, list(known.values()), background is not None)
-    return changed
+    return entries
 
 
 def _added_classes_error(

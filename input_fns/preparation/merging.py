@@ -56,18 +56,16 @@ def apply(
         )
     errors.check_classes("dataset.rename", rename, names)
     errors.check_classes("dataset.ignore", options.ignore, [*names, *rename.values()])
-    new_classes: List[spec.Class] = []
+    new_classes: Dict[str, spec.Class] = {}
     id_by_name: Dict[str, int] = {}
     new_ids = []
     for class_ in classes:
         name = rename.get(class_.name, class_.name)
         if class_.name in options.ignore or name in options.ignore:
             new_ids.append(spec.VOID)
-            continue
-        if name not in id_by_name:
-            id_by_name[name] = len(new_classes)
-            new_classes.append(class_._replace(name=name))
-        new_ids.append(id_by_name[name])
+        else:
+            new_classes.setdefault(name, class_._replace(name=name))
+            new_ids.append(id_by_name.setdefault(name, len(id_by_name)))
     if len(new_classes) > spec.MAX_CLASSES:
         raise errors.InputError(
             f"The data has {len(new_classes)} classes, over the limit of {spec.MAX_CLASSES}. "
@@ -76,10 +74,9 @@ def apply(
     if len(new_classes) < 2:
         raise errors.InputError(
             f"A model needs at least two classes, and the data has {len(new_classes)} "
-            f"({errors.short_list(class_.name for class_ in new_classes)}). List the background "
-            "as a class too."
+            f"({errors.short_list(new_classes)}). List the background as a class too."
         )
-    return tuple(new_classes), new_ids
+    return tuple(new_classes.values()), new_ids
 
 
 def with_things(
@@ -103,14 +100,12 @@ def with_things(
     if things is None:
         things = [class_.name for class_ in classes if class_.is_thing]
     if options.things is None and not things:
-        with_instances = [record for record in labeled if record.instances]
-        covered = sum(
-            np.multiply(record.instance_shares, np.prod(record.size)) for record in with_instances
-        )
-        pixels = sum(np.array(record.pixels) for record in with_instances)
-        things = [
-            name for name, is_thing in zip(names, np.atleast_1d(10 * covered > pixels)) if is_thing
-        ]
+        covered, pixels = np.zeros((2, len(classes)))
+        for record in labeled:
+            if record.instances:
+                covered += np.multiply(record.instance_shares, np.prod(record.size))
+                pixels += record.pixels
+        things = list(itertools.compress(names, 10 * covered > pixels))
     errors.check_classes("dataset.things", things, names)
     return tuple(class_._replace(is_thing=class_.name in things) for class_ in classes)
 
@@ -175,9 +170,8 @@ class Entry(NamedTuple):
 
     def named(self, name: str) -> "Entry":
         """Returns this entry under another name."""
-        inspected = self.inspected._replace(
-            record=dataclasses.replace(self.inspected.record, name=name)
-        )
+        record = dataclasses.replace(self.inspected.record, name=name)
+        inspected = self.inspected._replace(record=record)
         return self._replace(sample=self.sample._replace(name=name), inspected=inspected)
 
 
@@ -319,7 +313,7 @@ def join_images(
             else:
                 joined[position] = entry
         findings.notes += [
-            note.format(root=root, images=f"{errors.counted_list(names)}")
+            note.format(root=root, images=errors.counted_list(names))
             for note, names in names_by_note.items()
         ]
     return joined

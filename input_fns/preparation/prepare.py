@@ -139,9 +139,7 @@ def prepare(
             splits = _as_read_again(splits, again)
         image_scaling.describe(decoding, headers, options, findings)
     image_scaling.warn([item for items in splits.values() for item in items], decoding, findings)
-    if splits.get("test") and not any(
-        any(item.record.as_drawn().pixels) for item in splits["test"]
-    ):
+    if "test" in splits and not splitting.has_drawn_pixels(splits["test"]):
         findings.warnings.append("Every test pixel is void, so the test split is not scored.")
         del splits["test"]
     train = [item.record for item in splits["train"]]
@@ -169,9 +167,8 @@ def prepare(
     def shrunk(record: records.Record) -> records.Record:
         return inspection.at_working_size(record, working_size, decoding) if shrink else record
 
-    for index, result in enumerate(
-        parallel.apply(shrunk, train, "Caching train", findings.progress)
-    ):
+    results = parallel.apply(shrunk, train, "Caching train", findings.progress)
+    for index, result in enumerate(results):
         if isinstance(result, errors.InputError):
             raise result
         train[index] = result

@@ -143,6 +143,11 @@ def members_of(groups: Sequence[Group]) -> List[Inspected]:
     return [item for group in groups for item in group.members]
 
 
+def has_drawn_pixels(items: Sequence[Inspected]) -> bool:
+    """Whether any of the images has a pixel that is neither void nor an accepted guess."""
+    return any(any(item.record.as_drawn().pixels) for item in items)
+
+
 def share(groups: Sequence[Group], fraction: float) -> List[Group]:
     """Chooses a fraction of the groups to hold out: whole clips if those will do, or else blocks.
 
@@ -166,7 +171,7 @@ def share(groups: Sequence[Group], fraction: float) -> List[Group]:
         in_blocks = _blocks(groups, fraction, max_blocks=1)
     whole_clips = [Group(clip[0].name, members_of(clip)) for clip in _clips(groups)]
     in_clips = _blocks(whole_clips, fraction)
-    ratio = len(members_of(in_clips)) / (fraction * len(members_of(groups)))
+    ratio = _image_count(in_clips) / (fraction * _image_count(groups))
     if 0.5 <= ratio <= 2 and classes_left_by(in_clips) >= classes_left_by(in_blocks):
         return in_clips
     return in_blocks
@@ -225,7 +230,7 @@ def even_folds(groups: Sequence[Group], count: int) -> List[List[Group]]:
     Returns:
       Each fold's groups.
     """
-    whole_clips, total = _clips(groups), len(members_of(groups))
+    whole_clips, total = _clips(groups), _image_count(groups)
     largest = max(whole_clips, key=_image_count)
     parts: List[List[Group]] = []
     if _image_count(largest) > MAX_PART_SHARE * total:
@@ -271,13 +276,8 @@ def best_first(parts: Sequence[List[Group]]) -> List[List[Group]]:
     return [parts[best], *parts[:best], *parts[best + 1 :]]
 
 
-def stratified_share(groups: Sequence[Group], fraction: float) -> List[Group]:
-    """Calls `share` on each class of a classification data set."""
-    return [group for of_class in _by_class(groups) for group in share(of_class, fraction)]
-
-
 def stratified_folds(groups: Sequence[Group], count: int) -> List[List[Group]]:
-    """Calls `folds` on each class of a classification data set, and joins the results.
+    """Calls `even_folds` on each class of a classification data set, and joins the results.
 
     A class's only group is in no fold, so that it is always trained on.
     """
@@ -494,7 +494,8 @@ def _held_out_parts(
     groups: Sequence[Group], by_class: bool, fold_count: Optional[int], val_fraction: float
 ) -> List[List[Group]]:
     if not fold_count:
-        return [(stratified_share if by_class else share)(groups, val_fraction)]
+        strata = _by_class(groups) if by_class else [list(groups)]
+        return [[group for stratum in strata for group in share(stratum, val_fraction)]]
     cut = stratified_folds if by_class else even_folds
     folds = [fold for fold in cut(groups, min(fold_count, len(groups))) if fold]
     return best_first(folds) if folds else []
@@ -570,9 +571,7 @@ def _with_gaps(
             if len(gap) + len(added) <= largest_gap:
                 gap |= added
         trained = [item for item in rest if item.record.name not in gap]
-        if all(
-            any(any(item.record.as_drawn().pixels) for item in side) for side in (part, trained)
-        ):
+        if has_drawn_pixels(part) and has_drawn_pixels(trained):
             held_out.append(sorted(names, key=natural_order))
             gaps.append(sorted(gap, key=natural_order))
     return held_out, gaps
@@ -580,14 +579,11 @@ def _with_gaps(
 
 def _ordered(items: Sequence[Inspected], by_class: bool) -> List[Inspected]:
     """Sorts the images in the natural order of their names, class by class if `by_class`."""
-    sections = collections.defaultdict(list)
-    for item in items:
-        sections[class_of(item) if by_class else 0].append(item)
-    return [
-        item
-        for section in sections.values()
-        for item in sorted(section, key=lambda item: natural_order(item.record.name))
-    ]
+    ordered = sorted(items, key=lambda item: natural_order(item.record.name))
+    if by_class:
+        class_ids = list(dict.fromkeys(map(class_of, items)))
+        ordered.sort(key=lambda item: class_ids.index(class_of(item)))
+    return ordered
 
 
 def _describe(val: Sequence[str], gaps: NameLists, options: DatasetOptions, has_folds: bool) -> str:
