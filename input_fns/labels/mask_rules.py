@@ -22,6 +22,7 @@ from naive_student.input_fns.labels.mask_values.readings import Candidate, Masks
 from naive_student.input_fns.options import DatasetOptions
 
 _LAYER_SETTINGS = ("ids", "colors", "binary", "alpha")  # Those that apply to one class's file.
+_WITH_INSTANCES = masks.MaskFileWithInstances, masks.InstanceMaskFile
 
 _MASKS_SEARCHED_FOR_PIECES = 8
 _MANY_PIECES = 1.5  # For each value, on average. An object that is partly hidden may be in two.
@@ -54,7 +55,8 @@ def resolve(
         class_masks = _read_class_masks(class_paths, question, names, options.upright, findings)
     per_class = [label for label in labels if isinstance(label, masks.MaskFilePerClass)]
     layers = _read_layers(per_class, names, options, findings)
-    instance_masks = census.take_all(filter(None, map(_instance_path, labels)), findings)
+    instance_paths = [label.instances for label in labels if isinstance(label, _WITH_INSTANCES)]
+    instance_masks = census.take_all(instance_paths, findings)
     no_instance = _instance_backgrounds(instance_masks)
     counterparts = {
         label.instances: label.path
@@ -72,11 +74,7 @@ def resolve(
 
     def resolved(label: spec.Label) -> spec.Label:
         """Raises a KeyError for a label with a file that has a problem."""
-        if isinstance(label, masks.InstanceMaskFile):
-            return dataclasses.replace(
-                label, no_instance=no_instance[label.path], is_joined=is_joined
-            )
-        if isinstance(label, masks.MaskFileWithInstances):
+        if isinstance(label, _WITH_INSTANCES):
             label = dataclasses.replace(
                 label, no_instance=no_instance[label.instances], is_joined=is_joined
             )
@@ -193,12 +191,6 @@ def _read_layers(
             "overlap, the smaller one wins. dataset.mask_values chooses another reading."
         )
     return layers
-
-
-def _instance_path(label: Optional[spec.Label]) -> Optional[Path]:
-    if isinstance(label, masks.MaskFileWithInstances):
-        return label.instances
-    return label.path if isinstance(label, masks.InstanceMaskFile) else None
 
 
 def _instance_backgrounds(by_path: Masks) -> Dict[Path, int]:

@@ -93,6 +93,11 @@ class InstanceMaskFile(spec.Label):
     no_instance: int = 0
     is_joined: bool = False
 
+    @property
+    def instances(self) -> Path:
+        """The mask of instances, which here is the only one."""
+        return self.path
+
     def is_blank(self, background: int) -> bool:
         return census.take(self.path).values == [self.no_instance]
 

@@ -37,11 +37,6 @@ class Outcome(enum.Enum):
         return Outcome.LEFT_OUT if is_stray else Outcome.REST_IS_VOID
 
 
-class _Fault(NamedTuple):
-    description: str
-    outcome: Outcome
-
-
 class OddShapes:
     """The odd shapes of one annotation file or split.
 
@@ -51,7 +46,7 @@ class OddShapes:
 
     def __init__(self) -> None:
         self.sound_count = 0
-        self._locations: Dict[_Fault, List[str]] = collections.defaultdict(list)
+        self._locations: Dict[Tuple[str, Outcome], List[str]] = collections.defaultdict(list)
 
     def add(self, location: str, description: str, outcome: Outcome) -> None:
         """Counts one odd shape.
@@ -61,23 +56,22 @@ class OddShapes:
           description: Names such shapes in the plural: 'polygons of fewer than three points'.
           outcome: What the reader did about it.
         """
-        self._locations[_Fault(description, outcome)].append(location)
+        self._locations[description, outcome].append(location)
 
     def report(self, source: Path, findings: Findings) -> None:
         """Adds a warning for each kind of fault, or a problem if `source` has no sound shape."""
         if self._locations and not self.sound_count:
-            fault, locations = next(iter(self._locations.items()))
+            (description, _), locations = next(iter(self._locations.items()))
             findings.problems.append(
-                f"{source} has no shape that can be drawn. It has {fault.description}: "
-                f"{errors.counted_list(locations, 2)}. Outline the objects, and "
-                "export the labels for segmentation."
+                f"{source} has no shape that can be drawn. It has {description}: "
+                f"{errors.counted_list(locations, 2)}. Outline the objects, and export the labels "
+                "for segmentation."
             )
             return
-        for fault, locations in self._locations.items():
+        for (description, outcome), locations in self._locations.items():
             findings.warnings.append(
-                f"{fault.description[0].upper()}{fault.description[1:]}, {fault.outcome.value}: "
-                f"{errors.counted_list(locations, 3)}. Draw them again, or "
-                "remove them."
+                f"{description[0].upper()}{description[1:]}, {outcome.value}: "
+                f"{errors.counted_list(locations, 3)}. Draw them again, or remove them."
             )
 
 

@@ -5,7 +5,7 @@ import concurrent.futures
 import dataclasses
 import threading
 from pathlib import Path
-from typing import Counter, Dict, Iterable, List, Optional, Tuple, Union
+from typing import Counter, Dict, Iterable, List, Optional, Set, Tuple, Union
 
 import numpy as np
 
@@ -87,6 +87,11 @@ class Census:
     def as_shown(self) -> "Census":
         """Returns a palette mask's census with its colours in the place of its indices."""
         return dataclasses.replace(self, kind="rgb") if self.kind == "palette" else self
+
+
+def levels_in(masks: Iterable[Census]) -> Set[Optional[int]]:
+    """Returns the `Census.levels` that any of the masks has."""
+    return {level for mask in masks for level in mask.levels()}
 
 
 def unpack(color: int) -> spec.Color:

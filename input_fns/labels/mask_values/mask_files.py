@@ -35,12 +35,9 @@ class DecodedMask:
         _refuse_inexact(path, image)
         self.is_lossy = _is_lossy(path, image)
         self._is_inverted = _is_inverted_by_pillow(image)
-        is_tiff = image.format == "TIFF"
         sample_format = getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT_TAG)
         self._is_signed_byte = image.mode == "L" and sample_format == (_SIGNED,)
-        # Pillow applies a TIFF's orientation as it decodes.
-        is_turned = not is_tiff and image_files.has_exif_rotation(image)
-        self._orientation = int(image.getexif()[image_files.ORIENTATION_TAG]) if is_turned else 1
+        self._orientation = image_files.pending_orientation(image, upright=True)
         image.load()
         self._image = image
         self.has_alpha = image.mode in ("LA", "PA", "RGBA")

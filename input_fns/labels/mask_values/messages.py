@@ -10,7 +10,7 @@ from naive_student.base import errors
 from naive_student.input_fns import spec
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels.mask_values import mask_files, readings
-from naive_student.input_fns.labels.mask_values.census import Census, unpack
+from naive_student.input_fns.labels.mask_values.census import Census, levels_in, unpack
 from naive_student.input_fns.labels.mask_values.readings import WHITES, Candidate, Question
 
 _PHOTO_COLORS = 256
@@ -29,13 +29,9 @@ _VIEWS = {"stored": "", "shown": " (by palette colour, not index)", "alpha": " (
 def explain(nearest: Candidate, question: Question, names: Sequence[str]) -> List[str]:
     """Returns a problem for each mask that even the nearest reading cannot explain."""
     table, masks = question.table, list(nearest.masks.values())
-    levels = {level for mask in masks for level in mask.levels()}
+    levels = levels_in(masks)
     hint = ""
-    if (
-        len(names) in levels
-        and table.ids.get(len(names)) is None
-        and question.setting != "ids_from_1"
-    ):
+    if len(names) in levels and len(names) not in table.ids and question.setting != "ids_from_1":
         hint = " If the ids start at 1 and 0 is void, set dataset.mask_values = 'ids_from_1'."
     elif 0 in levels and 0 not in table.ids and table.ids.get(1) == 0:
         hint = " If 0 is void, set dataset.mask_values = 'ids_from_1'."
@@ -58,19 +54,15 @@ def explain(nearest: Candidate, question: Question, names: Sequence[str]) -> Lis
             # Finding a pixel means decoding the file again, which only the first few are worth.
             cause = _unknown_values(path, mask, unknown, by_ids, len(problems) < 20)
             if by_ids:
-                cause += (
-                    f" {_valid_ids(table)} Correct the mask, or add the class to {table.source}."
-                )
-                cause += hint
+                fix = f"{_valid_ids(table)} Correct the mask, or add the class to {table.source}."
+                cause += f" {fix}{hint}"
             else:
-                cause += (
-                    f" Correct the mask, or give the colour a class or 'void' in {table.source}."
-                )
+                fix = f"Correct the mask, or give the colour a class or 'void' in {table.source}."
+                cause += f" {fix}"
         elif not cause:
             cause = (
-                f"holds {_list_values(mask, mask.values)}, and so cannot be read "
-                f"{name_of(nearest)} as other masks can. Save all "
-                f"masks in one way.{hint}"
+                f"holds {_list_values(mask)}, and so cannot be read {name_of(nearest)} as other "
+                f"masks can. Save all masks in one way.{hint}"
             )
         problems.append(f"{path} {cause}")
     return problems
@@ -80,7 +72,7 @@ def explain_layer(path: Path, mask: Census, name: str) -> str:
     """Returns the problem with a file that should mark the one class `name`."""
     cause = _inexactness(mask) or (
         f"should only mark '{name}', in the same way as that class's other masks, but holds "
-        f"{_list_values(mask, mask.values)}. Save it in black and white, or set "
+        f"{_list_values(mask)}. Save it in black and white, or set "
         "dataset.mask_values = 'binary' to cut it at half."
     )
     return f"{path} {cause}"
@@ -108,10 +100,9 @@ def _inexactness(mask: Census) -> str:
     return ""
 
 
-def _list_values(mask: Census, values: Iterable[int]) -> str:
+def _list_values(mask: Census) -> str:
     """Lists the first few of a mask's values, as numbers or as '#RRGGBB'."""
-    labels = mask.labels()
-    return errors.short_list(labels[value] for value in values)
+    return errors.short_list(mask.labels().values())
 
 
 def _unknown_values(
@@ -157,7 +148,7 @@ def report_choice(
       names: The classes' names.
       findings: Takes the notes, and a problem where the masks may as well mean something else.
     """
-    levels = {level for mask in chosen.masks.values() for level in mask.levels()}
+    levels = levels_in(chosen.masks.values())
     is_plain = chosen.reading in ("ids", "colors") and chosen.view == "stored"
     if chosen.reading == "binary" and chosen.view == "stored" and levels <= {0, 255}:
         findings.notes.append(
@@ -245,7 +236,7 @@ def _check_other_meanings(
 
 def _may_start_at_1(chosen: Candidate, question: Question) -> bool:
     """Whether the masks hold 1, 2 and so on, and no listed colour says what 1 is."""
-    levels = {level for mask in chosen.masks.values() for level in mask.levels()} - set(WHITES)
+    levels = levels_in(chosen.masks.values()) - set(WHITES)
     colors = {unpack(color or 0) for mask in chosen.masks.values() for color in mask.colors}
     is_counting = len(levels) > 1 and levels == set(range(1, len(levels) + 1))
     return is_counting and not colors <= set(question.table.colors)
@@ -259,20 +250,20 @@ def ambiguity(candidates: Sequence[Candidate], question: Question, names: Sequen
     lines = [f"It is unclear what the values mean in {errors.short_list(map(str, paths), 3)}."]
     if others:
         lines[0] += f" The other masks are {errors.short_list(path.name for path in others)}."
+    by_values = example_setting(first.masks.values(), names)
     for candidate in candidates:
         setting = f"dataset.mask_values = '{candidate.setting}'"
+        is_black_and_white = levels_in(candidate.masks.values()) <= {0, 255}
         if candidate.setting == "levels":
-            setting = example_setting(first.masks.values(), names)
-        elif candidate.setting == "ids" and len(names) == 2 and _are_black_and_white(candidate):
+            setting = by_values
+        elif candidate.setting == "ids" and len(names) == 2 and is_black_and_white:
             setting += " with dataset.binary_255 = False"
         reading = _describe(candidate, paths, names)
         lines.append(f"  {setting} reads them {reading}. {candidate.doubt}")
     if len(candidates) == 1 and "palette" in first.doubt:
         lines.append(f"  Or give each class its colour in {question.table.source}: 'road #6EC1E4'.")
     elif len(candidates) == 1:
-        lines.append(
-            f"  Or give each class its value: {example_setting(first.masks.values(), names)}."
-        )
+        lines.append(f"  Or give each class its value: {by_values}.")
     return "\n".join(line.rstrip() for line in lines)
 
 
@@ -304,16 +295,12 @@ def _describe(candidate: Candidate, paths: Iterable[Path], names: Sequence[str])
 
 def example_setting(masks: Iterable[Census], names: Sequence[str]) -> str:
     """Writes the setting that deals the masks' levels to the classes in order."""
-    levels = sorted({level for mask in masks for level in mask.levels() if level is not None})
+    levels = sorted(level for level in levels_in(masks) if level is not None)
     pairs = [f"{name!r}: {level}" for name, level in zip([*names, "void"], levels)]
     if len(pairs) > _MAX_SHOWN_VALUES:
         pairs[_MAX_SHOWN_VALUES - 1 :] = ["…"]
     return f"dataset.mask_values in the manner of {{{', '.join(pairs)}}}"
 
 
-def _are_black_and_white(candidate: Candidate) -> bool:
-    return all(set(mask.levels()) <= {0, 255} for mask in candidate.masks.values())
-
-
 def _count(paths: Sequence[Path]) -> str:
-    return f"{len(paths)} ({errors.short_list(path.name for path in paths)})"
+    return errors.counted_list([path.name for path in paths])

@@ -511,11 +511,9 @@ def about_palettes(candidate: Candidate, stored: Masks, question: Question) -> s
                 colors_by_class[index].add(color)
     if candidate.view == "shown":
         commonest = {mask.values[mask.pixels.index(max(mask.pixels))] for mask in palettes.values()}
-        flips = (
-            commonest == {0} and len({_commonest_class(candidate, [path]) for path in palettes}) > 1
-        )
-        is_binary = candidate.reading == "binary"
-        return "Some masks would be the inverse of the others." if flips and is_binary else ""
+        flips = len({_commonest_class(candidate, [path]) for path in palettes}) > 1
+        is_inverse = candidate.reading == "binary" and commonest == {0} and flips
+        return "Some masks would be the inverse of the others." if is_inverse else ""
     has_shared_color = any(len(indices) > 1 for indices in classes_by_color.values())
     # Two tools may colour the same indices in two ways, but then colours outnumber classes.
     may_be_colors = has_shared_color or len(classes_by_color) <= question.class_count
@@ -587,14 +585,13 @@ def _readings(view: str, masks: List[Census], question: Question) -> Iterator[Re
         setting = "binary" if class_count == 2 else None
     elif setting == "colors" and view == "shown":
         setting = None
-    greys = {level for mask in masks for level in mask.levels()}
+    greys = census.levels_in(masks)
     if setting in ("ids", "colors"):
         encoding = setting
         yield declared(setting, table, lambda mask: encoding)
     elif setting is None:
         for preferred in ("ids", "colors") if table.colors else ("ids",):
-            encoding_of = choose_encoding(masks, table, preferred)
-            yield declared(preferred, table, encoding_of)
+            yield declared(preferred, table, choose_encoding(masks, table, preferred))
     # Guesses are for class lists that give no values of their own.
     may_guess = setting is None and all(table.ids.get(i) == i for i in range(class_count))
     has_white = any(max(point) > 127 for mask in masks for point in mask.points())
