@@ -12,10 +12,16 @@ import os
 from pathlib import PurePosixPath
 from typing import Dict, Iterator, List, Optional, Sequence, Set
 
-from naive_student.base import errors, output_folders
+from naive_student.base import errors
+from naive_student.base.output_folders import Files
 from naive_student.experiments.prediction import journal, output_layout, tables
 from naive_student.experiments.prediction.journal import Input, Journal, Picture
-from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
+from naive_student.experiments.prediction.output_layout import (
+    AREAS,
+    AREAS_KEY,
+    Layout,
+    PredictedFrame,
+)
 from naive_student.input_fns.labels import prelabel_manifest
 from naive_student.input_fns.media import images
 from naive_student.input_fns.preparation import prelabels
@@ -39,7 +45,7 @@ class Catalog:
 
     def __init__(self, layout: Layout, has_areas: bool) -> None:
         self.journal = Journal(layout.outputs.path)
-        self.tables = [*layout.index_files, *([output_layout.AREAS] if has_areas else [])]
+        self.tables = [*layout.index_files, *([AREAS] if has_areas else [])]
         self.kept: Dict[str, Set[str]] = collections.defaultdict(set)
         self._layout, self._outputs = layout, layout.outputs
         self._is_journal_outdated = self._forget_deleted()
@@ -146,7 +152,7 @@ class Catalog:
                 return picture
         return self._loose.pop(frame.digest, None) if self._loose else None
 
-    def _keep(self, earlier: Picture, new: Picture, contents: output_folders.Files) -> None:
+    def _keep(self, earlier: Picture, new: Picture, contents: Files) -> None:
         """Records a corrected picture as this input's, and puts it back if only it is missing."""
         if earlier.name not in self.journal.pictures:
             self.journal.add(new)
@@ -175,16 +181,14 @@ class Catalog:
         for name in gone:
             del pictures[name]
         in_use = {picture.input for picture in pictures.values()}
-        in_use.update(
-            key for key, each in inputs.items() if each.overlay and self._exists(each.overlay)
-        )
-        if any(map(self._exists, (output_layout.AREAS, predictions.TABLE))):  # They have only rows.
-            in_use.update(
-                key
-                for key, each in inputs.items()
-                if not (each.overlay or each.pictures) and each.rows
-            )
-        unused = set(inputs) - in_use
+        has_table = self._exists(AREAS) or self._exists(predictions.TABLE)
+
+        def has_output(done: Input) -> bool:
+            if done.overlay:
+                return self._exists(done.overlay)
+            return has_table and bool(done.rows) and not done.pictures  # It has only rows.
+
+        unused = [key for key, each in inputs.items() if not (key in in_use or has_output(each))]
         for key in unused:
             del inputs[key]
         return bool(gone or unused)
@@ -206,9 +210,8 @@ class Catalog:
                 self._taken.add(self._layout.key(stem))
             names.sort(key=lambda name: name.endswith(".json"))
             image = names[0]
-            if image.startswith(f"{prelabel_manifest.IMAGES}/") and self._outputs.has_written(
-                image
-            ):
+            is_picture = image.startswith(f"{prelabel_manifest.IMAGES}/")
+            if is_picture and self._outputs.has_written(image):
                 with contextlib.suppress(errors.InputError):
                     pixels = prelabels.image_digest(images.read(self._outputs.path / image))
                     self._loose[pixels] = Picture(stem, "", "", 0, pixels, names, [])
@@ -216,34 +219,35 @@ class Catalog:
     def _write_tables(self) -> None:
         rows: List[Row] = []
         classes = self._layout.classes
-        for each in sorted(self.journal.inputs.values(), key=lambda each: each.source.split("/")):
-            # An earlier release let models with other classes write into one folder.
-            if all(
-                len(row.get(output_layout.AREAS_KEY, classes)) == len(classes) for row in each.rows
-            ):
-                pictures = sorted(self.pictures_of(each.key), key=lambda picture: picture.place)
-                rows += each.rows
-                for picture in pictures:
-                    rows += picture.rows if self._exists(picture.files[0]) else []
+        # An earlier release let models with other classes write into one folder.
+        inputs = [
+            each
+            for each in self.journal.inputs.values()
+            if all(len(row.get(AREAS_KEY, classes)) == len(classes) for row in each.rows)
+        ]
+        for each in sorted(inputs, key=lambda each: each.source.split("/")):
+            rows += each.rows
+            for picture in sorted(self.pictures_of(each.key), key=lambda picture: picture.place):
+                rows += picture.rows if self._exists(picture.files[0]) else []
         contents = self._layout.index(
-            [row for row in rows if not {output_layout.AREAS_KEY, tables.TABLE} & set(row)]
+            [row for row in rows if not {AREAS_KEY, tables.TABLE} & set(row)]
         )
         if not self._layout.IS_DATA_SET:
-            contents.update(self._tables_of_videos(rows))
-        if output_layout.AREAS in self.tables:
-            measured = [row for row in rows if output_layout.AREAS_KEY in row]
-            contents[output_layout.AREAS] = output_layout.areas_as_csv(measured, classes)
+            contents.update(self._tables_of_videos(inputs, rows))
+        if AREAS in self.tables:
+            measured = [row for row in rows if AREAS_KEY in row]
+            contents[AREAS] = output_layout.areas_as_csv(measured, classes)
         self._layout.write_each(contents)
 
-    def _tables_of_videos(self, rows: Sequence[Row]) -> output_folders.Files:
+    def _tables_of_videos(self, inputs: Sequence[Input], rows: Sequence[Row]) -> Files:
         """Returns the tracks, the counts and the chart, and None for those that are no more."""
         earlier = [*tables.COLUMNS, *self._outputs.names_below(tables.MOT), tables.CHART]
         edited = self._outputs.edited(earlier)
-        contents: output_folders.Files = {
+        contents: Files = {
             name: None for name in earlier if self._exists(name) and name not in edited
         }
         timelines = []
-        for each in self.journal.inputs.values():
+        for each in inputs:
             timeline = tables.Timeline(each.source, self._layout.classes)
             points = [point for point in map(output_layout.timed_areas, each.rows) if point]
             for point in points:
@@ -251,14 +255,11 @@ class Catalog:
             timeline.add_crossings(each.rows)
             timelines += [timeline] if points else []
             if each.is_tracked:
-                contents[f"{tables.MOT}/{each.name}.txt"] = tables.as_mot(
-                    tables.cells_of(each.rows, tables.TRACKS)
-                )
-                contents[tables.TRACKS] = ""
+                contents[f"{tables.MOT}/{each.name}.txt"] = tables.as_mot(each.rows)
+        if any(each.is_tracked for each in inputs):
+            contents[tables.TRACKS] = tables.as_csv(rows, tables.TRACKS)
         if tables.cells_of(rows, tables.COUNTS):
-            contents.update({tables.COUNTS: "", tables.CROSSINGS: ""})
-        for name in tables.COLUMNS:
-            if contents.get(name) is not None:
+            for name in (tables.COUNTS, tables.CROSSINGS):
                 contents[name] = tables.as_csv(rows, name)
         if timelines:
             contents[tables.CHART] = tables.as_chart(timelines)

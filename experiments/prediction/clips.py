@@ -10,11 +10,11 @@ import numpy as np
 from naive_student.base import errors
 from naive_student.estimators.inference.predictor import Prediction, Predictor
 from naive_student.experiments.prediction import counting, tables, tracking
-from naive_student.input_fns.labels import segments
 from naive_student.input_fns.media import images
 from naive_student.input_fns.writers.base import Row
 
 _WHITE, _BLACK, _YELLOW = (255, 255, 255), (0, 0, 0), (255, 225, 0)
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 class Options(NamedTuple):
@@ -51,8 +51,7 @@ class Options(NamedTuple):
             )
         names = [one.name for one in classes]
         errors.check_classes("--track_class", self.track_class, names)
-        others = [index for index in range(len(names)) if index != segments.clear_class(classes)]
-        return sorted(set(map(names.index, self.track_class))) or others
+        return sorted(set(map(names.index, self.track_class))) or tables.foreground_ids(classes)
 
 
 @dataclasses.dataclass
@@ -68,26 +67,16 @@ class Clip:
 
     Attributes:
       state: As of the last frame.
+      is_tracking: Whether the options ask for tracks.
     """
 
-    def __init__(
-        self, title: str, predictor: Predictor, options: Options, state: Optional[State] = None
-    ) -> None:
+    def __init__(self, title: str, predictor: Predictor, options: Options, state: State) -> None:
         """`title` names it in the tables."""
-        self.state, self._title, self._predictor, self._options = (
-            state or State(),
-            title,
-            predictor,
-            options,
-        )
+        self.state, self._title, self._predictor, self._options = state, title, predictor, options
         self._names = [one.name for one in predictor.metadata.classes]
         self._tracked = options.tracked_ids(predictor)
+        self.is_tracking = bool(self._tracked)
         self._on_show: List[tracking.Seen] = []
-
-    @property
-    def is_tracking(self) -> bool:
-        """Whether the options ask for tracks."""
-        return bool(self._tracked)
 
     def follow(
         self, prediction: Prediction, size: Sequence[int], number: int, seconds: float
@@ -104,64 +93,50 @@ class Clip:
         crossings = [each for one in seen for each in counter.see(one, lines, size)]
         crossings += [each for track_id in ended for each in counter.end(track_id, lines)]
         rows = [
-            tables.row(
-                tables.TRACKS, self._title, *box[:2], track_id, self._names[class_id], *box[2:]
-            )
+            self._row(tables.TRACKS, *box[:2], track_id, self._names[class_id], *box[2:])
             for track_id, class_id, box in seen
         ]
         return rows + self._rows_of(crossings)
 
     def end(self, last_number: int) -> List[Row]:
         """Returns the crossings that the last frames have left open."""
-        counter, lines = self.state.counter, self._options.line
-        return self._rows_of(
-            [
-                crossing
-                for track in self.state.tracker.tracks
-                if track.id in counter.paths
-                for crossing in counter.end(track.id, lines, has_left=track.last[0] < last_number)
-            ]
-        )
+        counter, crossings = self.state.counter, []
+        for track in self.state.tracker.tracks:
+            if track.id in counter.paths:
+                has_left = track.last[0] < last_number
+                crossings += counter.end(track.id, self._options.line, has_left)
+        return self._rows_of(crossings)
 
     def counts(self) -> List[Row]:
         """Returns a row for each line, tracked class and direction."""
+        count = self.state.counter.count
         return [
-            tables.row(
-                tables.COUNTS,
-                self._title,
-                str(line),
-                self._names[class_id],
-                way,
-                self.state.counter.count(index, class_id, way),
-            )
+            self._row(tables.COUNTS, str(line), self._names[one], way, count(index, one, way))
             for index, line in enumerate(self._options.line)
-            for class_id in self._tracked
+            for one in self._tracked
             for way in line.directions
         ]
 
     def drawing(self, pixels: np.ndarray, prediction: Prediction) -> Callable[[], np.ndarray]:
         """Returns a function that draws the frame last followed, for another thread to call."""
-        captions = []
-        for index, line in enumerate(self._options.line):
-            totals = (
-                sum(self.state.counter.count(index, one, way) for one in self._tracked)
-                for way in line.directions
-            )
-            captions.append(
-                "  ".join(f"{way} {total}" for way, total in zip(line.directions, totals))
-            )
+
+        def total(line: int, way: str) -> int:
+            return sum(self.state.counter.count(line, one, way) for one in self._tracked)
+
+        captions = [
+            "  ".join(f"{way} {total(index, way)}" for way in line.directions)
+            for index, line in enumerate(self._options.line)
+        ]
         return functools.partial(self._draw, pixels, prediction, self._on_show, captions)
+
+    def _row(self, table: str, *cells: object) -> Row:
+        """Returns a row with the cells that `tables.COLUMNS` names after the first."""
+        return {tables.TABLE: table, tables.CELLS: [self._title, *cells]}
 
     def _rows_of(self, crossings: Sequence[counting.Crossing]) -> List[Row]:
         return [
-            tables.row(
-                tables.CROSSINGS,
-                self._title,
-                str(self._options.line[one.line]),
-                self._names[one.class_id],
-                *one[2:],
-            )
-            for one in crossings
+            self._row(tables.CROSSINGS, str(self._options.line[line]), self._names[class_id], *rest)
+            for line, class_id, *rest in crossings
         ]
 
     def _draw(
@@ -177,36 +152,22 @@ class Clip:
         def at(x: float, y: float) -> List[int]:
             return [round(zoom * x), round(zoom * y)]
 
-        def write(text: str, corner: List[int], color: Sequence[int], size: float) -> None:
-            (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, size, 1)
-            place = np.clip(
-                corner, (0, height + 2), (picture.shape[1] - width, len(picture) - 3)
-            ).tolist()
-            for own_color, thickness in ((_BLACK, 3 + 3 * size), (color, 1.5 + size)):
-                cv2.putText(
-                    picture,
-                    text,
-                    place,
-                    cv2.FONT_HERSHEY_SIMPLEX,
-                    size,
-                    own_color,
-                    int(thickness),
-                    cv2.LINE_AA,
-                )
-
         for track_id, _, box in on_show:
-            cv2.rectangle(
-                picture,
-                at(box.left, box.top),
-                at(box.left + box.width, box.top + box.height),
-                _WHITE,
-                int(1 + scale),
-            )
-            write(str(track_id), at(box.left, box.top - 4), _WHITE, scale)
+            corners = at(box.left, box.top), at(box.left + box.width, box.top + box.height)
+            cv2.rectangle(picture, *corners, _WHITE, int(1 + scale))
+            _write(picture, str(track_id), at(box.left, box.top - 4), _WHITE, scale)
         for line, caption in zip(self._options.line, captions):
             cv2.line(picture, at(*line[:2]), at(*line[2:]), _YELLOW, int(2 + scale), cv2.LINE_AA)
-            write(caption, at(line.x1 + 8, line.y1 - 8), _YELLOW, 1.3 * scale)
+            _write(picture, caption, at(line.x1 + 8, line.y1 - 8), _YELLOW, 1.3 * scale)
         return picture
+
+
+def _write(picture: np.ndarray, text: str, corner: List[int], color: tuple, size: float) -> None:
+    """Draws text with a black outline, as near to `corner` as it fits."""
+    (width, height), _ = cv2.getTextSize(text, _FONT, size, 1)
+    place = np.clip(corner, (0, height + 2), (picture.shape[1] - width, len(picture) - 3)).tolist()
+    cv2.putText(picture, text, place, _FONT, size, _BLACK, int(3 + 3 * size), cv2.LINE_AA)
+    cv2.putText(picture, text, place, _FONT, size, color, int(1.5 + size), cv2.LINE_AA)
 
 
 def overlay(

@@ -15,6 +15,7 @@ from naive_student.base import errors
 from naive_student.experiments.prediction.tracking import Seen, Sighting
 
 Point = Tuple[float, float]
+_KEY = "{} {} {}"  # Of a count. It is text, so that it can be stored as JSON.
 
 
 class Line(NamedTuple):
@@ -121,7 +122,7 @@ class Counter:
 
     def count(self, line: int, class_id: int, direction: str) -> int:
         """Returns one of the counts."""
-        return self.counts.get(f"{line} {class_id} {direction}", 0)
+        return self.counts.get(_KEY.format(line, class_id, direction), 0)
 
     def see(self, seen: Seen, lines: Sequence[Line], size: Sequence[int]) -> List[Crossing]:
         """Takes a track's next sighting in a picture of this height and width."""
@@ -136,9 +137,8 @@ class Counter:
     def end(self, track_id: int, lines: Sequence[Line], has_left: bool = True) -> List[Crossing]:
         """Settles a track that ends. Where the video ends, it `has_left` nothing."""
         path = self.paths[track_id]
-        crossings = self._move(
-            track_id, path.exit[:2] if has_left else path.point, path.exit[2:], lines, (0, 0)
-        )
+        point = path.exit[:2] if has_left else path.point
+        crossings = self._move(track_id, point, path.exit[2:], lines, (0, 0))
         del self.paths[track_id]
         return crossings
 
@@ -155,20 +155,13 @@ class Counter:
             distance = line.distance(point)
             if (distance > 0) != (line.distance(path.point) > 0):
                 path.passed[index] = list(when) if line.is_between(path.point, point) else None
-            if (distance > 0) != path.sides[index] and abs(distance) >= np.abs(
-                line.normal
-            ) @ extent / 2:
+            is_clear_of_it = abs(distance) >= np.abs(line.normal) @ extent / 2
+            if (distance > 0) != path.sides[index] and is_clear_of_it:
                 path.sides[index], passed = distance > 0, path.passed[index]
                 if passed:
-                    direction = line.directions[distance > 0]
-                    crossings.append(
-                        Crossing(
-                            index, path.class_id, direction, int(passed[0]), passed[1], track_id
-                        )
-                    )
-                    self.counts[f"{index} {path.class_id} {direction}"] = (
-                        self.count(index, path.class_id, direction) + 1
-                    )
+                    kind = index, path.class_id, line.directions[distance > 0]
+                    crossings.append(Crossing(*kind, int(passed[0]), passed[1], track_id))
+                    self.counts[_KEY.format(*kind)] = self.count(*kind) + 1
         path.point = point
         return crossings
 

@@ -2,15 +2,17 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import uuid
 from pathlib import Path
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple, Union
 
-from naive_student.base import errors, files, output_folders
+from naive_student.base import errors, files
+from naive_student.base.output_folders import Conflict, OutputFolder
 from naive_student.estimators.inference import engines, export
-from naive_student.estimators.inference.predictor import Prediction, Predictor
+from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning import runtime
 from naive_student.experiments.prediction import (
@@ -20,35 +22,16 @@ from naive_student.experiments.prediction import (
     live_job,
     output_layout,
     tables,
-    video_files,
 )
 from naive_student.experiments.prediction.journal import Input, Picture
 from naive_student.experiments.prediction.output_layout import Layout, PredictedFrame
+from naive_student.experiments.prediction.video_files import VideoJob, Written
 from naive_student.experiments.store import models
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.media import frames, images, live
-from naive_student.input_fns.writers.base import Row
 
 _OF_OVERLAYS, _OF_VIDEOS = ("overlay", "overlay_size"), ("steady", "track", "track_class", "line")
 _VERSION = 2  # Of the outputs and the rows. Inputs that were done under another are done again.
-
-
-class FilePredictor(NamedTuple):
-    """A model, and what to do with its predictions."""
-
-    predictor: Predictor
-    layout: Layout
-    options: clips.Options
-    console: Console
-
-    @property
-    def has_masks(self) -> bool:
-        """Whether the model labels pixels."""
-        return self.predictor.output_type.HAS_MASK
-
-    def writes_pictures(self, file: input_files.InputFile) -> bool:
-        """Whether each picture of a file gets files of its own."""
-        return (self.options.frame_labels and self.has_masks) or not frames.is_video(file.path)
 
 
 def predict(
@@ -63,7 +46,7 @@ def predict(
     runtime.keep_freed_memory()
     predictor, findings = models.load(saved_model, model.precision, console), Findings()
     has_masks, data_format = predictor.output_type.HAS_MASK, options.format
-    options.tracked_ids(predictor)
+    tracked_ids = options.tracked_ids(predictor)
     if isinstance(source, live.Source):
         return live_job.predict(predictor, source, output_dir, options, console)
     if data_format and not has_masks:
@@ -72,19 +55,15 @@ def predict(
             "image. Leave it out, and read predictions.csv."
         )
 
-    outputs = output_folders.OutputFolder(output_dir)
+    outputs = OutputFolder(output_dir)
     with outputs.locked(console.say):
         layout = _layout(outputs, options, predictor)
         frame_labels = options.frame_labels or layout.IS_DATA_SET
-        file_predictor = FilePredictor(
-            predictor, layout, options._replace(frame_labels=frame_labels), console
-        )
-        job = Job(file_predictor, _model_digest(saved_model, predictor))
+        options = options._replace(frame_labels=frame_labels)
+        job = Job(predictor, _model_digest(saved_model, predictor), layout, options, console)
         try:
             inputs = input_files.find(source, output_dir, frame_labels or not has_masks, findings)
-            if options.tracked_ids(predictor) and not any(
-                frames.is_video(each.path) for each in inputs
-            ):
+            if tracked_ids and not any(frames.is_video(each.path) for each in inputs):
                 raise errors.InputError(
                     f"--track and --line are for video, and {source} has none. Leave them out."
                 )
@@ -106,7 +85,7 @@ def predict(
             console.say(f"Corrected, and so kept: {errors.counted_list(kept)}.")
         console.say(f"{layout.how_to_open} Once corrected, they are a --data_dir for `train`.")
     else:  # Whoever reads these files would take them for the model's answer.
-        findings.problems += [output_folders.Conflict(output_dir / name).text for name in kept]
+        findings.problems += [Conflict(output_dir / name).text for name in kept]
     findings.raise_problems()
     return {
         "output_dir": str(output_dir),
@@ -116,9 +95,7 @@ def predict(
     }
 
 
-def _layout(
-    outputs: output_folders.OutputFolder, options: clips.Options, predictor: Predictor
-) -> output_layout.Layout:
+def _layout(outputs: OutputFolder, options: clips.Options, predictor: Predictor) -> Layout:
     """Refuses a folder that holds something else."""
     metadata, data_format = predictor.metadata, options.format
     if (outputs.path / output_layout.LIVE_MARKER).exists():
@@ -154,11 +131,19 @@ class Job:
       catalog: What the folder holds.
     """
 
-    def __init__(self, predictor: FilePredictor, model_digest: str) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        model_digest: str,
+        layout: Layout,
+        options: clips.Options,
+        console: Console,
+    ) -> None:
         self.predicted = self.skipped = 0
-        self.catalog = catalog.Catalog(predictor.layout, predictor.has_masks)
         self._predictor, self._model_digest = predictor, model_digest
-        self._layout, self._console = predictor.layout, predictor.console
+        self._layout, self._options, self._console = layout, options, console
+        self._has_masks = predictor.output_type.HAS_MASK
+        self.catalog = catalog.Catalog(layout, self._has_masks)
         self._journal = self.catalog.journal
         self._tasks: List[_Task] = []
         self._pending: List[_Task] = []  # Those that are not done.
@@ -175,8 +160,7 @@ class Job:
         self._match(records)
         self._name(records, findings)
         self._tasks = [self._task(file, record) for file, record in records.items()]
-        earlier_classes = self._layout.earlier_classes()
-        self._is_anew = list(earlier_classes or self._layout.classes) != list(self._layout.classes)
+        self._is_anew = self._layout.has_other_classes()
         if self._is_anew:
             self._check_all_is_replaced()
         self._pending = [task for task in self._tasks if self._is_anew or not self._is_done(task)]
@@ -210,7 +194,7 @@ class Job:
         folder = os.path.realpath(self._layout.outputs.path)
         path = os.path.relpath(os.path.realpath(file.path), folder)
         content = _digest(file.path)
-        options, is_video = self._predictor.options, frames.is_video(file.path)
+        options, is_video = self._options, frames.is_video(file.path)
         further = (*_OF_OVERLAYS, *_OF_VIDEOS) if is_video else _OF_OVERLAYS
         settings = (
             file.name,
@@ -270,9 +254,7 @@ class Job:
     def _task(self, file: input_files.InputFile, record: Input) -> _Task:
         # Only in a data set does a frame have one name at every --fps.
         is_counted = frames.is_video(file.path) and not self._layout.IS_DATA_SET
-        origin = files.digest_of(
-            record.content, record.name, is_counted and self._predictor.options.fps
-        )
+        origin = files.digest_of(record.content, record.name, is_counted and self._options.fps)
         return _Task(file, record, origin[:32])
 
     def _is_done(self, task: _Task) -> bool:
@@ -304,9 +286,13 @@ class Job:
             place = {"source": new.source, "path": new.path, "content": new.content}
             self._journal.add(dataclasses.replace(earlier, **place))
 
+    def _writes_pictures(self, file: input_files.InputFile) -> bool:
+        """Whether each picture of a file gets files of its own."""
+        return (self._options.frame_labels and self._has_masks) or not frames.is_video(file.path)
+
     def _replaceable(self, task: _Task) -> List[Picture]:
         """Returns those of an input's earlier pictures that this command's take the place of."""
-        if not self._predictor.writes_pictures(task.file):
+        if not self._writes_pictures(task.file):
             return []  # Frames' labels stay where none are asked for this time.
         # A picture of unknown origin may be a namesake's, whose label is being corrected in a tool.
         pictures = self.catalog.pictures_of(task.record.key)
@@ -320,81 +306,63 @@ class Job:
         return [picture for picture in pictures if picture.name not in given]
 
     def _predict(self, task: _Task) -> None:
-        (file, record, _), (predictor, _, options, _) = task, self._predictor
+        (file, record, _), options = task, self._options
         is_video, overlay = frames.is_video(file.path), None
         if is_video and options.overlay and not self._layout.IS_DATA_SET:
             overlay = f"{output_layout.OVERLAYS}/{record.name}.mp4"
         earlier = self._journal.inputs.get(record.key)
         if earlier and earlier.overlay and earlier.overlay != overlay:
-            with contextlib.suppress(output_folders.Conflict):
+            with contextlib.suppress(Conflict):
                 self._layout.outputs.write({earlier.overlay: None})
-        is_tracked = is_video and bool(options.tracked_ids(predictor))
-        begun = dataclasses.replace(record, fingerprint="", overlay=overlay, is_tracked=is_tracked)
-        self._journal.add(begun)
-        title = file.relative_path if record.name == file.name else record.name
-        video_job = video_files.VideoJob(
-            file.path,
-            title,
-            record.fingerprint,
-            overlay,
-            self._layout.IS_DATA_SET,
-            predictor,
-            options,
-            self._layout.outputs,
-            self._console,
-        )
-        names, rows = video_job.pictures, video_job.rows
-
-        def take(
-            frame: frames.Frame, prediction: Prediction, number: int
-        ) -> Tuple[List[str], List[Row]]:
-            return self._take(task, PredictedFrame(frame, prediction), number)
-
+        is_tracked = is_video and bool(options.tracked_ids(self._predictor))
+        record = dataclasses.replace(record, overlay=overlay, is_tracked=is_tracked)
+        self._journal.add(dataclasses.replace(record, fingerprint=""))
+        written, fingerprint = Written(), ""
         try:
             if is_video:
-                video_job.run(take)
-            for frame in (
-                ()
-                if is_video
-                else frames.read(file.path, predictor.metadata.decoding, warn=self._console.warn)
-            ):
-                own_names, own_rows = self._take(
-                    task, PredictedFrame.by(predictor, frame), frame.number
+                title = file.relative_path if record.name == file.name else record.name
+                video_job = VideoJob(
+                    self._predictor, options, self._layout.outputs, self._console, written
                 )
-                names += own_names
-                rows += own_rows
-                if frame.number is not None:
-                    self._console.progress(
-                        file.path.name, frame.number + 1, images.page_count(file.path)
-                    )
-            begun = dataclasses.replace(begun, fingerprint=record.fingerprint)
+                video_job.run(
+                    file.path, title, record, functools.partial(self._take, task, written)
+                )
+            else:
+                self._predict_pages(task, written)
+            fingerprint = record.fingerprint
         except MemoryError:
             raise errors.InputError(
                 f"{file.path} is too large for the memory that is left. Cut it into pieces, or "
                 "allow more memory."
             ) from None
         finally:  # The frames before a video breaks off are good.
-            self._journal.add(dataclasses.replace(begun, pictures=names, rows=rows))
+            self._journal.add(dataclasses.replace(record, fingerprint=fingerprint, **vars(written)))
+
+    def _predict_pages(self, task: _Task, written: Written) -> None:
+        path = task.file.path
+        for frame in frames.read(path, self._predictor.metadata.decoding, warn=self._console.warn):
+            self._take(task, written, PredictedFrame.by(self._predictor, frame), frame.number)
+            if frame.number is not None:
+                self._console.progress(path.name, frame.number + 1, images.page_count(path))
 
     def _take(
-        self, task: _Task, frame: PredictedFrame, number: Optional[int]
-    ) -> Tuple[List[str], List[Row]]:
-        """Writes a picture, and returns its name and rows. A file's only one has no number."""
+        self, task: _Task, written: Written, frame: PredictedFrame, number: Optional[int]
+    ) -> None:
+        """Writes a picture, and adds it to `written`. A file's only one has no number."""
         file, record, origin = task
         name, asked, title = (
             each if number is None else input_files.frame_name(each, number)
             for each in (record.name, file.name, file.relative_path)
         )
-        names, rows = [], []
-        if self._predictor.writes_pictures(file):
+        if self._writes_pictures(file):
             place = (number or 0) if frame.seconds is None else frame.seconds
             name = self.catalog.add(record.key, origin, name, place, frame)
-            names.append(name)
+            written.pictures.append(name)
         if self._layout.key(name) != self._layout.key(asked):
             title = name + (file.path.suffix if number is None else "")
-        if self._predictor.has_masks:
-            rows.append(output_layout.measure_areas(title, frame, self._layout.classes))
-        return names, rows + self._layout.summary(name, frame)
+        if self._has_masks:
+            written.rows.append(output_layout.measure_areas(title, frame, self._layout.classes))
+        written.rows += self._layout.summary(name, frame)
 
 
 def _digest(path: Path) -> str:

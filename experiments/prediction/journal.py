@@ -101,8 +101,7 @@ class Journal:
     def add(self, record: Union[Input, Picture]) -> None:
         """Appends a record."""
         self._take(record)
-        with open(self._path, "a") as stream:
-            stream.write(_line(record))
+        append(self._path, record)
 
     def rewrite(self) -> None:
         """Stores `inputs` and `pictures` as they are, once something has been taken out."""
@@ -124,7 +123,13 @@ class Journal:
         return [serialization.converter.structure(content, Picture)]
 
 
-def _line(record: _Record) -> str:
+def append(path: Path, record: serialization.StoredRecord) -> None:
+    """Adds a record to a file that has one on each line."""
+    with open(path, "a") as stream:
+        stream.write(_line(record))
+
+
+def _line(record: serialization.StoredRecord) -> str:
     return f"\n{json.dumps(serialization.as_json_value(record))}"  # The break ends any torn line.
 
 

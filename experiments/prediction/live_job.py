@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 from typing import IO, Any, Dict, Sequence
 
-from naive_student.base import errors, files, output_folders
+from naive_student.base import errors, files
+from naive_student.base.output_folders import Conflict, OutputFolder
 from naive_student.estimators.inference import loaded_model
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console, counted
@@ -33,31 +34,23 @@ def predict(
     """Does what `api.predict` does, until the input or --seconds ends, or until Ctrl-C."""
     if options.format:
         raise errors.InputError("--format is for files. Record the input first, or leave it out.")
-    outputs, reader, count = (
-        output_folders.OutputFolder(output_dir),
-        live.Reader(source, console.warn),
-        0,
-    )
+    outputs, reader, count = OutputFolder(output_dir), live.Reader(source, console.warn), 0
     with outputs.locked(console.say), contextlib.ExitStack() as stack:
         recorder = _Recorder(predictor, outputs, source, options, stack)
-        arriving = stack.enter_context(
-            contextlib.closing(reader.frames(options.fps, options.seconds))
-        )
+        arriving = reader.frames(options.fps, options.seconds)
+        stack.callback(arriving.close)
+        predicted = loaded_model.predict_frames(predictor, arriving, options.steady, is_live=True)
         reported_at = time.monotonic()
         with contextlib.suppress(KeyboardInterrupt):  # It is how a live input is ended.
-            for frame, prediction in loaded_model.predict_frames(
-                predictor, arriving, options.steady, is_live=True
-            ):
+            for frame, prediction in predicted:
                 if not count:
                     console.say(f"Predicting on {source.name} into {output_dir}. Ctrl-C ends it.")
                 recorder.add(PredictedFrame(frame, prediction), count)
                 count += 1
                 if time.monotonic() > reported_at + _REPORT_SECONDS:
                     reported_at = time.monotonic()
-                    console.say(
-                        f"{frame.seconds:.0f} s: {counted(count, 'frame')}, {reader.dropped} "
-                        "dropped."
-                    )
+                    so_far = counted(count, "frame")
+                    console.say(f"{frame.seconds:.0f} s: {so_far}, {reader.dropped} dropped.")
                     recorder.write_chart()
     console.say(
         f"Predicted {counted(count, 'frame')} into {output_dir}, and dropped {reader.dropped} to "
@@ -72,37 +65,28 @@ class _Recorder:
     def __init__(
         self,
         predictor: Predictor,
-        outputs: output_folders.OutputFolder,
+        outputs: OutputFolder,
         source: live.Source,
         options: clips.Options,
         stack: contextlib.ExitStack,
     ) -> None:
         """Refuses a folder that holds anything but the same model's live outputs."""
-        self._classes, self._outputs, self._options, self._stack = (
-            predictor.metadata.classes,
-            outputs,
-            options,
-            stack,
-        )
+        self._outputs, self._options, self._stack = outputs, options, stack
+        self._classes = predictor.metadata.classes
         self._layout = output_layout.PlainLayout(outputs, predictor, options)
-        has_other_classes = list(self._layout.earlier_classes() or self._classes) != list(
-            self._classes
-        )
+        has_other_classes = self._layout.has_other_classes()
         if has_other_classes or (outputs.path / journal.FILE).exists():
             whose = "a model with other classes" if has_other_classes else "files"
             raise errors.InputError(
                 f"--output_dir: {outputs.path} holds the predictions of {whose}. Choose another."
             )
-        stem = re.sub(r"[^\w.-]+", "_", source.name.rpartition("/")[2]) + time.strftime(
-            "_%Y-%m-%d_%H-%M-%S"
-        )
+        name = re.sub(r"[^\w.-]+", "_", source.name.rpartition("/")[2])
+        stem = name + time.strftime("_%Y-%m-%d_%H-%M-%S")
         while (outputs.path / output_layout.LIVE_MARKER / stem).exists():
             stem += "_"
         self._stem, self._has_masks = stem, predictor.output_type.HAS_MASK
-        self._clip, self._timeline = (
-            clips.Clip(stem, predictor, options),
-            tables.Timeline(stem, self._classes),
-        )
+        self._clip = clips.Clip(stem, predictor, options, clips.State())
+        self._timeline = tables.Timeline(stem, self._classes)
         self._streams: Dict[str, IO[str]] = {}
         self._earlier_counts = b""
         self._number = 0
@@ -110,10 +94,8 @@ class _Recorder:
     def add(self, frame: PredictedFrame, number: int) -> None:
         """Takes the next frame."""
         seconds, self._number = frame.seconds or 0, number
-        name, rows = (
-            input_files.frame_name(self._stem, number),
-            self._clip.follow(frame.prediction, frame.pixels.shape, number, seconds),
-        )
+        name = input_files.frame_name(self._stem, number)
+        rows = self._clip.follow(frame.prediction, frame.pixels.shape, number, seconds)
         if not number:
             self._start()
         if self._has_masks:
@@ -121,10 +103,8 @@ class _Recorder:
             self._append(output_layout.AREAS, output_layout.areas_as_csv([areas], self._classes))
             self._timeline.add_areas(seconds, areas[output_layout.AREAS_KEY])
         else:
-            self._append(
-                predictions.TABLE,
-                str(self._layout.index(self._layout.summary(name, frame))[predictions.TABLE]),
-            )
+            index = self._layout.index(self._layout.summary(name, frame))
+            self._append(predictions.TABLE, str(index[predictions.TABLE]))
         if self._options.frame_labels and self._has_masks:
             label = self._outputs.path / "labels" / f"{name}.png"
             images.write_labels(label, frame.prediction["labels"], self._classes)
@@ -135,10 +115,9 @@ class _Recorder:
     def write_chart(self) -> None:
         """Draws the time so far, unless the user has edited the chart."""
         if self._has_masks:
-            with contextlib.suppress(output_folders.Conflict):
-                self._outputs.write(
-                    {tables.CHART: tables.as_chart([self._timeline])}, durable=False
-                )
+            chart = tables.as_chart([self._timeline])
+            with contextlib.suppress(Conflict):
+                self._outputs.write({tables.CHART: chart}, durable=False)
 
     def _start(self) -> None:
         folder = self._outputs.path
@@ -147,15 +126,13 @@ class _Recorder:
         if self._options.overlay:
             path = folder / output_layout.OVERLAYS / f"{self._stem}.mp4"
             path.parent.mkdir(exist_ok=True)
-            self._overlay = self._stack.enter_context(
-                encoding.Appender(path, self._options.fps or _USUAL_FPS, encoding.GROWING)
-            )
+            appender = encoding.Appender(path, self._options.fps or _USUAL_FPS, encoding.GROWING)
+            self._overlay = self._stack.enter_context(appender)
         if self._clip.is_tracking:
             self._append(tables.TRACKS, tables.as_csv([], tables.TRACKS))
-            (folder / tables.MOT).mkdir(exist_ok=True)
-            self._mot = self._stack.enter_context(
-                (folder / tables.MOT / f"{self._stem}.txt").open("x")
-            )
+            path = folder / tables.MOT / f"{self._stem}.txt"
+            path.parent.mkdir(exist_ok=True)
+            self._mot = self._stack.enter_context(path.open("x"))
         if self._options.line:
             self._append(tables.CROSSINGS, tables.as_csv([], tables.CROSSINGS))
             counts = folder / tables.COUNTS
@@ -170,10 +147,9 @@ class _Recorder:
             stream.close()
 
     def _add_rows(self, rows: Sequence[Row]) -> None:
-        tracks = tables.cells_of(rows, tables.TRACKS)
-        if tracks:
+        if tables.cells_of(rows, tables.TRACKS):
             self._append(tables.TRACKS, tables.as_csv(rows, tables.TRACKS))
-            self._mot.write(tables.as_mot(tracks))
+            self._mot.write(tables.as_mot(rows))
             self._mot.flush()
         if tables.cells_of(rows, tables.CROSSINGS):
             self._append(tables.CROSSINGS, tables.as_csv(rows, tables.CROSSINGS))
@@ -181,9 +157,8 @@ class _Recorder:
             self._write_counts()
 
     def _write_counts(self) -> None:
-        header, _, body = (
-            tables.as_csv(self._clip.counts(), tables.COUNTS).encode().partition(b"\n")
-        )
+        table = tables.as_csv(self._clip.counts(), tables.COUNTS)
+        header, _, body = table.encode().partition(b"\n")
         with files.replacing(self._outputs.path / tables.COUNTS, durable=False) as temporary:
             temporary.write_bytes((self._earlier_counts.rstrip(b"\n") or header) + b"\n" + body)
 
@@ -192,10 +167,7 @@ class _Recorder:
         if name not in self._streams:
             path = self._outputs.path / name
             self._streams[name] = path.open(
-                "a",
-                encoding="utf-8",
-                errors="backslashreplace",
-                newline="",
+                "a", encoding="utf-8", errors="backslashreplace", newline=""
             )
         stream = self._streams[name]
         stream.write(table.partition("\n")[2] if stream.tell() else table)

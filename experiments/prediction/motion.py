@@ -64,12 +64,9 @@ class Survey:
 
     def novelty(self, position: int) -> np.ndarray:
         """Returns a factor from 0 to 1 for each frame's worth, once that one has been picked."""
-        nearness = np.nan_to_num(
-            np.exp(-(((self._seconds - self._seconds[position]) / _NEAR_SECONDS) ** 2))
-        )
-        factors = (1 - 0.95 * nearness) * np.where(
-            self._events == self._events[position], _SAME_EVENT, 1
-        )
+        apart = (self._seconds - self._seconds[position]) / _NEAR_SECONDS
+        factors = 1 - 0.95 * np.nan_to_num(np.exp(-(apart**2)))
+        factors[self._events == self._events[position]] *= _SAME_EVENT
         return np.where(self._clips == self._clips[position], factors, 1)
 
 
@@ -82,13 +79,12 @@ def _changes(previews: Sequence[np.ndarray]) -> Optional[np.ndarray]:
     """Returns bool [frames, h, w] for where each differs from the usual, or None if all moves."""
     sample = np.array(previews[:: len(previews) // _FRAMES_FOR_USUAL_LOOK + 1])
     usual, square = np.median(sample, axis=0).astype(np.float32), np.ones((3, 3), np.uint8)
-    if (
-        np.median(np.mean(np.abs(sample - usual).max(axis=3) > _CHANGE_LEVELS, axis=(1, 2)))
-        > _MAX_CHANGED_SHARE
-    ):
+    differences = np.abs(sample - usual)
+    changed_shares = np.mean(differences.max(axis=3) > _CHANGE_LEVELS, axis=(1, 2))
+    if np.median(changed_shares) > _MAX_CHANGED_SHARE:
         return None
     # The camera may shake by a pixel, and leaves or water never keep still.
-    allowed = _CHANGE_LEVELS + 3 * np.median(np.abs(sample - usual), axis=0)
+    allowed = _CHANGE_LEVELS + 3 * np.median(differences, axis=0)
     low, high = cv2.erode(usual, square) - allowed, cv2.dilate(usual, square) + allowed
     changes = []
     for each in previews:

@@ -29,14 +29,7 @@ SUGGEST_MARKER = ".naive-student-suggest"  # Tells the data set of `suggest` fro
 LIVE_MARKER = ".naive-student-live"  # A folder with the name of each live input.
 OVERLAYS = "overlays"
 AREAS = prelabel_manifest.AREAS
-OUTPUT_NAMES = (
-    *predictions.OUTPUT_NAMES,
-    OVERLAYS,
-    AREAS,
-    *tables.COLUMNS,
-    tables.MOT,
-    tables.CHART,
-)
+OUTPUT_NAMES = (*predictions.OUTPUT_NAMES, OVERLAYS, AREAS, *tables.OUTPUT_NAMES)
 
 _SUFFIXES_THAT_TOOLS_OPEN = (".jpg", ".jpeg", ".png")
 AREAS_KEY = "areas"  # Tells these rows from a writer's.
@@ -72,6 +65,10 @@ class PredictedFrame:
         """That of its pixels."""
         self._digest = self._digest or prelabels.image_digest(self.pixels)
         return self._digest
+
+    def write_png(self, path: Path) -> None:
+        """Writes its pixels."""
+        images.write(path, self.pixels, "PNG", compress_level=3)
 
 
 class Layout(abc.ABC):
@@ -109,6 +106,10 @@ class Layout(abc.ABC):
     @abc.abstractmethod
     def _top_names(self) -> Sequence[str]:
         """Returns the files and subfolders that belong to the layout."""
+
+    def has_other_classes(self) -> bool:
+        """Whether the labels that are there were made with another list of classes."""
+        return list(self.earlier_classes() or self.classes) != list(self.classes)
 
     def stem(self, name: str) -> str:
         """Returns the stem of a picture's files."""
@@ -165,7 +166,7 @@ class PlainLayout(Layout):
     def __init__(self, outputs: OutputFolder, predictor: Predictor, options: clips.Options) -> None:
         """Refuses a folder in which the outputs' names are taken."""
         super().__init__(outputs, predictor.metadata.classes)
-        self._predictor, self._options = predictor, options
+        self._predictor, self._side, self._draws = predictor, options.overlay_size, options.overlay
         self._writer = predictor.output_type.WRITER(outputs.path, self.classes)
         self.index_files = (MARKER, *self._writer.INDEX)
         if prelabel_manifest.read(outputs.path):
@@ -191,16 +192,14 @@ class PlainLayout(Layout):
 
     def files_of(self, stem: str, frame: PredictedFrame) -> Tuple[Files, List[Row]]:
         def write_overlay(path: Path) -> None:
-            overlay = clips.overlay(
-                self._predictor, frame.pixels, frame.prediction, self._options.overlay_size
-            )
+            overlay = clips.overlay(self._predictor, frame.pixels, frame.prediction, self._side)
             images.write(path, overlay, "PNG", compress_level=1)
 
         file_name = stem + (frame.original.suffix if frame.original else ".jpg")
         image = WrittenImage(file_name, frame.pixels, frame.original)
         own, entries, *_ = self._writer.label(image, frame.prediction)
         # A video's overlay is a video, and a classifier's is the only file of its image.
-        if frame.seconds is None and (self._options.overlay or not own):
+        if frame.seconds is None and (self._draws or not own):
             own[f"{OVERLAYS}/{stem}.png"] = write_overlay
         return own, [entries] if entries else []
 
@@ -298,20 +297,16 @@ class PrelabelFolder(Layout):
     def key(self, name: str) -> str:
         return base.flat_name(name).lower()  # The readers match names in any case.
 
-    def files_of(self, stem: str, frame: PredictedFrame) -> Tuple[Files, List[base.Row]]:
+    def files_of(self, stem: str, frame: PredictedFrame) -> Tuple[Files, List[Row]]:
         """A frame with no prediction is left unlabelled."""
         copied = frame.original if frame.original and self._is_copied(frame.original) else None
         height, width = frame.pixels.shape[:2]
-        image = base.WrittenImage(
-            stem + (copied.suffix.lower() if copied else ".png"), frame.pixels, copied
-        )
-        own: Files = {
-            f"{prelabel_manifest.IMAGES}/{image.file_name}": copy_of(copied)
-            if copied
-            else lambda path: images.write(path, frame.pixels, "PNG", compress_level=3)
-        }
-        row: base.Row = {"file_name": image.file_name, "height": height, "width": width}
+        file_name = stem + (copied.suffix.lower() if copied else ".png")
+        content = copy_of(copied) if copied else frame.write_png
+        own: Files = {f"{prelabel_manifest.IMAGES}/{file_name}": content}
+        row: Row = {"file_name": file_name, "height": height, "width": width}
         if frame.prediction:
+            image = WrittenImage(file_name, frame.pixels, copied)
             label = self._writer.label(image, frame.prediction)
             signatures = prelabels.signatures(label.drawn, label.polygons, self.classes)
             prelabels.remember(frame.digest, signatures)
@@ -319,7 +314,7 @@ class PrelabelFolder(Layout):
             row.update(label=label.entries, digests=[frame.digest, *signatures])
         return own, [row]
 
-    def index(self, rows: Sequence[base.Row]) -> Files:
+    def index(self, rows: Sequence[Row]) -> Files:
         for of_image, *signatures in (row["digests"] for row in rows if "digests" in row):
             self._signatures.setdefault(of_image, set()).update(signatures)
         return {**self._manifest(), **self._writer.index(rows)}

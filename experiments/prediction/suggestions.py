@@ -82,10 +82,8 @@ def suggest(
         saved_model = models.locate(model.path, model.round or candidates.fastest_round(model.path))
         judge = models.load(saved_model, model.precision, console)
         run, _ = models.run_of(saved_model) or (None, None)
-    side, findings = (
-        (judge and judge.metadata.working_size) or candidates.SIDE,
-        Findings(console.progress),
-    )
+    side = (judge and judge.metadata.working_size) or candidates.SIDE
+    findings = Findings(console.progress)
     try:
         decoding = judge.metadata.decoding if judge else None
         labeled = candidates.known_labels(data_dirs, run, decoding, findings)
@@ -197,17 +195,15 @@ def _write(
     classes = predictor.metadata.classes if predictor else ()
     rows, suggestions = [], {}
     cells: Dict[int, contact_sheet.Cell] = {}
-    for position, name, frame in candidates.full_frames(
-        [each.candidate for each in choices], decoding
-    ):
-        predicted, why = output_layout.PredictedFrame.by(predictor, frame), choices[position].reason
+    chosen = [each.candidate for each in choices]
+    for position, name, frame in candidates.full_frames(chosen, decoding):
+        _, why, adds_little = choices[position]
+        predicted = output_layout.PredictedFrame.by(predictor, frame)
         contents, own_rows = folder.files_of(name, predicted)
         folder.outputs.write(contents, durable=False)
         rows += own_rows
         image = next(iter(contents))
-        suggestions[position] = Suggestion(
-            str(frame.clip), frame.seconds, image, why, choices[position].adds_little
-        )
+        suggestions[position] = Suggestion(str(frame.clip), frame.seconds, image, why, adds_little)
         picture = contact_sheet.thumbnail(frame.pixels, predicted.prediction or None, classes)
         cells[position] = contact_sheet.Cell(str(position + 1), name, picture, why)
         progress("Writing", len(rows), len(choices))

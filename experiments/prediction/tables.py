@@ -11,29 +11,15 @@ from naive_student.input_fns.writers.base import Row
 
 TRACKS, CROSSINGS, COUNTS, CHART = "tracks.csv", "crossings.csv", "counts.csv", "chart.html"
 MOT = "tracks"  # A folder, with a file for each video.
+_BOX = "left", "top", "width", "height"
 COLUMNS = {
-    TRACKS: (
-        "image",
-        "frame",
-        "seconds",
-        "id",
-        "class",
-        "left",
-        "top",
-        "width",
-        "height",
-        "pixels",
-    ),
+    TRACKS: ("image", "frame", "seconds", "id", "class", *_BOX, "pixels"),
     CROSSINGS: ("image", "line", "class", "direction", "frame", "seconds", "id"),
     COUNTS: ("image", "line", "class", "direction", "count"),
 }
+OUTPUT_NAMES = (*COLUMNS, MOT, CHART)
 TABLE, CELLS = "table", "cells"  # The keys of their rows.
 _POINTS, _CLASSES_SHOWN = 200, 8
-
-
-def row(table: str, *cells: object) -> Row:
-    """Returns a row with the cells that COLUMNS names."""
-    return {TABLE: table, CELLS: list(cells)}
 
 
 def cells_of(rows: Iterable[Row], table: str) -> List[list]:
@@ -41,17 +27,22 @@ def cells_of(rows: Iterable[Row], table: str) -> List[list]:
     return [each[CELLS] for each in rows if each.get(TABLE) == table]
 
 
-def as_mot(tracks: Iterable[Sequence]) -> str:
-    """Returns rows of TRACKS in MOTChallenge's format, which counts frames and pixels from 1."""
+def as_mot(rows: Iterable[Row]) -> str:
+    """Returns the TRACKS in MOTChallenge's format, which counts frames and pixels from 1."""
     return "".join(
         f"{frame + 1},{track_id},{left + 1},{top + 1},{width},{height},1,-1,-1,-1\n"
-        for _, frame, _, track_id, _, left, top, width, height, _ in tracks
+        for _, frame, _, track_id, _, left, top, width, height, _ in cells_of(rows, TRACKS)
     )
 
 
 def as_csv(rows: Sequence[Row], table: str) -> str:
     """Returns a table."""
     return output_folders.as_csv(COLUMNS[table], cells_of(rows, table))
+
+
+def foreground_ids(classes: Sequence[spec.Class]) -> List[int]:
+    """Returns the ids of all classes but the background."""
+    return [index for index in range(len(classes)) if index != segments.clear_class(classes)]
 
 
 class Timeline:
@@ -71,36 +62,25 @@ class Timeline:
             self._areas = {number // 2: point for number, point in self._areas.items()}
             for name, points in self._counts.items():
                 self._counts[name] = {number // 2: point for number, point in points.items()}
-        self._areas[int(seconds / self._period)] = (
-            seconds,
-            [100 * one / max(sum(pixels), 1) for one in pixels],
-        )
+        shares = [100 * one / max(sum(pixels), 1) for one in pixels]
+        self._areas[int(seconds / self._period)] = seconds, shares
 
     def add_crossings(self, rows: Iterable[Row]) -> None:
         """Takes rows, of which it reads those of CROSSINGS."""
-        for _, line, name, direction, _, seconds, _ in sorted(
-            cells_of(rows, CROSSINGS), key=lambda cells: cells[5]
-        ):
+        crossings = sorted(cells_of(rows, CROSSINGS), key=lambda cells: cells[5])
+        for _, line, name, direction, _, seconds, _ in crossings:
             label = f"{name} {direction} over {line}"
             self._totals[label] += 1
             self._counts[label][int(seconds / self._period)] = seconds, self._totals[label]
 
     def figures(self) -> Tuple[str, list]:
         """Returns its title and its charts."""
-        points, end = (
-            list(self._areas.values()),
-            max((time for time, _ in self._areas.values()), default=0),
-        )
-        shown = [
-            index
-            for index in range(len(self._classes))
-            if index != segments.clear_class(self._classes)
-        ]
+        points, names = list(self._areas.values()), [one.name for one in self._classes]
+        end = max((time for time, _ in points), default=0)
+        shown = foreground_ids(self._classes)
         shown.sort(key=lambda index: -sum(shares[index] for _, shares in points))
         areas = [
-            charts.Series(
-                self._classes[index].name, [(time, shares[index]) for time, shares in points], tone
-            )
+            charts.Series(names[index], [(time, shares[index]) for time, shares in points], tone)
             for tone, index in enumerate(shown[:_CLASSES_SHOWN])
         ]
         counts = [

@@ -5,7 +5,7 @@ regions. Where objects touch, their tracks share one region and keep their own s
 """
 
 import dataclasses
-from typing import Dict, List, NamedTuple, Sequence
+from typing import Dict, List, NamedTuple, Sequence, Tuple
 
 import cv2
 import numpy as np
@@ -50,11 +50,10 @@ def find_regions(
             boxes = cv2.connectedComponentsWithStats(inside.view(np.uint8))[2][1:].tolist()
             found += [(class_id, (x, y, x + w, y + h), area) for x, y, w, h, area in boxes]
     speck = max(_SPECK_SHARE * labels.size, _SPECK_PIXELS)
-    found = sorted((one for one in found if one[2] >= speck), key=lambda one: -one[2])[
-        :_MAX_REGIONS
-    ]
+    found = sorted((one for one in found if one[2] >= speck), key=lambda one: -one[2])
     return [
-        Region(index, zoom * box, round(area * zoom[0] * zoom[1])) for index, box, area in found
+        Region(index, zoom * box, round(area * zoom[0] * zoom[1]))
+        for index, box, area in found[:_MAX_REGIONS]
     ]
 
 
@@ -107,7 +106,7 @@ class Track:
         self, box: np.ndarray, pixels: float, frame: int, seconds: float, is_clear: bool
     ) -> None:
         """Moves it to a box. Only one that `is_clear`, whole and alone, changes its usual size."""
-        center, size, elapsed = (box[:2] + box[2:]) / 2, box[2:] - box[:2], seconds - self.last[1]
+        (center, size), elapsed = _center_and_size(box), seconds - self.last[1]
         if self.sightings and elapsed > 0:
             gain = max(1 / self.sightings, 0.3 if is_clear else 0.15)
             velocity = (center - self.center) / elapsed
@@ -116,11 +115,8 @@ class Track:
             gain = max(1 / (self.sightings + 1), 0.3)
             self.size = (self.size + gain * (size - self.size)).tolist()
             self.pixels += gain * (pixels - self.pixels)
-        self.center, self.last, self.sightings = (
-            center.tolist(),
-            [frame, seconds],
-            self.sightings + 1,
-        )
+        self.center, self.last = center.tolist(), [frame, seconds]
+        self.sightings += 1
         self.unreported.append([frame, seconds, *box[:2].tolist(), *size.tolist(), pixels])
 
 
@@ -158,20 +154,10 @@ class Tracker:
         joined = {index: regions[index] for index in owners}
         for index, region in enumerate(regions):
             if index not in owners and not self._join_as_piece(region, owners, joined):
-                size, center = (
-                    region.box[2:] - region.box[:2],
-                    (region.box[:2] + region.box[2:]) / 2,
-                )
+                center, size = (each.tolist() for each in _center_and_size(region.box))
+                track = Track(region.class_id, center, size, region.pixels, [frame, seconds])
                 owners[index], joined[index] = [len(self.tracks)], region
-                self.tracks.append(
-                    Track(
-                        region.class_id,
-                        center.tolist(),
-                        size.tolist(),
-                        region.pixels,
-                        [frame, seconds],
-                    )
-                )
+                self.tracks.append(track)
         for index, members in owners.items():
             tracks, region = [self.tracks[member] for member in members], joined[index]
             if len(tracks) == 1:
@@ -210,14 +196,10 @@ class Tracker:
         """Adds a region to a lone track's, if they fit into its size together, as behind a pole."""
         for index, region in joined.items():
             track = self.tracks[owners[index][0]]
-            box = np.concatenate(
-                [np.minimum(region.box, piece.box)[:2], np.maximum(region.box, piece.box)[2:]]
-            )
-            if (
-                len(owners[index]) == 1
-                and track.class_id == piece.class_id
-                and (box[2:] - box[:2] <= 1.2 * np.array(track.size)).all()
-            ):
+            low, high = np.minimum(region.box, piece.box)[:2], np.maximum(region.box, piece.box)[2:]
+            fits = (high - low <= 1.2 * np.array(track.size)).all()
+            if len(owners[index]) == 1 and track.class_id == piece.class_id and fits:
+                box = np.concatenate([low, high])
                 joined[index] = Region(region.class_id, box, region.pixels + piece.pixels)
                 return True
         return False
@@ -261,13 +243,16 @@ def _share(
         track.see(box, region.pixels * track.pixels / total, frame, seconds, is_clear=False)
 
 
+def _center_and_size(box: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+    return (box[:2] + box[2:]) / 2, box[2:] - box[:2]
+
+
 def _areas(boxes: np.ndarray) -> np.ndarray:
     return np.prod(boxes[..., 2:] - boxes[..., :2], axis=-1)
 
 
 def _overlaps(these: np.ndarray, those: np.ndarray) -> np.ndarray:
     """Returns the area that each of [N, 4] boxes shares with each of [M, 4], as [N, M]."""
-    sides = np.minimum(these[:, None, 2:], those[:, 2:]) - np.maximum(
-        these[:, None, :2], those[:, :2]
-    )
-    return np.prod(sides.clip(0), axis=2)
+    low = np.maximum(these[:, None, :2], those[:, :2])
+    high = np.minimum(these[:, None, 2:], those[:, 2:])
+    return np.prod((high - low).clip(0), axis=2)

@@ -9,26 +9,35 @@ import dataclasses
 import itertools
 import json
 from pathlib import Path
-from typing import Callable, Iterator, List, Optional, Tuple
+from typing import Callable, Iterator, List
 
 from naive_student.base import errors, files, serialization
 from naive_student.base.output_folders import OutputFolder
 from naive_student.estimators.inference import loaded_model, steady
-from naive_student.estimators.inference.predictor import Prediction, Predictor
+from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console, counted
-from naive_student.experiments.prediction import clips, tables
+from naive_student.experiments.prediction import clips, journal, tables
+from naive_student.experiments.prediction.output_layout import PredictedFrame
 from naive_student.input_fns.media import encoding, frames, video
 from naive_student.input_fns.writers.base import Row
 
 UNFINISHED = ".naive-student-unfinished"
 FRAMES_PER_PIECE = 100
 
-# Takes a frame, its prediction and its number. Returns the names of its pictures, and its rows.
-Take = Callable[[frames.Frame, Prediction, int], Tuple[List[str], List[Row]]]
+# Writes a frame's own files, by its number.
+Take = Callable[[PredictedFrame, int], None]
 
 
 @dataclasses.dataclass
-class Piece(serialization.StoredRecord):
+class Written:
+    """The names of an input's pictures, and its rows, so far. They outlast a failure."""
+
+    pictures: List[str] = dataclasses.field(default_factory=list)
+    rows: List[Row] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Piece(Written, serialization.StoredRecord):
     """What some frames have added, and the state after them."""
 
     FORMAT = "video_piece"
@@ -36,94 +45,74 @@ class Piece(serialization.StoredRecord):
     end: int = 0
     overlay_bytes: int = 0
     state: clips.State = dataclasses.field(default_factory=clips.State)
-    pictures: List[str] = dataclasses.field(default_factory=list)
-    rows: List[Row] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass
 class VideoJob:
-    """One video's work.
+    """One video's work, which adds to `written`."""
 
-    Attributes:
-      path: The file.
-      title: Names it in the tables.
-      fingerprint: Of all that its outputs depend on.
-      overlay: Where in `outputs` its overlay goes, if it is to have one.
-      counts_all_frames: Whether frames are numbered among all, also those that --fps passes over.
-      pictures: The names of those that have been written, like `rows` also before a failure.
-    """
-
-    path: Path
-    title: str
-    fingerprint: str
-    overlay: Optional[str]
-    counts_all_frames: bool
     predictor: Predictor
     options: clips.Options
     outputs: OutputFolder
     console: Console
-    pictures: List[str] = dataclasses.field(default_factory=list)
-    rows: List[Row] = dataclasses.field(default_factory=list)
+    written: Written
 
-    def run(self, take: Take) -> None:
-        """Raises InputError if the file breaks off, or the overlay has been edited."""
-        info, folder = video.probe(self.path), self.outputs.path / UNFINISHED / self.fingerprint
-        fps = min(self.options.fps or info.fps, info.fps)
+    def run(self, path: Path, title: str, record: journal.Input, take: Take) -> None:
+        """Predicts on the frames that are not done, and writes the overlay.
+
+        Args:
+          path: The file.
+          title: Names it in the tables.
+          record: Has its `fingerprint`, and any `overlay`.
+          take: Is given each frame, and adds to `written` too.
+
+        Raises:
+          InputError: If the file breaks off, or the overlay has been edited.
+        """
+        options, written = self.options, self.written
+        info, folder = video.probe(path), self.outputs.path / UNFINISHED / record.fingerprint
+        fps = min(options.fps or info.fps, info.fps)
         log, pieces = folder / "pieces.jsonl", folder / "overlay.ts"
+        overlay = self.outputs.path / record.overlay if record.overlay else None
         done = self._resume(log, pieces)
-        clip = clips.Clip(self.title, self.predictor, self.options, done.state)
-        count, failure = done.end, None
-        warm_up = min(count, steady.MEMORY * self.options.steady)
+        if done.end:
+            self.console.say(f"{path.name}: going on after frame {done.end}.")
+        clip = clips.Clip(title, self.predictor, options, done.state)
+        count, expected_count, failure = done.end, round(info.seconds * fps), None
+        warm_up = min(count, steady.MEMORY * options.steady)
         numbers = itertools.islice(self._frame_numbers(info), count, None)
-        with contextlib.closing(
-            frames.read_ahead(self.path, self.options.fps, count - warm_up)
-        ) as decoded:
-            predicted = loaded_model.predict_frames(
-                self.predictor, decoded, self.options.steady, is_live=False
-            )
-            try:
-                for _, group in itertools.groupby(
-                    itertools.islice(predicted, warm_up, None),
-                    lambda pair: (pair[0].number or 0) // FRAMES_PER_PIECE,
-                ):
-                    first_picture, first_row = len(self.pictures), len(self.rows)
-                    with encoding.Appender(pieces, fps, encoding.PIECE) as appender:
-                        for frame, prediction in group:
-                            pictures, rows = take(frame, prediction, next(numbers))
-                            seconds = frame.seconds or 0
-                            self.pictures += pictures
-                            self.rows += rows + clip.follow(
-                                prediction, frame.pixels.shape, count, seconds
-                            )
-                            if self.overlay:  # A video that starts late holds its first frame.
-                                appender.add(
-                                    clip.drawing(frame.pixels, prediction), seconds if count else 0
-                                )
-                            count += 1
-                            self.console.progress(
-                                self.path.name, count, max(round(info.seconds * fps), count + 1)
-                            )
-                    size = pieces.stat().st_size if self.overlay else 0
-                    piece = Piece(
-                        count,
-                        size,
-                        clip.state,
-                        self.pictures[first_picture:],
-                        self.rows[first_row:],
-                    )
-                    with open(log, "a") as stream:
-                        stream.write(f"\n{json.dumps(serialization.as_json_value(piece))}")
-            except errors.InputError as error:  # The frames so far are good, and are kept.
-                failure = error
-        self.rows += clip.end(count - 1) + clip.counts() if count else []
-        if clip.is_tracking:  # A track's first rows come only once it has its id.
-            self.rows.sort(
-                key=lambda row: (
-                    row[tables.CELLS][1:4] if row.get(tables.TABLE) == tables.TRACKS else []
-                )
-            )
-        if self.overlay and count:
-            with self.outputs.replacing(self.outputs.path / self.overlay, False) as temporary:
+        decoded = frames.read_ahead(path, options.fps, count - warm_up)
+        predicted = loaded_model.predict_frames(
+            self.predictor, decoded, options.steady, is_live=False
+        )
+        try:
+            for _, group in itertools.groupby(
+                itertools.islice(predicted, warm_up, None),
+                lambda pair: (pair[0].number or 0) // FRAMES_PER_PIECE,
+            ):
+                first_picture, first_row = len(written.pictures), len(written.rows)
+                with encoding.Appender(pieces, fps, encoding.PIECE) as appender:
+                    for frame, prediction in group:
+                        seconds = frame.seconds or 0
+                        tracked = clip.follow(prediction, frame.pixels.shape, count, seconds)
+                        take(PredictedFrame(frame, prediction), next(numbers))
+                        written.rows += tracked
+                        if overlay:  # A video that starts late holds its first frame.
+                            drawing = clip.drawing(frame.pixels, prediction)
+                            appender.add(drawing, seconds if count else 0)
+                        count += 1
+                        self.console.progress(path.name, count, max(expected_count, count + 1))
+                pictures, rows = written.pictures[first_picture:], written.rows[first_row:]
+                piece = Piece(pictures, rows, count, pieces.stat().st_size, clip.state)
+                journal.append(log, piece)
+        except errors.InputError as error:  # The frames so far are good, and are kept.
+            failure = error
+        finally:
+            decoded.close()
+        written.rows += clip.end(count - 1) + clip.counts() if count else []
+        written.rows.sort(key=_order_of)
+        if overlay and count:
+            with self.outputs.replacing(overlay, False) as temporary:
                 encoding.finish(pieces, temporary, sound_of=info)
         files.remove(folder)
         with contextlib.suppress(OSError):
@@ -131,8 +120,8 @@ class VideoJob:
         if failure and count:
             so_many = counted(count, "frame")
             kept = (
-                f"The overlay of {so_many} is in {self.outputs.path / self.overlay}."
-                if self.overlay
+                f"The overlay of {so_many} is in {overlay}."
+                if overlay
                 else f"{so_many} are written."
             )
             raise errors.InputError(f"{failure.text} {kept}")
@@ -148,24 +137,19 @@ class VideoJob:
             for line in stream:
                 with contextlib.suppress(ValueError, LookupError, TypeError):  # It may be torn.
                     piece = serialization.converter.structure(json.loads(line), Piece)
-                    if (
-                        0 < piece.end - done.end <= FRAMES_PER_PIECE
-                        and piece.overlay_bytes <= overlay.tell()
-                    ):
+                    is_next = 0 < piece.end - done.end <= FRAMES_PER_PIECE
+                    if is_next and piece.overlay_bytes <= overlay.tell():
                         done = piece
-                        self.pictures += piece.pictures
-                        self.rows += piece.rows
+                        self.written.pictures += piece.pictures
+                        self.written.rows += piece.rows
             overlay.truncate(done.overlay_bytes)
-        if done.end:
-            self.console.say(f"{self.path.name}: going on after frame {done.end}.")
         return done
 
     def _frame_numbers(self, info: video.Info) -> Iterator[int]:
-        if not (self.options.fps and self.counts_all_frames):
+        """In a data set, frames are numbered among all, also those that --fps passes over."""
+        if not (self.options.fps and self.options.format):
             yield from itertools.count()
-        clock, clock_of_all = (
-            video.frame_clock(self.path, info, fps) for fps in (self.options.fps, None)
-        )
+        clock, clock_of_all = video.Clock(info, self.options.fps), video.Clock(info, None)
         number = 0
         for seconds in map(clock, itertools.count()):
             # A clock may stand still, as after its last frame.
@@ -173,3 +157,8 @@ class VideoJob:
                 number += 1
             yield number
             number += 1
+
+
+def _order_of(row: Row) -> list:
+    """Sorts the tracks by frame and id, as a track's first rows come only once it has its id."""
+    return row[tables.CELLS][1:4] if row.get(tables.TABLE) == tables.TRACKS else []
