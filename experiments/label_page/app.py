@@ -45,6 +45,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+_KINDS_OF_EDIT = "paint", "accept", "undo", "redo"
 _THUMBNAIL_SIDE = 72
 _THREADS = 8
 
@@ -191,18 +192,9 @@ class App:
 
     def _edit(self, request: werkzeug.Request) -> werkzeug.Response:
         session, body = self._session, json.loads(request.get_data())
-        folder, name, key, kind = (
-            session.folder,
-            self._known(body["frame"]),
-            body["key"],
-            body["kind"],
-        )
-        if not re.fullmatch("[0-9a-z]{1,40}", key) or kind not in (
-            "paint",
-            "accept",
-            "undo",
-            "redo",
-        ):
+        folder, name = session.folder, self._known(body["frame"])
+        key, kind = body["key"], body["kind"]
+        if not re.fullmatch("[0-9a-z]{1,40}", key) or kind not in _KINDS_OF_EDIT:
             raise ValueError("key or kind")
         record = session.footage.record(name)
         with session.lock:

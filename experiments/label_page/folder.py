@@ -211,10 +211,9 @@ class Folder:
         self.write(name, before, after)
         pixels = np.flatnonzero(is_touched)
         values = [[ids.ravel()[pixels] for ids in maps] for maps in (before, after)]
-        with files.replacing(self._change_file(edit), durable=False) as temporary, open(
-            temporary, "wb"
-        ) as stream:
-            np.savez_compressed(stream, name=name, steps=np.diff(pixels, prepend=0), values=values)
+        path, steps = self._change_file(edit), np.diff(pixels, prepend=0)
+        with files.replacing(path, durable=False) as temporary, open(temporary, "wb") as stream:
+            np.savez_compressed(stream, name=name, steps=steps, values=values)
 
     def revert(self, name: str, size: spec.Size, edit: str, is_redo: bool) -> None:
         """Undoes or redoes an edit, on those of its pixels that no other has changed since."""

@@ -1,5 +1,6 @@
 """The frames that the label page offers: those of the footage, and those that its folder has."""
 
+import itertools
 import threading
 from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set
@@ -45,19 +46,16 @@ class Footage:
         self._lock = threading.Lock()
         self.places: Dict[str, Place] = {}
         failure = f"{errors.short_list(map(str, sources))} holds no image or video. Check the path."
-        for path in (
-            path for source in sources for path in unlabeled.list_source(source, Findings())[0]
-        ):
+        listed = (unlabeled.list_source(source, Findings())[0] for source in sources)
+        for path in itertools.chain.from_iterable(listed):
             try:
                 if frames.is_video(path):
                     info = video.probe(path)
                     first = video.frame_clock(path, info).listed()[0]
                     self.places = {candidates.file_stem(path, "", first): Place(path, info.fps)}
                 else:
-                    self.places = {
-                        _stem_of(page): Place(page.image)
-                        for page in stacks.split(spec.Sample(path.stem, path))[:1]
-                    }
+                    page = stacks.split(spec.Sample(path.stem, path))[0]
+                    self.places = {_stem_of(page): Place(page.image)}
                 self.record(next(iter(self.places)))
                 return
             except errors.InputError as error:
@@ -84,9 +82,8 @@ class Footage:
         for clip in selection.clips:
             times = video.frame_clock(clip.path, clip.info, clip.fps).listed()
             for number, seconds in enumerate(times[: clip.frame_count]):
-                add(
-                    candidates.file_stem(clip.path, "", seconds), Place(clip.path, clip.fps, number)
-                )
+                name = candidates.file_stem(clip.path, "", seconds)
+                add(name, Place(clip.path, clip.fps, number))
         self.places = places
         return selection
 
@@ -139,11 +136,8 @@ def bring_in(data_dirs: Sequence[Path], folder: Folder, findings: Findings) -> D
     """
     options = DatasetOptions(prelabels="keep")
     labeled = labeled_images.read(data_dirs[0], options, findings, further_roots=data_dirs[1:])
-    guessed = (
-        set()
-        if DatasetOptions().prelabels == "keep"
-        else {path.absolute() for path in labeled.prelabels}
-    )
+    keeps_prelabels = DatasetOptions().prelabels == "keep"
+    guessed = set() if keeps_prelabels else {path.absolute() for path in labeled.prelabels}
     if guessed:
         findings.notes.append(
             f"Untouched pre-labels, whose images come without them: {len(guessed)}."

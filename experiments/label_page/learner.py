@@ -148,9 +148,8 @@ class Learner:
         """Returns the `stamp`, and a frame's guess if there are two classes to tell apart."""
         self._last_guess_at = time.monotonic()
         view = self.view(name)
-        for (
-            other
-        ) in self.unlearned():  # The rest takes seconds each, and is done in the background.
+        # Frames whose views are not at hand take seconds each, and are learned in the background.
+        for other in self.unlearned():
             if other in self._views:
                 self.learn(other)
         with self._lock:
@@ -200,12 +199,8 @@ class Guide:
     def __init__(
         self, folder: Folder, footage: Footage, learner: Learner, reporter: Reporter
     ) -> None:
-        self._folder, self._footage, self._learner, self._reporter = (
-            folder,
-            footage,
-            learner,
-            reporter,
-        )
+        self._folder, self._footage = folder, footage
+        self._learner, self._reporter = learner, reporter
         self.picks: List[Tuple[str, str]] = []
         self._found: List[candidates.Candidate] = []
         self._survey = motion.Survey([], [], [])

@@ -101,11 +101,9 @@ class Training:
                 self._lines.append(line)
 
     def _free_run_dir(self) -> Path:
-        path = (
-            self._folder.path
-            if self._folder.path.name not in ("", "..")
-            else self._folder.path.resolve()
-        )
+        path = self._folder.path
+        if path.name in ("", ".."):
+            path = path.resolve()
         places = (path.parent / "runs" / f"{path.name}_{number}" for number in itertools.count(1))
         return next(place for place in places if not place.exists())
 

@@ -20,6 +20,8 @@ _TICKS_PER_SECOND = 90_000
 # wherever it breaks off.
 PIECE = "-f mpegts -muxdelay 0"
 GROWING = "-f mp4 -movflags empty_moov+default_base_moof -frag_duration 500000 -flush_packets 1"
+_READ_PIECES = "-f mpegts -dts_delta_threshold 1000000"
+_COPY_TO_MP4 = "-map 0:v -c:v copy -use_editlist 0 -f mp4"
 _FAST = "-preset ultrafast -crf 25 -tune zerolatency"
 
 # Takes uint8 RGB [H, W, 3], and its time in seconds.
@@ -70,11 +72,8 @@ def encoding(
             assert process.stdin is not None
             video_streams.widen(process.stdin)
             stream, height, width = process.stdin, size[0] + below, size[1] + right
-            stream.write(
-                struct.pack(
-                    "<4sHH4sHHII8x", b"DKIF", 0, 32, b"I420", width, height, _TICKS_PER_SECOND, 1
-                )
-            )
+            header = b"DKIF", 0, 32, b"I420", width, height, _TICKS_PER_SECOND, 1
+            stream.write(struct.pack("<4sHH4sHHII8x", *header))
             yield add_frame
         if process.wait():
             log.seek(0)
@@ -118,26 +117,10 @@ def finish(pieces: Path, path: Path, sound_of: Optional[video_streams.Info] = No
         lead = f"{timeline.decoded[0] - timeline.sought[0]:.3f}"
         source = "-itsoffset", lead, *video_streams.input_options(sound_of.path)
         sounds = [[*source, "-map", "1:a:0?", "-c:a", "aac"], []]  # The sound may be damaged.
+    picture = *_READ_PIECES.split(), *video_streams.input_options(pieces)
+    output = *_COPY_TO_MP4.split(), f"file:{path.absolute()}"
     for sound in sounds:
-        source = (
-            "-f",
-            "mpegts",
-            "-dts_delta_threshold",
-            "1000000",
-            *video_streams.input_options(pieces),
-        )
-        output = (
-            "-map",
-            "0:v",
-            "-c:v",
-            "copy",
-            "-use_editlist",
-            "0",
-            "-f",
-            "mp4",
-            f"file:{path.absolute()}",
-        )
-        done = video_streams.run("-y", "-v", "error", *source, *sound, *output)
+        done = video_streams.run("-y", "-v", "error", *picture, *sound, *output)
         if not done.returncode:
             return
     raise errors.RunError(f"Could not write {path}: {done.stderr.strip()}")

@@ -5,6 +5,7 @@ part of a URL but its host is ever shown, as cameras take passwords in any part.
 """
 
 import contextlib
+import math
 import os
 import queue
 import re
@@ -30,6 +31,8 @@ _RETRY_SECONDS = 1.0
 _CLOCK_GAIN = 1.05  # A recording's clock runs fast by this, so that no delay can stay.
 _FORMATS = f"{video_streams.CONTAINERS},nut,yuv4mpegpipe,mpjpeg,mjpeg,jpeg_pipe,png_pipe,ppm_pipe"
 _PIPE_OPTIONS = "-protocol_whitelist", "pipe", "-format_whitelist", _FORMATS, "-i", "pipe:0"
+# The limit on pixels, and no wait for more of the stream than its first frames.
+_QUICK = "-v repeat+error -max_pixels 50000000 -analyzeduration 500000 -thread_type slice"
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+]*)://(?:(.*)@(?=[\w.:\[\]-]+(?:[/?]|$)))?(.*)", re.DOTALL)
 _SCHEMES = "rtsp", "http", "https"
 
@@ -116,23 +119,20 @@ class Reader:
         """
         threading.Thread(target=self._read, args=[fps], daemon=True).start()
         size, number, started = None, 0, time.monotonic()
+        clip, seconds = Path(self._source.name), seconds or math.inf
         try:
             while True:
                 with self._condition:
                     self._condition.wait_for(lambda: self._newest or self._is_over, 0.2)
                     arrival, self._newest, is_over = self._newest, None, self._is_over
                     self._condition.notify_all()
-                deadline = (self._first_at or started + STALL_SECONDS) + (seconds or np.inf)
-                if time.monotonic() >= deadline or (
-                    arrival and arrival.seconds >= (seconds or np.inf)
-                ):
+                is_late = time.monotonic() >= (self._first_at or started + STALL_SECONDS) + seconds
+                if is_late or (arrival and arrival.seconds >= seconds):
                     break
                 if arrival:
                     size = size or arrival.pixels.shape[:2]
                     pixels = images.resize(arrival.pixels, (size[0], size[1]))
-                    yield frames.Frame(
-                        pixels, Path(self._source.name), number, time=round(arrival.seconds, 3)
-                    )
+                    yield frames.Frame(pixels, clip, number, time=round(arrival.seconds, 3))
                     number += 1
                 elif is_over:
                     break
@@ -162,9 +162,9 @@ class Reader:
             self._process.kill()
 
     def _error(self, cause: str) -> errors.InputError:
-        _, password = self._source.login or ("", "")
+        _, _, location, login = self._source
         for secret in filter(
-            None, [password, self._source.location if "//" in self._source.location else ""]
+            None, [login[1] if login else "", location if "//" in location else ""]
         ):
             cause = cause.replace(secret, "***").replace(urllib.parse.quote(secret, ""), "***")
         return errors.InputError(
@@ -178,11 +178,10 @@ class Reader:
                 self._heard_at, self._has_frames = time.monotonic(), False
                 try:
                     cause = self._read_connection(fps)
-                except (OSError, ValueError, client.HTTPException) as error:
-                    is_plain = isinstance(error, OSError)  # The others quote the URL.
-                    cause = (
-                        str(getattr(error, "reason", error)) if is_plain else type(error).__name__
-                    )
+                except OSError as error:
+                    cause = str(getattr(error, "reason", error))
+                except (ValueError, client.HTTPException) as error:  # Their texts quote the URL.
+                    cause = type(error).__name__
                 if self._first_at is None:
                     raise self._error(cause)
                 if self._is_recording or self._is_over:
@@ -199,16 +198,10 @@ class Reader:
         """Hands over frames until the connection ends, and returns ffmpeg's last complaint."""
         with contextlib.ExitStack() as stack:
             options, stdin, response = self._open(stack)
-            # The limit on pixels, and no wait for more of the stream than its first frames.
-            quick = (
-                "-v repeat+error -max_pixels 50000000 -analyzeduration 500000 -thread_type slice"
-            )
-            filters = ",".join(
-                [*([video_streams.period_filter(fps)] if fps else []), video.LOG_TIME]
-            )
-            output = "-map", "0:v:0", *video_streams.passthrough_option(), "-vf", filters
+            filters = [*([video_streams.period_filter(fps)] if fps else []), video.LOG_TIME]
+            output = "-map", "0:v:0", *video_streams.passthrough_option(), "-vf", ",".join(filters)
             process = self._process = subprocess.Popen(
-                video_streams.command(*quick.split(), *options, *output, *video.PPM_OUTPUT),
+                video_streams.command(*_QUICK.split(), *options, *output, *video.PPM_OUTPUT),
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -253,11 +246,10 @@ class Reader:
             parts = urllib.parse.urlsplit(location)
             addresses = socket.getaddrinfo(parts.hostname, None)
             address = str(min(addresses, key=lambda one: one[0] != socket.AF_INET)[4][0])
-            host = (f"[{address}]" if ":" in address else address) + (
-                f":{parts.port}" if parts.port else ""
-            )
+            host = f"[{address}]" if ":" in address else address
+            port = f":{parts.port}" if parts.port else ""
             user = ":".join(urllib.parse.quote(part, "") for part in login) + "@" if login else ""
-            url = parts._replace(netloc=user + host).geturl()
+            url = parts._replace(netloc=user + host + port).geturl()
             limits = "-protocol_whitelist rtsp,rtp,tcp -rtsp_transport tcp -f rtsp -i"
             return [*limits.split(), url], subprocess.DEVNULL, None
         passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
@@ -267,11 +259,8 @@ class Reader:
         opener = urllib.request.build_opener(*(handler(passwords) for handler in handlers))
         response = opener.open(location, timeout=STALL_SECONDS)
         is_picture = response.headers.get_content_maintype() == "image"  # It is asked for anew.
-        self._is_recording = (
-            bool(response.headers["Content-Length"])
-            and not is_picture
-            and int(response.headers["Content-Length"]) < 2**31 - 1
-        )
+        length = response.headers["Content-Length"]
+        self._is_recording = bool(length) and not is_picture and int(length) < 2**31 - 1
         return list(_PIPE_OPTIONS), subprocess.PIPE, response
 
     def _hand_over(self, pixels: np.ndarray, own_seconds: float) -> None:

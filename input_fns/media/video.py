@@ -112,11 +112,11 @@ def frames(path: Path, info: Info, fps: Optional[float] = None) -> Iterator[np.n
     """
     decoder = _Decoder(info._replace(path=path))
     if fps is None or _takes_every_frame(info, fps):
-        decoded = decoder.every_frame()
+        decoded = decoder.decode()
     elif _seeks(info, fps):
         decoded = decoder.seek_each_period(fps)
     else:
-        decoded = decoder.first_of_each_period(fps)
+        decoded = decoder.decode([video_streams.period_filter(fps)])
     decoded_count, expected_count = 0, frame_count(info, fps)
     for frame in decoded:
         decoded_count += 1
@@ -202,14 +202,6 @@ class _Decoder:
         self.error_log = ""
         self.logged_times: List[float] = []
 
-    def every_frame(self) -> Iterator[np.ndarray]:
-        return self.decode([], [], video_streams.passthrough_option())
-
-    def first_of_each_period(self, fps: float) -> Iterator[np.ndarray]:
-        return self.decode(
-            [], [video_streams.period_filter(fps)], video_streams.passthrough_option()
-        )
-
     def seek_each_period(self, fps: float) -> Iterator[np.ndarray]:
         has_frames = False
         for seconds in video_streams.read_timeline(self._info).seek_times(fps, self._info.seconds):
@@ -219,25 +211,25 @@ class _Decoder:
                 has_frames = True
                 yield sought.frame
         if not has_frames:  # As in a file whose index was cut off.
-            yield from self.first_of_each_period(fps)
+            yield from self.decode([video_streams.period_filter(fps)])
 
     def decode(
-        self, input_options: Sequence[str], selection: Sequence[str], output_options: Sequence[str]
+        self, selection: Sequence[str] = (), at: Optional[str] = None
     ) -> Iterator[np.ndarray]:
-        """Yields the corrected frames that the filters in `selection` let through."""
+        """Yields the corrected frames that the filters in `selection` let through.
+
+        With `at`, it seeks to that time in seconds, and yields only the first of them.
+        """
         filters = list(self._info.corrections)
         # Deinterlacing needs a frame's neighbours. The rest is spent only on the chosen frames.
         position = filters.count(video_streams.DEINTERLACE)
         filters[position:position] = selection
-        arguments = ["-v", "error", *video_streams.gap_options(self._info), *input_options]
+        arguments = ["-v", "error", *video_streams.gap_options(self._info)]
+        seek, limit = (["-ss", at], ["-frames:v", "1"]) if at else ([], [])
         if video_streams.replace_autorotation(self._info.corrections):
             arguments.append("-noautorotate")
-        arguments += [
-            *video_streams.input_options(self._info.path),
-            "-map",
-            "0:v:0",
-            *output_options,
-        ]
+        arguments += [*seek, *video_streams.input_options(self._info.path)]
+        arguments += ["-map", "0:v:0", *limit, *video_streams.passthrough_option()]
         if filters:
             arguments += ["-vf", ",".join(filters)]
         command = video_streams.command(*arguments, *PPM_OUTPUT)
@@ -274,8 +266,7 @@ def _seek(info: Info, seconds: float, skipped_seconds: float = 0) -> _Sought:
     """Seeks to a time, decodes its way over some seconds more, and takes one frame."""
     decoder, start = _Decoder(info), f"{seconds:.3f}"
     skip = [f"select='gte(t,{skipped_seconds:.3f})'"] if skipped_seconds else []
-    one_frame = ["-frames:v", "1", *video_streams.passthrough_option()]
-    decoded = list(decoder.decode(["-ss", start], [*skip, LOG_TIME], one_frame))
+    decoded = list(decoder.decode([*skip, LOG_TIME], at=start))
     landing = float(start) + decoder.logged_times[0] if decoder.logged_times else None
     return _Sought(decoded[0] if decoded else None, landing, decoder.error_log)
 
