@@ -46,6 +46,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _KINDS_OF_EDIT = "paint", "accept", "undo", "redo"
+_BODY_ERRORS = KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError
 _THUMBNAIL_SIDE = 72
 _THREADS = 8
 
@@ -146,7 +147,7 @@ class App:
             raise exceptions.RequestEntityTooLarge(web.BODY_TOO_LARGE)
         try:
             return route(request)
-        except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        except _BODY_ERRORS as error:
             if request.method == "GET":
                 raise
             raise exceptions.BadRequest(

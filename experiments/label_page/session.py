@@ -8,8 +8,6 @@ import time
 from pathlib import Path
 from typing import Iterator, Optional, Sequence
 
-import threadpoolctl
-
 from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
@@ -24,6 +22,7 @@ from naive_student.input_fns import spec
 from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import class_lists
+from naive_student.input_fns.media import video_streams
 from naive_student.input_fns.options import DatasetOptions
 from naive_student.input_fns.preparation import prepare
 
@@ -69,8 +68,7 @@ class Session(Reporter):
         finally:
             console.show(findings)
         self.footage = footage.Footage(sources, folder, decoding)
-        # ffmpeg is started while a guess is computed, and a fork deadlocks OpenBLAS's busy threads.
-        threadpoolctl.threadpool_limits(1, "blas")
+        video_streams.single_blas_thread()  # ffmpeg is started while a guess is computed.
         if not folder.classes():
             folder.ids_for(predictor.metadata.classes if predictor else [_BACKGROUND])
         self.learner = Learner(folder, self.footage, self._working_size(options), self)
@@ -114,7 +112,7 @@ class Session(Reporter):
 
     def work(self) -> None:
         """Does all that the painting need not wait for, and never returns."""
-        to_scan, findings = [], Findings(self.progress)
+        selection, to_scan, findings = None, [], Findings(self.progress)
         with self._reporting():
             self.progress("Listing the frames", 0, 0)
             selection = self.footage.list_all(findings)
@@ -122,7 +120,8 @@ class Session(Reporter):
             self.learner.view(self.footage.names()[0])
         with self._reporting():
             self._catch_up()
-            to_scan = self.guide.read(selection, findings)
+        with self._reporting():
+            to_scan = self.guide.read(selection, findings) if selection else []
         self._console.show(findings)
         scanned, chosen_at, chosen_for = 0, 0, None
         while True:

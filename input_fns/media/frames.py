@@ -9,7 +9,7 @@ import numpy as np
 
 from naive_student.base import threads
 from naive_student.input_fns.decoding import DEFAULT, Decoding
-from naive_student.input_fns.media import images, video
+from naive_student.input_fns.media import images, video, video_streams
 
 SUFFIXES = (*images.SUFFIXES, *video.SUFFIXES)
 
@@ -49,7 +49,8 @@ def read_ahead(
 ) -> Generator[Frame, None, None]:
     """Yields a video's frames from a number on, while another thread decodes the next."""
     wanted = itertools.islice(read(path, fps=fps), first, None)
-    return threads.ahead(frame._replace(time=frame.seconds) for frame in wanted)
+    with video_streams.single_blas_thread():
+        yield from threads.ahead(frame._replace(time=frame.seconds) for frame in wanted)
 
 
 def is_video(path: Path) -> bool:

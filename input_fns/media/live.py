@@ -117,6 +117,7 @@ class Reader:
           InputError: If the source gives no frame at all.
           RunError: If a pipe falls silent.
         """
+        limit = video_streams.single_blas_thread()
         threading.Thread(target=self._read, args=[fps], daemon=True).start()
         size, number, started = None, 0, time.monotonic()
         clip, seconds = Path(self._source.name), seconds or math.inf
@@ -137,11 +138,12 @@ class Reader:
                 elif is_over:
                     break
                 else:
-                    self._watch()
+                    self._watch(1 / fps if fps else 0)
             if self._failure or not number:
                 raise self._failure or self._error("it sent nothing")
         finally:
             self._end()
+            limit.restore_original_limits()
 
     def _end(self) -> None:
         with self._condition:
@@ -150,15 +152,16 @@ class Reader:
             if self._process:
                 self._process.kill()
 
-    def _watch(self) -> None:
-        """Ends a connection that has stalled."""
+    def _watch(self, period: float) -> None:
+        """Ends a connection that has stalled. No frame is due for `period` seconds after one."""
         silence = time.monotonic() - self._heard_at
-        if self._is_recording and silence > _PIPE_STALLS * STALL_SECONDS:
+        overdue = silence - period if self._has_frames else silence
+        if self._is_recording and overdue > _PIPE_STALLS * STALL_SECONDS:
             raise errors.RunError(
                 f"{self._source.name} has sent no frame for {silence:.0f} seconds. Check what "
                 "feeds it."
             )
-        if not self._is_recording and silence > STALL_SECONDS and self._process:
+        if not self._is_recording and overdue > STALL_SECONDS and self._process:
             self._process.kill()
 
     def _error(self, cause: str) -> errors.InputError:
@@ -200,14 +203,17 @@ class Reader:
             options, stdin, response = self._open(stack)
             filters = [*([video_streams.period_filter(fps)] if fps else []), video.LOG_TIME]
             output = "-map", "0:v:0", *video_streams.passthrough_option(), "-vf", ",".join(filters)
-            process = self._process = subprocess.Popen(
-                video_streams.command(*_QUICK.split(), *options, *output, *video.PPM_OUTPUT),
-                stdin=stdin,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=video_streams.environment(),
-                start_new_session=True,
-            )
+            with self._condition:  # After `_end`, nothing would stop one that stalls.
+                if self._is_over:
+                    return "it sent nothing"
+                process = self._process = subprocess.Popen(
+                    video_streams.command(*_QUICK.split(), *options, *output, *video.PPM_OUTPUT),
+                    stdin=stdin,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    env=video_streams.environment(),
+                    start_new_session=True,
+                )
             stack.callback(process.wait)
             stack.callback(process.kill)
             assert process.stdout is not None

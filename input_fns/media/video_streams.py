@@ -11,6 +11,7 @@ from typing import IO, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import imageio_ffmpeg
 import numpy as np
+import threadpoolctl
 
 from naive_student.base import errors
 from naive_student.input_fns import spec
@@ -58,6 +59,14 @@ def environment() -> Dict[str, str]:
     # the system's gconv modules, which are for another C library, and crashes. With any
     # GCONV_PATH it does not read the cache that lists them.
     return {**os.environ, "GCONV_PATH": os.devnull}
+
+
+def single_blas_thread() -> threadpoolctl.threadpool_limits:
+    """Lets one thread start ffmpeg while another multiplies matrices, from now on or as a context.
+
+    Python 3.7 forks to start a process, and that deadlocks OpenBLAS's threads if they are busy.
+    """
+    return threadpoolctl.threadpool_limits(1, "blas")
 
 
 def run(*arguments: str) -> "subprocess.CompletedProcess[str]":

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from naive_student.experiments.console import Console
 from naive_student.experiments.label_page import app
 from naive_student.experiments.label_page.folder import Folder
 from naive_student.experiments.label_page.session import Session
+from naive_student.experiments.planning import runtime
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import painted, segments
 from naive_student.input_fns.preparation import prepare
@@ -142,6 +144,7 @@ def test_other_sites_other_paths_and_odd_bodies_are_refused(client):
         {"runs": "x"},
     ):
         assert client.send("/edit", **{**edit, **change}).status_code in (400, 409)
+    assert client.send("/class", name="other", color=5).status_code == 400
     assert client.send("/train", recipe="/etc/other.gin").status_code == 400
     assert client.post("/edit", data=bytes(33 << 20), headers=client.headers).status_code == 413
     assert not client.session.folder.saved
@@ -169,6 +172,23 @@ def test_a_hairline_outlasts_shrinking():
     assert (painted.shrink(ids, (60, 80)) == 3).sum() == 60
 
 
-def test_openblas_has_no_threads_for_a_fork_to_deadlock(client):
-    pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
+def test_openblas_has_no_threads_for_a_fork_to_deadlock(start):
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        start()
+        pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
     assert {pool["num_threads"] for pool in pools} == {1}
+
+
+@pytest.mark.parametrize("failing", ["listing", "learning"])
+def test_a_failure_at_the_start_is_shown_and_stops_nothing_else(client, monkeypatch, failing):
+    session, failure = client.session, errors.InputError("It is damaged.")
+    session.learner.view, session.guide.read = mock.Mock(), mock.Mock(return_value=[])
+    if failing == "listing":
+        session.footage.list_all = mock.Mock(side_effect=failure)
+    else:
+        session.learner.unlearned = mock.Mock(side_effect=[failure, []])
+    monkeypatch.setattr(runtime, "release_freed_memory", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        session.work()
+    assert session.state()["problem"] == failure.text
+    assert session.guide.read.called == (failing == "learning")
