@@ -201,10 +201,7 @@ class ResumeCheck:
                 revision.longer.append(plan.name)
             elif changed:
                 raise self._refusal(plan, record.fingerprint, new, changed)
-            is_trained = record.result and record.result.digest == checkpoints.digest(
-                folder.weights
-            )
-            if not is_trained or plan.name in revision.longer:
+            if not folder.has_intact_weights() or plan.name in revision.longer:
                 changing.append(plan.name)
             elif folder.score_result():
                 selection.add(plan, folder)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Iterator
 
 from naive_student.base import files
-from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Console
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.store import models
@@ -63,7 +62,7 @@ def _can_be_copied(source: RoundDir, plan: Plan, key: str) -> bool:
         record
         and record.result
         and _key(plan, record.fingerprint) == key
-        and record.result.digest == checkpoints.digest(source.weights)
+        and source.has_intact_weights()
         and not record.result.rollbacks  # `rollback.*` is in no fingerprint.
     )
 

@@ -120,6 +120,11 @@ class RoundDir:
         record = self.read_record(stage_records.TrainRecord)
         return record.result if record else None
 
+    def has_intact_weights(self) -> bool:
+        """Whether the training is done, and its best weights are as it wrote them."""
+        result = self.train_result()
+        return result is not None and result.digest == checkpoints.digest(self.weights)
+
     def fold_model_digests(self) -> List[str]:
         """Returns those of their weights, by fold. There are none until all are trained."""
         record = self.read_record(stage_records.FoldModelsRecord)
