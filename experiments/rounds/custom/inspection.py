@@ -11,7 +11,7 @@ import sys
 import tempfile
 from inspect import unwrap
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
 
 import gin
 import numpy as np
@@ -105,20 +105,13 @@ class GraphChecks:
     def export_stand_in(self, folder: Path) -> None:
         """Exports the untrained model, so that a student's graph can be built."""
         prefix = Path(self._config.model_dir) / "untrained"
-        with self._graph():
+        with self._code.new_graph():
             scaffold = self._code.exporter.predict_spec(self._config).scaffold.finalize()
             with self._session() as session:
                 session.run(scaffold.init_op, scaffold.init_feed_dict)
                 scaffold.saver.save(session, str(prefix), write_meta_graph=False, write_state=False)
         with user_code.explained("exporting", self._functions.model_fn):
             self._code.exporter.write(folder, prefix, self._code.plan.session_config())
-
-    @contextlib.contextmanager
-    def _graph(self) -> Iterator[tf.Graph]:
-        with tf.Graph().as_default() as graph:
-            tf.set_random_seed(self._config.tf_random_seed)
-            tf.train.create_global_step()
-            yield graph
 
     def _session(self) -> tf.Session:
         config = self._code.plan.session_config()
@@ -146,9 +139,8 @@ class GraphChecks:
         return features, labels, None
 
     def _check_train(self, mixer: Optional[Mixer]) -> None:
-        input_fn, steps = self._code.options.train_input_fn, self._code.plan.steps
-        assert input_fn is not None
-        with self._graph() as graph, train_op.recording() as built:
+        input_fn, steps = self._code.train_input_fn, self._code.plan.steps
+        with self._code.new_graph() as graph, train_op.recording() as built:
             features, labels, count = self._batch(self._functions, input_fn, _TRAIN, mixer)
             share = steps // self._functions.params["workers"]
             if count is not None and count != functions.ENDLESS and count < share:
@@ -190,7 +182,7 @@ class GraphChecks:
         """Returns the most batches to evaluate, or None for all."""
         options, input_fn = self._code.options, self._code.input_fns[split]
         of_split = self._code.functions_for(split)
-        with self._graph():
+        with self._code.new_graph():
             features, labels, count = self._batch(of_split, input_fn, _EVAL)
             if count == 0:
                 raise errors.InputError(
@@ -231,7 +223,7 @@ class GraphChecks:
                 )
 
     def _check_predict(self) -> None:
-        with self._graph():
+        with self._code.new_graph():
             spec = self._code.exporter.predict_spec(self._config)
             self._check_restorable(spec, "PREDICT")
             outputs = exports.served_tensors(spec)
@@ -284,13 +276,13 @@ class GraphChecks:
 def check_folds(code: RoundCode, config: tf.estimator.RunConfig) -> None:
     """Raises InputError unless training looks `params['fold']` up, and then does something else."""
     first, last = (
-        functions.Functions(code.functions.model_fn, {**code.functions.params, "fold": fold})
+        Functions(code.functions.model_fn, {**code.functions.params, "fold": fold})
         for fold in (0, code.functions.params["folds"] - 1)
     )
     contents = [_graph_contents(code, one, config) for one in (first, last)]
     if "fold" not in first.keys_read or contents[0] == contents[1]:
         raise errors.InputError(
-            f"{user_code.definition_of(code.options.train_input_fn)}: training does not depend on "
+            f"{user_code.definition_of(code.train_input_fn)}: training does not depend on "
             "params['fold'], so every fold would learn from the same data. Leave that fold's "
             "examples out here, and give them in eval_input_fn. Or else remove sweep.folds and "
             "dataset.folds."
@@ -298,15 +290,12 @@ def check_folds(code: RoundCode, config: tf.estimator.RunConfig) -> None:
 
 
 def _graph_contents(
-    code: RoundCode, of_fold: functions.Functions, config: tf.estimator.RunConfig
+    code: RoundCode, of_fold: Functions, config: tf.estimator.RunConfig
 ) -> List[str]:
     """Lists the ops of a fold's TRAIN graph with their constants. Their names may differ anyway."""
-    assert code.options.train_input_fn is not None
     with tf.Graph().as_default() as graph:
         tf.train.create_global_step()
-        batches = of_fold.call_input_fn(
-            code.options.train_input_fn, _TRAIN, config, 0, of_fold.keys_read
-        )
+        batches = of_fold.call_input_fn(code.train_input_fn, _TRAIN, config, 0, of_fold.keys_read)
         iterator = functions.is_dataset(batches) and tf.data.make_initializable_iterator(batches)
         batch = functions.features_and_labels(iterator.get_next() if iterator else batches)
         has_queues = bool(tf.get_collection(tf.GraphKeys.QUEUE_RUNNERS))
@@ -343,10 +332,8 @@ def obstacle_to_sharing(
     Raises:
       InputError: If a change of mode or of settings would let them.
     """
-    place, workers = (
-        user_code.definition_of(code.functions.model_fn),
-        code.functions.params["workers"],
-    )
+    place = user_code.definition_of(code.functions.model_fn)
+    workers = code.functions.params["workers"]
     if mode not in (cluster.ALL_REDUCE, cluster.PS_SYNC):
         return None
     if code.plan.round.batch_size < workers:
@@ -360,8 +347,7 @@ def obstacle_to_sharing(
             "gradients before they are averaged. Build the train_op with "
             f"naive_student.build_train_op, or use all_reduce.gin. {_ASYNC}"
         )
-    input_fn, plan = code.options.train_input_fn, code.plan
-    assert input_fn is not None
+    input_fn, plan = code.train_input_fn, code.plan
     config = tf.estimator.RunConfig(str(scratch), plan.seed)
     # Its graph can be built without a cluster, and the obstacles are the same in both modes.
     distribution = parameter_servers.Synchronous(plan.round.batch_size, 0, workers, 1)

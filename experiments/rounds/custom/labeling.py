@@ -41,7 +41,7 @@ _DOUBTFUL = "doubtful"  # How many of those each class has.
 
 
 class _Input:
-    """One of the user's inputs, built in the default graph.
+    """One of the user's inputs, built in a `RoundCode.new_graph`.
 
     Attributes:
       features: Those of a batch.
@@ -51,8 +51,6 @@ class _Input:
 
     def __init__(self, code: RoundCode, input_fn: Any, mode: str, model_dir: Path) -> None:
         self._code, self._input_fn, self._initializer = code, input_fn, []
-        tf.set_random_seed(code.plan.seed)
-        tf.train.create_global_step()
         config = tf.estimator.RunConfig(str(model_dir), code.plan.seed)
         batches = code.functions.call_input_fn(input_fn, mode, config)
         self.cardinality = tf.constant(functions.UNKNOWN_LENGTH)
@@ -85,9 +83,9 @@ class _Input:
 def inspect(code: RoundCode, scratch: Path) -> StudentFacts:
     """Looks at the first training batches and builds the labelling graph, or raises InputError."""
     options, plan = code.options, code.plan
-    with tf.Graph().as_default():
-        training = _Input(code, options.train_input_fn, _TRAIN, scratch)
-        with user_code.explained("checking the training input", options.train_input_fn):
+    with code.new_graph():
+        training = _Input(code, code.train_input_fn, _TRAIN, scratch)
+        with user_code.explained("checking the training input", code.train_input_fn):
             human = mixing.as_columns(training.features, training.labels)
             batch_size, form = _sample(training, options.void_label)
             if batch_size == 1 and plan.round.labeled_share:
@@ -97,7 +95,7 @@ def inspect(code: RoundCode, scratch: Path) -> StudentFacts:
                 )
     if form and not training.labels.shape[1:].is_fully_defined():
         _check_label_sizes(code, form, scratch)
-    with tf.Graph().as_default():
+    with code.new_graph():
         labeler = _Labeler(code, form, list(human), scratch)
         missing = [name for name in human if name not in labeler.columns]
         if missing:
@@ -143,8 +141,8 @@ def _sample(training: _Input, void_label: Optional[float]) -> Tuple[int, Optiona
 
 def _check_label_sizes(code: RoundCode, form: LabelForm, scratch: Path) -> None:
     """Labels a training batch, as padding would hide that sizes which vary do not agree."""
-    with tf.Graph().as_default():
-        training = _Input(code, code.options.train_input_fn, _TRAIN, scratch)
+    with code.new_graph():
+        training = _Input(code, code.train_input_fn, _TRAIN, scratch)
         rule = code.options.pseudo_label_fn
         pseudo = pseudo_labeling.build(code.teachers, training.features, form, rule)
         with training.session() as session:
@@ -298,7 +296,7 @@ def _label_shards(
 
     names, sources = list(facts.columns), []
     padding = {**mixing.label_padding(names, code.options.void_label), _CLASSES: -1}
-    with tf.Graph().as_default():
+    with code.new_graph():
         labeler = _Labeler(code, facts.label_form, names, context.folder.path)
         with labeler.input.session() as session:
             for number, shard in enumerate(labeler.shards(session, is_due, on_batch)):

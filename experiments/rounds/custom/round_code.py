@@ -1,9 +1,10 @@
 """One round's functions with their `params`, and how to evaluate, export and time them."""
 
+import contextlib
 import dataclasses
 import zlib
 from pathlib import Path
-from typing import Any, Callable, Optional, Sequence
+from typing import Any, Callable, Iterator, Optional, Sequence
 
 from naive_student.base import errors
 from naive_student.base.compat import tf
@@ -12,9 +13,11 @@ from naive_student.estimators.custom import eval_spec, exports, functions, mixin
 from naive_student.estimators.custom.functions import Functions
 from naive_student.estimators.metrics.metric_values import Metrics
 from naive_student.estimators.training import graph_queries
+from naive_student.experiments.console import Reporter
 from naive_student.experiments.planning.planner import CustomPlan, Plan
 from naive_student.experiments.rounds import profiling
 from naive_student.experiments.store.workload_record import StudentFacts
+from naive_student.hooks import progress
 from naive_student.input_fns.loading import stored_rows
 from naive_student.input_fns.options import DatasetOptions
 
@@ -29,6 +32,7 @@ class RoundCode:
       options: Its `Workload.*` settings.
       teachers: The folders of their SavedModels.
       functions: Calls the user's functions.
+      train_input_fn: The user's.
       input_fns: Those that evaluate, by split.
       exporter: Writes the SavedModel.
     """
@@ -42,12 +46,11 @@ class RoundCode:
         workers: int = 1,
     ) -> None:
         """`teachers` are the folders of their SavedModels."""
-        assert (
-            isinstance(plan, CustomPlan) and plan.workload.model_fn and plan.workload.eval_input_fn
-        )
-        self.plan, self.options, dataset = plan, plan.workload, DatasetOptions()
+        assert isinstance(plan, CustomPlan)
+        options, dataset = plan.workload, DatasetOptions()
+        assert options.model_fn and options.train_input_fn and options.eval_input_fn
         params = {
-            **(plan.workload.params or {}),
+            **(options.params or {}),
             "round": plan.name,
             "seed": plan.seed,
             "steps": plan.steps,
@@ -60,14 +63,23 @@ class RoundCode:
             "workers": workers,
             "rate_factor": 1.0,
         }
-        self.teachers = teachers
-        self.functions = Functions(plan.workload.model_fn, params)
-        self.input_fns = {VAL: plan.workload.eval_input_fn}
-        if plan.workload.test_input_fn:
-            self.input_fns[TEST] = plan.workload.test_input_fn
+        self.plan, self.options, self.teachers = plan, options, teachers
+        self.functions = Functions(options.model_fn, params)
+        self.train_input_fn = options.train_input_fn
+        self.input_fns = {VAL: options.eval_input_fn}
+        if options.test_input_fn:
+            self.input_fns[TEST] = options.test_input_fn
         self.exporter = exports.Exporter(
-            self.functions, self.input_fns[VAL], plan.workload.serving_input_receiver_fn
+            self.functions, self.input_fns[VAL], options.serving_input_receiver_fn
         )
+
+    @contextlib.contextmanager
+    def new_graph(self) -> Iterator[tf.Graph]:
+        """Yields a default graph with the seed and the global step, as an Estimator makes one."""
+        with tf.Graph().as_default() as graph:
+            tf.set_random_seed(self.plan.seed)
+            tf.train.create_global_step()
+            yield graph
 
     def functions_for(self, split: str) -> Functions:
         """Returns the functions as they are called to evaluate on a split."""
@@ -95,48 +107,34 @@ class RoundCode:
         return input_fn
 
     def evaluate(
-        self,
-        checkpoint: Path,
-        split: str,
-        max_batches: Optional[int],
-        model_dir: Path,
-        warn: Callable[[str], None],
-        hooks: Sequence[tf.train.SessionRunHook] = (),
+        self, prefix: Path, split: str, max_batches: Optional[int], folder: Path, reporter: Reporter
     ) -> Metrics:
-        """Scores a checkpoint on a split. Its events go to `model_dir`, as the Estimator's do."""
-
-        def model_fn(
-            features: Any, labels: Any, mode: str, config: tf.estimator.RunConfig
-        ) -> tf.estimator.EstimatorSpec:
-            of_split = self.functions_for(split)
-            return eval_spec.build(of_split, features, labels, config, max_batches, warn)
-
-        plan = self.plan
-        model_dir.mkdir(parents=True, exist_ok=True)  # The user's hooks may write there.
-        estimator = estimators.build(model_fn, model_dir, plan.session_config(), plan.seed)
-        with user_code.explained(f"scoring {checkpoint}", self.functions.model_fn):
-            eval_result = estimator.evaluate(
-                self.eval_input_fn(split), None, hooks, str(checkpoint), split
-            )
-        return eval_spec.metrics_of(eval_result)
-
-    def check_split(self, split: str) -> None:
-        """Raises InputError unless the round has an input for this value of --split."""
+        """Scores a checkpoint on a split. Its events go to `folder`, as to a `model_dir`."""
         if split not in self.input_fns:
             fix = "Bind Workload.test_input_fn" if split == TEST else "Choose val or test"
             raise errors.InputError(
                 f"--split: round {self.plan.name} has no {split} input. {fix}, or leave it out."
             )
 
+        def model_fn(
+            features: Any, labels: Any, mode: str, config: tf.estimator.RunConfig
+        ) -> tf.estimator.EstimatorSpec:
+            of_split = self.functions_for(split)
+            return eval_spec.build(of_split, features, labels, config, max_batches, reporter.warn)
+
+        folder.mkdir(parents=True, exist_ok=True)  # The user's hooks may write there.
+        estimator = estimators.build(model_fn, folder, self.plan.session_config(), self.plan.seed)
+        hooks = [progress.CallbackHook(lambda _: reporter.safe_point())]
+        with user_code.explained(f"scoring {prefix}", self.functions.model_fn):
+            result = estimator.evaluate(self.eval_input_fn(split), None, hooks, str(prefix), split)
+        return eval_spec.metrics_of(result)
+
 
 def measure(code: RoundCode, scratch: Path, seconds: float) -> profiling.Profile:
     """Spends about `seconds` on each measurement. `scratch` stands in for the `model_dir`."""
-    input_fn, mode = code.options.train_input_fn, tf.estimator.ModeKeys.TRAIN
-    assert input_fn is not None
+    input_fn, mode = code.train_input_fn, tf.estimator.ModeKeys.TRAIN
     config = tf.estimator.RunConfig(str(scratch), code.plan.seed)
-    with tf.Graph().as_default(), user_code.explained("profiling", code.functions.model_fn):
-        tf.set_random_seed(code.plan.seed)
-        tf.train.create_global_step()
+    with code.new_graph(), user_code.explained("profiling", code.functions.model_fn):
         batches = code.functions.call_input_fn(input_fn, mode, config)
         iterator = None
         if functions.is_dataset(batches):  # The measurements may outlast a finite one.

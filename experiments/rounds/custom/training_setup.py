@@ -59,12 +59,10 @@ class CustomTrainingSetup(base.TrainingSetup):
 
     def train_input_fn(self, attempt: base.Attempt) -> TrainInput:
         start, stop, batch_at, *_, distribution = attempt
-        input_fn = self._code.options.train_input_fn
-        assert input_fn is not None
         shards = pseudo_rows.kept_shards(self._context.folder) if self._facts.student else ()
         self._train_input = TrainInput(
             self._code.functions,
-            input_fn,
+            self._code.train_input_fn,
             start,
             stop,
             batch_at,
@@ -105,7 +103,7 @@ class CustomTrainingSetup(base.TrainingSetup):
         return self._builder.counter.was_stopped if self._builder.counter else None
 
     def early_end_advice(self) -> str:
-        place = user_code.definition_of(self._code.options.train_input_fn)
+        place = user_code.definition_of(self._code.train_input_fn)
         return f"Its training input ({place}) has run out. End it with .repeat()."
 
     def _on_skip(self, done: int, total: int) -> None:

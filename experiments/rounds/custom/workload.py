@@ -40,7 +40,6 @@ from naive_student.experiments.store import (
 from naive_student.experiments.store.model_card import escaped
 from naive_student.experiments.store.run_dir import RoundDir, RunDir
 from naive_student.experiments.store.workload_record import WorkloadRecord
-from naive_student.hooks import progress
 from naive_student.input_fns.options import DatasetOptions
 
 # In the order of writing. The graph comes last, as a server takes a folder that has it for whole.
@@ -87,7 +86,7 @@ class CustomWorkload(base.Workload):
         for plan in planner.plans():
             code = RoundCode(plan, None)
             values.append(list((code.options.params or {}).values()))
-            of_training = code.options.train_input_fn, code.options.unlabeled_input_fn
+            of_training = code.train_input_fn, code.options.unlabeled_input_fn
             for input_fn in filter(None, (*of_training, *code.input_fns.values())):
                 with gin.config_scope(plan.scope), contextlib.suppress(ValueError, TypeError):
                     values.append(gin.get_bindings(input_fn))
@@ -126,10 +125,10 @@ class CustomWorkload(base.Workload):
     ) -> migrations.JsonObject:
         _check_precision(model.precision)
         run, folder = _run_and_round(model)
-        record, trained = cls.stored_in(run).record, folder.train_result()
+        record = cls.stored_in(run).record
         if data_dir:
             record = dataclasses.replace(record, data_dir=_data_dir(Inputs([data_dir])))
-        if trained is None or trained.digest != checkpoints.digest(folder.weights):
+        if not folder.has_intact_weights():
             raise errors.InputError(f"{folder.weights} is damaged or missing. Run `train` again.")
         workload = cls(record)
         code = workload._stored_code(run, folder, bindings, console)
@@ -311,12 +310,10 @@ class CustomWorkload(base.Workload):
     def _score(
         self, code: RoundCode, prefix: Path, split: str, model_dir: Path, reporter: Reporter
     ) -> Metrics:
-        code.check_split(split)
         recorded = self.record.rounds[code.plan.name].eval_steps
         max_batches = code.options.eval_steps or recorded.get(split, recorded[VAL])
-        hooks = [progress.CallbackHook(lambda _: reporter.safe_point())]
         with gin.config_scope(code.plan.scope):
-            return code.evaluate(prefix, split, max_batches, model_dir, reporter.warn, hooks)
+            return code.evaluate(prefix, split, max_batches, model_dir, reporter)
 
     def labels_are_intact(self, plan: Plan, folder: RoundDir) -> bool:
         return pseudo_rows.are_intact(folder)
