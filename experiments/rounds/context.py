@@ -146,6 +146,26 @@ class Rendezvous:
         return self._role.rendezvous_dir / f"{topic.name}.{node_name}.json"
 
 
+class Relay(Reporter):
+    """Passes all but progress on to another reporter, and is interrupted when that one is."""
+
+    def __init__(self, listener: Reporter) -> None:
+        self._listener = listener
+
+    @property
+    def interrupted(self) -> bool:  # type: ignore[override]
+        return self._listener.interrupted
+
+    def say(self, text: str) -> None:
+        self._listener.say(text)
+
+    def warn(self, text: str) -> None:
+        self._listener.warn(text)
+
+    def heartbeat(self) -> None:
+        self._listener.heartbeat()
+
+
 @dataclasses.dataclass
 class Context:
     """The arguments of `label`, `fit` or `score`, with the type of that stage's record."""

@@ -20,7 +20,7 @@ from naive_student.estimators.training import checkpoints
 from naive_student.experiments.console import Reporter
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds.base import Workload
-from naive_student.experiments.rounds.context import ALONE, Context, Role, Topic
+from naive_student.experiments.rounds.context import ALONE, Context, Relay, Role, Topic
 from naive_student.experiments.rounds.fit import TRAINING, fit
 from naive_student.experiments.store import stage_records
 from naive_student.experiments.store.run_dir import RoundDir
@@ -94,8 +94,8 @@ def cross_validate(
         activity = f"{plan.name}: cross-validating, fold {fold + 1} of {len(folds)}"
         part = _PartOfWhole(reporter, activity, place * plan.steps, len(shard) * plan.steps)
         own_teachers = [teacher.fold_model(fold) for teacher in teachers]
-        result, start = own.train_result(), own.path / "start.ckpt"
-        if result is None or result.digest != checkpoints.digest(own.weights):
+        start = own.path / "start.ckpt"
+        if not own.has_intact_weights():
             if teachers and not (own.label_result() and of_fold.labels_are_intact(own_plan, own)):
                 label(of_fold, own_plan, own, own_teachers, part)
             if source:  # A fold model keeps no frozen backbone, as that is its round's.
@@ -115,29 +115,16 @@ def cross_validate(
         context.save_record(stage_records.FoldModelsResult(digests))
 
 
-class _PartOfWhole(Reporter):
+class _PartOfWhole(Relay):
     """Reports a fold model's steps among those of all folds, so that one time is left for all."""
 
     def __init__(self, whole: Reporter, activity: str, steps_before: int, all_steps: int) -> None:
-        self._whole, self._activity = whole, activity
-        self._steps_before, self._all_steps = steps_before, all_steps
-
-    @property
-    def interrupted(self) -> bool:  # type: ignore[override]
-        return self._whole.interrupted
-
-    def say(self, text: str) -> None:
-        self._whole.say(text)
-
-    def warn(self, text: str) -> None:
-        self._whole.warn(text)
-
-    def heartbeat(self) -> None:
-        self._whole.heartbeat()
+        super().__init__(whole)
+        self._activity, self._steps_before, self._all_steps = activity, steps_before, all_steps
 
     def progress(self, activity: str, done: int, total: int) -> None:
         steps = done if activity.endswith(TRAINING) else 0
-        self._whole.progress(self._activity, self._steps_before + steps, self._all_steps)
+        self._listener.progress(self._activity, self._steps_before + steps, self._all_steps)
 
 
 def fold_model_count(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from naive_student.base import errors
 from naive_student.estimators.custom import user_code
-from naive_student.experiments.console import Console, Reporter
+from naive_student.experiments.console import Console
 from naive_student.experiments.launch import supervisor
 from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.launch.messages import Job
@@ -14,6 +14,7 @@ from naive_student.experiments.planning import rounds
 from naive_student.experiments.planning.inputs import Inputs
 from naive_student.experiments.planning.planner import Plan
 from naive_student.experiments.rounds import kinds, stages
+from naive_student.experiments.rounds.context import Relay
 from naive_student.experiments.runs.runner import Runner
 from naive_student.experiments.store.run_dir import RunDir
 
@@ -39,22 +40,10 @@ class _DebugRunner(Runner):
     def _run_job(self, job: Job, plan: Plan) -> float:
         self.console.say(f"{supervisor.title(job)}...", "dim")
         folder, teachers = self.run.round(job.round), list(map(self.run.teacher, job.teachers))
-        arguments = self.workload, plan, folder, teachers, _Plain(self.console)
+        # No progress bar may be drawn over a debugger's prompt.
+        arguments = self.workload, plan, folder, teachers, Relay(self.console)
         stages.call(job.stage, *arguments, warm_start=job.warm_start)
         return 0.0
-
-
-class _Plain(Reporter):
-    """Passes messages on, and draws no progress bar over a debugger's prompt."""
-
-    def __init__(self, console: Console) -> None:
-        self._console = console
-
-    def say(self, text: str) -> None:
-        self._console.say(text)
-
-    def warn(self, text: str) -> None:
-        self._console.warn(text)
 
 
 def run(inputs: Inputs, console: Console) -> None:
