@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Dict, List, Mapping, Optional
+from typing import List, Mapping, Optional
 
 from naive_student.estimators.inference import export
 from naive_student.experiments.planning import rounds
@@ -30,9 +30,7 @@ class Links:
     outside: Mapping[str, Path]
 
     def __post_init__(self) -> None:
-        self._digests: Dict[str, str] = {
-            name: export.digest(saved_model) for name, saved_model in self.outside.items()
-        }
+        self._digests = {name: export.digest(path) for name, path in self.outside.items()}
 
     def copy_outside_teachers(self) -> None:
         """Gives the run a copy of each."""

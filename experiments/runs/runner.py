@@ -233,10 +233,7 @@ class Runner:
         if self.workload.EXPORTS_FIRST:
             self._export(plan)
         if plan.fold_models:
-            inputs = {
-                **self.workload.fingerprint(stage_records.CROSS_VALIDATION, plan),
-                fingerprints.WEIGHTS: self._links.weights_digest(plan.name),
-            }
+            inputs = self._fingerprint_with_weights(stage_records.CROSS_VALIDATION, plan)
             fold_record = resume.for_fold_models(folder, plan, inputs, weights)
             if fold_record:
                 self._launch(plan, fold_record, weights.path if weights else None)
@@ -273,8 +270,9 @@ class Runner:
             self.console.warn(warning)
         run_warnings.add(self.run, plan.name, stage_records.LABEL, self.console.warnings)
 
-    def _export_fingerprint(self, plan: Plan) -> Fingerprint:
-        fingerprint = self.workload.fingerprint(stage_records.EXPORT, plan)
+    def _fingerprint_with_weights(self, stage: str, plan: Plan) -> Fingerprint:
+        """Returns that of a stage which follows the training."""
+        fingerprint = self.workload.fingerprint(stage, plan)
         return {**fingerprint, fingerprints.WEIGHTS: self._links.weights_digest(plan.name)}
 
     def _is_exported(self, plan: Plan) -> bool:
@@ -285,7 +283,7 @@ class Runner:
             return self._is_scored(plan)
         if not (record.result and folder.train_result()):
             return False
-        return record.fingerprint == self._export_fingerprint(plan)
+        return record.fingerprint == self._fingerprint_with_weights(stage_records.EXPORT, plan)
 
     def _export(self, plan: Plan) -> None:
         """Makes the model usable, ahead of its scores."""
@@ -293,7 +291,8 @@ class Runner:
         if self._is_exported(plan) and self._has_intact_export(folder):
             return
         self._outputs.make_way(folder.saved_model / models.MODEL_CARD)
-        self._launch(plan, stage_records.ExportRecord(self._export_fingerprint(plan)))
+        fingerprint = self._fingerprint_with_weights(stage_records.EXPORT, plan)
+        self._launch(plan, stage_records.ExportRecord(fingerprint))
         self._write_model_card(folder)
         self._publish()
         if not (plan.control_of or self.IN_THIS_PROCESS):
@@ -310,10 +309,8 @@ class Runner:
             self._outputs.write_text(folder.saved_model / models.MODEL_CARD, card)
 
     def _score_fingerprint(self, plan: Plan) -> Fingerprint:
-        folder = self.run.round(plan.name)
-        fingerprint = self.workload.fingerprint(stage_records.SCORE, plan)
-        fingerprint[fingerprints.WEIGHTS] = self._links.weights_digest(plan.name)
-        digests = folder.fold_model_digests() if plan.fold_models else []
+        fingerprint = self._fingerprint_with_weights(stage_records.SCORE, plan)
+        digests = self.run.round(plan.name).fold_model_digests() if plan.fold_models else []
         if digests:
             fingerprint[fingerprints.FOLD_MODEL_WEIGHTS] = files.digest_of(digests)
         return fingerprint

@@ -36,9 +36,9 @@ def check(
         warn(f"{cause} As {ACCEPT_CHANGES} is set, what has been trained is used as it is.")
 
 
-def in_modules(recorded: Mapping[str, str], as_imported: bool = False) -> List[str]:
+def in_modules(recorded: Mapping[str, str]) -> List[str]:
     """Names what has changed in the modules that have digests, as in `code_digests.of_modules`."""
-    now = code_digests.of_modules(code_digests.modules_in(recorded), as_imported)
+    now = code_digests.of_modules(code_digests.modules_in(recorded))
     return code_digests.changed(recorded, now)
 
 

@@ -1,7 +1,7 @@
 """What each stage's result depends on in an image data set, and how that data has changed."""
 
 import dataclasses
-from typing import Callable, Dict
+from typing import Dict
 
 from naive_student.base import errors, files
 from naive_student.estimators.networks import network
@@ -49,27 +49,18 @@ def _of_training(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
     return fingerprint
 
 
-def _of_fold_models(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
-    return {
-        fingerprints.FOLDS: files.digest_of([list(names) for names in [*data.folds, *data.gaps]])
-    }
-
-
-def _of_export(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
-    return {**_of_parts(data), "class_colors": [list(entry.color) for entry in data.classes]}
-
-
-def _of_scoring(plan: Plan, data: records.Data) -> stage_records.Fingerprint:
-    return {**_of_parts(data, "val", "test"), **_of_export(plan, data)}
-
-
-BY_STAGE: Dict[str, Callable[[Plan, records.Data], stage_records.Fingerprint]] = {
-    stage_records.LABEL: _of_labeling,
-    stage_records.TRAIN: _of_training,
-    stage_records.EXPORT: _of_export,
-    stage_records.CROSS_VALIDATION: _of_fold_models,
-    stage_records.SCORE: _of_scoring,
-}
+def of_stage(stage: str, plan: Plan, data: records.Data) -> stage_records.Fingerprint:
+    """Does what `Workload.fingerprint` does."""
+    if stage == stage_records.LABEL:
+        return _of_labeling(plan, data)
+    if stage == stage_records.TRAIN:
+        return _of_training(plan, data)
+    if stage == stage_records.CROSS_VALIDATION:
+        folds = [list(names) for names in [*data.folds, *data.gaps]]
+        return {fingerprints.FOLDS: files.digest_of(folds)}
+    scored = ("val", "test") if stage == stage_records.SCORE else ()
+    colors = [list(entry.color) for entry in data.classes]
+    return {**_of_parts(data, *scored), "class_colors": colors}
 
 
 def has_same_split_settings(stored_config: str) -> bool:

@@ -201,7 +201,7 @@ class ImageWorkload(base.Workload):
         return self.summary(plan).shapes
 
     def fingerprint(self, stage: str, plan: Plan) -> stage_records.Fingerprint:
-        return data_fingerprints.BY_STAGE[stage](plan, self.data)
+        return data_fingerprints.of_stage(stage, plan, self.data)
 
     def changes_since(self, run: RunDir) -> base.DataChanges:
         if not run.data.exists():
