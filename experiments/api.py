@@ -235,10 +235,8 @@ def predict(
     )
     if format and (track or track_class or lines):
         raise errors.InputError("--format writes a data set, which has no tracks. Leave one out.")
-    source, folder = (
-        live.source_of(input) or errors.existing_path(Path(input), "--input"),
-        Path(output_dir),
-    )
+    source = live.source_of(input) or errors.existing_path(Path(input), "--input")
+    folder = Path(output_dir)
     if seconds and isinstance(source, Path):
         raise errors.InputError("--seconds is for a live input. Leave it out.")
     _check_output_dir(folder, [source] if format and isinstance(source, Path) else [])
@@ -283,11 +281,10 @@ def suggest(
     _check_output_dir(outputs.path, [*sources, *data_dirs])
     output_layout.check_holds_none(outputs.path, [*sources, *data_dirs])
     with _console() as console, outputs.locked(console.say):
-        return serialization.as_json_value(
-            suggestions.suggest(
-                sources, count, outputs, chosen, data_dirs, format, bindings, console
-            )
+        suggested = suggestions.suggest(
+            sources, count, outputs, chosen, data_dirs, format, bindings, console
         )
+    return serialization.as_json_value(suggested)
 
 
 def label(
@@ -417,15 +414,13 @@ def report(run_dir: Paths, *, output_dir: Optional[PathLike] = None) -> Path:
     """
     folders = list({path.resolve(): path for path in _paths(run_dir)}.values())
     runs = [run for folder in folders for run in pages.runs_in(folder)]
-    with _console() as console:
-        outputs = (
-            OutputFolder(Path(output_dir)) if output_dir else RunOutputs(folders[0], console.warn)
-        )
-        files.check_writable_folder(outputs.path, "--output_dir")
-        # A comparison must not replace the first run's own report.
-        page = outputs.path / ("comparison.html" if len(folders) > 1 else "report.html")
-        outputs.write_text(page, comparisons.page(runs) if runs[1:] else pages.of_run(runs[0]))
-        console.say(f"Wrote {page}")
+    console = Console(sys.stdout)
+    outputs = OutputFolder(Path(output_dir)) if output_dir else RunOutputs(folders[0], console.warn)
+    files.check_writable_folder(outputs.path, "--output_dir")
+    # A comparison must not replace the first run's own report.
+    page = outputs.path / ("comparison.html" if len(folders) > 1 else "report.html")
+    outputs.write_text(page, comparisons.page(runs) if runs[1:] else pages.of_run(runs[0]))
+    console.say(f"Wrote {page}")
     return page
 
 
@@ -439,8 +434,7 @@ def runs(folder: PathLike = ".") -> Dict[str, Any]:
       'runs': each one's 'path', 'kind', 'state', 'started', 'best_round', 'metric' and validation
       'score'.
     """
-    with _console() as console:
-        entries = listing.show(errors.existing_path(Path(folder), "runs"), console)
+    entries = listing.show(errors.existing_path(Path(folder), "runs"), Console(sys.stdout))
     return {"format_version": 1, "runs": list(map(dataclasses.asdict, entries))}
 
 
@@ -523,6 +517,7 @@ class _Warnings(Reporter):
 
 @contextlib.contextmanager
 def _console() -> Iterator[Console]:
+    """Begins a command that may run a model, and so tries the GPU first."""
     gpu_trial.run_once()
     console = Console(sys.stdout)
     try:
@@ -566,8 +561,6 @@ def _paths(one_or_several: Paths) -> List[Path]:
 
 
 def _as_list(one_or_several: Any) -> List[Any]:
-    return (
-        [one_or_several]
-        if isinstance(one_or_several, (str, os.PathLike))
-        else list(one_or_several or ())
-    )
+    if isinstance(one_or_several, (str, os.PathLike)):
+        return [one_or_several]
+    return list(one_or_several or ())

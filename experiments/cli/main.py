@@ -83,13 +83,13 @@ def _run_command(command: str, words: Sequence[str]) -> None:
     as_json, name = values.pop("json", False), "watch" if values.pop("watch", False) else command
     if values.pop("cpu", False):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    gpu_trial.run_once()  # Before the fork server starts, which must see what it decides.
     arguments = {_ARGUMENT_OF_FLAG.get(flag, flag): value for flag, value in values.items()}
     try:
         with contextlib.ExitStack() as stack:
             if as_json:
                 stack.enter_context(contextlib.redirect_stdout(sys.stderr))
             if command == "train" and not (values.get("dry_run") or values.get("debug")):
+                gpu_trial.run_once()  # The fork server must see what it decides.
                 stack.enter_context(fork_server.running())  # It imports TensorFlow while we do.
             for warning in warnings:
                 Console(sys.stdout).warn(warning)

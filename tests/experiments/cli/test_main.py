@@ -6,6 +6,7 @@ import sys
 import pytest
 from helpers import cli, plain_data
 
+from naive_student.base import gpu_trial
 from naive_student.experiments.cli import main  # noqa: F401
 
 
@@ -18,6 +19,16 @@ def test_help_does_not_import_tensorflow(words):
     modules = subprocess.check_output([sys.executable, "-c", program, *words], text=True).split()
     assert "absl.flags" in modules
     assert "tensorflow" not in modules
+
+
+def test_only_a_command_that_may_run_a_model_tries_the_gpu(awkward, tmp_path, monkeypatch):
+    trials = []
+    monkeypatch.setattr(gpu_trial, "run_once", lambda: trials.append("tried"))
+    cli("runs", str(tmp_path)).ok()
+    cli("report", f"--run_dir={awkward.path}", f"--output_dir={tmp_path}").ok()
+    assert trials == []
+    cli("evaluate", f"--model={tmp_path}").refused("neither a run nor an export")
+    assert trials == ["tried"]
 
 
 @pytest.mark.parametrize(
