@@ -41,8 +41,6 @@ def page(folders: Sequence[RunDir]) -> str:
         legend=comparison.LEGEND,
         max_series=charts.MAX_SERIES,
         differences=_differences(runs),
-        headline=verdict.headline,
-        cautions=verdict.cautions,
     )
 
 
@@ -111,16 +109,17 @@ def _group(runs: Sequence[Run]) -> _Group:
     rows = table_of(settings)
     order = dict.fromkeys(row.setting for row in rows)
     ranked = [run for name in order for run in settings[name].values()]
-    shown, curves, models = ranked[: charts.MAX_SERIES], [], []
+    shown, metric = ranked[: charts.MAX_SERIES], runs[0].objective.metric
+    curves = []
     for tone, run in enumerate(shown):
         best = run.round(run.exported.name)
         points = [point for point in run.val_curve(best) if math.isfinite(point[1])]
         curves += [charts.Series(run.name, points, tone)] if points else []
-        models += [(run.name, run, best)] if isinstance(run, ImageRun) else []
-    plots = [charts.plot(curves, "step", f"val {verdict.metric_title(runs[0].objective.metric)}")]
+    plots = [charts.plot(curves, "step", f"val {verdict.metric_title(metric)}")]
+    models = [(run.name, run.best) for run in shown if isinstance(run, ImageRun)]
     if models:
-        has_test = all("test" in run.exported.metrics for run in shown)
-        plots.append(pages.latency_chart(models, "test" if has_test else "val"))
+        split = "test" if all("test" in run.exported.metrics for run in shown) else "val"
+        plots.append(pages.latency_chart(models, split, shown[0].objective.metric))
     return _Group(ranked, rows, plots)
 
 

@@ -2,21 +2,11 @@
 
 import math
 from pathlib import Path
-from typing import (
-    Any,
-    Callable,
-    Dict,
-    List,
-    NamedTuple,
-    Optional,
-    Sequence,
-    Tuple,
-)
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from naive_student.base import errors
-from naive_student.estimators.training.history import Rollback
 from naive_student.experiments.report import charts, templates, verdict
 from naive_student.experiments.report.run_data import ImageRun, Round, Run, WorkloadRun
 from naive_student.experiments.rounds import kinds
@@ -25,12 +15,6 @@ from naive_student.experiments.store.run_dir import SWEEP_MARKER, RunDir
 
 _MAX_CONFUSION_CLASSES = 30
 _MAX_CHARTS = 8  # Of training, and again of validation, for each round of a Workload.
-
-
-class _LearningCurves(NamedTuple):
-    name: str
-    rollbacks: Sequence[Rollback]
-    charts: Sequence[Optional[charts.Chart]]
 
 
 class _Confusion(NamedTuple):
@@ -44,18 +28,18 @@ class _ScoresByLabels(NamedTuple):
 
     turns: List[previous_run.Turn]
     scores: Dict[str, List[Optional[float]]]
-    images: Dict[str, int]
     chart: Optional[charts.Chart]
 
 
 def read(folder: RunDir) -> Run:
     """Reads a run of either kind."""
-    return _PAGES[kinds.of_run(folder)][0](folder)
+    return ImageRun(folder) if kinds.of_run(folder) is kinds.ImageWorkload else WorkloadRun(folder)
 
 
 def of_run(folder: RunDir) -> str:
     """Returns a run's report."""
-    return _PAGES[kinds.of_run(folder)][1](read(folder))
+    run = read(folder)
+    return _of_image_run(run) if isinstance(run, ImageRun) else _of_workload_run(run)
 
 
 def runs_in(folder: Path) -> List[RunDir]:
@@ -78,11 +62,7 @@ def _of_image_run(run: ImageRun) -> str:
     return templates.render(
         "run.html",
         run=run,
-        headline=verdict.headline(run),
-        cautions=verdict.cautions(run),
-        metric_meaning=verdict.metric_meaning(run.metric),
-        next_steps=verdict.next_steps(run),
-        latency=latency_chart([(round_.name, run, round_) for round_ in run.rounds], run.split),
+        latency=latency_chart([(one.name, one) for one in run.rounds], run.split, run.metric),
         curves=[_learning_curves(run, round_, tone) for tone, round_ in enumerate(run.rounds)],
         by_class=[name for name, value in metrics.items() if isinstance(value, dict)],
         confusion=_confusion(run),
@@ -93,7 +73,7 @@ def _of_image_run(run: ImageRun) -> str:
     )
 
 
-def _of_workload_run(run: WorkloadRun) -> str:
+def _of_workload_run(run: Run) -> str:
     names = {
         (split, name)
         for result in run.results.rounds
@@ -106,26 +86,17 @@ def _of_workload_run(run: WorkloadRun) -> str:
         "workload_run.html",
         pictures=[entry for entry in pictures if entry[-1]],
         run=run,
-        headline=verdict.headline(run),
-        cautions=verdict.cautions(run),
         metrics=sorted(names, key=lambda name: (name[0] != "val", name[1])),
         curves=[_all_curves(run, round_, tone) for tone, round_ in enumerate(run.rounds)],
     )
 
 
-# For each kind of run: what reads it, and what renders its page.
-_PAGES: Dict[type, Tuple[type, Callable[[Any], str]]] = {
-    kinds.ImageWorkload: (ImageRun, _of_image_run),
-    kinds.CustomWorkload: (WorkloadRun, _of_workload_run),
-}
-
-
 def latency_chart(
-    models: Sequence[Tuple[str, ImageRun, Round]], split: str
+    models: Sequence[Tuple[str, Round]], split: str, metric: str
 ) -> Optional[charts.Chart]:
-    """Plots scores on one split against time. Takes each point's label, run and round."""
-    metric, series = models[0][1].metric, []
-    for tone, (label, _, round_) in enumerate(models):
+    """Plots scores on one split against time. Takes each point's label and round."""
+    series = []
+    for tone, (label, round_) in enumerate(models):
         score = round_.result.score(split, metric)
         if score is not None:
             point = round_.result.ms_per_image or 0, 100 * score
@@ -144,46 +115,37 @@ def _scores_by_labels(run: ImageRun) -> Optional[_ScoresByLabels]:
         pairs = zip(turns, scores[name])
         points = [(turn.labels, 100 * score) for turn, score in pairs if score is not None]
         series.append(charts.Series(name, points, tone))
-    chart = charts.plot(
-        series, "labelled images", f"{run.split} {verdict.metric_title(run.metric)}"
-    )
-    images = {name: score.images for name, score in turns[-1].scores.items()}
-    return _ScoresByLabels(turns, scores, images, chart)
+    title = f"{run.split} {verdict.metric_title(run.metric)}"
+    return _ScoresByLabels(turns, scores, charts.plot(series, "labelled images", title))
 
 
-def _learning_curves(run: ImageRun, round_: Round, tone: int) -> _LearningCurves:
-    split, points = "val", round_.fold_curve(run.metric)
-    if not points:
-        points = round_.evaluations().get(run.metric, [])
-        if not run.data.val:
-            has_frames = (round_.folder.path / "eval_unlabeled").exists()
-            split = "agreement," if has_frames else "train"
-    scores = [(step, 100 * value) for step, value in points]
-    title = f"{split} {verdict.metric_title(run.metric)}"
-    return _plotted(
-        round_, {"training loss": round_.scalars().get("loss", []), title: scores}, tone
-    )
+def _learning_curves(run: ImageRun, round_: Round, tone: int) -> List[Optional[charts.Chart]]:
+    """Plots the loss and the score. A round with no val score shows what it was evaluated on."""
+    split, scores = "val", run.val_curve(round_)
+    if not (scores or run.data.val):
+        split = "agreement," if (round_.folder.path / "eval_unlabeled").exists() else "train"
+        scores = [(step, 100 * value) for step, value in round_.evaluations().get(run.metric, [])]
+    return [
+        _curve(round_, "training loss", round_.scalars().get("loss", []), tone),
+        _curve(round_, f"{split} {verdict.metric_title(run.metric)}", scores, tone),
+    ]
 
 
-def _all_curves(run: Run, round_: Round, tone: int) -> _LearningCurves:
+def _all_curves(run: Run, round_: Round, tone: int) -> List[Optional[charts.Chart]]:
     """Plots what a user's own code has measured. The loss and the objective come first."""
     in_training: Dict[str, List] = {"loss": [], **round_.scalars()}
     on_val: Dict[str, List] = {run.objective.metric: [], **round_.evaluations()}
-    curves = {
-        f"{prefix} {name}": [point for point in points if math.isfinite(point[1])]
+    return [
+        _curve(round_, f"{prefix} {name}", points, tone)
         for prefix, by_name in (("training", in_training), ("val", on_val))
         for name, points in list(by_name.items())[:_MAX_CHARTS]
-    }
-    return _plotted(round_, curves, tone)
-
-
-def _plotted(round_: Round, curves: Dict[str, List], tone: int) -> _LearningCurves:
-    marks = [rollback.step for rollback in round_.history.rollbacks]
-    plots = [
-        charts.plot([charts.Series("", points, tone)], "step", label, marks)
-        for label, points in curves.items()
     ]
-    return _LearningCurves(round_.name, round_.history.rollbacks, plots)
+
+
+def _curve(round_: Round, title: str, points: List, tone: int) -> Optional[charts.Chart]:
+    finite = [point for point in points if math.isfinite(point[1])]
+    marks = [rollback.step for rollback in round_.history.rollbacks]
+    return charts.plot([charts.Series("", finite, tone)], "step", title, marks)
 
 
 def _confusion(run: ImageRun) -> Optional[_Confusion]:

@@ -25,7 +25,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(frame=charts.Frame, table_widths=_TABLE_WIDTHS)
+    environment.globals.update(frame=charts.Frame, table_widths=_TABLE_WIDTHS, verdict=verdict)
     environment.filters.update(
         percent=console.percent,
         duration=console.duration,

@@ -1,6 +1,6 @@
 """Writes the report's headline and cautions: whether self-training helped, and how surely."""
 
-from typing import List, NamedTuple, Optional, Sequence, Tuple
+from typing import List, NamedTuple, Sequence, Tuple
 
 from naive_student.experiments.console import counted, percent
 from naive_student.experiments.report.run_data import ImageRun, Round, Run, WorkloadRun
@@ -48,12 +48,6 @@ def next_steps(run: ImageRun) -> List[Tuple[str, List[str]]]:
             [*suggest, "--output_dir=NEW"],
         ),
     ]
-
-
-def interval(run: ImageRun, first: Round, second: Round) -> Optional[Tuple[float, float]]:
-    """Returns the paired 95% bootstrap interval of first - second, over images."""
-    first_split, second_split = first.split_summary(run.split), second.split_summary(run.split)
-    return first_split.gain_interval(second_split) if first_split and second_split else None
 
 
 def headline(run: Run) -> str:
@@ -185,8 +179,9 @@ def _describe_gain(run: ImageRun, round_: Round, baseline: Round, baseline_name:
     if run.split == "val" and round_.result.scored_by.twins != baseline.result.scored_by.twins:
         return f"not comparable with {baseline_name}, which was scored on other images"
     gain = 100 * ((run.score(round_) or 0) - (run.score(baseline) or 0))
-    bounds = interval(run, round_, baseline)
-    summary, spread = round_.split_summary(run.split), "no interval"
+    summary, of_baseline = round_.split_summary(run.split), baseline.split_summary(run.split)
+    bounds = summary.gain_interval(of_baseline) if summary and of_baseline else None
+    spread = "no interval"
     if bounds:
         spread = f"95% interval {100 * bounds[0]:+.1f} to {100 * bounds[1]:+.1f}"
     elif summary and summary.images < MIN_IMAGES_FOR_INTERVAL:
