@@ -4,6 +4,7 @@ Every error has TensorFlow Serving's shape: {"error": "..."}.
 """
 
 import logging
+import re
 import threading
 from http import HTTPStatus
 from pathlib import Path
@@ -13,7 +14,7 @@ import jinja2
 import numpy as np
 import orjson
 import werkzeug
-from werkzeug import exceptions, routing
+from werkzeug import exceptions
 
 from naive_student.base.migrations import JsonObject
 from naive_student.estimators.inference.predictor import Predictor
@@ -26,16 +27,11 @@ _CONTENT_SECURITY_POLICY = (
     "script-src 'unsafe-inline'; connect-src 'self'"
 )
 
-_ENDPOINT_OF_SUFFIX = {
-    "": "status",
-    "/metadata": "metadata",
-    ":predict": "predict",
-    ":mask": "mask",
-    ":overlay": "overlay",
-    ":preview": "preview",
-}
-_POST_ENDPOINTS = ("predict", "mask", "overlay", "preview")
-_MODEL_PATHS = ("/v1/models/<name:name>", "/v1/models/<name:name>/versions/<digits:version>")
+_MODEL_ROUTE = re.compile(
+    r"/v1/models/(?P<name>[^/:]+)"
+    r"(?:/versions/(?P<version>[0-9]{1,18}))?"  # TensorFlow Serving's versions are int64.
+    r"(?:/(?P<noun>metadata)|:(?P<verb>predict|mask|overlay|preview))?"
+)
 
 
 class Reply(NamedTuple):
@@ -67,19 +63,14 @@ class App:
         try:
             status, reply = HTTPStatus.OK, self._dispatch(werkzeug.Request(environ))
         except exceptions.HTTPException as error:
-            status, reply = (
-                HTTPStatus(error.code or 500),
-                as_json({"error": _valid_text(error.description)}),
-            )
+            status, reply = HTTPStatus(error.code or 500), _failure(error.description)
         except MemoryError:
             status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-            reply = as_json({"error": "The server has too little memory for this. Send less."})
+            reply = _failure("The server has too little memory for this. Send less.")
         except Exception as error:
             logging.exception("A request failed")
             status = HTTPStatus.INTERNAL_SERVER_ERROR
-            reply = as_json(
-                {"error": f"The server failed ({type(error).__name__}). See its terminal."}
-            )
+            reply = _failure(f"The server failed ({type(error).__name__}). See its terminal.")
         headers = [("X-Content-Type-Options", "nosniff"), *reply.headers]
         if status == HTTPStatus.SERVICE_UNAVAILABLE:
             headers.append(("Retry-After", "1"))
@@ -137,6 +128,10 @@ class App:
         )
 
 
+def _failure(message: object) -> Reply:
+    return as_json({"error": _valid_text(message)})
+
+
 def _valid_text(message: object) -> str:
     return str(message).encode(errors="backslashreplace").decode()
 
@@ -147,30 +142,6 @@ def _uploaded_image(
     image_file = limits.uploaded_file(request)
     limits.check_pixels(limits.count_pixels(image_file), limits.FILE_PIXELS)
     return limits.decode(image_file, predictor.metadata.decoding, warn)
-
-
-class _ModelName(routing.BaseConverter):
-    regex = "[^/:]+"  # A colon starts the verb, as in 'default:predict'.
-    part_isolating = True  # Werkzeug would take the slash above to mean that a name may hold one.
-
-
-class _Digits(routing.BaseConverter):
-    regex = "[0-9]{1,18}"  # TensorFlow Serving's versions are int64.
-
-
-# The rules list no methods, because a request for another model is a 404 whatever its method.
-_URLS = routing.Map(
-    [
-        routing.Rule("/", endpoint="page"),
-        *(
-            routing.Rule(model_path + suffix, endpoint=endpoint)
-            for model_path in _MODEL_PATHS
-            for suffix, endpoint in _ENDPOINT_OF_SUFFIX.items()
-        ),
-    ],
-    converters={"name": _ModelName, "digits": _Digits},
-    merge_slashes=False,  # Werkzeug would answer a doubled slash with a redirect.
-).bind(server_name="")
 
 
 def endpoint_of(method: str, path: str, served_name: str, served_version: int) -> str:
@@ -186,17 +157,17 @@ def endpoint_of(method: str, path: str, served_name: str, served_version: int) -
       NotFound: For another route, model or version.
       MethodNotAllowed: For a method that the route does not take.
     """
-    try:
-        endpoint, arguments = _URLS.match(path)
-    except exceptions.HTTPException as error:
-        raise exceptions.NotFound(
-            f"There is no such route. Try /v1/models/{served_name}."
-        ) from error
-    name, version = arguments.get("name", served_name), arguments.get("version")
-    if name != served_name or (version and int(version) != served_version):
-        servable = f"Specific({name}, {version})" if version else f"Latest({name})"
-        raise exceptions.NotFound(f"Servable not found for request: {servable}")
-    methods = ["POST"] if endpoint in _POST_ENDPOINTS else ["GET", "HEAD"]
+    endpoint, methods = "page", ["GET", "HEAD"]
+    if path != "/":
+        route = _MODEL_ROUTE.fullmatch(path)
+        if route is None:
+            raise exceptions.NotFound(f"There is no such route. Try /v1/models/{served_name}.")
+        name, version = route["name"], route["version"]
+        if name != served_name or (version and int(version) != served_version):
+            servable = f"Specific({name}, {version})" if version else f"Latest({name})"
+            raise exceptions.NotFound(f"Servable not found for request: {servable}")
+        endpoint = route["verb"] or route["noun"] or "status"
+        methods = ["POST"] if route["verb"] else methods
     if method not in methods:
         raise exceptions.MethodNotAllowed(description=f"This route takes {methods[0]}.")
     return endpoint

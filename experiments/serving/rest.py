@@ -193,7 +193,7 @@ def misfit(name: str, tensor_info: Any) -> BadRequest:
 
 
 def run_any_signature(
-    model: SignatureModel, signature: str, inputs: JsonObject, rows: int = 0
+    model: SignatureModel, signature: str, inputs: JsonObject, rows: int
 ) -> Dict[str, Any]:
     """Returns a signature's outputs as JSON values, by name.
 
@@ -201,7 +201,7 @@ def run_any_signature(
       model: The model to run.
       signature: One that it has.
       inputs: JSON values for all of that signature's inputs.
-      rows: For the row format, how many instances the request has.
+      rows: For the row format, how many instances the request has, and otherwise 0.
     """
     signature_def = model.signatures[signature]
     for name, info in (*signature_def.inputs.items(), *signature_def.outputs.items()):

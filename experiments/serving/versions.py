@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Tuple
 
 import numpy as np
 
@@ -55,17 +55,10 @@ def _of_images(model: LoadedModel, folder: Path) -> Model:
     return Model(predictor.engine.signatures, run, "page.html", values, "Drop a photo", predictor)
 
 
-def _of_signatures(model: SignatureModel, folder: Path) -> Model:
+def _of_signatures(model: SignatureModel) -> Model:
     run = functools.partial(rest.run_any_signature, model)
     values = {"signatures": rest.signature_tables(model)}
     return Model(model.signatures, run, "signatures.html", values, "Its signatures are listed")
-
-
-# For what `Workload.load` returns.
-_BY_TYPE: Dict[type, Callable[[Any, Path], Model]] = {
-    LoadedModel: _of_images,
-    SignatureModel: _of_signatures,
-}
 
 
 class Version(NamedTuple):
@@ -131,7 +124,10 @@ class Versions:
             if not (folder / export.GRAPH_FILE).exists():
                 raise errors.InputError(f"{folder} has no {export.GRAPH_FILE}. Copy it whole.")
             loaded = kinds.of_model(folder).load(folder, self._precision, self._console)
-            self.current = Version(number, _BY_TYPE[type(loaded)](loaded, folder))
+            if isinstance(loaded, LoadedModel):
+                self.current = Version(number, _of_images(loaded, folder))
+            else:
+                self.current = Version(number, _of_signatures(loaded))
         except Exception as error:  # No fault of one export may end the watch for the next.
             return f"Version {number} is skipped: {error}"
         if self._served:
