@@ -67,12 +67,10 @@ class Space:
         self.trial_limit = options.trials or (None if options.method == "grid" else _DEFAULT_TRIALS)
         sizes = [len(set(map(_meaning, values))) for values in self.choices.values()]
         sizes += [high - low + 1 for low, high, *_ in filter(_is_whole, self.ranges.values())]
-        self.trial_count = functools.reduce(operator.mul, sizes, 1)
-        if self.trial_limit:
-            is_finite = all(map(_is_whole, self.ranges.values()))
-            self.trial_count = (
-                min(self.trial_count, self.trial_limit) if is_finite else self.trial_limit
-            )
+        point_count = functools.reduce(operator.mul, sizes, 1)
+        self.trial_count = self.trial_limit or point_count
+        if all(map(_is_whole, self.ranges.values())):
+            self.trial_count = min(self.trial_count, point_count)
 
     def identity(self, point: Point) -> Hashable:
         """Returns a value that is equal for points that would train the same models."""
