@@ -15,31 +15,27 @@ from naive_student.experiments.launch.launchers import Launcher
 from naive_student.experiments.launch.messages import Cause, Failure, Job
 from naive_student.experiments.launch.stage_process import LocalProcess, StageProcess
 from naive_student.experiments.planning import runtime
-from naive_student.experiments.store.stage_records import (
-    CROSS_VALIDATION,
-    EXPORT,
-    LABEL,
-    SCORE,
-    TRAIN,
-)
+from naive_student.experiments.store import stage_records
 
 _TICK_SECONDS = 0.25
 _START_UP_SECONDS = 60  # Importing TensorFlow is no stall, however short the limit is.
 _SECONDS_TO_SAVE = 60
 _SECONDS_FOR_THE_CAUSE = 0.5  # One process's end can make others fail before it is noticed.
 _ACTIVITIES = {
-    LABEL: "labelling",
-    TRAIN: "training",
-    EXPORT: "exporting",
-    CROSS_VALIDATION: "cross-validating",
-    SCORE: "scoring",
+    stage_records.LABEL: "labelling",
+    stage_records.TRAIN: "training",
+    stage_records.EXPORT: "exporting",
+    stage_records.CROSS_VALIDATION: "cross-validating",
+    stage_records.SCORE: "scoring",
 }
 _MEMORY_SETTINGS = {
-    LABEL: "labeling.scales or dataset.working_size",
-    TRAIN: "Round.batch_size, which an unfinished round may change, or evaluation.batch_size",
-    EXPORT: "dataset.working_size",
-    CROSS_VALIDATION: "evaluation.batch_size",
-    SCORE: "dataset.working_size",
+    stage_records.LABEL: "labeling.scales or dataset.working_size",
+    stage_records.TRAIN: (
+        "Round.batch_size, which an unfinished round may change, or evaluation.batch_size"
+    ),
+    stage_records.EXPORT: "dataset.working_size",
+    stage_records.CROSS_VALIDATION: "evaluation.batch_size",
+    stage_records.SCORE: "dataset.working_size",
 }
 _NO_REPORT = Failure(Cause.UNEXPECTED)
 
@@ -59,7 +55,7 @@ def run(job: Job, options: runtime.Runtime, launcher: Launcher, console: Console
       Error: With the cause and the fix, if the stage fails or is interrupted.
     """
     log = job.log.relative_to(Path.cwd()) if Path.cwd() in job.log.parents else job.log
-    where = f" Its output goes to {log}" if job.stage == TRAIN else ""
+    where = f" Its output goes to {log}" if job.stage == stage_records.TRAIN else ""
     console.say(f"{title(job)}...{where}", "dim")
     restarts, cpu_seconds = 0, 0.0
     while True:
@@ -192,10 +188,9 @@ class _Attempt:
 
     def first_to_fail(self) -> Optional[StageProcess]:
         """Returns None after a stall. It prefers a process that has not merely lost a peer."""
-        by_blame = sorted(
-            self.exit_statuses, key=lambda process: self.failures[process].cause is Cause.CONNECTION
-        )
-        return by_blame[0] if by_blame else None
+        ended = list(self.exit_statuses)
+        at_fault = [one for one in ended if self.failures[one].cause is not Cause.CONNECTION]
+        return next(iter(at_fault or ended), None)
 
     def _allowed_silence(self) -> float:
         seconds = max(self._stall_seconds, _START_UP_SECONDS if self._still_starting else 0)
