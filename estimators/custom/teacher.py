@@ -3,7 +3,7 @@
 import functools
 import os
 import weakref
-from typing import Any, Dict, List, Mapping, NamedTuple, Set
+from typing import Any, Dict, List, Mapping, NamedTuple
 
 import numpy as np
 
@@ -182,14 +182,13 @@ def _sub_graph(graph_def: tf.GraphDef, names: List[str]) -> tf.GraphDef:
 
 def _import_resources(teacher: _Teacher) -> Dict[str, tf.Tensor]:
     """Makes the teacher's variables and tables, which each new session then fills."""
-    graph_def = _sub_graph(teacher.graph_def, [*teacher.resources, *teacher.initializers])
+    names = [*teacher.resources, *teacher.initializers]
+    graph_def, shared = _sub_graph(teacher.graph_def, names), set(teacher.resources)
     # Outside any `tf.cond`, and on the worker's own device instead of a parameter server.
     with tf.init_scope(), tf.device(None), tf.name_scope(f"{_SCOPE}_weights") as scope:
-        shared: Set[str] = set(teacher.resources)
         for node in graph_def.node:
             if node.name in shared:  # Or else the student's of the same name would be the same.
                 node.attr["shared_name"].s = (scope + node.name).encode()
-        names = [*teacher.resources, *teacher.initializers]
         ops = dict(zip(names, tf.import_graph_def(graph_def, None, names, "")))
         handles = {name: ops[name].outputs[0] for name in teacher.resources}
         initializers = [ops[name] for name in teacher.initializers]

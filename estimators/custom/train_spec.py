@@ -280,11 +280,8 @@ def forgotten_updates(step_ops: Set[tf.Operation]) -> List[tf.Operation]:
 
 def _as_one_step(step_op: tf.Operation, step_ops: Any) -> tf.Operation:
     """Has several optimizers count as one step."""
-    increments = [
-        op
-        for op in graph_queries.global_step_writes(step_ops)
-        if op.type.startswith("AssignAdd") and not graph_queries.is_conditional(op)
-    ]
+    writes = graph_queries.global_step_writes(step_ops)
+    increments = [op for op in writes if graph_queries.is_plain_increment(op)]
     if len(increments) < 2:
         return step_op
     with tf.control_dependencies([step_op]):
@@ -294,13 +291,9 @@ def _as_one_step(step_op: tf.Operation, step_ops: Any) -> tf.Operation:
 def _adds_one(step_ops: Any) -> bool:
     """Whether a step's only change to the global step is a plain increment."""
     writes = graph_queries.global_step_writes(tf.get_default_graph().get_operations())
-    return len(writes) == 1 and all(
-        op in step_ops
-        and op.type.startswith("AssignAdd")
-        and not graph_queries.is_conditional(op)
-        and tf.get_static_value(op.inputs[1]) == 1
-        for op in writes
-    )
+    if len(writes) != 1 or not graph_queries.is_plain_increment(writes[0]):
+        return False
+    return writes[0] in step_ops and bool(tf.get_static_value(writes[0].inputs[1]) == 1)
 
 
 def _without_savers(hooks: Sequence[tf.train.SessionRunHook]) -> List[tf.train.SessionRunHook]:

@@ -52,9 +52,10 @@ def variable_of(op: tf.Operation) -> str:
     return source.name
 
 
-def is_conditional(op: tf.Operation) -> bool:
-    """Whether an op that changes a variable lies within a `tf.cond` or a `tf.while_loop`."""
-    return not op.graph.is_fetchable(op) or op.inputs[0].op.type in _FORWARDING_OPS[:4]
+def is_plain_increment(op: tf.Operation) -> bool:
+    """Whether an op that changes a variable adds to it, outside any `tf.cond` or loop."""
+    is_conditional = not op.graph.is_fetchable(op) or op.inputs[0].op.type in _FORWARDING_OPS[:4]
+    return op.type.startswith("AssignAdd") and not is_conditional
 
 
 def variable_writes(ops: Iterable[tf.Operation]) -> List[tf.Operation]:
