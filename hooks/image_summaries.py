@@ -10,7 +10,7 @@ from PIL import Image
 
 from naive_student.base import errors, files, settings
 from naive_student.base.compat import RunContext, RunValues, tf
-from naive_student.hooks import events
+from naive_student.hooks import events, progress
 
 # One sample's share of each fetched tensor, with 'name' as text and its 'score' (higher is better).
 # It is open, as the hook takes any tensors.
@@ -105,7 +105,7 @@ class ImageSummaryHook(tf.train.SessionRunHook):
                 tf.Summary.Value(tag=TAG_PREFIX + name, image=image)
                 for name, image in images.items()
             ]
-            step = int(session.run(tf.train.get_global_step(session.graph)))
+            step = progress.read_global_step(session)
             events.write(self.output_dir, tf.Event(step=step, summary=tf.Summary(value=values)))
 
     def _is_chosen(self, sample: Sample) -> bool:

@@ -5,6 +5,7 @@ from typing import Mapping, Optional, Sequence
 import numpy as np
 
 from naive_student.base.compat import RunContext, RunValues, tf
+from naive_student.hooks import progress
 
 
 class Diverged(Exception):
@@ -58,7 +59,6 @@ class NanGuardHook(tf.train.SessionRunHook):
     def after_run(self, run_context: RunContext, run_values: RunValues) -> None:
         finite = run_values.results["finite"]
         if not finite.all():
-            session = run_context.session
-            step = int(session.run(tf.train.get_global_step(session.graph)))
+            step = progress.read_global_step(run_context.session)
             samples = [name.decode() for name in run_values.results.get("samples", ())]
             raise Diverged(step, self._names[int(np.argmin(finite))], samples)

@@ -169,7 +169,7 @@ class AsyncChiefHook(AsyncStepHook):
         self._set_drawn = self._drawn.assign(self._new_value, read_value=False)
 
     def after_create_session(self, session: tf.Session, coord: tf.train.Coordinator) -> None:
-        self._start = int(session.run(tf.train.get_global_step(session.graph)))
+        self._start = progress.read_global_step(session)
         session.run([variable.initializer for variable in self._variables])
         # The first step is the chief's.
         session.run(self._set_drawn, {self._new_value: self._start + 1})
