@@ -36,7 +36,9 @@ class TargetNetwork(target_copy.TargetCopy):
           every: Renews the copy after every n-th step.
           decay: Or else keeps a moving average with this decay.
         """
-        if (every is None) == (decay is None) or (every or 1) < 1 or not 0 < (decay or 0.5) < 1:
+        is_periodic = decay is None and every is not None and every >= 1
+        is_average = every is None and decay is not None and 0 < decay < 1
+        if not (is_periodic or is_average):
             raise errors.InputError(
                 "TargetNetwork takes either `every`, of 1 or more, or a `decay` between 0 and 1."
             )

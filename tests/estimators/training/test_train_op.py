@@ -58,3 +58,13 @@ def test_keras_layers_take_the_target_and_move_their_statistics_when_due():
         )
     assert means == [0, 0, 1, 1, 1.5]
     assert ours[2] != ours[0] and theirs == [ours[0]] * 4 + [ours[4]]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"every": 0}, {"decay": 0.0}, {"decay": 1.0}, {"every": 2, "decay": 0.9}]
+)
+def test_a_target_network_needs_a_period_or_a_decay_in_range(options):
+    with tf.Graph().as_default():
+        tf.get_variable("weight", initializer=1.0)
+        with pytest.raises(ns.InputError, match="either `every`, of 1 or more"):
+            ns.TargetNetwork(**options)
