@@ -60,5 +60,6 @@ class NanGuardHook(tf.train.SessionRunHook):
         finite = run_values.results["finite"]
         if not finite.all():
             step = progress.read_global_step(run_context.session)
-            samples = [name.decode() for name in run_values.results.get("samples", ())]
+            names = run_values.results.get("samples", ())
+            samples = [name.decode(errors="replace") for name in names]
             raise Diverged(step, self._names[int(np.argmin(finite))], samples)

@@ -27,3 +27,14 @@ def test_the_hooks_work_on_a_plain_estimator(tmp_path):
     estimator.train(lambda: tf.data.Dataset.from_tensor_slices([1.0, 1.0]))
     assert checkpoints.saved_steps(tmp_path) == [0, 2, 4]
     assert (tmp_path / "model.ckpt-2.index").stat().st_mtime_ns == before.st_mtime_ns
+
+
+def test_the_guard_reports_a_sample_whose_name_is_not_utf8():
+    with tf.Graph().as_default():
+        tf.train.create_global_step()
+        loss = tf.constant(float("inf"))
+        guard = nan_guard.NanGuardHook({"loss": loss}, tf.constant([b"caf\xe9"]))
+        with tf.train.MonitoredSession(hooks=[guard]) as session:  # noqa: SIM117
+            with pytest.raises(nan_guard.Diverged) as raised:
+                session.run(loss)
+    assert raised.value.samples == ["caf\ufffd"]
