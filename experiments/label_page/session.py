@@ -6,10 +6,11 @@ import statistics
 import threading
 import time
 from pathlib import Path
-from typing import Iterator, Optional, Sequence
+from typing import Iterator, List, Optional, Sequence
 
 from naive_student.base import errors
 from naive_student.base.migrations import JsonObject
+from naive_student.estimators.inference import export
 from naive_student.estimators.inference.predictor import Predictor
 from naive_student.experiments.console import Console, Reporter
 from naive_student.experiments.label_page import footage
@@ -30,6 +31,7 @@ _FRAMES = "unlabeled.max_frames = 240"  # Few enough to choose among in seconds.
 _BACKGROUND = spec.BACKGROUND._replace(color=spec.default_color(0))  # Grey strokes would not show.
 _FRAMES_FOR_SIDE = 9
 _POLL_SECONDS = 0.25
+_PROBLEM_SECONDS = 60.0  # For which the page shows a failure that does not come again.
 
 
 class Session(Reporter):
@@ -56,7 +58,8 @@ class Session(Reporter):
         runtime.share_freed_memory()
         self.folder, self.lock, self._console = folder, threading.Lock(), console
         self._activity: Optional[JsonObject] = None
-        self._problem: Optional[str] = None
+        self._problem, self._problem_until = "", 0.0
+        bindings = [*(_decoding_of(model) if model else []), *bindings]
         for warning in config.load(["quick.gin"], [_FRAMES, *bindings]).warnings:
             console.warn(warning)
         options, findings = DatasetOptions(), Findings(console.progress)
@@ -105,7 +108,7 @@ class Session(Reporter):
                 value for name, value in self.learner.accuracies.items() if name in painted
             ],
             "activity": self._activity,
-            "problem": self._problem,
+            "problem": self._problem if time.monotonic() < self._problem_until else None,
             "training": self.training.state(),
             "commands": self.training.commands(),
         }
@@ -179,7 +182,7 @@ class Session(Reporter):
                 self._console.warn(text)
                 if not isinstance(error, (errors.Error, OSError)):
                     logging.exception("The label page's background work failed")
-            self._problem = text
+            self._problem, self._problem_until = text, time.monotonic() + _PROBLEM_SECONDS
 
     def _load(self, model: models.Choice) -> Predictor:
         predictor = models.load(model.saved_model(), model.precision, self._console)
@@ -201,3 +204,10 @@ class Session(Reporter):
         side = statistics.median_low(min(self.footage.record(name).size) for name in names)
         limit = options.working_size if isinstance(options.working_size, int) else None
         return limit or min(side, prepare.LARGEST_AUTO_SIZE)
+
+
+def _decoding_of(model: models.Choice) -> List[str]:
+    """Returns the bindings under which images are read as that model's were."""
+    metadata = export.Metadata.load(model.saved_model())
+    values = {"bands": metadata.bands, "value_range": metadata.value_range}
+    return [f"dataset.{name} = {list(value)}" for name, value in values.items() if value]

@@ -99,7 +99,7 @@ class Reader:
         self._newest: Optional[_Arrival] = None
         self._process: Optional[subprocess.Popen] = None
         self._failure: Optional[BaseException] = None
-        self._is_over = self._has_frames = False
+        self._is_over = self._has_frames = self._is_broken = self._is_picture = False
         self._is_recording = source.kind == "pipe"
         self._first_at: Optional[float] = None
         self._heard_at = time.monotonic()
@@ -189,7 +189,8 @@ class Reader:
                     raise self._error(cause)
                 if self._is_recording or self._is_over:
                     break
-                if self._has_frames:
+                if not self._is_broken and not (self._is_picture and self._has_frames):
+                    self._is_broken = True
                     self._say(f"{self._source.name} has broken off or stalled. Reconnecting...")
                 time.sleep(_RETRY_SECONDS)
         except Exception as error:
@@ -229,7 +230,8 @@ class Reader:
             for pixels in video.read_ppm(stack.enter_context(process.stdout)):
                 own_time = times.get(timeout=STALL_SECONDS)
                 first_time = own_time if first_time is None else first_time
-                if not self._has_frames and self._first_at is not None:
+                if self._is_broken:
+                    self._is_broken = False
                     self._say(f"{self._source.name} is back.")
                 self._hand_over(pixels, own_time - first_time)
                 if self._is_over:
@@ -264,9 +266,9 @@ class Reader:
         handlers = urllib.request.HTTPDigestAuthHandler, urllib.request.HTTPBasicAuthHandler
         opener = urllib.request.build_opener(*(handler(passwords) for handler in handlers))
         response = opener.open(location, timeout=STALL_SECONDS)
-        is_picture = response.headers.get_content_maintype() == "image"  # It is asked for anew.
+        self._is_picture = response.headers.get_content_maintype() == "image"  # Asked for anew.
         length = response.headers["Content-Length"]
-        self._is_recording = bool(length) and not is_picture and int(length) < 2**31 - 1
+        self._is_recording = bool(length) and not self._is_picture and int(length) < 2**31 - 1
         return list(_PIPE_OPTIONS), subprocess.PIPE, response
 
     def _hand_over(self, pixels: np.ndarray, own_seconds: float) -> None:

@@ -1,11 +1,14 @@
 """The label page's routes and folder, without a browser."""
 
 import contextlib
+import dataclasses
 import gzip
 import io
 import json
+import shutil
 from unittest import mock
 
+import color_model
 import numpy as np
 import pytest
 import threadpoolctl
@@ -13,11 +16,14 @@ import werkzeug.test
 from helpers import cli, noise, plain_data, prepared, random_dinov2_folder, save, snapshot
 
 from naive_student.base import errors
+from naive_student.estimators.inference import export
 from naive_student.experiments.console import Console
 from naive_student.experiments.label_page import app
 from naive_student.experiments.label_page.folder import Folder
 from naive_student.experiments.label_page.session import Session
 from naive_student.experiments.planning import runtime
+from naive_student.experiments.store import models
+from naive_student.input_fns.decoding import Decoding
 from naive_student.input_fns.findings import Findings
 from naive_student.input_fns.labels import painted, segments
 from naive_student.input_fns.preparation import prepare
@@ -192,3 +198,16 @@ def test_a_failure_at_the_start_is_shown_and_stops_nothing_else(client, monkeypa
         session.work()
     assert session.state()["problem"] == failure.text
     assert session.guide.read.called == (failing == "learning")
+
+
+def test_images_are_read_and_trained_on_as_the_given_models_were(tmp_path, once):
+    model = tmp_path / "model"
+    shutil.copytree(color_model.get(once), model)
+    metadata = export.Metadata.load(model)
+    dataclasses.replace(metadata, bands=[2, 1, 0], value_range=[0, 4095]).save(model)
+    save(tmp_path / "footage/a.png", noise(0))
+    folder, choice = Folder(tmp_path / "labels"), models.Choice(model)
+    with folder.opened():
+        session = Session([tmp_path / "footage"], folder, [], choice, [], Console(io.StringIO()))
+        assert session.footage.decoding == Decoding(True, (2, 1, 0), (0, 4095))
+        assert "dataset.bands = [2, 1, 0]" in str(session.training.commands())

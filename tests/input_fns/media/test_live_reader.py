@@ -1,17 +1,19 @@
 """The readers that decode in a thread of their own."""
 
 import contextlib
+import functools
+import http.server
 import subprocess
 import threading
-from unittest import mock
 
 import cameras
 import pytest
 import threadpoolctl
 from color_model import SIZE, traffic
+from helpers import noise, save
 
 from naive_student.base import errors
-from naive_student.input_fns.media import frames, live, video_streams
+from naive_student.input_fns.media import frames, live
 
 
 def blas_threads():
@@ -50,12 +52,22 @@ def test_no_ffmpeg_is_left_behind_by_a_connection_that_opens_after_the_end(monke
         has_ended.wait()
         return [], subprocess.DEVNULL, None
 
-    video_streams.passthrough_option()  # It asks ffmpeg once.
     monkeypatch.setattr(reader, "_open", open_late)
     monkeypatch.setattr(live, "STALL_SECONDS", 0.1)
-    monkeypatch.setattr(subprocess, "Popen", mock.Mock(side_effect=OSError))
     with pytest.raises(errors.InputError, match="sent nothing"):
         next(reader.frames(seconds=0.3))
     has_ended.set()
     threads[0].join()
-    assert not subprocess.Popen.called
+    assert reader._process is None
+
+
+def test_a_url_of_one_picture_is_asked_again_without_a_word(tmp_path):
+    save(tmp_path / "still.jpg", noise(0))
+    handler, said = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path), []
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        source = live.source_of(f"http://127.0.0.1:{server.server_port}/still.jpg")
+        with contextlib.closing(live.Reader(source, said.append).frames()) as arriving:
+            assert [next(arriving).number for _ in range(2)] == [0, 1]
+        server.shutdown()
+    assert not said
