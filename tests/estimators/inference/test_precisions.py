@@ -258,3 +258,16 @@ def test_each_expected_size_is_compiled_once_and_agrees_with_the_saved_model(tmp
         np.testing.assert_allclose(expected["confidence"], actual["confidence"], atol=1e-4)
         parts.update(engine._compiled.values())
     assert len(parts) == 3
+
+
+@pytest.mark.parametrize("signature", ["features", "batch_features"])
+def test_features_come_as_float32_which_json_can_hold_and_lose_nothing(frozen, signature):
+    inputs = {"image": noise(0, (40, 56))[None]}
+    for engine in (
+        engines.TensorFlowEngine(frozen[0], CONFIG),
+        OpenVinoEngine(frozen[0], "fp32", CONFIG),
+    ):
+        assert engine.signatures[signature].outputs["features"].dtype == tf.float32.as_datatype_enum
+        features = engine.run(signature, inputs)["features"]
+        assert features.dtype == np.float32 and features.any()
+        np.testing.assert_array_equal(features, features.astype(np.float16))
