@@ -83,3 +83,16 @@ def test_balanced_crops_find_a_rare_class(tmp_path):
 
     assert share_with_it(0) < 0.02
     assert 0.4 < share_with_it(1) < 0.6
+
+
+@pytest.mark.parametrize(("count", "mirrored"), [(8, [False, True] * 2), (9, [False, True])])
+def test_mirrored_features_halve_the_views_of_over_8_images(tmp_path, count, mirrored):
+    def columns(image, zoom):
+        return np.tile(np.arange(8, dtype=np.float16)[:, None], (6, 1, 1))
+
+    data = prepared(plain_data(tmp_path, train=count, val=2))[0]
+    options = dataclasses.replace(UNTOUCHED, frozen_scales=(1.0, 1.3), mirror_features=True)
+    features = batches.FeatureSource(4, columns)
+    made = batches.TrainBatches(data, [], (16, 0), options, 0, "round", features=features)
+    assert [view.mirrored for record, view in made.views() if record == data.train[0]] == mirrored
+    assert set(np.diff(made(0)["encoded"], axis=2).flat) == {-1, 1}
