@@ -56,13 +56,13 @@ DEFAULT_STEPS = 2
 
 
 class Contender:
-    def __init__(self, python: str, script: str, kind: str, threads: int) -> None:
+    def __init__(self, python: str, script: str, kind: str, *flags: str, threads: int) -> None:
         is_tuned = kind != "resnet:plain"
         environment = {**(fork_server.stage_environment() if is_tuned else os.environ)}
         environment["TF_CPP_MIN_LOG_LEVEL"] = "3"
         self.steps, self.seconds = STEPS.get(":".join(kind.split(":")[:2]), DEFAULT_STEPS), []
         self._process = subprocess.Popen(
-            [python, HERE / script, kind, str(self.steps), str(threads)],
+            [python, HERE / script, kind, str(self.steps), str(threads), *flags],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -85,7 +85,7 @@ def mean_seconds(entries: dict, threads: int) -> dict:
     field = {}
     try:
         for name, entry in entries.items():
-            field[name] = Contender(*entry, threads)
+            field[name] = Contender(*entry, threads=threads)
         for _ in range(1 + TURNS):
             for contender in field.values():
                 contender.turn()
@@ -96,11 +96,11 @@ def mean_seconds(entries: dict, threads: int) -> dict:
     return {name: statistics.mean(contender.seconds[1:]) for name, contender in field.items()}
 
 
-def against_yolo(yolo_python: str) -> dict:
+def against_yolo(yolo_python: str, trained: list) -> dict:
     """Both label an image in OpenVINO, in float32 and on one thread."""
     kind = "realtime:labels:openvino_fp32"
     entries = {
-        kind: (sys.executable, "speed_ours.py", kind),
+        kind: (sys.executable, "speed_ours.py", kind, *trained),
         "yolo": (yolo_python, "speed_yolo.py", kind),
     }
     return mean_seconds(entries, threads=1)
@@ -112,8 +112,16 @@ def main() -> None:
     parser.add_argument("yolo_python")
     parser.add_argument("other_runtimes", nargs="*", help="The Python of each further VENV.")
     parser.add_argument("--threads", type=int, default=cores.available())
+    parser.add_argument(
+        "--realtime",
+        nargs=2,
+        default=[],
+        metavar=("EXPORT", "IMAGE"),
+        help="A trained `realtime` and an image of its kind. Its time grows with the length of its "
+        "borders, and random weights put one at nearly every pixel.",
+    )
     options = parser.parse_args()
-    mean = against_yolo(options.yolo_python)
+    mean = against_yolo(options.yolo_python, options.realtime)
     for heat in HEATS:
         entries = {
             f"torch {kind}": (options.torch_python, "speed_torch.py", kind)

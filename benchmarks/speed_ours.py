@@ -97,10 +97,13 @@ def bare_step(plan: planner.Plan, data: records.Data, folder: Path, is_plain: bo
 
 
 def inference(
-    plan: planner.Plan, data: records.Data, folder: Path, work: str, arithmetic: str
+    plan: planner.Plan, data: records.Data, folder: Path, work: str, arithmetic: str, trained: list
 ) -> Callable:
-    image, model = images.read(Path(data.train[0].image)), plan.model(data)
-    export.write(folder, model, weights_of(model), {}, for_fast_engine=True)
+    if trained:
+        folder, image = Path(trained[0]), images.resize(images.read(Path(trained[1])), SIZE)
+    else:
+        image, model = images.read(Path(data.train[0].image)), plan.model(data)
+        export.write(folder, model, weights_of(model), {}, for_fast_engine=True)
     if work == "onnx":
         onnx_export.write(folder, folder / onnx_export.FILE)
         predict = onnx_export.load(folder / onnx_export.FILE, plan.runtime.thread_count)
@@ -116,7 +119,7 @@ def inference(
     return lambda: predictor.predict(image, labels_only=work == "labels")
 
 
-def main(kind: str, steps: int, threads: int, folder: Path) -> None:
+def main(kind: str, steps: int, threads: int, folder: Path, trained: list) -> None:
     network, work, arithmetic = f"{kind}:".split(":")[:3]
     recipe, name = ("self_training", "student") if network == "resnet" else ("default", network)
     config.load([f"{recipe}.gin"], [f"runtime.threads = {threads}"])
@@ -128,9 +131,9 @@ def main(kind: str, steps: int, threads: int, folder: Path) -> None:
     elif work in ("step", "plain"):
         take_turns(bare_step(plan, data, folder, work == "plain"), steps)
     else:
-        take_turns(inference(plan, data, folder / "export", work, arithmetic), steps)
+        take_turns(inference(plan, data, folder / "export", work, arithmetic, trained), steps)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(name))
+        main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(name), sys.argv[4:])
