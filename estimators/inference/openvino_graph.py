@@ -89,6 +89,7 @@ class CompiledGraph:
         part = cut(graph_def, [*inputs.values(), *marked], list(outputs.values()))
         self._fed = {node.name for node in part.node if node.op == "Placeholder"}
         self._prelude = _Prelude(graph_def, inputs, sorted(self._fed.intersection(marked)))
+        self._is_for_video = bool(example)
         self._lock = threading.Lock()
         config = {
             "INFERENCE_PRECISION_HINT": _PRECISION_HINTS[precision],
@@ -126,7 +127,7 @@ class CompiledGraph:
 
     def _feeds(self, inputs: Mapping[str, Any]) -> Dict[str, np.ndarray]:
         values = {op: inputs[key] for key, op in self._inputs.items()}
-        values.update(self._prelude(inputs["image"], inputs["scale"]))
+        values.update(self._prelude(inputs["image"], inputs["scale"], self._is_for_video))
         return {f"{op}:0": np.require(values[op], requirements="CW") for op in self._fed}
 
 
@@ -145,7 +146,7 @@ class _Prelude:
         # By size and scale: the constants, and the height and width of each resized image.
         self._by_size: cachetools.LRUCache = cachetools.LRUCache(_SIZES_REMEMBERED)
 
-    def __call__(self, image: np.ndarray, scale: float) -> Dict[str, np.ndarray]:
+    def __call__(self, image: np.ndarray, scale: float, may_round: bool) -> Dict[str, np.ndarray]:
         def run(ops: List[str]) -> Dict[str, np.ndarray]:
             feeds = {f"{self._image_op}:0": image, f"{self._scale_op}:0": scale}
             return self._session.run({op: f"{op}:0" for op in ops}, feeds) if ops else {}
@@ -156,9 +157,14 @@ class _Prelude:
             targets = {op: values.pop(op).shape[1:3] for op in self._resized_ops}
             self._by_size[size] = values, targets
         constants, targets = self._by_size[size]
-        if any(np.greater(image.shape[1:3], np.multiply(2, one)).any() for one in targets.values()):
+        # Down to half the size, the graph takes one bilinear step. OpenCV takes it faster, but
+        # rounds otherwise, so it resizes nothing that is cached or trained on.
+        own = image.shape[1:3]
+        if not all(
+            target == own or (may_round and np.less_equal(own, np.multiply(2, target)).all())
+            for target in targets.values()
+        ):
             return {**constants, **run(self._resized_ops)}
-        # Down to half the size, the graph takes one bilinear step. OpenCV takes it faster.
         pixels = image[0].astype(np.float32)
         resized = {op: cv2.resize(pixels, target[::-1])[None] for op, target in targets.items()}
         return {**constants, **resized}
