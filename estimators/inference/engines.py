@@ -104,6 +104,13 @@ class TensorFlowEngine(Engine):
         return run_signature(self.session, self.signatures[signature], inputs, skip, other_feeds)
 
 
+def session_of(graph_def: tf.GraphDef, session_config: tf.ConfigProto) -> tf.Session:
+    """Returns a session on a graph of its own, in which the ops keep their names."""
+    with tf.Graph().as_default():
+        tf.import_graph_def(graph_def, name="")
+        return tf.Session(config=session_config)
+
+
 def without_rewrites(session_config: tf.ConfigProto) -> tf.ConfigProto:
     """Returns a copy for a session that runs only once or twice, as in a check.
 

@@ -6,13 +6,14 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any, Dict, List, Mapping, Optional
+from typing import Any, Dict, List, Mapping, Optional, Sequence
 
 import cachetools
 import cv2
 import numpy as np
 
 from naive_student.base.compat import tf
+from naive_student.estimators.inference import engines
 from naive_student.estimators.networks import layers
 
 FP32, BF16 = "fp32", "bf16"
@@ -88,8 +89,8 @@ class CompiledGraph:
         marked = [node.name for node in graph_def.node if _is_marked(node)]
         part = cut(graph_def, [*inputs.values(), *marked], list(outputs.values()))
         self._fed = {node.name for node in part.node if node.op == "Placeholder"}
-        self._prelude = _Prelude(graph_def, inputs, sorted(self._fed.intersection(marked)))
-        self._is_for_video = bool(example)
+        exact_ops = sorted(self._fed.intersection(marked))
+        self._prelude = _Prelude(graph_def, inputs, exact_ops, is_for_video=bool(example))
         self._lock = threading.Lock()
         config = {
             "INFERENCE_PRECISION_HINT": _PRECISION_HINTS[precision],
@@ -127,26 +128,28 @@ class CompiledGraph:
 
     def _feeds(self, inputs: Mapping[str, Any]) -> Dict[str, np.ndarray]:
         values = {op: inputs[key] for key, op in self._inputs.items()}
-        values.update(self._prelude(inputs["image"], inputs["scale"], self._is_for_video))
+        values.update(self._prelude(inputs["image"], inputs["scale"]))
         return {f"{op}:0": np.require(values[op], requirements="CW") for op in self._fed}
 
 
 class _Prelude:
     """Computes what must be exact in any precision: the resized image, and the size constants."""
 
-    def __init__(self, graph_def: tf.GraphDef, inputs: Mapping[str, str], ops: List[str]) -> None:
+    def __init__(
+        self, graph_def: tf.GraphDef, inputs: Mapping[str, str], ops: List[str], is_for_video: bool
+    ) -> None:
         self._image_op, self._scale_op = inputs["image"], inputs["scale"]
         self._resized_ops = [op for op in ops if layers.RESIZED_IMAGE in op]
         self._constant_ops = [op for op in ops if op not in self._resized_ops]
-        with tf.Graph().as_default():
-            tf.import_graph_def(cut(graph_def, [self._image_op, self._scale_op], ops), name="")
-            # In the caller's thread, which may be one of TensorFlow's own.
-            config = tf.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0})
-            self._session = tf.Session(config=config)
-        # By size and scale: the constants, and the height and width of each resized image.
+        self._is_for_video = is_for_video
+        part = cut(graph_def, [self._image_op, self._scale_op], ops)
+        # In the caller's thread, which may be one of TensorFlow's own.
+        config = tf.ConfigProto(inter_op_parallelism_threads=-1, device_count={"GPU": 0})
+        self._session = engines.session_of(part, config)
+        # By size and scale: the constants, and each resized image's size if OpenCV is to make them.
         self._by_size: cachetools.LRUCache = cachetools.LRUCache(_SIZES_REMEMBERED)
 
-    def __call__(self, image: np.ndarray, scale: float, may_round: bool) -> Dict[str, np.ndarray]:
+    def __call__(self, image: np.ndarray, scale: float) -> Dict[str, np.ndarray]:
         def run(ops: List[str]) -> Dict[str, np.ndarray]:
             feeds = {f"{self._image_op}:0": image, f"{self._scale_op}:0": scale}
             return self._session.run({op: f"{op}:0" for op in ops}, feeds) if ops else {}
@@ -154,20 +157,27 @@ class _Prelude:
         size = image.shape, float(scale)
         if size not in self._by_size:
             values = run([*self._constant_ops, *self._resized_ops])
-            targets = {op: values.pop(op).shape[1:3] for op in self._resized_ops}
-            self._by_size[size] = values, targets
+            constants = {op: values[op] for op in self._constant_ops}
+            targets = {op: values[op].shape[1:3] for op in self._resized_ops}
+            suits_opencv = all(self._suits_opencv(image.shape[1:3], to) for to in targets.values())
+            self._by_size[size] = constants, targets if suits_opencv else None
+            if not suits_opencv:
+                return values
         constants, targets = self._by_size[size]
-        # Down to half the size, the graph takes one bilinear step. OpenCV takes it faster, but
-        # rounds otherwise, so it resizes nothing that is cached or trained on.
-        own = image.shape[1:3]
-        if not all(
-            target == own or (may_round and np.less_equal(own, np.multiply(2, target)).all())
-            for target in targets.values()
-        ):
+        if not targets:
             return {**constants, **run(self._resized_ops)}
         pixels = image[0].astype(np.float32)
         resized = {op: cv2.resize(pixels, target[::-1])[None] for op, target in targets.items()}
         return {**constants, **resized}
+
+    def _suits_opencv(self, size: Sequence[int], target: Sequence[int]) -> bool:
+        """Whether the image keeps its size, or is a video's and shrinks to no less than half.
+
+        The graph then takes one bilinear step. OpenCV takes it faster, but rounds otherwise, so it
+        resizes nothing that is cached or trained on.
+        """
+        is_one_step = all(old <= 2 * new for old, new in zip(size, target))
+        return size == target or (self._is_for_video and is_one_step)
 
 
 def _is_marked(node: tf.NodeDef) -> bool:

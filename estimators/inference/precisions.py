@@ -153,9 +153,7 @@ class OpenVinoEngine(engines.Engine):
         with self._lock:
             if frozenset(outputs) not in self._sessions:
                 part = openvino_graph.cut(self._meta_graph.graph_def, inputs, [*inputs, *outputs])
-                with tf.Graph().as_default():
-                    tf.import_graph_def(part, name="")
-                    self._sessions[frozenset(outputs)] = tf.Session(config=self._session_config)
+                self._sessions[frozenset(outputs)] = engines.session_of(part, self._session_config)
             return self._sessions[frozenset(outputs)]
 
 
@@ -165,9 +163,7 @@ class _DefaultSignatureEngine(engines.Engine):
     def __init__(self, folder: Path, session_config: tf.ConfigProto) -> None:
         signature, graph_def = export.read_signature(folder, "serving_default")
         self.signatures = {"serving_default": signature}
-        with tf.Graph().as_default():
-            tf.import_graph_def(graph_def, name="")
-            self._session = tf.Session(config=engines.without_rewrites(session_config))
+        self._session = engines.session_of(graph_def, engines.without_rewrites(session_config))
 
     def run(self, signature: str, inputs: Mapping[str, Any], skip: Collection[str] = ()) -> Arrays:
         return engines.run_signature(self._session, self.signatures[signature], inputs, skip)

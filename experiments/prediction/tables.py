@@ -42,7 +42,8 @@ def as_csv(rows: Sequence[Row], table: str) -> str:
 
 def foreground_ids(classes: Sequence[spec.Class]) -> List[int]:
     """Returns the ids of all classes but the background."""
-    return [index for index in range(len(classes)) if index != segments.clear_class(classes)]
+    background = segments.clear_class(classes)
+    return [index for index in range(len(classes)) if index != background]
 
 
 class Timeline:

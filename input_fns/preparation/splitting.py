@@ -581,8 +581,9 @@ def _ordered(items: Sequence[Inspected], by_class: bool) -> List[Inspected]:
     """Sorts the images in the natural order of their names, class by class if `by_class`."""
     ordered = sorted(items, key=lambda item: natural_order(item.record.name))
     if by_class:
-        class_ids = list(dict.fromkeys(map(class_of, items)))
-        ordered.sort(key=lambda item: class_ids.index(class_of(item)))
+        class_ids = dict.fromkeys(map(class_of, items))
+        rank = {class_id: place for place, class_id in enumerate(class_ids)}
+        ordered.sort(key=lambda item: rank[class_of(item)])
     return ordered
 
 
