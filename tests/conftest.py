@@ -23,6 +23,11 @@ hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=No
 hypothesis.settings.load_profile("repeatable")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Keeps bytes out of ids, on which xdist's workers must agree: an archive holds the time."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_collection_finish():
     gc.freeze()  # So that no later collection goes through all that has been imported.
 
