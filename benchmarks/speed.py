@@ -117,8 +117,7 @@ def main() -> None:
         nargs=2,
         default=[],
         metavar=("EXPORT", "IMAGE"),
-        help="A trained `realtime` and an image of its kind. Its time grows with the length of its "
-        "borders, and random weights put one at nearly every pixel.",
+        help="A trained `realtime` and an image of its kind, in place of random weights.",
     )
     options = parser.parse_args()
     mean = against_yolo(options.yolo_python, options.realtime)

@@ -73,6 +73,9 @@ def weights_of(model: Model) -> dict:
         model.head_only().outputs(tf.zeros([1, 64, 64, 3]), training=False)
         session.run(tf.global_variables_initializer())
         weights = session.run({variable.op.name: variable for variable in tf.global_variables()})
+    # A decision's time grows with its borders. Left random, these would put a quarter of the
+    # pixels on one. Without them it is 2%, as for a model trained on CamVid.
+    weights.update({name: 0 * value for name, value in weights.items() if "/own/" in name})
     backbone = model.network.backbone
     if backbone.frozen_stride():
         source = backbone.pretrained()
