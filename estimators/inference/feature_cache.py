@@ -209,7 +209,14 @@ class FeatureCache:
         Returns:
           float16 [rows, columns, channels], which may be read-only.
         """
+        return self.reader(image, scale)()
+
+    def reader(self, image: np.ndarray, scale: float) -> Callable[[], np.ndarray]:
+        """Returns `__call__` for one image, which must not change, so as to hash it only once."""
         pixels_digest = hashlib.sha256(np.ascontiguousarray(image).data).hexdigest()
+        return functools.partial(self._read, pixels_digest, image, scale)
+
+    def _read(self, pixels_digest: str, image: np.ndarray, scale: float) -> np.ndarray:
         view = pixels_digest, image.shape, float(scale)
         with contextlib.suppress(KeyError, OSError, ValueError):
             return self._verified[view].open()

@@ -29,6 +29,8 @@ WHOLE = slice(None)
 _DECODED_BYTES = 512 << 20  # The memory for recently used images and labels.
 # Reads a teacher's soft labels for a frame, as `soft_labels.read` returns them.
 Scores = Callable[[records.Record], np.ndarray]
+# Reads one view's features, float16 [rows, columns, channels].
+FeatureReader = Callable[[], np.ndarray]
 
 
 class FeatureSource(NamedTuple):
@@ -36,11 +38,15 @@ class FeatureSource(NamedTuple):
 
     Attributes:
       stride: The side of one cell of the feature map, in pixels.
-      compute: Takes an image and a zoom, and returns float16 [rows, columns, channels].
+      reader: Takes an image and a zoom. Keep a reader, not its features, which hold a file open.
     """
 
     stride: int
-    compute: Callable[[np.ndarray, float], np.ndarray]
+    reader: Callable[[np.ndarray, float], FeatureReader]
+
+    def compute(self, image: np.ndarray, zoom: float) -> np.ndarray:
+        """Reads a view's features once."""
+        return self.reader(image, zoom)()
 
 
 class EncodedView(NamedTuple):
@@ -48,12 +54,12 @@ class EncodedView(NamedTuple):
 
     Attributes:
       image: What the backbone is given: uint8 [H, W, 3], mirrored if the view is.
-      zoom: The view's.
+      read_features: Gives that image's, at the view's zoom.
       maps: The example's maps, at the size of the feature map times its stride.
     """
 
     image: np.ndarray
-    zoom: float
+    read_features: FeatureReader
     maps: augment.Example
 
     @classmethod
@@ -63,20 +69,21 @@ class EncodedView(NamedTuple):
         """Mirrors and resizes an example of any size."""
         step = -1 if view.mirrored else 1
         example = {key: np.ascontiguousarray(value[:, ::step]) for key, value in example.items()}
-        rows, columns, _ = features.compute(example["image"], view.zoom).shape
+        read_features = features.reader(example["image"], view.zoom)
+        rows, columns, _ = read_features().shape
         size = rows * features.stride, columns * features.stride
         maps = {
             key: (images.resize if key == "image" else images.resize_labels)(value, size)
             for key, value in example.items()
         }
-        return cls(example["image"], view.zoom, maps)
+        return cls(example["image"], read_features, maps)
 
 
 def crop_with_features(
     view: EncodedView,
     random: Generator,
     side: int,
-    features: FeatureSource,
+    stride: int,
     anchor: Optional[Tuple[int, int]] = None,
 ) -> augment.Example:
     """Cuts a random square of whole feature cells, in place of `augment.crop`.
@@ -85,15 +92,14 @@ def crop_with_features(
       view: Of an example.
       random: The generator.
       side: The crop's side in pixels, a multiple of the stride.
-      features: Gives the feature map.
+      stride: The side of one cell of the feature map, in pixels.
       anchor: A pixel (row, column) of the view's maps that the crop must cover.
 
     Returns:
-      The view's maps at [side, side, …], and under KEY the features as float16
+      The view's maps at [side, side, …], and under FEATURES_KEY the features as float16
       [side / stride, side / stride, channels]. Padding is at the bottom and the right.
     """
-    encoded, stride = features.compute(view.image, view.zoom), features.stride
-    cells = side // stride
+    encoded, cells = view.read_features(), side // stride
     top, left = (
         augment.draw_start(random, length, min(cells, length), anchor and anchor[axis] // stride)
         for axis, length in enumerate(encoded.shape[:2])
@@ -274,7 +280,7 @@ class TrainBatches:
             view = pool.views[random.integers(len(pool.views))]
             encoded = self._load_view(record, pool.is_pseudo, view)
             anchor = _draw_pixel(encoded.maps["labels"], class_id, random)
-            example = crop_with_features(encoded, random, self.side, self.features, anchor)
+            example = crop_with_features(encoded, random, self.side, self.features.stride, anchor)
         else:
             example = self._load(record, pool.is_pseudo)
             anchor = _draw_pixel(example["labels"], class_id, random)

@@ -87,11 +87,11 @@ def _stand_in_features(plan: planner.Plan, data: records.Data) -> Optional[batch
             channels = int(network.encode(tf.zeros([1, 64, 64, 3])).shape[-1])
     feature = np.ones(channels, np.float16)
 
-    def compute(image: np.ndarray, zoom: float) -> np.ndarray:
+    def reader(image: np.ndarray, zoom: float) -> batches.FeatureReader:
         grid = [max(round(side * zoom / stride), 1) for side in image.shape[:2]]
-        return np.broadcast_to(feature, (*grid, channels))
+        return lambda: np.broadcast_to(feature, (*grid, channels))
 
-    return batches.FeatureSource(stride, compute)
+    return batches.FeatureSource(stride, reader)
 
 
 def _verdict(profile: profiling.Profile, plan: planner.Plan) -> str:

@@ -173,7 +173,7 @@ class ImageTrainingSetup(base.TrainingSetup):
         is_announced = context.role.is_chief and not context.plan.is_fold_model
         say = context.reporter.say if is_announced else lambda text: None
         features = context.plan.runtime.load_backbone(model, weights, self._summary, image, say)
-        return FrozenBackbone(weights, batches.FeatureSource(stride, features))
+        return FrozenBackbone(weights, batches.FeatureSource(stride, features.reader))
 
     def _backbone_weights(self) -> Weights:
         """Returns the backbone's weights by name.

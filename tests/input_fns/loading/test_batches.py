@@ -88,7 +88,7 @@ def test_balanced_crops_find_a_rare_class(tmp_path):
 @pytest.mark.parametrize(("count", "mirrored"), [(8, [False, True] * 2), (9, [False, True])])
 def test_mirrored_features_halve_the_views_of_over_8_images(tmp_path, count, mirrored):
     def columns(image, zoom):
-        return np.tile(np.arange(8, dtype=np.float16)[:, None], (6, 1, 1))
+        return lambda: np.tile(np.arange(8, dtype=np.float16)[:, None], (6, 1, 1))
 
     data = prepared(plain_data(tmp_path, train=count, val=2))[0]
     options = dataclasses.replace(UNTOUCHED, frozen_scales=(1.0, 1.3), mirror_features=True)
@@ -96,3 +96,17 @@ def test_mirrored_features_halve_the_views_of_over_8_images(tmp_path, count, mir
     made = batches.TrainBatches(data, [], (16, 0), options, 0, "round", features=features)
     assert [view.mirrored for record, view in made.views() if record == data.train[0]] == mirrored
     assert set(np.diff(made(0)["encoded"], axis=2).flat) == {-1, 1}
+
+
+def test_a_views_features_are_looked_up_once_for_all_its_crops(tmp_path):
+    looked_up = []
+
+    def reader(image, zoom):
+        looked_up.append(zoom)
+        return lambda: np.zeros((6, 8, 1), np.float16)
+
+    data = prepared(plain_data(tmp_path, train=3, val=2))[0]
+    features = batches.FeatureSource(4, reader)
+    made = batches.TrainBatches(data, [], (200, 0), UNTOUCHED, 0, "round", features=features)
+    made(0)
+    assert sorted(looked_up) == sorted(view.zoom for _, view in made.views())

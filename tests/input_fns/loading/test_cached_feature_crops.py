@@ -16,14 +16,12 @@ def test_a_crops_features_pixels_and_labels_line_up(view):
     def centres(image, zoom):
         cell = 4 / zoom
         rows, columns = (np.arange(cell / 2, side, cell).astype(int) for side in image.shape[:2])
-        return image[np.ix_(rows, columns)].astype(np.float16)
+        return lambda: image[np.ix_(rows, columns)].astype(np.float16)
 
     random, features = np.random.default_rng(0), batches.FeatureSource(4, centres)
     encoded = batches.EncodedView.of(example, view, features)
     anchor = tuple(np.argwhere(encoded.maps["labels"] == labels[40, 100])[0])
-    first, second = (
-        batches.crop_with_features(encoded, random, 32, features, anchor) for _ in range(2)
-    )
+    first, second = (batches.crop_with_features(encoded, random, 32, 4, anchor) for _ in range(2))
     assert labels[40, 100] in first["labels"]
     for crop in (first, augment.cutmix(first, second, random)):
         known = crop["labels"][2::4, 2::4] != 255
