@@ -109,7 +109,7 @@ def for_fold_models(
     digests = [checkpoints.digest(folder.fold_model(fold).weights) for fold in range(count)]
     if folder.fold_model_digests() == digests:
         return None
-    if weights and weights.path is None:
+    if count and weights and weights.path is None:
         raise errors.InputError(
             f"The fold models of round {plan.name} start from {weights.source}, which has gone. "
             "Bring it back."

@@ -232,7 +232,7 @@ class Runner:
             self._last_student = folder
         if self.workload.EXPORTS_FIRST:
             self._export(plan)
-        if plan.fold_models:
+        if plan.fold_models or folder.fold_model_digests():  # Unwanted ones must stop counting.
             inputs = self._fingerprint_with_weights(stage_records.CROSS_VALIDATION, plan)
             fold_record = resume.for_fold_models(folder, plan, inputs, weights)
             if fold_record:
@@ -310,7 +310,7 @@ class Runner:
 
     def _score_fingerprint(self, plan: Plan) -> Fingerprint:
         fingerprint = self._fingerprint_with_weights(stage_records.SCORE, plan)
-        digests = self.run.round(plan.name).fold_model_digests() if plan.fold_models else []
+        digests = self.run.round(plan.name).fold_model_digests()
         if digests:
             fingerprint[fingerprints.FOLD_MODEL_WEIGHTS] = files.digest_of(digests)
         return fingerprint
@@ -327,7 +327,7 @@ class Runner:
     def _score(self, plan: Plan) -> None:
         folder, fingerprint = self.run.round(plan.name), self._score_fingerprint(plan)
         record = folder.read_record(stage_records.ScoreRecord)
-        folds = range(len(folder.fold_model_digests()) if plan.fold_models else 0)
+        folds = range(len(folder.fold_model_digests()))
         if (
             record is None
             or self._is_outdated(plan, record, fingerprint, "scoring again")

@@ -68,6 +68,23 @@ def test_a_second_run_finds_all_done(validated, tmp_path):
     assert run.train().ok().count("already done") == 2
 
 
+@pytest.mark.parametrize(
+    "bindings",
+    [
+        pytest.param(["experiment.twin_folds = 0"], marks=pytest.mark.slow),
+        # `first`'s fold models have trained on images of the new folds.
+        ["experiment.twin_folds = 3", "first/Round.twins = 0"],
+    ],
+)
+def test_fold_models_that_are_turned_off_score_and_teach_no_more(validated, tmp_path, bindings):
+    run = Run(shutil.copytree(validated.path, tmp_path / "run"), validated.data_dir, *ROUNDS)
+    run.train(*bindings).ok()
+    assert run.digest() == validated.digest()
+    for row in run.results()["rounds"]:
+        assert (row["metrics"], row["scored_by"]["method"]) == ({}, "none")
+    assert run.train(*bindings).ok().count("already done") == 2
+
+
 def test_evaluate_refuses_to_score_the_images_that_the_model_has_seen(validated):
     words = f"--model={validated.path}", f"--data_dir={validated.data_dir}", "--split=val"
     cli("evaluate", *words).refused("trained on all of these", "--split=train")
