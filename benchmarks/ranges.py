@@ -20,7 +20,13 @@ LABELS = 23
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="Holds a folder for each set, by its name.")
-    parser.add_argument("--draws", type=int, default=10, help="For each set.")
+    parser.add_argument(
+        "--seeds",
+        type=int,
+        nargs="+",
+        default=range(10, 20),
+        help="One for each draw. The range's upper end was set on 0 to 9.",
+    )
     parser.add_argument("--runs", type=Path, default=Path("runs/ranges"))
     options = parser.parse_args()
     runtime.keep_freed_memory()
@@ -29,7 +35,7 @@ def main() -> None:
         for name, splits in suggest.POOLS.items()
     }
     held, widths = 0, []
-    for seed in range(options.draws):
+    for seed in options.seeds:
         for name, labeler in labelers.items():
             order = np.random.RandomState(seed).permutation(sorted(labeler.pool)).tolist()
             run = labeler.trained(f"draw_{seed}", order[:LABELS], seed, folds=4)
